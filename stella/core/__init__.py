@@ -1,0 +1,1 @@
+"""The few values that cross package borders, the errors, and the settings."""

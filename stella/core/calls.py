@@ -1,0 +1,32 @@
+"""A tool as the model sees it, a call to one, and what comes back."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+
+@dataclass(frozen=True)
+class ToolSpec:
+    name: str
+    description: str
+    input_schema: Mapping[str, Any]
+    read_only: bool = False
+
+
+@dataclass(frozen=True)
+class ToolCall:
+    """A request to run a tool. `input` is whatever was sent: the toolbox validates it."""
+
+    name: str
+    input: Any
+    id: str = ""
+    # Why the arguments were not valid JSON. `input` then holds their raw text.
+    malformed: str | None = None
+
+
+@dataclass(frozen=True)
+class ToolResult:
+    """What a call gave. A refusal is a result too, with the reason as its output."""
+
+    ok: bool
+    output: str

@@ -1,0 +1,43 @@
+"""Errors that Stella expects. Each says what happened and what to do next, and has an exit code."""
+
+import signal
+
+
+class StellaError(Exception):
+    """Something failed for a reason that the message explains."""
+
+    exit_code = 1
+
+
+class UsageError(StellaError):
+    """The arguments or settings cannot work as given, so nothing was started."""
+
+    exit_code = 2
+
+
+class LimitError(StellaError):
+    """An input is past one of the documented limits."""
+
+
+class StoreError(StellaError):
+    """The workspace's store cannot be opened or written."""
+
+
+class ProviderError(StellaError):
+    """The model could not be reached, or gave no usable reply."""
+
+
+class SandboxError(StellaError):
+    """The sandbox could not give what was required, so the command did not start."""
+
+
+class ToolError(StellaError):
+    """A tool refused or failed. The toolbox turns this into a result for the model."""
+
+
+class Interrupted(KeyboardInterrupt):
+    """A signal or a front end asked for a stop. It unwinds the stack exactly as Ctrl-C does."""
+
+    def __init__(self, by: signal.Signals = signal.SIGINT) -> None:
+        super().__init__(f"interrupted by {by.name}")
+        self.exit_code = 128 + by

@@ -1,0 +1,103 @@
+"""What happens during a run. Text, JSON and the chat are three views of this one stream."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, ClassVar, Literal, TypeAlias
+
+Crud: TypeAlias = Literal["C", "R", "U", "D"]
+
+
+@dataclass(frozen=True)
+class Event:
+    type: ClassVar[str]
+
+
+Emit: TypeAlias = Callable[[Event], None]
+
+
+@dataclass(frozen=True)
+class Text(Event):
+    """A piece of the model's reply, as it streams in."""
+
+    type = "text"
+    text: str
+
+
+@dataclass(frozen=True)
+class ToolStart(Event):
+    type = "tool_start"
+    id: str
+    name: str
+    input: Any
+
+
+@dataclass(frozen=True)
+class ToolEnd(Event):
+    type = "tool_result"
+    id: str
+    name: str
+    ok: bool
+    output: str
+    duration_ms: float
+
+
+@dataclass(frozen=True)
+class FileChange(Event):
+    """One touch of one file, as the ledger recorded it."""
+
+    type = "file_change"
+    path: str
+    event: Crud
+    reason: str
+    lines_added: int
+    lines_removed: int
+    source: Literal["file_tool", "shell"] = "file_tool"
+
+
+@dataclass(frozen=True)
+class Denied(Event):
+    type = "denial"
+    call: str
+    address: str | None
+    program: str | None
+
+
+@dataclass(frozen=True)
+class Usage(Event):
+    """One reply's tokens. `input_tokens` is the whole prompt, cached tokens included."""
+
+    type = "usage"
+    input_tokens: int
+    output_tokens: int
+    cache_read_tokens: int
+    cache_write_tokens: int
+    cost_usd: float | None
+
+
+@dataclass(frozen=True)
+class Retry(Event):
+    """A request is being sent again. Text streamed from the failed attempt is void."""
+
+    type = "retry"
+    attempt: int
+    reason: str
+    delay_s: float
+
+
+@dataclass(frozen=True)
+class LoopDetected(Event):
+    type = "loop_detected"
+    tools: tuple[str, ...]
+    aborted: bool
+
+
+@dataclass(frozen=True)
+class Notice(Event):
+    type = "notice"
+    message: str
+
+
+@dataclass(frozen=True)
+class Failure(Event):
+    type = "error"
+    message: str

@@ -1,0 +1,7 @@
+"""The documented limits. Past one comes a quick refusal that names it."""
+
+MAX_FILE_BYTES = 2 << 30
+MAX_SETTINGS_BYTES = 1 << 20
+MAX_INPUT_DEPTH = 64
+MAX_OUTPUT_BYTES = 64 << 10
+MAX_TIMEOUT_MS = 600_000

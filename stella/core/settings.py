@@ -1,0 +1,39 @@
+"""The settings in force, one frozen value per section of stella.toml."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class ModelSettings:
+    name: str | None = None
+    base_url: str | None = None
+
+
+@dataclass(frozen=True)
+class RunSettings:
+    budget: float | None = None
+    max_steps: int = 200
+    bash_timeout_ms: int = 120_000
+
+
+@dataclass(frozen=True)
+class SandboxSettings:
+    scope: Literal["foundry", "all"] = "foundry"
+    backend: str | None = None
+    # What the user asked for, which is never waived. `network` is required by default even when
+    # it is not listed here, but that default can be waived.
+    require: tuple[str, ...] = ()
+    fail_on_denial: bool = False
+    writable: tuple[Path, ...] = ()
+    pass_env: tuple[str, ...] = ()
+    memory_mb: int | None = None
+    max_processes: int = 4096
+
+
+@dataclass(frozen=True)
+class Settings:
+    model: ModelSettings = ModelSettings()
+    run: RunSettings = RunSettings()
+    sandbox: SandboxSettings = SandboxSettings()

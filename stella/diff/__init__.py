@@ -1,0 +1,1 @@
+"""Exact line counts, minimal patches and digests."""

@@ -1,0 +1,1 @@
+"""What a run touched, and the only code that writes a user's file."""

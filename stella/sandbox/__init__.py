@@ -1,0 +1,1 @@
+"""Policy in, outcome out: launch a command, confine it and supervise it."""

@@ -1,0 +1,1 @@
+"""The workspace's SQLite database and saved file contents. All SQL lives here."""

@@ -1,0 +1,1 @@
+"""The toolbox and the built-in tools."""

@@ -1,0 +1,68 @@
+"""What every test shares: a private user scope, no real key, and the installed command."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+COMMAND = Path(sys.executable).with_name("stella")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item, call):
+    """A user's machine may lack a program or a kernel feature, but CI must run everything."""
+    report = yield
+    if report.skipped and os.environ.get("CI"):
+        report.outcome = "failed"
+        report.longrepr = f"a skip is a failure in CI: {report.longrepr}"
+    return report
+
+
+@pytest.fixture(autouse=True)
+def user_scope(tmp_path_factory, monkeypatch):
+    """Keep the developer's own settings, keys and proxies out of every test."""
+    for name in list(os.environ):
+        is_ours = name.startswith("STELLA_") and name != "STELLA_SIMD"
+        if is_ours or name.upper().endswith(("_API_KEY", "_AUTH_TOKEN", "_BASE_URL", "_PROXY")):
+            monkeypatch.delenv(name)
+    folder = tmp_path_factory.mktemp("user-scope")
+    monkeypatch.setenv("STELLA_HOME", str(folder))
+    monkeypatch.setenv("GIT_CONFIG_GLOBAL", os.devnull)
+    return folder
+
+
+@pytest.fixture
+def root(tmp_path):
+    """An empty workspace folder."""
+    folder = tmp_path.resolve() / "workspace"
+    folder.mkdir()
+    return folder
+
+
+@pytest.fixture
+def cli(root):
+    """Run the installed command in the workspace. No run may end in a traceback."""
+
+    def run(*arguments, **options):
+        options = {"cwd": root, "text": True, "timeout": 120, **options}
+        if "input" not in options:
+            options.setdefault("stdin", subprocess.DEVNULL)
+        done = subprocess.run([COMMAND, *arguments], capture_output=True, check=False, **options)
+        assert 'stella/cli/__init__.py", line' not in os.fsdecode(done.stderr), done.stderr
+        return done
+
+    def run_json(*arguments, exit_code=0, **options):
+        done = run("--output-format", "json", *arguments, **options)
+        assert done.returncode == exit_code, done.stdout + done.stderr
+        return json.loads(done.stdout)
+
+    run.path = COMMAND
+    run.json = run_json
+    return run
