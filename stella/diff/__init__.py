@@ -1,1 +1,28 @@
 """Exact line counts, minimal patches and digests."""
+
+from stella.diff.counts import (
+    Comparison,
+    LineDelta,
+    compare_files,
+    count_lines,
+    file_delta,
+    line_delta,
+)
+from stella.diff.digests import digest, file_digest
+from stella.diff.patches import diff_files, hunks, is_binary, quote_name, unified_diff
+
+__all__ = [
+    "Comparison",
+    "LineDelta",
+    "compare_files",
+    "count_lines",
+    "diff_files",
+    "digest",
+    "file_delta",
+    "file_digest",
+    "hunks",
+    "is_binary",
+    "line_delta",
+    "quote_name",
+    "unified_diff",
+]
