@@ -1,0 +1,52 @@
+"""Find the two folders that settings and state belong to: the user's and the workspace."""
+
+import os
+from pathlib import Path
+
+from stella.core.errors import UsageError
+
+SETTINGS_FILE = "stella.toml"
+STATE_FOLDER = ".stella"
+STORE_FILE = "store.db"
+_MARKERS = (".git", SETTINGS_FILE, f"{STATE_FOLDER}/{STORE_FILE}")
+
+
+def user_scope() -> Path:
+    """The user's own folder. It need not exist."""
+    if named := os.environ.get("STELLA_HOME"):
+        return Path(os.path.abspath(os.path.expanduser(named)))
+    # An account with no home gets a path that cannot exist, never one relative to a project.
+    return (_home() or Path(os.devnull)) / STATE_FOLDER
+
+
+def find_workspace(named: str | os.PathLike[str] | None = None) -> Path:
+    """The real path of the folder that was named, or else of the project around this one."""
+    named = named or os.environ.get("STELLA_WORKSPACE")
+    try:
+        root = Path(os.path.realpath(named)) if named else _nearest_project(Path.cwd())
+    except FileNotFoundError:
+        raise UsageError("the current folder no longer exists; change to one that does") from None
+    if not os.path.isdir(root):
+        raise UsageError(f"the workspace {root} is not a folder; give --workspace one that exists")
+    if os.path.islink(root / STATE_FOLDER):
+        raise UsageError(
+            f"{root / STATE_FOLDER} is a symlink, and could send Stella's state anywhere; "
+            "remove it or make it a real folder"
+        )
+    return root
+
+
+def _nearest_project(start: Path) -> Path:
+    home = _home()
+    for folder in (start, *start.parents):
+        # Dotfiles kept in git would otherwise make the whole home folder everyone's workspace.
+        if folder == home and folder != start:
+            continue
+        if any(os.path.lexists(folder / marker) for marker in _MARKERS):
+            return folder
+    return start
+
+
+def _home() -> Path | None:
+    home = os.path.expanduser("~")
+    return Path(os.path.realpath(home)) if os.path.isabs(home) else None
