@@ -1,1 +1,34 @@
 """Models, behind one interface."""
+
+from stella.core.errors import UsageError
+from stella.core.settings import ModelSettings
+from stella.providers.conversation import (
+    Answer,
+    ContextTooLong,
+    Message,
+    Prompt,
+    Provider,
+    Reply,
+    Request,
+)
+from stella.providers.hosts import find_endpoint
+from stella.providers.script import ScriptProvider
+
+__all__ = [
+    "Answer",
+    "ContextTooLong",
+    "Message",
+    "Prompt",
+    "Provider",
+    "Reply",
+    "Request",
+    "open_provider",
+]
+
+
+def open_provider(settings: ModelSettings) -> Provider:
+    """The model that the settings name, or else the first with a key. Nothing is sent yet."""
+    if settings.name and settings.name.startswith("script/"):
+        return ScriptProvider(settings.name.removeprefix("script/"))
+    endpoint = find_endpoint(settings)
+    raise UsageError(f"{endpoint.name} cannot be used yet; use script/FILE")

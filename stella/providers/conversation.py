@@ -1,0 +1,83 @@
+"""What is said to a model and what it answers, in no provider's own format."""
+
+import json
+import threading
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Literal, Protocol, TypeAlias
+
+from stella.core.calls import ToolCall, ToolResult, ToolSpec
+from stella.core.errors import ProviderError
+from stella.core.events import Emit
+
+Json: TypeAlias = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Prompt:
+    """Words from the user, or from Stella in the user's place."""
+
+    text: str
+
+
+@dataclass(frozen=True)
+class Reply:
+    """One whole answer. Every call in it is whole too, and has an id."""
+
+    text: str = ""
+    calls: tuple[ToolCall, ...] = ()
+    # The output limit ended it. Such a reply holds no calls, since the last may be half made.
+    cut: Literal["text", "call"] | None = None
+    # The answer as JSON in its wire format, with the signed reasoning that the host wants back.
+    # It means something only to the provider named in `author`.
+    native: tuple[Mapping[str, Any], ...] = ()
+    author: str = ""
+
+
+@dataclass(frozen=True)
+class Answer:
+    """The result of one call. A reply's answers follow it at once, in the order of its calls."""
+
+    call_id: str
+    result: ToolResult
+
+
+Message: TypeAlias = Prompt | Reply | Answer
+
+
+@dataclass(frozen=True)
+class Request:
+    system: str
+    messages: tuple[Message, ...]
+    tools: tuple[ToolSpec, ...] = ()
+    # Which stage is asking, for a script's sake. The step loop has none.
+    stage: str | None = None
+
+
+class ContextTooLong(ProviderError):
+    """The conversation no longer fits in the model's context window."""
+
+
+class Provider(Protocol):
+    @property
+    def name(self) -> str:
+        """The model in force, as PROVIDER/NAME."""
+
+    @property
+    def priced(self) -> bool:
+        """Whether its `Usage` events carry a cost."""
+
+    def reply(self, request: Request, emit: Emit, cancel: threading.Event) -> Reply:
+        """Ask once, emitting text as it arrives and usage as it is billed."""
+
+    def close(self) -> None: ...
+
+
+def parse_json(text: str) -> Any:
+    """Strict JSON. Python's parser alone lets in numbers that no other program can read back."""
+    try:
+        value = json.loads(text)
+        json.dumps(value, allow_nan=False)
+    except RecursionError:
+        raise ValueError("nested too deeply") from None
+    return value

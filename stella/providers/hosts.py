@@ -1,0 +1,163 @@
+"""Decide which model is meant, where it is served, and which key may go there."""
+
+import os
+from dataclasses import dataclass, field
+from typing import Literal, TypeAlias
+from urllib.parse import urlsplit
+
+from stella.core.errors import UsageError
+from stella.core.settings import ModelSettings
+
+Format: TypeAlias = Literal["messages", "responses", "chat"]
+
+
+@dataclass(frozen=True)
+class Preset:
+    url: str | None
+    key_variables: tuple[str, ...] = ()
+    default_model: str | None = None
+    # The provider's id in genai-prices.
+    price_list: str | None = None
+    url_variable: str | None = None
+
+
+# With no model named, the first of these that has a key is used.
+PRESETS = {
+    "anthropic": Preset(
+        "https://api.anthropic.com",
+        key_variables=("ANTHROPIC_API_KEY",),
+        default_model="claude-sonnet-5-5",
+        price_list="anthropic",
+        url_variable="ANTHROPIC_BASE_URL",
+    ),
+    "openai": Preset(
+        "https://api.openai.com/v1",
+        key_variables=("OPENAI_API_KEY",),
+        default_model="gpt-6.2-sol",
+        price_list="openai",
+        url_variable="OPENAI_BASE_URL",
+    ),
+    "openrouter": Preset(
+        "https://openrouter.ai/api/v1",
+        key_variables=("OPENROUTER_API_KEY",),
+        default_model="anthropic/claude-sonnet-5.5",
+        price_list="openrouter",
+    ),
+    "gemini": Preset(
+        "https://generativelanguage.googleapis.com/v1beta/openai",
+        key_variables=("GEMINI_API_KEY", "GOOGLE_API_KEY"),
+        default_model="gemini-3.8-flash",
+        price_list="google",
+    ),
+    "ollama": Preset("http://localhost:11434/v1"),
+    "local": Preset(None),
+}
+
+_NO_MODEL = """\
+no model is named and no API key is set. To get going, do one of these:
+  set a key           ANTHROPIC_API_KEY, OPENAI_API_KEY, OPENROUTER_API_KEY or GEMINI_API_KEY
+  use a local model   --model ollama/NAME, or --model local/NAME --base-url URL
+  replay a script     --model script/FILE
+  take the tour       stella demo (needs no key and no network)"""
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    provider: str
+    model: str
+    url: str
+    format: Format
+    price_list: str | None
+    key_variable: str | None
+    key: str | None = field(repr=False)
+
+    @property
+    def name(self) -> str:
+        return f"{self.provider}/{self.model}"
+
+    @property
+    def host(self) -> str:
+        """For messages: a URL's other parts can hold a password."""
+        return urlsplit(self.url).netloc.rpartition("@")[2]
+
+
+def find_endpoint(settings: ModelSettings) -> Endpoint:
+    provider, _, model = (settings.name or _default_name()).partition("/")
+    if provider not in PRESETS:
+        raise UsageError(
+            f"the model {settings.name!r} names no known provider; write it as PROVIDER/NAME, "
+            f"where PROVIDER is one of {', '.join(PRESETS)} or script"
+        )
+    if not model.strip() or not model.isprintable():
+        raise UsageError(f"the model {settings.name!r} needs a name; write it as {provider}/NAME")
+    url, wire_format = _route(provider, _base_url(provider, settings))
+    variable, key = _key(provider)
+    return Endpoint(provider, model, url, wire_format, PRESETS[provider].price_list, variable, key)
+
+
+def _default_name() -> str:
+    for provider, preset in PRESETS.items():
+        if any(_variable(name) for name in preset.key_variables):
+            return f"{provider}/{preset.default_model}"
+    raise UsageError(_NO_MODEL)
+
+
+def _base_url(provider: str, settings: ModelSettings) -> str:
+    preset = PRESETS[provider]
+    if settings.base_url and not settings.name:
+        # Otherwise whichever key happened to be set would go to that host.
+        raise UsageError(
+            "a base URL needs a model too, to say which key may be sent there; "
+            "add --model local/NAME to send none, or --model PROVIDER/NAME"
+        )
+    url = settings.base_url or _variable(preset.url_variable) or preset.url
+    if url is None:
+        raise UsageError(
+            f"{provider}/ needs the server's address; add --base-url, such as http://127.0.0.1:8080/v1"
+        )
+    if not _is_web_address(url):
+        source = "the base URL" if settings.base_url else preset.url_variable
+        raise UsageError(
+            f"{source} is not an http or https address; write it like http://127.0.0.1:8080/v1"
+        )
+    return url.rstrip("/")
+
+
+def _is_web_address(url: str) -> bool:
+    try:
+        parts = urlsplit(url)
+        has_host = bool((parts.hostname or "").encode("idna")) and parts.port != 0
+    except ValueError:
+        return False
+    return has_host and parts.scheme in ("http", "https") and url.isprintable() and " " not in url
+
+
+def _route(provider: str, url: str) -> tuple[str, Format]:
+    """The base URL as its SDK wants it, and the wire format. A whole endpoint URL names its own."""
+    if provider == "anthropic" or url.endswith("/v1/messages"):
+        return url.removesuffix("/messages").removesuffix("/v1"), "messages"
+    # OpenAI's current models refuse tools in Chat Completions unless reasoning is turned off,
+    # while most compatible hosts speak nothing else.
+    if url.endswith("/responses") or f".{urlsplit(url).hostname}".endswith(".api.openai.com"):
+        return url.removesuffix("/responses"), "responses"
+    return url.removesuffix("/chat/completions"), "chat"
+
+
+def _key(provider: str) -> tuple[str | None, str | None]:
+    """The variable that holds this provider's key, and the key."""
+    variables = PRESETS[provider].key_variables
+    for variable in variables:
+        if key := _variable(variable):
+            if not (key.isascii() and key.isprintable()):
+                raise UsageError(f"{variable} holds a character that no key has; copy it again")
+            return variable, key
+    if variables:
+        raise UsageError(
+            f"{provider}/ needs a key; set {variables[0]}, "
+            "or use --model local/NAME with --base-url for a server that takes none"
+        )
+    return None, None
+
+
+def _variable(name: str | None) -> str:
+    return os.environ.get(name, "").strip() if name else ""

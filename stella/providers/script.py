@@ -1,0 +1,101 @@
+"""A model played from a file: JSON Lines, one reply per line."""
+
+import json
+import threading
+from collections import defaultdict, deque
+from pathlib import Path
+from typing import Any
+
+from stella.core.calls import ToolCall
+from stella.core.errors import ProviderError, UsageError
+from stella.core.events import Emit, Text, Usage
+from stella.core.text import one_line, well_formed
+from stella.providers.conversation import Json, Reply, Request, parse_json
+
+_REPLY_KEYS: dict[str, type] = {"text": str, "tool_calls": list, "stage": str}
+_CALL_KEYS: dict[str, type] = {"name": str, "input": object, "id": str}
+_KINDS: dict[type, str] = {str: "a string", list: "a list"}
+
+
+class ScriptProvider:
+    priced = True
+
+    def __init__(self, file: str) -> None:
+        self.name = f"script/{file}"
+        self._file = file
+        self._replies = _load(file)
+
+    def reply(self, request: Request, emit: Emit, cancel: threading.Event) -> Reply:
+        waiting = self._replies[request.stage]
+        if not waiting and request.stage is None:
+            raise ProviderError(
+                f"the script {self._file} ran out of replies; "
+                'end it with a line that calls no tool, such as {"text": "Done."}'
+            )
+        reply = waiting.popleft() if waiting else Reply()
+        if reply.text:
+            emit(Text(reply.text))
+        emit(Usage(0, 0, 0, 0, cost_usd=0.0))
+        return reply
+
+    def close(self) -> None:
+        """The file was read whole at the start, so nothing is open."""
+
+
+def _load(file: str) -> defaultdict[str | None, deque[Reply]]:
+    """Each stage's replies. A bad line is found now, before any tool has changed a file."""
+    replies: defaultdict[str | None, deque[Reply]] = defaultdict(deque)
+    # Not `splitlines`, which also breaks at characters that a JSON string may hold.
+    for number, line in enumerate(_read(file).split("\n"), start=1):
+        if not line.strip():
+            continue
+        try:
+            fields = _checked(parse_json(line), _REPLY_KEYS, "a reply")
+            replies[fields.get("stage")].append(_reply(fields, number))
+        except json.JSONDecodeError as error:
+            raise UsageError(
+                f"{file}, line {number}, column {error.colno}: not valid JSON ({error.msg}); "
+                "a script holds one JSON object on each line"
+            ) from None
+        except ValueError as error:
+            raise UsageError(f"{file}, line {number}: {error}") from None
+    return replies
+
+
+def _read(file: str) -> str:
+    try:
+        data = Path(file).read_bytes()
+        text = data.decode(json.detect_encoding(data))
+    except OSError as error:
+        raise UsageError(
+            f"cannot read the script {file}: {error.strerror}; "
+            "give script/FILE from the current folder, or script//FILE from the root"
+        ) from None
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise UsageError(f"{file}, line {line}: not valid UTF-8; save it as UTF-8") from None
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def _reply(fields: Json, line: int) -> Reply:
+    calls = []
+    for position, entry in enumerate(fields.get("tool_calls", ()), start=1):
+        call = _checked(entry, _CALL_KEYS, "a tool call")
+        if not call.get("name"):
+            raise ValueError('a tool call needs a "name"')
+        call_id = call.get("id") or f"call_{line}_{position}"
+        calls.append(ToolCall(call["name"], call.get("input", {}), call_id))
+    return Reply(well_formed(fields.get("text", "")), tuple(calls))
+
+
+def _checked(value: Any, kinds: dict[str, type], what: str) -> Json:
+    """The object's fields, less those that are null."""
+    keys = ", ".join(f'"{key}"' for key in kinds)
+    if not isinstance(value, dict):
+        raise ValueError(f"{what} must be a JSON object, with keys among {keys}")
+    for key, field in value.items():
+        if key not in kinds:
+            raise ValueError(f'unknown key "{one_line(key, 40)}"; {what} takes {keys}')
+        if field is not None and not isinstance(field, kinds[key]):
+            raise ValueError(f'"{key}" must be {_KINDS[kinds[key]]}')
+    return {key: field for key, field in value.items() if field is not None}
