@@ -3,4 +3,10 @@
 from cffi import FFI
 
 ffi = FFI()
-ffi.set_source("stella.sandbox._launch", "", py_limited_api=True)
+ffi.cdef("int deny_network(void);")
+ffi.set_source(
+    "stella.sandbox._launch",
+    "int deny_network(void);",
+    sources=["native/launch/filter.c"],
+    py_limited_api=True,
+)

@@ -1,0 +1,50 @@
+"""What goes into the sandbox, and what comes out."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from stella.core.confinement import Denial, Violation
+from stella.core.limits import MAX_OUTPUT_BYTES
+
+
+@dataclass(frozen=True)
+class Command:
+    """One program to run. `timeout` is in seconds."""
+
+    argv: tuple[str, ...]
+    cwd: Path
+    timeout: float | None = None
+    stdin: bytes = b""
+    # Added to the inherited environment, which has lost its secrets by then.
+    env: Mapping[str, str] = field(default_factory=dict)
+    # Inherit Stella's own stdio, terminal and whole environment.
+    passthrough: bool = False
+    merge_output: bool = False
+    allow_network: bool = False
+    # Bytes kept of each stream: its head and its tail.
+    output_limit: int = MAX_OUTPUT_BYTES
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """How a command ended, and what held while it ran. Times are in seconds, sizes in bytes."""
+
+    # As a shell reports it: 128+N after signal N, 126 if it cannot run, 127 if it is not found.
+    exit_code: int
+    stdout: bytes
+    stderr: bytes
+    timed_out: bool
+    duration: float
+    backend: str
+    guarantees: tuple[str, ...]
+    denials: tuple[Denial, ...] = ()
+    violations: tuple[Violation, ...] = ()
+    signal: int | None = None
+    # Everything written to both streams, kept or not.
+    output_bytes: int = 0
+    cpu_time: float = 0.0
+    # None when the command ended too soon to be measured.
+    peak_memory: int | None = None
+    # One-line explanations for a person or the model, such as a limit that was hit.
+    hints: tuple[str, ...] = ()
