@@ -1,6 +1,5 @@
 """Models, behind one interface."""
 
-from stella.core.errors import UsageError
 from stella.core.settings import ModelSettings
 from stella.providers.conversation import (
     Answer,
@@ -11,7 +10,6 @@ from stella.providers.conversation import (
     Reply,
     Request,
 )
-from stella.providers.hosts import find_endpoint
 from stella.providers.script import ScriptProvider
 
 __all__ = [
@@ -30,5 +28,7 @@ def open_provider(settings: ModelSettings) -> Provider:
     """The model that the settings name, or else the first with a key. Nothing is sent yet."""
     if settings.name and settings.name.startswith("script/"):
         return ScriptProvider(settings.name.removeprefix("script/"))
-    endpoint = find_endpoint(settings)
-    raise UsageError(f"{endpoint.name} cannot be used yet; use script/FILE")
+    from stella.providers.hosted import HostedProvider
+    from stella.providers.hosts import find_endpoint
+
+    return HostedProvider(find_endpoint(settings))

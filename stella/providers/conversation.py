@@ -1,6 +1,7 @@
 """What is said to a model and what it answers, in no provider's own format."""
 
 import json
+import math
 import threading
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -76,8 +77,12 @@ class Provider(Protocol):
 def parse_json(text: str) -> Any:
     """Strict JSON. Python's parser alone lets in numbers that no other program can read back."""
     try:
-        value = json.loads(text)
-        json.dumps(value, allow_nan=False)
+        return json.loads(text, parse_float=_finite, parse_constant=_finite)
     except RecursionError:
         raise ValueError("nested too deeply") from None
-    return value
+
+
+def _finite(literal: str) -> float:
+    if not math.isfinite(number := float(literal)):
+        raise ValueError(f"{literal[:40]} is not a finite number")
+    return number

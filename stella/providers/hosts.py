@@ -82,6 +82,12 @@ class Endpoint:
 
 
 def find_endpoint(settings: ModelSettings) -> Endpoint:
+    if settings.base_url and not settings.name:
+        # Otherwise whichever key happened to be set would go to that host.
+        raise UsageError(
+            "a base URL needs a model too, to say which key may be sent there; "
+            "add --model local/NAME to send none, or --model PROVIDER/NAME"
+        )
     provider, _, model = (settings.name or _default_name()).partition("/")
     if provider not in PRESETS:
         raise UsageError(
@@ -104,12 +110,6 @@ def _default_name() -> str:
 
 def _base_url(provider: str, settings: ModelSettings) -> str:
     preset = PRESETS[provider]
-    if settings.base_url and not settings.name:
-        # Otherwise whichever key happened to be set would go to that host.
-        raise UsageError(
-            "a base URL needs a model too, to say which key may be sent there; "
-            "add --model local/NAME to send none, or --model PROVIDER/NAME"
-        )
     url = settings.base_url or _variable(preset.url_variable) or preset.url
     if url is None:
         raise UsageError(

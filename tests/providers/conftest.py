@@ -1,0 +1,57 @@
+import threading
+from contextlib import ExitStack, closing
+
+import pytest
+from model_server import FORMATS, ModelServer
+
+from stella.core.calls import ToolResult, ToolSpec
+from stella.core.settings import ModelSettings
+from stella.providers import Answer, Prompt, Request, open_provider
+
+TOOLS = (ToolSpec("write_file", "Write a file.", {"type": "object"}),)
+
+
+class Talk:
+    """A conversation with a provider, in which every call succeeds."""
+
+    def __init__(self, provider):
+        self.provider = provider
+        self.messages = []
+        self.events = []
+        self.cancel = threading.Event()
+
+    def ask(self, stage=None):
+        if not self.messages or not isinstance(self.messages[-1], Answer):
+            self.messages.append(Prompt("Go on."))
+        request = Request("Be brief.", tuple(self.messages), TOOLS, stage)
+        reply = self.provider.reply(request, self.events.append, self.cancel)
+        self.messages += [reply, *(Answer(c.id, ToolResult(True, "ok")) for c in reply.calls)]
+        return reply
+
+    def seen(self, kind):
+        return [event for event in self.events if event.type == kind]
+
+
+@pytest.fixture(autouse=True)
+def _short_waits(monkeypatch):
+    monkeypatch.setattr("stella.providers.faults.FIRST_DELAY_S", 0.002)
+
+
+@pytest.fixture
+def server():
+    with ModelServer() as server:
+        yield server
+
+
+@pytest.fixture
+def connect():
+    with ExitStack() as stack:
+        yield lambda *model: Talk(
+            stack.enter_context(closing(open_provider(ModelSettings(*model))))
+        )
+
+
+@pytest.fixture(params=FORMATS)
+def talk(request, server, connect, monkeypatch):
+    """A conversation in each wire format in turn."""
+    return connect(*server.model(request.param, monkeypatch))
