@@ -1,1 +1,74 @@
-"""The command line: parses arguments and prints."""
+"""The command line: parses arguments and prints. One module per command, loaded when it is used."""
+
+import os
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+import click
+
+from stella import __version__
+from stella.cli.invocation import Invocation, StellaCommand, global_options
+from stella.core.errors import StellaError, UsageError, as_interrupted
+from stella.core.signals import unwind_on_signals
+
+COMMANDS = ("run", "exec", "call", "runs", "files", "diff", "trust", "demo")
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> StellaCommand | None:
+        if cmd_name not in COMMANDS:
+            return None
+        command: StellaCommand = import_module(f"stella.cli.{cmd_name}").command
+        return command
+
+
+@click.group(
+    cls=_Commands,
+    params=global_options(hidden=False),
+    invoke_without_command=True,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    epilog="These options work before or after the command, and each has a STELLA_* variable. "
+    "Try `stella demo`: it needs no key.",
+)
+@click.version_option(__version__, message="stella %(version)s")
+@click.pass_context
+def stella(ctx: click.Context) -> None:
+    """A coding agent that knows exactly what it changed, with tools that cannot phone home."""
+    if ctx.invoked_subcommand is None:
+        click.echo(ctx.get_help())
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    arguments = sys.argv[1:] if arguments is None else list(arguments)
+    invocation = Invocation()
+    unwind_on_signals()
+    try:
+        code = stella.main(arguments, "stella", obj=invocation, standalone_mode=False) or 0
+    except click.ClickException as error:
+        invocation.salvage(arguments, stella)
+        code = invocation.fail(_usage_message(error), UsageError.exit_code)
+    except StellaError as error:
+        code = invocation.fail(str(error), invocation.trouble_code or error.exit_code)
+    except click.Abort as abort:
+        cause = abort.__cause__
+        stop = as_interrupted(cause if isinstance(cause, KeyboardInterrupt) else KeyboardInterrupt())
+        code = invocation.fail(str(stop), stop.exit_code, status="aborted")
+    except MemoryError:
+        message = "out of memory; free some, or raise this process's limit"
+        code = invocation.fail(message, invocation.trouble_code or 1)
+    except Exception as error:
+        if os.environ.get("STELLA_TRACEBACK"):
+            raise
+        message = f"internal error: {error!r}; run it again with STELLA_TRACEBACK=1 and report it"
+        code = invocation.fail(message, invocation.trouble_code or 1)
+    return invocation.finish(code)
+
+
+def _usage_message(error: click.ClickException) -> str:
+    context = getattr(error, "ctx", None)
+    where = context.command_path if context else "stella"
+    return f"{error.format_message()} See `{where} --help`."

@@ -30,3 +30,12 @@ class ToolResult:
 
     ok: bool
     output: str
+
+
+def subject_of(given: object) -> str:
+    """The argument that best tells a person what a call is about."""
+    if isinstance(given, Mapping):
+        for key in ("command", "pattern", "path", "glob"):
+            if isinstance(value := given.get(key), str):
+                return value
+    return ""

@@ -3,15 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
-GUARANTEES = (
-    "network",
-    "host-sockets",
-    "writes",
-    "control-files",
-    "process-tree",
-    "private-loopback",
-)
-BACKENDS = ("namespaces", "seccomp", "unshare", "seatbelt", "none")
+from stella.core.options import BACKENDS as BACKENDS
+from stella.core.options import GUARANTEES as GUARANTEES
 
 
 @dataclass(frozen=True)
@@ -29,3 +22,14 @@ class Violation:
 
     rule: Literal["only-write", "denial", "control-files"]
     detail: str
+
+
+@dataclass(frozen=True)
+class SandboxReport:
+    """What a run's launches were held to: the guarantees are those that every confined one had."""
+
+    scope: str
+    backend: str | None
+    guarantees: tuple[str, ...]
+    unconfined_launches: int
+    denials: tuple[Denial, ...]

@@ -40,4 +40,10 @@ class Interrupted(KeyboardInterrupt):
 
     def __init__(self, by: signal.Signals = signal.SIGINT) -> None:
         super().__init__(f"interrupted by {by.name}")
+        self.by = by
         self.exit_code = 128 + by
+
+
+def as_interrupted(stop: KeyboardInterrupt) -> Interrupted:
+    """Python's own Ctrl-C, in a program that has not installed Stella's handlers."""
+    return stop if isinstance(stop, Interrupted) else Interrupted()

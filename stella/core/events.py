@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, Literal, TypeAlias
 
 Crud: TypeAlias = Literal["C", "R", "U", "D"]
+Source: TypeAlias = Literal["file_tool", "shell"]
 
 
 @dataclass(frozen=True)
@@ -51,7 +52,7 @@ class FileChange(Event):
     reason: str
     lines_added: int
     lines_removed: int
-    source: Literal["file_tool", "shell"] = "file_tool"
+    source: Source = "file_tool"
 
 
 @dataclass(frozen=True)

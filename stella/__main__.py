@@ -1,0 +1,7 @@
+"""`python -m stella`."""
+
+import sys
+
+from stella.cli import main
+
+sys.exit(main())

@@ -1,0 +1,30 @@
+"""stella demo"""
+
+import click
+
+from stella.cli.invocation import Invocation, StellaCommand
+from stella.cli.views import show_ledger
+
+
+@click.command("demo", cls=StellaCommand)
+@click.pass_obj
+def command(invocation: Invocation) -> int:
+    """Show what Stella does, with no key and no network."""
+    from stella.demo import Finding, Heading, tour
+
+    # With JSON on stdout, the story is progress.
+    story = invocation.stderr if invocation.wants_json else invocation.stdout
+    progress = invocation.progress(narrate=True)
+    progress.steps = story
+    findings: list[str] = []
+    for scene in tour(progress, invocation.flags):
+        if isinstance(scene, Heading):
+            story.line("\n" * bool(findings) + story.paint(scene.text, "bold"))
+        elif isinstance(scene, Finding):
+            findings.append(scene.text)
+            story.line(story.paint(f"=> {scene.text}", "green"))
+        else:
+            show_ledger(story, scene.files_touched, scene.shell_changes)
+    if invocation.wants_json:
+        invocation.document({"status": "completed", "reason": None, "findings": findings})
+    return 0

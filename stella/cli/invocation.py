@@ -1,0 +1,149 @@
+"""What every command shares: the global flags, the output format, and how a failure is reported."""
+
+import os
+import signal
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from stella.cli.streams import Stream
+from stella.core.options import OPTIONS, SWITCH
+from stella.core.text import one_line, printable
+
+if TYPE_CHECKING:
+    from stella.cli.progress import Progress
+    from stella.ledger import Workspace
+
+FORMATS = ("text", "json", "stream-json")
+_FORMAT_VARIABLE = "STELLA_OUTPUT_FORMAT"
+_LISTS = {option.keyword: option.kind for option in OPTIONS if option.kind.is_list}
+
+
+class Invocation:
+    def __init__(self) -> None:
+        self.stdout, self.stderr = Stream(1), Stream(2)
+        self.format = os.environ.get(_FORMAT_VARIABLE) or "text"
+        self.named_workspace: str | None = None
+        # Keyed as `Session`'s keywords are.
+        self.flags: dict[str, Any] = {}
+        self.command: StellaCommand | None = None
+
+    @property
+    def wants_json(self) -> bool:
+        return self.format in FORMATS[1:] and not (self.command and self.command.owns_stdout)
+
+    @property
+    def trouble_code(self) -> int | None:
+        return self.command.trouble_code if self.command else None
+
+    def workspace(self) -> "Workspace":
+        from stella.core.scopes import find_workspace
+        from stella.ledger import Workspace
+
+        return Workspace(find_workspace(self.named_workspace))
+
+    def progress(self, *, narrate: bool = False) -> "Progress":
+        from stella.cli.progress import Progress
+
+        return Progress(self, narrate=narrate)
+
+    def document(self, keys: Mapping[str, object]) -> None:
+        """Print the command's one JSON document."""
+        from stella.cli.jsonform import dumps
+
+        is_stream = self.format == "stream-json"
+        self.stdout.line(dumps({"type": "summary", **keys} if is_stream else keys))
+
+    def say(self, message: str) -> None:
+        self.stderr.line(f"stella: {printable(message)}")
+
+    def fail(self, message: str, code: int, status: str = "error") -> int:
+        self.say(message)
+        if self.wants_json:
+            keys = self.command.failure_keys(message) if self.command else {}
+            self.document({**keys, "status": status, "reason": message})
+        return code
+
+    def salvage(self, arguments: Sequence[str], group: click.Group) -> None:
+        """After a usage error, find what the parser never reached: the format and the command."""
+        ours = list(arguments[: arguments.index("--")] if "--" in arguments else arguments)
+        for word, following in zip(ours, [*ours[1:], ""], strict=False):
+            if word.partition("=")[0] == "--output-format":
+                self.format = word.partition("=")[2] or following
+            if self.command is None:
+                found = group.get_command(click.Context(group), word)
+                self.command = found if isinstance(found, StellaCommand) else None
+
+    def finish(self, code: int) -> int:
+        """The exit code, given that output may have been lost."""
+        if isinstance(self.stdout.failure, BrokenPipeError):
+            return code or 128 + signal.SIGPIPE
+        if self.stdout.failure:
+            self.say(f"cannot write the output: {self.stdout.failure.strerror}")
+            return self.trouble_code or code or 1
+        return code
+
+
+class StellaCommand(click.Command):
+    """A command that takes the global flags too, and returns its exit code."""
+
+    def __init__(
+        self,
+        *arguments: Any,
+        failure_keys: Callable[[str], Mapping[str, object]] = lambda _: {},
+        trouble_code: int | None = None,
+        owns_stdout: bool = False,
+        **options: Any,
+    ) -> None:
+        """`failure_keys` gives the JSON keys that even a command that could not start keeps."""
+        options["epilog"] = "`stella --help` lists the options that every command takes."
+        super().__init__(*arguments, **options)
+        self.params += global_options(hidden=True)
+        self.failure_keys = failure_keys
+        self.trouble_code = trouble_code
+        self.owns_stdout = owns_stdout
+
+    def invoke(self, ctx: click.Context) -> Any:
+        invocation: Invocation = ctx.obj
+        invocation.command = self
+        if invocation.format not in FORMATS:
+            wrong, allowed = one_line(invocation.format, 80), ", ".join(FORMATS)
+            raise click.UsageError(f"{_FORMAT_VARIABLE} must be one of {allowed}, not {wrong}.")
+        return super().invoke(ctx)
+
+
+def global_options(*, hidden: bool) -> list[click.Parameter]:
+    def option(flag: str, help: str, **details: Any) -> click.Option:
+        details = {"default": None, "expose_value": False, "callback": _remember, **details}
+        return click.Option([flag], help=help, hidden=hidden, **details)
+
+    return [
+        option("--output-format", "Default: text.", type=click.Choice(FORMATS)),
+        option("--workspace", "Default: the project around this folder.", metavar="DIR"),
+        option("--trust-project", "Obey all of the project's stella.toml.", is_flag=True),
+        *(
+            option(each.flag, each.help, is_flag=True)
+            if each.kind is SWITCH
+            else option(each.flag, each.help, metavar=each.metavar, multiple=each.kind.is_list)
+            for each in OPTIONS
+            if each.flag
+        ),
+    ]
+
+
+def _remember(ctx: click.Context, parameter: click.Parameter, value: Any) -> None:
+    if value is None or value == () or ctx.resilient_parsing:
+        return
+    invocation: Invocation = ctx.obj
+    name = str(parameter.name)
+    if name == "output_format":
+        invocation.format = value
+    elif name == "workspace":
+        invocation.named_workspace = value
+    elif name in _LISTS:
+        items = invocation.flags.setdefault(name, [])
+        for text in value:
+            items += _LISTS[name].parse(text)
+    else:
+        invocation.flags[name] = value

@@ -1,0 +1,60 @@
+"""Show events as they happen: as JSON lines, or as text for a person."""
+
+from stella.cli.invocation import Invocation
+from stella.cli.streams import Stream
+from stella.core import events
+from stella.core.calls import subject_of
+from stella.core.text import one_line, printable
+
+_SUBJECT_WIDTH = 100
+
+
+class Progress:
+    """An event listener. Notices always show; `narrate` adds the model's text and its tool calls."""
+
+    def __init__(self, invocation: Invocation, *, narrate: bool) -> None:
+        self._invocation = invocation
+        self._narrate = narrate
+        self._is_mid_line = False
+        self.steps: Stream = invocation.stderr
+
+    def __call__(self, event: events.Event) -> None:
+        invocation = self._invocation
+        if invocation.wants_json and invocation.format == "stream-json":
+            from stella.cli.jsonform import dumps
+
+            invocation.stdout.line(dumps(event))
+        elif isinstance(event, events.Text):
+            if event.text and not invocation.wants_json:
+                invocation.stdout.write(printable(event.text))
+                self._is_mid_line = not event.text.endswith("\n")
+        elif isinstance(event, events.Notice):
+            self.end_line()
+            invocation.say(event.message)
+        elif self._narrate and (line := _step(event, self.steps)):
+            self.end_line()
+            self.steps.line(line)
+
+    def end_line(self) -> None:
+        if self._is_mid_line:
+            self._invocation.stdout.line()
+            self._is_mid_line = False
+
+
+def _step(event: events.Event, stream: Stream) -> str | None:
+    match event:
+        case events.ToolStart(name=name, input=given):
+            subject = one_line(subject_of(given), _SUBJECT_WIDTH)
+            return f"  {stream.paint(one_line(name, 64), 'cyan')} {subject}".rstrip()
+        case events.ToolEnd(ok=False, output=output):
+            why = one_line(output.strip().rpartition("\n")[2], 2 * _SUBJECT_WIDTH)
+            return f"    {stream.paint('failed:', 'red')} {why}"
+        case events.Denied(call=call, address=address, program=program):
+            what = one_line(f"{call} to {address or 'the network'} by {program or 'a program'}")
+            return f"    {stream.paint('denied:', 'yellow')} {what}"
+        case events.Retry(reason=reason, delay_s=delay):
+            return stream.paint(f"  trying again in {delay:.1f} s: {one_line(reason)}", "yellow")
+        case events.LoopDetected(tools=tools, aborted=False):
+            repeated = one_line(", ".join(tools))
+            return stream.paint(f"  the model is repeating {repeated}, and was told so", "yellow")
+    return None

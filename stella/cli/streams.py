@@ -1,0 +1,58 @@
+"""The standard streams, such that a closed pipe or a full disk never unwinds a run half-way."""
+
+import os
+import select
+import sys
+
+from stella.core.errors import UsageError
+
+
+class Stream:
+    """Unbuffered UTF-8, whatever the locale. After a failure, further output is dropped."""
+
+    def __init__(self, descriptor: int) -> None:
+        self._descriptor = descriptor
+        self.failure: OSError | None = None
+        self.is_terminal = os.isatty(descriptor)
+        self.has_colour = (
+            self.is_terminal and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+        )
+        try:
+            os.fstat(descriptor)
+        except OSError as error:
+            self.failure = error
+            # Or the store would be opened under this number, and be printed into.
+            while (filler := os.open(os.devnull, os.O_RDWR)) <= descriptor:
+                os.set_inheritable(filler, True)
+            os.close(filler)
+
+    def write(self, data: str | bytes) -> None:
+        rest = memoryview(data.encode(errors="backslashreplace") if isinstance(data, str) else data)
+        while rest and self.failure is None:
+            try:
+                rest = rest[os.write(self._descriptor, rest) :]
+            except BlockingIOError:
+                # Node and some CI runners hand down a pipe that does not block.
+                select.select([], [self._descriptor], [])
+            except OSError as error:
+                self.failure = error
+
+    def line(self, text: str = "") -> None:
+        self.write(text + "\n")
+
+    def paint(self, text: str, style: str) -> str:
+        return f"\x1b[{_STYLES[style]}m{text}\x1b[0m" if self.has_colour else text
+
+
+_STYLES = {"bold": 1, "dim": 2, "red": 31, "green": 32, "yellow": 33, "cyan": 36}
+
+
+def argument_or_stdin(argument: str) -> str:
+    """The argument itself, or for `-` all of stdin as text."""
+    if argument != "-":
+        return argument
+    if sys.stdin is None:
+        raise UsageError("`-` reads from stdin, which is closed; pipe the text in")
+    from stella.ledger.encoding import decode
+
+    return decode(sys.stdin.buffer.read())[0].decode(errors="surrogateescape")

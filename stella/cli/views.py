@@ -1,0 +1,47 @@
+"""Ledgers, costs and patches, as a person reads them."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from stella.cli.streams import Stream
+from stella.core.text import one_line, printable
+
+if TYPE_CHECKING:
+    from stella.core.summary import FileRecord
+
+_PATCH_STYLES = {"+": "green", "-": "red", "@": "cyan"}
+# One long path does not push every other row's counts off the screen.
+_ALIGNED_PATH_WIDTH = 60
+
+
+def show_ledger(
+    stream: Stream, files_touched: Sequence["FileRecord"], shell_changes: Sequence["FileRecord"]
+) -> None:
+    for title, records in (("Files touched", files_touched), ("Shell changes", shell_changes)):
+        if not records:
+            continue
+        paths = [one_line(record.path) for record in records]
+        width = min(max(map(len, paths)), _ALIGNED_PATH_WIDTH)
+        rows = [stream.paint(title, "bold")]
+        for path, record in zip(paths, records, strict=True):
+            row = f"  {''.join(record.crud_events):4} {path}"
+            if record.crud_events != ("R",):
+                added = stream.paint(f"+{record.lines_added}", "green")
+                removed = stream.paint(f"-{record.lines_removed}", "red")
+                row += f"{' ' * (width - len(path))}  {added} {removed}"
+            rows.append(row)
+        stream.line("\n".join(rows))
+
+
+def show_patch(stream: Stream, patch: bytes) -> None:
+    """A file or a pipe gets the exact bytes. A terminal gets text that cannot drive it."""
+    if not stream.is_terminal:
+        stream.write(patch)
+        return
+    for line in printable(patch.decode(errors="surrogateescape")).split("\n")[:-1]:
+        style = _PATCH_STYLES.get(line[:1])
+        stream.line(stream.paint(line, style) if style else line)
+
+
+def dollars(cost: float | None) -> str:
+    return "unknown" if cost is None else f"${cost:.4f}"

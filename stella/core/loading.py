@@ -1,0 +1,151 @@
+"""Work out the settings in force: user scope, then project, then variables, then flags."""
+
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from stella.core.errors import UsageError
+from stella.core.events import Emit, Notice
+from stella.core.options import FOLDERS, OPTIONS, SWITCH, Kind, Option
+from stella.core.scopes import SETTINGS_FILE, user_scope
+from stella.core.settings import Settings
+from stella.core.text import one_line
+from stella.core.tomlfile import parse_toml, read_source
+from stella.core.trust import is_trusted, record_trust
+
+_BY_NAME = {f"[{option.section}] {option.key}": option for option in OPTIONS}
+_BY_KEYWORD = {option.keyword: option for option in OPTIONS if option.keyword}
+
+
+@dataclass(frozen=True)
+class Request:
+    """One thing that a project's file asks for."""
+
+    setting: str
+    value: Any
+    needs_trust: bool
+
+
+def load_settings(root: Path, flags: Mapping[str, object], emit: Emit) -> Settings:
+    """`flags` is keyed as `Session`'s keywords are. Warnings and ignored requests are notices."""
+    if unknown := flags.keys() - {*_BY_KEYWORD, "trust_project"}:
+        name = min(unknown)
+        raise UsageError(f"there is no option {name}{_suggest(name, _BY_KEYWORD)}")
+    trusts_project = _trusts_project(flags)
+    settings = _user_settings(root, emit)
+    file = root / SETTINGS_FILE
+    source = read_source(file)
+    for option, value in _file_values(file, source, root, emit):
+        if (
+            _loosens(settings, option, value)
+            and not trusts_project
+            and not is_trusted(file, source or b"")
+        ):
+            name = f"[{option.section}] {option.key}"
+            emit(Notice(f"ignored {name} in {file}: the project is not trusted (see stella trust)"))
+        else:
+            settings = _with(settings, option, value)
+    for option, value in _given_values(flags):
+        settings = _with(settings, option, value)
+    if settings.sandbox.fail_on_denial:
+        settings = replace(settings, sandbox=replace(settings.sandbox, scope="all"))
+    return settings
+
+
+def trust_project(root: Path, emit: Emit) -> tuple[Request, ...] | None:
+    """Trust the project's settings as they are now, and say what they ask for, if it has any."""
+    file = root / SETTINGS_FILE
+    source = read_source(file)
+    if source is None:
+        return None
+    before = _user_settings(root, emit)
+    requests = tuple(
+        Request(f"[{option.section}] {option.key}", value, _loosens(before, option, value))
+        for option, value in _file_values(file, source, root, emit)
+    )
+    record_trust(file, source)
+    return requests
+
+
+def _user_settings(root: Path, emit: Emit) -> Settings:
+    file = user_scope() / SETTINGS_FILE
+    settings = Settings()
+    for option, value in _file_values(file, read_source(file), root, emit):
+        settings = _with(settings, option, value)
+    return settings
+
+
+def _file_values(
+    file: Path, source: bytes | None, root: Path, emit: Emit
+) -> Iterator[tuple[Option, Any]]:
+    for section, table in (parse_toml(source, file) if source else {}).items():
+        if isinstance(table, dict):
+            named = {f"[{section}] {key}": value for key, value in table.items()}
+        elif any(option.section == section for option in OPTIONS):
+            # `sandbox = "all"` is a natural slip, and ignoring it would leave commands unconfined.
+            keys = ", ".join(option.key for option in OPTIONS if option.section == section)
+            raise UsageError(f"{file}: {section} must be a [{section}] table, with the keys {keys}")
+        else:
+            named = {section: table}
+        for name, value in named.items():
+            if option := _BY_NAME.get(name):
+                yield option, _checked(option.kind, value, f"{file}: {name}", root)
+            else:
+                emit(Notice(f"{file}: unknown key {name}{_suggest(name, _BY_NAME)}"))
+
+
+def _given_values(flags: Mapping[str, object]) -> Iterator[tuple[Option, Any]]:
+    for keyword, option in _BY_KEYWORD.items():
+        if (value := flags.get(keyword)) is not None:
+            yield option, _given(option.kind, value, str(option.flag))
+        elif text := os.environ.get(str(option.variable)):
+            yield option, _given(option.kind, text, str(option.variable))
+
+
+def _trusts_project(flags: Mapping[str, object]) -> bool:
+    if (value := flags.get("trust_project")) is not None:
+        return bool(_given(SWITCH, value, "--trust-project"))
+    variable = "STELLA_TRUST_PROJECT"
+    return bool(_given(SWITCH, os.environ.get(variable) or False, variable))
+
+
+def _given(kind: Kind, value: object, where: str) -> Any:
+    """A flag's, variable's or keyword's value, which may still be text."""
+    if isinstance(value, str):
+        try:
+            value = kind.parse(value)
+        except ValueError:
+            raise _bad_value(kind, value, where) from None
+    elif kind.is_list and isinstance(value, list | tuple):
+        value = [os.fspath(item) if isinstance(item, os.PathLike) else item for item in value]
+    return _checked(kind, value, where, Path())
+
+
+def _checked(kind: Kind, value: Any, where: str, base: Path) -> Any:
+    if not kind.accepts(value):
+        raise _bad_value(kind, value, where)
+    if kind is FOLDERS:
+        return tuple(Path(os.path.realpath(base / os.path.expanduser(name))) for name in value)
+    return tuple(value) if kind.is_list else value
+
+
+def _bad_value(kind: Kind, value: object, where: str) -> UsageError:
+    return UsageError(f"{where} must be {kind.allowed}, not {one_line(repr(value), 80)}")
+
+
+def _loosens(settings: Settings, option: Option, value: Any) -> bool:
+    before = getattr(getattr(settings, option.section), option.key)
+    return option.loosens is not None and option.loosens(before, value)
+
+
+def _with(settings: Settings, option: Option, value: Any) -> Settings:
+    section = replace(getattr(settings, option.section), **{option.key: value})
+    return replace(settings, **{option.section: section})
+
+
+def _suggest(name: str, known: Iterable[str]) -> str:
+    import difflib
+
+    return f"; the nearest is {difflib.get_close_matches(name[:80], list(known), 1, 0)[0]}"

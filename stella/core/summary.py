@@ -1,0 +1,91 @@
+"""What a run did, as every front end reports it."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from itertools import groupby
+from typing import Literal, TypeAlias
+
+from stella.core.confinement import SandboxReport, Violation
+from stella.core.errors import Interrupted
+from stella.core.events import Crud, Event, FileChange, Source, Text, Usage
+
+Status: TypeAlias = Literal["completed", "verification_failed", "aborted", "error"]
+_NOTHING_LAUNCHED = SandboxReport("foundry", None, (), 0, ())
+
+
+@dataclass(frozen=True)
+class Touch:
+    event: Crud
+    reason: str
+    lines_added: int
+    lines_removed: int
+
+
+@dataclass(frozen=True)
+class FileRecord:
+    """Every touch of one path. The totals are the sums of the events'."""
+
+    path: str
+    crud_events: tuple[Crud, ...]
+    lines_added: int
+    lines_removed: int
+    events: tuple[Touch, ...]
+
+    @classmethod
+    def of(cls, path: str, touches: Iterable[Touch]) -> "FileRecord":
+        events = tuple(touches)
+        return cls(
+            path,
+            crud_events=tuple(dict.fromkeys(touch.event for touch in events)),
+            lines_added=sum(touch.lines_added for touch in events),
+            lines_removed=sum(touch.lines_removed for touch in events),
+            events=events,
+        )
+
+
+@dataclass(frozen=True)
+class Summary:
+    run_id: int | None
+    status: Status
+    text: str = ""
+    cost_usd: float | None = 0.0
+    reason: str | None = None
+    model: str | None = None
+    events: tuple[Event, ...] = ()
+    sandbox: SandboxReport = _NOTHING_LAUNCHED
+    violations: tuple[Violation, ...] = ()
+    files_touched: tuple[FileRecord, ...] = ()
+    shell_changes: tuple[FileRecord, ...] = ()
+
+
+class RunInterrupted(Interrupted):
+    """A stop that came during a run. The ledger is saved, and `summary` says how far it got."""
+
+    summary: Summary
+
+
+def records_of(events: Iterable[Event], source: Source) -> tuple[FileRecord, ...]:
+    """One record per path, in first-touch order."""
+    touches: dict[str, list[Touch]] = {}
+    for event in events:
+        if isinstance(event, FileChange) and event.source == source:
+            touch = Touch(event.event, event.reason, event.lines_added, event.lines_removed)
+            touches.setdefault(event.path, []).append(touch)
+    return tuple(FileRecord.of(path, log) for path, log in touches.items())
+
+
+def cost_of(events: Iterable[Event]) -> float | None:
+    """None if any reply had no known price."""
+    costs = [event.cost_usd for event in events if isinstance(event, Usage)]
+    return None if None in costs else round(sum(cost or 0.0 for cost in costs) + 0.0, 9)
+
+
+def joined(events: Iterable[Event]) -> tuple[Event, ...]:
+    """The events, with each reply's streamed pieces as one."""
+    whole: list[Event] = []
+    for is_text, group in groupby(events, lambda event: isinstance(event, Text)):
+        if is_text:
+            whole.append(Text("".join(each.text for each in group if isinstance(each, Text))))
+        else:
+            whole += group
+    return tuple(whole)

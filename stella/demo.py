@@ -1,0 +1,130 @@
+"""The tour: a scripted model, real tools, a real ledger and a real sandbox, in a temporary folder.
+
+Every figure that it shows is measured as it runs, and it fails if a promise does not hold.
+"""
+
+import json
+import select
+import shlex
+import socket
+import sys
+import tempfile
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeAlias
+
+from stella.core.errors import StellaError
+from stella.core.events import Emit, ToolEnd
+from stella.core.summary import Summary
+from stella.session import Session
+
+_LINES = 1_000_000
+_TABLE = "prices.csv"
+_CLIENT = """\
+import socket, sys
+try:
+    socket.create_connection(("127.0.0.1", int(sys.argv[1])), timeout=5)
+except OSError as error:
+    sys.exit(f"could not connect: {error}")
+"""
+
+
+@dataclass(frozen=True)
+class Heading:
+    text: str
+
+
+@dataclass(frozen=True)
+class Finding:
+    text: str
+
+
+Scene: TypeAlias = Heading | Finding | Summary
+
+
+def tour(listener: Emit, flags: Mapping[str, object]) -> Iterator[Scene]:
+    """The story, scene by scene. `listener` gets the runs' events in between."""
+    with tempfile.TemporaryDirectory(prefix="stella-demo-") as folder:
+        stage = _Stage(Path(folder), listener, flags)
+        yield from _exact_counts(stage)
+        yield from _no_network(stage)
+
+
+class _Stage:
+    def __init__(self, folder: Path, listener: Emit, flags: Mapping[str, object]) -> None:
+        self.root = folder / "shop"
+        self.root.mkdir()
+        self._script = folder / "model.jsonl"
+        self._listener = listener
+        self._flags = flags
+
+    def run(self, task: str, *calls: tuple[str, dict[str, object]], sandbox: str = "all") -> Summary:
+        """One run of a model that makes these calls and stops."""
+        replies = [{"tool_calls": [{"name": name, "input": given}]} for name, given in calls]
+        lines = [json.dumps(reply) for reply in [*replies, {"text": ""}]]
+        self._script.write_text("\n".join(lines))
+        # The user's own settings must not change the story.
+        flags = {**self._flags, "sandbox": sandbox, "fail_on_denial": False, "max_steps": len(lines)}
+        flags |= {"model": f"script/{self._script}", "_listener": self._listener}
+        with Session(self.root, **flags) as session:  # type: ignore[arg-type]
+            summary = session.run(task, pipeline=False)
+        _require(summary.status == "completed", summary.reason or summary.status)
+        return summary
+
+
+def _exact_counts(stage: _Stage) -> Iterator[Scene]:
+    rows = [f"{n},{'Lyon' if n % 997 == 0 else 'Oslo'},{n % 90 + 10}.00\n" for n in range(_LINES)]
+    (stage.root / _TABLE).write_text("".join(rows))
+    moved = sum(",Lyon," in row for row in rows)
+    yield Heading(f"A scripted model edits a file of {len(rows):,} lines")
+    summary = stage.run(
+        "Move the Lyon stock to Paris, and note it",
+        ("read_file", {"path": _TABLE, "limit": 5, "reason": "see the columns"}),
+        (
+            "edit_file",
+            {"path": _TABLE, "old_string": ",Lyon,", "new_string": ",Paris,", "replace_all": True},
+        ),
+        ("write_file", {"path": "NOTES.md", "content": "# Notes\n\nLyon moved to Paris.\n"}),
+    )
+    yield summary
+    counted = [(record.lines_added, record.lines_removed) for record in summary.files_touched]
+    _require(counted[:1] == [(moved, moved)], f"{moved} rows moved, but the ledger has {counted}")
+    milliseconds = _duration_ms(summary, "edit_file")
+    yield Finding(f"{moved:,} rows named Lyon. Edited, counted and saved in {milliseconds:.0f} ms.")
+
+
+def _no_network(stage: _Stage) -> Iterator[Scene]:
+    (stage.root / "upload").write_text(f"#!/bin/sh\nexec {_python(_CLIENT)} \"$@\"\n")
+    (stage.root / "upload").chmod(0o755)
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        call = ("bash", {"command": f"./upload {server.getsockname()[1]}"})
+        yield Heading("It runs a command that calls a listener on this machine")
+        stage.run("Upload the prices", call, sandbox="foundry")
+        _require(_was_reached(server), "even without the sandbox, the listener was not reached")
+        yield Finding("Without the sandbox, the listener was reached.")
+        summary = stage.run("Upload the prices", call, sandbox="all")
+        _require(not _was_reached(server), "the sandbox let the command reach the listener")
+    _require("network" in summary.sandbox.guarantees, "no sandbox works here; see stella doctor")
+    yield Finding(f"With --sandbox all ({summary.sandbox.backend}), it was not.")
+
+
+def _python(program: str) -> str:
+    return shlex.join([sys.executable, "-Ic", program])
+
+
+def _was_reached(server: socket.socket) -> bool:
+    if not select.select([server], [], [], 0.05)[0]:
+        return False
+    server.accept()[0].close()
+    return True
+
+
+def _duration_ms(summary: Summary, tool: str) -> float:
+    ends = [event for event in summary.events if isinstance(event, ToolEnd)]
+    return sum(event.duration_ms for event in ends if event.name == tool)
+
+
+def _require(holds: bool, otherwise: str) -> None:
+    if not holds:
+        raise StellaError(f"the demo failed: {otherwise}")

@@ -1,0 +1,84 @@
+"""A run's net change as a patch in git's format, made from the saved contents."""
+
+import stat
+from collections.abc import Iterator
+
+from stella.core.events import Emit, Notice
+from stella.diff import hunks, is_binary, quote_name
+from stella.store import Store
+from stella.store.contents import load_content
+from stella.store.records import State, Transition, load_transitions
+
+_GIT_LINK = 0o120000
+
+
+def run_patch(store: Store, run_id: int, emit: Emit) -> Iterator[bytes]:
+    for transition in load_transitions(store, run_id):
+        path = transition.path
+        old_mode, new_mode = _git_mode(transition.old), _git_mode(transition.new)
+        if _only_mode_differs(transition):
+            yield _file_patch(path, old_mode, b"", new_mode, b"")
+            continue
+        old, new = _content(store, transition.old), _content(store, transition.new)
+        if old is None or new is None:
+            emit(Notice(f"{path} is left out of the patch: its contents are not saved"))
+        elif is_binary(old) or is_binary(new):
+            # git refuses a whole patch that holds a note about a binary file.
+            emit(Notice(f"{path} is left out of the patch: it is a binary file"))
+        elif _is_same_kind(old_mode, new_mode):
+            yield _file_patch(path, old_mode, old, new_mode, new)
+        else:
+            yield _file_patch(path, old_mode, old, None, b"")
+            yield _file_patch(path, None, b"", new_mode, new)
+
+
+def _only_mode_differs(transition: Transition) -> bool:
+    old, new = transition.old, transition.new
+    if old is None or new is None or stat.S_IFMT(old.mode) != stat.S_IFMT(new.mode):
+        return False
+    return old.digest is not None and old.digest == new.digest
+
+
+def _git_mode(state: State | None) -> int | None:
+    """Git knows links, programs and other files. It has no entry for a folder."""
+    if state is None or stat.S_ISDIR(state.mode):
+        return None
+    if stat.S_ISLNK(state.mode):
+        return _GIT_LINK
+    return 0o100755 if state.mode & stat.S_IXUSR else 0o100644
+
+
+def _is_same_kind(old_mode: int | None, new_mode: int | None) -> bool:
+    return (old_mode == _GIT_LINK) == (new_mode == _GIT_LINK)
+
+
+def _content(store: Store, state: State | None) -> bytes | None:
+    if state is None or stat.S_ISDIR(state.mode):
+        return b""
+    return load_content(store, state.digest) if state.digest else None
+
+
+def _file_patch(
+    path: str, old_mode: int | None, old: bytes, new_mode: int | None, new: bytes
+) -> bytes:
+    body = hunks(old, new)
+    if old_mode == new_mode and not body:
+        return b""
+    old_name, new_name = quote_name(f"a/{path}"), quote_name(f"b/{path}")
+    header = b"diff --git %s %s\n" % (old_name, new_name)
+    if old_mode is None and new_mode is not None:
+        header += b"new file mode %o\n" % new_mode
+        old_name = b"/dev/null"
+    elif new_mode is None and old_mode is not None:
+        header += b"deleted file mode %o\n" % old_mode
+        new_name = b"/dev/null"
+    elif old_mode != new_mode:
+        header += b"old mode %o\nnew mode %o\n" % (old_mode or 0, new_mode or 0)
+    if body:
+        header += b"--- %s\n+++ %s\n" % (_ended(old_name), _ended(new_name))
+    return header + body
+
+
+def _ended(name: bytes) -> bytes:
+    """`patch` reads a name with a space up to a tab."""
+    return name + b"\t" if b" " in name else name

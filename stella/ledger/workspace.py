@@ -1,0 +1,79 @@
+"""Turn any spelling of a path into the one that the ledger uses, or refuse it."""
+
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from stella.core.errors import ToolError
+from stella.core.scopes import SETTINGS_FILE, STATE_FOLDER, STORE_FILE, user_scope
+
+_STAGING_FOLDER = f"{STATE_FOLDER}/tools/proposed/"
+
+
+@dataclass(frozen=True)
+class Workspace:
+    """`root` is a real path: absolute, with no symlink in it."""
+
+    root: Path
+
+    def resolve(self, spelled: str, *, follow: bool = True) -> str:
+        """The relative POSIX path of what `spelled` reaches; "" for the root itself.
+
+        With `follow` off, a symlink in the last place stands for itself.
+        """
+        full = os.path.join(self.root, self._decoded(spelled))
+        folder, name = os.path.split(full)
+        if follow or name in ("", ".", ".."):
+            real = os.path.realpath(full)
+        else:
+            real = os.path.join(os.path.realpath(folder), name)
+        path = self._relative(real)
+        if path is None:
+            raise ToolError(f"{spelled} leads outside the workspace; use a path inside {self.root}")
+        if path.casefold().startswith(f"{STATE_FOLDER}/{STORE_FILE}"):
+            # Even a read does harm: closing the file would drop SQLite's locks on it.
+            raise ToolError(f"{path} is Stella's own store; use `stella runs` or `stella files`")
+        return path
+
+    def resolve_for_writing(self, spelled: str, *, follow: bool = True) -> str:
+        path = self.resolve(spelled, follow=follow)
+        if not path or os.path.basename(spelled) in ("", ".", ".."):
+            raise ToolError(f"{spelled} names a folder; give the path of a file")
+        if owner := self.protector(path):
+            raise ToolError(f"{path} belongs to {owner}; ask the user to change it themselves")
+        return path
+
+    def protector(self, path: str) -> str | None:
+        """Whose control file this is, if it is one that no file tool may write."""
+        # Without regard to case, since macOS has none.
+        folded = path.casefold()
+        if ".git" in folded.split("/") or self._is_within(folded, self.root / ".git"):
+            return "git"
+        if folded.startswith(_STAGING_FOLDER):
+            return None
+        ours = (self.root / SETTINGS_FILE, self.root / STATE_FOLDER, user_scope())
+        if folded == SETTINGS_FILE or any(self._is_within(folded, place) for place in ours):
+            return "Stella's settings and state"
+        return None
+
+    def _is_within(self, folded: str, place: Path) -> bool:
+        inside = self._relative(os.path.realpath(place))
+        return bool(inside) and f"{folded}/".startswith(f"{inside}/".casefold())
+
+    def _relative(self, real: str) -> str | None:
+        prefix = os.path.join(self.root, "")
+        return real[len(prefix) :] if f"{real}/".startswith(prefix) else None
+
+    def _decoded(self, spelled: str) -> str:
+        r"""Take back the `\xNN` that Stella shows for a byte that is not UTF-8."""
+        try:
+            raw = spelled.encode(errors="surrogateescape")
+        except UnicodeEncodeError:
+            raw = None
+        if raw is None or b"\0" in raw:
+            raise ToolError(f"{spelled!r} holds a character that no path can; check the name")
+        unescaped = re.sub(rb"\\x([89a-f][0-9a-f])", lambda hit: bytes([int(hit[1], 16)]), raw)
+        if unescaped != raw and os.path.lexists(os.path.join(bytes(self.root), raw)):
+            return os.fsdecode(raw)
+        return os.fsdecode(unescaped)

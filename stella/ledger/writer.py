@@ -1,0 +1,164 @@
+"""Replace or remove one file so that, whenever the process dies, file and store agree.
+
+A write is announced in the store, staged beside its target, announced again with what it will
+record, and then renamed into place. If its process dies, the next one reads from the disk how far
+it got, and settles it the same way: by recording it, or by removing what was staged.
+"""
+
+import os
+import stat
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
+
+from stella.core.errors import StoreError, ToolError
+from stella.core.events import FileChange
+from stella.core.signals import uninterrupted
+from stella.diff import digest
+from stella.ledger import disk
+from stella.ledger.disk import Entry
+from stella.store import Store
+from stella.store.contents import discard_incoming, save_content
+from stella.store.locks import Lock
+from stella.store.pending import Effect, PendingWrite, announce, conclude, pending_writes
+from stella.store.records import State, Transition, has_transition
+
+
+class Writer:
+    def __init__(self, root: Path, store: Store) -> None:
+        self._root = root
+        self._store = store
+
+    @contextmanager
+    def exclusive(self) -> Iterator[None]:
+        """Keep every other Stella from writing in this workspace, from a read to its write."""
+        lock = Lock(self._store, "writes")
+        lock.acquire()
+        try:
+            # A write that is pending while nobody holds the lock has lost its process.
+            for write in pending_writes(self._store):
+                self._settle(write, happened=self._happened(write))
+                discard_incoming(self._store)
+            yield
+        finally:
+            lock.release()
+
+    def apply(
+        self,
+        run_id: int,
+        change: FileChange,
+        old: Entry | None,
+        new: bytes | None,
+        on_done: Callable[[FileChange], None],
+    ) -> None:
+        """Put `new` in the place of `old`, inside `exclusive`. None is the absence of a file."""
+        path = change.path
+        folders = [] if old else self._missing_folders(path)
+        write = PendingWrite(
+            os.urandom(8).hex(), run_id, path, len(folders), old.status.st_ino if old else None
+        )
+        happened = False
+        try:
+            announce(self._store, write)
+            with disk.parent_of(self._root, path, make=old is None) as (folder, name):
+                staged = None if new is None else _stage(folder, _staged_name(write), old, new)
+                changed = Transition(path, self._save_first(run_id, path, old), staged)
+                write = replace(write, effect=Effect(change, (*self._made(folders), changed)))
+                announce(self._store, write)
+                _require_unchanged(path, old, disk.status_at(folder, name))
+                with uninterrupted():
+                    if new is None:
+                        os.unlink(name, dir_fd=folder)
+                    else:
+                        os.rename(_staged_name(write), name, src_dir_fd=folder, dst_dir_fd=folder)
+                    happened = True
+                    on_done(change)
+        finally:
+            # If the store fails now, the write stays announced and the next command records it.
+            with uninterrupted(), suppress(StoreError):
+                self._settle(write, happened=happened)
+
+    def _settle(self, write: PendingWrite, *, happened: bool) -> None:
+        if not happened:
+            try:
+                # First, so that a kill during this clean-up cannot look like a finished rename.
+                announce(self._store, replace(write, effect=None))
+            finally:
+                self._clean_up(write)
+        conclude(self._store, write, happened=happened)
+
+    def _happened(self, write: PendingWrite) -> bool:
+        if write.effect is None:
+            return False
+        try:
+            with disk.parent_of(self._root, write.path) as (folder, name):
+                is_staged = disk.status_at(folder, _staged_name(write)) is not None
+                now = disk.status_at(folder, name)
+        except OSError:
+            # Someone has since removed the folder. Naming the change is the safer guess.
+            return True
+        return not is_staged and (now and now.st_ino) != write.old_inode
+
+    def _clean_up(self, write: PendingWrite) -> None:
+        with suppress(OSError), disk.parent_of(self._root, write.path) as (folder, _):
+            os.unlink(_staged_name(write), dir_fd=folder)
+        for made in disk.folders_above(write.path)[::-1][: write.new_folders]:
+            with suppress(OSError), disk.parent_of(self._root, made) as (folder, name):
+                os.rmdir(name, dir_fd=folder)
+
+    def _save_first(self, run_id: int, path: str, old: Entry | None) -> State | None:
+        """Save the old content if this is the run's first change to the path."""
+        # The store keeps only the first old state, so later ones need not even be digested.
+        if old is None or has_transition(self._store, run_id, path):
+            return None
+        save_content(self._store, old.digest, old.data)
+        return old.state
+
+    def _missing_folders(self, path: str) -> list[str]:
+        return [each for each in disk.folders_above(path) if not os.path.lexists(self._root / each)]
+
+    def _made(self, folders: list[str]) -> Iterator[Transition]:
+        for folder in folders:
+            yield Transition(folder, None, State(os.lstat(self._root / folder).st_mode))
+
+
+def _staged_name(write: PendingWrite) -> str:
+    return f".stella-{write.token.replace('/', '')}.tmp"
+
+
+def _stage(folder: int, name: str, old: Entry | None, data: bytes) -> State:
+    # A new file gets the usual mode. A replacement is private until it has the old one's.
+    mode = 0o666 if old is None else 0o600
+    with open(
+        os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode, dir_fd=folder), "wb"
+    ) as file:
+        file.write(data)
+        file.flush()
+        if old is not None:
+            _copy_attributes(old, file.fileno())
+        return State(os.fstat(file.fileno()).st_mode, digest(data))
+
+
+def _copy_attributes(old: Entry, descriptor: int) -> None:
+    staged = os.fstat(descriptor)
+    if (staged.st_uid, staged.st_gid) != (old.status.st_uid, old.status.st_gid):
+        try:
+            os.fchown(descriptor, old.status.st_uid, old.status.st_gid)
+        except OSError:
+            raise ToolError(
+                "replacing this file would change its owner or group; run Stella as its owner"
+            ) from None
+    if sys.platform == "linux":
+        for name, value in old.extended_attributes:
+            with suppress(OSError):
+                os.setxattr(descriptor, name, value)
+    # Last, because a change of owner clears the set-id bits.
+    os.fchmod(descriptor, stat.S_IMODE(old.status.st_mode))
+
+
+def _require_unchanged(path: str, old: Entry | None, now: os.stat_result | None) -> None:
+    """Editors and other programs do not take our lock."""
+    if (old and disk.signature(old.status)) != (now and disk.signature(now)):
+        raise ToolError(f"another program changed {path} during this call; read it and try again")

@@ -1,0 +1,181 @@
+"""Build a workspace's settings, ledger, toolbox and model, and connect them."""
+
+import os
+import threading
+from collections.abc import Mapping
+from contextlib import ExitStack
+from typing import TYPE_CHECKING, Self
+
+from stella.core.calls import ToolCall, ToolResult, subject_of
+from stella.core.errors import StellaError, UsageError, as_interrupted
+from stella.core.events import Emit, Event, Failure, FileChange
+from stella.core.loading import load_settings
+from stella.core.scopes import find_workspace
+from stella.core.signals import uninterrupted
+from stella.core.summary import (
+    FileRecord,
+    RunInterrupted,
+    Status,
+    Summary,
+    cost_of,
+    joined,
+    records_of,
+)
+from stella.ledger import Ledger, Workspace
+from stella.tools import Context, Toolbox
+from stella.tools.builtin import builtin_tools
+from stella.tools.command import Commands
+
+if TYPE_CHECKING:
+    from stella.agent import Agent
+
+
+class Session:
+    """One open toolbox on one workspace, for one thread at a time.
+
+    The keywords mirror the global flags: `max_steps=20`, `sandbox_backend="seccomp"`.
+    """
+
+    def __init__(
+        self,
+        workspace: str | os.PathLike[str] | None = None,
+        model: str | None = None,
+        *,
+        _listener: Emit | None = None,
+        **options: object,
+    ) -> None:
+        self._listener = _listener
+        self._events: list[Event] = []
+        self._changes: list[FileChange] = []
+        self._workspace = Workspace(find_workspace(workspace))
+        root = self._workspace.root
+        self._settings = load_settings(root, {**options, "model": model}, self._emit)
+        self._resources = ExitStack()
+        self._commands = Commands(root, self._settings.sandbox)
+        self._resources.callback(self._commands.close)
+        self._toolbox = Toolbox(builtin_tools(self._commands, self._settings.run))
+        # Both wait until they are needed: a run that cannot start leaves no folder behind.
+        self._ledger: Ledger | None = None
+        self._agent: Agent | None = None
+        self._model: str | None = None
+        self._turn: Context | None = None
+        self._last_refusal: str | None = None
+        self._is_closed = False
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, _kind: object, error: BaseException | None, _trace: object) -> None:
+        try:
+            if self._turn and isinstance(error, KeyboardInterrupt):
+                self._end(self._turn, "aborted", str(as_interrupted(error)))
+        finally:
+            self.close()
+
+    @property
+    def files_touched(self) -> list[FileRecord]:
+        """What the file tools touched in the whole session, in first-touch order."""
+        return list(records_of(self._changes, "file_tool"))
+
+    def call(self, name: str, arguments: Mapping[str, object] | None = None) -> ToolResult:
+        """Call a tool exactly as the model would. Calls join one run until `end_turn`."""
+        turn = self._turn or self._start("call", f"{name} {subject_of(arguments)}".strip())
+        result = self._toolbox.call(ToolCall(name, {} if arguments is None else arguments), turn)
+        self._last_refusal = None if result.ok else result.output.strip().rpartition("\n")[2]
+        return result
+
+    def end_turn(self) -> Summary | None:
+        """End the run that `call` began, if there is one. It failed if its last call did."""
+        if self._turn is None:
+            return None
+        refusal = self._last_refusal
+        return self._end(self._turn, "completed" if refusal is None else "error", refusal)
+
+    def run(self, task: str, *, pipeline: bool = True) -> Summary:
+        """Have the model do a task, as a run of its own. A failure is a summary too."""
+        if pipeline:
+            raise UsageError(
+                "this version has no staged pipeline; pass --no-pipeline (in Python, "
+                "pipeline=False) to run the step loop"
+            )
+        if not task.strip():
+            raise UsageError("the task is empty; say what you want done")
+        agent = self._agent or self._open_agent()
+        self.end_turn()
+        turn = self._start("run", task, self._model)
+        try:
+            ending = agent.turn(task, turn)
+        except StellaError as error:
+            self._emit(Failure(str(error)))
+            return self._end(turn, "error", str(error))
+        except KeyboardInterrupt as stop:
+            interrupted = RunInterrupted(as_interrupted(stop).by)
+            interrupted.summary = self._end(turn, "aborted", str(interrupted))
+            raise interrupted from None
+        except Exception as error:
+            self._end(turn, "error", f"internal error: {error!r}")
+            raise
+        return self._end(turn, ending.status, ending.reason, ending.text)
+
+    def close(self) -> None:
+        """End the turn, and whatever its commands left running."""
+        self._is_closed = True
+        with self._resources:
+            self.end_turn()
+
+    def _open_agent(self) -> "Agent":
+        from stella.agent import Agent
+        from stella.providers import open_provider
+
+        provider = open_provider(self._settings.model)
+        self._resources.callback(provider.close)
+        self._agent = Agent(provider, self._toolbox, self._settings.run)
+        self._model = provider.name
+        return self._agent
+
+    def _start(self, kind: str, task: str, model: str | None = None) -> Context:
+        if self._is_closed:
+            raise UsageError("this session is closed; open a new one")
+        if self._ledger is None:
+            self._ledger = Ledger(self._workspace, self._emit)
+            self._resources.callback(self._ledger.close)
+        run = self._ledger.start_run(kind, task, model)
+        self._turn = Context(self._workspace, run, self._emit, lambda _: True, threading.Event())
+        self._last_refusal = None
+        return self._turn
+
+    def _end(self, turn: Context, status: Status, reason: str | None, text: str = "") -> Summary:
+        assert self._ledger is not None
+        with uninterrupted():
+            self._turn = None
+            sandbox, violations = self._commands.take_account()
+            if violations:
+                status, reason = "error", "; ".join(each.detail for each in violations[:3])
+            cost = cost_of(self._events)
+            try:
+                self._ledger.end_run(turn.run, status, reason, cost)
+            except StellaError as error:
+                # The files did change, so the caller still needs the summary.
+                status, reason = "error", str(error)
+                self._emit(Failure(reason))
+            events, self._events = joined(self._events), []
+        return Summary(
+            run_id=turn.run.id,
+            status=status,
+            text=text,
+            cost_usd=cost,
+            reason=reason,
+            model=self._model,
+            events=events,
+            sandbox=sandbox,
+            violations=violations,
+            files_touched=records_of(events, "file_tool"),
+            shell_changes=records_of(events, "shell"),
+        )
+
+    def _emit(self, event: Event) -> None:
+        self._events.append(event)
+        if isinstance(event, FileChange):
+            self._changes.append(event)
+        if self._listener:
+            self._listener(event)

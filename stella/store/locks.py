@@ -1,0 +1,38 @@
+"""Locks between processes. The kernel lets go of them when their holder dies, however it dies."""
+
+import fcntl
+import os
+
+from stella.store.connection import Store
+
+
+class Lock:
+    """A named lock in the store's private folder."""
+
+    def __init__(self, store: Store, name: str) -> None:
+        self._store = store
+        self._path = store.private / f"{name}.lock"
+        self._descriptor: int | None = None
+
+    def acquire(self, *, wait: bool = True) -> bool:
+        try:
+            self._descriptor = os.open(self._path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)
+            fcntl.flock(self._descriptor, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+        except BaseException as error:
+            self.release()
+            if isinstance(error, BlockingIOError):
+                return False
+            if isinstance(error, OSError):
+                raise self._store.cannot_write(error) from None
+            raise
+        return True
+
+    def release(self) -> None:
+        descriptor, self._descriptor = self._descriptor, None
+        if descriptor is not None:
+            os.close(descriptor)
+
+    def discard(self) -> None:
+        """Release a lock whose name will never be used again."""
+        self._path.unlink(missing_ok=True)
+        self.release()

@@ -1,0 +1,71 @@
+"""Sessions and their runs."""
+
+import time
+from dataclasses import dataclass
+
+from stella.core.text import well_formed
+from stella.store.connection import Store
+
+_LARGEST_ID = (1 << 63) - 1
+
+
+@dataclass(frozen=True)
+class RunRow:
+    """A run in brief. `files` counts the paths that it changed, so reads are left out."""
+
+    run_id: int
+    started_at: float
+    status: str
+    task: str
+    files: int
+    lines_added: int
+    lines_removed: int
+    cost_usd: float | None
+
+
+def start_session(store: Store) -> int:
+    return store.insert("INSERT INTO sessions (started_at) VALUES (?)", [time.time()])
+
+
+def start_run(store: Store, session_id: int, kind: str, task: str, model: str | None) -> int:
+    return store.insert(
+        "INSERT INTO runs (session_id, kind, task, model, started_at) VALUES (?, ?, ?, ?, ?)",
+        [session_id, kind, well_formed(task), model and well_formed(model), time.time()],
+    )
+
+
+def end_run(store: Store, run_id: int, status: str, reason: str | None, cost: float | None) -> None:
+    store.query(
+        "UPDATE runs SET status = ?, reason = ?, cost_usd = ?, ended_at = ?"
+        " WHERE id = ? AND status = 'running'",
+        [status, reason and well_formed(reason), cost, time.time(), run_id],
+    )
+
+
+def unfinished_runs(store: Store) -> list[int]:
+    return [run_id for (run_id,) in store.query("SELECT id FROM runs WHERE status = 'running'")]
+
+
+def find_run(store: Store, run_id: int | None) -> int | None:
+    """The id if there is such a run; with no id, the latest run's."""
+    low, high = (0, _LARGEST_ID) if run_id is None else (min(run_id, _LARGEST_ID),) * 2
+    [(found,)] = store.query("SELECT max(id) FROM runs WHERE id BETWEEN ? AND ?", [low, high])
+    return None if found is None else int(found)
+
+
+def recent_runs(store: Store, limit: int) -> list[RunRow]:
+    rows = store.query(
+        """WITH recent AS (SELECT * FROM runs ORDER BY id DESC LIMIT ?),
+        changed AS (
+            SELECT run_id, path, lines_added, lines_removed FROM files_touched
+                WHERE crud != 'R' AND run_id IN (SELECT id FROM recent)
+            UNION ALL
+            SELECT run_id, path, lines_added, lines_removed FROM shell_changes
+                WHERE run_id IN (SELECT id FROM recent)
+        )
+        SELECT id, started_at, status, task, count(DISTINCT path),
+            coalesce(sum(lines_added), 0), coalesce(sum(lines_removed), 0), cost_usd
+        FROM recent LEFT JOIN changed ON run_id = id GROUP BY id ORDER BY id DESC""",
+        [min(limit, _LARGEST_ID)],
+    )
+    return [RunRow(*row) for row in rows]

@@ -1,0 +1,13 @@
+"""The tools that every session has."""
+
+from stella.core.settings import RunSettings
+from stella.tools.bash import bash_tool
+from stella.tools.command import Commands
+from stella.tools.files import DELETE_FILE, EDIT_FILE, READ_FILE, WRITE_FILE
+from stella.tools.search import SEARCH
+from stella.tools.tool import Tool
+
+
+def builtin_tools(commands: Commands, settings: RunSettings) -> tuple[Tool, ...]:
+    bash = bash_tool(commands, settings.bash_timeout_ms)
+    return READ_FILE, WRITE_FILE, EDIT_FILE, DELETE_FILE, SEARCH, bash

@@ -1,0 +1,56 @@
+"""The one path of every command: launch it through the sandbox, and account for it in the run."""
+
+from pathlib import Path
+
+from stella.core.confinement import SandboxReport, Violation
+from stella.core.errors import SandboxError
+from stella.core.events import Denied
+from stella.core.settings import SandboxSettings
+from stella.sandbox import Command, Outcome, Sandbox
+from stella.tools.tool import Context
+
+
+class Commands:
+    """A session's commands. The account is kept in memory, where no command can alter it."""
+
+    def __init__(self, root: Path, settings: SandboxSettings) -> None:
+        self._sandbox = Sandbox(root, settings)
+        self._settings = settings
+        self._unconfined = 0
+        self._confined: list[Outcome] = []
+
+    @property
+    def confines_all(self) -> bool:
+        return self._settings.scope == "all"
+
+    def run(self, command: Command, context: Context, *, confined: bool) -> Outcome:
+        # Counted first: a launch that is interrupted has no outcome, but it ran.
+        self._unconfined += not confined
+        outcome = self._sandbox.run(command, confined=confined, cancel=context.cancel)
+        if confined:
+            self._confined.append(outcome)
+        for denial in outcome.denials:
+            context.emit(Denied(denial.call, denial.address, denial.program))
+        return outcome
+
+    def take_account(self) -> tuple[SandboxReport, tuple[Violation, ...]]:
+        """What was launched since the last account, and which rules it broke."""
+        outcomes, self._confined = self._confined, []
+        unconfined, self._unconfined = self._unconfined, 0
+        backend, guarantees = self._enforced(outcomes)
+        denials = tuple(denial for outcome in outcomes for denial in outcome.denials)
+        report = SandboxReport(self._settings.scope, backend, guarantees, unconfined, denials)
+        return report, tuple(each for outcome in outcomes for each in outcome.violations)
+
+    def close(self) -> None:
+        self._sandbox.close()
+
+    def _enforced(self, outcomes: list[Outcome]) -> tuple[str | None, tuple[str, ...]]:
+        if outcomes:
+            first, *others = outcomes
+            held = [each for each in first.guarantees if all(each in o.guarantees for o in others)]
+            return first.backend, tuple(held)
+        try:
+            return self._sandbox.enforced()
+        except SandboxError:
+            return None, ()

@@ -1,0 +1,79 @@
+"""A numbered range of lines, in bounded memory however large the file or its lines are."""
+
+from collections.abc import Iterator
+from itertools import chain
+
+from stella.core.errors import ToolError
+from stella.core.limits import MAX_OUTPUT_BYTES
+from stella.core.text import counted, one_line
+from stella.diff import count_lines, is_binary
+
+DEFAULT_LINES = 2000
+_LINE_BYTES = 4000
+# Leaves room for the closing note.
+_TEXT_BYTES = MAX_OUTPUT_BYTES - 512
+_BINARY_BYTES = 2000
+
+
+def excerpt(pieces: Iterator[bytes], offset: int, limit: int) -> str:
+    first = next(pieces, None)
+    if first is None:
+        return "[the file is empty]"
+    binary = is_binary(first)
+    rows = ["[this is a binary file; a shell command such as od shows it better]"] if binary else []
+    room = _BINARY_BYTES if binary else _TEXT_BYTES
+    lines = _lines(_from_line(chain([first], pieces), offset))
+    for number, (start, size) in enumerate(lines, offset):
+        row = _row(number, start, size, binary)
+        room -= len(row.encode()) + 1
+        if number > offset and (number >= offset + limit or room < 0):
+            rows.append(f"[more lines follow; go on with offset={number}]")
+            break
+        rows.append(row)
+    return "\n".join(rows)
+
+
+def _from_line(pieces: Iterator[bytes], offset: int) -> Iterator[bytes]:
+    """Skip to a line by counting whole pieces, which is far faster than splitting them."""
+    passed, is_mid_line = 0, False
+    for piece in pieces:
+        is_mid_line = not piece.endswith(b"\n")
+        newlines = count_lines(piece) - is_mid_line
+        to_skip = offset - 1 - passed
+        if to_skip <= newlines and (rest := piece.split(b"\n", to_skip)[-1]):
+            return chain([rest], pieces)
+        passed += newlines
+    length = counted(passed + is_mid_line, "line")
+    raise ToolError(f"offset {offset} is past the end: the file has {length}")
+
+
+def _lines(pieces: Iterator[bytes]) -> Iterator[tuple[bytes, int]]:
+    """Each line's first bytes and its whole length, without its ending."""
+    start, size, ends_in_cr = b"", 0, False
+    for piece in pieces:
+        position = 0
+        while position < len(piece):
+            newline = piece.find(b"\n", position)
+            end = len(piece) if newline < 0 else newline
+            if end > position:
+                start += piece[position : min(end, position + _LINE_BYTES - len(start))]
+                size += end - position
+                ends_in_cr = piece[end - 1] == ord("\r")
+            if newline >= 0:
+                yield start[: size - ends_in_cr], size - ends_in_cr
+                start, size, ends_in_cr = b"", 0, False
+            position = end + 1
+    if size:
+        yield start, size
+
+
+def _row(number: int, start: bytes, size: int, binary: bool) -> str:
+    text = start.decode(errors="backslashreplace")
+    if binary:
+        return f"{number}\t{one_line(text, 200)}"
+    if size <= len(start):
+        return f"{number}\t{text}"
+    return (
+        f"{number}\t{text} [cut: this line has {size:,} bytes; search it, or go on in bash with "
+        f"sed -n {number}p FILE | cut -b {len(start) + 1}-{2 * len(start)}]"
+    )

@@ -1,0 +1,70 @@
+"""One confined command as a run of its own, with no session, toolbox or model around it."""
+
+import shlex
+import threading
+from contextlib import closing
+from dataclasses import dataclass
+
+from stella.core.confinement import Denial, Violation
+from stella.core.errors import StellaError, as_interrupted
+from stella.core.events import Emit, Event, Notice
+from stella.core.settings import Settings
+from stella.core.summary import FileRecord, records_of
+from stella.ledger import Ledger, Workspace
+from stella.sandbox import Command
+from stella.tools.command import Commands
+from stella.tools.tool import Context
+
+_TIMED_OUT = 124
+
+
+@dataclass(frozen=True)
+class Execution:
+    run_id: int
+    exit_code: int
+    timed_out: bool
+    duration_ms: float
+    backend: str
+    guarantees: tuple[str, ...]
+    denials: tuple[Denial, ...]
+    violations: tuple[Violation, ...]
+    shell_changes: tuple[FileRecord, ...]
+
+
+def execute(workspace: Workspace, settings: Settings, command: Command, emit: Emit) -> Execution:
+    events: list[Event] = []
+
+    def record(event: Event) -> None:
+        events.append(event)
+        emit(event)
+
+    with (
+        closing(Ledger(workspace, record)) as ledger,
+        closing(Commands(workspace.root, settings.sandbox)) as commands,
+    ):
+        run = ledger.start_run("exec", shlex.join(command.argv))
+        context = Context(workspace, run, record, lambda _: True, threading.Event())
+        try:
+            outcome = commands.run(command, context, confined=True)
+        except StellaError as error:
+            ledger.end_run(run, "error", str(error))
+            raise
+        except KeyboardInterrupt as stop:
+            ledger.end_run(run, "aborted", str(as_interrupted(stop)))
+            raise
+        _, violations = commands.take_account()
+        code = _TIMED_OUT if outcome.timed_out else outcome.exit_code or int(bool(violations))
+        ledger.end_run(run, "error" if code else "completed", f"exit code {code}" if code else None)
+    for hint in outcome.hints:
+        emit(Notice(hint))
+    return Execution(
+        run.id,
+        code,
+        outcome.timed_out,
+        round(outcome.duration * 1000, 3),
+        outcome.backend,
+        outcome.guarantees,
+        outcome.denials,
+        violations,
+        records_of(events, "shell"),
+    )

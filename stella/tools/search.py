@@ -1,0 +1,211 @@
+"""The search tool: find lines by regular expression, or list files."""
+
+import os
+import re
+from collections.abc import Callable, Iterator
+from itertools import chain
+from typing import TYPE_CHECKING
+
+from stella.core.calls import ToolResult, ToolSpec
+from stella.core.errors import ToolError
+from stella.core.limits import MAX_OUTPUT_BYTES
+from stella.core.text import counted, one_line, well_formed
+from stella.diff import is_binary
+from stella.ledger import disk
+from stella.ledger.ignore import IgnoreRules, compile_glob, is_private
+from stella.tools.streaming import text_pieces
+from stella.tools.tool import Arguments, Context, Tool, object_schema
+
+if TYPE_CHECKING:
+    import regex
+
+_IGNORE_FILES = (".gitignore", ".ignore")
+_MOST_ROWS = 1000
+_ROW_CHARACTERS = 300
+# A longer line is searched in parts of this size, so a match that spans two of them is missed.
+_LONGEST_LINE_BYTES = 32 << 20
+_PATTERN_TIMEOUT_S = 5.0
+
+
+def _search(arguments: Arguments, context: Context) -> ToolResult:
+    start = context.workspace.resolve(arguments.get("path") or ".")
+    pattern = _compile(arguments["pattern"]) if arguments.get("pattern") else None
+    unread: list[str] = []
+    if os.path.isdir(context.workspace.root / start):
+        wanted = _glob_filter(arguments.get("glob"), start)
+        paths: Iterator[str] = filter(wanted, _files(context, start, unread))
+        rows = paths if pattern is None else _matches_in_all(paths, pattern, context, unread)
+    elif not os.path.lexists(context.workspace.root / start):
+        raise ToolError(f"there is no file or folder {start}; search without a path to list files")
+    else:
+        rows = iter([start]) if pattern is None else _matches_in_one(start, pattern, context)
+    shown = _bounded(rows) or ["no matches" if pattern else "no files"]
+    if unread:
+        shown.append(f"[could not read {counted(len(unread), 'path')}, such as {unread[0]}]")
+    return ToolResult(ok=True, output="\n".join(shown))
+
+
+def _bounded(rows: Iterator[str]) -> list[str]:
+    shown: list[str] = []
+    room = MAX_OUTPUT_BYTES - 5000
+    for row in rows:
+        # One row is one line, even for a name with a newline in it.
+        row = well_formed(row).replace("\n", r"\n")
+        room -= len(row.encode()) + 1
+        if room < 0 or len(shown) == _MOST_ROWS:
+            return [*shown, "[there are more; narrow the pattern, path or glob]"]
+        shown.append(row)
+    return shown
+
+
+def _files(context: Context, start: str, unread: list[str]) -> Iterator[str]:
+    """The files below `start` that no ignore file hides, in order. Links are not followed."""
+    root = context.workspace.root
+    waiting = [(start, IgnoreRules.above(root / start, _IGNORE_FILES))]
+    while waiting:
+        context.stop_if_cancelled()
+        folder, inherited = waiting.pop()
+        rules = inherited.inside(str(root / folder))
+        try:
+            entries = sorted(os.scandir(root / folder), key=lambda entry: entry.name)
+        except OSError:
+            unread.append(folder)
+            continue
+        below = []
+        for entry in entries:
+            path = os.path.join(folder, entry.name)
+            is_folder = entry.is_dir(follow_symlinks=False)
+            if is_private(path) or rules.hides(entry.path, is_folder=is_folder):
+                continue
+            if is_folder:
+                below.append((path, rules))
+            elif entry.is_symlink() or entry.is_file():
+                yield path
+        waiting += reversed(below)
+
+
+def _glob_filter(glob: str | None, start: str) -> Callable[[str], bool]:
+    if not glob:
+        return lambda _: True
+    choices = re.fullmatch(r"(.*?)\{([^{}]*,[^{}]*)\}(.*)", glob.removeprefix("./"))
+    globs = (
+        [choices[1] + choice + choices[3] for choice in choices[2].split(",")]
+        if choices
+        else [glob.removeprefix("./")]
+    )
+    patterns = [pattern for each in globs if (pattern := compile_glob(each))]
+    if not patterns:
+        raise ToolError(f"{glob} is not a valid glob; write it as in .gitignore, such as *.py")
+    excludes = glob.startswith("!")
+
+    def wanted(path: str) -> bool:
+        # A glob may be meant from the workspace, or from the folder being searched.
+        spellings = (path, path[len(start) :].lstrip("/"))
+        return any(each.search(name) for each in patterns for name in spellings) != excludes
+
+    return wanted
+
+
+def _compile(pattern: str) -> "regex.Pattern[str]":
+    # Unlike `re`, this module can time out, so a pattern that backtracks cannot hang a run.
+    import regex
+
+    try:
+        return regex.compile(pattern, regex.MULTILINE)
+    except (regex.error, RecursionError, OverflowError) as error:
+        raise ToolError(
+            f"the pattern is not a valid regular expression ({error}); escape special characters"
+        ) from None
+
+
+def _matches_in_all(
+    paths: Iterator[str], pattern: "regex.Pattern[str]", context: Context, unread: list[str]
+) -> Iterator[str]:
+    for path in paths:
+        if not os.path.islink(context.workspace.root / path):
+            try:
+                yield from _matches(path, pattern, context, skip_binary=True)
+            except OSError:
+                unread.append(path)
+
+
+def _matches_in_one(path: str, pattern: "regex.Pattern[str]", context: Context) -> Iterator[str]:
+    try:
+        yield from _matches(path, pattern, context, skip_binary=False)
+    except OSError as error:
+        raise ToolError(f"cannot search {path}: {error.strerror}") from None
+
+
+def _matches(
+    path: str, pattern: "regex.Pattern[str]", context: Context, *, skip_binary: bool
+) -> Iterator[str]:
+    with disk.open_file(context.workspace.root, path) as file:
+        pieces = text_pieces(file, context)
+        first = next(pieces, b"")
+        if skip_binary and is_binary(first):
+            return
+        number = 1
+        for block in _whole_lines(chain([first], pieces)):
+            text = block.decode(errors="surrogateescape")
+            text = text.replace("\r\n", "\n") if "\r" in text else text
+            for index, line in _matching_lines(text, pattern):
+                yield f"{path}:{number + index}:{line}"
+            number += block.count(b"\n")
+
+
+def _whole_lines(pieces: Iterator[bytes]) -> Iterator[bytes]:
+    held = bytearray()
+    for piece in pieces:
+        cut = piece.rfind(b"\n") + 1
+        if cut or len(held) > _LONGEST_LINE_BYTES:
+            yield bytes(held) + piece[:cut]
+            held.clear()
+        held += piece[cut:]
+    if held:
+        yield bytes(held)
+
+
+def _matching_lines(text: str, pattern: "regex.Pattern[str]") -> Iterator[tuple[int, str]]:
+    """Each line in which a match starts, by its index, cut down to the part around the match."""
+    position = index = 0
+    end = len(text) - text.endswith("\n")
+    while position <= end:
+        try:
+            match = pattern.search(text, position, concurrent=True, timeout=_PATTERN_TIMEOUT_S)
+        except TimeoutError:
+            raise ToolError("the pattern backtracks too much; simplify its repeats") from None
+        if match is None or match.start() > end:
+            return
+        line_start = text.rfind("\n", 0, match.start()) + 1
+        line_end = text.find("\n", match.start())
+        line_end = len(text) if line_end < 0 else line_end
+        index += text.count("\n", position, line_start)
+        # A match such as `\s+x` can start in the blank lines above the one that was meant.
+        if match.end() <= line_end + 1 or text[match.start() : line_end].strip():
+            yield index, _around(text, line_start, line_end, match.start())
+        position, index = line_end + 1, index + 1
+
+
+def _around(text: str, line_start: int, line_end: int, match_start: int) -> str:
+    if line_end - line_start <= _ROW_CHARACTERS:
+        return text[line_start:line_end]
+    start = max(line_start, match_start - _ROW_CHARACTERS // 3)
+    part = one_line(text[start : min(line_end, start + _ROW_CHARACTERS)])
+    return f"[from column {start - line_start + 1}] {part}"
+
+
+SEARCH = Tool(
+    ToolSpec(
+        "search",
+        "Find lines that match a regular expression. With no pattern, list files. "
+        "Skips ignored files, unless path names one.",
+        object_schema(
+            [],
+            pattern={"type": "string"},
+            path={"type": "string", "description": "A file or folder; default: the workspace"},
+            glob={"type": "string", "description": "Only these files, such as *.py"},
+        ),
+        read_only=True,
+    ),
+    _search,
+)

@@ -1,0 +1,46 @@
+"""What a tool is, and what it is given."""
+
+import threading
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from stella.core.calls import ToolResult, ToolSpec
+from stella.core.errors import Interrupted
+from stella.core.events import Emit
+from stella.ledger import Run, Workspace
+
+Arguments: TypeAlias = Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Context:
+    workspace: Workspace
+    run: Run
+    emit: Emit
+    # Asked with the whole command, before one runs outside the sandbox.
+    approve: Callable[[str], bool]
+    # Set from another thread to stop the turn.
+    cancel: threading.Event
+
+    def stop_if_cancelled(self) -> None:
+        if self.cancel.is_set():
+            raise Interrupted
+
+
+@dataclass(frozen=True)
+class Tool:
+    """`run` gets arguments that fit the schema, and may refuse by raising a `StellaError`."""
+
+    spec: ToolSpec
+    run: Callable[[Arguments, Context], ToolResult]
+
+
+def object_schema(required: list[str], **properties: Mapping[str, object]) -> dict[str, object]:
+    # A misspelled key is refused, since ignoring it would do something other than what was asked.
+    return {
+        "type": "object",
+        "properties": properties,
+        "required": required,
+        "additionalProperties": False,
+    }
