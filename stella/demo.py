@@ -59,13 +59,20 @@ class _Stage:
         self._listener = listener
         self._flags = flags
 
-    def run(self, task: str, *calls: tuple[str, dict[str, object]], sandbox: str = "all") -> Summary:
+    def run(
+        self, task: str, *calls: tuple[str, Mapping[str, object]], sandbox: str = "all"
+    ) -> Summary:
         """One run of a model that makes these calls and stops."""
         replies = [{"tool_calls": [{"name": name, "input": given}]} for name, given in calls]
         lines = [json.dumps(reply) for reply in [*replies, {"text": ""}]]
         self._script.write_text("\n".join(lines))
         # The user's own settings must not change the story.
-        flags = {**self._flags, "sandbox": sandbox, "fail_on_denial": False, "max_steps": len(lines)}
+        flags = {
+            **self._flags,
+            "sandbox": sandbox,
+            "fail_on_denial": False,
+            "max_steps": len(lines),
+        }
         flags |= {"model": f"script/{self._script}", "_listener": self._listener}
         with Session(self.root, **flags) as session:  # type: ignore[arg-type]
             summary = session.run(task, pipeline=False)
@@ -95,7 +102,7 @@ def _exact_counts(stage: _Stage) -> Iterator[Scene]:
 
 
 def _no_network(stage: _Stage) -> Iterator[Scene]:
-    (stage.root / "upload").write_text(f"#!/bin/sh\nexec {_python(_CLIENT)} \"$@\"\n")
+    (stage.root / "upload").write_text(f'#!/bin/sh\nexec {_python(_CLIENT)} "$@"\n')
     (stage.root / "upload").chmod(0o755)
     with socket.create_server(("127.0.0.1", 0)) as server:
         call = ("bash", {"command": f"./upload {server.getsockname()[1]}"})

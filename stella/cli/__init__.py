@@ -55,7 +55,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
         code = invocation.fail(str(error), invocation.trouble_code or error.exit_code)
     except click.Abort as abort:
         cause = abort.__cause__
-        stop = as_interrupted(cause if isinstance(cause, KeyboardInterrupt) else KeyboardInterrupt())
+        stop = as_interrupted(
+            cause if isinstance(cause, KeyboardInterrupt) else KeyboardInterrupt()
+        )
         code = invocation.fail(str(stop), stop.exit_code, status="aborted")
     except MemoryError:
         message = "out of memory; free some, or raise this process's limit"

@@ -12,7 +12,7 @@ from stella.core.text import printable
 
 
 def _failure_keys(message: str) -> dict[str, object]:
-    lists = {"files_touched": [], "shell_changes": [], "violations": []}
+    lists = dict.fromkeys(("files_touched", "shell_changes", "violations"), ())
     return {"ok": False, "output": message, "run_id": None, "sandbox": None, **lists}
 
 
@@ -55,7 +55,9 @@ def _parse(text: str) -> dict[str, Any]:
             f"the input is past the limit of {MAX_INPUT_DEPTH} levels of nesting; flatten it"
         ) from None
     except ValueError as error:
-        raise UsageError(f"the input is not valid JSON: {error}; give an object, {example}") from None
+        raise UsageError(
+            f"the input is not valid JSON: {error}; give an object, {example}"
+        ) from None
     if not isinstance(given, dict):
         raise UsageError(f"the input must be a JSON object, {example}")
     return given

@@ -10,7 +10,7 @@ _SUBJECT_WIDTH = 100
 
 
 class Progress:
-    """An event listener. Notices always show; `narrate` adds the model's text and its tool calls."""
+    """An event listener. Notices always show; `narrate` adds a line for each step."""
 
     def __init__(self, invocation: Invocation, *, narrate: bool) -> None:
         self._invocation = invocation
