@@ -1,0 +1,69 @@
+import threading
+from contextlib import ExitStack, closing
+
+import pytest
+from model_server import FORMATS, ModelServer
+
+from stella.agent import Agent
+from stella.core.settings import ModelSettings, RunSettings
+from stella.ledger import Ledger, Workspace
+from stella.providers import open_provider
+from stella.tools import Context, Toolbox
+from stella.tools.files import READ_FILE, WRITE_FILE
+
+
+class Rig:
+    """An agent with the real file tools and ledger, whose model is the loopback server."""
+
+    def __init__(self, root, model, resources):
+        self.events = []
+        self.listener = lambda event: None
+        self._model = model
+        self._resources = resources
+        workspace = Workspace(root)
+        ledger = resources.enter_context(closing(Ledger(workspace, self._emit)))
+        run = ledger.start_run("run", "a test")
+        resources.callback(ledger.end_run, run, "completed")
+        self.context = Context(workspace, run, self._emit, lambda _: True, threading.Event())
+
+    def agent(self, **settings):
+        provider = self._resources.enter_context(closing(open_provider(self._model)))
+        return Agent(provider, Toolbox([READ_FILE, WRITE_FILE]), RunSettings(**settings))
+
+    def turn(self, task="Go.", **settings):
+        return self.agent(**settings).turn(task, self.context)
+
+    def seen(self, kind):
+        return [event for event in self.events if event.type == kind]
+
+    def _emit(self, event):
+        self.events.append(event)
+        self.listener(event)
+
+
+@pytest.fixture
+def server():
+    with ModelServer() as server:
+        yield server
+
+
+@pytest.fixture
+def rig_for(root, server, monkeypatch):
+    with ExitStack() as resources:
+
+        def build(wire_format, name=None):
+            usual_name, url = server.model(wire_format, monkeypatch)
+            return Rig(root, ModelSettings(name or usual_name, url), resources)
+
+        yield build
+
+
+@pytest.fixture
+def rig(rig_for):
+    return rig_for("chat")
+
+
+@pytest.fixture(params=FORMATS)
+def each_rig(request, rig_for):
+    """For whatever must leave a conversation that every format accepts."""
+    return rig_for(request.param)
