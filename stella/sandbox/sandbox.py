@@ -26,6 +26,10 @@ class Sandbox:
     def enforced(self) -> tuple[str, tuple[str, ...]]:
         return "seccomp", ("network",)
 
+    def has_overlay(self) -> bool:
+        """Whether a command can ask for `view="overlay"`."""
+        return False
+
     def run(
         self, command: Command, *, confined: bool, cancel: threading.Event | None = None
     ) -> Outcome:

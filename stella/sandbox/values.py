@@ -3,9 +3,13 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Literal
 
 from stella.core.confinement import Denial, Violation
 from stella.core.limits import MAX_OUTPUT_BYTES
+
+# Stands in `Command.argv` for the path of `Command.script`. No real argument can hold a NUL.
+SCRIPT = "\0script"
 
 
 @dataclass(frozen=True)
@@ -24,6 +28,18 @@ class Command:
     allow_network: bool = False
     # Bytes kept of each stream: its head and its tail.
     output_limit: int = MAX_OUTPUT_BYTES
+    # Bytes that the command reads from a file that nobody can swap or change, so the bytes that
+    # run are the bytes that were digested. Its path replaces each `SCRIPT` in `argv`, as in
+    # `("sh", SCRIPT)`. Name the interpreter: the file is for reading, not for executing.
+    script: bytes | None = None
+    # How a confined command sees the workspace. With "overlay" it may write, and its changes are
+    # thrown away; ask `Sandbox.has_overlay` first. With "read-only" it may not write. In both, the
+    # `writable` folders and a git folder elsewhere are read-only. A view that the backend cannot
+    # give is a `SandboxError`.
+    view: Literal["workspace", "overlay", "read-only"] = "workspace"
+    # Launch even where the network cannot be denied, unless the user asked for that guarantee.
+    # It is still denied wherever it can be.
+    waive_network: bool = False
 
 
 @dataclass(frozen=True)
