@@ -5,6 +5,9 @@ from _typeshed import ReadableBuffer, StrOrBytesPath
 
 Progress: TypeAlias = Callable[[float], object]
 
+KERNELS: tuple[str, ...]
+SEARCHES: tuple[str, ...]
+
 def count_buffers(old: ReadableBuffer, new: ReadableBuffer) -> tuple[int, int]: ...
 def count_files(
     old_path: StrOrBytesPath, new_path: StrOrBytesPath, progress: Progress | None
@@ -15,6 +18,15 @@ def patch_buffers(
 def patch_files(
     old_path: StrOrBytesPath, new_path: StrOrBytesPath, header: bytes, progress: Progress | None
 ) -> bytes | None: ...
+def forced(
+    old: ReadableBuffer,
+    new: ReadableBuffer,
+    *,
+    kernel: str,
+    search: str,
+    patch: bool = False,
+    colliding_hash: bool = False,
+) -> tuple[tuple[int, int], bytes | None, str]: ...
 def count_lines(data: ReadableBuffer) -> int: ...
 def is_binary(data: ReadableBuffer) -> bool: ...
 def digest(data: ReadableBuffer) -> str: ...

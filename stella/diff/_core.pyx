@@ -1,119 +1,261 @@
-"""Line counts, hunks and digests."""
+# cython: auto_pickle=False
+"""The bridge to native/diff: buffers in, the GIL released, and statuses out as exceptions."""
+
+from cpython.buffer cimport PyBUF_SIMPLE, PyBuffer_Release, PyObject_GetBuffer
+from cpython.bytes cimport PyBytes_AsString, PyBytes_FromStringAndSize
+from cpython.exc cimport PyErr_CheckSignals
 
 import os
-from io import BytesIO
 
 from stella.core import limits
 from stella.core.errors import LimitError
 
 
-cdef list _changes(list old, list new):
-    """Myers' greedy search. Each change is [old start, old end, new start, new end]."""
-    cdef Py_ssize_t n = len(old), m = len(new), cost, k, x, y
-    furthest = {1: (0, None)}
-    for cost in range(n + m + 1):
-        for k in range(-cost, cost + 1, 2):
-            if k == -cost or (k != cost and furthest[k - 1][0] < furthest[k + 1][0]):
-                x, path = furthest[k + 1]
-                path = (path, [x, x, x - k - 1, x - k]) if cost else None
-            else:
-                x, path = furthest[k - 1]
-                x += 1
-                path = (path, [x - 1, x, x - k, x - k])
-            y = x - k
-            while x < n and y < m and old[x] == new[y]:
-                x += 1
-                y += 1
-            furthest[k] = (x, path)
-            if x >= n and y >= m:
-                found = []
-                while path:
-                    path, change = path
-                    if found and found[-1][0] == change[1]:
-                        found[-1][0], found[-1][2] = change[0], change[2]
-                    else:
-                        found.append(change)
-                return found[::-1]
+cdef extern from "Python.h":
+    int PyUnicode_FSConverter(object path, void *encoded) except 0
+    void Py_DecRef(void *reference)
 
 
-def _lines(data):
-    *ended, last = bytes(memoryview(data)).replace(b"\r\n", b"\n").split(b"\n")
-    return [*ended, last] if last else ended
+cdef extern from "diff.h" nogil:
+    ctypedef bint flag "bool"
+
+    enum: DIFF_SEED_BYTES
+
+    struct kernels
+
+    struct text:
+        const char *data
+        size_t size
+
+    enum diff_status:
+        DIFF_OK, DIFF_NO_MEMORY, DIFF_STOPPED, DIFF_TOO_LARGE, DIFF_UNREADABLE, DIFF_UNSTABLE
+
+    enum diff_search:
+        SEARCH_ANY
+
+    struct diff_request:
+        char *(*reserve)(void *context, size_t size) noexcept nogil
+        text header
+        flag text_only
+        flag (*keep_going)(void *context, double done) noexcept nogil
+        void *context
+        size_t max_bytes
+        const kernels *kernels
+        diff_search search
+        flag colliding_hash
+
+    struct diff_result:
+        size_t added, removed
+        flag same_bytes, is_binary
+        diff_search search
+        int culprit, os_error
+
+    void diff_start(const char *seed)
+    diff_status diff_texts(const diff_request *, text old, text new, diff_result *)
+    diff_status diff_paths(const diff_request *, const char *old, const char *new, diff_result *)
+    size_t diff_count_lines(text)
+    flag diff_is_binary(text)
+    const kernels *diff_kernels(size_t rank)
+    const char *diff_kernels_name(const kernels *)
 
 
-def _read(path):
-    with open(path, "rb") as file:
-        if os.fstat(file.fileno()).st_size > limits.MAX_FILE_BYTES:
-            raise LimitError(f"{os.fsdecode(path)} is over the 2 GiB limit for a diff; split it")
-        return file.read()
+cdef enum:
+    # Python runs its signal handlers only between calls into hashlib.
+    DIGEST_STRIDE = 32 << 20
+    # Small enough to still be in the CPU's cache when it is digested.
+    DIGEST_READ = 256 << 10
+
+# In the order of `enum diff_search`.
+SEARCHES = ("any", "wu", "sparse", "band", "band-threaded")
+
+
+cdef tuple _start():
+    cdef bytes seed = os.urandom(DIFF_SEED_BYTES)
+    diff_start(seed)
+    names = []
+    while diff_kernels(len(names)):
+        names.append(diff_kernels_name(diff_kernels(len(names))).decode("ascii"))
+    return tuple(names)
+
+
+KERNELS = _start()
+
+
+cdef class _Buffer:
+    """Holds an object's bytes in place."""
+
+    cdef Py_buffer view
+    cdef text content
+
+    def __cinit__(self, data):
+        PyObject_GetBuffer(data, &self.view, PyBUF_SIMPLE)
+        self.content = text(<const char *>self.view.buf, self.view.len)
+
+    def __dealloc__(self):
+        PyBuffer_Release(&self.view)
+
+
+cdef class _Call:
+    """One call into the core, and what its callbacks leave behind."""
+
+    cdef diff_request request
+    cdef diff_result result
+    cdef object progress, error
+    cdef double shown
+    cdef bytes header, written
+
+    def __cinit__(self, progress=None):
+        self.progress = progress
+        self.request.context = <void *>self
+        self.request.keep_going = _keep_going
+        self.request.max_bytes = limits.MAX_FILE_BYTES
+
+    cdef want_patch(self, bytes header, bint text_only):
+        self.header = header
+        self.request.header = text(header, len(header))
+        self.request.reserve = _reserve
+        self.request.text_only = text_only
+
+    cdef on_buffers(self, old, new):
+        cdef _Buffer before = _Buffer(old), after = _Buffer(new)
+        cdef diff_status status
+        with nogil:
+            status = diff_texts(&self.request, before.content, after.content, &self.result)
+        if status != DIFF_OK:
+            self.fail(status, ("the old text", "the new text")[self.result.culprit])
+
+    cdef on_files(self, old_path, new_path):
+        cdef bytes old_name = _encoded_path(old_path), new_name = _encoded_path(new_path)
+        cdef const char *old = old_name
+        cdef const char *new = new_name
+        cdef diff_status status
+        with nogil:
+            status = diff_paths(&self.request, old, new, &self.result)
+        if status != DIFF_OK:
+            self.fail(status, os.fspath((old_path, new_path)[self.result.culprit]))
+
+    cdef fail(self, diff_status status, name):
+        if status == DIFF_STOPPED:
+            raise self.error
+        if status == DIFF_UNREADABLE:
+            raise OSError(self.result.os_error, os.strerror(self.result.os_error), name)
+        if status == DIFF_TOO_LARGE:
+            raise LimitError(f"{os.fsdecode(name)} is over the 2 GiB limit for a diff; split it")
+        if status == DIFF_UNSTABLE:
+            raise BufferError("a buffer changed while it was being compared; pass a copy")
+        raise MemoryError("there is not enough memory for this diff; free some or split the input")
+
+    cdef patch(self):
+        if self.result.same_bytes:
+            return b""
+        return None if self.result.is_binary else self.written
+
+
+cdef bytes _encoded_path(path):
+    cdef void *reference = NULL
+    PyUnicode_FSConverter(path, &reference)
+    cdef bytes encoded = <bytes>reference
+    Py_DecRef(reference)
+    return encoded
+
+
+cdef flag _keep_going(void *context, double done) noexcept with gil:
+    cdef _Call call = <_Call>context
+    try:
+        PyErr_CheckSignals()
+        if done >= 0 and call.progress is not None:
+            # A search that has to widen its band starts again, but a meter should not run backward.
+            call.shown = min(1.0, max(call.shown, done))
+            call.progress(call.shown)
+    except BaseException as error:
+        call.error = error
+        return False
+    return True
+
+
+cdef char *_reserve(void *context, size_t size) noexcept with gil:
+    cdef _Call call = <_Call>context
+    try:
+        call.written = PyBytes_FromStringAndSize(NULL, size)
+        return PyBytes_AsString(call.written)
+    except BaseException as error:
+        call.error = error
+        return NULL
 
 
 def count_buffers(old, new):
-    old, new = _lines(old), _lines(new)
-    shared = set(old) & set(new)
-    changes = _changes([x for x in old if x in shared], kept := [x for x in new if x in shared])
-    common = len(kept) - sum(change[3] - change[2] for change in changes)
-    return len(new) - common, len(old) - common
+    cdef _Call call = _Call()
+    call.on_buffers(old, new)
+    return call.result.added, call.result.removed
 
 
 def count_files(old_path, new_path, progress):
-    old, new = _read(old_path), _read(new_path)
-    return (*count_buffers(old, new), old == new)
+    cdef _Call call = _Call(progress)
+    call.on_files(old_path, new_path)
+    return call.result.added, call.result.removed, call.result.same_bytes
 
 
-def _range(start, end):
-    return b"%d" % end if end - start == 1 else b"%d,%d" % (start + (end > start), end - start)
+def patch_buffers(old, new, bytes header not None, bint text_only):
+    cdef _Call call = _Call()
+    call.want_patch(header, text_only)
+    call.on_buffers(old, new)
+    return call.patch()
 
 
-def _marked(mark, lines):
-    note = b"\n\\ No newline at end of file\n"
-    return [mark + line + (b"" if line.endswith(b"\n") else note) for line in lines]
+def patch_files(old_path, new_path, bytes header not None, progress):
+    cdef _Call call = _Call(progress)
+    call.want_patch(header, True)
+    call.on_files(old_path, new_path)
+    return call.patch()
 
 
-def patch_buffers(old, new, header, text_only):
-    if bytes(old) == bytes(new):
-        return b""
-    if text_only and (is_binary(old) or is_binary(new)):
-        return None
-    old, new = BytesIO(old).readlines(), BytesIO(new).readlines()
-    groups, out = [], [header]
-    for change in _changes(old, new):
-        if not groups or change[0] - groups[-1][-1][1] > 6:
-            groups.append([])
-        groups[-1].append(change)
-    for group in groups:
-        first, last = group[0], group[-1]
-        before, after = min(3, first[0]), min(3, len(old) - last[1])
-        at = first[0] - before
-        ranges = _range(at, last[1] + after), _range(first[2] - before, last[3] + after)
-        out.append(b"@@ -%b +%b @@\n" % ranges)
-        for a, b, c, d in group:
-            out += _marked(b" ", old[at:a]) + _marked(b"-", old[a:b]) + _marked(b"+", new[c:d])
-            at = b
-        out += _marked(b" ", old[at : at + after])
-    return b"".join(out)
-
-
-def patch_files(old_path, new_path, header, progress):
-    return patch_buffers(_read(old_path), _read(new_path), header, True)
+def forced(old, new, *, kernel, search, patch=False, colliding_hash=False):
+    """For tests: the counts, the hunks if wanted, and the search that ran."""
+    cdef _Call call = _Call()
+    call.request.kernels = diff_kernels(KERNELS.index(kernel))
+    call.request.search = <diff_search><int>SEARCHES.index(search)
+    call.request.colliding_hash = colliding_hash
+    if patch:
+        call.want_patch(b"", False)
+    call.on_buffers(old, new)
+    return (call.result.added, call.result.removed), call.patch(), SEARCHES[call.result.search]
 
 
 def count_lines(data):
-    return len(_lines(data))
+    cdef _Buffer buffer = _Buffer(data)
+    cdef size_t count
+    with nogil:
+        count = diff_count_lines(buffer.content)
+    return count
 
 
 def is_binary(data):
-    return b"\0" in bytes(memoryview(data)[:8000])
+    cdef _Buffer buffer = _Buffer(data)
+    return diff_is_binary(buffer.content)
 
 
 def digest(data):
     from hashlib import sha256
 
-    return sha256(data).hexdigest()
+    state = sha256()
+    with memoryview(data) as whole:
+        if whole.nbytes <= DIGEST_STRIDE:
+            state.update(whole)
+        else:
+            with whole.cast("B") as flat:
+                for at in range(0, len(flat), DIGEST_STRIDE):
+                    state.update(flat[at : at + DIGEST_STRIDE])
+                    PyErr_CheckSignals()
+    return state.hexdigest()
 
 
 def file_digest(path):
-    import hashlib
+    from hashlib import sha256
 
-    with open(path, "rb", buffering=0) as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+    state = sha256()
+    buffer = memoryview(bytearray(DIGEST_READ))
+    with open(os.fspath(path), "rb", buffering=0) as file:
+        while size := file.readinto(buffer):
+            state.update(buffer[:size])
+            PyErr_CheckSignals()
+    return state.hexdigest()

@@ -1,0 +1,74 @@
+/* The searches that work on line ids. One sequence gives the rows, and the other the columns. */
+#ifndef STELLA_GRID_H
+#define STELLA_GRID_H
+
+#include "job.h"
+
+#define NO_PARTNER UINT32_MAX
+
+struct sequence {
+    uint32_t *ids;
+    size_t count;
+};
+
+struct grid {
+    struct sequence rows, columns;
+    size_t id_count;
+
+    /* Id n is in the columns `places[first[n]]` up to `places[first[n + 1]]`, in rising order. */
+    uint32_t *first, *places;
+
+    /* A frequent id also has a bit for each column. `mask_of` is its mask's number plus one. */
+    uint16_t *mask_of;
+    uint64_t *masks;
+    size_t mask_words;
+};
+
+/* grid.c */
+struct grid grid_new(struct job *job, struct sequence rows, struct sequence columns,
+                     size_t id_count);
+struct grid grid_reversed(struct job *job, const struct grid *grid);
+void grid_add_masks(struct job *job, struct grid *grid);
+
+static inline size_t occurrences(const struct grid *grid, uint32_t id)
+{
+    return grid->first[id + 1] - grid->first[id];
+}
+
+/*
+ * Each search returns the length of a longest common subsequence. Given `partners`, which starts as
+ * NO_PARTNER throughout, it also writes there the column of each row that is part of it.
+ */
+
+/* sparse.c. Looks only at ids in at most `most_columns` columns, which make `pairs` matches. */
+size_t search_sparse(struct job *job, const struct grid *grid, size_t most_columns, size_t pairs,
+                     uint32_t *partners);
+
+/* The length of some common subsequence, found quickly from the lines that occur once. */
+size_t anchored_length(struct job *job, const struct grid *grid);
+
+/* split.c */
+size_t search_band(struct job *job, struct grid *grid, uint32_t *partners);
+
+/* Part of a grid, with each range's end just past it. */
+struct box {
+    size_t row, row_end, column, column_end;
+};
+
+/* band.c. One pass down the first rows of a box. */
+struct sweep {
+    const struct grid *grid;
+    struct box box;
+    size_t stop_row;
+    size_t slack;      /* paths that leave more rows of the box without a partner are ignored */
+    double share;      /* how much of the whole job this is */
+    uint64_t *bits;    /* `mask_words` long: clear at each column where the subsequence grows */
+    bool has_survivor; /* false if every path was ignored, and then `bits` means nothing */
+};
+
+void run_sweep(struct job *job, void *sweep);
+
+/* How much the subsequence grows over these columns. */
+size_t growth(const uint64_t *bits, size_t column, size_t column_end);
+
+#endif

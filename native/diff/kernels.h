@@ -1,0 +1,46 @@
+/* The inner loops, once for each kind of CPU. All of them give the same answers. */
+#ifndef STELLA_KERNELS_H
+#define STELLA_KERNELS_H
+
+#include "text.h"
+
+/* A scan of one whole input goes in pieces of this size, so that a stop is noticed in between. */
+#define STRIDE_BYTES ((size_t)4 << 20)
+
+/* `advance_row` works on groups of this many words: one register of the widest kernel. */
+#define GROUP_WORDS 8
+
+/* `line_ends` may write this many entries more than it was asked for. */
+#define LINE_ENDS_SPILL 64
+
+/* Lines that two texts share. The sizes differ where line endings do. */
+struct run {
+    size_t a_size, b_size, lines;
+};
+
+struct kernels {
+    const char *name;
+
+    /* The whole lines that both texts start with, up to the first that ends past STRIDE_BYTES. */
+    struct run (*same_lines)(struct text a, struct text b, bool any_ending);
+
+    /* How many of the `size` bytes before `a_end` and `b_end` are equal, counting backward. */
+    size_t (*same_tail)(const char *a_end, const char *b_end, size_t size);
+
+    size_t (*count_newlines)(struct text text);
+
+    /* Where the line that holds `at` ends: after its newline, or at the end of the text. */
+    size_t (*line_end)(struct text text, size_t at);
+
+    /* The same for `count` lines in a row. Those past the last line end where it does. */
+    void (*line_ends)(struct text text, size_t at, uint32_t *ends, size_t count);
+
+    /* bits = (bits + (bits & mask)) | (bits & ~mask), as one long sum. Returns the carry out. */
+    bool (*advance_row)(uint64_t *bits, const uint64_t *mask, size_t words);
+};
+
+extern const struct kernels portable_kernels, avx2_kernels, avx512_kernels, neon_kernels;
+
+void choose_kernels(void);
+
+#endif

@@ -1,0 +1,15 @@
+/* Map a file in a way that survives its being cut short. */
+#ifndef STELLA_MAPPING_H
+#define STELLA_MAPPING_H
+
+#include "diff.h"
+
+struct mapping;
+
+/* NULL if the file cannot be mapped safely. It can still be read. */
+struct mapping *map_file(int fd, size_t size, struct text *text);
+
+/* Returns false if part of the file went missing, so that the text read as zeros. */
+bool unmap_file(struct mapping *mapping);
+
+#endif

@@ -1,0 +1,47 @@
+/* Small helpers for sizes and spans of bytes. */
+#ifndef STELLA_TEXT_H
+#define STELLA_TEXT_H
+
+#include <stdint.h>
+#include <string.h>
+
+#include "diff.h"
+
+static inline size_t min_size(size_t a, size_t b)
+{
+    return a < b ? a : b;
+}
+
+static inline size_t max_size(size_t a, size_t b)
+{
+    return a > b ? a : b;
+}
+
+static inline struct text slice(struct text text, size_t start, size_t end)
+{
+    return (struct text){text.data + start, end - start};
+}
+
+static inline struct text text_from(struct text text, size_t start)
+{
+    return slice(text, start, text.size);
+}
+
+static inline bool starts_line(struct text text, size_t at)
+{
+    return at == 0 || text.data[at - 1] == '\n';
+}
+
+/* Eight bytes from any address, the first of them lowest. */
+static inline uint64_t load_word(const void *bytes)
+{
+    uint64_t word;
+
+    memcpy(&word, bytes, sizeof word);
+#if __BYTE_ORDER__ == __ORDER_BIG_ENDIAN__
+    word = __builtin_bswap64(word);
+#endif
+    return word;
+}
+
+#endif

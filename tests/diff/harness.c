@@ -1,0 +1,343 @@
+/*
+ * Runs the core against a plain oracle on generated texts, with no Python in the process, so that
+ * sanitizers and emulators can watch it.
+ *
+ *     harness SECONDS [FIRST_SEED]
+ *
+ * Each seed makes one case, so a failure is repeated by `harness 0 SEED`.
+ */
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "diff.h"
+
+#define MOST_LINES 2500
+#define LONGEST_LINE 160
+
+static unsigned long long seed;
+static uint64_t random_state;
+
+#define REQUIRE(condition) ((condition) ? (void)0 : fail(#condition, __LINE__))
+
+static void fail(const char *condition, int line)
+{
+    fprintf(stderr, "seed %llu: line %d: not true: %s\n", seed, line, condition);
+    exit(1);
+}
+
+static size_t below(size_t limit)
+{
+    random_state = random_state * 6364136223846793005u + 1442695040888963407u;
+    return (random_state >> 32) * limit >> 32;
+}
+
+/* Each text is allocated at its exact size, so that reading past it is caught. */
+static struct text copy_of(const char *bytes, size_t size)
+{
+    return (struct text){memcpy(malloc(size ? size : 1), bytes, size), size};
+}
+
+static struct text noise(void)
+{
+    char bytes[200];
+    size_t size = below(below(2) ? 12 : sizeof bytes);
+
+    for (size_t at = 0; at < size; at++) {
+        bytes[at] = "aa\0\xff\r\n\n"[below(7)];
+    }
+    return copy_of(bytes, size);
+}
+
+/* Lines come from a pool that may drift along the text, or are one of a kind. */
+struct style {
+    size_t pool, drift_percent, unique_percent;
+};
+
+static uint32_t pick_line(struct style style, size_t at)
+{
+    if (below(100) < style.unique_percent) {
+        return below(1 << 30);
+    }
+    return at * style.drift_percent / 100 + below(style.pool);
+}
+
+static struct text render(const uint32_t *lines, size_t count)
+{
+    static char bytes[2 * MOST_LINES * LONGEST_LINE];
+    size_t size = 0, crlf_percent = (size_t[]){0, 0, 0, 3, 100}[below(5)];
+
+    for (size_t at = 0; at < count; at++) {
+        if (lines[at]) {
+            size += sprintf(bytes + size, "%*u", (int)(lines[at] * 37 % 150), lines[at]);
+        }
+        size += sprintf(bytes + size, below(100) < crlf_percent ? "\r\n" : "\n");
+    }
+    return copy_of(bytes, size - (size > 0 && below(5) == 0));
+}
+
+static void make_pair(struct text *old_text, struct text *new_text)
+{
+    static uint32_t old[MOST_LINES], new[2 * MOST_LINES];
+    struct style style = {(size_t[]){2, 5, 40, 700}[below(4)], (size_t[]){0, 0, 5, 50}[below(4)],
+                          (size_t[]){0, 0, 70, 99}[below(4)]};
+    size_t old_count = below(below(4) ? 200 : MOST_LINES), new_count = 0;
+    size_t lines_per_edit = (size_t[]){1, 4, 30, 600}[below(4)];
+
+    for (size_t at = 0; at < old_count; at++) {
+        old[at] = pick_line(style, at);
+    }
+    for (size_t at = 0; at < old_count && new_count < 2 * old_count;) {
+        if (below(lines_per_edit) > 0) {
+            new[new_count++] = old[at++];
+        } else if (below(2)) {
+            new[new_count++] = pick_line(style, at);
+        } else {
+            at = below(4 * old_count / lines_per_edit + 4) ? at + 1 : below(old_count);
+        }
+    }
+    *old_text = render(old, old_count);
+    *new_text = render(new, new_count);
+}
+
+/* Take the next line, with its ending, off the front. */
+static struct text take_line(struct text *rest)
+{
+    const char *newline = memchr(rest->data, '\n', rest->size);
+    struct text line = {rest->data, newline ? (size_t)(newline + 1 - rest->data) : rest->size};
+
+    *rest = (struct text){rest->data + line.size, rest->size - line.size};
+    return line;
+}
+
+static bool equal(struct text a, struct text b)
+{
+    return a.size == b.size && memcmp(a.data, b.data, a.size) == 0;
+}
+
+static size_t split(struct text text, bool with_endings, struct text *lines)
+{
+    size_t count = 0;
+
+    while (text.size > 0) {
+        struct text line = take_line(&text);
+
+        if (!with_endings && line.data[line.size - 1] == '\n') {
+            line.size -= line.size > 1 && line.data[line.size - 2] == '\r' ? 2 : 1;
+        }
+        lines[count++] = line;
+    }
+    return count;
+}
+
+static struct diff_result oracle(struct text old_text, struct text new_text, bool with_endings)
+{
+    static struct text old[MOST_LINES], new[2 * MOST_LINES];
+    size_t old_count = split(old_text, with_endings, old);
+    size_t new_count = split(new_text, with_endings, new);
+    uint32_t row[2 * MOST_LINES + 1] = {0};
+
+    for (size_t i = 0; i < old_count; i++) {
+        for (uint32_t j = 0, diagonal = 0; j < new_count; j++) {
+            uint32_t above = row[j + 1];
+
+            row[j + 1] = equal(old[i], new[j]) ? diagonal + 1 : above > row[j] ? above : row[j];
+            diagonal = above;
+        }
+    }
+    return (struct diff_result){.added = new_count - row[new_count],
+                                .removed = old_count - row[new_count]};
+}
+
+/* Walk both texts along the patch, which must account for every byte of each. */
+static void check_patch(struct text patch, struct text old, struct text new,
+                        struct diff_result expected)
+{
+    size_t old_line = 0, added = 0, removed = 0;
+
+    while (patch.size > 0) {
+        struct text line = take_line(&patch), body = {line.data + 1, line.size - 1};
+        char mark = line.data[0], *after;
+
+        if (mark == '@') {
+            size_t start = strtoul(line.data + 4, &after, 10);
+
+            for (start -= memcmp(after, ",0", 2) != 0; old_line < start; old_line++) {
+                REQUIRE(equal(take_line(&old), take_line(&new)));
+            }
+            continue;
+        }
+        if (patch.size > 0 && patch.data[0] == '\\') {
+            take_line(&patch);
+            body.size--;
+        }
+        REQUIRE(mark == '+' || equal(body, take_line(&old)));
+        REQUIRE(mark == '-' || equal(body, take_line(&new)));
+        old_line += mark != '+';
+        added += mark == '+';
+        removed += mark == '-';
+    }
+    REQUIRE(equal(old, new));
+    REQUIRE(added == expected.added && removed == expected.removed);
+}
+
+static char *reserve(void *context, size_t size)
+{
+    struct text *patch = context;
+    char *bytes = malloc(size);
+
+    free((void *)patch->data);
+    *patch = (struct text){bytes, size};
+    return bytes;
+}
+
+static void check_every_search(struct text old, struct text new)
+{
+    struct diff_result counts = oracle(old, new, false), exact = oracle(old, new, true), result;
+    bool colliding_hash = old.size < 5000 && below(8) == 0;
+
+    for (size_t rank = 0; diff_kernels(rank); rank++) {
+        for (enum diff_search search = SEARCH_ANY; search <= SEARCH_BAND_THREADED; search++) {
+            struct text patch = {0};
+            struct diff_request request = {.context = &patch,
+                                           .max_bytes = DIFF_MAX_BYTES,
+                                           .kernels = diff_kernels(rank),
+                                           .search = search,
+                                           .colliding_hash = colliding_hash};
+
+            REQUIRE(diff_texts(&request, old, new, &result) == DIFF_OK);
+            REQUIRE(result.added == counts.added && result.removed == counts.removed);
+            REQUIRE(result.same_bytes == equal(old, new));
+
+            request.reserve = reserve;
+            REQUIRE(diff_texts(&request, old, new, &result) == DIFF_OK);
+            check_patch(patch, old, new, exact);
+            free((void *)patch.data);
+        }
+    }
+}
+
+/* The first text goes through a file and the second through a pipe. */
+struct feed {
+    struct text text;
+    int fd;
+};
+
+static void *pour(void *argument)
+{
+    struct feed *feed = argument;
+
+    REQUIRE(write(feed->fd, feed->text.data, feed->text.size) == (ssize_t)feed->text.size);
+    close(feed->fd);
+    return NULL;
+}
+
+static void check_files(struct text old, struct text new)
+{
+    struct diff_request request = {.max_bytes = DIFF_MAX_BYTES};
+    struct diff_result expected, result;
+    char file[] = "/tmp/stella-harness-XXXXXX", stream[32];
+    int ends[2];
+    pthread_t writer;
+
+    pour(&(struct feed){old, mkstemp(file)});
+    REQUIRE(pipe(ends) == 0);
+    snprintf(stream, sizeof stream, "/dev/fd/%d", ends[0]);
+    struct feed feed = {new, ends[1]};
+
+    REQUIRE(pthread_create(&writer, NULL, pour, &feed) == 0);
+    REQUIRE(diff_paths(&request, file, stream, &result) == DIFF_OK);
+    pthread_join(writer, NULL);
+    close(ends[0]);
+    unlink(file);
+    REQUIRE(diff_texts(&request, old, new, &expected) == DIFF_OK);
+    REQUIRE(result.added == expected.added && result.removed == expected.removed);
+}
+
+static atomic_bool is_scribbling;
+
+static void *scribble(void *argument)
+{
+    const struct text *texts = argument;
+
+    while (is_scribbling) {
+        struct text text = texts[below(2)];
+
+        ((volatile char *)text.data)[below(text.size)] = "\n\n\rx"[below(4)];
+    }
+    return NULL;
+}
+
+/* No answer is right for texts that change under the core, but it must stay in bounds and end. */
+static void check_changing_texts(struct text old, struct text new)
+{
+    struct text texts[] = {old, new}, patch = {0};
+    pthread_t scribbler;
+
+    is_scribbling = true;
+    REQUIRE(pthread_create(&scribbler, NULL, scribble, texts) == 0);
+    for (int round = 0; round < 40; round++) {
+        struct diff_request request = {.reserve = round % 2 ? reserve : NULL,
+                                       .context = &patch,
+                                       .max_bytes = DIFF_MAX_BYTES,
+                                       .search = round % 4 < 2 ? SEARCH_ANY : SEARCH_BAND};
+        enum diff_status status = diff_texts(&request, old, new, &(struct diff_result){0});
+
+        REQUIRE(status == DIFF_OK || status == DIFF_UNSTABLE);
+    }
+    is_scribbling = false;
+    pthread_join(scribbler, NULL);
+    free((void *)patch.data);
+}
+
+static void run_case(void)
+{
+    char secret[DIFF_SEED_BYTES];
+    struct text old, new;
+
+    random_state = seed * 0x9E3779B97F4A7C15u;
+    for (size_t at = 0; at < sizeof secret; at++) {
+        secret[at] = (char)below(256);
+    }
+    diff_start(secret);
+    if (below(2)) {
+        old = noise();
+        new = noise();
+    } else {
+        make_pair(&old, &new);
+    }
+    check_every_search(old, new);
+    if (below(8) == 0) {
+        check_files(old, new);
+        check_changing_texts(old, new);
+    }
+    free((void *)old.data);
+    free((void *)new.data);
+}
+
+int main(int count, char **arguments)
+{
+    if (count < 2) {
+        fprintf(stderr, "usage: %s SECONDS [FIRST_SEED]\n", arguments[0]);
+        return 2;
+    }
+    time_t end = time(NULL) + atol(arguments[1]);
+    unsigned long long first = seed = count > 2 ? strtoull(arguments[2], NULL, 10) : 0;
+
+    do {
+        run_case();
+        seed++;
+    } while (time(NULL) < end);
+
+    printf("%llu cases agree with the oracle on:", seed - first);
+    for (size_t rank = 0; diff_kernels(rank); rank++) {
+        printf(" %s", diff_kernels_name(diff_kernels(rank)));
+    }
+    printf("\n");
+    return 0;
+}

@@ -1,0 +1,134 @@
+"""Every search, on every kernel that this CPU has, gives the oracle's answer."""
+
+import random
+
+import oracle
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from stella.diff import _core
+
+each_search = pytest.mark.parametrize("search", _core.SEARCHES)
+
+# Few symbols, so that lines repeat and every kind of ending meets every other.
+tiny_texts = st.lists(st.sampled_from([b"a", b"b", b"\r", b"\n", b"\n", b"\r\n"]), max_size=24).map(
+    b"".join
+)
+
+
+def check(old, new, search, *, length=oracle.rapidfuzz_length, **options):
+    """Check the counts and the patch on each kernel, and return the searches that ran."""
+    counts = oracle.delta(old, new, length=length)
+    patch_counts = oracle.delta(old, new, split=oracle.ended_lines, length=length)
+    patches, ran = set(), set()
+    for kernel in _core.KERNELS:
+        found, _, used = _core.forced(old, new, kernel=kernel, search=search, **options)
+        assert found == counts, kernel
+        patches.add(_core.forced(old, new, kernel=kernel, search=search, patch=True, **options)[1])
+        ran.add(used)
+    (patch,) = patches
+    assert oracle.apply_hunks(old, patch) == (new, patch_counts)
+    return ran
+
+
+def random_lines(rng, count, alphabet, unique_share=0.0):
+    def line():
+        number = rng.getrandbits(40) if rng.random() < unique_share else rng.randrange(alphabet)
+        return b"x" * (number * 37 % 150) + b"%d" % number if number else b""
+
+    return [line() for _ in range(count)]
+
+
+def edited(rng, lines, edits, fresh):
+    lines = lines.copy()
+    for _ in range(edits):
+        at, size = rng.randrange(len(lines) + 1), rng.choice([1, 1, 2, 9, len(lines) // 8])
+        block = lines[at : at + size]
+        kind = rng.choice(["add", "drop", "replace", "move", "copy"])
+        if kind not in ("add", "copy"):
+            del lines[at : at + size]
+        if kind in ("move", "copy"):
+            at = rng.randrange(len(lines) + 1)
+            lines[at:at] = block
+        elif kind != "drop":
+            lines[at:at] = fresh(size)
+    return lines
+
+
+def as_text(rng, lines):
+    endings = rng.choice([[b"\n"], [b"\n"], [b"\n"], [b"\r\n"], [b"\n"] * 20 + [b"\r\n"]])
+    text = b"".join(line + rng.choice(endings) for line in lines)
+    return text[:-1] if rng.random() < 0.2 else text
+
+
+def random_pair(rng, most_lines):
+    kind = rng.choice([2, 5, 40, 1000]), rng.choice([0, 0, 0.7, 0.99])
+
+    def fresh(count):
+        return random_lines(rng, count, *kind)
+
+    old = fresh(rng.randrange(most_lines))
+    if rng.random() < 0.2:
+        new = fresh(rng.randrange(most_lines))
+    else:
+        new = edited(rng, old, rng.choice([1, 3, 20]), fresh)
+    return as_text(rng, old), as_text(rng, new)
+
+
+@each_search
+@given(tiny_texts, tiny_texts)
+def test_tiny_texts_match_the_dynamic_program(search, old, new):
+    check(old, new, search, length=oracle.table_length)
+
+
+@each_search
+@pytest.mark.parametrize(("most_lines", "rounds"), [(150, 150), (3000, 25)])
+def test_edited_texts_match_rapidfuzz(search, most_lines, rounds):
+    rng = random.Random(most_lines)
+    ran = set()
+    for _ in range(rounds):
+        ran |= check(*random_pair(rng, most_lines), search)
+    assert search in ran or search == "any"
+
+
+@each_search
+def test_rare_lines_that_repeat_close_together_are_matched_once_each(search):
+    rng = random.Random(3)
+    for spread in [2, 5, 30] * 4:
+        count = rng.randrange(4000 if search != "wu" else 800)
+        old, new = (
+            b"".join(b"%d\n" % (at // 2 + rng.randrange(spread)) for at in range(count))
+            for _ in range(2)
+        )
+        check(old, new, search)
+
+
+@each_search
+def test_lines_are_told_apart_when_every_hash_collides(search):
+    rng = random.Random(1)
+    for _ in range(30):
+        check(*random_pair(rng, 200), search, colliding_hash=True)
+
+
+@pytest.mark.parametrize("search", ["wu", "band"])
+def test_a_difference_is_seen_at_every_offset_in_a_block(search):
+    for size in range(140):
+        line = b"x" * size
+        for a, b in [(b"\n", b"\r\n"), (b"y\n", b"z\n"), (b"\r", b"\r\n"), (b"", b"\n")]:
+            check(b"1\n" + line + a + line + b, b"2\n" + line + b + line + a, search)
+            check(line + a + line, line + b + line, search)
+
+
+def test_each_kind_of_input_gets_the_search_that_suits_it():
+    rng = random.Random(2)
+    code = random_lines(rng, 20_000, 4, unique_share=0.75)
+    distinct = list(dict.fromkeys(code))
+    pairs = {
+        "wu": (code, [b"first", *code[:9000], *code[9002:], b"last"]),
+        "sparse": (distinct, rng.sample(distinct, len(distinct))),
+        "band": (code, code[:2000] + code[8000:] + code[2000:8000]),
+        "band-threaded": (random_lines(rng, 30_000, 9), random_lines(rng, 30_000, 9)),
+    }
+    for search, (old, new) in pairs.items():
+        assert check(b"\n".join(old), b"\n".join(new), "any") == {search}
