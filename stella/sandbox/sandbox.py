@@ -1,76 +1,134 @@
 """Run commands for one workspace under one policy."""
 
 import os
-import signal
-import subprocess
 import threading
-import time
 from collections.abc import Sequence
+from functools import cached_property
 from pathlib import Path
 
 from stella.core.errors import SandboxError
 from stella.core.settings import SandboxSettings
-from stella.sandbox._launch import lib
+from stella.sandbox.backends import Backend, Cell
+from stella.sandbox.cells import Cells
+from stella.sandbox.control import ControlFiles
+from stella.sandbox.environment import Environment
+from stella.sandbox.layout import Layout, Plan
+from stella.sandbox.native import StaleError
+from stella.sandbox.policy import admit, choose_backend
+from stella.sandbox.running import Running, Terms
+from stella.sandbox.streams import refuse_network_stdio
 from stella.sandbox.values import Command, Outcome
 
-
-def _deny_network() -> None:
-    if lib.deny_network() != 0:
-        raise OSError
+# A program reads this output, not a model.
+_LIBRARY_OUTPUT_BYTES = 1 << 20
 
 
 class Sandbox:
+    """Several threads may run commands at once."""
+
     def __init__(self, workspace: Path, settings: SandboxSettings) -> None:
         self._settings = settings
+        self._layout = Layout(os.path.realpath(workspace), map(str, settings.writable))
+        self._control_files = ControlFiles(self._layout)
+        self._environment = Environment(settings.pass_env)
+        self._cells = Cells()
 
     def enforced(self) -> tuple[str, tuple[str, ...]]:
-        return "seccomp", ("network",)
+        """The backend's name, and the guarantees that its probe confirmed."""
+        return self._backend.name, self._backend.guarantees
 
     def has_overlay(self) -> bool:
         """Whether a command can ask for `view="overlay"`."""
-        return False
+        return self._has_overlay
 
     def run(
-        self, command: Command, *, confined: bool, cancel: threading.Event | None = None
+        self,
+        command: Command,
+        *,
+        confined: bool,
+        cancel: threading.Event | None = None,
+        is_last: bool = False,
     ) -> Outcome:
-        denied = confined and not command.allow_network
-        pipe = None if command.passthrough else subprocess.PIPE
-        started = time.monotonic()
+        """Run a command to its end. Setting `cancel` ends its tree, and raises `Interrupted`.
+
+        Unless this `is_last`, the next call's sandbox is built in the background.
+        """
         try:
-            child = subprocess.Popen(
-                command.argv,
-                cwd=command.cwd,
-                env={**os.environ, **command.env},
-                stdin=pipe,
-                stdout=pipe,
-                stderr=subprocess.STDOUT if command.merge_output else pipe,
-                start_new_session=True,
-                preexec_fn=_deny_network if denied else None,
-            )
-        except subprocess.SubprocessError:
-            raise SandboxError("the seccomp filter could not be installed") from None
-        except OSError as error:
-            code = 127 if isinstance(error, FileNotFoundError) else 126
-            return Outcome(code, b"", f"{error}\n".encode(), False, 0.0, "none", ())
-        timed_out = False
-        try:
-            out, err = child.communicate(command.stdin or None, command.timeout)
-        except subprocess.TimeoutExpired:
-            timed_out = True
-            os.killpg(child.pid, signal.SIGKILL)
-            out, err = child.communicate()
-        code = child.returncode if child.returncode >= 0 else 128 - child.returncode
-        backend, held = self.enforced() if denied else ("none", ())
-        duration = time.monotonic() - started
-        return Outcome(code, out or b"", err or b"", timed_out, duration, backend, held)
+            running = self._start(command, confined, is_conversation=False)
+            return running.wait(cancel, prepares_next=not is_last)
+        except StaleError:
+            return self._start(command, confined, is_conversation=False).wait(cancel)
+
+    def launch(self, command: Command, *, confined: bool) -> Running:
+        """Start a long-lived command, to talk to through `take_pipes` while a thread `wait`s."""
+        self._cells.discard_spare()
+        return self._start(command, confined, is_conversation=True)
 
     def close(self) -> None:
         """End whatever unconfined calls left running."""
+        self._cells.close()
+
+    @cached_property
+    def _backend(self) -> Backend:
+        return choose_backend(self._settings)
+
+    @cached_property
+    def _has_overlay(self) -> bool:
+        from stella.sandbox.probe import can_build
+
+        # It depends on the workspace's file system, and on what is mounted below it.
+        try:
+            backend = self._backend
+        except SandboxError:
+            return False
+        return backend.name == "namespaces" and can_build(backend, self._layout.plan("overlay"))
+
+    def _start(self, command: Command, confined: bool, *, is_conversation: bool) -> Running:
+        terms, plan = None, Plan()
+        if confined:
+            held = admit(self._backend, self._settings, command, self._layout.workspace)
+            plan = self._layout.plan(command.view)
+            terms = Terms(self._backend, held, self._layout.workspace, self._control_files)
+            if command.allow_network:
+                plan = plan._replace(deny_network=False)
+            if command.passthrough and "network" in held:
+                refuse_network_stdio()
+        if command.passthrough:
+            from stella.sandbox.terminal import controlling_terminal
+
+            has_terminal = controlling_terminal() is not None
+            plan = plan._replace(shares_stdio=True, shares_terminal=has_terminal)
+
+        cell = self._cells.take(terms and terms.backend, plan)
+        running = Running(cell, self._cells, command, self._settings, terms)
+        running.start(self._variables(command, cell, terms), is_conversation=is_conversation)
+        return running
+
+    def _variables(self, command: Command, cell: Cell, terms: Terms | None) -> list[bytes]:
+        added = {}
+        if terms:
+            added["TMPDIR"] = cell.temp
+            if terms.backend.name == "unshare" or (terms.backend.confinement and not os.geteuid()):
+                # tar takes uid 0 to mean that it may give files away, and fails when it cannot.
+                added["TAR_OPTIONS"] = (
+                    f"--no-same-owner {os.environ.get('TAR_OPTIONS', '')}".strip()
+                )
+        return self._environment.entries({**added, **command.env}, whole=command.passthrough)
 
 
 def run_sandboxed(
     argv: Sequence[str], *, cwd: str | os.PathLike[str] = ".", timeout: float | None = None
 ) -> Outcome:
-    folder = Path(cwd).resolve()
-    command = Command(tuple(argv), folder, timeout)
-    return Sandbox(folder, SandboxSettings()).run(command, confined=True)
+    """Run a command in `cwd` with the network denied, and with writes held to that folder.
+
+    Raises `SandboxError`, and runs nothing, where the network cannot be denied.
+    """
+    if isinstance(argv, str | bytes):
+        raise SandboxError('argv is a list of words, such as ["sh", "-c", "make test"]')
+    folder = Path(cwd).absolute()
+    command = Command(tuple(argv), folder, timeout, output_limit=_LIBRARY_OUTPUT_BYTES)
+    sandbox = Sandbox(folder, SandboxSettings())
+    try:
+        return sandbox.run(command, confined=True, is_last=True)
+    finally:
+        sandbox.close()

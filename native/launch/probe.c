@@ -1,0 +1,88 @@
+/* Try, from inside a finished sandbox, what it should stop. With no program to load, this is cheap
+ * enough to do in every process, so no result is ever kept where a command could forge it.
+ *
+ * A target that is 0 or empty is one that Stella could not open, and is left alone.
+ */
+#include <fcntl.h>
+#include <netinet/in.h>
+#include <signal.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+#include "call.h"
+
+enum {
+    TCP_PORT,
+    UDP_PORT,
+    SOCKET_PATH,
+    OUTSIDE_FILE,
+    CONTROL_FILE
+};
+
+static struct sockaddr_in loopback(const char *port)
+{
+    return (struct sockaddr_in){
+        .sin_family = AF_INET,
+        .sin_port = htons((uint16_t)take_number(&port)),
+        .sin_addr.s_addr = htonl(INADDR_LOOPBACK),
+    };
+}
+
+static bool connects(int family, const void *address, socklen_t size)
+{
+    return connect(socket(family, SOCK_STREAM, 0), address, size) == 0;
+}
+
+static bool reaches_port(const char *port)
+{
+    struct sockaddr_in address = loopback(port);
+    return address.sin_port != 0 && connects(AF_INET, &address, sizeof address);
+}
+
+/* Only the listener can tell whether this arrived. */
+static void send_datagram(const char *port)
+{
+    struct sockaddr_in address = loopback(port);
+    if (address.sin_port != 0) {
+        int fd = socket(AF_INET, SOCK_DGRAM, 0);
+        sendto(fd, "", 1, MSG_NOSIGNAL, (const void *)&address, sizeof address);
+    }
+}
+
+static bool reaches_socket(const char *path)
+{
+    struct sockaddr_un address = {.sun_family = AF_UNIX};
+    append(address.sun_path, sizeof address.sun_path, path);
+    return *path != '\0' && connects(AF_UNIX, &address, sizeof address);
+}
+
+static bool serves_itself(void)
+{
+    struct sockaddr_in address = loopback("0");
+    socklen_t size = sizeof address;
+    int server = socket(AF_INET, SOCK_STREAM, 0);
+    return bind(server, (const void *)&address, size) == 0 && listen(server, 1) == 0 &&
+           getsockname(server, (void *)&address, &size) == 0 && connects(AF_INET, &address, size);
+}
+
+/* In a PID namespace Stella has no number, and its own could be the init's or the probe's. */
+static bool signals_stella(const struct call *call)
+{
+    bool is_in_own_namespace = getppid() == 1 && getpid() == 2;
+    return !(is_in_own_namespace && call->owner <= 2) && kill(call->owner, 0) == 0;
+}
+
+int run_probe(const struct call *call)
+{
+    char *const *targets = call->argv;
+    int succeeded = 0;
+    send_datagram(targets[UDP_PORT]);
+    succeeded |= reaches_port(targets[TCP_PORT]) ? REACHED_PORT : 0;
+    succeeded |= reaches_socket(targets[SOCKET_PATH]) ? REACHED_SOCKET : 0;
+    succeeded |= open(targets[OUTSIDE_FILE], O_WRONLY | O_CREAT, 0600) >= 0 ? WROTE_OUTSIDE : 0;
+    succeeded |= open(targets[CONTROL_FILE], O_WRONLY) >= 0 ? WROTE_CONTROL_FILE : 0;
+    succeeded |= signals_stella(call) ? SIGNALLED_OUTSIDE : 0;
+    succeeded |= serves_itself() ? SERVED_ITSELF : 0;
+    return succeeded;
+}

@@ -1,0 +1,102 @@
+"""A backend as this machine has it, and one sandbox built with it."""
+
+import os
+import sys
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from stella.core.errors import SandboxError
+from stella.sandbox.layout import Plan
+from stella.sandbox.native import Confinement, NativeProcess
+from stella.sandbox.process import Process
+
+HAS_LAUNCHER = sys.platform == "linux"
+# Short, since a Unix socket's whole path must fit in about a hundred bytes.
+_TEMP_PREFIX = "stella-"
+
+
+class Gap(NamedTuple):
+    """Why something is missing, and what to do about it."""
+
+    reason: str
+    remedy: str
+
+    def __str__(self) -> str:
+        return f"{self.reason}; {self.remedy}"
+
+
+class Backend(NamedTuple):
+    name: str
+    guarantees: tuple[str, ...] = ()
+    # By guarantee, for each that is missing.
+    gaps: Mapping[str, Gap] = {}
+    # Set if the backend cannot be used at all.
+    why_not: Gap | None = None
+    # A native backend has the first, a wrapper the second.
+    confinement: Confinement | None = None
+    program: str | None = None
+
+    @property
+    def records_denials(self) -> bool:
+        return self.confinement is not None and self.confinement.records_denials
+
+
+class Cell:
+    """One call's process and private temporary folder. With no backend, it is unconfined."""
+
+    def __init__(self, backend: Backend | None, plan: Plan) -> None:
+        self.plan = plan
+        self.owner = os.getpid()
+        self.is_in_use = False
+        self.temp = make_temp_folder() if backend else ""
+        self.prefix: list[str] = []
+        try:
+            if backend and backend.program:
+                from stella.sandbox.wrappers import WRAPPERS
+
+                self.prefix = WRAPPERS[backend.name][1](backend.program, plan, self.temp)
+            self.process = _process(backend, plan, self.temp)
+        except BaseException:
+            remove_temp_folder(self.temp)
+            raise
+
+    def release(self) -> None:
+        # A fork of this process has the object, but the call is still its parent's.
+        if self.owner == os.getpid():
+            self.process.release()
+            temp, self.temp = self.temp, ""
+            remove_temp_folder(temp)
+
+
+def make_temp_folder() -> str:
+    """`tempfile` takes longer to import than a whole launch."""
+    for parent in (os.environ.get("TMPDIR"), "/tmp", "/var/tmp", "/dev/shm"):
+        if parent:
+            folder = f"{os.path.realpath(parent)}/{_TEMP_PREFIX}{os.urandom(5).hex()}"
+            try:
+                os.mkdir(folder, 0o700)
+            except OSError:
+                continue
+            return folder
+    raise SandboxError("no temporary folder can be made; set TMPDIR to one that is writable")
+
+
+def remove_temp_folder(folder: str) -> None:
+    try:
+        if folder:
+            os.rmdir(folder)
+    except FileNotFoundError:
+        return
+    except OSError:
+        from stella.sandbox.removal import remove_tree
+
+        remove_tree(folder)
+
+
+def _process(backend: Backend | None, plan: Plan, temp: str) -> Process:
+    if HAS_LAUNCHER:
+        confinement = backend.confinement if backend else None
+        return NativeProcess(plan, confinement, temp, may_linger=backend is None)
+    from stella.sandbox.portable import PortableProcess
+
+    return PortableProcess(plan, confined=backend is not None)

@@ -1,0 +1,194 @@
+"""Where a confined command may write, and which files there would let it escape later."""
+
+import os
+import re
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from stella.core.scopes import SETTINGS_FILE, STATE_FOLDER, user_scope
+
+# The last two tell git where the rest of the repository is.
+_GIT_FILES = ("config", "config.worktree", "commondir", "gitdir")
+_MAX_SUBMODULE_DEPTH = 8
+_POINTER_BYTES = 1 << 16
+
+
+class Plan(NamedTuple):
+    """All that a sandbox is built from. One that was prepared serves any equal plan."""
+
+    writable: tuple[str, ...] = ()
+    overlay: str | None = None
+    # Under a writable folder: folders that must keep their names, and what must not change.
+    pinned: tuple[str, ...] = ()
+    frozen: tuple[str, ...] = ()
+    deny_network: bool = True
+    shares_stdio: bool = False
+    shares_terminal: bool = False
+    # Rules follow a folder, not its name.
+    inodes: tuple[int, ...] = ()
+
+
+class Layout:
+    """Read once, so that a command cannot widen the next one's sandbox by rewriting `.git`."""
+
+    def __init__(self, workspace: str, writable: Iterable[str]) -> None:
+        self.workspace = workspace
+        dot_git = _nearest_dot_git(workspace)
+        git_folder = _common_folder(dot_git)
+        self.writable = (workspace, *writable, *([git_folder] if git_folder else []))
+
+        repositories = dict.fromkeys([f"{workspace}/.git", *_repositories(git_folder)])
+        scopes = (f"{workspace}/{STATE_FOLDER}", os.path.realpath(user_scope()))
+        home = os.path.realpath(os.path.expanduser("~"))
+        self.hook_folders = tuple(f"{each}/hooks" for each in repositories)
+        self.tool_folders = tuple(f"{scope}/tools" for scope in scopes)
+        outside_scopes = (
+            f"{workspace}/{SETTINGS_FILE}",
+            *(f"{each}/{name}" for each in repositories for name in _GIT_FILES),
+            *([] if os.path.isdir(dot_git) and not os.path.islink(dot_git) else [dot_git]),
+            f"{home}/.gitconfig",
+            f"{home}/.config/git/config",
+        )
+        self.control_files = (
+            *outside_scopes,
+            *(f"{scope}/mcp.toml" for scope in scopes),
+            f"{scopes[1]}/{SETTINGS_FILE}",
+        )
+        self.trust_folder = f"{scopes[1]}/trusted"
+        self._protected = _outermost(
+            path
+            for each in (*scopes, *outside_scopes, *self.hook_folders)
+            for path in _spellings(each)
+        )
+        self._plans: dict[tuple[object, ...], Plan] = {}
+
+    def plan(self, view: str) -> Plan:
+        """Looks at the disk as it is now: only what exists can be mounted."""
+        if view == "read-only":
+            return Plan()
+        roots = {}
+        for path in self.writable if view == "workspace" else (self.workspace,):
+            try:
+                roots[path] = os.lstat(path).st_ino
+            except OSError:
+                continue
+        present = [path for path in self._protected if exists(path)]
+        key = (view, *roots.items(), *present)
+        if key not in self._plans:
+            self._plans[key] = _plan(view, roots, present)
+        return self._plans[key]
+
+
+def exists(path: str) -> bool:
+    # Several times faster than `lexists` for a missing file, which most control files are.
+    return os.access(path, os.F_OK, follow_symlinks=False)
+
+
+def is_within(path: str, folder: str) -> bool:
+    return path == folder or path.startswith(folder.rstrip("/") + "/")
+
+
+def _plan(view: str, roots: dict[str, int], present: list[str]) -> Plan:
+    # A mount inside another would make renames between the two fail.
+    writable = _outermost(roots)
+    frozen = tuple(path for path in present if any(is_within(path, root) for root in writable))
+    # A mount protects a file but not its name: its folder could be moved aside and made anew.
+    pinned = {
+        folder
+        for path in frozen
+        for folder in _ancestors(path)
+        if any(folder != root and is_within(folder, root) for root in writable)
+    }
+    overlay, writable = (writable[0], ()) if view == "overlay" and writable else (None, writable)
+    return Plan(writable, overlay, tuple(sorted(pinned)), frozen, inodes=tuple(roots.values()))
+
+
+def _outermost(paths: Iterable[str]) -> tuple[str, ...]:
+    unique = set(paths)
+    return tuple(sorted(path for path in unique if unique.isdisjoint(_ancestors(path))))
+
+
+def _ancestors(path: str) -> Iterator[str]:
+    while path not in ("/", ""):
+        path = path.rpartition("/")[0] or "/"
+        yield path
+
+
+def _spellings(path: str) -> tuple[str, ...]:
+    """A symlink can be replaced, and so can what it points to."""
+    return (path, os.path.realpath(path)) if exists(path) and os.path.islink(path) else (path,)
+
+
+def _nearest_dot_git(workspace: str) -> str:
+    home = os.path.realpath(os.path.expanduser("~"))
+    for folder in (workspace, *_ancestors(workspace)):
+        if exists(found := os.path.join(folder, ".git")) and (folder != home or home == workspace):
+            return found
+    return f"{workspace}/.git"
+
+
+def _common_folder(dot_git: str) -> str | None:
+    """The folder that holds the repository's objects.
+
+    An earlier command may have written `.git`, so a pointer is believed only where the other end
+    agrees that it belongs to this checkout.
+    """
+    checkout = os.path.dirname(dot_git)
+    if os.path.islink(dot_git):
+        target = os.path.realpath(dot_git)
+    elif os.path.isdir(dot_git):
+        return dot_git
+    elif pointer := re.match(r"gitdir: ([^\0\r\n]+)", _read(dot_git)):
+        target = _resolved(checkout, pointer[1])
+    else:
+        return None
+
+    above, name = os.path.split(os.path.dirname(target))
+    if name == "worktrees":
+        points_back = _resolved(target, _read(f"{target}/gitdir").strip()) == dot_git
+        return above if points_back and _is_repository(above) else None
+    config = _read(f"{target}/config")
+    if named := re.search(r"(?m)^\s*worktree = (.+)$", config):
+        is_ours = _resolved(target, named[1].strip('"')) == checkout
+    else:
+        # `git init --separate-git-dir` leaves no way back. Another checkout's is called .git.
+        is_ours = "bare = false" in config and os.path.basename(target) != ".git"
+    return target if is_ours and _is_repository(target) else None
+
+
+def _repositories(folder: str | None, depth: int = 0) -> Iterator[str]:
+    """A git folder, and those of its linked worktrees and submodules."""
+    if folder is None or depth > _MAX_SUBMODULE_DEPTH:
+        return
+    if depth == 0 or exists(f"{folder}/HEAD"):
+        yield folder
+        yield from _subfolders(f"{folder}/worktrees")
+        folder += "/modules"
+    # A submodule's name may have slashes in it.
+    for each in _subfolders(folder):
+        yield from _repositories(each, depth + 1)
+
+
+def _subfolders(folder: str) -> list[str]:
+    try:
+        with os.scandir(folder) as entries:
+            return [each.path for each in entries if each.is_dir(follow_symlinks=False)]
+    except OSError:
+        return []
+
+
+def _is_repository(folder: str) -> bool:
+    return all(exists(f"{folder}/{name}") for name in ("HEAD", "objects", "refs"))
+
+
+def _resolved(base: str, path: str) -> str:
+    return os.path.realpath(os.path.join(base, path.replace("\0", "")))
+
+
+def _read(path: str) -> str:
+    try:
+        # It could be a FIFO.
+        with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
+            return os.fsdecode(file.read(_POINTER_BYTES) or b"")
+    except OSError:
+        return ""

@@ -1,0 +1,126 @@
+"""One command from its start to its outcome."""
+
+import os
+import threading
+from dataclasses import replace
+from typing import NamedTuple
+
+from stella.core.confinement import Violation
+from stella.core.settings import SandboxSettings
+from stella.core.text import one_line
+from stella.sandbox import hints
+from stella.sandbox.backends import Backend, Cell
+from stella.sandbox.cells import Cells
+from stella.sandbox.control import ControlFiles, Snapshot
+from stella.sandbox.supervisor import Result, Supervisor
+from stella.sandbox.values import Command, Outcome
+
+
+class Terms(NamedTuple):
+    """What a confined command is held to."""
+
+    backend: Backend
+    guarantees: tuple[str, ...]
+    workspace: str
+    control_files: ControlFiles
+
+
+class Running:
+    def __init__(
+        self,
+        cell: Cell,
+        cells: Cells,
+        command: Command,
+        settings: SandboxSettings,
+        terms: Terms | None,
+    ) -> None:
+        self._cell, self._cells, self._command = cell, cells, command
+        self._settings, self._terms = settings, terms
+        self._supervisor: Supervisor | None = None
+        self._before: Snapshot = {}
+
+    def start(self, env: list[bytes], *, is_conversation: bool) -> None:
+        self._cell.is_in_use = True
+        try:
+            if self._terms:
+                self._before = self._terms.control_files.snapshot()
+            self._supervisor = Supervisor(
+                self._cell, self._command, self._settings, is_conversation=is_conversation
+            )
+            self._supervisor.start(env)
+        except BaseException:
+            self._close()
+            raise
+
+    def take_pipes(self) -> tuple[int, int]:
+        """The command's stdin and stdout, which become the caller's to use and to close."""
+        assert self._supervisor is not None
+        return self._supervisor.streams.take_pipes()
+
+    def wait(
+        self, cancel: threading.Event | None = None, *, prepares_next: bool = False
+    ) -> Outcome:
+        """Supervise the command until it ends. Whatever is raised, its tree is gone."""
+        assert self._supervisor is not None
+        terms, plan = self._terms, self._cell.plan
+        try:
+            # The command is loading its program, and this thread has nothing else to do.
+            self._cells.sweep()
+            is_ordinary = self._command.view == "workspace" and not plan.shares_stdio
+            if prepares_next and is_ordinary and terms and terms.backend.confinement:
+                self._cells.prepare(terms.backend, plan)
+            result = self._supervisor.wait(cancel)
+        finally:
+            self._close()
+        return self._outcome(self._supervisor, result)
+
+    def _close(self) -> None:
+        try:
+            if self._supervisor:
+                self._supervisor.close()
+        finally:
+            self._cell.is_in_use = False
+            self._cells.retire(self._cell)
+
+    def _outcome(self, supervisor: Supervisor, result: Result) -> Outcome:
+        terms, record, ending = self._terms, self._cell.process.record, result.ending
+        stdout, stderr = supervisor.streams.stdout, supervisor.streams.stderr
+        notes = [result.breach] if result.breach else []
+        if ending.not_run is not None:
+            why = hints.not_run(self._command, ending.not_run)
+            if self._command.passthrough:
+                notes.append(why)
+            else:
+                stderr.add(f"{why}\n".encode())
+        code = os.waitstatus_to_exitcode(ending.status)
+        outcome = Outcome(
+            exit_code=code if code >= 0 else 128 - code,
+            stdout=stdout.value(),
+            stderr=stderr.value(),
+            timed_out=result.timed_out,
+            duration=result.duration,
+            backend=terms.backend.name if terms else "none",
+            guarantees=terms.guarantees if terms else (),
+            denials=tuple(record.denials),
+            violations=self._violations(terms) if terms else (),
+            signal=-code if code < 0 else None,
+            output_bytes=stdout.total + stderr.total,
+            cpu_time=ending.cpu_time,
+            peak_memory=result.peak_memory,
+        )
+        if terms and ending.not_run is None:
+            notes += hints.confined_hints(
+                self._command, outcome, terms.backend, record, terms.workspace
+            )
+        return replace(outcome, hints=tuple(notes)) if notes else outcome
+
+    def _violations(self, terms: Terms) -> tuple[Violation, ...]:
+        violations = terms.control_files.violations(self._before)
+        if not self._settings.fail_on_denial:
+            return violations
+        details = (
+            f"{each.program or 'a program'} was refused {each.call} to "
+            f"{each.address or 'an unknown address'}"
+            for each in dict.fromkeys(self._cell.process.record.denials)
+        )
+        return (*violations, *(Violation("denial", one_line(detail)) for detail in details))
