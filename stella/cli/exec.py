@@ -1,5 +1,8 @@
 """stella exec"""
 
+import os
+from collections import Counter
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -12,6 +15,8 @@ from stella.core.text import one_line
 
 if TYPE_CHECKING:
     from stella.tools.execute import Execution
+
+_DENIALS_SHOWN = 20
 
 
 @click.command(
@@ -46,6 +51,8 @@ def command(
     workspace, progress = invocation.workspace(), invocation.progress()
     settings = load_settings(workspace.root, invocation.flags, progress)
     launch = Command(argv, Path.cwd(), timeout, passthrough=True, allow_network=allow_network)
+    # Resolved first, so that a link that the command plants cannot steer Stella's own write.
+    report = report and Path(os.path.realpath(report.parent), report.name)
     execution = execute(workspace, settings, launch, progress)
     _sum_up(invocation, execution)
     if report:
@@ -54,8 +61,13 @@ def command(
 
 
 def _sum_up(invocation: Invocation, execution: "Execution") -> None:
-    for denial in dict.fromkeys(execution.denials):
-        invocation.say(one_line(f"denied {denial.call} to {denial.address} by {denial.program}"))
+    denials = Counter(execution.denials)
+    for denial, count in list(denials.items())[:_DENIALS_SHOWN]:
+        what = f"{denial.call} to {denial.address or 'the network'}"
+        times = f" ({count} times)" if count > 1 else ""
+        invocation.say(one_line(f"denied {what} by {denial.program or 'a program'}{times}"))
+    if len(denials) > _DENIALS_SHOWN:
+        invocation.say(f"and {len(denials) - _DENIALS_SHOWN} more denials; --report lists them")
     for violation in execution.violations:
         invocation.say(one_line(f"{violation.rule} violation: {violation.detail}"))
     if execution.timed_out:
@@ -66,7 +78,18 @@ def _sum_up(invocation: Invocation, execution: "Execution") -> None:
 def _write_report(path: Path, execution: "Execution") -> None:
     from stella.cli.jsonform import dumps
 
+    text = dumps(execution) + "\n"
     try:
-        path.write_text(dumps(execution) + "\n")
+        if Path(os.path.realpath(path.parent)) != path.parent:
+            raise StellaError(f"{path.parent} became a symlink, so the report was not written")
+        # Such as /dev/stderr. Anything else is replaced, and never written through.
+        if str(path.parent) in ("/dev", os.path.realpath("/dev/fd")):
+            with path.open("a") as stream:
+                stream.write(text)
+            return
+        with suppress(FileNotFoundError):
+            path.unlink()
+        with path.open("x") as file:
+            file.write(text)
     except OSError as error:
         raise StellaError(f"cannot write the report to {path}: {error.strerror}") from None

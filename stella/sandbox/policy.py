@@ -1,6 +1,7 @@
 """Choose a backend, and decide whether a command may start on it."""
 
 import sys
+from collections.abc import Iterator
 
 from stella.core.errors import SandboxError
 from stella.core.settings import SandboxSettings
@@ -11,6 +12,7 @@ from stella.sandbox.values import Command
 
 BEST_FIRST = ("seatbelt",) if sys.platform == "darwin" else ("namespaces", "seccomp", "unshare")
 _NETWORK_GUARANTEES = ("network", "host-sockets", "private-loopback")
+_ALLOWED = Gap("this command is allowed the network", "drop the requirement or the allowance")
 
 
 def choose_backend(settings: SandboxSettings) -> Backend:
@@ -32,41 +34,51 @@ def admit(
     backend: Backend, settings: SandboxSettings, command: Command, workspace: str
 ) -> tuple[str, ...]:
     """The guarantees that will hold for this command. Raises if they are not enough."""
-    held = backend.guarantees
     if command.allow_network:
-        held = tuple(each for each in held if each not in _NETWORK_GUARANTEES)
+        backend = _with_network(backend)
     is_waived = command.allow_network or command.waive_network
-    for wanted in settings.require if is_waived else ("network", *settings.require):
-        if wanted not in held:
-            raise _refusal(
-                f"the {wanted} guarantee is required, but {_why(backend, command, wanted)}"
-            )
-    if settings.fail_on_denial and (command.allow_network or not backend.records_denials):
-        why = "the network is allowed" if command.allow_network else why_no_record(backend)
-        raise _refusal(f"--fail-on-denial needs a record of denials, but {why}")
+    reasons = [*shortfall(backend, settings, is_waived=is_waived)]
     if command.view == "overlay" and backend.name != "namespaces":
-        raise _refusal(f"the {backend.name} backend has no overlay of the workspace")
+        reasons.append(f"the {backend.name} backend has no overlay of the workspace")
+    # On seccomp, all of /dev/shm is writable.
     if command.view == "read-only" and (
-        "writes" not in held or (backend.name == "seccomp" and is_within(workspace, "/dev/shm"))
+        "writes" not in backend.guarantees
+        or (backend.name == "seccomp" and is_within(workspace, "/dev/shm"))
     ):
-        raise _refusal(f"the {backend.name} backend cannot make this workspace read-only")
-    return held
+        reasons.append(f"the {backend.name} backend cannot make this workspace read-only")
+    if reasons:
+        raise SandboxError(f"the command was not started: {reasons[0]}")
+    return backend.guarantees
 
 
-def why_no_record(backend: Backend) -> Gap:
+def shortfall(
+    backend: Backend, settings: SandboxSettings, *, is_waived: bool = False
+) -> Iterator[str]:
+    """What the settings ask for and the backend lacks. Only the default can be waived."""
+    for wanted in dict.fromkeys(settings.require if is_waived else ("network", *settings.require)):
+        if wanted not in backend.guarantees:
+            yield (
+                f"the {wanted} guarantee is required, and the {backend.name} backend lacks it: "
+                f"{backend.gaps[wanted]}"
+            )
+    if settings.fail_on_denial and not backend.records_denials:
+        yield f"--fail-on-denial needs a record of denials: {_why_no_record(backend)}"
+
+
+def _with_network(backend: Backend) -> Backend:
+    return backend._replace(
+        guarantees=tuple(each for each in backend.guarantees if each not in _NETWORK_GUARANTEES),
+        gaps={**backend.gaps, **dict.fromkeys(_NETWORK_GUARANTEES, _ALLOWED)},
+        confinement=backend.confinement and backend.confinement._replace(records_denials=False),
+    )
+
+
+def _why_no_record(backend: Backend) -> Gap:
+    if backend.gaps.get("network") is _ALLOWED:
+        return _ALLOWED
     if backend.confinement is None:
         return Gap(f"the {backend.name} backend keeps none", "use namespaces or seccomp, on Linux")
     return Gap(
         "the kernel gives Stella no seccomp listener",
         "use Linux 5.9 or newer, outside any sandbox that has a listener of its own",
     )
-
-
-def _why(backend: Backend, command: Command, guarantee: str) -> str:
-    if command.allow_network and guarantee in _NETWORK_GUARANTEES:
-        return "this command is allowed the network; drop one or the other"
-    return f"the {backend.name} backend does not give it: {backend.gaps[guarantee]}"
-
-
-def _refusal(why: str) -> SandboxError:
-    return SandboxError(f"the command was not started: {why}")

@@ -37,6 +37,10 @@ class Sandbox:
         """The backend's name, and the guarantees that its probe confirmed."""
         return self._backend.name, self._backend.guarantees
 
+    def check(self) -> None:
+        """Raise now what would stop an ordinary confined command from starting."""
+        admit(self._backend, self._settings, Command((), Path()), self._layout.workspace)
+
     def has_overlay(self) -> bool:
         """Whether a command can ask for `view="overlay"`."""
         return self._has_overlay

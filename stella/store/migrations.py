@@ -53,6 +53,13 @@ _LEDGER = (
         size INTEGER NOT NULL,
         data BLOB
     )""",
+    """CREATE TABLE denials (
+        id INTEGER PRIMARY KEY,
+        run_id INTEGER NOT NULL REFERENCES runs,
+        call TEXT NOT NULL,
+        address TEXT,
+        program TEXT
+    )""",
     """CREATE TABLE pending_writes (
         token TEXT PRIMARY KEY,
         run_id INTEGER NOT NULL REFERENCES runs,

@@ -7,6 +7,7 @@ from stella.core.errors import SandboxError
 from stella.core.events import Denied
 from stella.core.settings import SandboxSettings
 from stella.sandbox import Command, Outcome, Sandbox
+from stella.store.denials import add_denials
 from stella.tools.tool import Context
 
 
@@ -15,6 +16,9 @@ class Commands:
 
     def __init__(self, root: Path, settings: SandboxSettings) -> None:
         self._sandbox = Sandbox(root, settings)
+        if settings.fail_on_denial:
+            # A run that could not see a denial must not pass for one that had none.
+            self._sandbox.check()
         self._settings = settings
         self._unconfined = 0
         self._confined: list[Outcome] = []
@@ -29,6 +33,7 @@ class Commands:
         outcome = self._sandbox.run(command, confined=confined, cancel=context.cancel)
         if confined:
             self._confined.append(outcome)
+        add_denials(context.run.store, context.run.id, outcome.denials)
         for denial in outcome.denials:
             context.emit(Denied(denial.call, denial.address, denial.program))
         return outcome

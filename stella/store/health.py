@@ -1,0 +1,35 @@
+"""Whether the workspace's store is sound."""
+
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from stella.core.errors import StoreError
+from stella.core.scopes import STATE_FOLDER, STORE_FILE
+from stella.store.connection import Store
+
+
+@dataclass(frozen=True)
+class StoreHealth:
+    path: Path
+    status: Literal["ok", "absent", "read-only", "unusable"]
+    detail: str
+
+
+def check_store(root: Path) -> StoreHealth:
+    """Never creates one."""
+    path = root / STATE_FOLDER / STORE_FILE
+    if not Store.exists(root):
+        return StoreHealth(path, "absent", "the first run will make it")
+    try:
+        with closing(Store(root)) as store:
+            if store.is_temporary:
+                return StoreHealth(path, "read-only", "runs here keep no ledger; make it writable")
+            [(verdict,)] = store.query("PRAGMA quick_check(1)")
+            [(runs,)] = store.query("SELECT count(*) FROM runs")
+    except StoreError as error:
+        return StoreHealth(path, "unusable", str(error))
+    if verdict != "ok":
+        return StoreHealth(path, "unusable", f"{verdict}; move it away to start a new one")
+    return StoreHealth(path, "ok", f"runs recorded: {runs:,}")
