@@ -52,7 +52,6 @@ static struct block *open_block(size_t size)
 static void close_block(struct block *block)
 {
     if (block->size == BLOCK_BYTES) {
-        ASAN_POISON_MEMORY_REGION(block + 1, block->size - sizeof *block);
         block = atomic_exchange(&spare, block);
     }
     if (block) {
@@ -86,6 +85,7 @@ void arena_rewind(struct arena *arena, struct arena mark)
     while (arena->block != mark.block) {
         struct block *block = arena->block;
 
+        ASAN_POISON_MEMORY_REGION(block + 1, arena->used - sizeof *block);
         *arena = (struct arena){block->below, block->below ? block->below->size : 0};
         close_block(block);
     }

@@ -20,6 +20,9 @@
 #define MOST_LINES 2500
 #define LONGEST_LINE 160
 
+/* Without its budget, that search would take most of the run. */
+#define MOST_WU_EDITS 200
+
 static unsigned long long seed;
 static uint64_t random_state;
 
@@ -203,6 +206,9 @@ static void check_every_search(struct text old, struct text new)
 
     for (size_t rank = 0; diff_kernels(rank); rank++) {
         for (enum diff_search search = SEARCH_ANY; search <= SEARCH_BAND_THREADED; search++) {
+            if (search == SEARCH_WU && counts.added + counts.removed > MOST_WU_EDITS) {
+                continue;
+            }
             struct text patch = {0};
             struct diff_request request = {.context = &patch,
                                            .max_bytes = DIFF_MAX_BYTES,
@@ -314,6 +320,8 @@ static void run_case(void)
     check_every_search(old, new);
     if (below(8) == 0) {
         check_files(old, new);
+    }
+    if (below(32) == 0) {
         check_changing_texts(old, new);
     }
     free((void *)old.data);

@@ -20,11 +20,12 @@ def ended_lines(data):
     return BytesIO(data).readlines()
 
 
-def rapidfuzz_length(old, new):
+def rapidfuzz_length(old, new, *, at_least=0):
+    """The length of a longest common subsequence, or 0 if it is under `at_least`."""
     # Given the lines themselves, rapidfuzz would compare only their hashes.
     ids = {}
     old, new = ([ids.setdefault(line, len(ids)) for line in side] for side in (old, new))
-    return LCSseq.similarity(old, new)
+    return LCSseq.similarity(old, new, score_cutoff=at_least)
 
 
 def table_length(old, new):

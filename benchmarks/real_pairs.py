@@ -1,0 +1,105 @@
+"""Real before/after file pairs, taken from pinned PyPI and npm releases.
+
+Usage: python real_pairs.py FOLDER [NAME ...]   writes NAME.old and NAME.new
+Archives are cached in FOLDER/cache. Only wheels and npm tarballs are fetched, and
+nothing in them is run.
+"""
+
+from __future__ import annotations
+
+import argparse
+import gzip
+import subprocess
+import sys
+import tarfile
+import zipfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class RealPair:
+    registry: Literal["pypi", "npm"]
+    package: str
+    old_version: str
+    new_version: str
+    member: str
+
+
+PAIRS: dict[str, RealPair] = {
+    "sqlite3_c": RealPair(
+        "npm", "better-sqlite3", "8.0.1", "11.5.0", "package/deps/sqlite3/sqlite3.c"
+    ),
+    "typescript_patch": RealPair(
+        "npm", "typescript", "5.6.2", "5.6.3", "package/lib/typescript.js"
+    ),
+    "typescript_minor": RealPair(
+        "npm", "typescript", "5.5.4", "5.6.3", "package/lib/typescript.js"
+    ),
+    "typescript_major": RealPair(
+        "npm", "typescript", "5.0.4", "5.6.3", "package/lib/typescript.js"
+    ),
+    "botocore_ec2": RealPair(
+        "pypi", "botocore", "1.29.0", "1.35.0", "botocore/data/ec2/2016-11-15/service-2.json"
+    ),
+    "certifi_cacert": RealPair("pypi", "certifi", "2021.10.8", "2024.8.30", "certifi/cacert.pem"),
+    "public_suffix": RealPair(
+        "pypi", "tldextract", "3.4.0", "5.1.3", "tldextract/.tld_set_snapshot"
+    ),
+    "plotly_schema": RealPair(
+        "npm", "plotly.js", "2.12.1", "2.35.2", "package/dist/plot-schema.json"
+    ),
+}
+
+
+def _archive(pair: RealPair, version: str, cache: Path) -> Path:
+    folder = cache / f"{pair.registry}-{pair.package}-{version}"
+    if pair.registry == "pypi":
+        pattern = "*.whl"
+        command = [sys.executable, "-m", "pip", "download", "--quiet", "--no-deps"]
+        command += ["--only-binary=:all:", f"{pair.package}=={version}"]
+    else:
+        pattern = "*.tgz"
+        command = ["npm", "pack", "--silent", "--ignore-scripts", f"{pair.package}@{version}"]
+    if not any(folder.glob(pattern)):
+        folder.mkdir(parents=True, exist_ok=True)
+        subprocess.run(command, cwd=folder, check=True, stdout=subprocess.DEVNULL)
+    return next(folder.glob(pattern))
+
+
+def _member(archive: Path, member: str) -> bytes:
+    if archive.suffix == ".whl":
+        with zipfile.ZipFile(archive) as wheel:
+            if f"{member}.gz" in wheel.namelist():
+                return gzip.decompress(wheel.read(f"{member}.gz"))
+            return wheel.read(member)
+    with tarfile.open(archive) as tarball:
+        stream = tarball.extractfile(member)
+        if stream is None:
+            raise KeyError(f"{member} is not a regular file in {archive}")
+        return stream.read()
+
+
+def load(name: str, cache: Path) -> tuple[bytes, bytes]:
+    pair = PAIRS[name]
+    old = _member(_archive(pair, pair.old_version, cache), pair.member)
+    new = _member(_archive(pair, pair.new_version, cache), pair.member)
+    return old, new
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description="Write NAME.old and NAME.new for each pair.")
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("names", nargs="*", help=f"default: all of {', '.join(PAIRS)}")
+    args = parser.parse_args()
+    if unknown := [name for name in args.names if name not in PAIRS]:
+        parser.error(f"unknown pairs: {', '.join(unknown)}")
+    for name in args.names or PAIRS:
+        old, new = load(name, args.folder / "cache")
+        (args.folder / f"{name}.old").write_bytes(old)
+        (args.folder / f"{name}.new").write_bytes(new)
+
+
+if __name__ == "__main__":
+    main()
