@@ -9,6 +9,8 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+import stella
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
@@ -66,3 +68,27 @@ def cli(root):
     run.path = COMMAND
     run.json = run_json
     return run
+
+
+@pytest.fixture
+def session(root):
+    with stella.Session(root) as opened:
+        yield opened
+
+
+@pytest.fixture
+def script(tmp_path):
+    """Write a model's script, and give its `--model` name. A call is a (name, input) pair."""
+
+    def write(*replies):
+        lines = [
+            {"text": reply}
+            if isinstance(reply, str)
+            else {"tool_calls": [{"name": reply[0], "input": reply[1]}]}
+            for reply in replies
+        ]
+        path = tmp_path / "script.jsonl"
+        path.write_text("".join(json.dumps(line) + "\n" for line in lines))
+        return f"script/{path}"
+
+    return write

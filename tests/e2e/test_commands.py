@@ -1,0 +1,195 @@
+import json
+import os
+import pty
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import click
+import pytest
+from trees import populate
+
+import stella
+from stella.cli import COMMANDS
+from stella.cli import stella as group
+from stella.core.options import OPTIONS
+
+CHECKOUT = Path(__file__).parents[2]
+
+
+def test_a_call_is_a_run_of_its_own(cli, root):
+    arguments = json.dumps({"path": "a", "content": "é\n"})
+
+    first = cli.json("call", "write_file", "-", input="\ufeff" + arguments)
+    second = cli.json("call", "read_file", '{"path": "missing"}', exit_code=1)
+
+    assert (first["ok"], first["run_id"], first["shell_changes"]) == (True, 1, [])
+    assert (root / "a").read_text() == "é\n"
+    assert (second["ok"], second["run_id"], second["files_touched"]) == (False, 2, [])
+    assert [run["status"] for run in cli.json("runs")["runs"]] == ["error", "completed"]
+
+
+@pytest.mark.parametrize("text", ["{", "", "[]", '{"a": NaN}', "[" * 100_000, "{'a': 1}"], ids=len)
+def test_input_that_is_not_a_json_object_is_wrong_usage(cli, text):
+    document = cli.json("call", "read_file", text, exit_code=2)
+
+    assert (document["ok"], document["run_id"], document["files_touched"]) == (False, None, [])
+    assert "the input" in document["output"]
+
+
+def test_looking_at_a_workspace_with_no_runs_creates_nothing(cli, root):
+    assert cli.json("runs") == {"runs": []}
+    assert "no runs yet" in cli.json("files", exit_code=1)["reason"]
+    assert list(root.iterdir()) == []
+
+    cli("call", "search")
+    assert "no run 99999999999999999999" in cli("files", "9" * 20).stderr
+
+
+@pytest.mark.parametrize(
+    ("new", "code", "numstat"),
+    [("a\nb\n", 0, "0\t0"), ("a\r\nb", 1, "0\t0"), ("a\nc\nd\n", 1, "2\t1")],
+)
+def test_diff_exits_by_the_bytes_and_counts_by_the_lines(cli, root, new, code, numstat):
+    populate(root, {"old": "a\nb\n", "new": new})
+
+    counted, patched = cli("diff", "old", "new", "--numstat"), cli("diff", "old", "new", text=False)
+
+    assert (counted.returncode, counted.stdout) == (code, f"{numstat}\tnew\n")
+    assert (patched.returncode, patched.stdout) == (
+        code,
+        stella.unified_diff(b"a\nb\n", new.encode()),
+    )
+    assert cli("diff", "--numstat", "-", "new", input="a\nb\n").stdout == counted.stdout
+    assert cli.json("diff", "old", "new", exit_code=code)["same"] == (code == 0)
+
+
+@pytest.mark.parametrize("name", ["missing", "."])
+def test_diff_exits_2_on_trouble(cli, root, name):
+    populate(root, {"old": "a\n"})
+
+    assert f"cannot read {name}:" in cli.json("diff", "old", name, exit_code=2)["reason"]
+
+
+def test_a_patch_reaches_a_pipe_untouched_and_a_terminal_as_text(cli, root):
+    populate(root, {"old": "", "new": "\x1b]0;title\x07\n"})
+    ours, theirs = pty.openpty()
+    environment = {**os.environ, "NO_COLOR": "1"}
+    subprocess.run([cli.path, "diff", "old", "new"], cwd=root, stdout=theirs, env=environment)
+    shown = os.read(ours, 4096)
+    os.close(ours)
+    os.close(theirs)
+
+    assert rb"+\x1b]0;title\x07" in shown
+    assert b"\x1b" not in shown
+    assert "+\x1b]0;title\x07\n" in cli("diff", "old", "new").stdout
+
+
+def test_a_run_finishes_and_is_saved_when_nobody_reads_its_output(cli, script, root):
+    model = script(("write_file", {"path": "a", "content": "a\n"}), "Done.")
+    reader, writer = os.pipe()
+    os.close(reader)
+    command = [
+        cli.path,
+        "--output-format=stream-json",
+        "--model",
+        model,
+        "run",
+        "--no-pipeline",
+        "x",
+    ]
+    done = subprocess.run(command, cwd=root, stdout=writer, stderr=subprocess.PIPE)
+    os.close(writer)
+
+    assert (done.returncode, done.stderr) == (141, b"")
+    assert cli.json("runs")["runs"][0]["status"] == "completed"
+
+
+def test_global_flags_work_before_and_after_the_command_and_as_variables(cli, root, tmp_path):
+    cli("call", "search")
+    variables = {**os.environ, "STELLA_WORKSPACE": str(root), "STELLA_OUTPUT_FORMAT": "json"}
+
+    outputs = {
+        cli("--workspace", root, "--output-format", "json", "runs", cwd=tmp_path).stdout,
+        cli("runs", "--workspace", root, "--output-format=json", cwd=tmp_path).stdout,
+        cli("runs", cwd=tmp_path, env=variables).stdout,
+    }
+
+    assert len(outputs) == 1
+    assert len(json.loads(outputs.pop())["runs"]) == 1
+
+
+def test_trust_shows_what_is_asked_and_lasts_until_a_change(cli, root):
+    populate(root, {"stella.toml": "[sandbox]\npass_env = ['MY_TOKEN']\n"})
+
+    def token(*flags):
+        command = json.dumps({"command": "echo ${MY_TOKEN:-withheld}"})
+        done = cli("call", "bash", command, *flags, env={**os.environ, "MY_TOKEN": "passed"})
+        return done.stdout.strip(), "not trusted" in done.stderr
+
+    assert token() == ("withheld", True)
+    assert token("--trust-project") == ("passed", False)
+    assert '[sandbox] pass_env = ["MY_TOKEN"]  (needs trust)' in cli("trust").stdout
+    assert token() == ("passed", False)
+    populate(root, {"stella.toml": "[sandbox]\npass_env = ['MY_TOKEN', 'MORE']\n"})
+    assert token() == ("withheld", True)
+
+
+def test_a_bad_setting_stops_a_call_before_it_starts(cli, root):
+    populate(root, {"stella.toml": "[run]\nmax_steps = -1\n"})
+
+    document = cli.json("call", "write_file", '{"path": "a", "content": ""}', exit_code=2)
+
+    assert "stella.toml: [run] max_steps must be" in document["output"]
+    assert not (root / "a").exists()
+
+
+@pytest.mark.parametrize(
+    "arguments", [["--help"], ["diff", "/dev/null", "/dev/null"], ["exec", "--", "true"]]
+)
+def test_the_quick_commands_load_no_heavy_library(cli, arguments):
+    done = cli(*arguments, env={**os.environ, "PYTHONPROFILEIMPORTTIME": "1"})
+
+    loaded = {line.split("|")[-1].strip().partition(".")[0] for line in done.stderr.splitlines()}
+    heavy = {"anthropic", "openai", "mcp", "genai_prices", "textual", "rich", "jsonschema_rs"}
+    assert done.returncode == 0
+    assert "click" in loaded
+    assert not loaded & heavy
+
+
+def test_every_public_name_loads():
+    program = "import stella; [getattr(stella, name) for name in stella.__all__]"
+
+    assert subprocess.run([sys.executable, "-c", program]).returncode == 0
+
+
+def test_every_command_flag_setting_and_public_name_is_in_the_docs():
+    manual = "".join(page.read_text() for page in CHECKOUT.glob("docs/*.md"))
+    commands = [group.get_command(click.Context(group), name) for name in COMMANDS]
+    flags = {flag for each in [group, *commands] for p in each.params for flag in p.opts}
+
+    expected = [f"stella {name}" for name in COMMANDS] + [f for f in flags if f.startswith("--")]
+    expected += [f"[{option.section}] {option.key}" for option in OPTIONS] + stella.__all__
+
+    assert [word for word in expected if not re.search(re.escape(word) + r"\b(?!-)", manual)] == []
+
+
+def test_the_readme_shows_what_the_demo_prints(cli, root):
+    def steady(text):
+        """Without what differs between runs and machines: times, ports, errors and the backend."""
+        text = re.sub(r"\d+ ms|(?<=[ :])\d{5}\b|\((namespaces|seccomp|seatbelt)\)", "N", text)
+        return re.sub(r"(?m)^    (denied|failed): .*\n", "", text)
+
+    done = cli("demo")
+
+    assert done.returncode == 0
+    assert steady(done.stdout) in steady((CHECKOUT / "README.md").read_text())
+    assert list(root.iterdir()) == []
+
+
+def test_the_demo_fails_where_the_network_is_not_denied(cli):
+    done = cli("demo", "--sandbox-backend", "none")
+
+    assert done.returncode == 1
+    assert "the demo failed" in done.stderr

@@ -1,0 +1,198 @@
+"""An edit changes only what was asked."""
+
+import codecs
+import os
+import stat
+import sys
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from stella.core.errors import ToolError
+from stella.tools.replacement import replace
+
+
+def edit(session, old, new, path="f", **more):
+    return session.call("edit_file", {"path": path, "old_string": old, "new_string": new, **more})
+
+
+def counts(session):
+    return [(record.lines_added, record.lines_removed) for record in session.files_touched]
+
+
+@pytest.mark.parametrize(
+    ("before", "old", "new", "after"),
+    [
+        (b"a\r\nb\r\n", "b", "x\ny", b"a\r\nx\r\ny\r\n"),
+        (b"a\r\nb\r\nc\r\n", "a\nb", "x\ny", b"x\r\ny\r\nc\r\n"),
+        (b"a\r\nb\r\n", "\nb", "", b"a\r\n"),
+        (b"a\r\nb", "b", "x\ny", b"a\r\nx\r\ny"),
+        (b"a\r\nb\r\n", "b", "x\r\ny", b"a\r\nx\r\ny\r\n"),
+        (b"a\r\nb\r\n", "a\r\n", "a\n", b"a\nb\r\n"),
+        (b"a\r\nb\nc", "c", "C", b"a\r\nb\nC"),
+        (b"a\r\nb\nc", "a\nb\nc", "a\nb\nC", b"a\r\nb\nC"),
+        (b"a\r\nb\nc\r\n", "a\nb\nc\n", "new\na\nb\nc\n", b"new\r\na\r\nb\nc\r\n"),
+        (b"a\r\nb\nc\r\n", "b", "x\ny", b"a\r\nx\ny\nc\r\n"),
+        (b"a\rb\n", "b", "x\ny", b"a\rx\ny\n"),
+        (b"a\n\x99", "a", "b", b"b\n\x99"),
+        (b"a\n", "a", r"$& \1 \g<0>", b"$& \\1 \\g<0>\n"),
+        (b"a\r\n", "a\n", "$& \\1\n", b"$& \\1\r\n"),
+        (b"\xff\xfeodd", "odd", "eve", b"\xff\xfeeve"),
+    ],
+)
+@pytest.mark.parametrize("replace_all", [False, True])
+def test_every_other_byte_stays(session, root, before, old, new, after, replace_all):
+    (root / "f").write_bytes(before)
+
+    assert edit(session, old, new, replace_all=replace_all).ok
+    assert (root / "f").read_bytes() == after
+
+
+@pytest.mark.parametrize(
+    ("mark", "codec"),
+    [
+        (codecs.BOM_UTF8, "utf-8"),
+        (codecs.BOM_UTF16_LE, "utf-16-le"),
+        (codecs.BOM_UTF16_BE, "utf-16-be"),
+        (codecs.BOM_UTF32_LE, "utf-32-le"),
+    ],
+)
+def test_a_file_with_a_mark_is_text_and_keeps_its_encoding(session, root, mark, codec):
+    # In UTF-16, U+0A0A is two newline bytes, which a count of the raw bytes would split at.
+    (root / "f").write_bytes(mark + "é\u0a0a\r\ntwo\r\n".encode(codec))
+
+    assert session.call("read_file", {"path": "f"}).output == "1\té\u0a0a\n2\ttwo"
+    assert session.call("search", {"pattern": "^two$"}).output == "f:2:two"
+    assert edit(session, "é", "😀\nnew").ok
+    assert (root / "f").read_bytes() == mark + "😀\r\nnew\u0a0a\r\ntwo\r\n".encode(codec)
+    assert counts(session) == [(2, 1)]
+
+    assert session.call("write_file", {"path": "f", "content": "\ufefftwo\n"}).ok
+    assert (root / "f").read_bytes() == mark + "two\n".encode(codec)
+    assert session.call("delete_file", {"path": "f"}).ok
+    assert counts(session) == [(2, 4)]
+
+
+def test_overlapping_matches_are_not_unique(session, root):
+    (root / "f").write_text("x\naaa\n")
+
+    result = edit(session, "aa", "b")
+
+    assert not result.ok
+    assert "more than once (lines 2, 2)" in result.output
+    assert edit(session, "aa", "b", replace_all=True).output == "updated f in 1 place (+1 -1)"
+    assert (root / "f").read_text() == "x\nba\n"
+
+
+def test_each_replaced_place_takes_its_own_lines_ending():
+    edited = replace(b"k k\r\nk\nk", b"k", b"1\n2", everywhere=True)
+
+    assert edited == (b"1\r\n2 1\r\n2\r\n1\n2\n1\n2", 4)
+
+
+_TEXTS = st.text("ab\n", max_size=12).map(str.encode)
+
+
+@given(_TEXTS.filter(lambda text: b"\n" in text), _TEXTS.filter(bool), _TEXTS, st.booleans())
+def test_a_crlf_file_is_edited_as_its_lf_twin_is(text, old, new, everywhere):
+    old = old[:3]
+    places = sum(text.startswith(old, at) for at in range(len(text)))
+    windows = text.replace(b"\n", b"\r\n")
+    if places == 0 or (places > 1 and not everywhere):
+        with pytest.raises(ToolError):
+            replace(windows, old, new, everywhere=everywhere)
+    else:
+        expected = text.replace(old, new).replace(b"\n", b"\r\n"), text.count(old)
+        assert replace(windows, old, new, everywhere=everywhere) == expected
+
+
+def test_the_mode_stays(session, root):
+    (root / "f").write_text("a\n")
+    (root / "f").chmod(0o755)
+
+    assert edit(session, "a", "b").ok
+    assert stat.S_IMODE((root / "f").stat().st_mode) == 0o755
+
+
+def test_another_owner_stays(session, root):
+    if os.geteuid() != 0:
+        pytest.skip("only root can give a file away")
+    (root / "f").write_text("a\n")
+    os.chown(root / "f", 1234, 5678)
+    (root / "f").chmod(0o4750)
+
+    assert edit(session, "a", "b").ok
+    status = (root / "f").stat()
+    assert (status.st_uid, status.st_gid, stat.S_IMODE(status.st_mode)) == (1234, 5678, 0o4750)
+
+
+if sys.platform == "linux":
+
+    def test_extended_attributes_stay(session, root):
+        (root / "f").write_text("a\n")
+        try:
+            os.setxattr(root / "f", "user.origin", b"kept")
+        except OSError:
+            pytest.skip("this file system has no extended attributes")
+
+        assert edit(session, "a", "b").ok
+        assert os.getxattr(root / "f", "user.origin") == b"kept"
+
+
+def test_a_link_stays_a_link_and_its_target_is_recorded(session, root):
+    (root / "real").write_text("a\n")
+    (root / "f").symlink_to("real")
+
+    assert edit(session, "a", "b").ok
+    assert os.readlink(root / "f") == "real"
+    assert (root / "real").read_text() == "b\n"
+    assert [record.path for record in session.files_touched] == ["real"]
+
+
+def test_only_this_name_of_a_hard_link_changes_and_the_result_says_so(session, root):
+    (root / "cached").write_text("a\n")
+    os.link(root / "cached", root / "f")
+
+    result = edit(session, "a", "b")
+
+    assert "hard link" in result.output
+    assert ((root / "f").read_text(), (root / "cached").read_text()) == ("b\n", "a\n")
+
+
+def test_deleting_a_link_leaves_its_target(session, root, tmp_path):
+    (tmp_path / "outside").write_text("a\n")
+    (root / "f").symlink_to(tmp_path / "outside")
+
+    assert session.call("delete_file", {"path": "f"}).ok
+    assert not (root / "f").is_symlink()
+    assert (tmp_path / "outside").read_text() == "a\n"
+    assert [record.path for record in session.files_touched] == ["f"]
+
+
+@pytest.mark.parametrize("padding", [0, 9 << 20], ids=["small", "large"])
+def test_a_file_changed_since_it_was_read_is_not_overwritten(session, root, padding):
+    path, write = root / "f", {"path": "f", "content": "mine\n"}
+    path.write_text("first\n" + "." * padding)
+    session.call("read_file", {"path": "f"})
+    before = path.stat()
+    path.write_text("other\n" + "." * padding)
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+
+    assert "changed since it was read" in session.call("write_file", write).output
+    assert edit(session, "other", "edited").ok
+    assert not session.call("write_file", write).ok
+    assert path.read_text().startswith("edited\n")
+
+    session.call("read_file", {"path": "f"})
+    assert edit(session, "edited", "again").ok
+    assert session.call("write_file", write).ok
+    assert session.call("write_file", write).ok
+
+
+def test_a_touch_that_changes_no_byte_does_not_block_a_write(session, root):
+    (root / "f").write_text("a\n")
+    session.call("read_file", {"path": "f"})
+    os.utime(root / "f", (1, 1))
+
+    assert session.call("write_file", {"path": "f", "content": "b\n"}).ok

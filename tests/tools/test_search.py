@@ -1,0 +1,114 @@
+import os
+
+import pytest
+from trees import git, populate
+
+import stella
+from stella.tools import search
+
+
+def find(session, **arguments):
+    result = session.call("search", arguments)
+    assert result.ok, result.output
+    return result.output.split("\n")
+
+
+def test_matches_are_listed_by_path_and_line_and_leave_no_record(session, root):
+    populate(root, {"b.py": "x\r\nneedle\r\n", "a/c.py": "\n\n  needle needle", "bin": b"\0needle"})
+
+    assert find(session, pattern="needle$") == ["b.py:2:needle", "a/c.py:3:  needle needle"]
+    assert find(session, pattern=r"\s+needle", path="a") == ["a/c.py:3:  needle needle"]
+    assert find(session, pattern="^$") == ["a/c.py:1:", "a/c.py:2:"]
+    assert find(session, pattern="absent") == ["no matches"]
+    assert session.files_touched == []
+
+
+@pytest.mark.parametrize(
+    ("arguments", "expected"),
+    [
+        ({"glob": "*.py"}, ["a.py", "src/b.py"]),
+        ({"glob": "*.{ts,py}", "path": "src"}, ["src/b.py", "src/lib/c.ts"]),
+        ({"glob": "lib/*.ts", "path": "src"}, ["src/lib/c.ts"]),
+        ({"glob": "src/**/*.ts"}, ["src/lib/c.ts"]),
+        ({"glob": "!*.py"}, ["src/lib/c.ts"]),
+    ],
+)
+def test_a_glob_narrows_the_files(session, root, arguments, expected):
+    populate(root, dict.fromkeys(["a.py", "src/b.py", "src/lib/c.ts"], ""))
+
+    assert find(session, **arguments) == expected
+
+
+@pytest.mark.parametrize(
+    "rules",
+    [
+        "*.log\n!keep.log\n",
+        "\ufeffbuild/\r\n/top.txt\r\n",
+        "*\n!*/\n!*.txt\n",
+        "build/*\n!build/keep.log\n",
+        "*.log\n!sub\n",
+        "build\n!build/keep.log\n",
+        "sub/**\n!sub/build/\n",
+        "**/build/*.o\n# note\n[\ntop.txt \n",
+    ],
+)
+def test_ignore_files_hide_what_git_hides(session, root, rules):
+    git(root, "init")
+    names = ["a.log", "keep.log", "top.txt", "build/x.o", "build/keep.log", "secret", "local"]
+    populate(root, dict.fromkeys([*names, *(f"sub/{name}" for name in names), "other/build"], ""))
+    populate(root, {".gitignore": rules, "sub/.gitignore": "/local\n"})
+    populate(root, {".git/info/exclude": "secret\n"})
+    session.call("search", {})
+
+    listed = git(root, "ls-files", "--others", "--exclude-standard").decode().split()
+
+    assert sorted(find(session)) == sorted(listed)
+
+
+def test_a_workspace_inside_a_repository_inherits_its_rules(root):
+    populate(root, {".git/HEAD": "", ".gitignore": "*.log\n", "app/a.log": "", "app/b.py": ""})
+
+    with stella.Session(root / "app") as session:
+        assert find(session) == ["b.py"]
+
+
+def test_an_ignored_file_is_searched_when_it_is_named(session, root):
+    populate(root, {".ignore": "*.log\n", "a.log": "needle\n"})
+
+    assert find(session, pattern="needle") == ["no matches"]
+    assert find(session, pattern="needle", path="a.log") == ["a.log:1:needle"]
+
+
+def test_links_and_fifos_are_not_entered(session, root, tmp_path):
+    populate(tmp_path, {"outside/a": "needle\n"})
+    (root / "folder").symlink_to(tmp_path / "outside")
+    (root / "file").symlink_to(tmp_path / "outside/a")
+    os.mkfifo(root / "pipe")
+
+    assert find(session, pattern="needle") == ["no matches"]
+
+
+def test_line_numbers_hold_across_a_large_file(session, root):
+    populate(root, {"big": "".join(f"row {number}\n" for number in range(1, 400_001))})
+
+    assert find(session, pattern="^row [1-4]00000$") == [
+        f"big:{number}:row {number}" for number in range(100_000, 400_001, 100_000)
+    ]
+    assert find(session, pattern="row")[-1].startswith("[there are more")
+
+
+def test_a_match_in_a_very_long_line_shows_its_surroundings(session, root):
+    populate(root, {"min.js": "x" * 3_000_000 + "needle" + "y" * 3_000_000})
+
+    [row] = find(session, pattern="needle")
+
+    assert row.startswith("min.js:1:[from column 2999901] xxx")
+    assert "xneedley" in row
+    assert len(row) < 400
+
+
+def test_a_pattern_that_backtracks_for_ever_is_stopped(session, root, monkeypatch):
+    monkeypatch.setattr(search, "_PATTERN_TIMEOUT_S", 0.05)
+    populate(root, {"f": "a" * 200 + "!"})
+
+    assert "backtracks" in session.call("search", {"pattern": r"^(a|aa)+\1$"}).output
