@@ -64,7 +64,7 @@ class _Stage:
     ) -> Summary:
         """One run of a model that makes these calls and stops."""
         replies = [{"tool_calls": [{"name": name, "input": given}]} for name, given in calls]
-        lines = [json.dumps(reply) for reply in [*replies, {"text": ""}]]
+        lines = [json.dumps(reply) for reply in [*replies, {"text": "Done."}]]
         self._script.write_text("\n".join(lines))
         # The user's own settings must not change the story.
         flags = {

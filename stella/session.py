@@ -21,6 +21,7 @@ from stella.core.summary import (
     joined,
     records_of,
 )
+from stella.foundry import Foundry
 from stella.ledger import Ledger, Workspace
 from stella.tools import Context, Toolbox
 from stella.tools.builtin import builtin_tools
@@ -54,6 +55,7 @@ class Session:
         self._commands = Commands(root, self._settings.sandbox)
         self._resources.callback(self._commands.close)
         self._toolbox = Toolbox(builtin_tools(self._commands, self._settings.run))
+        self._foundry = Foundry(self._workspace, self._settings, self._commands, self._toolbox)
         # Both wait until they are needed: a run that cannot start leaves no folder behind.
         self._ledger: Ledger | None = None
         self._agent: Agent | None = None
@@ -142,9 +144,19 @@ class Session:
         run = self._ledger.start_run(kind, task, model)
         self._turn = Context(self._workspace, run, self._emit, lambda _: True, threading.Event())
         self._last_refusal = None
+        self._foundry.start_turn(self._turn)
         return self._turn
 
     def _end(self, turn: Context, status: Status, reason: str | None, text: str = "") -> Summary:
+        try:
+            self._foundry.end_turn(turn)
+        except KeyboardInterrupt as stop:
+            interrupted = RunInterrupted(as_interrupted(stop).by)
+            interrupted.summary = self._save(turn, "aborted", str(interrupted), text)
+            raise interrupted from None
+        return self._save(turn, status, reason, text)
+
+    def _save(self, turn: Context, status: Status, reason: str | None, text: str) -> Summary:
         assert self._ledger is not None
         with uninterrupted():
             self._turn = None

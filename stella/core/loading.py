@@ -99,9 +99,12 @@ def _file_values(
 def _given_values(flags: Mapping[str, object]) -> Iterator[tuple[Option, Any]]:
     for keyword, option in _BY_KEYWORD.items():
         if (value := flags.get(keyword)) is not None:
-            yield option, _given(option.kind, value, str(option.flag))
+            value = _given(option.kind, value, str(option.flag))
         elif text := os.environ.get(str(option.variable)):
-            yield option, _given(option.kind, text, str(option.variable))
+            value = _given(option.kind, text, str(option.variable))
+        else:
+            continue
+        yield option, not value if keyword.startswith("no_") else value
 
 
 def _trusts_project(flags: Mapping[str, object]) -> bool:

@@ -88,6 +88,10 @@ SWITCH = Kind(
     lambda text: _SWITCH_WORDS.get(text.lower(), text),
 )
 FOLDERS = _list_of(Kind("a folder's path", _is_text), os.pathsep)
+_GLOBS = _list_of(
+    _matching("a pattern as in .gitignore, such as src/**, with no leading ! or #", r"[^!#].*"),
+    os.pathsep,
+)
 _DOLLARS = Kind(
     "a number of US dollars above 0",
     lambda value: type(value) in (int, float) and 0 < value < float("inf"),
@@ -132,5 +136,17 @@ OPTIONS = (
            "--pass-env", "NAME", "Pass this secret variable to tools. Repeatable.", loosens=_adds),
     Option("sandbox", "memory_mb", _whole(1, 1 << 30), loosens=_raises),
     Option("sandbox", "max_processes", _whole(1, 1 << 22), loosens=_raises),
+    Option("ledger", "only_write", _GLOBS,
+           "--only-write", "GLOB", "Allow changes to these paths alone. Repeatable.",
+           loosens=lambda before, after: bool(before) and (not after or _adds(before, after))),
+    Option("ledger", "watch", _GLOBS,
+           "--watch", "GLOB", "Track these ignored paths too. Repeatable.",
+           loosens=lambda before, after: _adds(after, before)),
+    Option("ledger", "track", SWITCH,
+           "--no-track", None, "Do not track what commands change.", loosens=operator.gt),
+    # Less would cost the user their undo, and more their disk.
+    Option("ledger", "max_saved_mb", _whole(0, 1 << 30), loosens=operator.ne),
+    Option("pipeline", "test_command", Kind("a shell command", _is_text)),
+    Option("skills", "mining", SWITCH),
 )
 # fmt: on

@@ -33,7 +33,29 @@ class SandboxSettings:
 
 
 @dataclass(frozen=True)
+class LedgerSettings:
+    # Empty allows every path.
+    only_write: tuple[str, ...] = ()
+    watch: tuple[str, ...] = ()
+    track: bool = True
+    max_saved_mb: int = 4096
+
+
+@dataclass(frozen=True)
+class PipelineSettings:
+    test_command: str | None = None
+
+
+@dataclass(frozen=True)
+class SkillSettings:
+    mining: bool = True
+
+
+@dataclass(frozen=True)
 class Settings:
     model: ModelSettings = ModelSettings()
     run: RunSettings = RunSettings()
     sandbox: SandboxSettings = SandboxSettings()
+    ledger: LedgerSettings = LedgerSettings()
+    pipeline: PipelineSettings = PipelineSettings()
+    skills: SkillSettings = SkillSettings()

@@ -1,5 +1,7 @@
 """The schema, as a list that only grows. A store's `user_version` counts the steps it has had."""
 
+from stella.store.schema import agent, foundry, tracking
+
 # "STLA", so that someone else's database at our path is never taken for an empty store.
 APPLICATION_ID = 0x53544C41
 
@@ -70,4 +72,6 @@ _LEDGER = (
     ) WITHOUT ROWID""",
 )
 
-MIGRATIONS: tuple[tuple[str, ...], ...] = (_LEDGER,)
+MIGRATIONS: tuple[tuple[str, ...], ...] = (
+    (*_LEDGER, *tracking.TABLES, *foundry.TABLES, *agent.TABLES),
+)

@@ -14,8 +14,19 @@ from stella.tools.validation import InputCheck, is_too_deep
 
 class Toolbox:
     def __init__(self, tools: Iterable[Tool]) -> None:
-        self._tools = {tool.spec.name: tool for tool in tools}
+        self._sources: dict[str, tuple[Tool, ...]] = {}
+        self._tools: dict[str, Tool] = {}
         self._checks: dict[str, InputCheck] = {}
+        self.offer("builtin", tools)
+
+    def offer(self, source: str, tools: Iterable[Tool]) -> None:
+        """Replace what one source of tools offers."""
+        self._sources[source] = tuple(tools)
+        before = self._tools
+        self._tools = {tool.spec.name: tool for each in self._sources.values() for tool in each}
+        for name, tool in before.items():
+            if name not in self._tools or self._tools[name].spec != tool.spec:
+                self._checks.pop(name, None)
 
     def specs(self) -> tuple[ToolSpec, ...]:
         return tuple(tool.spec for tool in self._tools.values())

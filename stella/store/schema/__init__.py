@@ -1,0 +1,1 @@
+"""The tables of store format 1, by subject. A later format adds to them in `migrations`."""

@@ -1,0 +1,3 @@
+"""Saved conversations."""
+
+TABLES: tuple[str, ...] = ()

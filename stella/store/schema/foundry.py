@@ -1,0 +1,3 @@
+"""The foundry's tools, their history and their launches."""
+
+TABLES: tuple[str, ...] = ()

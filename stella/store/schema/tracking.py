@@ -1,0 +1,3 @@
+"""What is needed to see a command's changes and to take a run back."""
+
+TABLES: tuple[str, ...] = ()
