@@ -139,7 +139,7 @@ class Session:
         if self._is_closed:
             raise UsageError("this session is closed; open a new one")
         if self._ledger is None:
-            self._ledger = Ledger(self._workspace, self._emit)
+            self._ledger = Ledger(self._workspace, self._emit, self._settings.ledger)
             self._resources.callback(self._ledger.close)
         run = self._ledger.start_run(kind, task, model)
         self._turn = Context(self._workspace, run, self._emit, lambda _: True, threading.Event())
@@ -161,6 +161,7 @@ class Session:
         with uninterrupted():
             self._turn = None
             sandbox, violations = self._commands.take_account()
+            violations += tuple(turn.run.violations)
             if violations:
                 status, reason = "error", "; ".join(each.detail for each in violations[:3])
             cost = cost_of(self._events)

@@ -4,6 +4,7 @@ from contextlib import suppress
 
 from stella.core.errors import StellaError
 from stella.core.events import Emit, Notice
+from stella.core.settings import LedgerSettings
 from stella.core.signals import uninterrupted
 from stella.core.summary import Status
 from stella.ledger import disk
@@ -19,7 +20,9 @@ from stella.store.records import load_transitions
 
 
 class Ledger:
-    def __init__(self, workspace: Workspace, emit: Emit) -> None:
+    def __init__(
+        self, workspace: Workspace, emit: Emit, settings: LedgerSettings | None = None
+    ) -> None:
         self.store = Store(workspace.root)
         self._workspace = workspace
         self._emit = emit

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from io import FileIO
 
+from stella.core.confinement import Violation
 from stella.core.errors import ToolError
 from stella.core.events import Crud, Emit, FileChange
 from stella.diff import LineDelta
@@ -45,6 +46,7 @@ class Run:
     ) -> None:
         self.id = run_id
         self.store = store
+        self.violations: list[Violation] = []
         self._workspace = workspace
         self._writer = Writer(workspace.root, store)
         self._sightings = sightings

@@ -27,7 +27,10 @@ class Commands:
     def confines_all(self) -> bool:
         return self._settings.scope == "all"
 
-    def run(self, command: Command, context: Context, *, confined: bool) -> Outcome:
+    def run(
+        self, command: Command, context: Context, *, confined: bool, reason: str | None = None
+    ) -> Outcome:
+        """`reason` is what the ledger shows for the changes. Default: the command itself."""
         # Counted first: a launch that is interrupted has no outcome, but it ran.
         self._unconfined += not confined
         outcome = self._sandbox.run(command, confined=confined, cancel=context.cancel)
