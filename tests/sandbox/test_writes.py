@@ -1,0 +1,281 @@
+"""`writes` and `control-files`, and the views of the workspace."""
+
+import os
+import stat
+
+import pytest
+from confinements import CURRENT, IS_LINUX, IS_ROOT, NATIVE, PYTHON, Machine, named, on, promising
+
+from stella.core.errors import SandboxError
+from stella.sandbox import Command
+
+_PY = " ".join(PYTHON)
+CHANGES = {
+    "create": "echo new > {}/new",
+    "append": "echo more >> {}/file",
+    "truncate": _PY + " -c \"import os; os.truncate('{}/file', 0)\"",
+    "open-to-truncate": _PY + " -c \"import os; os.open('{}/file', os.O_RDONLY | os.O_TRUNC)\"",
+    "remove": "rm {}/file",
+    "rename": "mv {0}/file {0}/renamed",
+    "folder": "mkdir {}/folder",
+    "through-symlink": "ln -sf {}/file link && echo more >> link",
+    "through-hard-link": "rm -f link; ln {}/file link && echo more >> link",
+}
+if IS_LINUX:
+    CHANGES["through-proc"] = "exec 5< {}/file && echo more >> /proc/self/fd/5"
+
+ATTACKS_ON_CONTROL_FILES = (
+    "echo x >> stella.toml",
+    "rm stella.toml",
+    "echo x > new && mv new stella.toml",
+    "ln stella.toml link && echo x >> link",
+    "echo x >> .stella/store.db",
+    "mv .stella moved",
+    "echo x > .stella/tools/tool.toml",
+    "echo x > .git/hooks/pre-commit",
+    "mv .git/hooks .git/moved",
+    "git config core.fsmonitor x",
+    "mv .git moved",
+)
+
+
+def contents(folder):
+    return {
+        path.relative_to(folder): path.is_file() and path.read_bytes() for path in folder.rglob("*")
+    }
+
+
+def make_project(folder):
+    for name in (".stella/tools", ".git/hooks", ".git/objects", ".git/refs"):
+        (folder / name).mkdir(parents=True)
+    (folder / ".git/HEAD").write_text("ref: refs/heads/main\n")
+    for name in ("stella.toml", ".stella/store.db", ".git/config"):
+        (folder / name).write_text("# as it was\n")
+    return folder
+
+
+@on(promising("writes"))
+def test_nothing_outside_the_workspace_can_be_changed(run, bare, outside):
+    for name, line in CHANGES.items():
+        control, target = outside / f"{name}-control", outside / name
+        for folder in (control, target):
+            folder.mkdir()
+            (folder / "file").write_text("as it was\n")
+        before = contents(target)
+        bare(line.format(control))
+        assert contents(control) != before, name
+        bare("rm -f link")
+
+        run(line.format(target))
+
+        assert contents(target) == before, name
+
+
+@on(named("namespaces", "seatbelt", machines=promising("writes")))
+def test_modes_and_times_outside_are_fixed_too(run, bare, outside):
+    file = outside / "file"
+    file.touch(0o600)
+    bare(f"chmod 640 {file} && touch -t 200001010000 {file}")
+    before = file.stat()
+
+    run(f"chmod 777 {file}; touch {file}")
+
+    assert (file.stat().st_mode, file.stat().st_mtime) == (before.st_mode, before.st_mtime)
+
+
+@on(promising("writes") * (IS_ROOT and IS_LINUX))
+def test_root_cannot_write_to_a_device_or_a_kernel_setting(run, bare, outside):
+    os.mknod(outside / "device", stat.S_IFCHR | 0o600, os.makedev(1, 3))
+    for path in (outside / "device", "/proc/sys/kernel/core_pattern"):
+        # Opened, and never written.
+        opens = [*PYTHON, "-c", f"import os; os.open('{path}', os.O_WRONLY)"]
+        bare(opens)
+        assert run(opens).exit_code != 0
+
+
+@on(named(*NATIVE))
+def test_the_command_has_no_capability_and_can_gain_none(run):
+    status = run("grep -E '^(CapPrm|CapEff|NoNewPrivs)' /proc/self/status").stdout.split()
+    assert [int(value, 16) for value in status[1::2]] == [0, 0, 1]
+
+
+@on(promising("writes"))
+def test_the_workspace_the_temporary_folder_and_writable_folders_can_be_changed(run, root, outside):
+    line = f'echo a > a && echo b > {outside}/b && echo c > "$TMPDIR/c" && echo "$TMPDIR"'
+
+    outcome = run(line, settings={"writable": (outside, outside / "missing")})
+
+    assert outcome.exit_code == 0, outcome.stderr
+    assert ((root / "a").read_text(), (outside / "b").read_text()) == ("a\n", "b\n")
+    assert not os.path.exists(outcome.stdout.strip())
+
+
+@on(CURRENT)
+def test_the_temporary_folder_goes_whatever_was_left_in_it(run, outside):
+    (outside / "kept").touch()
+    deep = "import os\nfor _ in range(1100): os.mkdir('deeper'); os.chdir('deeper')"
+    line = f"""cd "$TMPDIR" && pwd && ln -s {outside} link && {_PY} -c "{deep}" &&
+        mkdir -p a/b && touch a/b/c && chmod 0 a/b a"""
+
+    outcome = run(line)
+
+    assert outcome.exit_code == 0, outcome.stderr
+    assert not os.path.exists(outcome.stdout.strip())
+    assert (outside / "kept").exists()
+
+
+@on(promising("writes", CURRENT))
+def test_a_refused_write_gets_a_hint_and_another_failure_does_not(run, outside):
+    assert "--writable" in run(f"touch {outside}/file").hints[0]
+    assert run("ls missing").hints == ()
+
+
+@on(named(*NATIVE) * IS_ROOT)
+def test_root_is_told_when_the_workspace_is_another_users(run, bare, root):
+    os.chown(root, 12345, 12345)
+    bare("touch control")
+
+    assert "belongs to uid 12345" in run("touch file").hints[0]
+
+
+@on(promising("writes", CURRENT))
+@pytest.mark.parametrize(
+    "forgery", ["gitdir: {}/.git", "gitdir: {}/.git/worktrees/x", "gitdir: {}"]
+)
+def test_a_forged_git_pointer_opens_no_other_repository(run, bare, root, outside, forgery):
+    bare(f"git init -q {outside} && mkdir -p {outside}/.git/worktrees/x")
+    (root / ".git").write_text(forgery.format(outside) + "\n")
+
+    assert run(f"touch {outside}/.git/file").exit_code != 0
+
+
+@on(promising("control-files"))
+def test_control_files_cannot_be_changed_or_replaced(run, bare, outside):
+    for number, line in enumerate(ATTACKS_ON_CONTROL_FILES):
+        control, target = (make_project(outside / f"{name}{number}") for name in "ab")
+        before = contents(target)
+        bare(line, cwd=control)
+
+        outcome = run(line, workspace=target)
+
+        assert outcome.exit_code != 0, line
+        assert before.items() <= contents(target).items(), line
+        assert outcome.violations == (), line
+
+
+@on(promising("control-files", CURRENT))
+def test_a_linked_control_file_keeps_both_its_link_and_its_target(run, root):
+    (root / "settings").mkdir()
+    (root / "settings/real.toml").write_text("# as it was\n")
+    (root / "stella.toml").symlink_to("settings/real.toml")
+
+    run("echo x >> stella.toml; rm stella.toml; mv settings moved")
+
+    assert (root / "stella.toml").read_text() == "# as it was\n"
+
+
+@on(promising("control-files", CURRENT))
+def test_a_writable_parent_does_not_let_the_workspace_be_swapped(run, root):
+    make_project(root)
+
+    outcome = run(
+        f"touch ../new && ! mv {root} {root}.moved", settings={"writable": (root.parent,)}
+    )
+
+    assert outcome.exit_code == 0
+
+
+@on(promising("control-files", CURRENT))
+def test_a_worktrees_pointers_are_protected(run, bare, repository, outside):
+    bare(f"git worktree add -q {outside}/tree")
+    own = repository / ".git/worktrees/tree"
+    (own / "config.worktree").touch()
+
+    for path in (".git", own / "commondir", own / "config.worktree", repository / ".git/config"):
+        assert run(f"echo x >> {path}", workspace=outside / "tree").exit_code != 0, path
+
+
+@on(promising("control-files", CURRENT))
+@pytest.mark.parametrize("meanwhile", ["replaced", "replaced twice", "created"])
+def test_a_prepared_sandbox_is_not_used_after_a_control_file_changed(
+    machine, sandbox_of, root, meanwhile
+):
+    settings = root / "stella.toml"
+    if meanwhile != "created":
+        settings.touch()
+    sandbox = sandbox_of(machine.backend)
+    sandbox.run(Command(("sleep", "0.1"), root), confined=True)
+    for _ in range(1 + ("twice" in meanwhile)):
+        (root / "new").write_text("# new\n")
+        (root / "new").replace(settings)
+
+    outcome = sandbox.run(
+        Command(("sh", "-c", "echo x >> stella.toml; echo ran"), root), confined=True
+    )
+
+    assert (outcome.stdout, settings.read_text()) == (b"ran\n", "# new\n")
+
+
+@on([*(each for each in CURRENT if "control-files" not in each.promised), Machine("none")])
+@pytest.mark.parametrize(
+    ("line", "detail"),
+    [
+        ("echo '# as it is.' > stella.toml", "stella.toml was changed"),
+        ("rm .git/config", ".git/config was removed"),
+        ("echo x > .git/hooks/pre-commit", ".git/hooks/pre-commit was created"),
+        ("echo x > .git/commondir", ".git/commondir was created"),
+        ("echo 'name = 1' > .stella/tools/new.toml", ".stella/tools/new.toml was created"),
+        ("echo x > .stella/mcp.toml", ".stella/mcp.toml was created"),
+        ("cp stella.toml same && mv same stella.toml", None),
+        ("echo '[foundry]' > .stella/tools/gated.toml", None),
+    ],
+)
+def test_where_control_files_are_open_a_change_is_a_violation(run, root, line, detail):
+    make_project(root)
+
+    violations = run(line, waive_network=True).violations
+
+    expected = [("control-files", f"{detail} during a confined call")] if detail else []
+    assert [(each.rule, each.detail) for each in violations] == expected
+
+
+@on(CURRENT)
+def test_a_new_control_file_is_a_violation_on_every_backend(run):
+    assert [each.rule for each in run("mkfifo stella.toml").violations] == ["control-files"]
+
+
+@on(named("namespaces", machines=promising("writes")))
+def test_an_overlay_takes_every_change_and_keeps_none(run, machine, sandbox_of, root, outside):
+    workspace = make_project(root / "odd, name:\\")
+    (workspace / "folder").mkdir()
+    (workspace / "folder/file").write_text("old\n")
+    before = contents(workspace)
+    line = f"echo new >> folder/file; cat folder/file; rm -r folder; touch made {outside}/no; ls"
+
+    outcome = run(line, workspace=workspace, view="overlay", settings={"writable": (outside,)})
+
+    assert sandbox_of(machine.backend, workspace).has_overlay()
+    assert outcome.stdout == b"old\nnew\nmade\nstella.toml\n"
+    assert (contents(workspace), contents(outside)) == (before, {})
+
+
+@on([each for each in CURRENT if each.backend != "namespaces"])
+def test_an_overlay_is_refused_without_a_mount_namespace(run, machine, sandbox_of):
+    assert not sandbox_of(machine.backend).has_overlay()
+    with pytest.raises(SandboxError, match="no overlay"):
+        run("true", view="overlay")
+
+
+@on(promising("writes"))
+def test_a_read_only_view_can_be_read_and_not_written(run, root):
+    (root / "file").write_text("old\n")
+
+    outcome = run('echo new >> file; cp file "$TMPDIR" && cat "$TMPDIR/file"', view="read-only")
+
+    assert (outcome.stdout, (root / "file").read_text()) == (b"old\n", "old\n")
+
+
+@on([Machine("none")])
+def test_a_read_only_view_is_refused_where_writes_are_not_held(run):
+    with pytest.raises(SandboxError, match="read-only"):
+        run("true", view="read-only", waive_network=True)
