@@ -121,7 +121,7 @@ static void take_rows(struct band *shared, const struct kernels *kernels, const 
         if (mask) {
             take_masked_row(&band, kernels, grid->masks + (mask - 1) * grid->mask_words);
         } else {
-            take_listed_row(&band, grid->places + grid->first[id], occurrences(grid, id));
+            take_listed_row(&band, places_of(grid, id), occurrences(grid, id));
         }
     }
     *shared = band;

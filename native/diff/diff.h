@@ -34,7 +34,7 @@ enum diff_search {
     SEARCH_WU,
     SEARCH_SPARSE,
     SEARCH_BAND,
-    SEARCH_BAND_THREADED,
+    SEARCH_BAND_THREADED, /* also makes every other stage use its second thread */
 };
 
 struct diff_request {
@@ -65,7 +65,7 @@ struct diff_result {
 };
 
 /* Call once, before anything else. `seed` is secret and random. */
-#define DIFF_SEED_BYTES 64
+#define DIFF_SEED_BYTES 80
 void diff_start(const char *seed);
 
 enum diff_status diff_texts(const struct diff_request *request, struct text old, struct text new,

@@ -29,7 +29,23 @@ struct grid grid_new(struct job *job, struct sequence rows, struct sequence colu
         places[first[columns.ids[column] + 1]++] = column;
     }
     job_spend(job, columns.count);
-    return (struct grid){rows, columns, id_count, first, places, NULL, NULL, 0};
+    return (struct grid){rows, columns, id_count, .first = first, .places = places};
+}
+
+static void fill_masks(struct job *job, struct grid *grid)
+{
+    grid->masks = job_take_zeroed(job, grid->mask_count * grid->mask_words, sizeof *grid->masks);
+    for (size_t id = 0; id < grid->id_count; id++) {
+        if (grid->mask_of[id]) {
+            uint64_t *mask = grid->masks + (grid->mask_of[id] - 1) * grid->mask_words;
+            const uint32_t *place = places_of(grid, id), *end = place + occurrences(grid, id);
+
+            for (; place < end; place++) {
+                mask[*place / 64] |= (uint64_t)1 << *place % 64;
+            }
+            job_spend(job, occurrences(grid, id));
+        }
+    }
 }
 
 void grid_add_masks(struct job *job, struct grid *grid)
@@ -38,40 +54,31 @@ void grid_add_masks(struct job *job, struct grid *grid)
     size_t affordable = max_size(FEWEST_MASKS, MASK_BYTES / sizeof *grid->masks / words);
     size_t rare = max_size(RARE_COLUMNS, grid->columns.count / min_size(MASK_DENSITY, affordable));
 
-    grid->mask_words = words;
     grid->mask_of = job_take(job, grid->id_count, sizeof *grid->mask_of);
     for (size_t id = 0; id < grid->id_count; id++) {
         grid->mask_of[id] = occurrences(grid, id) > rare ? ++count : 0;
     }
-    grid->masks = job_take_zeroed(job, count * words, sizeof *grid->masks);
-    for (size_t id = 0; id < grid->id_count; id++) {
-        if (grid->mask_of[id]) {
-            uint64_t *mask = grid->masks + (grid->mask_of[id] - 1) * words;
-
-            for (size_t at = grid->first[id]; at < grid->first[id + 1]; at++) {
-                mask[grid->places[at] / 64] |= (uint64_t)1 << grid->places[at] % 64;
-            }
-            job_spend(job, occurrences(grid, id));
-        }
-    }
+    grid->mask_words = words;
+    grid->mask_count = count;
+    fill_masks(job, grid);
 }
 
-static struct sequence reversed(struct job *job, struct sequence sequence)
+struct grid grid_mirror(struct job *job, const struct grid *grid)
 {
-    uint32_t *ids = job_take(job, sequence.count, sizeof *ids);
+    size_t rows = grid->rows.count, columns = grid->columns.count;
+    struct grid mirror = *grid;
 
-    for (size_t at = 0; at < sequence.count; at++) {
-        ids[at] = sequence.ids[sequence.count - 1 - at];
+    mirror.is_mirror = true;
+    mirror.columns.ids = NULL;
+    mirror.rows.ids = job_take(job, rows, sizeof *mirror.rows.ids);
+    mirror.places = job_take(job, columns, sizeof *mirror.places);
+    for (size_t row = 0; row < rows; row++) {
+        mirror.rows.ids[row] = grid->rows.ids[rows - 1 - row];
     }
-    job_spend(job, sequence.count);
-    return (struct sequence){ids, sequence.count};
-}
-
-struct grid grid_reversed(struct job *job, const struct grid *grid)
-{
-    struct sequence rows = reversed(job, grid->rows), columns = reversed(job, grid->columns);
-    struct grid mirror = grid_new(job, rows, columns, grid->id_count);
-
-    grid_add_masks(job, &mirror);
+    for (size_t at = 0; at < columns; at++) {
+        mirror.places[at] = columns - 1 - grid->places[columns - 1 - at];
+    }
+    job_spend(job, rows + columns);
+    fill_masks(job, &mirror);
     return mirror;
 }

@@ -15,24 +15,35 @@ struct grid {
     struct sequence rows, columns;
     size_t id_count;
 
-    /* Id n is in the columns `places[first[n]]` up to `places[first[n + 1]]`, in rising order. */
+    /* For each id, a rising list of its columns: see `places_of` and `occurrences`. */
     uint32_t *first, *places;
 
     /* A frequent id also has a bit for each column. `mask_of` is its mask's number plus one. */
     uint16_t *mask_of;
     uint64_t *masks;
-    size_t mask_words;
+    size_t mask_words, mask_count;
+
+    /* A mirror shares `first` and `mask_of`, and has all of `places` in the opposite order. */
+    bool is_mirror;
 };
 
 /* grid.c */
 struct grid grid_new(struct job *job, struct sequence rows, struct sequence columns,
                      size_t id_count);
-struct grid grid_reversed(struct job *job, const struct grid *grid);
 void grid_add_masks(struct job *job, struct grid *grid);
+
+/* Both sequences backward, for sweeps only: it has no column ids. The grid must have its masks. */
+struct grid grid_mirror(struct job *job, const struct grid *grid);
 
 static inline size_t occurrences(const struct grid *grid, uint32_t id)
 {
     return grid->first[id + 1] - grid->first[id];
+}
+
+static inline const uint32_t *places_of(const struct grid *grid, uint32_t id)
+{
+    return grid->places +
+           (grid->is_mirror ? grid->columns.count - grid->first[id + 1] : grid->first[id]);
 }
 
 /*

@@ -1,8 +1,11 @@
 /* Give equal lines equal numbers. The hash only says where to look: bytes decide. */
 #include "stages.h"
 
-/* Lines are hashed this many at a time, so that their slots arrive from memory together. */
+/* Lines are looked up this many at a time, so that their slots arrive from memory together. */
 #define BATCH_LINES 64
+
+/* Old lines are found and hashed this many at a time, while their bytes are still in the cache. */
+#define HASHED_AT_ONCE 512
 
 /* A table at most half full keeps probes short. */
 #define SLOTS_PER_LINE 2
@@ -10,181 +13,194 @@
 /* A shorter run of copied ids is likely chance, and no reason to go back to small batches. */
 #define CONVINCING_RUN 4
 
-#define EFFORT_PER_LINE 16
-#define HASH_BLOCK 64
+/* Hashing or looking up a line takes as long as scanning this many bytes. */
+#define BYTES_PER_LINE 128
+
 #define NO_LINE SIZE_MAX
 
-static uint64_t secret[HASH_BLOCK / 8];
-_Static_assert(sizeof secret == DIFF_SEED_BYTES, "the seed fills the secret");
-
-/* The block of this that starts n bytes before the middle keeps the first n bytes of another. */
-static const uint64_t keep_first[2 * HASH_BLOCK / 8] = {-1, -1, -1, -1, -1, -1, -1, -1};
-
-void seed_hash(const char *seed)
-{
-    memcpy(secret, seed, sizeof secret);
-}
-
-static inline uint64_t fold_product(uint64_t a, uint64_t b)
-{
-#ifdef __SIZEOF_INT128__
-    unsigned __int128 product = (unsigned __int128)a * b;
-
-    return (uint64_t)product ^ (uint64_t)(product >> 64);
-#else
-    return a * b ^ (a >> 32 | a << 32) * (b >> 32 | b << 32) >> 16;
-#endif
-}
-
-/* Reads a whole block and masks the excess, because a branch on the size is often mispredicted. */
-static inline uint64_t hash_block(uint64_t state, const char *block, size_t size)
-{
-    const char *keep = (const char *)keep_first + HASH_BLOCK - size;
-    uint64_t sum = 0;
-
-    for (size_t at = 0; at < HASH_BLOCK; at += 16) {
-        uint64_t first = load_word(block + at) & load_word(keep + at);
-        uint64_t second = load_word(block + at + 8) & load_word(keep + at + 8);
-
-        sum += fold_product(first ^ secret[at / 8], second ^ secret[at / 8 + 1]);
-    }
-    return fold_product(sum ^ secret[1], state ^ secret[2]);
-}
-
-/* Bytes up to `readable_end` may be read. */
-static inline uint64_t hash_line(struct text line, const char *readable_end)
-{
-    uint64_t state = line.size;
-    char padded[HASH_BLOCK];
-
-    for (; line.size > HASH_BLOCK; line = text_from(line, HASH_BLOCK)) {
-        state = hash_block(state, line.data, HASH_BLOCK);
-    }
-    if (readable_end - line.data < HASH_BLOCK) {
-        memset(padded, 0, sizeof padded);
-        line.data = memcpy(padded, line.data, line.size);
-    }
-    return hash_block(state, line.data, line.size);
-}
-
-/* The first old line with each content. A slot holds its number plus one, and as much of its hash
-   as fits above that. */
+/* Finds the first old line with a given content. A slot holds that line's number plus one in its
+   low `line_bits`, and as much of its hash as fits above them. */
 struct table {
-    struct job *job;
-    struct side old;
-    const uint32_t *bounds;
+    struct text old;
+    size_t lines;
+    uint32_t *bounds;
+    uint32_t *ids; /* a line's hash, until it gets its id */
+    size_t distinct;
+
     uint32_t *slots;
     size_t size;
-    uint32_t hash_bits;
+    unsigned line_bits;
+    bool any_ending;
 };
 
-/* A line that is about to be looked up. */
-struct key {
-    struct text content;
-    uint32_t slot, tag;
+/* The lines of either side that one thread works on. */
+struct half {
+    const struct table *table;
+    struct text text;
+    size_t start, line, line_end;
+    uint32_t *ids;
 };
 
-static inline struct text content_of(const struct job *job, struct text text, const uint32_t *bound)
+/* Find and hash `count` lines from `bounds[0]` on. */
+static void hash_next(struct job *job, struct text text, uint32_t *bounds, size_t count,
+                      uint32_t *hashes)
 {
-    struct text line = slice(text, bound[0], bound[1]);
-
-    if (!job->wants_patch && line.size > 0 && line.data[line.size - 1] == '\n') {
-        line.size--;
-        line.size -= line.size > 0 && line.data[line.size - 1] == '\r';
+    job->kernels->line_ends(text, bounds[0], bounds + 1, count);
+    job->kernels->hash_lines(text, bounds, count, !job->wants_patch, hashes);
+    if (job->request->colliding_hash) {
+        memset(hashes, 0, count * sizeof *hashes);
     }
-    return line;
+    job_spend(job, (count * BYTES_PER_LINE + bounds[count] - bounds[0]) / BYTES_PER_EFFORT);
 }
 
-static void make_keys(const struct table *table, struct text text, const uint32_t *bounds,
-                      size_t count, struct key *keys)
+static inline uint32_t *home_slot(const struct table *table, uint32_t hash)
 {
-    uint64_t kept_bits = table->job->request->colliding_hash ? 0 : UINT64_MAX;
-
-    for (size_t i = 0; i < count; i++) {
-        struct text content = content_of(table->job, text, bounds + i);
-        uint64_t hash = hash_line(content, text.data + text.size) & kept_bits;
-
-        keys[i] = (struct key){content, (hash >> 32) * table->size >> 32, hash & table->hash_bits};
-        __builtin_prefetch(&table->slots[keys[i].slot]);
-    }
-    job_spend(table->job, count * EFFORT_PER_LINE + (bounds[count] - bounds[0]) / BYTES_PER_EFFORT);
+    return table->slots + ((uint64_t)hash * table->size >> 32);
 }
 
-/* The first old line with this content. If there is none, the key's slot is left at a free one. */
-static inline size_t look_up(const struct table *table, struct key *key)
+static inline uint32_t tag_of(const struct table *table, uint32_t hash)
 {
-    for (uint32_t entry; (entry = table->slots[key->slot]) != 0;) {
-        if ((entry & table->hash_bits) == key->tag) {
-            size_t line = (entry & ~table->hash_bits) - 1;
-            struct text known = content_of(table->job, table->old.text, table->bounds + line);
+    return (uint64_t)hash << table->line_bits;
+}
 
-            if (known.size == key->content.size &&
-                memcmp(known.data, key->content.data, known.size) == 0) {
-                return line;
-            }
+/* NO_LINE for a free slot, and past the last line if the slot was filled under another hash. */
+static inline size_t line_in(const struct table *table, uint32_t entry, uint32_t hash)
+{
+    return entry ? (uint32_t)((entry ^ tag_of(table, hash)) - 1) : NO_LINE;
+}
+
+static inline bool equal(struct text a, struct text b)
+{
+    return a.size == b.size && memcmp(a.data, b.data, a.size) == 0;
+}
+
+/* Endings seldom differ, so they are taken off only if the whole lines do. */
+static inline bool is_same_line(const struct table *table, size_t line, struct text text,
+                                const uint32_t *bound)
+{
+    const uint32_t *known = table->bounds + line;
+
+    return equal(line_at(table->old, known, false), line_at(text, bound, false)) ||
+           (table->any_ending &&
+            equal(line_at(table->old, known, true), line_at(text, bound, true)));
+}
+
+/* The first old line equal to the one at `bound`. If there is none, `*vacancy` is its slot. */
+static inline size_t look_up(const struct table *table, struct text text, const uint32_t *bound,
+                             uint32_t hash, uint32_t **vacancy)
+{
+    uint32_t *slot = home_slot(table, hash);
+
+    for (size_t line; (line = line_in(table, *slot, hash)) != NO_LINE;) {
+        if (line < table->lines && is_same_line(table, line, text, bound)) {
+            return line;
         }
-        key->slot = key->slot + 1 < table->size ? key->slot + 1 : 0;
+        slot = slot + 1 < table->slots + table->size ? slot + 1 : table->slots;
     }
+    *vacancy = slot;
     return NO_LINE;
 }
 
-static size_t number_old_lines(const struct table *table, uint32_t *ids)
+static void hash_old_half(struct job *job, void *argument)
 {
-    struct key keys[BATCH_LINES];
-    size_t distinct = 0;
+    const struct half *half = argument;
+    uint32_t bounds[1 + HASHED_AT_ONCE + LINE_ENDS_SPILL];
 
-    for (size_t line = 0; line < table->old.lines;) {
-        size_t count = min_size(BATCH_LINES, table->old.lines - line);
+    bounds[0] = half->start;
+    for (size_t line = half->line; line < half->line_end; line += HASHED_AT_ONCE) {
+        size_t count = min_size(HASHED_AT_ONCE, half->line_end - line);
 
-        make_keys(table, table->old.text, table->bounds + line, count, keys);
-        for (struct key *key = keys; key < keys + count; key++, line++) {
-            size_t first = look_up(table, key);
+        hash_next(job, half->text, bounds, count, half->ids + line);
+        memcpy(half->table->bounds + line + 1, bounds + 1, count * sizeof *bounds);
+        bounds[0] = bounds[count];
+    }
+}
 
-            if (first == NO_LINE) {
-                table->slots[key->slot] = key->tag | (line + 1);
-                ids[line] = distinct++;
-            } else {
-                ids[line] = ids[first];
-            }
+static void number_old_lines(struct job *job, struct table *shared)
+{
+    /* A copy stays in registers: a write to a slot cannot be a write to it. */
+    struct table table = *shared;
+
+    for (size_t line = 0; line < table.lines; line++) {
+        uint32_t hash = table.ids[line], *vacancy;
+        size_t first = look_up(&table, table.old, table.bounds + line, hash, &vacancy);
+
+        if (first == NO_LINE) {
+            *vacancy = tag_of(&table, hash) | (line + 1);
+            table.ids[line] = table.distinct++;
+        } else {
+            table.ids[line] = table.ids[first];
+        }
+        if (line + BATCH_LINES < table.lines) {
+            __builtin_prefetch(home_slot(&table, table.ids[line + BATCH_LINES]));
+        }
+        if (line % BATCH_LINES == 0) {
+            job_spend(job, BATCH_LINES * BYTES_PER_LINE / BYTES_PER_EFFORT);
         }
     }
-    return distinct;
+    shared->distinct = table.distinct;
+}
+
+/* A lookup waits for the slot, then the line's bounds, then its bytes. Let a batch wait together.
+   Unless this is inlined, GCC drops the call as having no effect. */
+__attribute__((always_inline)) static inline void
+prefetch_batch(const struct table *table, const uint32_t *hashes, size_t count)
+{
+    for (size_t i = 0; i < count; i++) {
+        __builtin_prefetch(home_slot(table, hashes[i]));
+    }
+    for (size_t i = 0; i < count; i++) {
+        size_t line =
+            min_size(line_in(table, *home_slot(table, hashes[i]), hashes[i]), table->lines);
+
+        __builtin_prefetch(table->old.data + table->bounds[line]);
+        __builtin_prefetch(table->old.data + table->bounds[line + (line < table->lines)]);
+        __builtin_prefetch(table->ids + line);
+    }
 }
 
 /* Most new lines just follow the old ones, and their ids are copied. A lookup is needed only where
    the texts part, and it also tells where in the old text to carry on. */
-static void number_new_lines(const struct table *table, const uint32_t *old_ids, uint32_t unknown,
-                             struct side new, uint32_t *ids)
+static void number_new_half(struct job *job, void *argument)
 {
-    uint32_t bounds[1 + BATCH_LINES + LINE_ENDS_SPILL];
-    struct key keys[BATCH_LINES];
-    size_t line = 0, at = 0, old_line = 0, batch = 1;
+    const struct half half = *(struct half *)argument;
+    const struct table table = *half.table;
+    uint32_t bounds[1 + BATCH_LINES + LINE_ENDS_SPILL], hashes[BATCH_LINES], *vacancy;
+    size_t old_line = 0, batch = 1;
 
-    while (line < new.lines) {
-        size_t count = min_size(batch, new.lines - line);
+    bounds[0] = half.start;
+    for (size_t line = half.line; line < half.line_end;) {
+        size_t count = min_size(batch, half.line_end - line);
 
-        bounds[0] = at;
-        table->job->kernels->line_ends(new.text, at, bounds + 1, count);
-        make_keys(table, new.text, bounds, count, keys);
+        hash_next(job, half.text, bounds, count, hashes);
+        prefetch_batch(&table, hashes, count);
         for (size_t i = 0; i < count; i++) {
-            size_t first = look_up(table, &keys[i]);
+            size_t first = look_up(&table, half.text, bounds + i, hashes[i], &vacancy);
 
-            ids[line++] = first == NO_LINE ? unknown : old_ids[first];
-            old_line = first == NO_LINE ? min_size(old_line + 1, table->old.lines) : first + 1;
+            half.ids[line++] = first == NO_LINE ? table.distinct : table.ids[first];
+            old_line = first == NO_LINE ? min_size(old_line + 1, table.lines) : first + 1;
         }
-        at = bounds[count];
+        struct run run = common_prefix(job, text_from(table.old, table.bounds[old_line]),
+                                       text_from(half.text, bounds[count]));
+        size_t copied = min_size(run.lines, min_size(table.lines - old_line, half.line_end - line));
 
-        struct text old_rest = text_from(table->old.text, table->bounds[old_line]);
-        struct run run = common_prefix(table->job, old_rest, text_from(new.text, at));
-        size_t copied =
-            min_size(run.lines, min_size(table->old.lines - old_line, new.lines - line));
-
-        memcpy(ids + line, old_ids + old_line, copied * sizeof *ids);
+        memcpy(half.ids + line, table.ids + old_line, copied * sizeof *half.ids);
         line += copied;
         old_line += copied;
-        at += run.b_size;
+        bounds[0] = bounds[count] + run.b_size;
         batch = copied >= CONVINCING_RUN ? 1 : min_size(2 * batch, BATCH_LINES);
     }
+}
+
+static void by_halves(struct job *job, task work, const struct table *table, struct side side,
+                      uint32_t *ids)
+{
+    size_t middle_line = side.lines_before_middle;
+    struct half first = {table, slice(side.text, 0, side.middle), 0, 0, middle_line, ids};
+    struct half second = {table, side.text, side.middle, middle_line, side.lines, ids};
+
+    job_both(job, work, &first, &second,
+             job_is_large(job, side.text.size + side.lines * BYTES_PER_LINE));
 }
 
 size_t intern(struct job *job, struct side old, struct side new, uint32_t *old_ids,
@@ -192,17 +208,20 @@ size_t intern(struct job *job, struct side old, struct side new, uint32_t *old_i
 {
     struct arena mark = job->arena;
     struct table table = {
-        .job = job,
-        .old = old,
-        .bounds = line_bounds(job, old),
+        .old = old.text,
+        .lines = old.lines,
+        .bounds = job_take(job, old.lines + 1, sizeof *table.bounds),
+        .ids = old_ids,
         .size = old.lines < UINT32_MAX / SLOTS_PER_LINE ? old.lines * SLOTS_PER_LINE : UINT32_MAX,
-        .hash_bits = ~(UINT32_MAX >> __builtin_clz(old.lines)),
+        .line_bits = 32 - __builtin_clz(old.lines),
+        .any_ending = !job->wants_patch,
     };
 
+    table.bounds[0] = 0;
+    by_halves(job, hash_old_half, &table, old, old_ids);
     table.slots = job_take_zeroed(job, table.size, sizeof *table.slots);
-    size_t distinct = number_old_lines(&table, old_ids);
-
-    number_new_lines(&table, old_ids, distinct, new, new_ids);
+    number_old_lines(job, &table);
+    by_halves(job, number_new_half, &table, new, new_ids);
     arena_rewind(&job->arena, mark);
-    return distinct;
+    return table.distinct;
 }

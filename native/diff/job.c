@@ -13,6 +13,9 @@
 /* Some C libraries give a thread very little by default, and others reserve megabytes. */
 #define THREAD_STACK_BYTES ((size_t)512 << 10)
 
+/* The fastest pass over this much takes a few times as long as starting and joining a thread. */
+#define THREADED_BYTES ((size_t)2 << 20)
+
 struct job job_new(const struct diff_request *request, struct diff_result *result)
 {
     *result = (struct diff_result){0};
@@ -102,6 +105,11 @@ void job_check(struct job *job)
         job->last_call = now;
         job_ask_host(job);
     }
+}
+
+bool job_is_large(const struct job *job, size_t bytes)
+{
+    return bytes >= THREADED_BYTES || job->request->search == SEARCH_BAND_THREADED;
 }
 
 struct helper {

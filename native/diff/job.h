@@ -44,6 +44,9 @@ _Noreturn void job_fail(struct job *job, enum diff_status status);
    memory. */
 void job_both(struct job *job, task work, void *first, void *second, bool in_parallel);
 
+/* Whether a pass over this many bytes is long enough to share with a second thread. */
+bool job_is_large(const struct job *job, size_t bytes);
+
 void *job_take(struct job *job, size_t count, size_t size);
 void *job_take_zeroed(struct job *job, size_t count, size_t size);
 

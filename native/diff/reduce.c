@@ -102,13 +102,22 @@ struct pairing {
     uint32_t *partners;
 };
 
+static const uint32_t *bounds_of(struct job *job, struct side side)
+{
+    uint32_t *bounds = job_take(job, side.lines + 1 + LINE_ENDS_SPILL, sizeof *bounds);
+
+    bounds[0] = 0;
+    find_bounds(job, side.text, bounds, side.lines);
+    return bounds;
+}
+
 static void list_changes(struct job *job, struct side old, struct side new, struct pairing pairing,
                          struct script *script)
 {
-    const uint32_t *old_bounds = line_bounds(job, old), *new_bounds = line_bounds(job, new);
+    const uint32_t *old_bounds = bounds_of(job, old), *new_bounds = bounds_of(job, new);
     uint32_t old_at = 0, new_at = 0;
 
-    script->changes = job_take(job, script->common_lines + 1, sizeof *script->changes);
+    script->changes = job_take(job, old.lines - script->removed + 1, sizeof *script->changes);
     for (size_t row = 0; row < pairing.rows->sequence.count; row++) {
         if (pairing.partners[row] == NO_PARTNER) {
             continue;
@@ -152,7 +161,8 @@ struct script search_ids(struct job *job, struct side old, struct side new)
         pairing.partners = job_take(job, rows.count, sizeof *pairing.partners);
         memset(pairing.partners, 0xFF, rows.count * sizeof *pairing.partners);
     }
-    struct script script = {.common_lines = align(job, rows, columns, id_count, pairing.partners)};
+    size_t common = align(job, rows, columns, id_count, pairing.partners);
+    struct script script = {.added = new.lines - common, .removed = old.lines - common};
 
     if (job->wants_patch) {
         list_changes(job, old, new, pairing, &script);

@@ -1,13 +1,13 @@
 /* Passes over raw bytes: what two texts share at either end, and where the lines are. */
 #include "stages.h"
 
-/* How many lines `line_bounds` finds between chances to stop. */
+/* How many lines `find_bounds` finds between chances to stop. */
 #define STRIDE_LINES ((size_t)1 << 16)
 
 /* The whole lines that both texts start with. Unless a patch is wanted, endings may differ. */
 struct run common_prefix(struct job *job, struct text a, struct text b)
 {
-    struct run total = {0, 0, 0}, piece;
+    struct run total = {0}, piece;
 
     do {
         piece = job->kernels->same_lines(text_from(a, total.a_size), text_from(b, total.b_size),
@@ -15,14 +15,15 @@ struct run common_prefix(struct job *job, struct text a, struct text b)
         total.a_size += piece.a_size;
         total.b_size += piece.b_size;
         total.lines += piece.lines;
+        total.partial = piece.partial;
         job_spend(job, piece.a_size / BYTES_PER_EFFORT);
     } while (piece.a_size >= STRIDE_BYTES);
     return total;
 }
 
-/* The size of the whole lines that both texts end with, byte for byte. Lines that differ only in
-   their endings are left to the searches, which pass over them with `common_prefix`. */
-size_t common_suffix(struct job *job, struct text a, struct text b)
+/* Byte for byte. Lines that differ only in their endings are left to the searches, which pass over
+   them with `common_prefix`. */
+size_t common_tail(struct job *job, struct text a, struct text b)
 {
     size_t most = min_size(a.size, b.size), same = 0, piece;
 
@@ -32,12 +33,38 @@ size_t common_suffix(struct job *job, struct text a, struct text b)
         same += piece;
         job_spend(job, piece / BYTES_PER_EFFORT);
     } while (piece == STRIDE_BYTES);
+    return same;
+}
 
-    if (starts_line(a, a.size - same) && starts_line(b, b.size - same)) {
-        return same;
+struct trim {
+    struct text a, b;
+    bool from_start;
+    struct ends found;
+};
+
+static void trim_one_end(struct job *job, void *argument)
+{
+    struct trim *trim = argument;
+
+    if (trim->from_start) {
+        trim->found.head = common_prefix(job, trim->a, trim->b);
+    } else {
+        trim->found.tail = common_tail(job, trim->a, trim->b);
     }
-    /* A half-matched line is a changed line, so hand it back to the search. */
-    return a.size - job->kernels->line_end(a, a.size - same);
+}
+
+struct ends common_ends(struct job *job, struct text a, struct text b)
+{
+    struct trim start = {a, b, .from_start = true}, end = {a, b, .from_start = false};
+
+    job_both(job, trim_one_end, &start, &end, job_is_large(job, min_size(a.size, b.size)));
+
+    /* Where the two overlap, the head has the bytes. */
+    struct run head = start.found.head;
+    size_t left = min_size(a.size - head.a_size, b.size - head.b_size);
+
+    return (struct ends){head, min_size(end.found.tail, left),
+                         a.size == b.size && end.found.tail == a.size};
 }
 
 size_t count_lines(struct job *job, struct text text)
@@ -54,16 +81,27 @@ size_t count_lines(struct job *job, struct text text)
     return count;
 }
 
-uint32_t *line_bounds(struct job *job, struct side side)
+static void measure_side(struct job *job, void *argument)
 {
-    uint32_t *bounds = job_take(job, side.lines + 1 + LINE_ENDS_SPILL, sizeof *bounds);
+    struct side *side = argument;
 
-    bounds[0] = 0;
-    for (size_t line = 0; line < side.lines; line += STRIDE_LINES) {
-        size_t count = min_size(STRIDE_LINES, side.lines - line);
+    side->middle = job->kernels->line_end(side->text, side->text.size / 2);
+    side->lines_before_middle = count_lines(job, slice(side->text, 0, side->middle));
+    side->lines = side->lines_before_middle + count_lines(job, text_from(side->text, side->middle));
+}
 
-        job->kernels->line_ends(side.text, bounds[line], bounds + line + 1, count);
+void measure_sides(struct job *job, struct side *old, struct side *new)
+{
+    job_both(job, measure_side, old, new,
+             job_is_large(job, min_size(old->text.size, new->text.size)));
+}
+
+void find_bounds(struct job *job, struct text text, uint32_t *bounds, size_t lines)
+{
+    for (size_t line = 0; line < lines; line += STRIDE_LINES) {
+        size_t count = min_size(STRIDE_LINES, lines - line);
+
+        job->kernels->line_ends(text, bounds[line], bounds + line + 1, count);
         job_spend(job, (bounds[line + count] - bounds[line]) / BYTES_PER_EFFORT);
     }
-    return bounds;
 }

@@ -64,7 +64,7 @@ size_t search_sparse(struct job *job, const struct grid *grid, size_t most_colum
 
         /* From the right, so that no chain uses this row twice. */
         for (size_t at = count; at-- > 0;) {
-            add_match(&chains, row, grid->places[grid->first[id] + at]);
+            add_match(&chains, row, places_of(grid, id)[at]);
         }
         job_spend(job, 1 + count * EFFORT_PER_PAIR);
     }

@@ -5,14 +5,14 @@
  */
 #include "grid.h"
 
-/* A band this narrow costs little more than visiting the rows at all, so it is tried first. */
-#define FIRST_SLACK 2048
+/* A band this narrow costs about as much as visiting the rows at all, so it is tried first. */
+#define FIRST_SLACK 4096
 
 /* Each failed try costs a fraction of the next, and the last overshoots by at most this much. */
 #define SLACK_GROWTH 4
 
-/* From this many rows times slack, the sweeps far outlast starting a thread and a second index. */
-#define THREADED_CELLS ((uint64_t)1 << 29)
+/* From this many rows times slack, the sweeps outlast starting a thread and mirroring the grid. */
+#define THREADED_CELLS ((uint64_t)1 << 27)
 
 struct halves {
     struct job *job;
@@ -70,7 +70,7 @@ static struct crossing cross(struct halves *halves, struct box box, size_t slack
                            columns - box.column};
 
     if (!halves->bottom_bits) {
-        halves->mirror = grid_reversed(job, halves->grid);
+        halves->mirror = grid_mirror(job, halves->grid);
         halves->bottom_bits = job_take(job, halves->mirror.mask_words, sizeof(uint64_t));
     }
     share /= in_parallel ? 1 : 2;

@@ -4,10 +4,11 @@
 
 #include "job.h"
 
-/* Whole lines of one input. */
+/* Whole lines of one input. Two threads can each take a half. */
 struct side {
     struct text text;
     size_t lines;
+    size_t middle, lines_before_middle;
 };
 
 /* Bytes of the old input that give way to bytes of the new. Either range may be empty. */
@@ -17,27 +18,38 @@ struct change {
 
 /* What a search found. `changes` is filled only for a patch, as offsets into the two sides. */
 struct script {
-    size_t common_lines;
+    size_t added, removed;
     struct change *changes;
     size_t count;
 };
 
+/* What two texts share at their ends. `tail` is in bytes, and may begin in the middle of a line. */
+struct ends {
+    struct run head;
+    size_t tail;
+    bool are_same_bytes;
+};
+
 /* scan.c */
 struct run common_prefix(struct job *job, struct text a, struct text b);
-size_t common_suffix(struct job *job, struct text a, struct text b);
+size_t common_tail(struct job *job, struct text a, struct text b);
+struct ends common_ends(struct job *job, struct text a, struct text b);
 size_t count_lines(struct job *job, struct text text);
+void measure_sides(struct job *job, struct side *old, struct side *new);
 
-/* Line n lies between entries n and n + 1. */
-uint32_t *line_bounds(struct job *job, struct side side);
+/* Fill in where each line ends, given where the first starts. `bounds` is laid out for `line_at`.
+ */
+void find_bounds(struct job *job, struct text text, uint32_t *bounds, size_t lines);
 
-/* wu.c. Returns false, having taken no memory, if the search would cost more than interning. */
-bool search_bytes(struct job *job, struct side old, struct side new, struct script *script);
+/* wu.c. The first lines must differ. `lead` is how many more lines the new text has: a wrong guess
+   only costs time. Returns false, having taken no memory, if interning would be cheaper. */
+bool search_bytes(struct job *job, struct text old, struct text new, ptrdiff_t lead,
+                  struct script *script);
 
 /* intern.c. Numbers the distinct old lines from 0 and returns how many there are. A new line that
    is none of them gets that count as its id. */
 size_t intern(struct job *job, struct side old, struct side new, uint32_t *old_ids,
               uint32_t *new_ids);
-void seed_hash(const char *seed);
 
 /* reduce.c */
 struct script search_ids(struct job *job, struct side old, struct side new);

@@ -32,6 +32,19 @@ static inline bool starts_line(struct text text, size_t at)
     return at == 0 || text.data[at - 1] == '\n';
 }
 
+/* The line between `bound[0]` and `bound[1]`, without its ending if any ending will do. */
+static inline struct text line_at(struct text text, const uint32_t *bound, bool any_ending)
+{
+    struct text line = slice(text, bound[0], bound[1]);
+
+    if (any_ending && line.size > 0 && line.data[line.size - 1] == '\n') {
+        line.size--;
+        /* An empty line looks at its own newline again, which spares a branch. */
+        line.size -= (line.data[line.size - (line.size > 0)] == '\r') & (line.size > 0);
+    }
+    return line;
+}
+
 /* Eight bytes from any address, the first of them lowest. */
 static inline uint64_t load_word(const void *bytes)
 {

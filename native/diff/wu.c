@@ -3,121 +3,120 @@
  * over unchanged lines at the speed of memory, so it wins when edits are few. Its cost grows with
  * the square of their number, so it works to a budget.
  *
- * Side `a` has no more lines than side `b`. A diagonal holds the points where the line number in
- * `b` leads that in `a` by the same amount, and round p finds the furthest point on each that can
- * be reached by giving up p lines of `a`.
+ * A diagonal holds the points where the new line number leads the old by the same amount. Edits
+ * that head for the diagonal `lead` are free, and round p finds the furthest point on each diagonal
+ * that p edits the other way can reach. All paths to one diagonal pay alike, so the first to reach
+ * the end of both texts is a shortest one, even if `lead` is not where they end.
  */
 #include "stages.h"
 
-/* The budget is in steps, each of which tries one diagonal. It is about what interning and the
-   later searches would spend on the same input. */
-#define LINES_PER_STEP 2
+/* The budget is in steps, each of which tries one diagonal. Interning and the later searches cost
+   about a step for this many bytes of input. */
+#define INPUT_BYTES_PER_STEP 64
 #define LEAST_STEPS 256
 
-/* Passing over this many equal bytes takes as long as a step. It adds up in repetitive text. */
-#define BYTES_PER_STEP 256
+/* Passing over this many bytes takes as long as a step. It adds up in repetitive text. */
+#define PASSED_BYTES_PER_STEP 256
 #define EFFORT_PER_STEP 16
 
 /* After this share of the budget, the pace so far predicts the whole cost. Edits come in clusters,
    so the search goes on unless the prediction is over by a wide margin. */
-#define TRIAL_SHARE 32
+#define TRIAL_SHARE 64
 #define PREDICTION_MARGIN 4
 
 /* Stands in for "no budget" when a test asks for this search. */
 #define FORCED_STEPS ((size_t)1 << 20)
 
+/* Every diagonal reads from its own place, which is more streams than a CPU will follow. */
+#define PREFETCH_BYTES 128
+
 /* Equal lines that a path passed over. The first entry is an empty one, where all paths start. */
 struct snake {
-    uint32_t a_start, a_end, b_start, b_end;
+    uint32_t old_start, old_end, new_start, new_end;
     uint32_t previous;
 };
 
 struct point {
-    int64_t b; /* UNREACHED until the diagonal is tried */
-    uint32_t a;
+    int64_t new; /* negative until the diagonal is reached */
+    uint32_t old;
     uint32_t last_snake;
 };
 
-static const struct point UNREACHED = {.b = -1};
+static const struct point UNREACHED = {.new = -1};
 
 struct search {
     struct job *job;
-    struct text a, b;
+    struct text old, new;
+    ptrdiff_t lead;
     struct point *furthest; /* by diagonal, which may be negative */
     size_t steps, budget;
-    size_t reach; /* the most bytes of both sides that any path has passed */
-    struct snake *snakes;
+    size_t reach; /* the most bytes of both texts that any path has passed */
+
+    bool has_arrived;
+    ptrdiff_t last_diagonal;
+    struct snake *snakes; /* only for a patch */
     size_t snake_count;
 };
 
-static inline void slide(struct search *search, struct point *point)
+static void slide(struct search *search, struct point *point, ptrdiff_t diagonal)
 {
-    struct run run =
-        common_prefix(search->job, text_from(search->a, point->a), text_from(search->b, point->b));
+    struct run run = common_prefix(search->job, text_from(search->old, point->old),
+                                   text_from(search->new, point->new));
 
-    if (run.lines == 0) {
-        return;
-    }
-    if (search->snakes) {
-        search->snakes[search->snake_count] = (struct snake){
-            point->a, point->a + run.a_size, point->b, point->b + run.b_size, point->last_snake};
+    if (search->snakes && run.lines > 0) {
+        search->snakes[search->snake_count] =
+            (struct snake){point->old, point->old + run.a_size, point->new, point->new + run.b_size,
+                           point->last_snake};
         point->last_snake = search->snake_count++;
     }
-    point->a += run.a_size;
-    point->b += run.b_size;
-    search->reach = max_size(search->reach, point->a + point->b);
-    search->steps += run.a_size / BYTES_PER_STEP;
+    point->old += run.a_size;
+    point->new += run.b_size;
+    search->reach = max_size(search->reach, point->old + point->new);
+    search->steps += run.a_size / PASSED_BYTES_PER_STEP;
+    search->has_arrived = point->old == search->old.size && (size_t)point->new == search->new.size;
+    search->last_diagonal = diagonal;
 }
 
-/* Enter a diagonal from the better of its neighbours. Offsets order points as line numbers do. */
+/* Enter a diagonal from the better of its neighbours. Offsets order points as line numbers do.
+   Returns whether to go on. */
 static inline bool step(struct search *search, ptrdiff_t diagonal)
 {
     const struct kernels *kernels = search->job->kernels;
-    struct point below = search->furthest[diagonal - 1], above = search->furthest[diagonal + 1];
-    struct point point;
-    size_t skipped;
+    struct point *point = &search->furthest[diagonal];
+    bool removes = point[1].new > point[-1].new;
+    struct point from = removes ? point[1] : point[-1];
+    struct text skipping = removes ? search->old : search->new;
+    size_t start = removes ? from.old : from.new;
 
-    if (above.b > below.b) {
-        point = above;
-        point.a = kernels->line_end(search->a, above.a);
-        skipped = point.a - above.a;
-    } else {
-        point = below;
-        point.b = kernels->line_end(search->b, below.b);
-        skipped = point.b - below.b;
+    /* A neighbour at the end of a text is better placed than anything on this diagonal. */
+    if (from.new < 0 || start == skipping.size) {
+        return true;
     }
-    slide(search, &point);
-    search->furthest[diagonal] = point;
-    search->steps += 1 + skipped / BYTES_PER_STEP;
-    job_spend(search->job, EFFORT_PER_STEP + skipped / BYTES_PER_EFFORT);
-    return search->steps < search->budget;
+    size_t end = kernels->line_end(skipping, start);
+    size_t old = removes ? end : from.old, new = removes ? (size_t)from.new : end;
+
+    __builtin_prefetch(search->old.data + min_size(old + PREFETCH_BYTES, search->old.size));
+    __builtin_prefetch(search->new.data + min_size(new + PREFETCH_BYTES, search->new.size));
+    *point = (struct point){new, old, from.last_snake};
+    if (old + GLANCE_BYTES > search->old.size || new + GLANCE_BYTES > search->new.size ||
+        !kernels->surely_differ(search->old.data + old, search->new.data + new)) {
+        slide(search, point, diagonal);
+    }
+    search->steps += 1 + (end - start) / PASSED_BYTES_PER_STEP;
+    job_spend(search->job, EFFORT_PER_STEP + (end - start) / BYTES_PER_EFFORT);
+    return search->steps < search->budget && !search->has_arrived;
 }
 
-/* Returns false if the budget ran out. `lead` is the diagonal on which both sides end. */
-static bool run_round(struct search *search, ptrdiff_t round, ptrdiff_t lead)
+/* Work inward from both sides, so that each step builds on the free edit before it. */
+static bool run_round(struct search *search, ptrdiff_t lowest, ptrdiff_t highest)
 {
-    search->furthest[-round - 1] = search->furthest[lead + round + 1] = UNREACHED;
-    for (ptrdiff_t diagonal = -round; diagonal < lead; diagonal++) {
+    search->furthest[lowest - 1] = search->furthest[highest + 1] = UNREACHED;
+    for (ptrdiff_t diagonal = lowest; diagonal < search->lead; diagonal++) {
         if (!step(search, diagonal)) {
             return false;
         }
     }
-    for (ptrdiff_t diagonal = lead + round; diagonal >= lead; diagonal--) {
-        if (!step(search, diagonal)) {
-            return false;
-        }
-    }
-    return true;
-}
-
-static bool run_first_round(struct search *search, ptrdiff_t lead)
-{
-    search->furthest[-1] = UNREACHED;
-    search->furthest[0] = (struct point){0};
-    slide(search, &search->furthest[0]);
-    search->furthest[1] = UNREACHED;
-    for (ptrdiff_t diagonal = 1; diagonal <= lead; diagonal++) {
-        search->furthest[diagonal + 1] = UNREACHED;
+    for (ptrdiff_t diagonal = highest; diagonal >= search->lead; diagonal--) {
         if (!step(search, diagonal)) {
             return false;
         }
@@ -127,49 +126,49 @@ static bool run_first_round(struct search *search, ptrdiff_t lead)
 
 static bool looks_hopeless(const struct search *search)
 {
-    double share = (double)search->reach / (search->a.size + search->b.size);
+    double share = search->reach / ((double)search->old.size + search->new.size);
 
     return search->job->request->search != SEARCH_WU &&
            search->steps > LEAST_STEPS + search->budget / TRIAL_SHARE &&
            search->steps > PREDICTION_MARGIN * share * share * search->budget;
 }
 
-/* How many lines of `a` have no partner, or -1 if that is too costly to find out. */
-static ptrdiff_t find_path(struct search *search, ptrdiff_t lead, ptrdiff_t last_round)
+/* Returns the last round that it ran. */
+static ptrdiff_t run_rounds(struct search *search, ptrdiff_t most_rounds)
 {
-    const struct point *goal = &search->furthest[lead];
+    ptrdiff_t lowest = search->lead < 0 ? search->lead : 0, highest = search->lead - lowest;
     ptrdiff_t round = 0;
 
-    if (!run_first_round(search, lead)) {
-        return -1;
+    search->furthest =
+        job_take(search->job, highest - lowest + 2 * most_rounds + 3, sizeof UNREACHED);
+    search->furthest += most_rounds + 1 - lowest;
+    for (ptrdiff_t diagonal = lowest; diagonal <= highest; diagonal++) {
+        search->furthest[diagonal] = UNREACHED;
     }
-    while (goal->a < search->a.size || (size_t)goal->b < search->b.size) {
-        if (++round > last_round || looks_hopeless(search) || !run_round(search, round, lead)) {
-            return -1;
-        }
+    search->furthest[0] = (struct point){0};
+    while (run_round(search, lowest - round, highest + round) && round < most_rounds &&
+           !looks_hopeless(search)) {
+        round++;
     }
     return round;
 }
 
-/* The changes are the gaps between the snakes of the winning path. */
-static void trace_path(struct search *search, uint32_t last, bool a_is_old, struct script *script)
+/* The changes are the gaps between the snakes of the path that arrived. */
+static void trace_path(const struct search *search, struct script *script)
 {
-    struct snake *snakes = search->snakes;
-    size_t count = 1;
+    const struct snake *snakes = search->snakes;
+    size_t last = search->furthest[search->last_diagonal].last_snake, count = 1;
 
-    for (uint32_t at = last; at != 0; at = snakes[at].previous) {
+    for (size_t at = last; at != 0; at = snakes[at].previous) {
         count++;
     }
     struct change *gaps = job_take(search->job, count, sizeof *gaps);
-    uint32_t a_end = search->a.size, b_end = search->b.size;
+    uint32_t old_end = search->old.size, new_end = search->new.size;
 
     for (size_t at = last, gap = count; gap-- > 0; at = snakes[at].previous) {
-        uint32_t a_start = snakes[at].a_end, b_start = snakes[at].b_end;
-
-        gaps[gap] = a_is_old ? (struct change){a_start, a_end, b_start, b_end}
-                             : (struct change){b_start, b_end, a_start, a_end};
-        a_end = snakes[at].a_start;
-        b_end = snakes[at].b_start;
+        gaps[gap] = (struct change){snakes[at].old_end, old_end, snakes[at].new_end, new_end};
+        old_end = snakes[at].old_start;
+        new_end = snakes[at].new_start;
     }
     script->changes = gaps;
     for (size_t gap = 0; gap < count; gap++) {
@@ -177,42 +176,44 @@ static void trace_path(struct search *search, uint32_t last, bool a_is_old, stru
     }
 }
 
-bool search_bytes(struct job *job, struct side old, struct side new, struct script *script)
+static size_t distance(ptrdiff_t a, ptrdiff_t b)
 {
-    bool a_is_old = old.lines <= new.lines;
-    struct side a = a_is_old ? old : new, b = a_is_old ? new : old;
-    size_t lead = b.lines - a.lines, most_steps = LEAST_STEPS + b.lines / LINES_PER_STEP;
+    return a > b ? a - b : b - a;
+}
 
-    if (job->request->search == SEARCH_WU) {
-        most_steps = FORCED_STEPS;
-    }
-    if (lead >= most_steps) {
+bool search_bytes(struct job *job, struct text old, struct text new, ptrdiff_t lead,
+                  struct script *script)
+{
+    struct search search = {job, old, new, lead, .snake_count = 1};
+    struct arena mark = job->arena;
+    size_t most_rounds = 0;
+
+    search.budget = job->request->search == SEARCH_WU
+                        ? FORCED_STEPS
+                        : LEAST_STEPS + ((uint64_t)old.size + new.size) / INPUT_BYTES_PER_STEP;
+    if (distance(lead, 0) >= search.budget) {
         return false;
     }
-    struct search search = {.job = job, .a = a.text, .b = b.text, .snake_count = 1};
-    struct arena mark = job->arena;
-    size_t last_round = 0;
-
-    /* Round p takes lead + 2p + 1 steps. */
-    while (last_round < a.lines && (last_round + 1) * (lead + last_round + 1) < most_steps) {
-        last_round++;
+    /* Round p tries |lead| + 2p + 1 diagonals. */
+    while (most_rounds * (distance(lead, 0) + most_rounds) < search.budget) {
+        most_rounds++;
     }
-    search.budget = most_steps + (a.text.size + b.text.size) / BYTES_PER_STEP;
-    search.furthest = job_take(job, lead + 2 * last_round + 3, sizeof *search.furthest);
-    search.furthest += last_round + 1;
     if (job->wants_patch) {
-        search.snakes = job_take(job, search.budget + 2, sizeof *search.snakes);
+        search.snakes = job_take(job, search.budget + 1, sizeof *search.snakes);
         search.snakes[0] = (struct snake){0};
     }
-    ptrdiff_t given_up = find_path(&search, lead, last_round);
+    size_t round = run_rounds(&search, most_rounds);
 
-    if (given_up < 0) {
+    if (!search.has_arrived) {
         arena_rewind(&job->arena, mark);
         return false;
     }
-    script->common_lines = a.lines - given_up;
+    size_t edits = distance(lead, 0) + 2 * round - distance(lead, search.last_diagonal);
+
+    script->added = (edits + search.last_diagonal) / 2;
+    script->removed = edits - script->added;
     if (job->wants_patch) {
-        trace_path(&search, search.furthest[lead].last_snake, a_is_old, script);
+        trace_path(&search, script);
     }
     job->result->search = SEARCH_WU;
     return true;

@@ -29,6 +29,9 @@ KERNEL static inline uint64_t unequal_bits(const char *a, const char *b)
 }
 
 #include "scan.h"
+#include "x86_hash.h"
+
+#include "hash.h"
 
 KERNEL static inline unsigned top_bits(__m256i lanes)
 {
@@ -64,5 +67,5 @@ KERNEL static bool advance_row(uint64_t *bits, const uint64_t *mask, size_t word
     return carry;
 }
 
-const struct kernels avx2_kernels = {"avx2", SCAN_KERNELS, advance_row};
+const struct kernels avx2_kernels = {"avx2", SCAN_KERNELS, hash_lines, advance_row};
 #endif

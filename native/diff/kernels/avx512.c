@@ -24,6 +24,9 @@ KERNEL static inline uint64_t unequal_bits(const char *a, const char *b)
 }
 
 #include "scan.h"
+#include "x86_hash.h"
+
+#include "hash.h"
 
 /* Carries cross the lanes as in avx2.c. */
 KERNEL static bool advance_row(uint64_t *bits, const uint64_t *mask, size_t words)
@@ -46,5 +49,5 @@ KERNEL static bool advance_row(uint64_t *bits, const uint64_t *mask, size_t word
     return carry;
 }
 
-const struct kernels avx512_kernels = {"avx512", SCAN_KERNELS, advance_row};
+const struct kernels avx512_kernels = {"avx512", SCAN_KERNELS, hash_lines, advance_row};
 #endif

@@ -45,5 +45,7 @@ static inline uint64_t unequal_bits(const char *a, const char *b)
 #include "scan.h"
 #include "words.h"
 
-const struct kernels neon_kernels = {"neon", SCAN_KERNELS, advance_row};
+#include "hash.h"
+
+const struct kernels neon_kernels = {"neon", SCAN_KERNELS, hash_lines, advance_row};
 #endif

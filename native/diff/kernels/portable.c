@@ -39,4 +39,6 @@ static inline uint64_t unequal_bits(const char *a, const char *b)
 #include "scan.h"
 #include "words.h"
 
-const struct kernels portable_kernels = {"portable", SCAN_KERNELS, advance_row};
+#include "hash.h"
+
+const struct kernels portable_kernels = {"portable", SCAN_KERNELS, hash_lines, advance_row};

@@ -9,8 +9,11 @@
 
 #define BLOCK 64
 
+/* Keeps a rare path's buffers and saved registers out of the common one. */
+#define SELDOM __attribute__((noinline))
+
 /* A whole block may not be read at the end of a text, since the next page may not exist. */
-KERNEL static uint64_t last_newline_bits(const char *bytes, size_t size)
+KERNEL SELDOM static uint64_t last_newline_bits(const char *bytes, size_t size)
 {
     char block[BLOCK] = {0};
 
@@ -19,7 +22,7 @@ KERNEL static uint64_t last_newline_bits(const char *bytes, size_t size)
 }
 
 /* Bytes from `size` on count as unequal. */
-KERNEL static uint64_t last_unequal_bits(const char *a, const char *b, size_t size)
+KERNEL SELDOM static uint64_t last_unequal_bits(const char *a, const char *b, size_t size)
 {
     char a_block[BLOCK] = {0}, b_block[BLOCK] = {0};
 
@@ -75,13 +78,13 @@ KERNEL static inline bool pass_endings(struct run *run, struct text a, size_t i,
         /* That return is half an ending on one side, and content on the other. */
         return false;
     }
-    *run = (struct run){i + a_ending, j + b_ending, run->lines + 1};
+    *run = (struct run){i + a_ending, j + b_ending, run->lines + 1, 0};
     return true;
 }
 
 KERNEL static struct run same_lines(struct text a, struct text b, bool any_ending)
 {
-    struct run run = {0, 0, 0};
+    struct run run = {0};
     size_t i = 0, j = 0;
 
     while (run.a_size < STRIDE_BYTES) {
@@ -93,7 +96,9 @@ KERNEL static struct run same_lines(struct text a, struct text b, bool any_endin
         if (shared_newlines) {
             size_t end = BLOCK - __builtin_clzll(shared_newlines);
 
-            run = (struct run){i + end, j + end, run.lines + __builtin_popcountll(shared_newlines)};
+            run.a_size = i + end;
+            run.b_size = j + end;
+            run.lines += __builtin_popcountll(shared_newlines);
         }
         if (!unequal) {
             i += BLOCK;
@@ -103,6 +108,7 @@ KERNEL static struct run same_lines(struct text a, struct text b, bool any_endin
         size_t equal = __builtin_ctzll(unequal);
 
         if (!pass_endings(&run, a, i + equal, b, j + equal, any_ending)) {
+            run.partial = i + equal - run.a_size;
             break;
         }
         i = run.a_size;
@@ -138,7 +144,7 @@ KERNEL static size_t count_newlines(struct text text)
     return count + __builtin_popcountll(newlines_at(text, at));
 }
 
-KERNEL static size_t line_end(struct text text, size_t at)
+KERNEL SELDOM static size_t distant_line_end(struct text text, size_t at)
 {
     for (; at < text.size; at += BLOCK) {
         uint64_t newlines = newlines_at(text, at);
@@ -148,6 +154,23 @@ KERNEL static size_t line_end(struct text text, size_t at)
         }
     }
     return text.size;
+}
+
+KERNEL static size_t line_end(struct text text, size_t at)
+{
+    uint64_t newlines = text.size - at >= BLOCK ? newline_bits(text.data + at) : 0;
+
+    return newlines ? at + __builtin_ctzll(newlines) + 1 : distant_line_end(text, at);
+}
+
+KERNEL static bool surely_differ(const char *a, const char *b)
+{
+    uint64_t unequal = unequal_bits(a, b), before = (unequal - 1) & ~unequal;
+    size_t at = __builtin_ctzll(unequal | (uint64_t)1 << 63);
+
+    /* The first unequal bytes settle it, unless a line ended earlier or both could end one. */
+    return (unequal != 0) & !(newline_bits(a) & before) &
+           (((unsigned char)a[at] > '\r') | ((unsigned char)b[at] > '\r'));
 }
 
 /* Most blocks end at most this many lines. Writing so many regardless spares a branch that the
@@ -176,4 +199,4 @@ KERNEL static void line_ends(struct text text, size_t at, uint32_t *ends, size_t
     }
 }
 
-#define SCAN_KERNELS same_lines, same_tail, count_newlines, line_end, line_ends
+#define SCAN_KERNELS same_lines, surely_differ, same_tail, count_newlines, line_end, line_ends
