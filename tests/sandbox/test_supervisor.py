@@ -11,7 +11,7 @@ from confinements import AVAILABLE, IS_LINUX, PYTHON, eventually
 
 import stella
 from stella.core.errors import Interrupted, SandboxError
-from stella.sandbox import SCRIPT, Command, backends
+from stella.sandbox import SCRIPT, Command, backends, usage
 
 # "portable" is how macOS launches, tried on Linux too.
 LAUNCHES = [*AVAILABLE, "unconfined", *["portable"] * IS_LINUX]
@@ -131,7 +131,9 @@ def test_a_timeout_ends_the_whole_tree(launch, sleepers):
 
 
 @pytest.mark.parametrize("how", ["cancel", "ctrl-c"])
-def test_a_stop_ends_the_whole_tree(launch, sleepers, how):
+def test_a_stop_ends_the_whole_tree(launch, sleepers, how, monkeypatch):
+    # Ctrl-C in the middle of a sample can strand one of psutil's files, which pytest reports.
+    monkeypatch.setattr(usage, "_INTERVAL_S", 60)
     cancel = threading.Event()
     main = threading.main_thread().ident
     # A shell starts a background job with Ctrl-C ignored.
