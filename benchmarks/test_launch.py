@@ -1,5 +1,6 @@
 """What a sandboxed launch costs, as a multiple of a bare spawn and beside the usual wrappers."""
 
+import compileall
 import shutil
 import subprocess
 import sys
@@ -50,6 +51,11 @@ def wrappers(workspace):
             yield name, prefix
 
 
+def launch_once(command):
+    with closing(Sandbox(command.cwd, SandboxSettings())) as sandbox:
+        return sandbox.run(command, confined=True, is_last=True)
+
+
 def contenders(workspace, stack):
     argv = ("/bin/sh", "tool.sh")
     spawn = partial(subprocess.run, cwd=workspace, capture_output=True, check=True)
@@ -62,6 +68,7 @@ def contenders(workspace, stack):
                 sandbox.run, Command(argv, workspace), confined=True
             )
     found["run_sandboxed"] = partial(stella.run_sandboxed, argv, cwd=workspace)
+    found["first launch, unprepared"] = partial(launch_once, Command(argv, workspace))
     return found | {name: partial(spawn, [*prefix, *argv]) for name, prefix in wrappers(workspace)}
 
 
@@ -80,7 +87,7 @@ def test_launch_beside_a_bare_spawn(workspace, report, pace):
             for name, launch in launches.items():
                 # Untimed, and after the kernel has cleared up behind the last contender.
                 time.sleep(0.05)
-                assert launch().stdout == b"hello\n"
+                assert [launch().stdout for _ in range(2)] == [b"hello\n"] * 2
                 for _ in range(LAUNCHES_EACH):
                     time.sleep(PAUSES[pace])
                     times[name].append(seconds_taken(launch))
@@ -95,6 +102,8 @@ def test_launch_beside_a_bare_spawn(workspace, report, pace):
 
 
 def test_exec_beside_importing_click(workspace, report):
+    # As an install does. A checkout may never have been allowed to write its bytecode.
+    compileall.compile_dir(Path(stella.__file__).parent, quiet=1)
     commands = {
         "import click": [sys.executable, "-c", "import click"],
         "stella exec -- true": [Path(sys.executable).with_name("stella"), "exec", "--", "true"],

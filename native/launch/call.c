@@ -2,12 +2,14 @@
 #include "call.h"
 
 #include <errno.h>
+#include <poll.h>
 #include <sched.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -17,12 +19,22 @@ enum {
     KEEPER_STACK_BYTES = 512 << 10
 };
 
+static bool is_ended_during_delay(const struct call *call)
+{
+    struct pollfd channel = {.fd = call->far_end, .events = POLLIN | POLLRDHUP};
+    return poll(&channel, 1, call->policy.delay_ms) > 0 && (channel.revents & POLLRDHUP);
+}
+
 static void *keep(void *argument)
 {
     struct call *call = argument;
     _Alignas(16) char stack[INIT_STACK_BYTES];
     bool namespaces = call->policy.namespaces;
 
+    if (is_ended_during_delay(call)) {
+        close(call->far_end);
+        return NULL;
+    }
     /* With no exit signal, the init is hidden from any other code that waits for children. */
     int flags = CLONE_VM | (namespaces ? CLONE_NEWUSER | CLONE_NEWPID : 0);
     pid_t init = clone(init_main, stack + sizeof stack, flags, call);
@@ -73,6 +85,7 @@ struct call *launch_prepare(const struct policy *policy, const char *paths, size
         .near_end = ends[0],
         .far_end = ends[1],
         .is_starting = 1,
+        .umask = -1,
         .ruleset = -1,
         .listener = -1,
         .paths_size = size,
@@ -146,6 +159,19 @@ static int send_descriptors(int channel, const int *fds, int count)
     return 0;
 }
 
+/* Stella's umask may have changed since the init took its copy. The only way to read one is to set
+ * it, so set it to what it was then: other threads notice nothing unless it did change. */
+static void refresh_umask(struct call *call)
+{
+    int before = call->umask;
+    if (before >= 0) {
+        call->umask = (int)umask((mode_t)before);
+        if (call->umask != before) {
+            umask((mode_t)call->umask);
+        }
+    }
+}
+
 int launch_start(struct call *call, const char *words, size_t size, int argc, const int *fds,
                  int fd_count, bool is_probe)
 {
@@ -159,6 +185,7 @@ int launch_start(struct call *call, const char *words, size_t size, int argc, co
     call->argv = call->words + 1;
     call->envp = call->argv + argc + 1;
     call->is_probe = is_probe;
+    refresh_umask(call);
     return send_descriptors(call->near_end, fds, fd_count);
 }
 

@@ -35,6 +35,8 @@ struct call {
 
     /* Nonzero until the command execs or dies, when the kernel clears it. */
     atomic_int is_starting;
+    /* The command's, or -1 until the init has read its own. */
+    atomic_int umask;
     int ruleset;
     int listener;
 

@@ -5,6 +5,7 @@
 #include <string.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "call.h"
@@ -136,6 +137,7 @@ int command_main(void *argument)
         send_report(CHANNEL_FD, &(struct report){.kind = REPORT_STALE});
         return CANNOT_RUN;
     }
+    umask((mode_t)call->umask);
     must_at(chdir(call->words[0]), "enter the folder", call->words[0]);
     if (call->is_probe) {
         /* There will be no exec to wake the init, which has the probe's attempts to answer. */

@@ -7,6 +7,7 @@
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/signalfd.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "call.h"
@@ -184,6 +185,7 @@ int init_main(void *argument)
     _Alignas(16) char stack[COMMAND_STACK_BYTES];
     struct tree tree = {.status = SIGKILL};
 
+    call->umask = (int)umask(0);
     arrange_descriptors(call);
     prctl(PR_SET_NAME, "sandbox-init", 0, 0, 0);
     if (!call->policy.shares_terminal) {

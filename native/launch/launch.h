@@ -30,6 +30,8 @@ struct policy {
     bool shares_terminal;
     /* The Landlock features to use, or 0 for none. */
     int landlock_abi;
+    /* Put off the set-up for this long, unless the call is started sooner. */
+    int delay_ms;
 };
 
 enum report_kind {

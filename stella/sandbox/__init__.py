@@ -1,6 +1,8 @@
 """Policy in, outcome out: launch a command, confine it and supervise it."""
 
-from stella.sandbox.sandbox import Sandbox, run_sandboxed
+from stella.sandbox.library import run_sandboxed
+from stella.sandbox.running import Running
+from stella.sandbox.sandbox import Sandbox
 from stella.sandbox.values import SCRIPT, Command, Outcome
 
-__all__ = ["SCRIPT", "Command", "Outcome", "Sandbox", "run_sandboxed"]
+__all__ = ["SCRIPT", "Command", "Outcome", "Running", "Sandbox", "run_sandboxed"]

@@ -44,9 +44,9 @@ class Backend(NamedTuple):
 class Cell:
     """One call's process and private temporary folder. With no backend, it is unconfined."""
 
-    def __init__(self, backend: Backend | None, plan: Plan) -> None:
+    def __init__(self, backend: Backend | None, plan: Plan, delay_ms: int = 0) -> None:
         self.plan = plan
-        self.owner = os.getpid()
+        self._pid, self._user = os.getpid(), os.geteuid()
         self.is_in_use = False
         self.temp = make_temp_folder() if backend else ""
         self.prefix: list[str] = []
@@ -55,14 +55,18 @@ class Cell:
                 from stella.sandbox.wrappers import WRAPPERS
 
                 self.prefix = WRAPPERS[backend.name][1](backend.program, plan, self.temp)
-            self.process = _process(backend, plan, self.temp)
+            self.process = _process(backend, plan, self.temp, delay_ms)
         except BaseException:
             remove_temp_folder(self.temp)
             raise
 
+    def suits(self, plan: Plan) -> bool:
+        """Whether it is still what would be built now. The caller may have forked, or left root."""
+        return (self.plan, self._pid, self._user) == (plan, os.getpid(), os.geteuid())
+
     def release(self) -> None:
         # A fork of this process has the object, but the call is still its parent's.
-        if self.owner == os.getpid():
+        if self._pid == os.getpid():
             self.process.release()
             temp, self.temp = self.temp, ""
             remove_temp_folder(temp)
@@ -93,10 +97,10 @@ def remove_temp_folder(folder: str) -> None:
         remove_tree(folder)
 
 
-def _process(backend: Backend | None, plan: Plan, temp: str) -> Process:
+def _process(backend: Backend | None, plan: Plan, temp: str, delay_ms: int) -> Process:
     if HAS_LAUNCHER:
         confinement = backend.confinement if backend else None
-        return NativeProcess(plan, confinement, temp, may_linger=backend is None)
+        return NativeProcess(plan, confinement, temp, may_linger=backend is None, delay_ms=delay_ms)
     from stella.sandbox.portable import PortableProcess
 
     return PortableProcess(plan, confined=backend is not None)

@@ -1,13 +1,18 @@
 """Keep building and tearing down sandboxes out of the time that a caller waits."""
 
-import os
 import threading
+import time
 import weakref
 from contextlib import suppress
 
 from stella.core.errors import SandboxError
 from stella.sandbox.backends import Backend, Cell
 from stella.sandbox.layout import Plan
+
+# Building the next sandbox would compete with a short command. So where calls have been leaving a
+# gap between them, as a model does, that is put off until the command is likely to be over.
+_DELAY_MS = 6
+_GAP_S = 2 * _DELAY_MS / 1000
 
 
 class Cells:
@@ -18,6 +23,7 @@ class Cells:
         self._spent: list[Cell] = []
         self._lingering: list[Cell] = []
         self._all: set[Cell] = set()
+        self._idle_since = 0.0
         # For a sandbox that is never closed.
         weakref.finalize(self, _release_all, self._all)
 
@@ -25,15 +31,16 @@ class Cells:
         if backend is not None:
             with self._lock:
                 spare, self._spare = self._spare, None
-                if spare and spare.plan == plan and spare.owner == os.getpid():
+                if spare and spare.suits(plan):
                     return spare
                 self._spent += [spare] if spare else []
         return self._build(backend, plan)
 
     def prepare(self, backend: Backend, plan: Plan) -> None:
+        delay_ms = _DELAY_MS if time.monotonic() - self._idle_since > _GAP_S else 0
         # If it cannot be built, the call that needs it will say so.
         with self._lock, suppress(SandboxError):
-            self._spare = self._spare or self._build(backend, plan)
+            self._spare = self._spare or self._build(backend, plan, delay_ms)
 
     def discard_spare(self) -> None:
         with self._lock:
@@ -41,7 +48,7 @@ class Cells:
             self._spent += [spare] if spare else []
 
     def retire(self, cell: Cell) -> None:
-        ending = cell.process.ending
+        ending, self._idle_since = cell.process.ending, time.monotonic()
         with self._lock:
             (self._lingering if ending and ending.lingers else self._spent).append(cell)
 
@@ -62,8 +69,8 @@ class Cells:
             self._lingering = []
         self.sweep()
 
-    def _build(self, backend: Backend | None, plan: Plan) -> Cell:
-        cell = Cell(backend, plan)
+    def _build(self, backend: Backend | None, plan: Plan, delay_ms: int = 0) -> Cell:
+        cell = Cell(backend, plan, delay_ms)
         self._all.add(cell)
         return cell
 

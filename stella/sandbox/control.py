@@ -4,6 +4,8 @@ import os
 import stat
 import time
 from collections.abc import Iterator
+from contextlib import suppress
+from operator import attrgetter
 from typing import NamedTuple
 
 from stella.core.confinement import Violation
@@ -11,8 +13,10 @@ from stella.core.errors import StellaError
 from stella.core.limits import MAX_SETTINGS_BYTES
 from stella.sandbox.layout import Layout, exists
 
-# A file changed longer ago than the coarsest file system clock cannot change again unnoticed.
-_SETTLED_NS = 2_000_000_000
+# A file changed longer ago than its clock's tick cannot change again unnoticed. Times with no
+# fraction come from a file system that counts in seconds, or in twos.
+_TICK_NS, _COARSE_TICK_NS = 50_000_000, 2_000_000_000
+_stamp = attrgetter("st_ino", "st_size", "st_ctime_ns")
 
 
 class State(NamedTuple):
@@ -21,24 +25,33 @@ class State(NamedTuple):
     content: bytes | tuple[int, ...]
 
 
-Snapshot = dict[str, State]
+class Snapshot(NamedTuple):
+    states: dict[str, State]
+    # Of the layout's protected paths, those that exist.
+    protected: tuple[str, ...]
+    # What was looked at, so that the next look can be short. No stamps means too recent to tell.
+    missing: list[str]
+    found: list[str]
+    stamps: list[tuple[int, ...]] | None
 
 
 class ControlFiles:
     def __init__(self, layout: Layout) -> None:
         self._layout = layout
-        self._settled: dict[str, tuple[tuple[int, ...], State]] = {}
+        self._last: Snapshot | None = None
 
     def snapshot(self) -> Snapshot:
-        return {path: state for path in self._paths() if (state := self._state(path))}
+        if self._last is None or not _is_current(self._last):
+            self._last = self._look()
+        return self._last
 
     def violations(self, before: Snapshot) -> tuple[Violation, ...]:
         after = self.snapshot()
-        if after == before:
+        if after is before:
             return ()
         found = []
-        for path in sorted({*before, *after}):
-            old, new = before.get(path), after.get(path)
+        for path in sorted({*before.states, *after.states}):
+            old, new = before.states.get(path), after.states.get(path)
             if old != new and not self._is_gated(path, old, new):
                 verb = "created" if old is None else "removed" if new is None else "changed"
                 name = path.removeprefix(f"{self._layout.workspace}/")
@@ -47,34 +60,63 @@ class ControlFiles:
                 )
         return tuple(found)
 
+    def _look(self) -> Snapshot:
+        layout, began = self._layout, time.time_ns()
+        folders = (*layout.hook_folders, *layout.tool_folders, layout.trust_folder)
+        # Folders first: an entry that comes after its folder's stamp spoils that stamp.
+        seen = {path: _status(path) for path in (*layout.protected, *folders)}
+        states = {}
+        for path in self._paths():
+            seen[path] = status = _status(path)
+            if status:
+                states[path] = State(status.st_mode, _content(path, status))
+        found = {path: status for path, status in seen.items() if status}
+        is_settled = all(_is_settled(status, began) for status in found.values())
+        return Snapshot(
+            states,
+            protected=tuple(path for path in layout.protected if path in found),
+            # What is missing from a folder is covered by that folder's stamp, or by its absence.
+            missing=[p for p in seen if p not in found and p.rpartition("/")[0] not in seen],
+            found=list(found),
+            stamps=[_stamp(status) for status in found.values()] if is_settled else None,
+        )
+
     def _paths(self) -> Iterator[str]:
         layout = self._layout
-        yield from filter(exists, layout.control_files)
+        yield from layout.control_files
         for folder in layout.hook_folders:
             yield from (f"{folder}/{name}" for name in _names(folder) if name[-7:] != ".sample")
         for folder in layout.tool_folders:
             yield from (f"{folder}/{name}" for name in _names(folder) if name[-5:] == ".toml")
         yield from (f"{layout.trust_folder}/{name}" for name in _names(layout.trust_folder))
 
-    def _state(self, path: str) -> State | None:
-        try:
-            status = os.stat(path)
-        except OSError:
-            return State(0, b"") if exists(path) else None
-        stamp = (status.st_ino, status.st_size, status.st_ctime_ns)
-        known = self._settled.get(path)
-        if known and known[0] == stamp:
-            return known[1]
-        state = State(status.st_mode, _content(path, status, stamp))
-        if time.time_ns() - status.st_ctime_ns > _SETTLED_NS:
-            self._settled[path] = (stamp, state)
-        return state
-
     def _is_gated(self, path: str, *states: State | None) -> bool:
         """A foundry tool's manifest grants nothing by being there, and Stella writes them too."""
         return os.path.dirname(path) in self._layout.tool_folders and all(
             state is None or _has_foundry_table(path, state) for state in states
         )
+
+
+def _is_current(snapshot: Snapshot) -> bool:
+    """This runs twice in every call, so its loops stay in C."""
+    try:
+        stamps = list(map(_stamp, map(os.stat, snapshot.found)))
+    except OSError:
+        return False
+    return stamps == snapshot.stamps and not any(map(exists, snapshot.missing))
+
+
+def _is_settled(status: os.stat_result, now_ns: int) -> bool:
+    changed = status.st_ctime_ns
+    return now_ns - changed > (_TICK_NS if changed % 1_000_000_000 else _COARSE_TICK_NS)
+
+
+def _status(path: str) -> os.stat_result | None:
+    """Of what a link points to, or of the link itself if that is nothing."""
+    for look in (os.stat, os.lstat) if exists(path) else ():
+        with suppress(OSError):
+            return look(path)
+    return None
 
 
 def _names(folder: str) -> list[str]:
@@ -84,11 +126,11 @@ def _names(folder: str) -> list[str]:
         return []
 
 
-def _content(path: str, status: os.stat_result, stamp: tuple[int, ...]) -> bytes | tuple[int, ...]:
+def _content(path: str, status: os.stat_result) -> bytes | tuple[int, ...]:
     if not stat.S_ISREG(status.st_mode):
         return b""
     if status.st_size > MAX_SETTINGS_BYTES:
-        return stamp
+        return _stamp(status)
     try:
         fd = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
         try:
@@ -96,7 +138,7 @@ def _content(path: str, status: os.stat_result, stamp: tuple[int, ...]) -> bytes
         finally:
             os.close(fd)
     except OSError:
-        return stamp
+        return _stamp(status)
 
 
 def _has_foundry_table(path: str, state: State) -> bool:

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterable, Iterator
+from functools import partial
 from typing import NamedTuple
 
 from stella.core.scopes import SETTINGS_FILE, STATE_FOLDER, user_scope
@@ -11,6 +12,9 @@ from stella.core.scopes import SETTINGS_FILE, STATE_FOLDER, user_scope
 _GIT_FILES = ("config", "config.worktree", "commondir", "gitdir")
 _MAX_SUBMODULE_DEPTH = 8
 _POINTER_BYTES = 1 << 16
+
+# Several times faster than `lexists` for a missing file, which most control files are.
+exists = partial(os.access, mode=os.F_OK, follow_symlinks=False)
 
 
 class Plan(NamedTuple):
@@ -55,15 +59,15 @@ class Layout:
             f"{scopes[1]}/{SETTINGS_FILE}",
         )
         self.trust_folder = f"{scopes[1]}/trusted"
-        self._protected = _outermost(
+        self.protected = _outermost(
             path
             for each in (*scopes, *outside_scopes, *self.hook_folders)
             for path in _spellings(each)
         )
         self._plans: dict[tuple[object, ...], Plan] = {}
 
-    def plan(self, view: str) -> Plan:
-        """Looks at the disk as it is now: only what exists can be mounted."""
+    def plan(self, view: str, present: tuple[str, ...]) -> Plan:
+        """Only what exists can be mounted: `present` says which of the protected paths do."""
         if view == "read-only":
             return Plan()
         roots = {}
@@ -72,23 +76,17 @@ class Layout:
                 roots[path] = os.lstat(path).st_ino
             except OSError:
                 continue
-        present = [path for path in self._protected if exists(path)]
-        key = (view, *roots.items(), *present)
+        key = (view, present, *roots.items())
         if key not in self._plans:
             self._plans[key] = _plan(view, roots, present)
         return self._plans[key]
-
-
-def exists(path: str) -> bool:
-    # Several times faster than `lexists` for a missing file, which most control files are.
-    return os.access(path, os.F_OK, follow_symlinks=False)
 
 
 def is_within(path: str, folder: str) -> bool:
     return path == folder or path.startswith(folder.rstrip("/") + "/")
 
 
-def _plan(view: str, roots: dict[str, int], present: list[str]) -> Plan:
+def _plan(view: str, roots: dict[str, int], present: tuple[str, ...]) -> Plan:
     # A mount inside another would make renames between the two fail.
     writable = _outermost(roots)
     frozen = tuple(path for path in present if any(is_within(path, root) for root in writable))

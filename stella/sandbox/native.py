@@ -49,17 +49,24 @@ def landlock_abi() -> int:
 
 class NativeProcess:
     def __init__(
-        self, plan: Plan, confinement: Confinement | None, temp: str, *, may_linger: bool
+        self,
+        plan: Plan,
+        confinement: Confinement | None,
+        temp: str,
+        *,
+        may_linger: bool,
+        delay_ms: int,
     ) -> None:
         self.ending: Ending | None = None
         self.record = Record()
         self._not_run: int | None = None
         self._is_gone = False
         self._report = ffi.new("struct report *")
-        policy = {
+        policy: dict[str, int] = {
             "shares_stdio": plan.shares_stdio,
             "shares_terminal": plan.shares_terminal,
             "may_linger": may_linger,
+            "delay_ms": delay_ms,
         }
         paths = b""
         self._hides_memory = False

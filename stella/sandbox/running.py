@@ -23,6 +23,7 @@ class Terms(NamedTuple):
     guarantees: tuple[str, ...]
     workspace: str
     control_files: ControlFiles
+    before: Snapshot
 
 
 class Running:
@@ -37,13 +38,10 @@ class Running:
         self._cell, self._cells, self._command = cell, cells, command
         self._settings, self._terms = settings, terms
         self._supervisor: Supervisor | None = None
-        self._before: Snapshot = {}
 
     def start(self, env: list[bytes], *, is_conversation: bool) -> None:
         self._cell.is_in_use = True
         try:
-            if self._terms:
-                self._before = self._terms.control_files.snapshot()
             self._supervisor = Supervisor(
                 self._cell, self._command, self._settings, is_conversation=is_conversation
             )
@@ -115,7 +113,7 @@ class Running:
         return replace(outcome, hints=tuple(notes)) if notes else outcome
 
     def _violations(self, terms: Terms) -> tuple[Violation, ...]:
-        violations = terms.control_files.violations(self._before)
+        violations = terms.control_files.violations(terms.before)
         if not self._settings.fail_on_denial:
             return violations
         details = (

@@ -2,7 +2,6 @@
 
 import os
 import threading
-from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 
@@ -18,9 +17,6 @@ from stella.sandbox.policy import admit, choose_backend
 from stella.sandbox.running import Running, Terms
 from stella.sandbox.streams import refuse_network_stdio
 from stella.sandbox.values import Command, Outcome
-
-# A program reads this output, not a model.
-_LIBRARY_OUTPUT_BYTES = 1 << 20
 
 
 class Sandbox:
@@ -85,14 +81,16 @@ class Sandbox:
             backend = self._backend
         except SandboxError:
             return False
-        return backend.name == "namespaces" and can_build(backend, self._layout.plan("overlay"))
+        plan = self._layout.plan("overlay", self._control_files.snapshot().protected)
+        return backend.name == "namespaces" and can_build(backend, plan)
 
     def _start(self, command: Command, confined: bool, *, is_conversation: bool) -> Running:
         terms, plan = None, Plan()
         if confined:
             held = admit(self._backend, self._settings, command, self._layout.workspace)
-            plan = self._layout.plan(command.view)
-            terms = Terms(self._backend, held, self._layout.workspace, self._control_files)
+            before = self._control_files.snapshot()
+            plan = self._layout.plan(command.view, before.protected)
+            terms = Terms(self._backend, held, self._layout.workspace, self._control_files, before)
             if command.allow_network:
                 plan = plan._replace(deny_network=False)
             if command.passthrough and "network" in held:
@@ -118,21 +116,3 @@ class Sandbox:
                     f"--no-same-owner {os.environ.get('TAR_OPTIONS', '')}".strip()
                 )
         return self._environment.entries({**added, **command.env}, whole=command.passthrough)
-
-
-def run_sandboxed(
-    argv: Sequence[str], *, cwd: str | os.PathLike[str] = ".", timeout: float | None = None
-) -> Outcome:
-    """Run a command in `cwd` with the network denied, and with writes held to that folder.
-
-    Raises `SandboxError`, and runs nothing, where the network cannot be denied.
-    """
-    if isinstance(argv, str | bytes):
-        raise SandboxError('argv is a list of words, such as ["sh", "-c", "make test"]')
-    folder = Path(cwd).absolute()
-    command = Command(tuple(argv), folder, timeout, output_limit=_LIBRARY_OUTPUT_BYTES)
-    sandbox = Sandbox(folder, SandboxSettings())
-    try:
-        return sandbox.run(command, confined=True, is_last=True)
-    finally:
-        sandbox.close()

@@ -20,6 +20,7 @@ from confinements import (
     NATIVE,
     OLDER,
     Machine,
+    eventually,
     named,
     on,
     only_if,
@@ -240,6 +241,8 @@ def test_many_launches_from_eight_threads_leak_nothing(machine, root, outside, m
         command = Command(("sh", "-c", f"echo {number}"), root, timeout=60)
         return sandbox.run(command, confined=True).stdout
 
+    # An earlier test's loop of run_sandboxed may still have its sandbox.
+    assert eventually(lambda: not me.children())
     before = holdings()
     sandbox = Sandbox(root, SandboxSettings(backend=machine.backend))
     with ThreadPoolExecutor(8) as pool:

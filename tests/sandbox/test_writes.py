@@ -239,6 +239,27 @@ def test_where_control_files_are_open_a_change_is_a_violation(run, root, line, d
     assert [(each.rule, each.detail) for each in violations] == expected
 
 
+@on([Machine("none")])
+@pytest.mark.parametrize(
+    "line",
+    [
+        "cp -p stella.toml was; echo '# as it is.' > stella.toml; touch -r was stella.toml",
+        "touch .git/hooks/pre-push",
+        "touch .stella/mcp.toml",
+        "touch .git/config.worktree",
+    ],
+)
+def test_a_change_is_seen_in_files_that_have_long_been_still(machine, sandbox_of, root, line):
+    make_project(root)
+    sandbox = sandbox_of(machine.backend)
+
+    def violations(line):
+        command = Command(("sh", "-c", line), root, waive_network=True)
+        return len(sandbox.run(command, confined=True).violations)
+
+    assert [violations("sleep 0.1"), violations(line), violations("true")] == [0, 1, 0]
+
+
 @on(CURRENT)
 def test_a_new_control_file_is_a_violation_on_every_backend(run):
     assert [each.rule for each in run("mkfifo stella.toml").violations] == ["control-files"]
