@@ -1,4 +1,4 @@
-"""Build the two compiled modules. Everything else is declared in pyproject.toml."""
+"""Build the compiled modules. Everything else is declared in pyproject.toml."""
 
 from glob import glob
 
@@ -17,8 +17,15 @@ diff_core = Extension(
     py_limited_api=True,
 )
 
+folder_listing = Extension(
+    "stella.ledger.tracking._listing",
+    sources=["stella/ledger/tracking/_listing.pyx"],
+    define_macros=[("Py_LIMITED_API", "0x030B0000")],
+    py_limited_api=True,
+)
+
 setup(
-    ext_modules=cythonize([diff_core], build_dir="build/cython", language_level=3),
+    ext_modules=cythonize([diff_core, folder_listing], build_dir="build/cython", language_level=3),
     cffi_modules=["native/launch/build.py:ffi"],
     options={"bdist_wheel": {"py_limited_api": "cp311"}},
 )

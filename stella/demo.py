@@ -10,6 +10,7 @@ import socket
 import sys
 import tempfile
 from collections.abc import Iterator, Mapping
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeAlias
@@ -17,6 +18,9 @@ from typing import TypeAlias
 from stella.core.errors import StellaError
 from stella.core.events import Emit, ToolEnd
 from stella.core.summary import Summary
+from stella.diff import file_digest
+from stella.ledger import Ledger, Workspace
+from stella.ledger.undo import plan_undo, undo
 from stella.session import Session
 
 _LINES = 1_000_000
@@ -48,6 +52,7 @@ def tour(listener: Emit, flags: Mapping[str, object]) -> Iterator[Scene]:
     with tempfile.TemporaryDirectory(prefix="stella-demo-") as folder:
         stage = _Stage(Path(folder), listener, flags)
         yield from _exact_counts(stage)
+        yield from _undo(stage)
         yield from _no_network(stage)
 
 
@@ -71,6 +76,8 @@ class _Stage:
             **self._flags,
             "sandbox": sandbox,
             "fail_on_denial": False,
+            "no_track": False,
+            "only_write": [],
             "max_steps": len(lines),
         }
         flags |= {"model": f"script/{self._script}", "_listener": self._listener}
@@ -99,6 +106,19 @@ def _exact_counts(stage: _Stage) -> Iterator[Scene]:
     _require(counted[:1] == [(moved, moved)], f"{moved} rows moved, but the ledger has {counted}")
     milliseconds = _duration_ms(summary, "edit_file")
     yield Finding(f"{moved:,} rows named Lyon. Edited, counted and saved in {milliseconds:.0f} ms.")
+
+
+def _undo(stage: _Stage) -> Iterator[Scene]:
+    before = file_digest(stage.root / _TABLE)
+    yield Heading("It changes files with a shell command, and you take that back")
+    command = f"grep -v Paris {_TABLE} > kept && mv kept {_TABLE} && rm NOTES.md"
+    yield stage.run("Drop the Paris stock", ("bash", {"command": command}))
+    _require(file_digest(stage.root / _TABLE) != before, "the command changed nothing")
+    with closing(Ledger(Workspace(stage.root), lambda _: None)) as ledger:
+        undo(ledger, plan_undo(ledger, None))
+    is_back = file_digest(stage.root / _TABLE) == before and (stage.root / "NOTES.md").exists()
+    _require(is_back, "the undo did not bring the files back")
+    yield Finding("After `stella undo`, both files are back, byte for byte.")
 
 
 def _no_network(stage: _Stage) -> Iterator[Scene]:

@@ -12,7 +12,19 @@ from stella.cli.invocation import Invocation, StellaCommand, global_options
 from stella.core.errors import StellaError, UsageError, as_interrupted
 from stella.core.signals import unwind_on_signals
 
-COMMANDS = ("run", "exec", "call", "tools", "runs", "files", "diff", "trust", "doctor", "demo")
+COMMANDS = (
+    "run",
+    "exec",
+    "call",
+    "tools",
+    "runs",
+    "files",
+    "undo",
+    "diff",
+    "trust",
+    "doctor",
+    "demo",
+)
 
 
 class _Commands(click.Group):

@@ -18,19 +18,22 @@ def show_ledger(
     stream: Stream, files_touched: Sequence["FileRecord"], shell_changes: Sequence["FileRecord"]
 ) -> None:
     for title, records in (("Files touched", files_touched), ("Shell changes", shell_changes)):
-        if not records:
-            continue
-        paths = [one_line(record.path) for record in records]
-        width = min(max(map(len, paths)), _ALIGNED_PATH_WIDTH)
-        rows = [stream.paint(title, "bold")]
-        for path, record in zip(paths, records, strict=True):
-            row = f"  {''.join(record.crud_events):4} {path}"
-            if record.crud_events != ("R",):
-                added = stream.paint(f"+{record.lines_added}", "green")
-                removed = stream.paint(f"-{record.lines_removed}", "red")
-                row += f"{' ' * (width - len(path))}  {added} {removed}"
-            rows.append(row)
-        stream.line("\n".join(rows))
+        if records:
+            show_records(stream, title, records)
+
+
+def show_records(stream: Stream, title: str, records: Sequence["FileRecord"]) -> None:
+    paths = [one_line(record.path) for record in records]
+    width = min(max(map(len, paths), default=0), _ALIGNED_PATH_WIDTH)
+    rows = [stream.paint(title, "bold")]
+    for path, record in zip(paths, records, strict=True):
+        row = f"  {''.join(record.crud_events):4} {path}"
+        if record.crud_events != ("R",):
+            added = stream.paint(f"+{record.lines_added}", "green")
+            removed = stream.paint(f"-{record.lines_removed}", "red")
+            row += f"{' ' * (width - len(path))}  {added} {removed}"
+        rows.append(row)
+    stream.line("\n".join(rows))
 
 
 def show_patch(stream: Stream, patch: bytes) -> None:

@@ -72,8 +72,11 @@ def status_of(root: Path, path: str) -> os.stat_result | None:
     try:
         with parent_of(root, path) as (folder, name):
             return status_at(folder, name)
-    except (FileNotFoundError, NotADirectoryError):
-        return None
+    except OSError as error:
+        # A link where a folder should be is ENOTDIR on Linux, and ELOOP on macOS.
+        if error.errno in (errno.ENOENT, errno.ENOTDIR, errno.ELOOP):
+            return None
+        raise
 
 
 def open_file(root: Path, path: str) -> FileIO:
@@ -104,6 +107,13 @@ def read_entry(root: Path, path: str) -> Entry | None:
             return Entry(status, file.readall(), _extended_attributes(file.fileno()))
     except FileNotFoundError:
         return None
+
+
+def attributes_of(root: Path, path: str) -> Entry | None:
+    """The regular file at `path` without its bytes, if there is one that can be opened."""
+    with suppress(OSError, ToolError), open_file(root, path) as file:
+        return Entry(os.fstat(file.fileno()), b"", _extended_attributes(file.fileno()))
+    return None
 
 
 def require_within_limit(path: str, size: int) -> None:

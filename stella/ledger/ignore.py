@@ -1,5 +1,6 @@
 """Which paths the ignore files hide, by git's rules and without git."""
 
+import functools
 import os
 import re
 import stat
@@ -9,12 +10,13 @@ from pathlib import Path
 
 from stella.core.limits import MAX_SETTINGS_BYTES
 from stella.core.scopes import STATE_FOLDER
+from stella.ledger.repository import Repository
 
 
 @dataclass(frozen=True)
 class _Rule:
-    # The absolute path of the folder that the pattern is relative to, with its final slash.
-    base: str
+    # The length of the absolute path, with its final slash, that the pattern is relative to.
+    base: int
     pattern: re.Pattern[str]
     only_folders: bool
     ignores: bool
@@ -25,37 +27,49 @@ class IgnoreRules:
     """The rules in force in one folder. Ask about its entries, and never enter an ignored one."""
 
     file_names: tuple[str, ...]
-    # The strongest first: a deeper file beats a higher one, and a later line an earlier one.
-    rules: tuple[_Rule, ...] = ()
+    # Each ignore file's folder and bytes, the deepest first. They are compiled when first asked.
+    sources: tuple[tuple[str, bytes], ...] = ()
 
     @classmethod
     def above(cls, folder: Path, file_names: tuple[str, ...]) -> "IgnoreRules":
         """What `folder` inherits from the repository that it is in, if it is in one."""
-        lineage = (folder, *folder.parents)
-        top = next((each for each in lineage if os.path.lexists(each / ".git")), None)
-        if top is None:
+        repository = Repository.around(str(folder))
+        if repository is None:
             return cls(file_names)
-        inherited = cls(file_names, _read_rules(str(top / ".git/info/exclude"), str(top)))
-        for parent in reversed(lineage[1 : lineage.index(top) + 1]):
-            inherited = inherited.inside(str(parent))
+        inherited = cls.of(repository, file_names)
+        for parent in reversed(folder.parents):
+            if parent.is_relative_to(repository.top):
+                inherited = inherited.inside(str(parent))
         return inherited
+
+    @classmethod
+    def of(cls, repository: Repository, file_names: tuple[str, ...]) -> "IgnoreRules":
+        return cls(file_names).adding(repository.top, read_ignore_file(repository.exclude_file))
 
     def inside(self, folder: str) -> "IgnoreRules":
         """These rules, and those of the ignore files in `folder`."""
-        rules = self.rules
+        rules = self
         for name in self.file_names:
-            rules = _read_rules(os.path.join(folder, name), folder) + rules
-        return IgnoreRules(self.file_names, rules)
+            rules = rules.adding(folder, read_ignore_file(os.path.join(folder, name)))
+        return rules
+
+    def adding(self, folder: str, source: bytes) -> "IgnoreRules":
+        return IgnoreRules(self.file_names, ((folder, source), *self.sources)) if source else self
 
     def hides(self, path: str, *, is_folder: bool) -> bool:
         """`path` is absolute."""
-        for rule in self.rules:
+        for rule in self._rules:
             if is_folder or not rule.only_folders:
-                match = rule.pattern.search(path[len(rule.base) :])
+                match = rule.pattern.search(path[rule.base :])
                 # pathspec marks with a group a match of a folder above, which git does not count.
                 if match and match.lastgroup is None:
                     return rule.ignores
         return False
+
+    @functools.cached_property
+    def _rules(self) -> list[_Rule]:
+        """The strongest first: a deeper file beats a higher one, a later line an earlier one."""
+        return [rule for folder, source in self.sources for rule in _compile(folder, source)]
 
 
 def is_private(path: str) -> bool:
@@ -79,19 +93,21 @@ def compile_glob(glob: str) -> re.Pattern[str] | None:
     return None
 
 
-def _read_rules(file: str, folder: str) -> tuple[_Rule, ...]:
-    try:
+def read_ignore_file(file: str) -> bytes:
+    with suppress(OSError):
         # As in git, an ignore file is never read through a link.
-        if not stat.S_ISREG(os.lstat(file).st_mode):
-            return ()
-        with open(file, "rb") as opened:
-            text = os.fsdecode(opened.read(MAX_SETTINGS_BYTES).removeprefix(b"\xef\xbb\xbf"))
-    except OSError:
-        return ()
+        if stat.S_ISREG(os.lstat(file).st_mode):
+            with open(file, "rb") as opened:
+                return opened.read(MAX_SETTINGS_BYTES)
+    return b""
+
+
+@functools.lru_cache(maxsize=256)
+def _compile(folder: str, source: bytes) -> list[_Rule]:
+    base = len(os.path.join(folder, ""))
     rules = []
-    for line in text.replace("\r\n", "\n").split("\n"):
+    for line in os.fsdecode(source.removeprefix(b"\xef\xbb\xbf")).replace("\r\n", "\n").split("\n"):
         glob = line.rstrip(" ") if line.rstrip(" ").endswith("/") else line
-        if pattern := compile_glob(glob.removesuffix("/")):
-            base = os.path.join(folder, "")
+        if glob and glob[0] != "#" and (pattern := compile_glob(glob.removesuffix("/"))):
             rules.append(_Rule(base, pattern, glob.endswith("/"), not glob.startswith("!")))
-    return tuple(reversed(rules))
+    return rules[::-1]

@@ -1,33 +1,52 @@
 """A session's hold on the workspace: it starts and ends runs, and ends those whose process died."""
 
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
-from stella.core.errors import StellaError
-from stella.core.events import Emit, Notice
+from stella.core.errors import StellaError, StoreError, UsageError
+from stella.core.events import Emit, Event, Notice
 from stella.core.settings import LedgerSettings
 from stella.core.signals import uninterrupted
 from stella.core.summary import Status
-from stella.ledger import disk
+from stella.ledger import retention
+from stella.ledger.globs import Globs
+from stella.ledger.restoring import Restore
 from stella.ledger.run import Run
 from stella.ledger.sightings import Sightings
 from stella.ledger.workspace import Workspace
 from stella.ledger.writer import Writer
-from stella.store import Store, runs
-from stella.store.contents import discard_incoming, has_content, save_content
+from stella.store import Store, pictures, restores, runs
+from stella.store.contents import discard_incoming
 from stella.store.locks import Lock
-from stella.store.pending import pending_writes
-from stella.store.records import load_transitions
+
+if TYPE_CHECKING:
+    from stella.ledger.tracking import Tracker
 
 
 class Ledger:
     def __init__(
-        self, workspace: Workspace, emit: Emit, settings: LedgerSettings | None = None
+        self,
+        workspace: Workspace,
+        emit: Emit,
+        settings: LedgerSettings | None = None,
+        *,
+        has_one_command: bool = False,
     ) -> None:
+        self._has_one_command = has_one_command
+        self._settings = settings = settings or LedgerSettings()
+        self.only_write = Globs(settings.only_write)
+        self._watched = Globs(settings.watch)
+        if self.only_write and not settings.track:
+            raise UsageError(
+                "--only-write cannot be kept with --no-track, which hides what commands change; "
+                "remove one of them"
+            )
         self.store = Store(workspace.root)
-        self._workspace = workspace
-        self._emit = emit
+        self.workspace = workspace
+        self.emit = emit
+        self.sightings = Sightings()
         self._writer = Writer(workspace.root, self.store)
-        self._sightings = Sightings()
+        self._tracker: Tracker | None = None
         self._session_id: int | None = None
         # Each is held for as long as its run lasts, which is how others tell that it is alive.
         self._run_locks: dict[int, Lock] = {}
@@ -43,56 +62,101 @@ class Ledger:
         with self.store.transaction():
             session_id = self._session_id or runs.start_session(self.store)
             run_id = runs.start_run(self.store, session_id, kind, task, model)
-            self._run_locks[run_id] = self._lock_of(run_id)
-            # Another process may be holding it for a moment, to see if an earlier try was alive.
-            self._run_locks[run_id].acquire()
+            self._hold(run_id)
         self._session_id = session_id
-        return Run(run_id, self._workspace, self.store, self._sightings, self._emit)
+        return Run(run_id, self)
 
     def end_run(
         self, run: Run, status: Status, reason: str | None = None, cost_usd: float | None = 0.0
     ) -> None:
         with uninterrupted():
             try:
-                self._finish(run.id, status, reason, cost_usd)
+                if self.store.revive():
+                    self.recover_from_removal(run)
+                self._writer.settle_leftovers()
+                run.save_last_contents()
+                run.pinned.clear()
+                self.tidy(run)
+                runs.end_run(self.store, run.id, status, reason, cost_usd)
             finally:
                 self._run_locks.pop(run.id).discard()
+
+    def tracker(self) -> "Tracker | None":
+        """Made for the first command, so that file tools alone never pay for it."""
+        if self._tracker is None and self._settings.track:
+            from stella.ledger.tracking import Tracker
+
+            root, cap = self.workspace.root, self._cap
+            self._tracker = Tracker(root, self.store, self._watched, cap, self.emit)
+            if not self._has_one_command:
+                self._tracker.listen()
+        return self._tracker
+
+    def tidy(self, run: Run) -> None:
+        if retention.is_due(self.store, self._cap):
+            if self._tracker:
+                self._tracker.store_picture()
+            if retention.sweep(self.store, self._cap, run.id, run.pinned) and self._tracker:
+                self._tracker.count_own_sweep()
+
+    def recover_from_removal(self, run: Run) -> None:
+        """The store's rows are back, but its locks and the files of large contents are not."""
+        self.emit(Notice("a command removed .stella; the ledger is kept, but not large contents"))
+        self._run_locks.pop(run.id).release()
+        self._hold(run.id)
+        pictures.forget_folders(self.store)
+        if self._tracker:
+            self._tracker.forget()
 
     def close(self) -> None:
         while self._run_locks:
             self._run_locks.popitem()[1].release()
-        self.store.close()
+        try:
+            if self._tracker:
+                # The stored picture is only a cache.
+                with suppress(StoreError):
+                    self._tracker.close()
+        finally:
+            self.store.close()
+
+    @property
+    def _cap(self) -> int:
+        return self._settings.max_saved_mb << 20
+
+    def _hold(self, run_id: int) -> None:
+        self._run_locks[run_id] = self._lock_of(run_id)
+        # Another process may be holding it for a moment, to see if an earlier try was alive.
+        self._run_locks[run_id].acquire()
 
     def _recover(self) -> None:
         for run_id in runs.unfinished_runs(self.store):
             lock = self._lock_of(run_id)
             if lock.acquire(wait=False):
                 try:
-                    with self._writer.exclusive():
-                        discard_incoming(self.store)
-                    self._finish(run_id, "aborted", "its process ended before the run did", None)
+                    self._end_dead_run(Run(run_id, self))
                 finally:
                     lock.discard()
 
-    def _finish(self, run_id: int, status: Status, reason: str | None, cost: float | None) -> None:
-        # A run that wrote nothing does not wait for another process's long edit.
-        if pending_writes(self.store) or load_transitions(self.store, run_id):
-            with self._writer.exclusive():
-                self._save_last_contents(run_id)
-        runs.end_run(self.store, run_id, status, reason, cost)
+    def _end_dead_run(self, run: Run) -> None:
+        """Its events are not this session's, so only the notices are passed on."""
+        with self._writer.exclusive():
+            discard_incoming(self.store)
+            try:
+                if Restore(self.workspace.root, self.store, run.id, self._only_notices).resume():
+                    self.emit(Notice(f"run {run.id} died while restoring files; that is now done"))
+            except StellaError as error:
+                self.emit(Notice(f"run {run.id} died while restoring files, and {error}"))
+        run.save_last_contents()
+        if restores.is_in_force(self.store, run.id):
+            runs.end_run(self.store, run.id, "completed", None, 0.0)
+        else:
+            runs.end_run(
+                self.store, run.id, "aborted", "its process ended before the run did", None
+            )
 
-    def _save_last_contents(self, run_id: int) -> None:
-        for transition in load_transitions(self.store, run_id):
-            wanted = transition.new and transition.new.digest
-            # Another run that has replaced the file since saved this as its own old content.
-            if not wanted or has_content(self.store, wanted):
-                continue
-            with suppress(OSError, StellaError):
-                entry = disk.read_entry(self._workspace.root, transition.path)
-                if entry is not None and entry.digest == wanted:
-                    save_content(self.store, wanted, entry.data)
-                    continue
-            self._emit(Notice(f"run {run_id}'s version of {transition.path} could not be saved"))
+    def _only_notices(self, event: Event) -> None:
+        if isinstance(event, Notice):
+            self.emit(event)
 
     def _lock_of(self, run_id: int) -> Lock:
         return Lock(self.store, f"run-{run_id}")

@@ -14,29 +14,27 @@ _GIT_LINK = 0o120000
 
 def run_patch(store: Store, run_id: int, emit: Emit) -> Iterator[bytes]:
     for transition in load_transitions(store, run_id):
-        path = transition.path
-        old_mode, new_mode = _git_mode(transition.old), _git_mode(transition.new)
-        if _only_mode_differs(transition):
-            yield _file_patch(path, old_mode, b"", new_mode, b"")
-            continue
-        old, new = _content(store, transition.old), _content(store, transition.new)
-        if old is None or new is None:
-            emit(Notice(f"{path} is left out of the patch: its contents are not saved"))
-        elif is_binary(old) or is_binary(new):
-            # git refuses a whole patch that holds a note about a binary file.
-            emit(Notice(f"{path} is left out of the patch: it is a binary file"))
-        elif _is_same_kind(old_mode, new_mode):
-            yield _file_patch(path, old_mode, old, new_mode, new)
-        else:
-            yield _file_patch(path, old_mode, old, None, b"")
-            yield _file_patch(path, None, b"", new_mode, new)
+        yield path_patch(store, transition, emit)
 
 
-def _only_mode_differs(transition: Transition) -> bool:
-    old, new = transition.old, transition.new
-    if old is None or new is None or stat.S_IFMT(old.mode) != stat.S_IFMT(new.mode):
-        return False
-    return old.digest is not None and old.digest == new.digest
+def path_patch(store: Store, transition: Transition, emit: Emit) -> bytes:
+    """Empty for a folder, and for a file that a notice says is left out."""
+    path = transition.path
+    old_mode, new_mode = _git_mode(transition.old), _git_mode(transition.new)
+    if transition.keeps_content:
+        return _file_patch(path, old_mode, b"", new_mode, b"")
+    old, new = _content(store, transition.old), _content(store, transition.new)
+    if old is None or new is None:
+        emit(Notice(f"{path} is left out of the patch: its contents are not saved"))
+    elif is_binary(old) or is_binary(new):
+        # git refuses a whole patch that holds a note about a binary file.
+        emit(Notice(f"{path} is left out of the patch: it is a binary file"))
+    elif _is_same_kind(old_mode, new_mode):
+        return _file_patch(path, old_mode, old, new_mode, new)
+    else:
+        removal = _file_patch(path, old_mode, old, None, b"")
+        return removal + _file_patch(path, None, b"", new_mode, new)
+    return b""
 
 
 def _git_mode(state: State | None) -> int | None:

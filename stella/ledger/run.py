@@ -3,23 +3,33 @@
 import errno
 import os
 import stat
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from io import FileIO
+from typing import TYPE_CHECKING, TypeAlias
 
 from stella.core.confinement import Violation
-from stella.core.errors import ToolError
-from stella.core.events import Crud, Emit, FileChange
+from stella.core.errors import StellaError, ToolError
+from stella.core.events import Crud, FileChange, Notice
+from stella.core.signals import uninterrupted
 from stella.diff import LineDelta
 from stella.ledger import disk
+from stella.ledger.changes import counted_changes, event_of
 from stella.ledger.disk import Entry
 from stella.ledger.encoding import text_delta
-from stella.ledger.sightings import DIGESTED_BYTES, Sightings
-from stella.ledger.workspace import Workspace
+from stella.ledger.patch import path_patch
+from stella.ledger.restoring import Restore, require_restorable, state_on_disk
+from stella.ledger.sightings import DIGESTED_BYTES
 from stella.ledger.writer import Writer
-from stella.store import Store
-from stella.store.records import add_touch
+from stella.store.contents import has_content
+from stella.store.records import State, Transition, add_changes, add_touch, load_transitions
+
+if TYPE_CHECKING:
+    from stella.ledger.ledger import Ledger
+
+# What each path that the run had changed by then held. Any other still had its first old state.
+Mark: TypeAlias = Mapping[str, State | None]
 
 VERBS: dict[Crud, str] = {"C": "created", "R": "read", "U": "updated", "D": "deleted"}
 _ADVICE = {
@@ -41,16 +51,17 @@ class Written:
 class Run:
     """Paths are taken in any spelling. A call that raises has changed and recorded nothing."""
 
-    def __init__(
-        self, run_id: int, workspace: Workspace, store: Store, sightings: Sightings, emit: Emit
-    ) -> None:
+    def __init__(self, run_id: int, ledger: "Ledger") -> None:
         self.id = run_id
-        self.store = store
+        self.store = ledger.store
         self.violations: list[Violation] = []
-        self._workspace = workspace
-        self._writer = Writer(workspace.root, store)
-        self._sightings = sightings
-        self._emit = emit
+        # Contents that a mark needs, and that no row of the store names.
+        self.pinned: set[str] = set()
+        self._ledger = ledger
+        self._workspace = ledger.workspace
+        self._writer = Writer(ledger.workspace.root, ledger.store)
+        self._sightings = ledger.sightings
+        self._emit = ledger.emit
 
     @contextmanager
     def reading(self, spelled: str, reason: str | None) -> Iterator[FileIO]:
@@ -76,7 +87,7 @@ class Run:
         return self._replace(spelled, reason, make, overwrite=False)
 
     def delete(self, spelled: str, reason: str | None) -> Written:
-        path = self._workspace.resolve_for_writing(spelled, follow=False)
+        path = self._writable(spelled, follow=False)
         with _explained("delete", path), self._writer.exclusive():
             old = disk.read_entry(self._workspace.root, path)
             if old is None:
@@ -86,10 +97,95 @@ class Run:
         self._sightings.forget(path)
         return Written(change, old.status.st_nlink - 1)
 
+    @contextmanager
+    def watching(self, reason: str) -> Iterator[None]:
+        """Record what changes in the workspace during the block, however it ends."""
+        tracker = self._ledger.tracker()
+        if tracker is None:
+            yield
+            return
+        tracker.before_command(self.id)
+        try:
+            yield
+        finally:
+            with uninterrupted():
+                was_removed = self.store.revive()
+                self._blame(tracker.after_command(), reason)
+                if was_removed:
+                    self._ledger.recover_from_removal(self)
+
+    def mark(self) -> Mark:
+        """The workspace as it is now, to compare with or to come back to."""
+        with self._writer.exclusive():
+            changed = load_transitions(self.store, self.id, net=False)
+            mark = {each.path: self._saved_state(each.path) for each in changed}
+        self.pinned.update(state.digest for state in mark.values() if state and state.digest)
+        return mark
+
+    def changes_since(self, mark: Mark) -> list[Transition]:
+        since = (
+            Transition(each.path, mark.get(each.path, each.old), each.new)
+            for each in load_transitions(self.store, self.id, net=False)
+        )
+        return [each for each in since if each.old != each.new]
+
+    def patch_since(self, mark: Mark) -> Iterator[tuple[str, bytes]]:
+        """Each changed file with its patch, which is empty for a binary or unsaved one."""
+        self.save_last_contents()
+        for change in self.changes_since(mark):
+            if event_of(change):
+                yield change.path, path_patch(self.store, change, lambda _: None)
+
+    def restore(self, mark: Mark, reason: str) -> None:
+        """Take back what this run changed since the mark. The ledger keeps both directions."""
+        with self._writer.exclusive():
+            steps = [
+                Transition(change.path, now, change.old)
+                for change in self.changes_since(mark)
+                if (now := self._saved_state(change.path)) != change.old
+            ]
+            require_restorable(self.store, steps)
+            Restore(self._workspace.root, self.store, self.id, self._emit).carry_out(steps, reason)
+        for step in steps:
+            self._sightings.forget(step.path)
+
+    def save_last_contents(self) -> None:
+        """File tools save a path's new content only now, so that 500 edits save one."""
+        for change in load_transitions(self.store, self.id):
+            wanted = change.new and change.new.digest
+            # Another run that has replaced the file since saved this as its own old content.
+            if wanted and not has_content(self.store, wanted):
+                with suppress(StellaError), self._writer.exclusive():
+                    self._saved_state(change.path)
+                if not has_content(self.store, wanted):
+                    self._emit(Notice(f"run {self.id}'s {change.path} could not be saved"))
+
+    def _saved_state(self, path: str) -> State | None:
+        return state_on_disk(self._workspace.root, self.store, path, save=True)
+
+    def _blame(self, transitions: list[Transition], reason: str) -> None:
+        if not transitions:
+            return
+        changes = counted_changes(self.store, transitions, reason, "shell", self._emit)
+        add_changes(self.store, self.id, transitions, changes)
+        allowed = self._ledger.only_write
+        for change in changes:
+            self._emit(change)
+            if allowed and not allowed.match(change.path):
+                detail = f"a command {VERBS[change.event]} {change.path}, outside {allowed}"
+                self.violations.append(Violation("only-write", detail))
+        self._ledger.tidy(self)
+
+    def _writable(self, spelled: str, *, follow: bool) -> str:
+        path = self._workspace.resolve_for_writing(spelled, follow=follow)
+        if (allowed := self._ledger.only_write) and not allowed.match(path):
+            raise ToolError(f"{path} may not be changed; this run may write only to {allowed}")
+        return path
+
     def _replace(
         self, spelled: str, reason: str | None, make: Callable[[bytes], bytes], *, overwrite: bool
     ) -> Written:
-        path = self._workspace.resolve_for_writing(spelled)
+        path = self._writable(spelled, follow=True)
         with _explained("write" if overwrite else "edit", path), self._writer.exclusive():
             old = self._read_replaceable(path)
             if old is None and not overwrite:

@@ -23,7 +23,7 @@ from stella.store import Store
 from stella.store.contents import discard_incoming, save_content
 from stella.store.locks import Lock
 from stella.store.pending import Effect, PendingWrite, announce, conclude, pending_writes
-from stella.store.records import State, Transition, has_transition
+from stella.store.records import State, Transition, load_transition
 
 
 class Writer:
@@ -45,6 +45,12 @@ class Writer:
         finally:
             lock.release()
 
+    def settle_leftovers(self) -> None:
+        # Asked first, so that a run which wrote nothing never waits for another's long edit.
+        if pending_writes(self._store):
+            with self.exclusive():
+                pass
+
     def apply(
         self,
         run_id: int,
@@ -63,7 +69,9 @@ class Writer:
         try:
             announce(self._store, write)
             with disk.parent_of(self._root, path, make=old is None) as (folder, name):
-                staged = None if new is None else _stage(folder, _staged_name(write), old, new)
+                staged = None
+                if new is not None:
+                    staged = State(stage(folder, _staged_name(write), old, new), digest(new))
                 changed = Transition(path, self._save_first(run_id, path, old), staged)
                 write = replace(write, effect=Effect(change, (*self._made(folders), changed)))
                 announce(self._store, write)
@@ -111,7 +119,7 @@ class Writer:
     def _save_first(self, run_id: int, path: str, old: Entry | None) -> State | None:
         """Save the old content if this is the run's first change to the path."""
         # The store keeps only the first old state, so later ones need not even be digested.
-        if old is None or has_transition(self._store, run_id, path):
+        if old is None or load_transition(self._store, run_id, path):
             return None
         save_content(self._store, old.digest, old.data)
         return old.state
@@ -128,17 +136,21 @@ def _staged_name(write: PendingWrite) -> str:
     return f".stella-{write.token.replace('/', '')}.tmp"
 
 
-def _stage(folder: int, name: str, old: Entry | None, data: bytes) -> State:
-    # A new file gets the usual mode. A replacement is private until it has the old one's.
-    mode = 0o666 if old is None else 0o600
-    with open(
-        os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode, dir_fd=folder), "wb"
-    ) as file:
+def stage(folder: int, name: str, old: Entry | None, data: bytes, mode: int | None = None) -> int:
+    """Write a file to take the place of `old`, by default with its mode. Returns the mode."""
+    if mode is None and old is not None:
+        mode = old.status.st_mode
+    flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
+    # A new file gets the usual mode. Any other is private until it has its own.
+    with open(os.open(name, flags, 0o666 if mode is None else 0o600, dir_fd=folder), "wb") as file:
         file.write(data)
         file.flush()
         if old is not None:
             _copy_attributes(old, file.fileno())
-        return State(os.fstat(file.fileno()).st_mode, digest(data))
+        if mode is not None:
+            # Last, because a change of owner clears the set-id bits.
+            os.fchmod(file.fileno(), stat.S_IMODE(mode))
+        return os.fstat(file.fileno()).st_mode
 
 
 def _copy_attributes(old: Entry, descriptor: int) -> None:
@@ -154,8 +166,6 @@ def _copy_attributes(old: Entry, descriptor: int) -> None:
         for name, value in old.extended_attributes:
             with suppress(OSError):
                 os.setxattr(descriptor, name, value)
-    # Last, because a change of owner clears the set-id bits.
-    os.fchmod(descriptor, stat.S_IMODE(old.status.st_mode))
 
 
 def _require_unchanged(path: str, old: Entry | None, now: os.stat_result | None) -> None:

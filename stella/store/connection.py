@@ -5,7 +5,7 @@ import os
 import sqlite3
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -42,6 +42,29 @@ class Store:
     @staticmethod
     def exists(root: Path) -> bool:
         return os.path.lexists(root / STATE_FOLDER / STORE_FILE)
+
+    def revive(self) -> bool:
+        """Write the store out again if a command, such as `git clean -x`, has removed it.
+
+        The open connection still has every row. Returns whether that was needed.
+        """
+        if os.path.lexists(self.path):
+            return False
+        copy = self.private / "revived.db"
+        try:
+            self._create_files()
+            _create(copy, 0o600, "")
+            with closing(sqlite3.connect(copy)) as target:
+                self._connection.backup(target)
+            # Before the new file is in place, or closing would remove its journal by name.
+            self._connection.close()
+            copy.rename(self.path)
+        except OSError as error:
+            raise self.cannot_write(error) from None
+        except sqlite3.DatabaseError as error:
+            raise self._explain(error) from None
+        self._connect()
+        return True
 
     def close(self) -> None:
         self._connection.close()

@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass
 
 from stella.core.events import FileChange
 from stella.store.connection import Store, stored_path
-from stella.store.records import State, Transition, add_touch, add_transition
+from stella.store.records import Transition, add_changes
 
 
 @dataclass(frozen=True)
@@ -42,9 +42,7 @@ def announce(store: Store, write: PendingWrite) -> None:
 def conclude(store: Store, write: PendingWrite, *, happened: bool) -> None:
     with store.transaction():
         if happened and write.effect:
-            add_touch(store, write.run_id, write.effect.change)
-            for transition in write.effect.transitions:
-                add_transition(store, write.run_id, transition)
+            add_changes(store, write.run_id, write.effect.transitions, [write.effect.change])
         store.query("DELETE FROM pending_writes WHERE token = ?", [write.token])
 
 
@@ -63,8 +61,5 @@ def _effect(text: str | None) -> Effect | None:
     if text is None:
         return None
     saved = json.loads(text)
-    transitions = (
-        Transition(row["path"], *(row[side] and State(**row[side]) for side in ("old", "new")))
-        for row in saved["transitions"]
-    )
+    transitions = map(Transition.from_json, saved["transitions"])
     return Effect(FileChange(**saved["change"]), tuple(transitions))

@@ -2,13 +2,18 @@
 
 import json
 import os
+import stat
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from itertools import groupby
+from typing import Any
 
 from stella.core.events import FileChange, Source
 from stella.core.summary import FileRecord, Touch
 from stella.core.text import well_formed
 from stella.store.connection import Store, stored_path
 
+DIFFERS = "(old_mode IS NOT new_mode OR old_digest IS NOT new_digest)"
 _TABLES: dict[Source, str] = {"file_tool": "files_touched", "shell": "shell_changes"}
 
 
@@ -27,6 +32,28 @@ class Transition:
     path: str
     old: State | None
     new: State | None
+
+    @classmethod
+    def from_json(cls, row: Mapping[str, Any]) -> "Transition":
+        return cls(row["path"], *(row[side] and State(**row[side]) for side in ("old", "new")))
+
+    @property
+    def keeps_content(self) -> bool:
+        """Whether a file or link differs in nothing but its mode."""
+        old, new = self.old, self.new
+        if old is None or new is None or stat.S_IFMT(old.mode) != stat.S_IFMT(new.mode):
+            return False
+        return old.digest is not None and old.digest == new.digest
+
+
+def add_changes(
+    store: Store, run_id: int, transitions: Iterable[Transition], changes: Iterable[FileChange]
+) -> None:
+    with store.transaction():
+        for change in changes:
+            add_touch(store, run_id, change)
+        for transition in transitions:
+            add_transition(store, run_id, transition)
 
 
 def add_touch(store: Store, run_id: int, change: FileChange) -> None:
@@ -66,18 +93,33 @@ def add_transition(store: Store, run_id: int, transition: Transition) -> None:
     )
 
 
-def has_transition(store: Store, run_id: int, path: str) -> bool:
-    sql = "SELECT 1 FROM transitions WHERE run_id = ? AND path = ?"
-    return bool(store.query(sql, [run_id, stored_path(path)]))
+def load_transition(store: Store, run_id: int, path: str) -> Transition | None:
+    found = _load(store, "run_id = ? AND path = ?", [run_id, stored_path(path)])
+    return found[0] if found else None
 
 
-def load_transitions(store: Store, run_id: int) -> list[Transition]:
-    """The paths that the run left different from how it found them."""
+def load_transitions(store: Store, run_id: int, *, net: bool = True) -> list[Transition]:
+    """The paths that the run changed; if `net`, only those that it did not change back."""
+    return _load(store, f"run_id = ? AND {DIFFERS}" if net else "run_id = ?", [run_id])
+
+
+def saved_digests_by_run(store: Store) -> Iterator[set[str]]:
+    """The contents that each run's patch and undo need, the latest run first."""
+    # A run that is still going may yet change a path that it has changed back.
     rows = store.query(
-        """SELECT path, old_mode, old_digest, new_mode, new_digest FROM transitions
-        WHERE run_id = ? AND (old_mode IS NOT new_mode OR old_digest IS NOT new_digest)
-        ORDER BY id""",
-        [run_id],
+        f"""SELECT run_id, old_digest, new_digest FROM transitions
+        WHERE {DIFFERS} OR run_id IN (SELECT id FROM runs WHERE status = 'running')
+        ORDER BY run_id DESC"""
+    )
+    for _, group in groupby(rows, lambda row: row[0]):
+        yield {digest for row in group for digest in row[1:] if digest}
+
+
+def _load(store: Store, condition: str, values: list[object]) -> list[Transition]:
+    rows = store.query(
+        f"""SELECT path, old_mode, old_digest, new_mode, new_digest FROM transitions
+        WHERE {condition} ORDER BY id""",
+        values,
     )
     return [Transition(os.fsdecode(row[0]), _state(*row[1:3]), _state(*row[3:])) for row in rows]
 

@@ -51,7 +51,7 @@ def _run(
         merge_output=True,
         output_limit=_OUTPUT_BYTES,
     )
-    outcome = commands.run(command, context, confined=commands.confines_all)
+    outcome = commands.run(command, context, confined=commands.confines_all, reason=script)
     output = (outcome.stdout + outcome.stderr).decode(errors="replace")
     if notes := "\n".join(f"[{note}]" for note in _notes(outcome, timeout_ms)):
         output += notes if output.endswith("\n") or not output else f"\n{notes}"

@@ -1,5 +1,7 @@
 """The one path of every command: launch it through the sandbox, and account for it in the run."""
 
+import shlex
+from dataclasses import replace
 from pathlib import Path
 
 from stella.core.confinement import SandboxReport, Violation
@@ -33,12 +35,17 @@ class Commands:
         """`reason` is what the ledger shows for the changes. Default: the command itself."""
         # Counted first: a launch that is interrupted has no outcome, but it ran.
         self._unconfined += not confined
-        outcome = self._sandbox.run(command, confined=confined, cancel=context.cancel)
+        earlier = len(context.run.violations)
+        with context.run.watching(reason or shlex.join(command.argv)):
+            outcome = self._sandbox.run(command, confined=confined, cancel=context.cancel)
         if confined:
             self._confined.append(outcome)
         add_denials(context.run.store, context.run.id, outcome.denials)
         for denial in outcome.denials:
             context.emit(Denied(denial.call, denial.address, denial.program))
+        if (broken := context.run.violations[earlier:]) and not command.passthrough:
+            hint = f"{broken[0].detail}, which makes this run fail"
+            return replace(outcome, hints=(*outcome.hints, hint))
         return outcome
 
     def take_account(self) -> tuple[SandboxReport, tuple[Violation, ...]]:

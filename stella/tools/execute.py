@@ -39,7 +39,7 @@ def execute(workspace: Workspace, settings: Settings, command: Command, emit: Em
         emit(event)
 
     with (
-        closing(Ledger(workspace, record)) as ledger,
+        closing(Ledger(workspace, record, settings.ledger, has_one_command=True)) as ledger,
         closing(Commands(workspace.root, settings.sandbox)) as commands,
     ):
         run = ledger.start_run("exec", shlex.join(command.argv))
@@ -53,6 +53,7 @@ def execute(workspace: Workspace, settings: Settings, command: Command, emit: Em
             ledger.end_run(run, "aborted", str(as_interrupted(stop)))
             raise
         _, violations = commands.take_account()
+        violations += tuple(run.violations)
         code = _TIMED_OUT if outcome.timed_out else outcome.exit_code or int(bool(violations))
         ledger.end_run(run, "error" if code else "completed", f"exit code {code}" if code else None)
     for hint in outcome.hints:

@@ -6,6 +6,7 @@ import stat
 import subprocess
 from pathlib import Path
 
+import oracle
 import pytest
 
 
@@ -54,3 +55,14 @@ def git(folder, *arguments, **options):
     done = subprocess.run(command, cwd=folder, capture_output=True, check=False, **options)
     assert done.returncode == 0, done.stderr
     return done.stdout
+
+
+def changes_between(before, after):
+    """Two snapshots as the ledger should list them, with the oracle's counts."""
+    changes = []
+    for path in sorted(before.keys() | after.keys()):
+        old, new = (tree.get(path, (0, None)) for tree in (before, after))
+        if old != new and (old[1], new[1]) != (None, None):
+            event = "C" if old[1] is None else "D" if new[1] is None else "U"
+            changes.append((event, path, *oracle.delta(old[1] or b"", new[1] or b"")))
+    return changes

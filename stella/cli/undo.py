@@ -1,0 +1,71 @@
+"""stella undo"""
+
+import os
+import sys
+from contextlib import closing
+from typing import TYPE_CHECKING
+
+import click
+
+from stella.cli.invocation import Invocation, StellaCommand
+from stella.cli.views import show_records
+from stella.core.errors import StellaError, UsageError
+from stella.core.text import counted, one_line
+
+if TYPE_CHECKING:
+    from stella.core.summary import FileRecord
+    from stella.ledger.undo import UndoPlan
+
+_UNWATCHED = "Files that are not watched, such as ignored ones, are not restored."
+
+
+def _failure_keys(_message: str) -> dict[str, object]:
+    return {"run_id": None, "undone_run_id": None, "files_touched": []}
+
+
+@click.command("undo", cls=StellaCommand, failure_keys=_failure_keys)
+@click.argument("run", type=click.IntRange(min=0), required=False)
+@click.option("--dry-run", is_flag=True, help="Show the plan, and change nothing.")
+@click.option("--yes", is_flag=True, help="Do not ask. Needed where there is no terminal.")
+@click.pass_obj
+def command(invocation: Invocation, run: int | None, dry_run: bool, yes: bool) -> int:
+    """Take back all that a run changed. Repeat it to walk back."""
+    from stella.core.loading import load_settings
+    from stella.core.summary import records_of
+    from stella.ledger import Ledger
+    from stella.ledger.undo import nothing_to_undo, plan_undo, undo
+    from stella.store import Store
+
+    workspace, progress = invocation.workspace(), invocation.progress()
+    settings = load_settings(workspace.root, invocation.flags, progress)
+    if not Store.exists(workspace.root):
+        raise nothing_to_undo(run)
+    with closing(Ledger(workspace, progress, settings.ledger)) as ledger:
+        plan = plan_undo(ledger, run)
+        records = records_of(plan.changes, "file_tool")
+        _show(invocation, plan, records)
+        if not (dry_run or yes):
+            _ask(invocation)
+        run_id = None if dry_run else undo(ledger, plan)
+    if invocation.wants_json:
+        keys = {"run_id": run_id, "undone_run_id": plan.run_id, "files_touched": records}
+        invocation.document({**keys, "status": "completed", "reason": None})
+    elif not dry_run:
+        invocation.stdout.line(f"Run {plan.run_id} is undone. `stella undo {run_id}` redoes it.")
+    return 0
+
+
+def _show(invocation: Invocation, plan: "UndoPlan", records: tuple["FileRecord", ...]) -> None:
+    stream = invocation.stderr if invocation.wants_json else invocation.stdout
+    show_records(stream, f"To undo run {plan.run_id} ({one_line(plan.task, 60)})", records)
+    if folders := len(plan.steps) - len(records):
+        stream.line(f"  {'and ' if records else ''}{counted(folders, 'folder')}")
+    stream.line(stream.paint(_UNWATCHED, "dim"))
+
+
+def _ask(invocation: Invocation) -> None:
+    if not os.isatty(0):
+        raise UsageError("there is no terminal to ask on; pass --yes to undo this")
+    invocation.stderr.write("Undo it? [y/N] ")
+    if sys.stdin.buffer.readline().strip().lower() not in (b"y", b"yes"):
+        raise StellaError("nothing was undone")

@@ -1,0 +1,50 @@
+"""The user's path patterns, for --only-write and --watch. They read as in .gitignore."""
+
+import fnmatch
+import re
+from collections.abc import Iterable
+
+from stella.core.errors import UsageError
+from stella.ledger.ignore import compile_glob
+
+
+class Globs:
+    def __init__(self, globs: Iterable[str] = ()) -> None:
+        # In an ignore file `./src` matches nothing, but a person who types it means `/src`.
+        self.globs = tuple(re.sub(r"^\./", "/", glob) for glob in globs)
+        self._patterns = [_compiled(glob) for glob in self.globs]
+
+    def __bool__(self) -> bool:
+        return bool(self.globs)
+
+    def __str__(self) -> str:
+        return ", ".join(self.globs)
+
+    def match(self, path: str) -> bool:
+        """Whether a pattern matches this file, or a folder above it."""
+        return any(pattern.search(path) for pattern in self._patterns)
+
+    def may_match_below(self, folder: str) -> bool:
+        return any(_leads_into(glob, folder) for glob in self.globs)
+
+
+def _compiled(glob: str) -> re.Pattern[str]:
+    pattern = compile_glob(glob)
+    if pattern is None or ".." in glob.split("/"):
+        raise UsageError(
+            f"{glob} is not a valid pattern; write it from the workspace root as in .gitignore, "
+            "such as src/**"
+        )
+    return pattern
+
+
+def _leads_into(glob: str, folder: str) -> bool:
+    if "/" not in glob.rstrip("/"):
+        return True
+    for wanted, name in zip(glob.strip("/").split("/"), folder.split("/"), strict=False):
+        # fnmatch knows neither `**` nor backslash escapes, so either leaves the question open.
+        if wanted == "**" or "\\" in wanted:
+            return True
+        if not fnmatch.fnmatchcase(name, wanted.replace("[^", "[!")):
+            return False
+    return True

@@ -1,0 +1,121 @@
+"""List a folder with each entry's stamp, at the speed of the system calls.
+
+`os.scandir` and `stat` cost three times as much, most of it in objects that nobody looks at.
+"""
+
+from cpython.bytes cimport PyBytes_FromStringAndSize
+from libc.errno cimport ENOENT, errno
+from libc.stdint cimport int64_t, uint32_t, uint64_t
+from libc.string cimport memcpy, strcmp, strlen
+
+import os
+
+
+cdef extern from * nogil:
+    """
+    #include <dirent.h>
+    #include <fcntl.h>
+    #include <sys/stat.h>
+    #ifdef __APPLE__
+    #define st_mtim st_mtimespec
+    #define st_ctim st_ctimespec
+    #endif
+    """
+    ctypedef struct DIR
+
+    struct dirent:
+        char *d_name
+
+    struct timespec:
+        int64_t tv_sec
+        int64_t tv_nsec
+
+    struct stat:
+        uint32_t st_mode
+        int64_t st_size
+        uint64_t st_ino
+        timespec st_mtim
+        timespec st_ctim
+
+    enum: AT_SYMLINK_NOFOLLOW
+    bint S_ISDIR(uint32_t mode)
+    DIR *fdopendir(int descriptor)
+    dirent *readdir(DIR *folder)
+    int closedir(DIR *folder)
+    int fstatat(int folder, const char *name, stat *status, int flags)
+
+
+# Each is followed by its name. `listing.py` reads them back.
+cdef packed struct Record:
+    uint32_t mode
+    int64_t size
+    int64_t modified_seconds
+    uint32_t modified_nanoseconds
+    int64_t changed_seconds
+    uint32_t changed_nanoseconds
+    uint64_t inode
+    uint32_t name_length
+
+
+cdef enum:
+    CHUNK_BYTES = 32768
+    # Linux passes on no name that is longer than a whole path.
+    LONGEST_NAME = 4096
+
+
+def list_folder(path):
+    cdef int descriptor = os.open(path, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+    cdef DIR *folder = fdopendir(descriptor)
+    cdef char chunk[CHUNK_BYTES]
+    cdef Py_ssize_t filled
+    if folder == NULL:
+        os.close(descriptor)
+        raise MemoryError
+    chunks = []
+    try:
+        while True:
+            with nogil:
+                filled = fill(folder, descriptor, chunk)
+            if filled < 0:
+                raise OSError(-filled, os.strerror(-filled))
+            if filled == 0:
+                return b"".join(chunks)
+            chunks.append(PyBytes_FromStringAndSize(chunk, filled))
+    finally:
+        closedir(folder)
+
+
+cdef Py_ssize_t fill(DIR *folder, int descriptor, char *chunk) noexcept nogil:
+    """The bytes written, which are none only at the folder's end, or a negated errno."""
+    global errno
+    cdef Py_ssize_t filled = 0
+    cdef dirent *entry
+    cdef stat status
+    while filled + <Py_ssize_t>sizeof(Record) + LONGEST_NAME <= CHUNK_BYTES:
+        errno = 0
+        entry = readdir(folder)
+        if entry == NULL:
+            return -errno if errno else filled
+        if strcmp(entry.d_name, ".") == 0 or strcmp(entry.d_name, "..") == 0:
+            continue
+        if fstatat(descriptor, entry.d_name, &status, AT_SYMLINK_NOFOLLOW) == 0:
+            filled += pack(chunk + filled, &status, entry.d_name)
+        elif errno != ENOENT:
+            return -errno
+    return filled
+
+
+cdef Py_ssize_t pack(char *into, const stat *status, const char *name) noexcept nogil:
+    cdef Record record = Record(status.st_mode, 0, 0, 0, 0, 0, 0, 0)
+    record.name_length = min(<Py_ssize_t>strlen(name), LONGEST_NAME)
+    # A folder's times follow its entries, which have a listing of their own.
+    if not S_ISDIR(status.st_mode):
+        record.size = status.st_size
+        record.modified_seconds = status.st_mtim.tv_sec
+        record.modified_nanoseconds = status.st_mtim.tv_nsec
+        record.changed_seconds = status.st_ctim.tv_sec
+        record.changed_nanoseconds = status.st_ctim.tv_nsec
+        record.inode = status.st_ino
+    memcpy(into, &record, sizeof(Record))
+    memcpy(into + sizeof(Record), name, record.name_length)
+    return sizeof(Record) + record.name_length

@@ -1,0 +1,25 @@
+"""A folder's entries as one string of bytes, so that an unchanged folder costs one comparison."""
+
+import os
+import struct
+
+from stella.ledger.capture import Stamp
+from stella.ledger.tracking._listing import list_folder
+
+__all__ = ["list_folder", "stamps_in"]
+
+_RECORD = struct.Struct("=IqqIqIQI")
+_SECOND_NS = 1_000_000_000
+
+
+def stamps_in(listing: bytes) -> dict[str, Stamp]:
+    stamps = {}
+    end = 0
+    while end < len(listing):
+        mode, size, modified, modified_ns, changed, changed_ns, inode, length = _RECORD.unpack_from(
+            listing, end
+        )
+        end += _RECORD.size + length
+        times = modified * _SECOND_NS + modified_ns, changed * _SECOND_NS + changed_ns
+        stamps[os.fsdecode(listing[end - length : end])] = Stamp(mode, size, *times, inode)
+    return stamps

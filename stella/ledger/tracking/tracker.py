@@ -1,0 +1,172 @@
+"""Look at the tree before and after each command, and blame only what changed in between."""
+
+import math
+import time
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from stella.core.events import Emit, Notice
+from stella.core.text import counted
+from stella.ledger.capture import Capture
+from stella.ledger.globs import Globs
+from stella.ledger.tracking.picture import Picture
+from stella.ledger.tracking.reading import read_suspects, room_for
+from stella.ledger.tracking.scope import Scopes
+from stella.ledger.tracking.survey import Survey
+from stella.ledger.writer import Writer
+from stella.store import Store
+from stella.store.contents import load_content
+from stella.store.records import Transition, load_transition
+
+if TYPE_CHECKING:
+    from stella.ledger.tracking.inotify import Inotify
+
+_PATHS_NAMED = 20
+
+
+class Tracker:
+    def __init__(self, root: Path, store: Store, globs: Globs, cap: int, emit: Emit) -> None:
+        self._root = root
+        self._store = store
+        self._emit = emit
+        self._globs = globs
+        self._cap = cap
+        self._salt = repr((globs.globs, cap)).encode()
+        self._picture: Picture | None = None
+        self._scopes: Scopes | None = None
+        self._inotify: Inotify | None = None
+        self._run_id: int | None = None
+        self._started_ns = 0
+        # Off until a look has finished, so that one which was stopped is made good by the next.
+        self._is_whole = False
+
+    def listen(self) -> None:
+        """Use the kernel's events from now on. For a single command, a second scan costs less."""
+        from stella.ledger.tracking.inotify import Inotify
+
+        self._inotify, self._is_whole = Inotify(), False
+
+    def before_command(self, run_id: int) -> None:
+        """Take in, with no blame, what changed since the last command."""
+        nominated = self._nominations()
+        if run_id != self._run_id:
+            self._run_id = run_id
+            nominated = nominated if self._begin_run(nominated) else None
+        self._look(nominated, blames=False)
+        self._started_ns = time.time_ns()
+
+    def after_command(self) -> list[Transition]:
+        """What changed since `before_command`, by path. New contents are saved, room or not."""
+        changes = self._look(self._nominations(), blames=True)
+        # Stable, so where a folder gives way to a file its removal still comes first.
+        return sorted(changes, key=lambda change: change.path)
+
+    def store_picture(self) -> None:
+        """A sweep keeps the contents that the store's copy names."""
+        if self._picture:
+            self._picture.store()
+
+    def count_own_sweep(self) -> None:
+        if self._picture:
+            self._picture.count_own_sweep()
+
+    def forget(self) -> None:
+        """Start again from the store's copy."""
+        self._picture, self._is_whole = None, False
+
+    def close(self) -> None:
+        if self._inotify:
+            self._inotify.close()
+        self.store_picture()
+
+    def _nominations(self) -> dict[str, bool] | None:
+        nominated = self._inotify.nominations() if self._inotify else None
+        return nominated if self._is_whole else None
+
+    def _begin_run(self, nominated: dict[str, bool] | None) -> bool:
+        """Take up the ignore rules as they now are. Returns whether all is as it was."""
+        if self._picture and not self._picture.is_current():
+            self.forget()
+        if self._picture and self._scopes and nominated is not None:
+            for path in nominated:
+                self._scopes.note_change(path.rpartition("/")[2])
+            if not self._scopes.are_outdated():
+                return True
+        self._scopes = None
+        for folder in self._picture.folders.values() if self._picture else ():
+            folder.scope = None
+        return False
+
+    def _look(self, nominated: dict[str, bool] | None, *, blames: bool) -> list[Transition]:
+        is_first, is_new_scopes = self._picture is None, self._scopes is None
+        self._picture = picture = self._picture or Picture(self._store)
+        self._scopes = scopes = self._scopes or Scopes(self._root, self._globs, self._earlier)
+        self._is_whole = False
+        survey = Survey(picture, scopes, self._watch, blames=blames, salt=self._salt)
+        is_tracking_more = scopes.tracked_files_changed()
+        if nominated is None:
+            survey.look_everywhere()
+            # Where events were lost, a change to an ignore file may have been among them.
+            scopes.are_doubtful |= not is_new_scopes
+        else:
+            tracked = dict.fromkeys(survey.newly_tracked() if is_tracking_more else (), True)
+            survey.look_at(nominated | tracked)
+        if survey.suspects:
+            self._read(picture, scopes, survey, blames=blames)
+        survey.finish()
+        self._is_whole = True
+        if is_first:
+            picture.store()
+        for path, stamp in survey.special_files.items():
+            if blames and stamp.may_have_changed_since(self._started_ns):
+                survey.uncaptured[path] = "it is a FIFO, socket or device"
+        self._name(survey.uncaptured)
+        return survey.transitions
+
+    def _read(self, picture: Picture, scopes: Scopes, survey: Survey, *, blames: bool) -> None:
+        with Writer(self._root, self._store).exclusive():
+            room = math.inf if blames else room_for(self._store, picture, survey, self._cap)
+            read = read_suspects(self._store, picture, scopes, survey, room, self._emit)
+        unsaved = 0
+        for path, now in read.items():
+            before = survey.record(path, now)
+            if blames:
+                self._blame(survey, path, before, now)
+            elif now and not now.is_saved:
+                unsaved += before is None or before.digest != now.digest
+        if unsaved:
+            self._emit(
+                Notice(
+                    f"{counted(unsaved, 'file')} could not be saved (unreadable, over 2 GiB, or "
+                    "past [ledger] max_saved_mb); a change to one cannot be counted or undone"
+                )
+            )
+
+    def _blame(
+        self, survey: Survey, path: str, before: Capture | None, now: Capture | None
+    ) -> None:
+        suspect = survey.suspects[path]
+        old, new = (each.state if each else None for each in (before, now))
+        if not suspect.has_past:
+            if suspect.stamp.may_have_changed_since(self._started_ns):
+                survey.uncaptured[path] = "it was not watched before this command"
+        elif old != new:
+            survey.transitions.append(Transition(path, old, new))
+
+    def _watch(self, path: str) -> None:
+        if self._inotify and self._scopes:
+            self._inotify.watch(self._scopes.absolute(path), path)
+
+    def _earlier(self, path: str) -> bytes | None:
+        change = load_transition(self._store, self._run_id or 0, path)
+        if change is None:
+            return None
+        wanted = change.old and change.old.digest
+        return (load_content(self._store, wanted) if wanted else None) or b""
+
+    def _name(self, uncaptured: dict[str, str]) -> None:
+        for path, why in list(uncaptured.items())[:_PATHS_NAMED]:
+            self._emit(Notice(f"changes to {path or '.'} are not in the ledger: {why}"))
+        if len(uncaptured) > _PATHS_NAMED:
+            more = counted(len(uncaptured) - _PATHS_NAMED, "more path")
+            self._emit(Notice(f"changes to {more} are not in the ledger"))

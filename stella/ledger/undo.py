@@ -1,0 +1,88 @@
+"""Take back all that a run changed, as a run of its own."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from stella.core.errors import StellaError
+from stella.core.events import FileChange
+from stella.core.text import counted, one_line
+from stella.ledger.changes import counted_changes
+from stella.ledger.ledger import Ledger
+from stella.ledger.restoring import Restore, require_restorable, state_on_disk
+from stella.ledger.writer import Writer
+from stella.store import restores, runs
+from stella.store.records import Transition, load_transitions
+
+_PATHS_NAMED = 50
+
+
+@dataclass(frozen=True)
+class UndoPlan:
+    run_id: int
+    task: str
+    steps: tuple[Transition, ...]
+    # The steps that concern files, as the undo's own ledger will show them.
+    changes: tuple[FileChange, ...]
+
+
+def plan_undo(ledger: Ledger, run_id: int | None) -> UndoPlan:
+    """With no id, the latest run that changed something, and is neither undone nor an undo."""
+    store = ledger.store
+    target = restores.find_target(store, run_id)
+    if target is None:
+        raise nothing_to_undo(run_id)
+    if target.run_id in runs.unfinished_runs(store):
+        raise StellaError(f"run {target.run_id} is still going; stop it or wait for it to end")
+    if target.undone_by:
+        raise StellaError(
+            f"run {target.run_id} is already undone; `stella undo {target.undone_by}` redoes it"
+        )
+    steps = sorted(load_transitions(store, target.run_id), key=lambda step: step.path)
+    if not steps:
+        raise StellaError(f"run {target.run_id} changed nothing; `stella runs` lists the others")
+    back = tuple(Transition(step.path, step.new, step.old) for step in steps)
+    with Writer(ledger.workspace.root, store).exclusive():
+        _require_possible(ledger, target.run_id, back, save=False)
+    changes = counted_changes(store, back, _reason(target.run_id), "file_tool", lambda _: None)
+    return UndoPlan(target.run_id, target.task, back, tuple(changes))
+
+
+def undo(ledger: Ledger, plan: UndoPlan) -> int:
+    """Carry out a plan, and return the id of the run that did."""
+    run = ledger.start_run("undo", _reason(plan.run_id))
+    try:
+        restores.note_undo(ledger.store, run.id, plan.run_id)
+        with Writer(ledger.workspace.root, ledger.store).exclusive():
+            # Again, since a person may have been looking at the plan for a while.
+            _require_possible(ledger, plan.run_id, plan.steps, save=True)
+            restore = Restore(ledger.workspace.root, ledger.store, run.id, ledger.emit)
+            restore.carry_out(plan.steps, _reason(plan.run_id))
+    except BaseException as error:
+        ledger.end_run(run, "error" if isinstance(error, Exception) else "aborted", str(error))
+        raise
+    ledger.end_run(run, "completed")
+    return run.id
+
+
+def nothing_to_undo(run_id: int | None) -> StellaError:
+    what = "no run is left to undo" if run_id is None else f"there is no run {run_id}"
+    return StellaError(f"{what}; `stella runs` lists them")
+
+
+def _require_possible(
+    ledger: Ledger, run_id: int, steps: Sequence[Transition], *, save: bool
+) -> None:
+    root, store = ledger.workspace.root, ledger.store
+    require_restorable(store, steps)
+    changed = [s.path for s in steps if state_on_disk(root, store, s.path, save=save) != s.old]
+    if changed:
+        names = "".join(f"\n  {one_line(path)}" for path in changed[:_PATHS_NAMED])
+        more = f"\n  and {len(changed) - _PATHS_NAMED:,} more" * (len(changed) > _PATHS_NAMED)
+        raise StellaError(
+            f"nothing was undone, because {counted(len(changed), 'path')} changed since run "
+            f"{run_id}; undo the later runs first, or put back:{names}{more}"
+        )
+
+
+def _reason(run_id: int) -> str:
+    return f"undo run {run_id}"

@@ -1,0 +1,57 @@
+"""The stored picture of the watched tree, and how much content is saved."""
+
+import os
+import re
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from stella.store.connection import Store, stored_path
+
+
+class FolderRow(NamedTuple):
+    path: str
+    fingerprint: str | None
+    # Both are JSON.
+    outline: str
+    files: bytes
+
+
+class Totals(NamedTuple):
+    saved_bytes: int
+    # What the last sweep left.
+    swept_bytes: int
+    sweeps: int
+
+
+def load_folders(store: Store) -> list[FolderRow]:
+    rows = store.query("SELECT path, fingerprint, outline, files FROM pictured_folders")
+    return [FolderRow(os.fsdecode(path), *rest) for path, *rest in rows]
+
+
+def save_folders(store: Store, rows: Iterable[FolderRow], removed: Iterable[str]) -> None:
+    with store.transaction():
+        store.execute_many(
+            "INSERT OR REPLACE INTO pictured_folders VALUES (?, ?, ?, ?)",
+            ((stored_path(row.path), *row[1:]) for row in rows),
+        )
+        store.execute_many(
+            "DELETE FROM pictured_folders WHERE path = ?", ([stored_path(path)] for path in removed)
+        )
+
+
+def forget_folders(store: Store) -> None:
+    store.query("DELETE FROM pictured_folders")
+
+
+def pictured_digests(store: Store) -> Iterator[str]:
+    """A file that is named like a digest is listed too, which does no harm."""
+    for (files,) in store.query("SELECT files FROM pictured_folders"):
+        yield from re.findall(r'"([0-9a-f]{64})"', files.decode())
+
+
+def totals(store: Store) -> Totals:
+    return Totals(*store.query("SELECT saved_bytes, swept_bytes, sweeps FROM content_totals")[0])
+
+
+def count_sweep(store: Store) -> None:
+    store.query("UPDATE content_totals SET swept_bytes = saved_bytes, sweeps = sweeps + 1")

@@ -1,0 +1,113 @@
+"""Shell changes and undo, through the installed command."""
+
+import json
+import os
+import pty
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+from trees import as_git_sees, changes_between, git, populate, snapshot
+
+
+def listed(records):
+    return [
+        ("".join(r["crud_events"]), r["path"], r["lines_added"], r["lines_removed"])
+        for r in records
+    ]
+
+
+def test_a_formatter_over_a_real_package_is_listed_file_by_file_and_undone(cli, root, tmp_path):
+    package = Path(json.__file__).parents[1] / "email"
+    for folder in (root, tmp_path / "copy"):
+        shutil.copytree(package, folder / "email", ignore=shutil.ignore_patterns("__pycache__"))
+    before, report = snapshot(root), tmp_path / "report.json"
+
+    done = cli("exec", "--report", report, "--", sys.executable, "-m", "ruff", "format", "-n", ".")
+
+    expected = changes_between(before, snapshot(root))
+    assert (done.returncode, len(expected) > 20) == (0, True), done.stderr
+    assert listed(json.loads(report.read_text())["shell_changes"]) == expected
+    assert listed(cli.json("files")["shell_changes"]) == expected
+    assert all(path in done.stderr for _, path, _, _ in expected)
+    git(tmp_path / "copy", "apply", input=cli("files", "--diff", text=False).stdout)
+    assert as_git_sees(snapshot(tmp_path / "copy")) == as_git_sees(snapshot(root))
+    assert cli("undo", "--yes").returncode == 0
+    assert snapshot(root) == before
+
+
+@pytest.fixture
+def changed(cli, root):
+    populate(root, {"f": "a\n"})
+    cli("exec", "--", "sh", "-c", "echo b >> f")
+
+
+@pytest.mark.usefixtures("changed")
+def test_undo_shows_its_plan_and_needs_a_yes(cli, root):
+    dry, unasked = cli("undo", "--dry-run"), cli("undo")
+
+    assert (dry.returncode, unasked.returncode) == (0, 2)
+    assert "U    f  +0 -1" in dry.stdout
+    assert "not watched" in dry.stdout
+    assert "pass --yes" in unasked.stderr
+    assert (root / "f").read_text() == "a\nb\n"
+    document = cli.json("undo", "--yes")
+    assert (document["run_id"], document["undone_run_id"]) == (2, 1)
+    assert document["files_touched"] == cli.json("files")["files_touched"]
+    assert (root / "f").read_text() == "a\n"
+
+
+@pytest.mark.usefixtures("changed")
+@pytest.mark.parametrize(("answer", "code", "left"), [(b"y\n", 0, "a\n"), (b"\n", 1, "a\nb\n")])
+def test_undo_asks_on_a_terminal(cli, root, answer, code, left):
+    ours, theirs = pty.openpty()
+    os.write(ours, answer)
+
+    done = cli("undo", stdin=theirs)
+
+    os.close(ours), os.close(theirs)
+    assert "[y/N]" in done.stderr
+    assert (done.returncode, (root / "f").read_text()) == (code, left)
+
+
+def test_undo_with_nothing_to_undo_says_so_and_makes_no_store(cli, root):
+    assert "no run is left to undo" in cli.json("undo", "--yes", exit_code=1)["reason"]
+    assert list(root.iterdir()) == []
+
+
+def test_exec_fails_on_a_change_outside_only_write(cli, root, tmp_path):
+    flags = ["exec", "--only-write", "src/**", "--report", tmp_path / "report.json", "--"]
+    (root / "src").mkdir()
+
+    assert cli(*flags, "touch", "src/a").returncode == 0
+    done = cli(*flags, "touch", "b")
+
+    assert (done.returncode, done.stderr.count("outside src/**")) == (1, 1)
+    [violation] = json.loads((tmp_path / "report.json").read_text())["violations"]
+    assert violation["rule"] == "only-write"
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--only-write", "src", "--no-track"], "cannot be kept with --no-track"),
+        (["--watch", "../data"], "not a valid pattern"),
+        (["--only-write", "!src"], "no leading !"),
+    ],
+)
+def test_a_rule_that_cannot_be_kept_stops_the_command(cli, root, flags, message):
+    done = cli("exec", *flags, "--", "touch", "ran")
+
+    assert (done.returncode, message in done.stderr) == (125, True)
+    assert not (root / "ran").exists()
+
+
+@pytest.mark.parametrize("setting", ["track = false", "max_saved_mb = 0", "only_write = []"])
+def test_a_project_cannot_loosen_the_ledger_untrusted(cli, root, user_scope, setting):
+    populate(user_scope, {"stella.toml": "[ledger]\nonly_write = ['src']\n"})
+    populate(root, {"stella.toml": f"[ledger]\n{setting}\n"})
+
+    done = cli("exec", "--", "touch", "b")
+
+    assert (done.returncode, "not trusted" in done.stderr) == (1, True)

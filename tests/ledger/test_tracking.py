@@ -1,0 +1,289 @@
+"""What is watched, what is blamed on a command, and what is named when it cannot be captured."""
+
+import ctypes
+import errno
+import os
+import sys
+from pathlib import Path
+
+import pytest
+from trees import git, populate, snapshot
+
+import stella
+from stella.ledger import Workspace, capture
+from stella.ledger.history import files_of
+from stella.ledger.repository import Repository
+from stella.ledger.tracking import survey
+
+pytestmark = pytest.mark.usefixtures("either_way")
+
+
+def test_an_edit_is_seen_with_the_same_size_and_its_mtime_put_back(shell, root):
+    populate(root, {"f": "aaa\n"})
+
+    for text in ("bbb", "ccc", "ddd"):
+        command = f"cp -p f ../was; echo {text} 1<> f; touch -r ../was f"
+        assert shell(command) == [("U", "f", 1, 1)]
+
+
+def test_an_edit_within_one_tick_of_the_clock_is_seen(shell, root, monkeypatch):
+    """As on a file system that keeps whole seconds: the stamp does not move at all."""
+    populate(root, {"f": "aaa\n"})
+    frozen = capture.Stamp.of((root / "f").stat())
+    frozen = frozen._replace(changed_ns=(frozen.changed_ns // 10**9 + 60) * 10**9)
+    real = survey.stamps_in
+    monkeypatch.setattr(survey, "stamps_in", lambda listing: real(listing) | {"f": frozen})
+
+    assert shell("echo bbb > f") == [("U", "f", 1, 1)]
+
+
+def test_rewriting_the_same_bytes_is_no_change(shell, root):
+    populate(root, {"f": "a\n"})
+
+    assert shell("echo a > f; touch f; echo x > gone; rm gone") == []
+
+
+def test_what_a_person_changes_between_calls_is_not_blamed(shell, root):
+    populate(root, {"f": "a\n", "old/g": "b\n"})
+    shell("true")
+
+    populate(root, {"f": "a\nby hand\n", "new/h": "c\n"})
+    (root / "old").rename(root / "moved")
+
+    assert shell("echo more >> f; echo more >> moved/g") == [
+        ("U", "f", 1, 0),
+        ("U", "moved/g", 1, 0),
+    ]
+
+
+def test_a_file_tool_and_a_command_each_keep_their_own_list(shell, root):
+    shell.session.call("write_file", {"path": "f", "content": "a\n"})
+    shell("echo b >> f")
+
+    summary = shell.session.end_turn()
+
+    assert [(each.path, each.crud_events) for each in summary.files_touched] == [("f", ("C",))]
+    assert [(each.path, each.crud_events) for each in summary.shell_changes] == [("f", ("U",))]
+    assert files_of(Workspace(root), None, print).shell_changes == summary.shell_changes
+
+
+def test_a_command_that_fails_or_times_out_is_still_accounted_for(shell):
+    shell.session.call("bash", {"command": "echo a > f; sleep 60", "timeout_ms": 500})
+
+    assert [each.path for each in shell.session.end_turn().shell_changes] == ["f"]
+
+
+def test_a_write_through_a_hard_link_changes_every_name(shell, root):
+    populate(root, {"one/f": "a\n", "two/keep": ""})
+    os.link(root / "one/f", root / "two/g")
+
+    assert shell("echo b >> two/g") == [("U", "one/f", 1, 0), ("U", "two/g", 1, 0)]
+
+
+def test_a_write_through_a_mapping_is_seen_once_it_is_closed(shell, root):
+    populate(root, {"f": "aaa\n"})
+    program = "import mmap; f = open('f', 'r+b'); mmap.mmap(f.fileno(), 0)[0] = 98"
+
+    assert shell(f'{sys.executable} -c "{program}"') == [("U", "f", 1, 1)]
+
+
+def test_lines_are_counted_on_the_text_of_a_large_utf16_file(shell, root):
+    populate(root, {"f": ("Ċ\n" * 90_000).encode("utf-16")})
+
+    assert shell(r"printf 'x\000\n\000' >> f") == [("U", "f", 1, 0)]
+
+
+def test_odd_names_are_listed_and_undone(shell, root):
+    names = ["new\nline", "-dash", os.fsdecode(b"\xff/\xfe" if sys.platform == "linux" else b"x/y")]
+    populate(root, dict.fromkeys(names, "a\n"))
+    before = snapshot(root)
+
+    assert {path for _, path, _, _ in shell("rm -r -- *")} == set(names)
+    shell.undo()
+    assert snapshot(root) == before
+
+
+def test_ignored_files_are_not_watched_unless_tracked_or_asked_for(open_shell, root):
+    files = ["a.log", "kept.log", "build/x", "build/in/tracked", "data/raw/y", "data/z"]
+    populate(root, {".gitignore": "*.log\nbuild/\n/data\n", **dict.fromkeys(files, "a\n")})
+    git(root, "init", "-q")
+    git(root, "add", "-f", "kept.log", "build/in/tracked")
+    command = f"echo b | tee -a {' '.join(files)} .git/description"
+
+    plain, watching = open_shell()(command), open_shell(watch=["data/raw/**"])(command)
+
+    assert [path for _, path, _, _ in plain] == ["build/in/tracked", "kept.log"]
+    assert [path for _, path, _, _ in watching] == ["build/in/tracked", "data/raw/y", "kept.log"]
+
+
+def test_a_file_is_watched_from_when_git_tracks_it(shell, root):
+    populate(root, {".gitignore": "build/\n", "build/x": "a\n", "build/in/y": "a\n"})
+    git(root, "init", "-q")
+
+    assert shell("git add -f build/x") == []
+    assert shell("echo b >> build/x") == [("U", "build/x", 1, 0)]
+    assert shell("echo c > build/in/y; git add -f build/in/y") == []
+    assert "changes to build/in/y are not in the ledger" in shell.notices
+
+
+@pytest.mark.parametrize(
+    "setup",
+    [
+        ["update-index", "--index-version", "2"],
+        ["add", "--intent-to-add", "late"],
+        ["update-index", "--index-version", "4"],
+        ["update-index", "--split-index"],
+    ],
+)
+@pytest.mark.parametrize("hashes", ["sha1", "sha256"])
+def test_every_form_of_index_is_read_as_git_reads_it(root, setup, hashes):
+    names = ["a", "a.b/c", "d/" + "long" * 50, "d/é", "e/f/g"]
+    populate(root, dict.fromkeys([*names, "late", "never"], ""))
+    git(root, "init", "-q", f"--object-format={hashes}")
+    git(root, "add", *names)
+    git(root, *setup)
+
+    tracks = Repository(str(root)).tracks
+
+    listed = git(root, "ls-files", "-z").decode().split("\0")
+    asked = [*names, "late", "never", "e/f/g2", "a."]
+    assert [name for name in asked if tracks(str(root / name))] == [n for n in asked if n in listed]
+    assert tracks(str(root / "e/f"))
+
+
+def test_a_change_to_an_ignore_file_hides_nothing_until_the_next_run(shell, root):
+    shell.session.call("write_file", {"path": ".gitignore", "content": "first\n"})
+    hide = "echo second >> .gitignore; mkdir -p d; echo '*' > d/.gitignore"
+    write = "echo a | tee -a first second d/third"
+
+    assert {"first", "second", "d/third"} <= {path for _, path, _, _ in shell(f"{hide}; {write}")}
+    assert len(shell(write)) == 3
+    shell.session.end_turn()
+    assert shell(write) == []
+
+
+def test_a_file_that_stops_being_ignored_is_not_taken_for_a_new_one(shell, root):
+    populate(root, {".gitignore": "data/\n", "data/precious": "a\n"})
+
+    assert shell("rm .gitignore") == [("D", ".gitignore", 0, 1)]
+    shell.session.end_turn()
+    assert shell("echo b >> data/precious") == [("U", "data/precious", 1, 0)]
+
+
+def test_what_cannot_be_captured_is_named(shell, root, monkeypatch):
+    monkeypatch.setattr(capture, "MAX_FILE_BYTES", 10)
+    populate(root, {"huge": "more than the limit\n"})
+
+    assert shell("mkfifo pipe; echo x >> huge") == [("U", "huge", 0, 0)]
+    assert "changes to pipe are not in the ledger: it is a FIFO" in shell.notices
+    assert "huge changed, but is not counted" in shell.notices
+    with pytest.raises(stella.StellaError, match="old content of huge is not saved"):
+        shell.undo()
+
+
+def test_a_folder_that_could_not_be_listed_is_not_taken_for_an_empty_one(shell, root, monkeypatch):
+    """The listing is made to fail, since modes do not stop root."""
+    populate(root, {"locked/precious": "a\n"})
+    (root / "locked").chmod(0o300)
+    real = survey.list_folder
+
+    def list_folder(path):
+        if not os.stat(path).st_mode & 0o400:
+            raise PermissionError(errno.EACCES, "Permission denied")
+        return real(path)
+
+    monkeypatch.setattr(survey, "list_folder", list_folder)
+
+    assert shell("chmod 700 locked") == []
+    assert "changes to locked are not in the ledger: it cannot be listed" in shell.notices
+    assert shell("rm locked/precious") == [("D", "locked/precious", 0, 1)]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux has inotify")
+def test_an_overflowing_event_queue_loses_nothing(shell, root):
+    most = int(Path("/proc/sys/fs/inotify/max_queued_events").read_text())
+    populate(root, {"a": "", "b": "", "last": "a\n"})
+    flood = f"import os; [os.utime(name) for _ in range({most}) for name in 'ab']"
+    shell("true")
+
+    assert shell(f'{sys.executable} -c "{flood}"; echo b >> last') == [("U", "last", 1, 0)]
+    assert shell("rm last") == [("D", "last", 0, 2)]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux has inotify")
+def test_running_out_of_watches_loses_nothing(shell, root, monkeypatch):
+    """The limit is the whole user's, so the kernel's refusal is put in after three watches."""
+    library, watches = ctypes.CDLL(None, use_errno=True), []
+    add_watch = library.inotify_add_watch
+
+    def scarce(*arguments):
+        watches.append(arguments)
+        ctypes.set_errno(errno.ENOSPC)
+        return add_watch(*arguments) if len(watches) <= 3 else -1
+
+    library.inotify_add_watch = scarce
+    monkeypatch.setattr(ctypes, "CDLL", lambda *_, **__: library)
+    shell("true")
+
+    assert shell("mkdir -p a/b/c/d; echo a > a/b/c/d/f") == [("C", "a/b/c/d/f", 1, 0)]
+    assert shell("echo b >> a/b/c/d/f") == [("U", "a/b/c/d/f", 1, 0)]
+
+
+def test_another_session_looking_during_a_command_hides_nothing(shell, root, cli):
+    populate(root, {"f": "a\n"})
+    look = f'{cli.path} call bash \'{{"command": "true"}}\''
+
+    assert shell(f"echo b >> f; {look}") == [("U", "f", 1, 0)]
+
+
+def test_a_new_session_reads_only_what_changed(open_shell, root, monkeypatch):
+    populate(root, {"same/f": "a\n", "g": "a\n"})
+    first = open_shell()
+    first("sleep 0.05")
+    first.session.close()
+    open_shell()("true")
+    read, real = [], capture._open
+    monkeypatch.setattr(capture, "_open", lambda path: read.append(path) or real(path))
+
+    assert open_shell()("echo b >> g") == [("U", "g", 1, 0)]
+    assert read == [str(root / "g")]
+
+
+def test_the_ledger_outlives_a_command_that_removes_it(shell, root):
+    populate(root, {"tracked": "a\n", "stray": "b\n"})
+    git(root, "init", "-q")
+    git(root, "add", "tracked")
+
+    assert shell("git clean -qfdx") == [("D", "stray", 0, 1)]
+    assert "a command removed .stella" in shell.notices
+    assert shell("echo c >> tracked") == [("U", "tracked", 1, 0)]
+    shell.undo()
+    assert [(root / name).read_text() for name in ("tracked", "stray")] == ["a\n", "b\n"]
+
+
+def test_no_track_sees_and_saves_nothing(open_shell, root):
+    populate(root, {"large": "a\n" * 100_000})
+
+    assert open_shell(no_track=True)("rm large") == []
+    assert not (root / ".stella/private/contents").exists()
+
+
+def test_only_write_refuses_a_file_tool_and_makes_a_command_a_violation(open_shell, root):
+    shell = open_shell(only_write=["./src"])
+    populate(root, {"src/a": "", "README": "a\n"})
+    (root / "src/link").symlink_to("../README")
+
+    for path in ("README", "src/link", "other/src/a"):
+        refusal = shell.session.call("write_file", {"path": path, "content": "x"})
+        assert "may write only to /src" in refusal.output
+    assert not shell.session.call("delete_file", {"path": "README"}).ok
+    assert shell.session.call("write_file", {"path": "src/new/b", "content": "x"}).ok
+    assert shell.session.end_turn().violations == ()
+    told = shell.session.call("bash", {"command": "echo b | tee -a src/a README"}).output
+    summary = shell.session.end_turn()
+
+    assert "makes this run fail" in told
+    assert summary.status == "error"
+    assert [(each.rule, each.detail) for each in summary.violations] == [
+        ("only-write", "a command updated README, outside /src")
+    ]

@@ -1,0 +1,260 @@
+"""Taking a run back: which one, when not, after a crash, and for how long its contents are kept."""
+
+import os
+import signal
+import sqlite3
+import subprocess
+import sys
+from contextlib import closing
+from itertools import count
+
+import pytest
+from trees import changes_between, populate, snapshot
+
+import stella
+from stella.ledger import Workspace, restoring, retention
+from stella.ledger.history import files_of, patch_of, recent_runs
+
+MIB = 1 << 20
+
+
+def saved_bytes(root):
+    return sum(file.stat().st_size for file in root.glob(".stella/private/contents/*"))
+
+
+def test_repeating_undo_walks_back_and_naming_an_undo_redoes(shell, root):
+    for number in "123":
+        shell(f"echo {number} >> f")
+        shell.session.end_turn()
+    shell("cat f")
+
+    shell.undo()
+    second = shell.undo()
+    assert (root / "f").read_text() == "1\n"
+    with pytest.raises(stella.StellaError, match=f"`stella undo {second}` redoes it"):
+        shell.undo(2)
+    redo = shell.undo(second)
+    assert (root / "f").read_text() == "1\n2\n"
+    shell.undo(redo)
+    shell.undo()
+    assert not (root / "f").exists()
+    with pytest.raises(stella.StellaError, match="no run is left to undo"):
+        shell.undo()
+
+
+@pytest.mark.parametrize(
+    "later", ["echo mine >> a", "chmod 700 a", "rm a", "echo mine > gone", "rm -r d; ln -s .. d"]
+)
+def test_a_later_change_is_named_and_nothing_is_undone(shell, root, later):
+    populate(root, {"a": "a\n", "gone": "a\n", "d/b": "b\n"})
+    shell("echo x | tee -a a d/b; rm gone")
+    subprocess.run(later, shell=True, cwd=root, check=True)
+    before = snapshot(root)
+
+    with pytest.raises(stella.StellaError, match=r"1 path changed since run 1.*\n  (a|gone|d/b)$"):
+        shell.undo()
+
+    assert snapshot(root) == before
+
+
+def test_a_run_that_is_still_going_is_not_undone(shell, cli):
+    shell("echo a > f")
+
+    assert "still going" in cli("undo", "--yes").stderr
+
+
+def test_a_new_folder_stays_if_it_holds_unwatched_files(shell, root):
+    populate(root, {".gitignore": "*.pyc\n"})
+    shell("mkdir pkg; touch pkg/a.py pkg/a.pyc")
+
+    shell.undo()
+
+    assert os.listdir(root / "pkg") == ["a.pyc"]
+    assert "the folder pkg stays" in shell.notices
+
+
+def test_read_only_files_and_folders_are_restored(shell, root):
+    populate(root, {"frozen/f": "a\n"})
+    (root / "frozen/f").chmod(0o444)
+    (root / "frozen").chmod(0o555)
+    before = snapshot(root)
+    shell("chmod u+w frozen; rm -rf frozen; mkdir new; touch new/g; chmod 555 new")
+
+    shell.undo()
+
+    assert snapshot(root) == before
+
+
+def test_an_undo_that_fails_part_way_is_rolled_back(shell, root, monkeypatch):
+    populate(root, {"a": "a\n", "z": "z\n"})
+    shell("echo x | tee -a a z new")
+    after, real = snapshot(root), restoring.stage
+
+    def stage(folder, name, old, data, mode):
+        real(folder, name, old, data, mode)
+        if data == b"z\n":
+            raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr(restoring, "stage", stage)
+    with pytest.raises(
+        stella.StellaError, match=r"cannot restore z: No space.*nothing was changed"
+    ):
+        shell.undo()
+
+    assert snapshot(root) == after
+    monkeypatch.setattr(restoring, "stage", real)
+    shell.undo()
+    assert (root / "z").read_text() == "z\n"
+
+
+def test_a_store_cannot_make_undo_write_into_git(shell, root):
+    populate(root, {"hook": "evil\n", ".git/hooks/keep": ""})
+    shell("rm hook")
+    shell.session.end_turn()
+    with closing(sqlite3.connect(root / ".stella/store.db")) as store, store:
+        store.execute("UPDATE transitions SET path = '.git/hooks/pre-commit'")
+
+    with pytest.raises(stella.StellaError, match="is damaged"):
+        shell.undo()
+
+    assert os.listdir(root / ".git/hooks") == ["keep"]
+
+
+VICTIM = """
+import os, sys
+from stella.cli import main
+from stella.store import restores
+
+step = int(sys.argv[1])
+
+def counted(function):
+    def call(*given, **named):
+        global step
+        step -= 1
+        if step == 0:
+            os.kill(os.getpid(), 9)
+        return function(*given, **named)
+    return call
+
+for each in ("mkdir", "rmdir", "rename", "unlink", "symlink", "chmod", "fchmod"):
+    setattr(os, each, counted(getattr(os, each)))
+restores.announce, restores.conclude = counted(restores.announce), counted(restores.conclude)
+sys.exit(main(["undo", "--yes"]))
+"""
+
+
+def test_a_kill_at_each_step_of_an_undo_is_finished_or_never_began(open_shell, tmp_path):
+    endings = set()
+    for step in count(1):
+        root = tmp_path.resolve() / str(step)
+        populate(root, {"edited": "a\n", "tree/f": "b\n", "file": "c\n", "mode": ""})
+        (root / "link").symlink_to("edited")
+        before, shell = snapshot(root), open_shell(root)
+        shell(
+            "echo x >> edited; rm -r tree file link; mkdir file; touch tree file/g; chmod +x mode"
+        )
+        shell.session.close()
+        after = snapshot(root)
+        victim = subprocess.run([sys.executable, "-c", VICTIM, str(step)], cwd=root)
+        if victim.returncode == 0:
+            break
+        assert victim.returncode == -signal.SIGKILL
+
+        latest = recent_runs(Workspace(root), 1, print)[0]
+
+        now = snapshot(root)
+        endings.add(now == before)
+        assert now in (before, after)
+        if now == before:
+            records = files_of(Workspace(root), None, print).files_touched
+            listed = [(r.crud_events[0], r.path, r.lines_added, r.lines_removed) for r in records]
+            assert (latest.status, listed) == ("completed", changes_between(after, before))
+    assert endings == {True, False}
+
+
+def test_a_run_comes_back_to_a_mark_and_keeps_both_directions(shell, root):
+    populate(root, {"a": "a\n", "b": "b\n"})
+    shell.session.call("write_file", {"path": "a", "content": "before the mark\n"})
+    run = shell.session._turn.run
+    mark, marked = run.mark(), snapshot(root)
+    shell.session.call("write_file", {"path": "a", "content": "after\n"})
+    shell("rm b; mkdir d; echo c > d/c")
+
+    patches = dict(run.patch_since(mark))
+    run.restore(mark, "it lost")
+
+    assert list(patches) == ["a", "b", "d/c"]
+    assert b"-before the mark\n+after\n" in patches["a"]
+    assert snapshot(root) == marked
+    assert run.changes_since(mark) == []
+    summary = shell.session.end_turn()
+    assert [each.events[-1].reason for each in summary.files_touched] == ["it lost"] * 3
+    assert [each.path for each in summary.shell_changes] == ["b", "d/c"]
+
+
+def test_many_edits_of_a_large_file_save_two_contents(shell, root, monkeypatch):
+    monkeypatch.setattr(retention, "_LEAST_GROWTH_BYTES", MIB // 2)
+    populate(root, {"f": "x" * MIB + "\n"})
+
+    for number in range(6):
+        shell(f"echo {number} >> f")
+        shell.session.call("edit_file", {"path": "f", "old_string": str(number), "new_string": "-"})
+    shell("true")
+    shell.session.end_turn()
+
+    assert saved_bytes(root) // MIB == 2
+    shell.undo()
+    assert (root / "f").stat().st_size == MIB + 1
+
+
+def test_past_the_cap_the_oldest_runs_go_first_and_their_rows_stay(open_shell, root, user_scope):
+    populate(user_scope, {"stella.toml": "[ledger]\nmax_saved_mb = 4\n"})
+    populate(root, {"f": "x" * MIB + "\n"})
+    shell = open_shell()
+    for number in range(5):
+        shell(f"echo {number} >> f")
+        shell.session.end_turn()
+
+    assert saved_bytes(root) <= 4 * MIB
+    patches = [b"".join(patch_of(Workspace(root), run, print)) for run in range(1, 6)]
+    assert [bool(patch) for patch in patches] == [False, False, False, True, True]
+    assert files_of(Workspace(root), 1, print).shell_changes[0].lines_added == 1
+
+
+def test_the_latest_run_is_kept_even_past_the_cap(open_shell, root, user_scope):
+    populate(user_scope, {"stella.toml": "[ledger]\nmax_saved_mb = 0\n"})
+    populate(root, {"f": "x" * MIB + "\n"})
+    shell = open_shell()
+    shell.session.call("edit_file", {"path": "f", "old_string": "x\n", "new_string": "y\n"})
+
+    shell.undo()
+
+    assert (root / "f").read_text() == "x" * MIB + "\n"
+
+
+def test_a_tree_past_the_cap_saves_its_small_files_until_there_is_room(
+    open_shell, root, user_scope
+):
+    populate(user_scope, {"stella.toml": "[ledger]\nmax_saved_mb = 1\n"})
+    populate(root, {"large": "x" * 2 * MIB + "\n", "small": "a\n"})
+    tight = open_shell()
+
+    assert tight("sleep 0.05; echo b >> small") == [("U", "small", 1, 0)]
+    assert "1 file could not be saved" in tight.notices
+    assert saved_bytes(root) == 0
+    tight.session.close()
+    populate(user_scope, {"stella.toml": ""})
+    assert open_shell()("echo b >> large") == [("U", "large", 1, 0)]
+
+
+def test_a_sweep_by_another_session_costs_this_one_nothing(open_shell, root, user_scope):
+    populate(root, {".gitignore": "data\n", "data": "a\n"})
+    watching = open_shell(watch=["data"])
+    watching("true")
+    watching.session.end_turn()
+    populate(user_scope, {"stella.toml": "[ledger]\nmax_saved_mb = 0\n"})
+    other = open_shell()
+    other("true")
+    other.session.close()
+
+    assert watching("echo b >> data") == [("U", "data", 1, 0)]
