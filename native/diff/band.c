@@ -9,6 +9,9 @@
  * is further than that behind the row number, nor through one with too few columns left. Those
  * cells are skipped. What is left still describes real paths, so a length is never too high, and it
  * is exact if the best path keeps within the slack.
+ *
+ * Behind the best path through similar files, nearly every column is a step, and the few flat ones
+ * soon come to rest on rare lines. Frequent lines can change nothing there, so they skip it too.
  */
 #include "grid.h"
 
@@ -21,9 +24,10 @@
 /* Positions are in words. */
 struct band {
     uint64_t *bits;
-    size_t low;  /* words below this one no longer change */
-    size_t top;  /* words from this one on are flat */
-    size_t high; /* no step is added from this word on */
+    size_t low;   /* words below this one no longer change */
+    size_t awake; /* below this word, no frequent line is in a flat column */
+    size_t top;   /* words from this one on are flat */
+    size_t high;  /* no step is added from this word on */
     size_t steps, steps_below_low;
 };
 
@@ -40,9 +44,9 @@ static inline size_t group_ceiling(size_t word)
 static inline void take_masked_row(struct band *band, const struct kernels *kernels,
                                    const uint64_t *mask)
 {
-    size_t end = group_ceiling(band->top);
+    size_t end = group_ceiling(band->top), start = min_size(band->awake, end);
 
-    if (kernels->advance_row(band->bits + band->low, mask + band->low, end - band->low)) {
+    if (kernels->advance_row(band->bits + start, mask + start, end - start)) {
         band->steps++;
     } else {
         /* All is flat from here on, so only the first match counts. */
@@ -61,19 +65,9 @@ static inline void take_masked_row(struct band *band, const struct kernels *kern
     band->top = end;
 }
 
-static inline const uint32_t *first_not_below(const uint32_t *places, size_t count, size_t column)
-{
-    while (count > 1) {
-        size_t half = count / 2;
-
-        places += places[half - 1] < column ? half : 0;
-        count -= half;
-    }
-    return places + (count > 0 && *places < column);
-}
-
 /* The same sum as for a mask, done only in the words that a match or its carry touches. */
-static inline void take_listed_row(struct band *band, const uint32_t *places, size_t count)
+static inline void take_listed_row(struct band *band, const uint32_t *places, size_t count,
+                                   const uint64_t *frequent)
 {
     const uint32_t *end = places + count;
     uint64_t *bits = band->bits;
@@ -101,6 +95,9 @@ static inline void take_listed_row(struct band *band, const uint32_t *places, si
             return;
         }
         bits[step_word] |= steps_above & -steps_above;
+        if (step_word < band->awake && bits[step_word] & frequent[step_word]) {
+            band->awake = group_floor(step_word);
+        }
         next_column = step_word * 64 + __builtin_ctzll(steps_above) + 1;
         if (step_word + 1 == band->top && bits[step_word] == FLAT) {
             band->top = word + 1;
@@ -115,13 +112,13 @@ static void take_rows(struct band *shared, const struct kernels *kernels, const 
     struct band band = *shared;
 
     for (; row < row_end; row++) {
-        uint32_t id = grid->rows.ids[row];
+        uint32_t id = grid->rows.ids[grid->is_mirror ? grid->rows.count - 1 - row : row];
         size_t mask = grid->mask_of[id];
 
         if (mask) {
-            take_masked_row(&band, kernels, grid->masks + (mask - 1) * grid->mask_words);
+            take_masked_row(&band, kernels, grid->masks + mask * grid->mask_words);
         } else {
-            take_listed_row(&band, places_of(grid, id), occurrences(grid, id));
+            take_listed_row(&band, places_of(grid, id), occurrences(grid, id), grid->masks);
         }
     }
     *shared = band;
@@ -156,6 +153,16 @@ static void raise_low(struct band *band, size_t first_column, size_t needed)
     }
 }
 
+static void raise_awake(struct band *band, const uint64_t *frequent)
+{
+    size_t word = max_size(band->awake, band->low);
+
+    while (word < band->top && !(band->bits[word] & frequent[word])) {
+        word++;
+    }
+    band->awake = group_floor(word);
+}
+
 static struct band open_band(uint64_t *bits, struct box box)
 {
     size_t first = box.column / 64, low = group_floor(first);
@@ -165,7 +172,7 @@ static struct band open_band(uint64_t *bits, struct box box)
     memset(bits + low, 0, (first - low) * sizeof *bits);
     memset(bits + first, 0xFF, (group_ceiling(box.column_end / 64 + 1) - first) * sizeof *bits);
     bits[first] <<= box.column % 64;
-    return (struct band){.bits = bits, .low = low, .top = first + 1};
+    return (struct band){.bits = bits, .low = low, .awake = low, .top = first + 1};
 }
 
 void run_sweep(struct job *job, void *argument)
@@ -191,6 +198,7 @@ void run_sweep(struct job *job, void *argument)
             sweep->has_survivor = band.steps >= needed;
             raise_low(&band, box.column, needed);
         }
+        raise_awake(&band, sweep->grid->masks);
         job->done = done_before + sweep->share * (row - box.row) / (sweep->stop_row - box.row);
         job_spend(job, count * (EFFORT_PER_ROW + band.high - band.low));
     }

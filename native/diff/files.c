@@ -19,7 +19,8 @@
 /* The first buffer for a file of unknown size: what a pipe holds. */
 #define FIRST_READ_BYTES ((size_t)64 << 10)
 
-/* A signal may go to another thread and not end the wait for a silent pipe. */
+/* A signal that came just before a read would not end its wait, so the host is asked first if a
+   pipe stays silent this long. The read then waits by itself: macOS cannot poll a FIFO's end. */
 #define PIPE_WAIT_MS 50
 
 struct input {
@@ -51,7 +52,7 @@ static size_t read_some(struct job *job, const struct input *input, char *into, 
     struct pollfd waiting = {.fd = input->fd, .events = POLLIN};
     ssize_t size;
 
-    while (!S_ISREG(input->status.st_mode) && poll(&waiting, 1, PIPE_WAIT_MS) <= 0) {
+    if (!S_ISREG(input->status.st_mode) && poll(&waiting, 1, PIPE_WAIT_MS) <= 0) {
         job_ask_host(job);
     }
     while ((size = read(input->fd, into, min_size(room, STRIDE_BYTES))) < 0) {

@@ -20,30 +20,34 @@ struct grid grid_new(struct job *job, struct sequence rows, struct sequence colu
     /* A counting sort. Counts start two entries up, and filling the places moves them down one. */
     for (size_t column = 0; column < columns.count; column++) {
         first[columns.ids[column] + 2]++;
+        job_pace(job, column);
     }
-    job_spend(job, columns.count);
     for (size_t id = 2; id < id_count + 2; id++) {
         first[id] += first[id - 1];
     }
     for (size_t column = 0; column < columns.count; column++) {
         places[first[columns.ids[column] + 1]++] = column;
+        job_pace(job, column);
     }
-    job_spend(job, columns.count);
     return (struct grid){rows, columns, id_count, .first = first, .places = places};
 }
 
 static void fill_masks(struct job *job, struct grid *grid)
 {
-    grid->masks = job_take_zeroed(job, grid->mask_count * grid->mask_words, sizeof *grid->masks);
+    grid->masks =
+        job_take_zeroed(job, (grid->mask_count + 1) * grid->mask_words, sizeof *grid->masks);
     for (size_t id = 0; id < grid->id_count; id++) {
         if (grid->mask_of[id]) {
-            uint64_t *mask = grid->masks + (grid->mask_of[id] - 1) * grid->mask_words;
+            uint64_t *mask = grid->masks + grid->mask_of[id] * grid->mask_words;
             const uint32_t *place = places_of(grid, id), *end = place + occurrences(grid, id);
 
             for (; place < end; place++) {
                 mask[*place / 64] |= (uint64_t)1 << *place % 64;
             }
-            job_spend(job, occurrences(grid, id));
+            for (size_t word = 0; word < grid->mask_words; word++) {
+                grid->masks[word] |= mask[word];
+            }
+            job_spend(job, occurrences(grid, id) + grid->mask_words);
         }
     }
 }
@@ -65,20 +69,15 @@ void grid_add_masks(struct job *job, struct grid *grid)
 
 struct grid grid_mirror(struct job *job, const struct grid *grid)
 {
-    size_t rows = grid->rows.count, columns = grid->columns.count;
+    size_t columns = grid->columns.count;
     struct grid mirror = *grid;
 
     mirror.is_mirror = true;
-    mirror.columns.ids = NULL;
-    mirror.rows.ids = job_take(job, rows, sizeof *mirror.rows.ids);
     mirror.places = job_take(job, columns, sizeof *mirror.places);
-    for (size_t row = 0; row < rows; row++) {
-        mirror.rows.ids[row] = grid->rows.ids[rows - 1 - row];
-    }
     for (size_t at = 0; at < columns; at++) {
         mirror.places[at] = columns - 1 - grid->places[columns - 1 - at];
     }
-    job_spend(job, rows + columns);
+    job_spend(job, columns);
     fill_masks(job, &mirror);
     return mirror;
 }

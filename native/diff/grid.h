@@ -18,12 +18,13 @@ struct grid {
     /* For each id, a rising list of its columns: see `places_of` and `occurrences`. */
     uint32_t *first, *places;
 
-    /* A frequent id also has a bit for each column. `mask_of` is its mask's number plus one. */
+    /* A frequent id also has a bit for each column. `mask_of` is its mask's number, or 0.
+       Mask 0 is the union of the others. */
     uint16_t *mask_of;
     uint64_t *masks;
     size_t mask_words, mask_count;
 
-    /* A mirror shares `first` and `mask_of`, and has all of `places` in the opposite order. */
+    /* A mirror has its own masks, and all of `places` in the opposite order. The rest is shared. */
     bool is_mirror;
 };
 
@@ -32,7 +33,7 @@ struct grid grid_new(struct job *job, struct sequence rows, struct sequence colu
                      size_t id_count);
 void grid_add_masks(struct job *job, struct grid *grid);
 
-/* Both sequences backward, for sweeps only: it has no column ids. The grid must have its masks. */
+/* Both sequences backward, for sweeps only. The grid must have its masks. */
 struct grid grid_mirror(struct job *job, const struct grid *grid);
 
 static inline size_t occurrences(const struct grid *grid, uint32_t id)
@@ -46,14 +47,25 @@ static inline const uint32_t *places_of(const struct grid *grid, uint32_t id)
            (grid->is_mirror ? grid->columns.count - grid->first[id + 1] : grid->first[id]);
 }
 
+/* A binary search in which no branch depends on a comparison, since each is a coin toss. */
+static inline const uint32_t *first_not_below(const uint32_t *columns, size_t count, size_t column)
+{
+    while (count > 1) {
+        size_t half = count / 2;
+
+        columns += columns[half - 1] < column ? half : 0;
+        count -= half;
+    }
+    return columns + (count > 0 && *columns < column);
+}
+
 /*
  * Each search returns the length of a longest common subsequence. Given `partners`, which starts as
  * NO_PARTNER throughout, it also writes there the column of each row that is part of it.
  */
 
-/* sparse.c. Looks only at ids in at most `most_columns` columns, which make `pairs` matches. */
-size_t search_sparse(struct job *job, const struct grid *grid, size_t most_columns, size_t pairs,
-                     uint32_t *partners);
+/* sparse.c. `pairs` is how many cells of the grid match. */
+size_t search_sparse(struct job *job, const struct grid *grid, size_t pairs, uint32_t *partners);
 
 /* The length of some common subsequence, found quickly from the lines that occur once. */
 size_t anchored_length(struct job *job, const struct grid *grid);

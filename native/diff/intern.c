@@ -134,9 +134,7 @@ static void number_old_lines(struct job *job, struct table *shared)
         if (line + BATCH_LINES < table.lines) {
             __builtin_prefetch(home_slot(&table, table.ids[line + BATCH_LINES]));
         }
-        if (line % BATCH_LINES == 0) {
-            job_spend(job, BATCH_LINES * BYTES_PER_LINE / BYTES_PER_EFFORT);
-        }
+        job_pace(job, line);
     }
     shared->distinct = table.distinct;
 }

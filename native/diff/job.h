@@ -62,4 +62,14 @@ static inline void job_spend(struct job *job, size_t effort)
     }
 }
 
+/* For a loop over lines, each of which may have to wait for memory. */
+#define LINES_BETWEEN_CHECKS ((size_t)1 << 16)
+
+static inline void job_pace(struct job *job, size_t line)
+{
+    if (line % LINES_BETWEEN_CHECKS == LINES_BETWEEN_CHECKS - 1) {
+        job_check(job);
+    }
+}
+
 #endif

@@ -9,23 +9,25 @@
 /* The lines of one side that the other side has too. */
 struct shared {
     struct sequence sequence;
-    uint32_t *lines; /* each one's line number, kept only for a patch */
+    bool *is_kept; /* for each line of the side, and only for a patch */
 };
 
 static void keep_shared(struct job *job, struct shared *side, const bool *is_shared)
 {
     uint32_t *ids = side->sequence.ids;
-    size_t kept = 0;
+    bool *is_kept = side->is_kept;
+    size_t count = side->sequence.count, kept = 0;
 
-    /* Every line is written and only some are counted, which needs no branch. */
-    for (size_t line = 0; line < side->sequence.count; line++) {
-        if (side->lines) {
-            side->lines[kept] = line;
+    /* Every id is written and only some are counted, which needs no branch. */
+    for (size_t line = 0; line < count; line++) {
+        uint32_t id = ids[kept] = ids[line];
+
+        kept += is_shared[id];
+        if (is_kept) {
+            is_kept[line] = is_shared[id];
         }
-        ids[kept] = ids[line];
-        kept += is_shared[ids[kept]];
+        job_pace(job, line);
     }
-    job_spend(job, side->sequence.count);
     side->sequence.count = kept;
 }
 
@@ -36,6 +38,7 @@ static void drop_unshared(struct job *job, struct shared *old, struct shared *ne
 
     for (size_t line = 0; line < new->sequence.count; line++) {
         is_shared[new->sequence.ids[line]] = true;
+        job_pace(job, line);
     }
     is_shared[id_count] = false;
     keep_shared(job, old, is_shared);
@@ -50,12 +53,13 @@ static size_t search_grid(struct job *job, struct grid grid, uint32_t *partners)
 
     for (size_t row = 0; row < grid.rows.count; row++) {
         pairs += occurrences(&grid, grid.rows.ids[row]);
+        job_pace(job, row);
     }
     bool is_sparse = forced ? forced == SEARCH_SPARSE : pairs <= SPARSE_PAIRS_PER_LINE * lines;
 
     if (is_sparse && pairs <= UINT32_MAX) {
         job->result->search = SEARCH_SPARSE;
-        return search_sparse(job, &grid, SIZE_MAX, pairs, partners);
+        return search_sparse(job, &grid, pairs, partners);
     }
     return search_band(job, &grid, partners);
 }
@@ -97,35 +101,55 @@ static size_t align(struct job *job, struct sequence rows, struct sequence colum
 
 /* Which old line stays as which new line. */
 struct pairing {
-    const struct shared *rows, *columns;
+    const struct shared *old, *new;
     bool rows_are_old;
     uint32_t *partners;
 };
 
-static const uint32_t *bounds_of(struct job *job, struct side side)
+/* Goes forward through one side's lines. `line` is the first that has not been passed. */
+struct cursor {
+    const uint32_t *bounds;
+    const bool *is_kept;
+    size_t line, kept_passed;
+};
+
+static struct cursor cursor_on(struct job *job, struct side side, const struct shared *shared)
 {
     uint32_t *bounds = job_take(job, side.lines + 1 + LINE_ENDS_SPILL, sizeof *bounds);
 
     bounds[0] = 0;
     find_bounds(job, side.text, bounds, side.lines);
-    return bounds;
+    return (struct cursor){bounds, shared->is_kept, 0, 0};
+}
+
+/* Pass the kept line with this number, and return its bounds. */
+static inline const uint32_t *pass_kept(struct cursor *cursor, size_t number)
+{
+    while (cursor->kept_passed <= number) {
+        cursor->kept_passed += cursor->is_kept[cursor->line++];
+    }
+    return cursor->bounds + cursor->line - 1;
 }
 
 static void list_changes(struct job *job, struct side old, struct side new, struct pairing pairing,
                          struct script *script)
 {
-    const uint32_t *old_bounds = bounds_of(job, old), *new_bounds = bounds_of(job, new);
+    struct cursor in_old = cursor_on(job, old, pairing.old),
+                  in_new = cursor_on(job, new, pairing.new);
+    size_t rows = (pairing.rows_are_old ? pairing.old : pairing.new)->sequence.count;
+    size_t most = old.lines - script->removed + 1;
     uint32_t old_at = 0, new_at = 0;
 
-    script->changes = job_take(job, old.lines - script->removed + 1, sizeof *script->changes);
-    for (size_t row = 0; row < pairing.rows->sequence.count; row++) {
-        if (pairing.partners[row] == NO_PARTNER) {
+    script->changes = job_take(job, most, sizeof *script->changes);
+    for (size_t row = 0; row < rows; row++) {
+        size_t column = pairing.partners[row];
+
+        job_pace(job, row);
+        if (column == NO_PARTNER) {
             continue;
         }
-        uint32_t row_line = pairing.rows->lines[row];
-        uint32_t column_line = pairing.columns->lines[pairing.partners[row]];
-        const uint32_t *old_line = old_bounds + (pairing.rows_are_old ? row_line : column_line);
-        const uint32_t *new_line = new_bounds + (pairing.rows_are_old ? column_line : row_line);
+        const uint32_t *old_line = pass_kept(&in_old, pairing.rows_are_old ? row : column);
+        const uint32_t *new_line = pass_kept(&in_new, pairing.rows_are_old ? column : row);
 
         add_change(script, (struct change){old_at, old_line[0], new_at, new_line[0]});
         old_at = old_line[1];
@@ -137,9 +161,9 @@ static void list_changes(struct job *job, struct side old, struct side new, stru
 static struct shared every_line(struct job *job, struct side side)
 {
     uint32_t *ids = job_take(job, side.lines, sizeof *ids);
-    uint32_t *lines = job->wants_patch ? job_take(job, side.lines, sizeof *lines) : NULL;
+    bool *is_kept = job->wants_patch ? job_take(job, side.lines, sizeof *is_kept) : NULL;
 
-    return (struct shared){{ids, side.lines}, lines};
+    return (struct shared){{ids, side.lines}, is_kept};
 }
 
 struct script search_ids(struct job *job, struct side old, struct side new)
@@ -150,12 +174,10 @@ struct script search_ids(struct job *job, struct side old, struct side new)
     drop_unshared(job, &old_shared, &new_shared, id_count);
 
     /* The band is as wide as the rows left alone, and the shorter side leaves fewer. */
-    struct pairing pairing = {&old_shared, &new_shared, true, NULL};
-
-    if (old_shared.sequence.count > new_shared.sequence.count) {
-        pairing = (struct pairing){&new_shared, &old_shared, false, NULL};
-    }
-    struct sequence rows = pairing.rows->sequence, columns = pairing.columns->sequence;
+    bool rows_are_old = old_shared.sequence.count <= new_shared.sequence.count;
+    struct sequence rows = (rows_are_old ? old_shared : new_shared).sequence;
+    struct sequence columns = (rows_are_old ? new_shared : old_shared).sequence;
+    struct pairing pairing = {&old_shared, &new_shared, rows_are_old, NULL};
 
     if (job->wants_patch) {
         pairing.partners = job_take(job, rows.count, sizeof *pairing.partners);

@@ -1,9 +1,6 @@
 /* Passes over raw bytes: what two texts share at either end, and where the lines are. */
 #include "stages.h"
 
-/* How many lines `find_bounds` finds between chances to stop. */
-#define STRIDE_LINES ((size_t)1 << 16)
-
 /* The whole lines that both texts start with. Unless a patch is wanted, endings may differ. */
 struct run common_prefix(struct job *job, struct text a, struct text b)
 {
@@ -16,7 +13,7 @@ struct run common_prefix(struct job *job, struct text a, struct text b)
         total.b_size += piece.b_size;
         total.lines += piece.lines;
         total.partial = piece.partial;
-        job_spend(job, piece.a_size / BYTES_PER_EFFORT);
+        job_spend(job, (piece.a_size + piece.partial) / BYTES_PER_EFFORT);
     } while (piece.a_size >= STRIDE_BYTES);
     return total;
 }
@@ -98,8 +95,8 @@ void measure_sides(struct job *job, struct side *old, struct side *new)
 
 void find_bounds(struct job *job, struct text text, uint32_t *bounds, size_t lines)
 {
-    for (size_t line = 0; line < lines; line += STRIDE_LINES) {
-        size_t count = min_size(STRIDE_LINES, lines - line);
+    for (size_t line = 0; line < lines; line += LINES_BETWEEN_CHECKS) {
+        size_t count = min_size(LINES_BETWEEN_CHECKS, lines - line);
 
         job->kernels->line_ends(text, bounds[line], bounds + line + 1, count);
         job_spend(job, (bounds[line + count] - bounds[line]) / BYTES_PER_EFFORT);

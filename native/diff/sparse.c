@@ -3,79 +3,91 @@
 
 #define EFFORT_PER_PAIR 16
 
-/* A match, and the one before it in the best chain that it ends. */
-struct link {
-    uint32_t row, column, previous;
+struct chains {
+    const struct grid *grid;
+    size_t most_columns; /* an id in more columns than this is ignored */
+    uint32_t *ends;      /* entry n is the lowest column where a chain of n + 1 matches can end */
+    size_t longest;
+    uint32_t *ranks; /* if wanted: for each pair visited, the longest chain that it extends */
 };
 
-struct chains {
-    uint32_t *ends; /* entry n is the lowest column where a chain of n + 1 matches can end */
-    size_t longest;
-    struct link *links; /* these three only if the chain itself is wanted */
-    uint32_t *last_links;
-    size_t link_count;
+/* A place in the longest chain, which is walked from its end. */
+struct walk {
+    size_t row, column, left;
 };
+
+static inline size_t matches_in(const struct chains *chains, size_t row)
+{
+    size_t count = occurrences(chains->grid, chains->grid->rows.ids[row]);
+
+    return count <= chains->most_columns ? count : 0;
+}
 
 /* The length of the longest chain that ends before `column`. */
 static inline size_t length_before(const struct chains *chains, uint32_t column)
 {
-    const uint32_t *base = chains->ends;
-    size_t size = chains->longest;
-
-    if (size == 0 || base[size - 1] < column) {
-        return size;
+    if (chains->longest == 0 || chains->ends[chains->longest - 1] < column) {
+        return chains->longest;
     }
-    /* No branch depends on the comparison, which is a coin toss. */
-    while (size > 1) {
-        size_t half = size / 2;
-
-        base += base[half - 1] < column ? half : 0;
-        size -= half;
-    }
-    return base - chains->ends;
+    return first_not_below(chains->ends, chains->longest, column) - chains->ends;
 }
 
-static inline void add_match(struct chains *chains, uint32_t row, uint32_t column)
+/* Leaves `ranks` pointing just past the last pair. */
+static struct chains find_chains(struct job *job, const struct grid *grid, size_t most_columns,
+                                 uint32_t *ranks)
 {
-    size_t length = length_before(chains, column);
+    uint32_t *ends = job_take(job, grid->rows.count, sizeof *ends);
+    struct chains chains = {grid, most_columns, ends, 0, ranks};
 
-    chains->ends[length] = column;
-    chains->longest += length == chains->longest;
-    if (chains->links) {
-        chains->links[chains->link_count] =
-            (struct link){row, column, length ? chains->last_links[length - 1] : 0};
-        chains->last_links[length] = chains->link_count++;
-    }
-}
-
-size_t search_sparse(struct job *job, const struct grid *grid, size_t most_columns, size_t pairs,
-                     uint32_t *partners)
-{
-    struct arena mark = job->arena;
-    struct chains chains = {.ends = job_take(job, grid->rows.count, sizeof *chains.ends)};
-
-    if (partners) {
-        chains.links = job_take(job, pairs, sizeof *chains.links);
-        chains.last_links = job_take(job, grid->rows.count, sizeof *chains.last_links);
-    }
     for (size_t row = 0; row < grid->rows.count; row++) {
-        uint32_t id = grid->rows.ids[row];
-        size_t count = occurrences(grid, id) <= most_columns ? occurrences(grid, id) : 0;
+        const uint32_t *columns = places_of(grid, grid->rows.ids[row]);
+        size_t count = matches_in(&chains, row);
 
         /* From the right, so that no chain uses this row twice. */
         for (size_t at = count; at-- > 0;) {
-            add_match(&chains, row, places_of(grid, id)[at]);
+            size_t rank = length_before(&chains, columns[at]);
+
+            ends[rank] = columns[at];
+            chains.longest += rank == chains.longest;
+            if (ranks) {
+                *chains.ranks++ = rank;
+            }
         }
         job_spend(job, 1 + count * EFFORT_PER_PAIR);
     }
-    if (partners && chains.longest > 0) {
-        const struct link *link = &chains.links[chains.last_links[chains.longest - 1]];
+    return chains;
+}
 
-        for (size_t left = chains.longest; left > 0; left--, link = &chains.links[link->previous]) {
-            partners[link->row] = link->column;
+/* Move to the match before: the latest pair of the right rank, in an earlier row and column. */
+static inline void walk_back(struct job *job, struct chains *chains, struct walk *walk)
+{
+    const struct grid *grid = chains->grid;
+
+    for (size_t row = walk->row; row-- > 0;) {
+        const uint32_t *columns = places_of(grid, grid->rows.ids[row]);
+        size_t count = matches_in(chains, row);
+
+        job_pace(job, row);
+        chains->ranks -= count;
+        for (size_t at = 0; at < count; at++) {
+            if (chains->ranks[count - 1 - at] == walk->left - 1 && columns[at] < walk->column) {
+                *walk = (struct walk){row, columns[at], walk->left - 1};
+                return;
+            }
         }
     }
-    arena_rewind(&job->arena, mark);
+}
+
+size_t search_sparse(struct job *job, const struct grid *grid, size_t pairs, uint32_t *partners)
+{
+    uint32_t *ranks = partners ? job_take(job, pairs, sizeof *ranks) : NULL;
+    struct chains chains = find_chains(job, grid, SIZE_MAX, ranks);
+    struct walk walk = {grid->rows.count, grid->columns.count, chains.longest};
+
+    while (partners && walk.left > 0) {
+        walk_back(job, &chains, &walk);
+        partners[walk.row] = walk.column;
+    }
     return chains.longest;
 }
 
@@ -98,18 +110,18 @@ static size_t corner_matches(const struct grid *grid, struct box box)
 size_t anchored_length(struct job *job, const struct grid *grid)
 {
     struct arena mark = job->arena;
-    size_t rows = grid->rows.count, next_row = 0, next_column = 0;
-    uint32_t *anchors = memset(job_take(job, rows, sizeof *anchors), 0xFF, rows * sizeof *anchors);
-    size_t length = search_sparse(job, grid, 1, rows, anchors);
+    uint32_t *ranks = job_take(job, grid->rows.count, sizeof *ranks);
+    struct chains chains = find_chains(job, grid, 1, ranks);
+    struct walk walk = {grid->rows.count, grid->columns.count, chains.longest};
+    size_t length = chains.longest;
 
-    for (size_t row = 0; row < rows; row++) {
-        if (anchors[row] != NO_PARTNER) {
-            length += corner_matches(grid, (struct box){next_row, row, next_column, anchors[row]});
-            next_row = row + 1;
-            next_column = anchors[row] + 1;
-        }
+    while (walk.left > 0) {
+        struct walk after = walk;
+
+        walk_back(job, &chains, &walk);
+        length += corner_matches(
+            grid, (struct box){walk.row + 1, after.row, walk.column + 1, after.column});
     }
-    length += corner_matches(grid, (struct box){next_row, rows, next_column, grid->columns.count});
     arena_rewind(&job->arena, mark);
-    return length;
+    return length + corner_matches(grid, (struct box){0, walk.row, 0, walk.column});
 }

@@ -72,7 +72,7 @@ static void slide(struct search *search, struct point *point, ptrdiff_t diagonal
     point->old += run.a_size;
     point->new += run.b_size;
     search->reach = max_size(search->reach, point->old + point->new);
-    search->steps += run.a_size / PASSED_BYTES_PER_STEP;
+    search->steps += (run.a_size + run.partial) / PASSED_BYTES_PER_STEP;
     search->has_arrived = point->old == search->old.size && (size_t)point->new == search->new.size;
     search->last_diagonal = diagonal;
 }

@@ -33,7 +33,8 @@ def line_delta(old: ReadableBuffer | str, new: ReadableBuffer | str) -> LineDelt
 
 def file_delta(old_path: StrOrBytesPath, new_path: StrOrBytesPath) -> LineDelta:
     """Count the lines added and removed between two files, as `line_delta` does."""
-    return compare_files(old_path, new_path).delta
+    added, removed, _ = _core.count_files(old_path, new_path, None)
+    return LineDelta(added, removed)
 
 
 def compare_files(

@@ -57,7 +57,7 @@ static struct text noise(void)
     return copy_of(bytes, size);
 }
 
-/* Lines come from a pool that may drift along the text, or are one of a kind. */
+/* Lines come from a pool that favours a few and may drift along the text, or are one of a kind. */
 struct style {
     size_t pool, drift_percent, unique_percent;
 };
@@ -67,7 +67,7 @@ static uint32_t pick_line(struct style style, size_t at)
     if (below(100) < style.unique_percent) {
         return below(1 << 30);
     }
-    return at * style.drift_percent / 100 + below(style.pool);
+    return at * style.drift_percent / 100 + below(1 + below(1 + below(style.pool)));
 }
 
 static struct text render(const uint32_t *lines, size_t count)
@@ -87,7 +87,7 @@ static struct text render(const uint32_t *lines, size_t count)
 static void make_pair(struct text *old_text, struct text *new_text)
 {
     static uint32_t old[MOST_LINES], new[2 * MOST_LINES];
-    struct style style = {(size_t[]){2, 5, 40, 700}[below(4)], (size_t[]){0, 0, 5, 50}[below(4)],
+    struct style style = {(size_t[]){4, 9, 80, 3000}[below(4)], (size_t[]){0, 0, 5, 50}[below(4)],
                           (size_t[]){0, 0, 70, 99}[below(4)]};
     size_t old_count = below(below(4) ? 200 : MOST_LINES), new_count = 0;
     size_t lines_per_edit = (size_t[]){1, 4, 30, 600}[below(4)];

@@ -34,7 +34,9 @@ def check(old, new, search, *, length=oracle.rapidfuzz_length, **options):
 
 def random_lines(rng, count, alphabet, unique_share=0.0):
     def line():
-        number = rng.getrandbits(40) if rng.random() < unique_share else rng.randrange(alphabet)
+        # As in real text, a few lines are frequent and many repeat now and then.
+        repeated = int(alphabet ** rng.random()) - 1
+        number = rng.getrandbits(40) if rng.random() < unique_share else repeated
         return b"x" * (number * 37 % 150) + b"%d" % number if number else b""
 
     return [line() for _ in range(count)]
@@ -63,7 +65,7 @@ def as_text(rng, lines):
 
 
 def random_pair(rng, most_lines):
-    kind = rng.choice([2, 5, 40, 1000]), rng.choice([0, 0, 0.7, 0.99])
+    kind = rng.choice([3, 6, 40, 3000]), rng.choice([0, 0, 0.7, 0.99])
 
     def fresh(count):
         return random_lines(rng, count, *kind)
@@ -120,14 +122,24 @@ def test_a_difference_is_seen_at_every_offset_in_a_block(search):
             check(line + a + line, line + b + line, search)
 
 
+def test_a_band_wider_than_the_first_try_is_still_exact():
+    rng = random.Random(4)
+    old = random_lines(rng, 60_000, 300, unique_share=0.3)
+    new = edited(rng, old, 12, lambda count: rng.choices(old, k=count))
+    for _ in range(3000):
+        new.insert(rng.randrange(len(new)), new.pop(rng.randrange(len(new))))
+    assert check(b"\n".join(old), b"\n".join(new), "any") == {"band-threaded"}
+
+
 def test_each_kind_of_input_gets_the_search_that_suits_it():
     rng = random.Random(2)
     code = random_lines(rng, 20_000, 4, unique_share=0.75)
     distinct = list(dict.fromkeys(code))
+    short = code[:9000]
     pairs = {
         "wu": (code, [b"first", *code[:9000], *code[9002:], b"last"]),
         "sparse": (distinct, rng.sample(distinct, len(distinct))),
-        "band": (code, code[:2000] + code[8000:] + code[2000:8000]),
+        "band": (short, short[:1000] + short[4000:] + short[1000:4000]),
         "band-threaded": (random_lines(rng, 30_000, 9), random_lines(rng, 30_000, 9)),
     }
     for search, (old, new) in pairs.items():
