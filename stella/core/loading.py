@@ -10,13 +10,14 @@ from stella.core.errors import UsageError
 from stella.core.events import Emit, Notice
 from stella.core.options import FOLDERS, OPTIONS, SWITCH, Kind, Option
 from stella.core.scopes import SETTINGS_FILE, user_scope
-from stella.core.settings import Settings
+from stella.core.settings import FoundrySettings, Settings
 from stella.core.text import one_line
 from stella.core.tomlfile import parse_toml, read_source
 from stella.core.trust import is_trusted, record_trust
 
 _BY_NAME = {f"[{option.section}] {option.key}": option for option in OPTIONS}
 _BY_KEYWORD = {option.keyword: option for option in OPTIONS if option.keyword}
+_ALLOWLIST = _BY_NAME["[foundry] network_allowlist"]
 
 
 @dataclass(frozen=True)
@@ -37,20 +38,29 @@ def load_settings(root: Path, flags: Mapping[str, object], emit: Emit) -> Settin
     settings = _user_settings(root, emit)
     file = root / SETTINGS_FILE
     source = read_source(file)
-    for option, value in _file_values(file, source, root, emit):
-        if (
-            _loosens(settings, option, value)
-            and not trusts_project
-            and not is_trusted(file, source or b"")
-        ):
-            name = f"[{option.section}] {option.key}"
-            emit(Notice(f"ignored {name} in {file}: the project is not trusted (see stella trust)"))
-        else:
+    tables = _tables(file, source)
+
+    def is_refused(option: Option) -> bool:
+        if trusts_project or is_trusted(file, source or b""):
+            return False
+        name = f"[{option.section}] {option.key}"
+        emit(Notice(f"ignored {name} in {file}: the project is not trusted (see stella trust)"))
+        return True
+
+    if "foundry" in tables:
+        # One policy: half of the user's and half of the project's would be nobody's.
+        settings = replace(settings, foundry=FoundrySettings())
+    for option, value in _file_values(file, tables, root, emit):
+        # Whether the allowlist needs trust depends on the scope, which a flag may yet set.
+        if option is _ALLOWLIST or not (_loosens(settings, option, value) and is_refused(option)):
             settings = _with(settings, option, value)
     for option, value in _given_values(flags):
         settings = _with(settings, option, value)
     if settings.sandbox.fail_on_denial:
         settings = replace(settings, sandbox=replace(settings.sandbox, scope="all"))
+    allows_network = "foundry" in tables and settings.foundry.network_allowlist
+    if allows_network and settings.sandbox.scope == "all" and is_refused(_ALLOWLIST):
+        settings = _with(settings, _ALLOWLIST, ())
     return settings
 
 
@@ -63,7 +73,7 @@ def trust_project(root: Path, emit: Emit) -> tuple[Request, ...] | None:
     before = _user_settings(root, emit)
     requests = tuple(
         Request(f"[{option.section}] {option.key}", value, _loosens(before, option, value))
-        for option, value in _file_values(file, source, root, emit)
+        for option, value in _file_values(file, _tables(file, source), root, emit)
     )
     record_trust(file, source)
     return requests
@@ -72,15 +82,19 @@ def trust_project(root: Path, emit: Emit) -> tuple[Request, ...] | None:
 def _user_settings(root: Path, emit: Emit) -> Settings:
     file = user_scope() / SETTINGS_FILE
     settings = Settings()
-    for option, value in _file_values(file, read_source(file), root, emit):
+    for option, value in _file_values(file, _tables(file, read_source(file)), root, emit):
         settings = _with(settings, option, value)
     return settings
 
 
+def _tables(file: Path, source: bytes | None) -> dict[str, Any]:
+    return parse_toml(source, file) if source else {}
+
+
 def _file_values(
-    file: Path, source: bytes | None, root: Path, emit: Emit
+    file: Path, tables: Mapping[str, Any], root: Path, emit: Emit
 ) -> Iterator[tuple[Option, Any]]:
-    for section, table in (parse_toml(source, file) if source else {}).items():
+    for section, table in tables.items():
         if isinstance(table, dict):
             named = {f"[{section}] {key}": value for key, value in table.items()}
         elif any(option.section == section for option in OPTIONS):
@@ -97,10 +111,11 @@ def _file_values(
 
 
 def _given_values(flags: Mapping[str, object]) -> Iterator[tuple[Option, Any]]:
-    for keyword, option in _BY_KEYWORD.items():
+    for option in OPTIONS:
+        keyword = option.keyword or ""
         if (value := flags.get(keyword)) is not None:
             value = _given(option.kind, value, str(option.flag))
-        elif text := os.environ.get(str(option.variable)):
+        elif text := option.variable and os.environ.get(option.variable):
             value = _given(option.kind, text, str(option.variable))
         else:
             continue

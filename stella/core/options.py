@@ -17,6 +17,7 @@ GUARANTEES = (
     "private-loopback",
 )
 BACKENDS = ("namespaces", "seccomp", "unshare", "seatbelt", "none")
+TOOL_NAME = r"[a-z][a-z0-9_]{1,63}"
 
 _SWITCH_WORDS = {
     **dict.fromkeys(("1", "true", "yes", "on"), True),
@@ -43,6 +44,8 @@ class Option(NamedTuple):
     help: str = ""
     # Whether going from the first value to the second gives a project more than the user did.
     loosens: Callable[[Any, Any], bool] | None = None
+    # For a setting that has a variable but no flag.
+    own_variable: str | None = None
 
     @property
     def keyword(self) -> str | None:
@@ -50,7 +53,7 @@ class Option(NamedTuple):
 
     @property
     def variable(self) -> str | None:
-        return self.keyword and f"STELLA_{self.keyword.upper()}"
+        return self.own_variable or (self.keyword and f"STELLA_{self.keyword.upper()}")
 
 
 def _is_text(value: object) -> bool:
@@ -97,6 +100,13 @@ _DOLLARS = Kind(
     lambda value: type(value) in (int, float) and 0 < value < float("inf"),
     float,
 )
+_RATIO = Kind(
+    "a number, 0 or more", lambda value: type(value) in (int, float) and 0 <= value < float("inf")
+)
+_SHARE = Kind(
+    "a number above 0 and at most 1", lambda value: type(value) in (int, float) and 0 < value <= 1
+)
+_TOOL_NAMES = _list_of(_matching(f"a tool's name, matching {TOOL_NAME}", TOOL_NAME), ",")
 
 
 def _adds(before: Any, after: Any) -> bool:
@@ -146,6 +156,18 @@ OPTIONS = (
            "--no-track", None, "Do not track what commands change.", loosens=operator.gt),
     # Less would cost the user their undo, and more their disk.
     Option("ledger", "max_saved_mb", _whole(0, 1 << 30), loosens=operator.ne),
+    Option("foundry", "autonomy", _one_of("auto", "draft-only", "off"),
+           own_variable="STELLA_FOUNDRY_AUTONOMY"),
+    Option("foundry", "min_occurrences", _whole(0, 1_000_000)),
+    Option("foundry", "min_distinct_arguments", _whole(0, 1_000_000)),
+    Option("foundry", "min_reuse_ratio", _RATIO),
+    Option("foundry", "require_success", SWITCH),
+    Option("foundry", "max_examples", _whole(1, 1_000_000)),
+    Option("foundry", "history_sessions", _whole(1, 1_000_000)),
+    Option("foundry", "breaker_consecutive_failures", _whole(1, 1_000_000)),
+    Option("foundry", "breaker_window", _whole(1, 1_000_000)),
+    Option("foundry", "breaker_failure_rate", _SHARE),
+    Option("foundry", "network_allowlist", _TOOL_NAMES, loosens=lambda _, after: bool(after)),
     Option("pipeline", "test_command", Kind("a shell command", _is_text)),
     Option("skills", "mining", SWITCH),
 )

@@ -42,6 +42,21 @@ class LedgerSettings:
 
 
 @dataclass(frozen=True)
+class FoundrySettings:
+    autonomy: Literal["auto", "draft-only", "off"] = "auto"
+    min_occurrences: int = 3
+    min_distinct_arguments: int = 2
+    min_reuse_ratio: float = 3.0
+    require_success: bool = True
+    max_examples: int = 3
+    history_sessions: int = 20
+    breaker_consecutive_failures: int = 3
+    breaker_window: int = 10
+    breaker_failure_rate: float = 0.5
+    network_allowlist: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
 class PipelineSettings:
     test_command: str | None = None
 
@@ -57,5 +72,6 @@ class Settings:
     run: RunSettings = RunSettings()
     sandbox: SandboxSettings = SandboxSettings()
     ledger: LedgerSettings = LedgerSettings()
+    foundry: FoundrySettings = FoundrySettings()
     pipeline: PipelineSettings = PipelineSettings()
     skills: SkillSettings = SkillSettings()
