@@ -7,14 +7,15 @@ from stella.core.calls import ToolResult, ToolSpec
 from stella.core.errors import ToolError
 from stella.core.limits import MAX_OUTPUT_BYTES, MAX_TIMEOUT_MS
 from stella.sandbox import Command, Outcome
+from stella.store.bash_calls import add_bash_call
 from stella.tools.command import Commands
+from stella.tools.notes import sandbox_notes, with_notes
 from stella.tools.tool import Arguments, Context, Tool, object_schema
 
 # Leaves room for the notes that follow the output.
 _OUTPUT_BYTES = MAX_OUTPUT_BYTES - 2048
 # Linux takes no longer argument.
 _COMMAND_BYTES = (128 << 10) - 1
-_DENIALS_NAMED = 5
 
 
 def bash_tool(commands: Commands, default_timeout_ms: int) -> Tool:
@@ -52,10 +53,10 @@ def _run(
         output_limit=_OUTPUT_BYTES,
     )
     outcome = commands.run(command, context, confined=commands.confines_all, reason=script)
+    is_ok = outcome.exit_code == 0 and not outcome.timed_out
+    add_bash_call(context.run.store, context.run.id, script, is_ok, outcome.duration * 1000)
     output = (outcome.stdout + outcome.stderr).decode(errors="replace")
-    if notes := "\n".join(f"[{note}]" for note in _notes(outcome, timeout_ms)):
-        output += notes if output.endswith("\n") or not output else f"\n{notes}"
-    return ToolResult(outcome.exit_code == 0 and not outcome.timed_out, output or "[no output]")
+    return ToolResult(is_ok, with_notes(output, _notes(outcome, timeout_ms)) or "[no output]")
 
 
 def _checked(script: str) -> str:
@@ -73,11 +74,7 @@ def _checked(script: str) -> str:
 
 
 def _notes(outcome: Outcome, timeout_ms: int) -> list[str]:
-    notes = [
-        f"the sandbox refused {denial.call} to {denial.address or 'the network'}"
-        for denial in list(dict.fromkeys(outcome.denials))[:_DENIALS_NAMED]
-    ]
-    notes += outcome.hints
+    notes = sandbox_notes(outcome)
     if outcome.timed_out:
         notes.append(f"timed out after {timeout_ms} ms; timeout_ms may be up to {MAX_TIMEOUT_MS}")
     elif outcome.exit_code != 0:

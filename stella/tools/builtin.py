@@ -7,6 +7,11 @@ from stella.tools.files import DELETE_FILE, EDIT_FILE, READ_FILE, WRITE_FILE
 from stella.tools.search import SEARCH
 from stella.tools.tool import Tool
 
+# No manifest may take one of these, whether or not this session has the tool.
+BUILTIN_NAMES = frozenset(
+    ("read_file", "write_file", "edit_file", "delete_file", "search", "bash", "use_skill")
+)
+
 
 def builtin_tools(commands: Commands, settings: RunSettings) -> tuple[Tool, ...]:
     bash = bash_tool(commands, settings.bash_timeout_ms)

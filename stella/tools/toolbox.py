@@ -1,7 +1,7 @@
 """The one path of every tool call: validate, run, bound the output, and emit the events."""
 
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from stella.core.calls import ToolCall, ToolResult, ToolSpec
 from stella.core.errors import StellaError, StoreError, ToolError
@@ -17,6 +17,8 @@ class Toolbox:
         self._sources: dict[str, tuple[Tool, ...]] = {}
         self._tools: dict[str, Tool] = {}
         self._checks: dict[str, InputCheck] = {}
+        # Given a name that is not on offer, this may offer it after all, or say why it is not.
+        self.explain_absence: Callable[[str, Context], str | None] = lambda _name, _context: None
         self.offer("builtin", tools)
 
     def offer(self, source: str, tools: Iterable[Tool]) -> None:
@@ -47,7 +49,7 @@ class Toolbox:
 
     def _run(self, call: ToolCall, context: Context) -> ToolResult:
         try:
-            tool = self._find(call.name)
+            tool = self._find(call.name, context)
             if call.malformed is not None:
                 raise ToolError(
                     f"the arguments for {call.name} are not valid JSON ({call.malformed}); "
@@ -63,7 +65,9 @@ class Toolbox:
         except MemoryError:
             return ToolResult(ok=False, output=f"{call.name} ran out of memory; try a smaller job")
 
-    def _find(self, name: str) -> Tool:
+    def _find(self, name: str, context: Context) -> Tool:
+        if name not in self._tools and (why := self.explain_absence(name, context)):
+            raise ToolError(why)
         if name not in self._tools:
             raise ToolError(f"there is no tool named {name}; use one of {', '.join(self._tools)}")
         return self._tools[name]

@@ -1,0 +1,171 @@
+"""Foundry tools: their witnesses, their append-only history, and whether each is on."""
+
+import json
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal, TypeAlias
+
+from stella.core.text import well_formed
+from stella.store.connection import Store
+
+Switch: TypeAlias = Literal["on", "new", "disabled"]
+
+_STATES = """SELECT tool, version, manifest_digest, script_digest, gap_id, signature, witness_id,
+    switch, needs_isolation, tripped, tripped_after_call, is_placed
+    FROM tool_states JOIN tool_versions USING (tool, version)"""
+_WITNESSES = """SELECT manifest_digest, script_digest, result, reason, input, output, view,
+    backend, guarantees, witnessed_at FROM witnesses"""
+
+
+@dataclass(frozen=True)
+class Witness:
+    """What was shown about one exact pair of files."""
+
+    manifest_digest: str
+    script_digest: str
+    result: Literal["passed", "failed", "not run"]
+    reason: str | None = None
+    input: Mapping[str, Any] = field(default_factory=dict)
+    output: str = ""
+    view: str | None = None
+    backend: str | None = None
+    guarantees: tuple[str, ...] = ()
+    witnessed_at: float = field(default_factory=time.time)
+
+
+@dataclass(frozen=True)
+class Version:
+    version: int
+    # The version that this one restored, if a rollback made it.
+    source: int | None
+    manifest_digest: str
+    script_digest: str
+    gap_id: str | None
+    signature: str | None
+    witness_id: int
+    created_at: float
+
+
+@dataclass(frozen=True)
+class ToolState:
+    """An adopted tool, at its current version."""
+
+    name: str
+    version: int
+    manifest_digest: str
+    script_digest: str
+    gap_id: str | None
+    signature: str | None
+    witness_id: int
+    switch: Switch
+    needs_isolation: bool
+    tripped: str | None
+    tripped_after_call: int | None
+    is_placed: bool
+
+
+def tool_states(store: Store) -> dict[str, ToolState]:
+    return {row[0]: ToolState(*row) for row in store.query(f"{_STATES} ORDER BY tool")}
+
+
+def tool_state(store: Store, name: str) -> ToolState | None:
+    rows = store.query(f"{_STATES} WHERE tool = ?", [name])
+    return ToolState(*rows[0]) if rows else None
+
+
+def versions_of(store: Store, name: str) -> list[Version]:
+    rows = store.query(
+        "SELECT version, source, manifest_digest, script_digest, gap_id, signature, witness_id,"
+        " created_at FROM tool_versions WHERE tool = ? ORDER BY version",
+        [name],
+    )
+    return [Version(*row) for row in rows]
+
+
+def bytes_of(store: Store, name: str, version: int) -> tuple[bytes, bytes]:
+    """The manifest and the script."""
+    [(manifest, script)] = store.query(
+        "SELECT manifest, script FROM tool_versions WHERE tool = ? AND version = ?", [name, version]
+    )
+    return manifest, script
+
+
+def append_version(
+    store: Store,
+    name: str,
+    version: Version,
+    files: tuple[bytes, bytes],
+    switch: Switch,
+    needs_isolation: bool,
+) -> None:
+    """Make it current, with a fresh breaker. Call `mark_placed` once its files are in place."""
+    with store.transaction():
+        store.query(
+            "INSERT INTO tool_versions (tool, version, source, manifest_digest, script_digest,"
+            " gap_id, signature, witness_id, created_at, manifest, script)"
+            " VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+            [name, *vars(version).values(), *files],
+        )
+        store.query(
+            "INSERT OR REPLACE INTO tool_states VALUES (?, ?, ?, ?, NULL, NULL, 0)",
+            [name, version.version, switch, needs_isolation],
+        )
+
+
+def mark_placed(store: Store, name: str) -> None:
+    store.query("UPDATE tool_states SET is_placed = 1 WHERE tool = ?", [name])
+
+
+def set_switch(store: Store, name: str, switch: Switch, needs_isolation: bool) -> None:
+    store.query(
+        "UPDATE tool_states SET switch = ?, needs_isolation = ? WHERE tool = ?",
+        [switch, needs_isolation, name],
+    )
+
+
+def trip(store: Store, name: str, version: int, reason: str) -> None:
+    """A version that has been replaced meanwhile trips nothing."""
+    store.query(
+        "UPDATE tool_states SET tripped = ?,"
+        " tripped_after_call = (SELECT coalesce(max(id), 0) FROM bash_calls)"
+        " WHERE tool = ? AND version = ? AND tripped IS NULL",
+        [reason, name, version],
+    )
+
+
+def save_witness(store: Store, name: str, witness: Witness) -> int:
+    columns = {
+        **vars(witness),
+        "tool": name,
+        "reason": witness.reason and well_formed(witness.reason),
+        "input": json.dumps(witness.input),
+        "guarantees": json.dumps(witness.guarantees),
+    }
+    return store.insert(
+        f"INSERT INTO witnesses ({', '.join(columns)}) VALUES ({', '.join('?' * len(columns))})",
+        list(columns.values()),
+    )
+
+
+def load_witness(store: Store, witness_id: int) -> Witness:
+    [row] = store.query(f"{_WITNESSES} WHERE id = ?", [witness_id])
+    return _witness(row)
+
+
+def witness_of(store: Store, name: str, digests: tuple[str, str]) -> Witness | None:
+    """The latest word on these exact files."""
+    rows = store.query(
+        f"{_WITNESSES} WHERE tool = ? AND manifest_digest = ? AND script_digest = ?"
+        " ORDER BY id DESC LIMIT 1",
+        [name, *digests],
+    )
+    return _witness(rows[0]) if rows else None
+
+
+def _witness(row: Any) -> Witness:
+    manifest, script, result, reason, given, output, view, backend, guarantees, at = row
+    held = tuple(json.loads(guarantees))
+    return Witness(
+        manifest, script, result, reason, json.loads(given), output, view, backend, held, at
+    )

@@ -1,0 +1,236 @@
+"""Read a tool's manifest. Whether the tool may register is the foundry's decision."""
+
+import json
+import os
+import re
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from stella.core.calls import ToolSpec
+from stella.core.errors import StellaError, UsageError
+from stella.core.limits import MAX_TIMEOUT_MS
+from stella.core.options import TOOL_NAME
+from stella.core.text import one_line
+from stella.core.tomlfile import parse_toml, read_source
+from stella.tools.builtin import BUILTIN_NAMES
+from stella.tools.validation import InputCheck, is_too_deep
+
+DEFAULT_TIMEOUT_MS = 30_000
+TOOLS_FOLDER = "tools"
+STAGING_FOLDER = "proposed"
+SHELLS = ("sh", "bash", "dash", "ksh", "zsh")
+
+
+class ManifestError(StellaError):
+    """A tool's file cannot be used. The message names the file and the cause."""
+
+
+@dataclass(frozen=True)
+class FoundryTable:
+    witness_input: Mapping[str, Any]
+    gap_id: str | None
+    signature: str | None
+
+
+@dataclass(frozen=True)
+class Manifest:
+    path: Path
+    spec: ToolSpec
+    # A foundry tool may have none.
+    command: tuple[str, ...]
+    timeout_ms: int
+    ok_exit_codes: tuple[int, ...]
+    env: Mapping[str, str]
+    # None for a hand-written tool.
+    foundry: FoundryTable | None
+    warnings: tuple[str, ...]
+
+    @property
+    def name(self) -> str:
+        return self.spec.name
+
+
+def _is_word(value: object) -> bool:
+    return isinstance(value, str) and "\0" not in value
+
+
+def _is_list(value: object, accepts: Callable[[Any], bool]) -> bool:
+    return isinstance(value, list) and bool(value) and all(map(accepts, value))
+
+
+def _is_environment(value: object) -> bool:
+    return isinstance(value, dict) and all(
+        re.fullmatch(r"[^=\0]+", name) and _is_word(text) for name, text in value.items()
+    )
+
+
+_Keys = Mapping[str, tuple[str, Callable[[Any], object]]]
+_TABLE = ("a table", lambda value: isinstance(value, dict))
+_TEXT = ("some text", lambda value: isinstance(value, str) and value.strip())
+_KEYS: _Keys = {
+    "name": (
+        f"a name matching {TOOL_NAME}",
+        lambda value: isinstance(value, str) and re.fullmatch(TOOL_NAME, value),
+    ),
+    "description": _TEXT,
+    "command": (
+        'a list of words with no shell, such as ["./tool.sh", "--all"]',
+        lambda value: _is_list(value, _is_word) and value[0],
+    ),
+    "timeout_ms": ("a whole number above 0", lambda value: type(value) is int and value > 0),
+    "ok_exit_codes": (
+        "a list of exit codes from 0 to 255",
+        lambda value: _is_list(value, lambda code: type(code) is int and 0 <= code <= 255),
+    ),
+    "env": ('a table of quoted values, such as LC_ALL = "C"', _is_environment),
+    "input_schema": _TABLE,
+    "foundry": _TABLE,
+}
+_FOUNDRY_KEYS: _Keys = {
+    "witness_input": _TABLE,
+    "gap_id": _TEXT,
+    "signature": _TEXT,
+    "occurrences": ("a whole number", lambda value: type(value) is int),
+}
+
+
+def manifests_in(folder: Path) -> list[Path]:
+    try:
+        names = os.listdir(folder)
+    except (FileNotFoundError, NotADirectoryError):
+        return []
+    except OSError as error:
+        raise ManifestError(f"cannot list {folder}: {error.strerror}; mend that") from None
+    # Editors and macOS leave hidden files beside the real ones.
+    return [folder / name for name in sorted(names) if name.endswith(".toml") and name[0] != "."]
+
+
+def read_tool_file(path: Path) -> bytes:
+    try:
+        source = read_source(path)
+    except UsageError as error:
+        raise ManifestError(str(error)) from None
+    if source is None:
+        raise ManifestError(f"{path} is missing")
+    return source
+
+
+def parse_manifest(source: bytes, path: Path) -> Manifest:
+    try:
+        table = parse_toml(source, path)
+    except UsageError as error:
+        raise ManifestError(str(error)) from None
+    try:
+        return _manifest(table, path)
+    except ManifestError as error:
+        raise ManifestError(f"{path}: {error}") from None
+
+
+def input_variable(key: str) -> str:
+    words = re.sub(r"(?<=[a-z0-9])(?=[A-Z])|[^A-Za-z0-9]", "_", key)
+    return f"STELLA_INPUT_{words.upper()}"
+
+
+def script_position(manifest: Manifest) -> int | None:
+    """Where a foundry tool's `command` names its script: first, or after a shell."""
+    for position, word in enumerate(manifest.command[:2]):
+        folder, name = os.path.split(os.path.normpath(word))
+        is_beside = folder == "" or folder.removesuffix(f"/{STAGING_FOLDER}").endswith(
+            f".stella/{TOOLS_FOLDER}"
+        )
+        if name == f"{manifest.name}.sh" and is_beside:
+            return position
+        if os.path.basename(word) not in SHELLS:
+            break
+    return None
+
+
+def _manifest(table: dict[str, Any], path: Path) -> Manifest:
+    warnings = [*_check_keys(table, _KEYS, "")]
+    for key in ("name", "description", *(() if "foundry" in table else ("command",))):
+        if key not in table:
+            raise ManifestError(f"{key} is missing; add it above the first table")
+    name, timeout_ms = table["name"], table.get("timeout_ms", DEFAULT_TIMEOUT_MS)
+    if name in BUILTIN_NAMES:
+        raise ManifestError(f"{name} is a built-in tool's name; choose another")
+    if name != path.stem:
+        if "foundry" in table:
+            raise ManifestError(f"a foundry tool named {name} must be in {name}.toml; rename one")
+        warnings.append(f"the tool is named {name}, so the file should be {name}.toml")
+    if timeout_ms > MAX_TIMEOUT_MS:
+        warnings.append(f"timeout_ms is capped at {MAX_TIMEOUT_MS}")
+    spec = _spec(table)
+    foundry = None
+    if "foundry" in table:
+        warnings += _check_keys(table["foundry"], _FOUNDRY_KEYS, "[foundry] ")
+        foundry = _foundry_table(table["foundry"], spec)
+    manifest = Manifest(
+        path,
+        spec,
+        tuple(table.get("command", ())),
+        min(timeout_ms, MAX_TIMEOUT_MS),
+        tuple(table.get("ok_exit_codes", (0,))),
+        table.get("env", {}),
+        foundry,
+        tuple(warnings),
+    )
+    if foundry and manifest.command and script_position(manifest) is None:
+        raise ManifestError(f"a foundry tool runs only {name}.sh beside it; leave command out")
+    return manifest
+
+
+def _check_keys(table: Mapping[str, Any], keys: _Keys, section: str) -> Iterator[str]:
+    """Raise for a bad value, and yield a warning for each unknown key."""
+    for key, value in table.items():
+        if key not in keys:
+            import difflib
+
+            [nearest] = difflib.get_close_matches(key[:80], list(keys), 1, 0)
+            yield f"unknown key {section}{one_line(key, 80)}; the nearest is {nearest}"
+        elif not keys[key][1](value):
+            shown = one_line(repr(value), 80)
+            raise ManifestError(f"{section}{key} must be {keys[key][0]}, not {shown}")
+
+
+def _spec(table: Mapping[str, Any]) -> ToolSpec:
+    schema = {"type": "object", "properties": {}, **table.get("input_schema", {})}
+    if schema["type"] != "object":
+        raise ManifestError('[input_schema] type must be "object"')
+    _require_json(schema, "[input_schema]")
+    spec = ToolSpec(table["name"], table["description"], schema)
+    try:
+        InputCheck(spec)
+    except ValueError as error:
+        cause = one_line(str(error).partition("\n")[0], 300)
+        raise ManifestError(f"[input_schema] is not a usable JSON Schema: {cause}") from None
+    keys: dict[str, str] = {}
+    for key in schema["properties"]:
+        if (other := keys.setdefault(input_variable(key), key)) != key:
+            raise ManifestError(f"{other} and {key} would share {input_variable(key)}; rename one")
+    return spec
+
+
+def _foundry_table(table: Mapping[str, Any], spec: ToolSpec) -> FoundryTable:
+    given = table.get("witness_input")
+    if given is None:
+        given = {}
+        for key, declared in spec.input_schema["properties"].items():
+            if isinstance(declared, dict) and declared.get("examples"):
+                given[key] = declared["examples"][0]
+            elif isinstance(declared, dict) and "default" in declared:
+                given[key] = declared["default"]
+    _require_json(given, "[foundry] witness_input")
+    return FoundryTable(given, table.get("gap_id"), table.get("signature"))
+
+
+def _require_json(value: object, where: str) -> None:
+    if is_too_deep(value):
+        raise ManifestError(f"{where} is nested too deeply; flatten it")
+    try:
+        json.dumps(value, allow_nan=False)
+    except (TypeError, ValueError):
+        raise ManifestError(
+            f"{where} holds a date, inf or nan, which JSON lacks; quote it"
+        ) from None

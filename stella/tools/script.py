@@ -1,0 +1,173 @@
+"""Turn a manifest and a call's input into a command, and the command's outcome into a result."""
+
+import json
+import os
+import shlex
+from functools import lru_cache, partial
+from pathlib import Path
+
+from stella.core.calls import ToolResult
+from stella.core.errors import ToolError
+from stella.core.limits import MAX_OUTPUT_BYTES
+from stella.core.text import one_line
+from stella.sandbox import SCRIPT, Command, Outcome
+from stella.tools.command import Commands
+from stella.tools.manifest import (
+    Manifest,
+    ManifestError,
+    input_variable,
+    read_tool_file,
+    script_position,
+)
+from stella.tools.notes import sandbox_notes, with_notes
+from stella.tools.tool import Arguments, Context, Tool
+
+# Leaves room for the notes that follow the output.
+_OUTPUT_BYTES = MAX_OUTPUT_BYTES - 2048
+_FAILURE_BYTES = 8 << 10
+# Linux takes no variable past 128 KiB, and macOS no environment past 1 MiB.
+_VARIABLE_BYTES = 127 << 10
+_ENVIRONMENT_BYTES = 512 << 10
+_SCRIPT_SUFFIXES = (".sh", ".bash", ".py", ".js", ".mjs", ".rb", ".pl")
+
+_variable = lru_cache(maxsize=256)(input_variable)
+
+
+def hand_written_tool(manifest: Manifest, commands: Commands) -> Tool:
+    return Tool(manifest.spec, partial(_run_hand_written, manifest, commands))
+
+
+def script_of(manifest: Manifest, root: Path) -> Path | None:
+    """The file that holds a hand-written tool's code, if its command names one."""
+    program, *rest = manifest.command
+    if rest and rest[0].endswith(_SCRIPT_SUFFIXES) and not program.endswith(_SCRIPT_SUFFIXES):
+        is_interpreter = "/" not in program or os.path.isabs(program)
+        if is_interpreter and not rest[0].startswith("-"):
+            return root / rest[0]
+    return root / program if "/" in program else None
+
+
+def interpreter_of(script: bytes) -> tuple[str, ...]:
+    """The words of the `#!` line, split as Linux splits them."""
+    if not script.startswith(b"#!"):
+        return ("/bin/sh",)
+    line = script[2:256].partition(b"\n")[0].replace(b"\0", b"")
+    return tuple(map(os.fsdecode, line.strip().split(None, 1))) or ("/bin/sh",)
+
+
+def command_for(
+    manifest: Manifest,
+    arguments: Arguments,
+    root: Path,
+    script: bytes | None = None,
+    *,
+    allow_network: bool = False,
+    waive_network: bool = False,
+) -> Command:
+    """A foundry tool's `script` is given as bytes, since its file could change before it ran."""
+    variables, unfit = _input_variables(manifest, arguments)
+    if unfit:
+        _refuse_if_read(unfit, script or _code_of(manifest, root))
+    return Command(
+        argv=manifest.command if script is None else _foundry_argv(manifest, script),
+        cwd=root,
+        timeout=manifest.timeout_ms / 1000,
+        stdin=_as_json(arguments),
+        env={**manifest.env, **variables, "STELLA_TOOL_DIR": os.path.dirname(manifest.path)},
+        output_limit=_OUTPUT_BYTES,
+        script=script,
+        allow_network=allow_network,
+        waive_network=waive_network,
+    )
+
+
+def result_of(manifest: Manifest, outcome: Outcome) -> ToolResult:
+    notes = sandbox_notes(outcome)
+    if outcome.exit_code in manifest.ok_exit_codes and not outcome.timed_out:
+        # An accepted exit code with nothing but a complaint would read as an empty answer.
+        shown = outcome.stdout or (outcome.stderr if outcome.exit_code else b"")
+        return ToolResult(True, with_notes(shown.decode(errors="replace"), notes))
+    ends = [
+        f"{title}:\n{'[...]' * (len(data) > _FAILURE_BYTES)}"
+        + data[-_FAILURE_BYTES:].decode(errors="replace").removesuffix("\n")
+        for title, data in (("stdout", outcome.stdout), ("stderr", outcome.stderr))
+        if data
+    ]
+    if outcome.timed_out:
+        notes.append(f"{manifest.name} timed out after {manifest.timeout_ms} ms")
+    else:
+        notes.append(f"{manifest.name} failed with exit code {outcome.exit_code}")
+    return ToolResult(False, with_notes("\n".join(ends), notes))
+
+
+def _run_hand_written(
+    manifest: Manifest, commands: Commands, arguments: Arguments, context: Context
+) -> ToolResult:
+    command = command_for(manifest, arguments, context.workspace.root)
+    confined = commands.confines_all
+    if not confined:
+        given = command.stdin.decode().rstrip()
+        if not context.approve(f"{shlex.join(command.argv)} <<< {shlex.quote(given)}"):
+            raise ToolError("the user did not allow this tool to run; ask them, or do without it")
+    outcome = commands.run(command, context, confined=confined, reason=f"tool {manifest.name}")
+    return result_of(manifest, outcome)
+
+
+def _foundry_argv(manifest: Manifest, script: bytes) -> tuple[str, ...]:
+    position = script_position(manifest) or 0
+    interpreter = manifest.command[:position] or interpreter_of(script)
+    return (*interpreter, SCRIPT, *manifest.command[position + 1 :])
+
+
+def _as_json(arguments: Arguments) -> bytes:
+    try:
+        return json.dumps(arguments, ensure_ascii=False, allow_nan=False).encode() + b"\n"
+    except (TypeError, ValueError) as error:
+        raise ToolError(f"the input is not JSON ({one_line(str(error), 200)}); mend it") from None
+
+
+def _input_variables(manifest: Manifest, arguments: Arguments) -> tuple[dict[str, str], list[str]]:
+    """The variables, and the keys whose values no variable can hold."""
+    declared = manifest.spec.input_schema["properties"]
+    variables, unfit = {}, []
+    room = _ENVIRONMENT_BYTES
+    for key, value in arguments.items():
+        if not isinstance(value, str | int | float):
+            continue
+        name = _variable(key)
+        # Or an unchecked "Path" would stand in for the "path" that the schema checks.
+        if key not in declared and name in map(_variable, declared):
+            continue
+        text = _as_text(value)
+        size = len(name) + len(text.encode(errors="replace"))
+        if "\0" in text or size > min(room, _VARIABLE_BYTES):
+            unfit.append(key)
+        else:
+            variables[name] = text
+            room -= size
+    return variables, unfit
+
+
+def _as_text(value: str | float) -> str:
+    if isinstance(value, str):
+        return value
+    # JSON Schema takes 3.0 for an integer, and a script would not.
+    return json.dumps(int(value) if isinstance(value, float) and value.is_integer() else value)
+
+
+def _code_of(manifest: Manifest, root: Path) -> bytes:
+    words, script = os.fsencode(" ".join(manifest.command)), script_of(manifest, root)
+    try:
+        return words + (read_tool_file(script) if script else b"")
+    except ManifestError:
+        return words
+
+
+def _refuse_if_read(unfit: list[str], code: bytes) -> None:
+    """A tool that reads stdin can take any value. One that reads the variable would get nothing."""
+    for key in unfit:
+        if _variable(key).encode() in code:
+            raise ToolError(
+                f"{one_line(key, 80)} holds a NUL or is past the limit of 127 KiB for a variable; "
+                "send a shorter value with no NUL"
+            )
