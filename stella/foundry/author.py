@@ -1,0 +1,178 @@
+"""Write a gap's manifest and script, with no model call."""
+
+import itertools
+import math
+import re
+import shlex
+from collections.abc import Container, Iterator
+
+from stella.core.errors import StellaError
+from stella.core.limits import MAX_TIMEOUT_MS
+from stella.core.text import one_line
+from stella.foundry.gaps import Gap, Parameter
+from stella.foundry.pairs import Pair
+from stella.foundry.roles import INTEGER, MAX_INTEGER
+from stella.foundry.shape import Shape, shape_of
+from stella.foundry.syntax import PIPES, syntax_error
+from stella.tools.manifest import DEFAULT_TIMEOUT_MS, input_variable
+
+# These only set the stage, so a tool is named after what follows them.
+_PRELUDES = ("cd", "source", ".", "echo", "printf", "true", "mkdir", "test", "pwd", "sleep")
+_NAME_LENGTH = 56
+_DESCRIPTION_WIDTH = 600
+# A call may take this many times as long as the slowest that was seen.
+_TIMEOUT_MARGIN = 4
+
+_HEADER = """\
+#!/usr/bin/env bash
+# Written by Stella's foundry. After an edit, run: stella tools --adopt {name}
+"""
+# Quoting keeps a value from being code, but only a check keeps it from being an option.
+_CHECK = """\
+check() {
+    [[ "$2" =~ $3 ]] || { echo "$1 must be $4" >&2; exit 64; }
+}
+"""
+_PIPELINE_STATUS = """\
+statuses=("${PIPESTATUS[@]}")
+
+# Any stage's failure counts, but 141 only means that the next stage had read enough.
+for status in "${statuses[@]}"; do
+    [[ $status = 0 || $status = 141 ]] || exit "$status"
+done
+"""
+_PIPELINE_ANSWER = """\
+statuses=("${PIPESTATUS[@]}")
+
+# Any stage's failure counts, but 141 only means that the next stage had read enough,
+# and from the stages named here, 1 is an answer.
+answer=0
+for stage in "${!statuses[@]}"; do
+    case "$stage:${statuses[stage]}" in
+        *:0 | *:141) ;;
+        STAGES) answer=1 ;;
+        *:1) exit 2 ;;
+        *) exit "${statuses[stage]}" ;;
+    esac
+done
+exit "$answer"
+"""
+
+
+class AuthorError(StellaError):
+    """No faithful script can be written for this gap."""
+
+
+def author(gap: Gap, name: str) -> Pair:
+    script = _script(gap, name).encode()
+    if error := syntax_error(gap.shape.source) or syntax_error(script):
+        raise AuthorError(f"bash reads the command differently: {error}")
+    return Pair(_manifest(gap, name).encode(), script)
+
+
+def name_for(shape: Shape, taken: Container[str]) -> str:
+    titles = [each.title for each in shape.readings]
+    first, *others = [each for each in titles if each[0] not in _PRELUDES] or titles[-1:]
+    base = _identifier(first)
+    candidates = itertools.chain(
+        [base],
+        (_identifier([*first, *other]) for other in others[:1]),
+        (f"{base}_{number}" for number in itertools.count(2)),
+    )
+    return next(name for name in candidates if name not in taken)
+
+
+def command_line(gap: Gap) -> str:
+    """The command with its parameters, checked to have the shape that it came from."""
+    line = gap.shape.spliced(gap.names, lambda name: f'"${input_variable(name)}"')
+    again = shape_of(line, {input_variable(name): value for name, value in gap.sample.items()})
+    if again is None or (again.id, again.arguments) != (gap.id, gap.shape.arguments):
+        raise AuthorError("with parameters in it, the command would no longer have the same shape")
+    return line
+
+
+def _identifier(title: list[str]) -> str:
+    words = re.findall(r"[a-z0-9]+", re.sub(r"\.(sh|py|js)\b", "", " ".join(title).lower()))
+    name = "_".join(words)[:_NAME_LENGTH]
+    return name if re.match(r"[a-z].", name) else f"run_{name}".rstrip("_")
+
+
+def _script(gap: Gap, name: str) -> str:
+    shape = gap.shape
+    checks = "".join(
+        f'check {each.name} "${input_variable(each.name)}" '
+        f"{shlex.quote(each.role.kind.pattern)} {shlex.quote(each.role.kind.allowed)}\n"
+        for each in gap.parameters
+    )
+    # The input is on stdin too, where a program would take it for a file.
+    streams = "exec </dev/null"
+    if any(each.program.runs == "script" for each in shape.readings):
+        # Compilers and test runners report on stderr, which a tool that succeeds does not return.
+        streams += " 2>&1"
+    body = f"{streams}\n{command_line(gap)}\n"
+    if any(each.joint in PIPES for each in shape.commands):
+        body += _pipeline_status(shape)
+    parts = [_HEADER.format(name=name), _CHECK + checks if checks else "", body]
+    return "\n".join(filter(None, parts))
+
+
+def _pipeline_status(shape: Shape) -> str:
+    """`cmd | tail` alone hides cmd's failure, and pipefail would fail `seq 999999 | head -1`."""
+    stages = " | ".join(f"{stage}:1" for stage in sorted(set(_answering_stages(shape))))
+    return _PIPELINE_ANSWER.replace("STAGES", stages) if stages else _PIPELINE_STATUS
+
+
+def _answering_stages(shape: Shape) -> Iterator[int]:
+    """The place in its pipeline of each program whose exit code 1 is an answer."""
+    stage = 0
+    for command, reading in zip(shape.commands, shape.readings, strict=True):
+        if reading.program.answers:
+            yield stage
+        stage = stage + 1 if command.joint in PIPES else 0
+
+
+def _manifest(gap: Gap, name: str) -> str:
+    import tomlkit
+
+    def inline(values: dict[str, object]) -> object:
+        table = tomlkit.inline_table()
+        table.update(values)
+        return table
+
+    document: dict[str, object] = {
+        "name": name,
+        "description": f"Run `{one_line(gap.signature, _DESCRIPTION_WIDTH)}`",
+    }
+    seconds = math.ceil(max(call.duration_ms for call in gap.calls) * _TIMEOUT_MARGIN / 1000)
+    if seconds * 1000 > DEFAULT_TIMEOUT_MS:
+        document["timeout_ms"] = min(seconds * 1000, MAX_TIMEOUT_MS)
+    if any(each.program.answers for each in gap.shape.readings):
+        document["ok_exit_codes"] = [0, 1]
+    document["input_schema"] = {
+        "type": "object",
+        "required": [each.name for each in gap.parameters],
+        "additionalProperties": False,
+        "properties": {each.name: _property(each) for each in gap.parameters},
+    }
+    sample = gap.sample
+    document["foundry"] = {
+        "gap_id": gap.id,
+        "signature": gap.signature,
+        "occurrences": len(gap.calls),
+        "witness_input": inline({p.name: p.typed(sample[p.name]) for p in gap.parameters}),
+    }
+    return tomlkit.dumps(document)
+
+
+def _property(parameter: Parameter) -> dict[str, object]:
+    """The schema repeats the script's check, so that a bad value is no launch and no failure."""
+    kind = parameter.role.kind
+    limits: dict[str, object] = {"pattern": kind.pattern}
+    if kind is INTEGER:
+        limits = {"minimum": 0, "maximum": MAX_INTEGER}
+    return {
+        "type": kind.json_type,
+        "description": parameter.role.description,
+        **limits,
+        "examples": [*map(parameter.typed, parameter.examples)],
+    }

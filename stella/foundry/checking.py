@@ -1,0 +1,51 @@
+"""Check the manifests of both scopes, or of one folder."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from stella.core.errors import UsageError
+from stella.foundry.catalog import Catalog, Listing
+from stella.foundry.lint import Finding, lint_manifest
+from stella.foundry.workshop import Workshop
+from stella.tools.manifest import Manifest, manifests_in
+
+
+@dataclass(frozen=True)
+class CheckedFile:
+    path: Path
+    name: str | None
+    errors: list[str]
+    warnings: list[str]
+    notes: list[str]
+
+
+def check_manifests(workshop: Workshop, folder: Path | None) -> list[CheckedFile]:
+    if folder is not None and not folder.is_dir():
+        raise UsageError(f"{folder} is not a folder; give --validate the folder of the manifests")
+    scopes = (workshop.tools_folder, workshop.user_folder)
+    listing, checked = Catalog(workshop).listing(), []
+    for each in dict.fromkeys(scopes if folder is None else [folder.resolve()]):
+        for path in manifests_in(each):
+            manifest, findings = lint_manifest(path, workshop.root)
+            if manifest and not any(finding.level == "error" for finding in findings):
+                findings += _standing(manifest, listing, is_in_scope=each in scopes)
+            by_level = (
+                [finding.message for finding in findings if finding.level == level]
+                for level in ("error", "warning", "note")
+            )
+            checked.append(CheckedFile(path, manifest.name if manifest else None, *by_level))
+    return checked
+
+
+def _standing(manifest: Manifest, listing: Listing, *, is_in_scope: bool) -> Iterator[Finding]:
+    """Why a sound manifest gives no tool."""
+    name = manifest.name
+    winner = listing.tools.get(name)
+    if not is_in_scope:
+        if manifest.foundry:
+            yield Finding("note", f"once staged, `stella tools --adopt {name}` runs its witness")
+    elif winner is None:
+        yield Finding("note", f"held back: {listing.why_not(name)}")
+    elif winner.manifest.path != manifest.path:
+        yield Finding("warning", f"hidden by {winner.manifest.path}, which has the same name")

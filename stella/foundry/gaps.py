@@ -1,0 +1,154 @@
+"""A shape that keeps being reused, and the file that names each such shape once."""
+
+import json
+import os
+import time
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from stella.core.events import Emit, Notice
+from stella.foundry.roles import INTEGER, ROLES, Role
+from stella.foundry.shape import Shape, shape_of
+from stella.store import Store
+from stella.store.bash_calls import BashCall
+
+_FILE = "tool_gaps.jsonl"
+_NO_FOLLOW = os.O_NOFOLLOW | os.O_NONBLOCK
+
+
+@dataclass(frozen=True)
+class Parameter:
+    name: str
+    role: Role
+    examples: tuple[str, ...]
+
+    def typed(self, value: str) -> str | int:
+        return int(value) if self.role.kind is INTEGER else value
+
+
+@dataclass(frozen=True)
+class Gap:
+    # Of the call that the script is spliced from, and that the witness repeats.
+    shape: Shape
+    # For each of the shape's slots, its parameter's name, or None where it never varied.
+    names: tuple[str | None, ...]
+    parameters: tuple[Parameter, ...]
+    calls: tuple[BashCall, ...]
+    examples: tuple[str, ...]
+
+    @property
+    def id(self) -> str:
+        return self.shape.id
+
+    @property
+    def signature(self) -> str:
+        return self.shape.spliced(self.names, "<{}>".format)
+
+    @property
+    def sample(self) -> dict[str, str]:
+        pairs = zip(self.names, self.shape.arguments, strict=True)
+        return {name: value for name, value in pairs if name}
+
+    def record(self) -> dict[str, Any]:
+        return {
+            "id": self.id,
+            "signature": self.signature,
+            "occurrences": len(self.calls),
+            "distinct_arguments": len({call.arguments for call in self.calls}),
+            "successes": sum(call.ok for call in self.calls),
+            "parameters": [
+                {
+                    "name": each.name,
+                    "type": each.role.kind.json_type,
+                    "examples": [*map(each.typed, each.examples)],
+                }
+                for each in self.parameters
+            ],
+            "examples": self.examples,
+        }
+
+
+def gap_of(shape_id: str, calls: Sequence[BashCall], root: Path, max_examples: int) -> Gap | None:
+    """`calls` has the latest first. None if another version of Stella gave them this shape."""
+    shape = calls and shape_of(calls[0].command)
+    if not shape or shape.id != shape_id:
+        return None
+    roles = [slot.role for slot in shape.slots]
+    shape = shape_of(_best_sample(calls, roles, root).command) or shape
+    # Positions that always held the same value as each other are one parameter.
+    columns = [*zip(*(call.arguments for call in calls), strict=True)]
+    parameters: dict[tuple[object, ...], Parameter] = {}
+    names, uses = [], Counter[str]()
+    for role, column in zip(map(ROLES.__getitem__, roles), columns, strict=True):
+        key, values = (role.kind, column), tuple(dict.fromkeys(column))
+        if len(values) > 1 and key not in parameters:
+            uses[role.name] += 1
+            name = role.name if uses[role.name] == 1 else f"{role.name}_{uses[role.name]}"
+            parameters[key] = Parameter(name, role, values[:max_examples])
+        names.append(parameters[key].name if key in parameters else None)
+    examples = tuple({call.arguments: call.command for call in calls}.values())[:max_examples]
+    return Gap(shape, tuple(names), tuple(parameters.values()), tuple(calls), examples)
+
+
+def _best_sample(calls: Sequence[BashCall], roles: list[str], root: Path) -> BashCall:
+    """The latest call that worked, and whose files are still there."""
+    worked = [call for call in calls if call.ok] or calls
+    for call in worked:
+        folder, is_whole = str(root), True
+        for role, value in zip(roles, call.arguments, strict=True):
+            if ROLES[role].name in ("path", "directory"):
+                is_whole &= any(os.path.exists(os.path.join(at, value)) for at in (root, folder))
+            if role == "folder":
+                folder = os.path.join(root, value)
+        if is_whole:
+            return call
+    return worked[0]
+
+
+def read_gaps(store: Store, emit: Emit) -> dict[str, Mapping[str, Any]]:
+    """By id. A line that cannot be read is named in a notice, and costs only itself."""
+    path = store.private / _FILE
+    try:
+        with open(os.open(path, os.O_RDONLY | _NO_FOLLOW), "rb") as file:
+            lines = (file.read() or b"").splitlines()
+    except FileNotFoundError:
+        return {}
+    except OSError as error:
+        emit(Notice(f"cannot read {path}: {error.strerror}; remove it"))
+        return {}
+    gaps: dict[str, Mapping[str, Any]] = {}
+    for number, line in enumerate(lines, 1):
+        try:
+            if line.strip():
+                record = _record(line)
+                gaps.setdefault(record["id"], record)
+        except (ValueError, RecursionError) as error:
+            cause = getattr(error, "msg", error)
+            emit(Notice(f"{path}: line {number} is torn and was skipped ({cause}); delete it"))
+    return gaps
+
+
+def append_gap(store: Store, gap: Gap) -> None:
+    found_at = time.strftime("%FT%TZ", time.gmtime())
+    line = json.dumps({**gap.record(), "found_at": found_at}).encode() + b"\n"
+    try:
+        flags = os.O_RDWR | os.O_APPEND | os.O_CREAT | _NO_FOLLOW
+        with open(os.open(store.private / _FILE, flags, 0o600), "ab") as file:
+            size = file.tell()
+            # A torn last line must not take this one with it.
+            is_torn = size > 0 and os.pread(file.fileno(), 1, size - 1) != b"\n"
+            file.write(b"\n" * is_torn + line)
+    except OSError as error:
+        raise store.cannot_write(error) from None
+
+
+def _record(line: bytes) -> Mapping[str, Any]:
+    record = json.loads(line)
+    if not isinstance(record, dict) or not all(
+        isinstance(record.get(key), str) for key in ("id", "signature")
+    ):
+        raise ValueError("it has no id and signature")
+    return record

@@ -1,0 +1,138 @@
+"""Let a foundry tool run only while it is on, and only as the bytes that were witnessed."""
+
+import time
+from functools import partial
+
+from stella.core.calls import ToolResult
+from stella.core.errors import ToolError
+from stella.core.events import Notice
+from stella.diff import digest
+from stella.foundry.breaker import check_breaker
+from stella.foundry.pairs import paths_of
+from stella.foundry.workshop import Workshop
+from stella.store.invocations import Launch, add_launch
+from stella.store.tools import ToolState, tool_state
+from stella.tools import Context, Tool
+from stella.tools.command import Commands
+from stella.tools.manifest import Manifest, ManifestError, parse_manifest, read_tool_file
+from stella.tools.script import command_for, result_of
+from stella.tools.tool import Arguments
+from stella.tools.validation import InputCheck
+
+
+class HeldBackError(ToolError):
+    def __init__(self, name: str, reason: str) -> None:
+        super().__init__(f"{name} is held back: {reason}")
+        self.reason = reason
+
+
+class Gate:
+    """One adopted tool's gate. It remembers a parsed manifest, and never a verdict."""
+
+    def __init__(self, workshop: Workshop, name: str) -> None:
+        self._workshop = workshop
+        self._name = name
+        self._paths = paths_of(workshop.tools_folder, name)
+        self._parsed: tuple[str, Manifest] | None = None
+
+    def admit(self, state: ToolState) -> tuple[Manifest, bytes]:
+        """The manifest and the script to run, or a `HeldBackError`."""
+        if reason := self._why_off(state):
+            raise HeldBackError(self._name, reason)
+        return self.witnessed(state)
+
+    def witnessed(self, state: ToolState) -> tuple[Manifest, bytes]:
+        """Both files as they are now, if those are the bytes that were witnessed."""
+        source = self._read(0, state.manifest_digest, state)
+        # Bytes, not the path: the file could change between this check and the launch.
+        script = self._read(1, state.script_digest, state)
+        if self._parsed is None or self._parsed[0] != state.manifest_digest:
+            try:
+                self._parsed = state.manifest_digest, parse_manifest(source, self._paths[0])
+            except ManifestError as error:
+                raise HeldBackError(self._name, str(error)) from None
+        return self._parsed[1], script
+
+    def tool(self, manifest: Manifest, commands: Commands) -> Tool:
+        return Tool(manifest.spec, partial(self._run, manifest, commands))
+
+    def _why_off(self, state: ToolState) -> str | None:
+        enable = f"`stella tools --enable {self._name}`"
+        if state.tripped:
+            return breaker_reason(state)
+        if state.switch == "disabled":
+            return f"it was disabled by a person; {enable} turns it on"
+        if state.switch == "new":
+            return f"it is adopted but not enabled; {enable} turns it on"
+        if state.needs_isolation and (missing := self._workshop.not_enforced):
+            return (
+                f"it was enabled with isolation, and here the sandbox does not enforce "
+                f"{' or '.join(missing)}; see `stella doctor`, or accept that with {enable}"
+            )
+        return None
+
+    def _read(self, which: int, witnessed: str, state: ToolState) -> bytes:
+        try:
+            data = read_tool_file(self._paths[which])
+            if digest(data) == witnessed:
+                return data
+            cause = (
+                f"{self._paths[which]} changed since its witness; "
+                f"`stella tools --adopt {self._name}` proves the edit, and"
+            )
+        except ManifestError as error:
+            cause = f"{error};"
+        restore = f"`stella tools --rollback {self._name} --to {state.version}` restores it"
+        raise HeldBackError(self._name, f"{cause} {restore}")
+
+    def _run(
+        self, offered: Manifest, commands: Commands, arguments: Arguments, context: Context
+    ) -> ToolResult:
+        workshop, name = self._workshop, self._name
+        state = tool_state(workshop.store, name)
+        if state is None:
+            raise HeldBackError(name, "the store no longer has its adoption; adopt it again")
+        manifest, script = self.admit(state)
+        if manifest is not offered:
+            # Another process changed the version in mid-turn, and perhaps the schema with it.
+            arguments = InputCheck(manifest.spec).checked(arguments)
+        command = command_for(
+            manifest,
+            arguments,
+            workshop.root,
+            script,
+            allow_network=name in workshop.policy.network_allowlist,
+            waive_network=not (state.needs_isolation or commands.confines_all),
+        )
+        started = time.time()
+        launch = partial(
+            Launch, context.run.id, name, state.version, state.script_digest, state.gap_id, started
+        )
+        try:
+            outcome = commands.run(command, context, confined=True, reason=f"tool {name}")
+        except KeyboardInterrupt:
+            add_launch(workshop.store, launch(round((time.time() - started) * 1000, 3)))
+            raise
+        result = result_of(manifest, outcome)
+        row = launch(
+            duration_ms=round(outcome.duration * 1000, 3),
+            ok=result.ok,
+            exit_status=outcome.exit_code,
+            timed_out=outcome.timed_out,
+            output_bytes=outcome.output_bytes,
+            backend=outcome.backend,
+            cpu_ms=round(outcome.cpu_time * 1000, 3),
+            peak_memory_bytes=outcome.peak_memory,
+            denials=len(outcome.denials),
+        )
+        add_launch(workshop.store, row)
+        if reason := check_breaker(workshop.store, workshop.policy, state):
+            context.emit(Notice(f"the breaker turned {name} off: {reason}"))
+        return result
+
+
+def breaker_reason(state: ToolState) -> str:
+    return (
+        f"the breaker tripped ({state.tripped}); only a new version turns it on, by "
+        f"`stella tools --rollback {state.name}` or `--adopt {state.name}`"
+    )

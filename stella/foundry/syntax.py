@@ -1,0 +1,210 @@
+"""Read the small part of bash that a tool can safely be made from. Nothing here runs a command."""
+
+import re
+import subprocess
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cache
+from typing import TYPE_CHECKING
+
+from stella.core.text import one_line
+
+if TYPE_CHECKING:
+    from tree_sitter import Language, Node
+
+PIPES = ("|", "|&")
+_JOINTS = ("&&", "||", ";", *PIPES)
+_REDIRECTS = ("<", ">", ">>", ">|", "&>", "&>>", ">&", "<&")
+_CONTAINERS = ("program", "list", "pipeline", "redirected_statement", "command", "file_redirect")
+_WORDS = ("command_name", "word", "number", "raw_string", "string", "concatenation")
+_EXPANSIONS = ("simple_expansion", "expansion", "brace_expression")
+_SYNTAX_TIMEOUT_S = 10
+
+# tree-sitter misreads a few forms without a word, so each word and each gap is read again here.
+_GAP = re.compile(rb"(?:[ \t\n]|(?<=[ \t])\\\n)*")
+_VARIABLE = r"\$(?:[A-Za-z]\w*|\{[A-Za-z]\w*\}|\?)"
+_PIECE = re.compile(
+    rf"""'(?P<single>[^']*)'
+    |"(?P<double>(?:[^"\\`$]|\\[^\n]|{_VARIABLE}|\$(?=["|)\s]))*)"
+    |\\(?P<escaped>[^\n])
+    |(?P<bare>[^\s'"\\`$|&;<>()]+)
+    |{_VARIABLE}""",
+    re.VERBOSE | re.ASCII,
+)
+# What these hold depends on the script around the command.
+_SCRIPT_VARIABLE = re.compile(r"\$\{?(STELLA_|BASH|PIPESTATUS|LINENO|FUNCNAME)")
+
+
+class UnsupportedError(Exception):
+    """The command uses a form that the foundry leaves alone."""
+
+
+@dataclass(frozen=True)
+class Word:
+    start: int
+    end: int
+    raw: str
+    # What the program receives. None if that is up to the shell: a glob, `~`, braces, a variable.
+    text: str | None
+
+
+@dataclass
+class Simple:
+    """One program with its words, and the operator that joins it to the next."""
+
+    assignments: list[Word] = field(default_factory=list)
+    words: list[Word] = field(default_factory=list)
+    redirects: list[tuple[str, Word]] = field(default_factory=list)
+    joint: str = ""
+    start: int = 0
+    end: int = 0
+
+
+def parse(source: bytes, bindings: Mapping[str, str] | None = None) -> list[Simple]:
+    """`bindings` gives values to variables that stand alone in double quotes."""
+    root = _tree(source)
+    if root.has_error or b"\r" in source:
+        raise UnsupportedError
+    commands, position, redirect = [Simple()], 0, ""
+    for node in _leaves(root):
+        gap = source[position : node.start_byte]
+        if not _GAP.fullmatch(source, position, node.start_byte):
+            raise UnsupportedError
+        position, raw = node.end_byte, source[node.start_byte : node.end_byte].decode()
+        if b"\n" in gap.replace(b"\\\n", b"") and commands[-1].words:
+            _join(commands, ";", redirect)
+        current = commands[-1]
+        if node.type in _JOINTS:
+            _join(commands, node.type, redirect)
+        elif node.type == "file_descriptor" or node.type in _REDIRECTS:
+            redirect += raw
+        elif node.type != "comment":
+            if not (gap or redirect) and (current.words or current.assignments):
+                raise UnsupportedError
+            word = Word(node.start_byte, node.end_byte, raw, _decode(raw, bindings or {}))
+            _add(current, word, node.type, redirect)
+            redirect = ""
+    if source[position:].strip(b" \t\n") or redirect:
+        raise UnsupportedError
+    return _finished(commands)
+
+
+def syntax_error(script: bytes) -> str | None:
+    """What `bash -n` says. It reads the script and runs none of it."""
+    try:
+        done = subprocess.run(
+            ["bash", "-n"],
+            input=script,
+            capture_output=True,
+            timeout=_SYNTAX_TIMEOUT_S,
+            check=False,
+        )
+    except FileNotFoundError:
+        return None
+    except (OSError, subprocess.TimeoutExpired) as error:
+        return f"bash -n could not check it: {error}"
+    said = done.stderr.decode(errors="replace").partition("\n")[0].removeprefix("bash: ")
+    return one_line(said or "bash -n refuses it", 300) if done.returncode else None
+
+
+def unquoted_inputs(script: bytes) -> list[tuple[int, str]]:
+    """The line and name of each input variable that the shell would split and glob."""
+    found, root = [], _tree(script)
+    for match in re.finditer(rb"\$\{?(STELLA_INPUT_\w+)", script):
+        node = root.descendant_for_byte_range(*match.span(1))
+        if node and node.type == "variable_name" and _is_split(node):
+            found.append((script.count(b"\n", 0, match.start()) + 1, match[1].decode()))
+    return found
+
+
+def _is_split(node: "Node") -> bool:
+    while node.parent and node.type in ("variable_name", "concatenation", *_EXPANSIONS):
+        node = node.parent
+    while node.parent and node.type.endswith("_expression"):
+        node = node.parent
+    if node.type == "test_command":
+        return node.children[0].type != "[["
+    return node.type not in ("string", "heredoc_body", "variable_assignment", "case_statement")
+
+
+@cache
+def _language() -> "Language":
+    import tree_sitter
+    import tree_sitter_bash
+
+    return tree_sitter.Language(tree_sitter_bash.language())
+
+
+def _tree(source: bytes) -> "Node":
+    from tree_sitter import Parser
+
+    return Parser(_language()).parse(source).root_node
+
+
+def _leaves(root: "Node") -> Iterator["Node"]:
+    """Words and operators in order. The tree's own grouping of redirects is not bash's."""
+    waiting = [root]
+    while waiting:
+        node = waiting.pop()
+        if node.type in _CONTAINERS:
+            waiting += reversed(node.children)
+        else:
+            yield node
+
+
+def _join(commands: list[Simple], joint: str, open_redirect: str) -> None:
+    if open_redirect or not commands[-1].words:
+        raise UnsupportedError
+    commands[-1].joint = joint
+    commands.append(Simple())
+
+
+def _add(command: Simple, word: Word, kind: str, redirect: str) -> None:
+    is_assignment = kind == "variable_assignment"
+    if not (is_assignment or kind in _WORDS or kind in _EXPANSIONS):
+        raise UnsupportedError
+    if redirect and command.words:
+        command.redirects.append((redirect, word))
+    elif redirect or command.redirects or (is_assignment and command.words):
+        raise UnsupportedError
+    elif is_assignment:
+        command.assignments.append(word)
+    else:
+        command.words.append(word)
+    command.start = (command.assignments or command.words)[0].start
+    command.end = word.end
+
+
+def _finished(commands: list[Simple]) -> list[Simple]:
+    if commands[-1] == Simple():
+        commands.pop()
+    if not commands or not commands[-1].words or commands[-1].joint not in ("", ";"):
+        raise UnsupportedError
+    commands[-1].joint = ""
+    return commands
+
+
+def _decode(raw: str, bindings: Mapping[str, str]) -> str | None:
+    text, bare, position, is_literal = "", "", 0, True
+    while position < len(raw):
+        piece = _PIECE.match(raw, position)
+        if piece is None:
+            raise UnsupportedError
+        position, kind = piece.end(), piece.lastgroup
+        if kind == "double" and piece[kind][:1] == "$" and piece[kind][1:] in bindings:
+            text += bindings[piece[kind][1:]]
+        elif kind is None or (kind == "double" and _expands(piece[kind])):
+            if _SCRIPT_VARIABLE.search(piece[0]):
+                raise UnsupportedError
+            is_literal = False
+        elif kind == "double":
+            text += re.sub(r'\\([$`"\\])', r"\1", piece[kind])
+        else:
+            text += piece[kind]
+        bare += piece[0] if kind == "bare" else "_"
+    is_literal &= not re.search(r"[*?\[]|(^|[=:])~|\{.*(,|\.\.).*\}", bare)
+    return text if is_literal else None
+
+
+def _expands(quoted: str) -> bool:
+    return bool(re.search(_VARIABLE, re.sub(r"\\.", "_", quoted)))
