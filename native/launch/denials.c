@@ -13,6 +13,10 @@
 #include "call.h"
 #include "kernel.h"
 
+enum {
+    DNS_PORT = 53
+};
+
 union address {
     struct sockaddr any;
     struct sockaddr_in v4;
@@ -112,15 +116,25 @@ static void report_attempt(uint32_t pid, const struct attempted *attempt, bool r
     send_report(CHANNEL_FD, &report);
 }
 
+static unsigned port_of(const union address *address)
+{
+    return ntohs(address->any.sa_family == AF_INET ? address->v4.sin_port : address->v6.sin6_port);
+}
+
 static bool is_wildcard(const union address *address)
 {
     return address->any.sa_family == AF_INET ? address->v4.sin_addr.s_addr == INADDR_ANY
                                              : IN6_IS_ADDR_UNSPECIFIED(&address->v6.sin6_addr);
 }
 
-static bool is_own_host(const union address *address)
+/* On a private loopback, whether the command could be serving there itself. It lacks the right to
+ * serve DNS, so that port means the host's resolver, which many systems keep on the loopback. */
+static bool is_own_server(const union address *address)
 {
     const struct in6_addr *v6 = &address->v6.sin6_addr;
+    if (port_of(address) == DNS_PORT) {
+        return false;
+    }
     if (is_wildcard(address)) {
         return true;
     }
@@ -139,12 +153,11 @@ static struct response judge(const struct policy *policy, const struct notificat
     bool refused = false;
 
     if (address->any.sa_family == AF_INET || address->any.sa_family == AF_INET6) {
-        if (policy->namespaces && (is_bind || is_own_host(address))) {
+        if (policy->namespaces && (is_bind || is_own_server(address))) {
             return GO_ON;
         }
-        /* A UDP client does this before it says where it is sending. Both ports are at one offset.
-         */
-        if (is_bind && is_wildcard(address) && address->v4.sin_port == 0) {
+        /* A UDP client does this before it says where it is sending. */
+        if (is_bind && is_wildcard(address) && port_of(address) == 0) {
             return PRETEND;
         }
         refused = true;

@@ -63,11 +63,9 @@ class Cells:
             cell.release()
 
     def close(self) -> None:
-        self.discard_spare()
         with self._lock:
-            self._spent += self._lingering
-            self._lingering = []
-        self.sweep()
+            self._spare, self._spent, self._lingering = None, [], []
+        _release_all(self._all)
 
     def _build(self, backend: Backend | None, plan: Plan, delay_ms: int = 0) -> Cell:
         cell = Cell(backend, plan, delay_ms)
@@ -79,4 +77,5 @@ def _release_all(cells: set[Cell]) -> None:
     # One still in use belongs to a thread. Its init ends it when this process exits.
     for cell in list(cells):
         if not cell.is_in_use:
+            cells.discard(cell)
             cell.release()

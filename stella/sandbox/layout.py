@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import NamedTuple
 
@@ -14,7 +14,10 @@ _MAX_SUBMODULE_DEPTH = 8
 _POINTER_BYTES = 1 << 16
 
 # Several times faster than `lexists` for a missing file, which most control files are.
-exists = partial(os.access, mode=os.F_OK, follow_symlinks=False)
+exists: Callable[[str], bool] = partial(os.access, mode=os.F_OK, follow_symlinks=False)
+if not exists("/"):
+    # Older containers refuse the system call behind it, and every file would seem to be missing.
+    exists = os.path.lexists
 
 
 class Plan(NamedTuple):

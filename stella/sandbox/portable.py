@@ -32,6 +32,8 @@ class PortableProcess:
         self._confined = confined
         self._mark = os.urandom(8).hex()
         self._waited = Ending(0)
+        # Nothing older can be the command's. The margin is for the coarse clock of process times.
+        self._not_before = time.time() - 5
         self._leader: psutil.Process | None = None
         self._known: set[psutil.Process] = set()
         self._is_started = self._is_released = False
@@ -128,7 +130,7 @@ class PortableProcess:
     def _belongs(self, process: psutil.Process, leader: psutil.Process) -> bool:
         if process in self._known:
             return True
-        if process.create_time() < leader.create_time():
+        if process.create_time() < self._not_before:
             return False
         return os.getsid(process.pid) == leader.pid or process.environ().get(_MARK) == self._mark
 

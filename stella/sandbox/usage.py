@@ -22,6 +22,7 @@ class Usage:
         self.peak_memory: int | None = None
         self.next_sample = started + _INTERVAL_S
         self._settings = settings
+        self._started = started
 
     def sample(self, process: Process) -> str | None:
         """Says which limit the tree is past, if any."""
@@ -29,7 +30,11 @@ class Usage:
         members = process.members()
         breach = self._breach(members) if members else None
         pause = (time.thread_time() - began) / _MAX_SHARE
-        self.next_sample = time.monotonic() + min(max(pause, _INTERVAL_S), _MAX_INTERVAL_S)
+        now = time.monotonic()
+        if self._settings.memory_mb is None:
+            # With no memory to catch in time, a long build should not pay for being watched.
+            pause = max(pause, (now - self._started) * _MAX_SHARE)
+        self.next_sample = now + min(max(pause, _INTERVAL_S), _MAX_INTERVAL_S)
         return breach
 
     def _breach(self, members: "list[psutil.Process]") -> str | None:

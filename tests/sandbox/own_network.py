@@ -1,6 +1,6 @@
 """Run as `unshare -rnm python own_network.py BACKEND`: a network whose only host is this script.
 
-It serves HTTP and DNS on an address that is not a loopback's, and prints what reached them.
+It serves HTTP off the loopback and DNS on it, as Ubuntu does, and prints what reached them.
 """
 
 import fcntl
@@ -15,7 +15,7 @@ from pathlib import Path
 from stella.core.settings import SandboxSettings
 from stella.sandbox import Command, Sandbox
 
-ADDRESS = "192.0.2.7"
+ADDRESS, RESOLVER = "192.0.2.7", "127.0.0.53"
 SET_FLAGS, SET_ADDRESS = 0x8914, 0x8916
 CLIENT = f"""
 import socket
@@ -32,12 +32,12 @@ with socket.socket() as control:
     fcntl.ioctl(control, SET_FLAGS, struct.pack("16sH22x", b"lo", 1))
     address = struct.pack("16sH2x4s16x", b"lo:1", socket.AF_INET, socket.inet_aton(ADDRESS))
     fcntl.ioctl(control, SET_ADDRESS, address)
-for name, text in (("resolv.conf", f"nameserver {ADDRESS}\n"), ("nsswitch.conf", "hosts: dns\n")):
+for name, text in (("resolv.conf", f"nameserver {RESOLVER}\n"), ("nsswitch.conf", "hosts: dns\n")):
     Path(name).write_text(text)
     subprocess.run(["mount", "--bind", name, f"/etc/{name}"], check=True)
 web = socket.create_server((ADDRESS, 80))
 dns = socket.socket(type=socket.SOCK_DGRAM)
-dns.bind((ADDRESS, 53))
+dns.bind((RESOLVER, 53))
 
 sandbox = Sandbox(Path.cwd(), SandboxSettings(backend=sys.argv[1]))
 options = {"RES_OPTIONS": "timeout:1 attempts:1"}

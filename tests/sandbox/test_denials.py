@@ -54,7 +54,7 @@ def test_another_host_and_the_resolver_are_refused_and_recorded(machine, bare):
 
     printed = bare(["unshare", "-rnm", sys.executable, script, machine.backend])
 
-    assert json.loads(printed) == [0, 2, ["192.0.2.7:53", "192.0.2.7:80"]]
+    assert json.loads(printed) == [0, 2, ["127.0.0.53:53", "192.0.2.7:80"]]
 
 
 @on(named("seccomp"))

@@ -2,6 +2,8 @@
 
 import os
 import stat
+import tempfile
+from pathlib import Path
 
 import pytest
 from confinements import CURRENT, IS_LINUX, IS_ROOT, NATIVE, PYTHON, Machine, named, on, promising
@@ -300,3 +302,25 @@ def test_a_read_only_view_can_be_read_and_not_written(run, root):
 def test_a_read_only_view_is_refused_where_writes_are_not_held(run):
     with pytest.raises(SandboxError, match="read-only"):
         run("true", view="read-only", waive_network=True)
+
+
+@on(named(*NATIVE))
+def test_a_workspace_in_shared_memory_is_still_itself(run):
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
+        workspace = Path(folder, "project")
+        workspace.mkdir()
+
+        run("echo made > file", workspace=workspace)
+
+        assert (workspace / "file").read_text() == "made\n"
+
+
+@on(promising("control-files", CURRENT))
+def test_the_whole_disk_can_be_made_writable_but_for_the_control_files(run, root, outside):
+    make_project(root)
+
+    outcome = run(
+        f"touch {outside}/new && ! touch stella.toml", settings={"writable": (Path("/"),)}
+    )
+
+    assert (outcome.exit_code, (outside / "new").exists()) == (0, True)
