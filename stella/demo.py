@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import TypeAlias
 
 from stella.core.errors import StellaError
-from stella.core.events import Emit, ToolEnd
+from stella.core.events import Emit, Text, ToolEnd
 from stella.core.summary import Summary
 from stella.diff import file_digest
 from stella.ledger import Ledger, Workspace
@@ -61,7 +61,8 @@ class _Stage:
         self.root = folder / "shop"
         self.root.mkdir()
         self._script = folder / "model.jsonl"
-        self._listener = listener
+        # What a script says is not worth showing.
+        self._listener: Emit = lambda event: None if isinstance(event, Text) else listener(event)
         self._flags = flags
 
     def run(
