@@ -2,10 +2,12 @@
 
 import os
 import threading
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from typing import TYPE_CHECKING, Self
 
+from stella.agent.orders import Orders
+from stella.agent.skills import Skills
 from stella.core.calls import ToolCall, ToolResult, subject_of
 from stella.core.errors import StellaError, UsageError, as_interrupted
 from stella.core.events import Emit, Event, Failure, FileChange
@@ -23,12 +25,13 @@ from stella.core.summary import (
 )
 from stella.foundry import Foundry
 from stella.ledger import Ledger, Workspace
+from stella.store import Store
 from stella.tools import Context, Toolbox
 from stella.tools.builtin import builtin_tools
 from stella.tools.command import Commands
 
 if TYPE_CHECKING:
-    from stella.agent import Agent
+    from stella.agent.agent import Agent
 
 
 class Session:
@@ -43,9 +46,11 @@ class Session:
         model: str | None = None,
         *,
         _listener: Emit | None = None,
+        _approve: Callable[[str], bool] = lambda _command: True,
         **options: object,
     ) -> None:
         self._listener = _listener
+        self._approve = _approve
         self._events: list[Event] = []
         self._changes: list[FileChange] = []
         self._workspace = Workspace(find_workspace(workspace))
@@ -56,10 +61,10 @@ class Session:
         self._resources.callback(self._commands.close)
         self._toolbox = Toolbox(builtin_tools(self._commands, self._settings.run))
         self._foundry = Foundry(self._workspace, self._settings, self._commands, self._toolbox)
+        self._skills = Skills(root, self._toolbox)
         # Both wait until they are needed: a run that cannot start leaves no folder behind.
         self._ledger: Ledger | None = None
         self._agent: Agent | None = None
-        self._model: str | None = None
         self._turn: Context | None = None
         self._last_refusal: str | None = None
         self._is_closed = False
@@ -95,18 +100,28 @@ class Session:
 
     def run(self, task: str, *, pipeline: bool = True) -> Summary:
         """Have the model do a task, as a run of its own. A failure is a summary too."""
-        if pipeline:
-            raise UsageError(
-                "this version has no staged pipeline; pass --no-pipeline (in Python, "
-                "pipeline=False) to run the step loop"
-            )
-        if not task.strip():
-            raise UsageError("the task is empty; say what you want done")
-        agent = self._agent or self._open_agent()
+        return self._run(task, Orders(pipeline))
+
+    def close(self) -> None:
+        """End the turn, and whatever its commands left running."""
+        self._is_closed = True
+        with self._resources:
+            self.end_turn()
+
+    def _cancel(self) -> None:
+        """Stop the turn in progress, as Ctrl-C would. The one method for any thread."""
+        if turn := self._turn:
+            turn.cancel.set()
+
+    def _run(self, task: str, orders: Orders) -> Summary:
+        orders.check(task, self._settings)
+        agent = self._open_agent()
         self.end_turn()
-        turn = self._start("run", task, self._model)
+        if orders.resume:
+            agent.resume(self._open_ledger().store if Store.exists(self._workspace.root) else None)
+        turn = self._start("run", task, agent.model)
         try:
-            ending = agent.turn(task, turn)
+            ending = agent.turn(task, turn, orders)
         except StellaError as error:
             self._emit(Failure(str(error)))
             return self._end(turn, "error", str(error))
@@ -119,31 +134,27 @@ class Session:
             raise
         return self._end(turn, ending.status, ending.reason, ending.text)
 
-    def close(self) -> None:
-        """End the turn, and whatever its commands left running."""
-        self._is_closed = True
-        with self._resources:
-            self.end_turn()
-
     def _open_agent(self) -> "Agent":
-        from stella.agent import Agent
-        from stella.providers import open_provider
+        from stella.agent.agent import Agent
 
-        provider = open_provider(self._settings.model)
-        self._resources.callback(provider.close)
-        self._agent = Agent(provider, self._toolbox, self._settings.run)
-        self._model = provider.name
+        if self._agent is None:
+            self._agent = Agent(self._settings, self._toolbox, self._commands, self._skills)
+            self._resources.callback(self._agent.close)
         return self._agent
 
-    def _start(self, kind: str, task: str, model: str | None = None) -> Context:
+    def _open_ledger(self) -> Ledger:
         if self._is_closed:
             raise UsageError("this session is closed; open a new one")
         if self._ledger is None:
             self._ledger = Ledger(self._workspace, self._emit, self._settings.ledger)
             self._resources.callback(self._ledger.close)
-        run = self._ledger.start_run(kind, task, model)
-        self._turn = Context(self._workspace, run, self._emit, lambda _: True, threading.Event())
+        return self._ledger
+
+    def _start(self, kind: str, task: str, model: str | None = None) -> Context:
+        run = self._open_ledger().start_run(kind, task, model)
+        self._turn = Context(self._workspace, run, self._emit, self._approve, threading.Event())
         self._last_refusal = None
+        self._skills.refresh(self._emit)
         self._foundry.start_turn(self._turn)
         return self._turn
 
@@ -178,7 +189,7 @@ class Session:
             text=text,
             cost_usd=cost,
             reason=reason,
-            model=self._model,
+            model=self._agent.model if self._agent else None,
             events=events,
             sandbox=sandbox,
             violations=violations,

@@ -1,5 +1,4 @@
-"""The step loop and its guards."""
+"""The step loop, the staged pipeline around it, and skills.
 
-from stella.agent.loop import Agent, Ending
-
-__all__ = ["Agent", "Ending"]
+Nothing is imported here: a session with no model needs `skills` alone.
+"""

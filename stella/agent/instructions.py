@@ -33,28 +33,33 @@ def _template(name: str) -> str:
 
 def _project_notes(root: Path, emit: Emit) -> str:
     try:
-        data = _read_inside(root, root / AGENTS_FILE)
+        text, is_whole = read_text(root / AGENTS_FILE, MAX_AGENTS_BYTES, inside=root)
     except FileNotFoundError:
         return ""
     except OSError as error:
         emit(Notice(f"{AGENTS_FILE} is left out of the prompt: {error.strerror or error}"))
         return ""
-    is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    text = data[:MAX_AGENTS_BYTES].decode("utf-16" if is_utf16 else "utf-8-sig", errors="replace")
-    if len(data) > MAX_AGENTS_BYTES:
+    if not is_whole:
         emit(
             Notice(f"only the first {MAX_AGENTS_BYTES >> 10} KiB of {AGENTS_FILE} is in the prompt")
         )
         text += f"\n[{AGENTS_FILE} goes on. Read the rest if you need it.]"
-    return text.replace("\r\n", "\n")
+    return text
 
 
-def _read_inside(root: Path, path: Path) -> bytes:
-    """One byte more than the limit, at most. A cloned link must not send a private file away."""
+def read_text(path: Path, limit: int, *, inside: Path | None) -> tuple[str, bool]:
+    """The first `limit` bytes as text, and whether that is all.
+
+    Give the workspace as `inside` for a project's file: a cloned link must not send a private file
+    away.
+    """
     target = Path(os.path.realpath(path))
-    if not target.is_relative_to(os.path.realpath(root)):
+    if inside and not target.is_relative_to(os.path.realpath(inside)):
         raise OSError("it is a link to a file outside the workspace")
     if not stat.S_ISREG(target.stat().st_mode):
         raise OSError("it is not a regular file")
     with target.open("rb") as file:
-        return file.read(MAX_AGENTS_BYTES + 1)
+        data = file.read(limit + 1)
+    is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    text = data[:limit].decode("utf-16" if is_utf16 else "utf-8-sig", errors="replace")
+    return text.replace("\r\n", "\n").replace("\r", "\n"), len(data) <= limit

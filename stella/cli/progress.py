@@ -43,6 +43,12 @@ class Progress:
 
 def _step(event: events.Event, stream: Stream) -> str | None:
     match event:
+        case events.Stage():
+            return stream.paint(event.name, "bold") + stream.paint(_occasion(event), "dim")
+        case events.Judged(passed=False, summary=summary):
+            return f"  {stream.paint('not passed:', 'red')} {one_line(summary, 3 * _SUBJECT_WIDTH)}"
+        case events.Compaction(tokens_before=before, tokens_after=after):
+            return stream.paint(f"  compacted from about {before:,} tokens to {after:,}", "dim")
         case events.ToolStart(name=name, input=given):
             subject = one_line(subject_of(given), _SUBJECT_WIDTH)
             return f"  {stream.paint(one_line(name, 64), 'cyan')} {subject}".rstrip()
@@ -58,3 +64,11 @@ def _step(event: events.Event, stream: Stream) -> str | None:
             repeated = one_line(", ".join(tools))
             return stream.paint(f"  the model is repeating {repeated}, and was told so", "yellow")
     return None
+
+
+def _occasion(stage: events.Stage) -> str:
+    if stage.name != "execute":
+        return ""
+    parts = [f"candidate {stage.candidate}"] if stage.candidate > 1 else []
+    parts += [f"revision {stage.revision}"] if stage.revision else []
+    return f" ({', '.join(parts) or str(stage.task_class).replace('_', ' ')})"

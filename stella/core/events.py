@@ -6,6 +6,7 @@ from typing import Any, ClassVar, Literal, TypeAlias
 
 Crud: TypeAlias = Literal["C", "R", "U", "D"]
 Source: TypeAlias = Literal["file_tool", "shell"]
+TaskClass: TypeAlias = Literal["simple_lookup", "single_task", "multi_step"]
 
 
 @dataclass(frozen=True)
@@ -14,6 +15,27 @@ class Event:
 
 
 Emit: TypeAlias = Callable[[Event], None]
+
+
+@dataclass(frozen=True)
+class Stage(Event):
+    """A stage begins. `candidate` counts from 1, and is 0 outside an attempt at the task."""
+
+    type = "stage"
+    name: str
+    task_class: TaskClass | None = None
+    candidate: int = 0
+    revision: int = 0
+
+
+@dataclass(frozen=True)
+class Judged(Event):
+    """The verdict on the files as they are now. `deterministic` means that no model decided."""
+
+    type = "verdict"
+    passed: bool
+    deterministic: bool
+    summary: str
 
 
 @dataclass(frozen=True)
@@ -90,6 +112,17 @@ class LoopDetected(Event):
     type = "loop_detected"
     tools: tuple[str, ...]
     aborted: bool
+
+
+@dataclass(frozen=True)
+class Compaction(Event):
+    """The conversation was made smaller. The token counts are estimates."""
+
+    type = "compaction"
+    tokens_before: int
+    tokens_after: int
+    outputs_dropped: int
+    messages_summarised: int
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,17 @@ from typing import Literal, TypeAlias
 
 from stella.core.confinement import SandboxReport, Violation
 from stella.core.errors import Interrupted
-from stella.core.events import Crud, Event, FileChange, Source, Text, Usage
+from stella.core.events import (
+    Crud,
+    Event,
+    FileChange,
+    Judged,
+    Source,
+    Stage,
+    TaskClass,
+    Text,
+    Usage,
+)
 
 Status: TypeAlias = Literal["completed", "verification_failed", "aborted", "error"]
 _NOTHING_LAUNCHED = SandboxReport("foundry", None, (), 0, ())
@@ -44,7 +54,16 @@ class FileRecord:
 
 
 @dataclass(frozen=True)
+class Verdict:
+    passed: bool
+    deterministic: bool
+    summary: str
+
+
+@dataclass(frozen=True)
 class Summary:
+    """The pipeline's figures are read from the events, so they hold however the run ended."""
+
     run_id: int | None
     status: Status
     text: str = ""
@@ -56,6 +75,31 @@ class Summary:
     violations: tuple[Violation, ...] = ()
     files_touched: tuple[FileRecord, ...] = ()
     shell_changes: tuple[FileRecord, ...] = ()
+
+    @property
+    def task_class(self) -> TaskClass | None:
+        return next((stage.task_class for stage in self._stages() if stage.task_class), None)
+
+    @property
+    def verdict(self) -> Verdict | None:
+        """None if there was none, or if the work went on after the last one."""
+        for event in reversed(self.events):
+            if isinstance(event, Judged):
+                return Verdict(event.passed, event.deterministic, event.summary)
+            if isinstance(event, Stage) and event.name == "execute":
+                break
+        return None
+
+    @property
+    def revisions(self) -> int:
+        return sum(stage.name == "execute" and stage.revision > 0 for stage in self._stages())
+
+    @property
+    def candidates_run(self) -> int:
+        return max((stage.candidate for stage in self._stages()), default=0)
+
+    def _stages(self) -> list[Stage]:
+        return [event for event in self.events if isinstance(event, Stage)]
 
 
 class RunInterrupted(Interrupted):

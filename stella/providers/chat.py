@@ -12,6 +12,7 @@ from stella.providers.draft import (
     joined,
     marked,
     sendable_arguments,
+    sendable_name,
     string,
 )
 from stella.providers.faults import Fault
@@ -30,6 +31,7 @@ _STOPS: dict[str, Stop] = {
 _BROKEN = ("error", "abort", "malformed", "insufficient")
 # Where hosts stream reasoning as plain text. Each wants it back under the name that it used.
 _REASONING = ("reasoning_content", "reasoning")
+_CLAUDE = ("openrouter/anthropic/", "openrouter/~anthropic/")
 
 
 def body(request: Request, endpoint: Endpoint) -> Json:
@@ -53,7 +55,7 @@ def body(request: Request, endpoint: Endpoint) -> Json:
             for tool in request.tools
         )
         fields["tools"] = [{"type": "function", "function": function} for function in functions]
-    if endpoint.name.startswith(("openrouter/anthropic/", "openrouter/~anthropic/")):
+    if endpoint.name.startswith(_CLAUDE):
         # Claude caches only when asked.
         fields["cache_control"] = {"type": "ephemeral"}
     return fields
@@ -64,7 +66,8 @@ def _turn(message: Message, author: str) -> Json:
         return {"role": "user", "content": message.text}
     if isinstance(message, Answer):
         return {"role": "tool", "tool_call_id": message.call_id, "content": marked(message.result)}
-    if message.author == author:
+    # Other models need their reasoning back even after the conversation was edited.
+    if message.author == author and not (message.stale and author.startswith(_CLAUDE)):
         return dict(message.native[0])
     return _assistant(message.text, [_tool_call(call) for call in message.calls])
 
@@ -74,7 +77,7 @@ def _assistant(text: str, calls: list[Json]) -> Json:
 
 
 def _tool_call(call: ToolCall) -> Json:
-    function = {"name": call.name, "arguments": sendable_arguments(call)}
+    function = {"name": sendable_name(call.name), "arguments": sendable_arguments(call)}
     return {"id": call.id, "type": "function", "function": function}
 
 

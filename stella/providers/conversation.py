@@ -13,6 +13,9 @@ from stella.core.events import Emit
 
 Json: TypeAlias = dict[str, Any]
 
+# For guessing what a host did not report. English and code run nearer four, so a guess errs high.
+BYTES_PER_TOKEN = 3
+
 
 @dataclass(frozen=True)
 class Prompt:
@@ -33,6 +36,8 @@ class Reply:
     # It means something only to the provider named in `author`.
     native: tuple[Mapping[str, Any], ...] = ()
     author: str = ""
+    # What came before it has changed since. Claude refuses its own reasoning back after that.
+    stale: bool = False
 
 
 @dataclass(frozen=True)
@@ -67,6 +72,10 @@ class Provider(Protocol):
     @property
     def priced(self) -> bool:
         """Whether its `Usage` events carry a cost."""
+
+    @property
+    def context_window(self) -> int | None:
+        """In tokens, if it is known."""
 
     def reply(self, request: Request, emit: Emit, cancel: threading.Event) -> Reply:
         """Ask once, emitting text as it arrives and usage as it is billed."""

@@ -1,6 +1,7 @@
 """A reply while it streams in. Each wire format fills one from its own events."""
 
 import json
+import re
 import secrets
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
@@ -76,10 +77,15 @@ def joined(pieces: Iterable[str]) -> str:
 
 def sendable_input(call: ToolCall) -> Json:
     """The call's input, fit to be sent back. Hosts refuse a history with anything but an object."""
-    if not isinstance(call.input, dict) or _too_deep(call.input):
+    if not has_plain_input(call):
         return {}
     cleaned: Json = json.loads(joined([json.dumps(call.input, ensure_ascii=False)]))
     return cleaned
+
+
+def sendable_name(name: str) -> str:
+    """A model can make up a tool's name that its own host then refuses in a history."""
+    return re.sub(r"[^A-Za-z0-9_-]", "_", name[:64])
 
 
 def sendable_arguments(call: ToolCall) -> str:
@@ -103,9 +109,14 @@ def _finish_call(draft: DraftCall, taken: set[str]) -> ToolCall:
         return ToolCall(name, arguments, call_id, malformed=str(error))
 
 
-def _too_deep(value: Json) -> bool:
-    level: list[Any] = [value]
+def has_plain_input(call: ToolCall) -> bool:
+    """Whether the input is an object, and within the limit on nesting."""
+    if not isinstance(call.input, dict):
+        return False
+    level: list[Any] = [call.input]
     for _ in range(MAX_INPUT_DEPTH):
         members = (each.values() if isinstance(each, dict) else each for each in level)
         level = [item for items in members for item in items if isinstance(item, dict | list)]
-    return bool(level)
+        if not level:
+            return True
+    return False

@@ -11,14 +11,11 @@ from stella.core.events import Emit, Notice, Retry, Text, Usage
 from stella.core.text import well_formed
 from stella.providers import chat, messages, responses
 from stella.providers.connection import Connection
-from stella.providers.conversation import Json, Reply, Request
+from stella.providers.conversation import BYTES_PER_TOKEN, Json, Reply, Request
 from stella.providers.draft import Draft
 from stella.providers.faults import Fault
 from stella.providers.hosts import Endpoint, Format
-from stella.providers.prices import Tokens, cost
-
-# For guessing what a host did not report. English and code run nearer four, so a guess errs high.
-BYTES_PER_TOKEN = 3
+from stella.providers.prices import Tokens, context_window, cost
 
 _FORMATS: dict[Format, tuple[str, Callable[[Request, Endpoint], Json], Callable[[], Draft]]] = {
     "messages": (messages.PATH, messages.body, messages.MessagesDraft),
@@ -38,6 +35,10 @@ class HostedProvider:
     @property
     def priced(self) -> bool:
         return self._cost(Tokens(1, 1)) is not None
+
+    @property
+    def context_window(self) -> int | None:
+        return context_window(self._endpoint.price_list, self._endpoint.model)
 
     def reply(self, request: Request, emit: Emit, cancel: threading.Event) -> Reply:
         body = self._body(request, self._endpoint)

@@ -6,7 +6,15 @@ from dataclasses import dataclass, field
 
 from stella.core.calls import ToolCall
 from stella.providers.conversation import Answer, Json, Message, Prompt, Request
-from stella.providers.draft import Draft, DraftCall, Stop, joined, sendable_input, string
+from stella.providers.draft import (
+    Draft,
+    DraftCall,
+    Stop,
+    joined,
+    sendable_input,
+    sendable_name,
+    string,
+)
 from stella.providers.faults import Fault
 from stella.providers.hosts import Endpoint
 from stella.providers.prices import Tokens
@@ -61,7 +69,7 @@ def _blocks(message: Message, author: str) -> tuple[str, list[Json]]:
             "is_error": not message.result.ok,
         }
         return "user", [result]
-    if message.author == author:
+    if message.author == author and not message.stale:
         return "assistant", [dict(block) for block in message.native]
     return "assistant", [*_text(message.text), *map(_tool_use, message.calls)]
 
@@ -75,7 +83,7 @@ def _tool_use(call: ToolCall) -> Json:
     return {
         "type": "tool_use",
         "id": _id(call.id),
-        "name": call.name,
+        "name": sendable_name(call.name),
         "input": sendable_input(call),
     }
 

@@ -1,6 +1,10 @@
 """What tokens cost, by the price list that ships inside genai-prices. Nothing is fetched."""
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from genai_prices.types import PriceCalculation
 
 
 @dataclass(frozen=True)
@@ -18,6 +22,16 @@ class Tokens:
 
 def cost(tokens: Tokens, price_list: str | None, model: str) -> float | None:
     """US dollars, or None for a model with no known price."""
+    listed = _look_up(tokens, price_list, model)
+    return None if listed is None else float(listed.total_price)
+
+
+def context_window(price_list: str | None, model: str) -> int | None:
+    listed = _look_up(Tokens(1, 1), price_list, model)
+    return None if listed is None else listed.model.context_window
+
+
+def _look_up(tokens: Tokens, price_list: str | None, model: str) -> "PriceCalculation | None":
     if price_list is None:
         return None
     import genai_prices
@@ -29,6 +43,6 @@ def cost(tokens: Tokens, price_list: str | None, model: str) -> float | None:
         cache_write_tokens=tokens.cache_write,
     )
     try:
-        return float(genai_prices.calc_price(usage, model, provider_id=price_list).total_price)
+        return genai_prices.calc_price(usage, model, provider_id=price_list)
     except LookupError:
         return None

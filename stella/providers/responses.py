@@ -4,7 +4,14 @@ import hashlib
 
 from stella.core.calls import ToolCall
 from stella.providers.conversation import Answer, Json, Message, Prompt, Request
-from stella.providers.draft import Draft, DraftCall, marked, sendable_arguments, string
+from stella.providers.draft import (
+    Draft,
+    DraftCall,
+    marked,
+    sendable_arguments,
+    sendable_name,
+    string,
+)
 from stella.providers.faults import Fault
 from stella.providers.hosts import Endpoint
 from stella.providers.prices import Tokens
@@ -49,8 +56,8 @@ def _items(message: Message, author: str) -> list[Json]:
 
 
 def _function_call(call: ToolCall) -> Json:
-    arguments = sendable_arguments(call)
-    return {"type": "function_call", "call_id": call.id, "name": call.name, "arguments": arguments}
+    name, arguments = sendable_name(call.name), sendable_arguments(call)
+    return {"type": "function_call", "call_id": call.id, "name": name, "arguments": arguments}
 
 
 class ResponsesDraft(Draft):

@@ -19,6 +19,7 @@ _KINDS: dict[type, str] = {str: "a string", list: "a list"}
 
 class ScriptProvider:
     priced = True
+    context_window = None
 
     def __init__(self, file: str) -> None:
         self.name = f"script/{file}"
@@ -51,7 +52,9 @@ def _load(file: str) -> defaultdict[str | None, deque[Reply]]:
             continue
         try:
             fields = _checked(parse_json(line), _REPLY_KEYS, "a reply")
-            replies[fields.get("stage")].append(_reply(fields, number))
+            # That stage is the step loop.
+            stage = None if fields.get("stage") == "execute" else fields.get("stage")
+            replies[stage].append(_reply(fields, number))
         except json.JSONDecodeError as error:
             raise UsageError(
                 f"{file}, line {number}, column {error.colno}: not valid JSON ({error.msg}); "

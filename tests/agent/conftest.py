@@ -4,11 +4,13 @@ from contextlib import ExitStack, closing
 import pytest
 from model_server import FORMATS, ModelServer
 
-from stella.agent import Agent
-from stella.core.settings import ModelSettings, RunSettings
+from stella.agent.agent import Agent
+from stella.agent.orders import Orders
+from stella.agent.skills import Skills
+from stella.core.settings import LedgerSettings, ModelSettings, RunSettings, Settings, SkillSettings
 from stella.ledger import Ledger, Workspace
-from stella.providers import open_provider
 from stella.tools import Context, Toolbox
+from stella.tools.command import Commands
 from stella.tools.files import READ_FILE, WRITE_FILE
 
 
@@ -18,20 +20,25 @@ class Rig:
     def __init__(self, root, model, resources):
         self.events = []
         self.listener = lambda event: None
+        self.toolbox = Toolbox([READ_FILE, WRITE_FILE])
         self._model = model
         self._resources = resources
         workspace = Workspace(root)
-        ledger = resources.enter_context(closing(Ledger(workspace, self._emit)))
+        ledger = resources.enter_context(closing(Ledger(workspace, self._emit, LedgerSettings())))
         run = ledger.start_run("run", "a test")
         resources.callback(ledger.end_run, run, "completed")
         self.context = Context(workspace, run, self._emit, lambda _: True, threading.Event())
 
-    def agent(self, **settings):
-        provider = self._resources.enter_context(closing(open_provider(self._model)))
-        return Agent(provider, Toolbox([READ_FILE, WRITE_FILE]), RunSettings(**settings))
+    def agent(self, **limits):
+        root = self.context.workspace.root
+        settings = Settings(self._model, RunSettings(**limits), skills=SkillSettings(mining=False))
+        commands = self._resources.enter_context(closing(Commands(root, settings.sandbox)))
+        agent = Agent(settings, self.toolbox, commands, Skills(root, self.toolbox))
+        return self._resources.enter_context(closing(agent))
 
-    def turn(self, task="Go.", **settings):
-        return self.agent(**settings).turn(task, self.context)
+    def turn(self, task="Go.", agent=None, pipeline=False, **limits):
+        """One turn, by this agent or else by a new one."""
+        return (agent or self.agent(**limits)).turn(task, self.context, Orders(pipeline))
 
     def seen(self, kind):
         return [event for event in self.events if event.type == kind]
@@ -45,6 +52,7 @@ class Rig:
 def server():
     with ModelServer() as server:
         yield server
+    assert server.broken_rules == []
 
 
 @pytest.fixture

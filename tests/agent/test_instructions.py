@@ -17,9 +17,9 @@ def test_the_model_gets_agents_md_and_the_prompt_stays_fixed_for_the_cache(serve
     server.play(Says("One."), Says("Two."))
     agent = rig.agent()
 
-    agent.turn("First.", rig.context)
+    rig.turn("First.", agent)
     (root / "AGENTS.md").write_text("Use spaces.")
-    agent.turn("Second.", rig.context)
+    rig.turn("Second.", agent)
 
     first, second = (request.body["messages"][0]["content"] for request in server.requests)
     assert "Use {tabs}." in first

@@ -5,7 +5,7 @@ import os
 import pytest
 from model_server import Fails, Says
 
-from stella.agent import Ending
+from stella.agent.agent import Ending
 from stella.core.errors import Interrupted, ProviderError, UsageError
 
 
@@ -33,7 +33,11 @@ def test_calls_run_in_order_until_the_model_answers_without_any(server, each_rig
 
 
 def test_bad_calls_go_back_to_the_model_as_errors(server, each_rig, root):
-    calls = [("write_file", '{"path": "a.txt", "content": "h'), ("teleport", {}), ("read_file", "")]
+    calls = [
+        ("write_file", '{"path": "a.txt", "content": "h'),
+        ("tele port!", {}),
+        ("read_file", ""),
+    ]
     server.play(Says("", calls), Says("Sorry."))
 
     assert each_rig.turn().status == "completed"
@@ -47,9 +51,9 @@ def test_the_conversation_goes_on_across_turns_even_after_an_empty_reply(server,
     server.play(Says("Reading.", [read("a.txt")]), Says(" \n"), Says("Again."))
     agent = each_rig.agent()
 
-    assert agent.turn("First task.", each_rig.context) == Ending("completed", "Reading.")
+    assert each_rig.turn("First task.", agent) == Ending("completed", "Reading.")
     assert "empty reply" in each_rig.seen("notice")[0].message
-    assert agent.turn("Second task.", each_rig.context) == Ending("completed", "Again.")
+    assert each_rig.turn("Second task.", agent) == Ending("completed", "Again.")
     assert "First task." in str(server.requests[2].body)
 
 
@@ -77,9 +81,9 @@ def test_an_answer_cut_by_the_token_limit_stands_with_a_notice(server, each_rig)
     server.play(Says("The answer is", stop="limit"), Says("42."))
     agent = each_rig.agent()
 
-    assert agent.turn("Tell me.", each_rig.context).text == "The answer is"
+    assert each_rig.turn("Tell me.", agent).text == "The answer is"
     assert "cut short" in each_rig.seen("notice")[0].message
-    assert agent.turn("Go on.", each_rig.context).text == "42."
+    assert each_rig.turn("Go on.", agent).text == "42."
 
 
 def test_a_task_that_was_refused_does_not_haunt_the_next_turn(server, rig):
@@ -87,9 +91,9 @@ def test_a_task_that_was_refused_does_not_haunt_the_next_turn(server, rig):
     agent = rig.agent()
 
     with pytest.raises(ProviderError):
-        agent.turn("A bad task.", rig.context)
+        rig.turn("A bad task.", agent)
 
-    assert agent.turn("A good task.", rig.context).text == "Gladly."
+    assert rig.turn("A good task.", agent).text == "Gladly."
     assert "A bad task." not in str(server.requests[1].body)
 
 
@@ -98,9 +102,9 @@ def test_work_done_before_a_failure_stays_in_the_conversation(server, each_rig):
     agent = each_rig.agent()
 
     with pytest.raises(ProviderError):
-        agent.turn("Write.", each_rig.context)
+        each_rig.turn("Write.", agent)
 
-    assert agent.turn("Go on.", each_rig.context).text == "Done."
+    assert each_rig.turn("Go on.", agent).text == "Done."
     assert "a.txt" in str(server.requests[2].body)
 
 
@@ -116,11 +120,11 @@ def test_a_stop_between_calls_leaves_a_valid_conversation(server, each_rig, root
     agent, each_rig.listener = each_rig.agent(), stop_at_the_second_call
 
     with pytest.raises(Interrupted if by == "cancel" else KeyboardInterrupt):
-        agent.turn("Write.", each_rig.context)
+        each_rig.turn("Write.", agent)
 
     each_rig.context.cancel.clear()
     assert written(root) == ["a.txt"]
-    assert agent.turn("Leave it.", each_rig.context).text == "Stopped."
+    assert each_rig.turn("Leave it.", agent).text == "Stopped."
     assert str(server.requests[1].body).count("The turn was stopped") == 2
 
 
@@ -144,12 +148,12 @@ def test_the_step_cap_stops_between_steps_and_starts_afresh_each_turn(server, ea
     server.play(*[Says("Next.", [write(f"{n}.txt")]) for n in range(3)], Says("Done."))
     agent = each_rig.agent(max_steps=2)
 
-    ending = agent.turn("Write.", each_rig.context)
+    ending = each_rig.turn("Write.", agent)
 
     assert (ending.status, ending.text) == ("aborted", "Next.")
     assert "--max-steps" in ending.reason
     assert written(root) == ["0.txt", "1.txt"]
-    assert agent.turn("Go on.", each_rig.context) == Ending("completed", "Done.")
+    assert each_rig.turn("Go on.", agent) == Ending("completed", "Done.")
 
 
 def test_the_budget_stops_after_the_step_that_crosses_it(server, rig, root):
@@ -184,10 +188,10 @@ def test_a_loop_is_warned_of_and_then_aborted(server, each_rig):
     server.play(*[Says("", [read("missing.txt")])] * 4, Says("Fine."))
     agent = each_rig.agent()
 
-    ending = agent.turn("Read.", each_rig.context)
+    ending = each_rig.turn("Read.", agent)
 
     assert (ending.status, "loop (read_file)" in ending.reason) == ("aborted", True)
     warned = ["you are in a loop" in str(request.body) for request in server.requests]
     assert warned == [False, False, False, True]
     assert [loop.aborted for loop in each_rig.seen("loop_detected")] == [False, True]
-    assert agent.turn("Leave it.", each_rig.context).text == "Fine."
+    assert each_rig.turn("Leave it.", agent).text == "Fine."

@@ -13,6 +13,9 @@ KEYS = {
     *("schema_version", "run_id", "status", "text", "cost_usd", "reason", "model", "events"),
     *("sandbox", "violations", "files_touched", "shell_changes"),
 }
+PIPELINE_KEYS = KEYS - {"files_touched", "shell_changes"} | {
+    *("task_class", "verdict", "revisions", "candidates_run")
+}
 READ = ("read_file", {"path": "src/app.py", "reason": "find it"})
 EDIT = ("edit_file", {"path": "src/app.py", "old_string": "two", "new_string": "2\n3"})
 STRAY = ("write_file", {"path": "notes.txt", "content": "hi\n"})
@@ -153,7 +156,12 @@ def test_the_recipes_in_the_docs_list_and_gate_a_run(cli, script, root, calls, l
     ("arguments", "message"),
     [
         (["run", "--no-pipeline", "task"], "ANTHROPIC_API_KEY"),
-        (["run", "task"], "--no-pipeline"),
+        (["run", "--no-pipeline", "task", "--candidates", "2"], "need the pipeline"),
+        (["run", "task", "--candidates", "0"], "--candidates"),
+        (["run", "task", "--candidates", "2", "--no-track"], "cannot be undone"),
+        (["run", "task", "--test-command", ""], "--test-command is empty"),
+        (["run", "task", "--record", "missing/script.jsonl"], "cannot record"),
+        (["run", "task", "--continue", "--model", "script//dev/null"], "no conversation yet"),
         (["run", "--no-pipeline", " "], "the task is empty"),
         (["run", "--no-pipeline", "task", "--model", "script/missing.jsonl"], "missing.jsonl"),
         (["run", "--no-pipeline", "task", "--budget", "-1"], "--budget must be"),
@@ -170,6 +178,6 @@ def test_a_run_that_cannot_start_says_why_once_and_keeps_every_key(cli, root, ar
     assert (done.returncode, done.stdout) == (2, "")
     assert done.stderr == f"stella: {summary['reason']}\n"
     assert message in done.stderr
-    assert summary.keys() == KEYS
+    assert summary.keys() == (KEYS if "--no-pipeline" in arguments else PIPELINE_KEYS)
     assert (summary["status"], summary["run_id"]) == ("error", None)
     assert not (root / ".stella").exists()

@@ -3,7 +3,9 @@
 Like the real hosts, it refuses a conversation that breaks its format's rules.
 """
 
+import hashlib
 import json
+import re
 import threading
 from collections import deque
 from contextlib import suppress
@@ -31,6 +33,8 @@ class Says:
     usage: tuple | None = (100, 10, 0)
     # How it ends instead of with a stop reason: "close", "drop", "error" or "hang".
     breaks: str | None = None
+    # It starts with reasoning, which in the Messages format is signed together with the request.
+    thinks: bool = False
 
 
 @dataclass
@@ -60,6 +64,12 @@ class ModelServer(ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.answers = deque()
         self.requests = []
+        # May answer a request's body itself, ahead of the queue.
+        self.intercept = lambda body: None
+        # A request of more bytes than this is refused as too long.
+        self.window = None
+        # What was wrong with each request that broke its format's rules.
+        self.broken_rules = []
         self.hanging = threading.Event()
         self.closing = threading.Event()
 
@@ -103,14 +113,20 @@ class _Handler(BaseHTTPRequestHandler):
         try:
             json.dumps(body, ensure_ascii=False).encode()
             _check_order(outline(body))
-            answer = self.server.answers.popleft()
         except (AssertionError, LookupError, ValueError) as error:
-            return self._fail(Fails(400, f"bad request, or one too many: {error!r}"))
+            self.server.broken_rules.append(repr(error))
+            return self._fail(Fails(400, f"bad request: {error!r}"))
+        if self.server.window and int(self.headers["content-length"]) > self.server.window:
+            return self._fail(Fails(400, _TOO_LONG[self.path]))
+        answers = self.server.answers
+        answer = self.server.intercept(body) or (answers.popleft() if answers else None)
+        if answer is None:
+            return self._fail(Fails(400, "one request too many"))
         if isinstance(answer, Fails):
             return self._fail(answer)
         if isinstance(answer, Streams):
             return self._stream(answer.events, None)
-        content, ending = render(answer, len(self.server.requests))
+        content, ending = render(answer, len(self.server.requests), body)
         if answer.breaks == "error":
             content.append({"type": "error", "error": {"type": "overloaded", "message": "busy"}})
         return self._stream(content if answer.breaks else content + ending, answer.breaks)
@@ -154,7 +170,8 @@ def _check_order(outline):
     seen, waiting = set(), deque()
     for kind, value in outline:
         if kind == "call":
-            call_id, arguments = value
+            call_id, name, arguments = value
+            assert re.fullmatch(r"[a-zA-Z0-9_-]{1,64}", name), "a call's name is not allowed"
             assert call_id, "a call has no id"
             assert call_id not in seen, "an id is used twice"
             assert isinstance(arguments, dict), "a call's input is not an object"
@@ -170,16 +187,29 @@ def _check_order(outline):
 
 def _messages_outline(body):
     assert json.dumps(body).count('"cache_control"') <= 4, "too many cache marks"
+    assert body["messages"][-1]["role"] == "user", "current models take no prefill"
     for position, turn in enumerate(body["messages"]):
         assert turn["role"] == ("user", "assistant")[position % 2], "roles do not alternate"
         assert turn["content"], "a message is empty"
         for block in turn["content"]:
             if block["type"] == "tool_use":
-                yield "call", (block["id"], block["input"])
+                assert re.fullmatch(r"[a-zA-Z0-9_-]+", block["id"]), "an id is not allowed"
+                yield "call", (block["id"], block["name"], block["input"])
+            elif block.get("signature", "").startswith("bound:"):
+                signature = _signature(body, body["messages"][:position])
+                assert block["signature"] == signature, "thinking is bound to another conversation"
             elif block["type"] == "tool_result":
                 yield "result", block["tool_use_id"]
             elif block["type"] == "text":
                 yield "text", block["text"]
+
+
+def _signature(body, messages):
+    """Covers the system prompt, the tools and the messages, less their thinking and cache marks."""
+    blocks = [*body["system"], *(block for turn in messages for block in turn["content"])]
+    prefix = [block | {"cache_control": None} for block in blocks if block["type"] != "thinking"]
+    covered = json.dumps([body.get("tools"), prefix], sort_keys=True)
+    return f"bound:{hashlib.sha256(covered.encode()).hexdigest()[:16]}"
 
 
 def _chat_outline(body):
@@ -189,13 +219,17 @@ def _chat_outline(body):
         elif "tool_calls" not in turn:
             yield "text", turn["content"]
         for call in turn.get("tool_calls", ()):
-            yield "call", (call["id"], json.loads(call["function"]["arguments"]))
+            function = call["function"]
+            yield "call", (call["id"], function["name"], json.loads(function["arguments"]))
 
 
 def _responses_outline(body):
-    for item in body["input"]:
-        if item.get("type") == "function_call":
-            yield "call", (item["call_id"], json.loads(item["arguments"]))
+    for item, following in zip(body["input"], [*body["input"][1:], {}], strict=True):
+        if item.get("type") == "reasoning":
+            is_followed = following.get("type") in ("reasoning", "function_call", "message")
+            assert is_followed, "a reasoning item lacks the item that followed it"
+        elif item.get("type") == "function_call":
+            yield "call", (item["call_id"], item["name"], json.loads(item["arguments"]))
         elif item.get("type") == "function_call_output":
             yield "result", item["call_id"]
         elif "role" in item:
@@ -212,14 +246,17 @@ def block(index, start, *deltas):
     ]
 
 
-def _messages_events(says, number):
+def _messages_events(says, number, body):
     prompt, output, cached = says.usage or (0, 0, 0)
     usage = {"input_tokens": prompt - cached, "cache_read_input_tokens": cached, "output_tokens": 1}
     events = [{"type": "message_start", "message": {"usage": usage} if says.usage else {}}]
+    if says.thinks:
+        signed = {"type": "signature_delta", "signature": _signature(body, body["messages"])}
+        events += block(0, {"type": "thinking", "thinking": "Hm."}, signed)
     if says.text:
         deltas = ({"type": "text_delta", "text": piece} for piece in _pieces(says.text))
-        events += block(0, {"type": "text", "text": ""}, *deltas)
-    for index, (name, arguments) in enumerate(says.calls, start=1 if says.text else 0):
+        events += block(int(says.thinks), {"type": "text", "text": ""}, *deltas)
+    for index, (name, arguments) in enumerate(says.calls, start=says.thinks + bool(says.text)):
         start = {"type": "tool_use", "id": f"id_{number}_{index}", "name": name, "input": {}}
         deltas = ({"type": "input_json_delta", "partial_json": p} for p in _pieces(arguments))
         events += block(index, start, *deltas)
@@ -235,7 +272,7 @@ def chunk(finish_reason=None, **delta):
     return {"choices": [{"index": 0, "delta": delta, "finish_reason": finish_reason}]}
 
 
-def _chat_events(says, number):
+def _chat_events(says, number, _body):
     events = [chunk(role="assistant"), *(chunk(content=piece) for piece in _pieces(says.text))]
     for index, (name, arguments) in enumerate(says.calls):
         head = {"id": f"id_{number}_{index}", "type": "function", "function": {"name": name}}
@@ -251,8 +288,11 @@ def _chat_events(says, number):
     return events, [*ending, b"data: [DONE]\n\n"]
 
 
-def _responses_events(says, number):
+def _responses_events(says, number, _body):
     events = [{"type": "response.output_text.delta", "delta": p} for p in _pieces(says.text)]
+    if says.thinks:
+        item = {"type": "reasoning", "id": f"rs_{number}", "encrypted_content": "sealed"}
+        events.insert(0, {"type": "response.output_item.done", "item": item})
     if says.text:
         content = [{"type": "output_text", "text": says.text}]
         item = {"type": "message", "role": "assistant", "content": content}
@@ -277,6 +317,11 @@ def _responses_events(says, number):
     return events, [{"type": "response.incomplete", "response": response}]
 
 
+_TOO_LONG = {
+    "/v1/messages": "prompt is too long: 9001 tokens > 9000 maximum",
+    "/v1/chat/completions": "This model's maximum context length is 9000 tokens.",
+    "/v1/responses": "Your input exceeds the context window of this model.",
+}
 _ROUTES = {
     "/v1/messages": (_messages_outline, _messages_events),
     "/v1/chat/completions": (_chat_outline, _chat_events),

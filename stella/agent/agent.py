@@ -1,0 +1,135 @@
+"""A model at work in a session: each turn is the pipeline, or the step loop alone."""
+
+from contextlib import closing
+from dataclasses import dataclass
+
+from stella.agent.conversation import Conversation
+from stella.agent.instructions import system_prompt
+from stella.agent.loop import StepLoop
+from stella.agent.mining import mine
+from stella.agent.orders import Orders
+from stella.agent.pipeline import Pipeline
+from stella.agent.skills import Skills
+from stella.agent.turn import Halted, Turn
+from stella.agent.verification import TestCommand
+from stella.core.errors import ProviderError, UsageError
+from stella.core.settings import ModelSettings, Settings
+from stella.core.signals import uninterrupted
+from stella.core.summary import Status
+from stella.core.text import well_formed
+from stella.providers import Prompt, Provider, open_provider
+from stella.providers.recording import Recording
+from stella.store import Store
+from stella.store.conversations import load_conversation, save_conversation
+from stella.tools import Context, Toolbox
+from stella.tools.command import Commands
+
+
+@dataclass(frozen=True)
+class Ending:
+    status: Status
+    text: str
+    reason: str | None = None
+
+
+class Agent:
+    """One conversation. However a turn ends, the conversation is saved, and valid for the next."""
+
+    def __init__(
+        self, settings: Settings, toolbox: Toolbox, commands: Commands, skills: Skills
+    ) -> None:
+        self._settings = settings
+        self._toolbox = toolbox
+        self._commands = commands
+        self._skills = skills
+        self._provider = self._open(settings.model)
+        self.clear()
+
+    @property
+    def model(self) -> str:
+        return self._provider.name
+
+    def switch(self, model: ModelSettings) -> None:
+        """Go on with another model. If it cannot be opened, the present one stays."""
+        provider = self._open(model)
+        with closing(self._provider):
+            self._provider, self._conversation.room = provider, None
+
+    def clear(self) -> None:
+        self._conversation = Conversation()
+        self._instructions = ""
+
+    def resume(self, store: Store | None) -> None:
+        saved = load_conversation(store) if store else None
+        if saved is None:
+            raise UsageError("this workspace has no conversation yet; leave out --continue")
+        self._conversation = Conversation.from_json(saved)
+
+    def close(self) -> None:
+        self._provider.close()
+
+    def turn(self, task: str, context: Context, orders: Orders) -> Ending:
+        """Work on a task until the model, the verdict or a guard ends the turn."""
+        recording = Recording(orders.record) if orders.record else None
+        turn = Turn(self._provider, self._toolbox, context, self._settings.run, recording)
+        conversation = self._conversation
+        conversation.tasks.append(well_formed(task))
+        try:
+            return self._work(turn, orders)
+        except Halted as halt:
+            return Ending("aborted", turn.text, str(halt))
+        except ProviderError:
+            self._forget_unanswered_task()
+            raise
+        finally:
+            with uninterrupted():
+                if recording:
+                    recording.save(context.emit)
+                # A turn that never got going leaves the last conversation in place.
+                if conversation.messages:
+                    save_conversation(context.run.store, context.run.id, conversation.to_json())
+
+    def _work(self, turn: Turn, orders: Orders) -> Ending:
+        self._conversation.brief, task = None, self._conversation.tasks[-1]
+        loop = StepLoop(turn, self._conversation, self._system(turn.context))
+        if orders.pipeline:
+            script = orders.test_command or self._settings.pipeline.test_command
+            tests = TestCommand(script, self._commands) if script else None
+            pipeline = Pipeline(loop, tests, tracked=self._settings.ledger.track)
+            verdict = pipeline.run(orders.candidates)
+            if not verdict.passed:
+                return Ending("verification_failed", turn.text, verdict.summary)
+        else:
+            self._conversation.begin(task)
+            loop.run()
+        if self._settings.skills.mining:
+            mine(turn, task)
+        return Ending("completed", turn.text)
+
+    def _system(self, context: Context) -> str:
+        # Read once: a change would void the prompt cache for the whole conversation.
+        if not self._instructions:
+            self._instructions = system_prompt(context.workspace.root, context.emit)
+        return f"{self._instructions}\n\n{self._skills.catalogue()}".strip()
+
+    def _forget_unanswered_task(self) -> None:
+        """A task that was refused, or too long, would fail every later turn as well."""
+        conversation = self._conversation
+        for place, message in reversed([*enumerate(conversation.messages)]):
+            if not isinstance(message, Prompt):
+                break
+            if message is conversation.brief:
+                del conversation.messages[place:]
+                conversation.brief = None
+        if conversation.brief is None:
+            conversation.tasks.pop()
+
+    def _open(self, model: ModelSettings) -> Provider:
+        provider = open_provider(model)
+        if self._settings.run.budget is not None and not provider.priced:
+            provider.close()
+            raise UsageError(
+                f"a budget cannot be kept, because {provider.name} has no known price; "
+                "remove the budget and limit the run with --max-steps, or choose another model"
+            )
+        return provider

@@ -1,0 +1,106 @@
+"""One conversation with a model, kept valid for its host however a turn ends."""
+
+import json
+import secrets
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from stella.core.calls import ToolCall, ToolResult, ToolSpec
+from stella.core.errors import UsageError
+from stella.diff import digest
+from stella.providers import Answer, Message, Prompt, Reply, Request
+from stella.providers.draft import sendable_input
+
+_STOPPED = ToolResult(False, "The turn was stopped at this call, which may have partly run.")
+_NOT_RUN = ToolResult(False, "The turn was stopped before this call, which did not run.")
+
+
+@dataclass
+class Conversation:
+    messages: list[Message] = field(default_factory=list)
+    # The user's own words in each turn, for the stages that do not see the messages.
+    tasks: list[str] = field(default_factory=list)
+    # The prompt that began the present work. Compaction keeps it word for word.
+    brief: Prompt | None = None
+    # Bytes of messages that the model is taken to hold. None until the first request.
+    room: int | None = None
+    # A digest of the system prompt and the tools that the replies were made under.
+    preamble: str = ""
+
+    def begin(self, text: str) -> None:
+        self.brief = Prompt(text)
+        self._close_open_calls()
+        self.messages.append(self.brief)
+
+    def say(self, text: str) -> None:
+        self.messages.append(Prompt(text))
+
+    def keep(self, reply: Reply) -> Reply:
+        """Add a reply. A script's ids come again in its next run, and hosts refuse that."""
+        taken = {each.call_id for each in self.messages if isinstance(each, Answer)}
+        if not reply.native and any(call.id in taken for call in reply.calls):
+            calls = (replace(call, id=f"call_{secrets.token_hex(6)}") for call in reply.calls)
+            reply = replace(reply, calls=tuple(calls))
+        self.messages.append(reply)
+        return reply
+
+    def request(self, system: str, tools: tuple[ToolSpec, ...], stage: str | None) -> Request:
+        preamble = digest(ascii((system, tools)).encode())
+        if preamble != self.preamble:
+            self.preamble = preamble
+            self.rewrite(self.messages)
+        return Request(system, tuple(self.messages), tools, stage)
+
+    def rewrite(self, messages: list[Message]) -> None:
+        """Replace what was said with something that the model never saw in that form."""
+        self.messages = [
+            replace(each, stale=True) if isinstance(each, Reply) else each for each in messages
+        ]
+
+    def to_json(self) -> str:
+        messages = [_fields(message) for message in self.messages]
+        return json.dumps({"preamble": self.preamble, "tasks": self.tasks, "messages": messages})
+
+    @classmethod
+    def from_json(cls, text: str) -> "Conversation":
+        try:
+            saved = json.loads(text)
+            messages = [_message(fields) for fields in saved["messages"]]
+            return cls(messages, list(saved["tasks"]), preamble=saved["preamble"])
+        except (ValueError, LookupError, TypeError, RecursionError):
+            raise UsageError(
+                "the saved conversation is damaged; leave out --continue to start a new one"
+            ) from None
+
+    def _close_open_calls(self) -> None:
+        """Answer the calls that a stopped turn left open.
+
+        Done as the next turn starts, not as that one unwinds, where a second Ctrl-C could cut in.
+        """
+        for answered, message in enumerate(reversed(self.messages)):
+            if isinstance(message, Answer):
+                continue
+            open_calls = message.calls[answered:] if isinstance(message, Reply) else ()
+            self.messages += [
+                Answer(call.id, _NOT_RUN if position else _STOPPED)
+                for position, call in enumerate(open_calls)
+            ]
+            return
+
+
+def _fields(message: Message) -> dict[str, Any]:
+    if isinstance(message, Prompt):
+        return {"prompt": message.text}
+    if isinstance(message, Answer):
+        return {"answers": message.call_id, **vars(message.result)}
+    calls = [(call.name, sendable_input(call), call.id) for call in message.calls]
+    return {**vars(message), "calls": calls}
+
+
+def _message(fields: dict[str, Any]) -> Message:
+    if "prompt" in fields:
+        return Prompt(fields["prompt"])
+    if "answers" in fields:
+        return Answer(fields["answers"], ToolResult(fields["ok"], fields["output"]))
+    calls = tuple(ToolCall(*call) for call in fields["calls"])
+    return Reply(**{**fields, "calls": calls, "native": tuple(fields["native"])})

@@ -1,0 +1,153 @@
+"""Learn from a turn that recovered from a failure, and make a skill of a lesson that recurs."""
+
+import json
+import os
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from stella.agent import stages
+from stella.agent.instructions import prompt
+from stella.agent.skills import PROJECT_SKILLS, SKILL_FILE
+from stella.agent.turn import Halted, Turn
+from stella.agent.verification import TEST_COMMAND
+from stella.core.calls import subject_of
+from stella.core.errors import ProviderError
+from stella.core.events import Event, Judged, Notice, Stage, ToolEnd, ToolStart
+from stella.core.text import head_and_tail, one_line, well_formed
+from stella.diff import digest
+
+REFLECTIONS_FILE = "reflections.jsonl"
+RUNS_FOR_A_SKILL = 3
+_LESSON_LENGTH = 500
+_LESSONS_SHOWN = 30
+_TASK_BYTES = 2 << 10
+_TRAIL_BYTES = 8 << 10
+_FAILURE_BYTES = 600
+# Only the end of the file is read, so an old workspace costs no more than a young one.
+_HISTORY_BYTES = 1 << 20
+_ARTICLES = ("a", "an", "the")
+
+
+@dataclass
+class _Lesson:
+    text: str
+    runs: set[int] = field(default_factory=set)
+
+
+def mine(turn: Turn, task: str) -> None:
+    """Call this after a turn that ended well. Trouble here does not undo that."""
+    store = turn.context.run.store
+    if store.is_temporary or not _recovered(turn.events):
+        return
+    try:
+        turn.require_budget()
+        _learn(turn, task, store.private / REFLECTIONS_FILE)
+    except Halted:
+        return
+    except (ProviderError, OSError) as error:
+        turn.emit(Notice(f"no lesson was kept from this run: {error}"))
+
+
+def _recovered(events: Sequence[Event]) -> bool:
+    """Whether a call worked after one had failed, or a verdict failed before the last."""
+    # Tests that fail before the change are the task, not a mistake.
+    calls = [each.ok for each in events if isinstance(each, ToolEnd) and each.name != TEST_COMMAND]
+    if False in calls and any(calls[calls.index(False) :]):
+        return True
+    return any(isinstance(each, Judged) and not each.passed for each in events)
+
+
+def _learn(turn: Turn, task: str, file: Path) -> None:
+    run_id, known = turn.context.run.id, _history(file)
+    account = prompt(
+        "account",
+        task=head_and_tail(task, _TASK_BYTES),
+        trail=head_and_tail(well_formed("\n".join(_trail(turn.events))), _TRAIL_BYTES),
+        known="\n".join(f"- {each.text}" for each in [*known.values()][-_LESSONS_SHOWN:]),
+    )
+    turn.emit(Stage("reflect"))
+    texts = [text[:_LESSON_LENGTH] for text in stages.reflect(turn, account)]
+    lessons = {key: text for text in texts if (key := _key(text))}
+    if not lessons:
+        return
+    _append(file, {"run_id": run_id, "lessons": list(lessons.values())})
+    for key, text in lessons.items():
+        runs = {run_id, *known.get(key, _Lesson(text)).runs}
+        # Not on later runs too: a mined skill that the user deleted stays deleted.
+        if len(runs) == RUNS_FOR_A_SKILL:
+            _write_skill(turn, key, _Lesson(text, runs))
+
+
+def _trail(events: Sequence[Event]) -> Iterator[str]:
+    for event in events:
+        match event:
+            case ToolStart(name=name, input=given):
+                yield f"{name} {one_line(subject_of(given), 200)}"
+            case ToolEnd(ok=False, output=output):
+                yield f"  failed: {head_and_tail(output, _FAILURE_BYTES)}"
+            case Judged(passed=passed, summary=summary):
+                yield f"verdict: {'passed' if passed else 'failed'}: {summary}"
+
+
+def _key(text: str) -> str:
+    """Two lessons are one if they have the same words.
+
+    Nothing looser is safe, since one word tells "use npm" from "use yarn". The model is shown the
+    known lessons, and it is the one that recognises the same point in other words.
+    """
+    return " ".join(word for word in re.findall(r"\w+", text.casefold()) if word not in _ARTICLES)
+
+
+def _history(file: Path) -> dict[str, _Lesson]:
+    """The lessons so far, with the one seen latest at the end. A damaged line is skipped."""
+    try:
+        with open(file, "rb", opener=_open_plainly) as opened:
+            opened.seek(max(0, os.fstat(opened.fileno()).st_size - _HISTORY_BYTES))
+            lines = opened.read(_HISTORY_BYTES).splitlines()
+    except FileNotFoundError:
+        return {}
+    known: dict[str, _Lesson] = {}
+    for line in lines:
+        with suppress(ValueError, LookupError, TypeError, AttributeError, RecursionError):
+            entry = json.loads(line)
+            for text in entry["lessons"]:
+                lesson = known.pop(_key(text), _Lesson(text[:_LESSON_LENGTH]))
+                known[_key(text)] = lesson
+                lesson.runs.add(int(entry["run_id"]))
+    return known
+
+
+def _append(file: Path, entry: dict[str, object]) -> None:
+    with open(file, "a+b", buffering=0, opener=_open_plainly) as opened:
+        size = opened.tell()
+        is_mid_line = size > 0 and os.pread(opened.fileno(), 1, size - 1) != b"\n"
+        # One write, so that two runs' lines cannot mix.
+        opened.write(b"\n" * is_mid_line + json.dumps(entry).encode() + b"\n")
+
+
+def _open_plainly(path: str, flags: int) -> int:
+    return os.open(path, flags | os.O_NOFOLLOW | os.O_NONBLOCK, 0o600)
+
+
+def _write_skill(turn: Turn, key: str, lesson: _Lesson) -> None:
+    import yaml
+
+    words = "-".join(re.findall(r"[a-z0-9]+", key)[:5])[:48].rstrip("-")
+    name = "-".join(filter(None, ["mined", words, digest(key.encode())[:6]]))
+    scope = turn.context.workspace.root / PROJECT_SKILLS
+    if scope.is_symlink():
+        raise OSError(f"{PROJECT_SKILLS} is a symlink, which Stella never writes through")
+    try:
+        (scope / name).mkdir(parents=True)
+    except FileExistsError:
+        return
+    fields = {"name": name, "description": lesson.text, "metadata": {"origin": "mined"}}
+    header = yaml.safe_dump(fields, sort_keys=False, allow_unicode=True)
+    body = prompt("mined", lesson=lesson.text, runs=", ".join(map(str, sorted(lesson.runs))))
+    (scope / name / SKILL_FILE).write_text(f"---\n{header}---\n\n{body}\n", "utf-8")
+    turn.emit(
+        Notice(f"a lesson from three runs is now the skill {PROJECT_SKILLS}/{name}: {lesson.text}")
+    )

@@ -1,0 +1,152 @@
+"""Long conversations. The server refuses any request that is too long or breaks its rules."""
+
+import json
+from itertools import pairwise
+
+import pytest
+from model_server import Says
+
+from stella.core.errors import UsageError
+from stella.core.settings import ModelSettings
+from stella.providers import ContextTooLong
+from stella.store.conversations import save_conversation
+from stella.tools.files import DELETE_FILE
+
+TASK = "Read every page, and mind the zebra."
+
+
+@pytest.fixture(autouse=True)
+def pages(root):
+    (root / "book.txt").write_text("".join(f"line {n} {'é' * 40}\n" for n in range(1000)))
+
+
+def reads(step, lines, calls=1):
+    pages = [{"path": "book.txt", "offset": step + n + 1, "limit": lines} for n in range(calls)]
+    return Says("", [("read_file", page) for page in pages], thinks=True)
+
+
+def summarises(text):
+    return lambda body: None if "tools" in body else Says(text)
+
+
+def sizes(server):
+    return [int(request.headers["content-length"]) for request in server.requests]
+
+
+def test_200_steps_with_large_outputs_stay_inside_a_small_window(server, each_rig):
+    server.window, server.intercept = 24_000, summarises("So far, so good.")
+    # From a few lines to three times the window, and sometimes two at once.
+    server.play(*(reads(n, (5, 30, 700, 60)[n % 4], calls=1 + (n % 9 == 0)) for n in range(199)))
+    server.play(Says("Done."))
+
+    assert each_rig.turn(TASK).status == "completed"
+
+    steps = [json.dumps(request.body) for request in server.requests if "tools" in request.body]
+    assert all(TASK in step for step in steps)
+    assert "So far, so good." in steps[-1]
+    assert len(each_rig.seen("tool_result")) == sum(1 + (n % 9 == 0) for n in range(199))
+    # The window is learned from the first few refusals.
+    assert 0 < sum(size > server.window for size in sizes(server)) <= 8
+
+
+def test_old_output_goes_before_anything_is_summarised(server, each_rig):
+    server.window = 40_000
+    server.play(*(reads(n * 100, 50) for n in range(10)), Says("Done."))
+
+    each_rig.turn(TASK)
+
+    [compaction] = each_rig.seen("compaction")
+    assert (compaction.outputs_dropped > 0, compaction.messages_summarised) == (True, 0)
+    assert compaction.tokens_after < compaction.tokens_before / 2
+    last = json.dumps(server.requests[-1].body)
+    assert ("line 0 " in last, "line 949 " in last) == (False, True)
+
+
+def test_a_known_window_is_kept_to_before_the_host_refuses(server, rig):
+    # That of gpt-4o, at four bytes to a token.
+    server.window = 128_000 * 4
+    server.play(*(reads(n, 700) for n in range(10)), Says("Done."))
+
+    rig.turn(TASK)
+
+    assert rig.seen("compaction")
+    assert max(sizes(server)) <= server.window
+
+
+def test_with_no_summary_from_the_model_the_calls_are_listed(server, rig):
+    server.window, server.intercept = 8000, summarises("")
+    big = ("write_file", {"path": "big.txt", "content": "x" * 9000})
+    server.play(Says("", [big]), Says("Done."))
+
+    assert rig.turn(TASK).status == "completed"
+
+    assert "Call: write_file big.txt" in json.dumps(server.requests[-1].body)
+
+
+def test_a_task_too_long_for_the_window_is_an_error_that_costs_no_history(server, rig):
+    server.window, server.intercept = 20_000, summarises("Lost.")
+    server.play(reads(0, 50), Says("Read."), Says("Still here."))
+    agent = rig.agent()
+    rig.turn(TASK, agent)
+
+    with pytest.raises(ContextTooLong):
+        rig.turn("x" * 30_000, agent)
+
+    assert rig.turn("Go on.", agent).text == "Still here."
+    assert "line 25 " in json.dumps(server.requests[-1].body)
+
+
+def test_each_request_extends_the_last_so_the_cache_and_the_thinking_hold(server, rig_for):
+    rig = rig_for("messages")
+    server.play(reads(0, 5), reads(9, 5), Says("Read.", thinks=True), Says("Again."))
+    rig.turn(TASK)
+    resumed = rig.agent()
+    resumed.resume(rig.context.run.store)
+
+    rig.turn("Go on.", resumed)
+
+    sent = [json.dumps(request.body["messages"]) for request in server.requests]
+    plain = [text.replace(', "cache_control": {"type": "ephemeral"}', "") for text in sent]
+    assert all(later.startswith(earlier[:-1]) for earlier, later in pairwise(plain))
+    assert [text.count('"signature"') for text in sent] == [0, 1, 2, 3]
+    assert all("cache_control" in r.body["messages"][-1]["content"][-1] for r in server.requests)
+
+
+def test_thinking_is_not_sent_back_once_the_tools_have_changed(server, rig_for):
+    rig = rig_for("messages")
+    server.play(reads(0, 5), Says("Read.", thinks=True), reads(9, 5), Says("Again."))
+    agent = rig.agent()
+    rig.turn(TASK, agent)
+
+    rig.toolbox.offer("foundry", [DELETE_FILE])
+
+    assert rig.turn("Go on.", agent).text == "Again."
+    assert json.dumps(server.requests[-1].body).count('"signature"') == 1
+
+
+def test_a_conversation_survives_a_stop_a_new_process_and_another_model(server, rig_for):
+    rig = rig_for("messages")
+    server.play(reads(0, 5, calls=2), Says("Again."))
+
+    def stop(event):
+        if event.type == "file_change":
+            raise KeyboardInterrupt
+
+    rig.listener = stop
+    with pytest.raises(KeyboardInterrupt):
+        rig.turn(TASK)
+    agent = rig.agent()
+    agent.resume(rig.context.run.store)
+    agent.switch(ModelSettings("local/other", f"{server.url}/v1"))
+
+    assert rig.turn("Go on.", agent).text == "Again."
+    assert server.requests[-1].path == "/v1/chat/completions"
+    assert TASK in json.dumps(server.requests[-1].body)
+
+
+@pytest.mark.parametrize("content", ["", "[]", '{"messages": [{"calls": 3}]}'])
+def test_a_damaged_conversation_is_a_clear_error(rig, content):
+    save_conversation(rig.context.run.store, rig.context.run.id, content)
+
+    with pytest.raises(UsageError, match="leave out --continue"):
+        rig.agent().resume(rig.context.run.store)

@@ -1,0 +1,35 @@
+"""What a chat or a server needs of a session that it drives from a worker thread."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from model_server import Says
+from scripts import DONE, call, scripted
+
+import stella
+
+
+def test_another_thread_can_cancel_a_turn_and_the_next_one_runs(root, server):
+    server.play(Says("Now", breaks="hang"), Says("Done."))
+    session = stella.Session(root, "local/m", base_url=f"{server.url}/v1")
+    with session, ThreadPoolExecutor(1) as worker:
+        turn = worker.submit(session.run, "Go.", pipeline=False)
+        assert server.hanging.wait(30)
+
+        session._cancel()
+
+        assert turn.exception(30).summary.status == "aborted"
+        assert worker.submit(session.run, "Again.", pipeline=False).result(30).text == "Done."
+
+
+@pytest.mark.parametrize("allowed", [True, False])
+def test_the_front_end_is_asked_before_an_unconfined_command(root, allowed):
+    asked = []
+    model = scripted(root, call("bash", command="touch made"), DONE)
+
+    with stella.Session(
+        root, model, _approve=lambda text: asked.append(text) or allowed
+    ) as session:
+        session.run("Go.", pipeline=False)
+
+    assert (asked, (root / "made").exists()) == (["touch made"], allowed)

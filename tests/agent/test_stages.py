@@ -1,0 +1,152 @@
+"""What each stage is shown and what it may spend, as a host sees it."""
+
+import json
+
+import pytest
+from model_server import Fails, Says
+
+from stella.agent.orders import Orders
+from stella.agent import verification
+from stella.core.errors import ProviderError
+from stella.store.records import State, Transition
+
+SINGLE = Says("", [("classify", {"task_class": "single_task"})])
+MULTI = Says("", [("classify", {"task_class": "multi_step"})])
+PLAN = Says("", [("submit_plan", {"steps": ["Write it."]})])
+
+
+def write(path, content="hi\n"):
+    return Says("", [("write_file", {"path": path, "content": content, "reason": "trust me"})])
+
+
+def verdict(passed, summary="Because."):
+    return Says("", [("verdict", {"passed": passed, "summary": summary})])
+
+
+def sent(server, position):
+    return json.dumps(server.requests[position].body)
+
+
+def test_the_judge_sees_the_evidence_and_not_the_workers_account(server, each_rig):
+    server.play(SINGLE, write("a.txt", "marker\n"), Says("I did it all."), verdict(True))
+    orders = Orders(test_command="echo 7 checks ran")
+
+    ending = each_rig.agent().turn("Write a marker.", each_rig.context, orders)
+
+    assert (ending.status, ending.text) == ("completed", "I did it all.")
+    assert all(part in sent(server, 3) for part in ("Write a marker.", "+marker", "7 checks ran"))
+    assert not any(part in sent(server, 3) for part in ("I did it all", "trust me", "write_file"))
+
+
+def test_the_worker_gets_the_plan_and_then_the_evidence_against_it(server, each_rig):
+    server.play(MULTI, Says("Let me think."), PLAN, Says("Done."), write("a.txt"), Says("Done."))
+    server.play(verdict(False, "It lacks a title."), Says("It has one."), verdict(True))
+    orders = Orders(test_command="echo $((6 * 7)) reasons; test -e a.txt")
+    (each_rig.context.workspace.root / "test_a.py").write_text("old\n")
+    server.answers.insert(4, write("test_a.py"))
+
+    assert each_rig.agent().turn("Write.", each_rig.context, orders).status == "completed"
+
+    assert "1. Write it." in sent(server, 3)
+    assert [sent(server, position).count("42 reasons") for position in (3, 4)] == [1, 2]
+    assert "It lacks a title." in sent(server, 8)
+    assert "Let me think." not in "".join(text.text for text in each_rig.seen("text"))
+
+
+def test_a_judge_that_slips_is_asked_once_more(server, each_rig):
+    server.play(SINGLE, Says("Done."), verdict("yes"), verdict(True))
+
+    assert each_rig.turn(pipeline=True).status == "completed"
+    assert "boolean" in sent(server, 3)
+
+
+def test_past_64_kib_the_judge_gets_counts_per_file(server, rig, root):
+    server.play(SINGLE, write("z.txt", "small\n"), Says("Done."), verdict(True))
+    (root / "big.txt").write_text("old\n")
+
+    def change_more(event):
+        if event.type == "tool_result":
+            rig.context.run.write("big.txt", None, lambda _: b"a line of text\n" * 5000)
+            rig.context.run.write("image.bin", None, lambda _: b"\0\1\2")
+
+    rig.listener = change_more
+    rig.turn(pipeline=True)
+
+    assert all(part in sent(server, 3) for part in ("big.txt: +5000 -1", "+small", "image.bin"))
+    assert "a line of text" not in sent(server, 3)
+
+
+def test_a_judge_with_a_small_window_is_shown_less(server, rig):
+    server.window = 12_000
+    server.play(SINGLE, write("a.txt", "a line\n" * 2000), Says("Done."), verdict(True))
+    server.intercept = lambda body: None if "tools" in body else Says("It wrote a.txt.")
+
+    assert rig.turn(pipeline=True).status == "completed"
+    assert "a.txt: +2000 -0" in sent(server, -1)
+
+
+@pytest.mark.parametrize("affordable", [1, 2, 3, 4])
+def test_the_budget_counts_every_stage(server, rig, affordable):
+    for says in (MULTI, PLAN, Says("Done."), verdict(False), Says("Done.")):
+        # Each reply costs $0.25.
+        server.play(Says(says.text, says.calls, usage=(100_000, 0, 0)))
+
+    ending = rig.turn(pipeline=True, budget=0.25 * affordable - 0.01)
+
+    assert (ending.status, "budget" in ending.reason) == ("aborted", True)
+    assert len(server.requests) == affordable
+
+
+def test_the_step_cap_spans_revisions_and_leaves_out_the_other_stages(server, rig):
+    server.play(SINGLE, Says("One."), verdict(False), Says("Two."), verdict(False), Says("Three."))
+
+    ending = rig.turn(pipeline=True, max_steps=2)
+
+    assert (ending.status, ending.text, len(server.requests)) == ("aborted", "Two.", 5)
+
+
+def test_a_planner_that_never_stops_reading_is_cut_off(server, rig):
+    server.play(MULTI, *[Says("", [("read_file", {"path": "a.txt"})])] * 20)
+    server.play(Says("Done."), verdict(True))
+
+    assert rig.turn(pipeline=True).status == "completed"
+    assert "no plan" in rig.seen("notice")[0].message
+
+
+def test_a_judge_that_cannot_be_reached_is_an_error_and_not_a_verdict(server, rig):
+    server.play(SINGLE, Says("Done."), Fails(401))
+
+    with pytest.raises(ProviderError):
+        rig.turn(pipeline=True)
+
+    assert rig.seen("verdict") == []
+
+
+@pytest.mark.parametrize(
+    ("command", "path", "when_edited", "when_created"),
+    [
+        ("pytest", "tests/data/expected.json", True, False),
+        ("pytest", "pkg/test_calc.py", True, False),
+        ("pytest", "app/tests.py", True, False),
+        ("go test ./...", "calc_test.go", True, False),
+        ("npm test", "src/calc.spec.ts", True, False),
+        ("mvn test", "src/CalcTest.java", True, False),
+        ("pytest", "conftest.py", True, True),
+        ("python -m pytest", "pyproject.toml", True, True),
+        ("make check", "Makefile", True, True),
+        ("npm test", "package.json", True, True),
+        ("cd . && ./check.sh", "check.sh", True, False),
+        ("bash -e ci/check.sh", "ci/check.sh", True, False),
+        ("grep -q fixed app.py", "app.py", False, False),
+        ("pytest", "Makefile", False, False),
+        ("pytest", "src/contest.py", False, False),
+        ("pytest", "src/latest_news.py", False, False),
+        ("pytest", "src/inspect.py", False, False),
+    ],
+)
+def test_which_changes_could_bend_the_tests(command, path, when_edited, when_created):
+    state, tests = State(0o100644, "digest"), verification.TestCommand(command, None)
+
+    assert bool(tests.edited_tests([Transition(path, state, state)])) == when_edited
+    assert bool(tests.edited_tests([Transition(path, state, None)])) == when_edited
+    assert bool(tests.edited_tests([Transition(path, None, state)])) == when_created
