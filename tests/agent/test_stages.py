@@ -5,8 +5,8 @@ import json
 import pytest
 from model_server import Fails, Says
 
-from stella.agent.orders import Orders
 from stella.agent import verification
+from stella.agent.orders import Orders
 from stella.core.errors import ProviderError
 from stella.store.records import State, Transition
 
