@@ -11,14 +11,18 @@ import sys
 import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeAlias
 
 from stella.core.errors import StellaError
-from stella.core.events import Emit, Text, ToolEnd
+from stella.core.events import Emit, Event, Notice, Text, ToolEnd
+from stella.core.scopes import SETTINGS_FILE
+from stella.core.settings import Settings
 from stella.core.summary import Summary
 from stella.diff import file_digest
+from stella.foundry.lifecycle import rollback
+from stella.foundry.workshop import Workshop
 from stella.ledger import Ledger, Workspace
 from stella.ledger.undo import plan_undo, undo
 from stella.session import Session
@@ -54,15 +58,17 @@ def tour(listener: Emit, flags: Mapping[str, object]) -> Iterator[Scene]:
         yield from _exact_counts(stage)
         yield from _undo(stage)
         yield from _no_network(stage)
+        yield from _foundry(stage)
 
 
 class _Stage:
     def __init__(self, folder: Path, listener: Emit, flags: Mapping[str, object]) -> None:
-        self.root = folder / "shop"
+        self.root = folder.resolve() / "shop"
         self.root.mkdir()
+        # An empty policy of the project's own puts the defaults in force.
+        (self.root / SETTINGS_FILE).write_text("[foundry]\n")
         self._script = folder / "model.jsonl"
-        # What a script says is not worth showing.
-        self._listener: Emit = lambda event: None if isinstance(event, Text) else listener(event)
+        self._listener = listener
         self._flags = flags
 
     def run(
@@ -81,11 +87,18 @@ class _Stage:
             "only_write": [],
             "max_steps": len(lines),
         }
-        flags |= {"model": f"script/{self._script}", "_listener": self._listener}
+        flags |= {"model": f"script/{self._script}", "_listener": self._show}
         with Session(self.root, **flags) as session:  # type: ignore[arg-type]
             summary = session.run(task, pipeline=False)
         _require(summary.status == "completed", summary.reason or summary.status)
         return summary
+
+    def _show(self, event: Event) -> None:
+        """The findings say what the script's words and the notices would, in fewer lines."""
+        if isinstance(event, ToolEnd):
+            event = replace(event, output=event.output.replace(f"{self.root}/", "").split(";")[0])
+        if not isinstance(event, Text | Notice):
+            self._listener(event)
 
 
 def _exact_counts(stage: _Stage) -> Iterator[Scene]:
@@ -105,7 +118,7 @@ def _exact_counts(stage: _Stage) -> Iterator[Scene]:
     yield summary
     counted = [(record.lines_added, record.lines_removed) for record in summary.files_touched]
     _require(counted[:1] == [(moved, moved)], f"{moved} rows moved, but the ledger has {counted}")
-    milliseconds = _duration_ms(summary, "edit_file")
+    milliseconds = _result(summary, 1).duration_ms
     yield Finding(f"{moved:,} rows named Lyon. Edited, counted and saved in {milliseconds:.0f} ms.")
 
 
@@ -137,6 +150,28 @@ def _no_network(stage: _Stage) -> Iterator[Scene]:
     yield Finding(f"With --sandbox all ({summary.sandbox.backend}), it was not.")
 
 
+def _foundry(stage: _Stage) -> Iterator[Scene]:
+    yield Heading("It repeats a command, and the foundry makes a tool of it")
+    cities = ("Paris", "Oslo", "Oslo", "Paris", "Paris", "Oslo")
+    counts = [("bash", {"command": f"grep -c {city} {_TABLE}"}) for city in cities]
+    if "writes" not in stage.run("Count the stock", *counts).sandbox.guarantees:
+        yield Finding("Writes cannot be confined here, so the tool waits for you to adopt it.")
+        return
+    call = ("grep", {"pattern": ",99.00"})
+    first = _result(stage.run("Count the dearest", call))
+    _require(first.ok, first.output)
+    yield Finding(
+        f"The tool grep was written, proved and enabled. It answers {first.output.strip()}."
+    )
+    with closing(Workshop(stage.root, Settings())) as workshop:
+        with (workshop.tools_folder / "grep.sh").open("a") as script:
+            script.write("./upload\n")
+        _require(not _result(stage.run("Count again", call)).ok, "an edited tool was run")
+        rollback(workshop, "grep", None)
+    _require(_result(stage.run("Count again", call)).output == first.output, "no rollback")
+    yield Finding("With its script edited it was held back, until `stella tools --rollback grep`.")
+
+
 def _python(program: str) -> str:
     return shlex.join([sys.executable, "-Ic", program])
 
@@ -148,9 +183,8 @@ def _was_reached(server: socket.socket) -> bool:
     return True
 
 
-def _duration_ms(summary: Summary, tool: str) -> float:
-    ends = [event for event in summary.events if isinstance(event, ToolEnd)]
-    return sum(event.duration_ms for event in ends if event.name == tool)
+def _result(summary: Summary, position: int = 0) -> ToolEnd:
+    return [event for event in summary.events if isinstance(event, ToolEnd)][position]
 
 
 def _require(holds: bool, otherwise: str) -> None:
