@@ -111,7 +111,7 @@ class Race:
         """Print the table, and return each of our tools' geometric mean."""
         ratios = defaultdict(list)
         for name, seconds in self.seconds.items():
-            if seconds.keys() < {*ours, *peers}:
+            if not seconds.keys() >= {*ours, *peers}:
                 continue
             row = {"pair": name, **{tool: self.cell(name, tool) for tool in (*ours, *peers)}}
             best = self.peer_seconds(name, peers)

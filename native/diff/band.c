@@ -73,7 +73,10 @@ static inline void take_listed_row(struct band *band, const uint32_t *places, si
     uint64_t *bits = band->bits;
     size_t next_column = band->low * 64;
 
-    for (places = first_not_below(places, count, next_column); places < end; places++) {
+    if (count > 1) {
+        places = first_not_below(places, count, next_column);
+    }
+    for (; places < end; places++) {
         size_t word = *places / 64, step_word = word;
         uint64_t match = (uint64_t)1 << *places % 64;
 
@@ -105,23 +108,24 @@ static inline void take_listed_row(struct band *band, const uint32_t *places, si
     }
 }
 
-static void take_rows(struct band *shared, const struct kernels *kernels, const struct grid *grid,
-                      size_t row, size_t row_end)
+static void take_rows(struct band *shared_band, const struct kernels *kernels,
+                      const struct grid *shared_grid, size_t row, size_t row_end)
 {
-    /* A copy stays in registers: a write to the bits cannot be a write to it. */
-    struct band band = *shared;
+    /* Copies stay in registers: a write to the bits cannot be a write to them. */
+    struct band band = *shared_band;
+    const struct grid grid = *shared_grid;
 
     for (; row < row_end; row++) {
-        uint32_t id = grid->rows.ids[grid->is_mirror ? grid->rows.count - 1 - row : row];
-        size_t mask = grid->mask_of[id];
+        uint32_t id = grid.rows.ids[grid.is_mirror ? grid.rows.count - 1 - row : row];
+        size_t mask = grid.mask_of[id];
 
         if (mask) {
-            take_masked_row(&band, kernels, grid->masks + mask * grid->mask_words);
+            take_masked_row(&band, kernels, grid.masks + mask * grid.mask_words);
         } else {
-            take_listed_row(&band, places_of(grid, id), occurrences(grid, id), grid->masks);
+            take_listed_row(&band, places_of(&grid, id), occurrences(&grid, id), grid.masks);
         }
     }
-    *shared = band;
+    *shared_band = band;
 }
 
 size_t growth(const uint64_t *bits, size_t column, size_t column_end)

@@ -122,6 +122,19 @@ def test_a_difference_is_seen_at_every_offset_in_a_block(search):
             check(line + a + line, line + b + line, search)
 
 
+@pytest.mark.parametrize("search", ["band", "band-threaded"])
+def test_a_rare_line_can_reopen_columns_far_behind_to_frequent_ones(search):
+    rng = random.Random(5)
+
+    def entry():
+        return b"{\n%d\n}\nuses %d\n\n" % (rng.getrandbits(40), rng.randrange(400))
+
+    for _ in range(6):
+        old = [entry() for _ in range(1200)]
+        new = edited(rng, old, 40, lambda count: [entry() for _ in range(count)])
+        check(b"".join(old), b"".join(new), search)
+
+
 def test_a_band_wider_than_the_first_try_is_still_exact():
     rng = random.Random(4)
     old = random_lines(rng, 60_000, 300, unique_share=0.3)
