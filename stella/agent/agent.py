@@ -17,7 +17,7 @@ from stella.core.settings import ModelSettings, Settings
 from stella.core.signals import uninterrupted
 from stella.core.summary import Status
 from stella.core.text import well_formed
-from stella.providers import Prompt, Provider, open_provider
+from stella.providers import Provider, open_provider
 from stella.providers.recording import Recording
 from stella.store import Store
 from stella.store.conversations import load_conversation, save_conversation
@@ -73,13 +73,17 @@ class Agent:
         recording = Recording(orders.record) if orders.record else None
         turn = Turn(self._provider, self._toolbox, context, self._settings.run, recording)
         conversation = self._conversation
+        said_before = list(conversation.messages)
         conversation.tasks.append(well_formed(task))
         try:
             return self._work(turn, orders)
         except Halted as halt:
             return Ending("aborted", turn.text, str(halt))
         except ProviderError:
-            self._forget_unanswered_task()
+            # A task that was refused, or too long, would fail every later turn as well.
+            if turn.steps == 0:
+                conversation.rewrite(said_before)
+                conversation.tasks.pop()
             raise
         finally:
             with uninterrupted():
@@ -90,7 +94,7 @@ class Agent:
                     save_conversation(context.run.store, context.run.id, conversation.to_json())
 
     def _work(self, turn: Turn, orders: Orders) -> Ending:
-        self._conversation.brief, task = None, self._conversation.tasks[-1]
+        task = self._conversation.tasks[-1]
         loop = StepLoop(turn, self._conversation, self._system(turn.context))
         if orders.pipeline:
             script = orders.test_command or self._settings.pipeline.test_command
@@ -111,18 +115,6 @@ class Agent:
         if not self._instructions:
             self._instructions = system_prompt(context.workspace.root, context.emit)
         return f"{self._instructions}\n\n{self._skills.catalogue()}".strip()
-
-    def _forget_unanswered_task(self) -> None:
-        """A task that was refused, or too long, would fail every later turn as well."""
-        conversation = self._conversation
-        for place, message in reversed([*enumerate(conversation.messages)]):
-            if not isinstance(message, Prompt):
-                break
-            if message is conversation.brief:
-                del conversation.messages[place:]
-                conversation.brief = None
-        if conversation.brief is None:
-            conversation.tasks.pop()
 
     def _open(self, model: ModelSettings) -> Provider:
         provider = open_provider(model)

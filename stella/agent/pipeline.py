@@ -109,7 +109,7 @@ class Pipeline:
 
     def _started(self) -> _Start:
         if self._start is None:
-            tests = self._tests.run(self._turn.context) if self._tests else None
+            tests = self._tests.run(self._turn.context, "before") if self._tests else None
             # After the tests, so that what they leave behind is not taken for the model's work.
             self._start = _Start(self._run.mark(), tests)
         return self._start
@@ -137,7 +137,7 @@ class Pipeline:
         doubts = ["commands ran untracked, so the diff may be incomplete"] if is_blind else []
         if self._tests is None:
             doubts.append("no test command was given")
-        elif not (after := self._tests.run(self._turn.context)).passed:
+        elif not (after := self._tests.run(self._turn.context, "after")).passed:
             verdict = Judged(False, True, f"the tests fail after the change ({after.ending})")
             return _Finding(verdict, _shown(self._tests, after))
         elif (before := self._started().tests) and before.passed:

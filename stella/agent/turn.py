@@ -29,10 +29,10 @@ class Turn:
         self.events: list[Event] = []
         # The last thing that the step loop said.
         self.text = ""
+        self.steps = 0
         self._emit = context.emit
         self._settings = settings
         self._recording = recording
-        self._steps = 0
         self._spent = 0.0
 
     def emit(self, event: Event) -> None:
@@ -50,7 +50,7 @@ class Turn:
         self.require_budget()
         emit = self.emit if is_step else self._emit_all_but_text
         reply = self.provider.reply(request, emit, self.context.cancel)
-        self._steps += is_step
+        self.steps += is_step
         if self._recording:
             self._recording.add(reply, request.stage)
         return reply
@@ -65,9 +65,9 @@ class Turn:
 
     def require_step(self) -> None:
         self.require_budget()
-        if self._steps >= self._settings.max_steps:
+        if self.steps >= self._settings.max_steps:
             raise Halted(
-                f"the step cap was reached after {counted(self._steps, 'step')}; "
+                f"the step cap was reached after {counted(self.steps, 'step')}; "
                 "raise --max-steps to go further"
             )
 

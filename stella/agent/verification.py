@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import PurePosixPath
+from typing import Literal
 
 from stella.core.errors import ToolError
 from stella.core.events import ToolEnd, ToolStart
@@ -57,19 +58,20 @@ class TestCommand:
         self._commands = commands
         self._runs = 0
 
-    def run(self, context: Context) -> TestRun:
+    def run(self, context: Context, when: Literal["before", "after"]) -> TestRun:
         confined = self._commands.confines_all
         if not confined and not context.approve(self.script):
             raise ToolError("the test command was not allowed; allow it, or run without one")
         self._runs += 1
         call_id, started = f"test_{self._runs}", time.perf_counter()
-        context.emit(ToolStart(call_id, TEST_COMMAND, {"command": self.script}))
+        context.emit(ToolStart(call_id, TEST_COMMAND, {"command": self.script, "when": when}))
         run = TestRun(False, "stopped before it finished", "")
         try:
             run = self._launch(context, confined)
         finally:
             duration_ms = round((time.perf_counter() - started) * 1000, 3)
-            output = f"{run.output}\n[{run.ending}]".lstrip("\n")
+            # On one line, since a front end shows the last: most runners sum up there.
+            output = f"{run.output} [{run.ending}]".strip()
             context.emit(ToolEnd(call_id, TEST_COMMAND, run.passed, output, duration_ms))
         context.stop_if_cancelled()
         return run

@@ -49,6 +49,11 @@ def _step(event: events.Event, stream: Stream) -> str | None:
             return f"  {stream.paint('not passed:', 'red')} {one_line(summary, 3 * _SUBJECT_WIDTH)}"
         case events.Compaction(tokens_before=before, tokens_after=after):
             return stream.paint(f"  compacted from about {before:,} tokens to {after:,}", "dim")
+        case events.ToolStart(
+            name="test_command", input={"command": str(script), "when": "before"}
+        ):
+            shown = f"{stream.paint('test_command', 'cyan')} {one_line(script, _SUBJECT_WIDTH)}"
+            return f"  {shown} {stream.paint('(before the change)', 'dim')}"
         case events.ToolStart(name=name, input=given):
             subject = one_line(subject_of(given), _SUBJECT_WIDTH)
             return f"  {stream.paint(one_line(name, 64), 'cyan')} {subject}".rstrip()

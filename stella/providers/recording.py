@@ -24,6 +24,9 @@ class Recording:
         self._lines.append(json.dumps({key: value for key, value in fields.items() if value}))
 
     def save(self, emit: Emit) -> None:
+        # A run that got no reply must not empty an earlier recording.
+        if not self._lines:
+            return
         try:
             self._path.write_text("".join(f"{line}\n" for line in self._lines), "utf-8")
         except OSError as error:

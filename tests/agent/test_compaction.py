@@ -4,9 +4,9 @@ import json
 from itertools import pairwise
 
 import pytest
-from model_server import Says
+from model_server import Fails, Says
 
-from stella.core.errors import UsageError
+from stella.core.errors import ProviderError, UsageError
 from stella.core.settings import ModelSettings
 from stella.providers import ContextTooLong
 from stella.store.conversations import save_conversation
@@ -33,18 +33,26 @@ def sizes(server):
     return [int(request.headers["content-length"]) for request in server.requests]
 
 
-def test_200_steps_with_large_outputs_stay_inside_a_small_window(server, each_rig):
+@pytest.mark.parametrize(
+    ("wire_format", "length"), [("messages", 200), ("chat", 60), ("responses", 60)]
+)
+def test_a_long_run_with_large_outputs_stays_inside_a_small_window(
+    server, rig_for, wire_format, length
+):
+    rig = rig_for(wire_format)
     server.window, server.intercept = 24_000, summarises("So far, so good.")
     # From a few lines to three times the window, and sometimes two at once.
-    server.play(*(reads(n, (5, 30, 700, 60)[n % 4], calls=1 + (n % 9 == 0)) for n in range(199)))
+    server.play(
+        *(reads(n, (5, 30, 700, 60)[n % 4], calls=1 + (n % 9 == 0)) for n in range(length - 1))
+    )
     server.play(Says("Done."))
 
-    assert each_rig.turn(TASK).status == "completed"
+    assert rig.turn(TASK).status == "completed"
 
     steps = [json.dumps(request.body) for request in server.requests if "tools" in request.body]
     assert all(TASK in step for step in steps)
     assert "So far, so good." in steps[-1]
-    assert len(each_rig.seen("tool_result")) == sum(1 + (n % 9 == 0) for n in range(199))
+    assert len(rig.seen("tool_result")) == sum(1 + (n % 9 == 0) for n in range(length - 1))
     # The window is learned from the first few refusals.
     assert 0 < sum(size > server.window for size in sizes(server)) <= 8
 
@@ -81,6 +89,19 @@ def test_with_no_summary_from_the_model_the_calls_are_listed(server, rig):
     assert rig.turn(TASK).status == "completed"
 
     assert "Call: write_file big.txt" in json.dumps(server.requests[-1].body)
+
+
+def test_a_failure_straight_after_a_summary_does_not_lose_it(server, rig):
+    server.window, server.intercept = 8000, summarises("It wrote big.txt.")
+    server.play(Says("", [("write_file", {"path": "big.txt", "content": "x" * 9000})]))
+    server.play(Fails(401), Says("Done."))
+    agent = rig.agent()
+    with pytest.raises(ProviderError):
+        rig.turn(TASK, agent)
+
+    rig.turn("Go on.", agent)
+
+    assert all(part in json.dumps(server.requests[-1].body) for part in (TASK, "It wrote big.txt."))
 
 
 def test_a_task_too_long_for_the_window_is_an_error_that_costs_no_history(server, rig):

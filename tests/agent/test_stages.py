@@ -39,11 +39,11 @@ def test_the_judge_sees_the_evidence_and_not_the_workers_account(server, each_ri
 
 
 def test_the_worker_gets_the_plan_and_then_the_evidence_against_it(server, each_rig):
-    server.play(MULTI, Says("Let me think."), PLAN, Says("Done."), write("a.txt"), Says("Done."))
+    server.play(MULTI, Says("Let me think."), PLAN, Says("Done."))
+    server.play(write("test_a.py"), write("a.txt"), Says("Done."))
     server.play(verdict(False, "It lacks a title."), Says("It has one."), verdict(True))
     orders = Orders(test_command="echo $((6 * 7)) reasons; test -e a.txt")
     (each_rig.context.workspace.root / "test_a.py").write_text("old\n")
-    server.answers.insert(4, write("test_a.py"))
 
     assert each_rig.agent().turn("Write.", each_rig.context, orders).status == "completed"
 

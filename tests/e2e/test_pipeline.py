@@ -100,6 +100,15 @@ def test_a_fix_passes_on_revision(run, root):
     assert (decision(summary), summary["revisions"]) == (("completed", True, True), 1)
 
 
+def test_cached_bytecode_does_not_hide_a_fix_of_the_same_size_and_second(run, monkeypatch):
+    monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
+    check = f"{shlex.quote(sys.executable)} -c 'import calc; assert calc.add(2, 3) == 5'"
+
+    summary = run([FIX, DONE], "--test-command", f"touch -t 202001010000 calc.py; {check}")
+
+    assert results_of_tests(summary) == [False, True]
+
+
 def test_it_gives_up_after_two_revisions_and_leaves_the_work_in_place(run, root):
     summary = run([MISS, DONE, DONE, DONE, FIX, DONE, judge(True)], *TESTED, exit_code=1)
 
@@ -207,8 +216,8 @@ def test_with_sandbox_all_the_test_command_is_confined_too(run):
         free = run([MISS, FIX, DONE], "--test-command", reach)
         confined = run([DONE, judge(True)], "--test-command", reach, "--sandbox", "all")
 
-    assert "reached\n" in events(free, "tool_result")[-1]["output"]
-    assert "reached\n" not in events(confined, "tool_result")[-1]["output"]
+    assert "reached" in events(free, "tool_result")[-1]["output"]
+    assert "reached" not in events(confined, "tool_result")[-1]["output"]
     assert results_of_tests(confined) == [True, True]
     assert [each["sandbox"]["unconfined_launches"] for each in (free, confined)] == [2, 0]
 
@@ -218,12 +227,12 @@ def test_text_shows_the_stages_then_the_verdict_the_files_and_the_cost(cli, root
 
     done = cli("--model", model, "run", "Mend add.", *QUICK)
 
-    tests = f"  test_command {QUICK[1]}\n"
-    failed = f"{tests}    failed: [exit code 1]\n"
+    tests, failed = f"  test_command {QUICK[1]}", "    failed: [exit code 1]\n"
     assert done.stderr == (
-        f"triage\nexecute (single task)\n{failed}  write_file calc.py\nverify\n{failed}"
+        f"triage\nexecute (single task)\n{tests} (before the change)\n{failed}"
+        f"  write_file calc.py\nverify\n{tests}\n{failed}"
         "  not passed: the tests fail after the change (exit code 1)\n"
-        f"execute (revision 1)\n  write_file calc.py\nverify\n{tests}reflect\n"
+        f"execute (revision 1)\n  write_file calc.py\nverify\n{tests}\nreflect\n"
     )
     assert done.stdout == (
         "Done.\nMended.\n\nPassed: the tests failed before the change and pass after it\n"
