@@ -21,6 +21,7 @@ COMMANDS = (
     "files",
     "undo",
     "diff",
+    "mcp",
     "trust",
     "doctor",
     "demo",
