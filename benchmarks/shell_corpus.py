@@ -16,7 +16,7 @@ from collections import Counter, defaultdict
 from pathlib import Path
 
 from stella.core.settings import FoundrySettings
-from stella.foundry.author import AuthorError, author, command_line, name_for
+from stella.foundry.author import AuthorError, author, name_for, parameterised
 from stella.foundry.detect import missed_thresholds
 from stella.foundry.gaps import gap_of
 from stella.foundry.shape import shape_of
@@ -43,7 +43,9 @@ def gaps_in(commands, counts):
     for command, ok in commands:
         if shape := shape_of(command):
             calls[shape.id].append(BashCall(command, ok, 0.0, shape.arguments))
-    counts["microseconds to parse one"] = round((time.process_time() - started) * 1e6 / len(commands))
+    counts["microseconds to parse one"] = round(
+        (time.process_time() - started) * 1e6 / len(commands)
+    )
     counts["commands"] = len(commands)
     counts["commands with a shape"] = sum(map(len, calls.values()))
     return [gap_of(shape_id, each[::-1], NOWHERE, 3) for shape_id, each in calls.items()]
@@ -91,7 +93,9 @@ def check(path, show):
     print(f"{path.name}:", *(f"  {count:7,} {what}" for what, count in counts.items()), sep="\n")
     for name, gap in random.Random(0).sample(drafts, min(show, len(drafts))):
         print(f"\n{name}: {len(gap.calls)} calls; {gap.shape.risk or 'automatic'}")
-        print(f"  from {gap.shape.source.decode()!r}\n  runs {command_line(gap)!r}")
+        print(
+            f"  from {gap.shape.source.decode()!r}\n  runs {parameterised(gap).source.decode()!r}"
+        )
     return counts["FAULTS"]
 
 

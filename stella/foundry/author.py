@@ -17,7 +17,7 @@ from stella.foundry.syntax import PIPES, syntax_error
 from stella.tools.manifest import DEFAULT_TIMEOUT_MS, input_variable
 
 # These only set the stage, so a tool is named after what follows them.
-_PRELUDES = ("cd", "source", ".", "echo", "printf", "true", "mkdir", "test", "pwd", "sleep")
+_PRELUDES = ("cd", "source", ".", "echo", "printf", "true", "mkdir", "test", "sleep", "git add")
 _NAME_LENGTH = 56
 _DESCRIPTION_WIDTH = 600
 # A call may take this many times as long as the slowest that was seen.
@@ -72,7 +72,9 @@ def author(gap: Gap, name: str) -> Pair:
 
 def name_for(shape: Shape, taken: Container[str]) -> str:
     titles = [each.title for each in shape.readings]
-    first, *others = [each for each in titles if each[0] not in _PRELUDES] or titles[-1:]
+    first, *others = [
+        each for each in titles if not {each[0], " ".join(each)} & {*_PRELUDES}
+    ] or titles[-1:]
     base = _identifier(first)
     candidates = itertools.chain(
         [base],
@@ -82,13 +84,13 @@ def name_for(shape: Shape, taken: Container[str]) -> str:
     return next(name for name in candidates if name not in taken)
 
 
-def command_line(gap: Gap) -> str:
+def parameterised(gap: Gap) -> Shape:
     """The command with its parameters, checked to have the shape that it came from."""
     line = gap.shape.spliced(gap.names, lambda name: f'"${input_variable(name)}"')
     again = shape_of(line, {input_variable(name): value for name, value in gap.sample.items()})
     if again is None or (again.id, again.arguments) != (gap.id, gap.shape.arguments):
         raise AuthorError("with parameters in it, the command would no longer have the same shape")
-    return line
+    return again
 
 
 def _identifier(title: list[str]) -> str:
@@ -98,7 +100,7 @@ def _identifier(title: list[str]) -> str:
 
 
 def _script(gap: Gap, name: str) -> str:
-    shape = gap.shape
+    shape = parameterised(gap)
     checks = "".join(
         f'check {each.name} "${input_variable(each.name)}" '
         f"{shlex.quote(each.role.kind.pattern)} {shlex.quote(each.role.kind.allowed)}\n"
@@ -109,11 +111,19 @@ def _script(gap: Gap, name: str) -> str:
     if any(each.program.runs == "script" for each in shape.readings):
         # Compilers and test runners report on stderr, which a tool that succeeds does not return.
         streams += " 2>&1"
-    body = f"{streams}\n{command_line(gap)}\n"
+    body = f"{streams}\n{shape.source.decode()}\n"
     if any(each.joint in PIPES for each in shape.commands):
         body += _pipeline_status(shape)
-    parts = [_HEADER.format(name=name), _CHECK + checks if checks else "", body]
+    parts = [_HEADER.format(name=name), checks and _CHECK + checks, _folder_check(shape), body]
     return "\n".join(filter(None, parts))
+
+
+def _folder_check(shape: Shape) -> str:
+    """A leading `cd` that fails exits with 1, which must not pass for a later program's answer."""
+    first = shape.commands[0]
+    if [word.text for word in first.words[:-1]] != ["cd"] or not [*_answering_stages(shape)]:
+        return ""
+    return f'[ -d {first.words[1].raw} ] || {{ echo "there is no such folder" >&2; exit 2; }}\n'
 
 
 def _pipeline_status(shape: Shape) -> str:

@@ -76,10 +76,20 @@ _ALL_FIXED = Program(risk=OPAQUE, runs="command")
 # fmt: off
 _TABLE = {
     # Programs that read.
-    "cat tac rev wc nl ls stat file du df realpath readlink dirname basename md5sum sha1sum "
-    "sha256sum sha512sum shasum cksum strings zcat base64 expand paste comm join column fold "
-    "od xxd hexdump uniq nm size readelf objdump pwd":
-        Program("path", "--format|--printf|--time-style:-"),
+    "cat tac rev wc ls file df realpath readlink dirname md5sum sha1sum sha256sum sha512sum cksum "
+    "zcat expand comm nm size readelf objdump pwd": Program("path", "--time-style:-"),
+    "basename": Program("path text", "-s:text"),
+    "stat": Program("path", "-c|-f|--format|--printf:-"),
+    "du": Program("path", "-d|--max-depth:depth --exclude:glob -B|-t:-"),
+    "shasum": Program("path", "-a:-"),
+    "nl": Program("path", "-s:delimiter -w:width -v:start -b|-n|-i:-"),
+    "paste": Program("path", "-d:delimiter"),
+    "join": Program("path", "-t:delimiter -1|-2|-j|-a|-v|-o|-e:-"),
+    "column": Program("path", "-s|-o:delimiter -c:width"),
+    "fold base64": Program("path", "-w:width"),
+    "strings": Program("path", "-n:count -t|-e:-"),
+    "od xxd hexdump": Program("path", "-l|-n:bytes -s|-j:number -A|-t|-e|-g:-"),
+    "uniq": Program("path output", "-f|-s|-w:count"),
     "head": Program("path", "-N|-n|--lines:lines -c|--bytes:bytes"),
     "tail": Program("path", "-N|-n|--lines:lines -c|--bytes:bytes -s|--pid:-"),
     "cut": Program("path", "-d|--delimiter:delimiter -f|-c|-b|--fields|--characters:fields"),
@@ -95,8 +105,9 @@ _TABLE = {
                   "--pre|--hostname-bin:code", "-e -f --regexp --file --files", answers=True,
                   risk=OPAQUE, when=r"--pre\b", evaluates=r"--pre\b"),
     "find": Program("folder -", "-name|-iname|-path|-ipath|-wholename:glob -regex|-iregex:pattern "
-                    "-maxdepth|-mindepth:depth -mtime|-mmin|-atime|-ctime|-size:number -newer:path "
-                    "-user|-group:name -type|-perm|-printf|-regextype:-",
+                    "-maxdepth|-mindepth:depth -mtime|-atime|-ctime:days -size:size -newer:path "
+                    "-mmin|-amin|-cmin:minutes -user|-group:user "
+                    "-type|-perm|-printf|-regextype:-",
                     risk=DELETES, when=r"(^| )-delete\b"),
     "fd fdfind": Program("pattern folder", "-e|--extension:name -d|--max-depth:depth -t|--type:- "
                          "-E|--exclude:glob", risk=OPAQUE, when=r"(^| )(-\w*[xX]|--exec)",
@@ -123,7 +134,8 @@ _TABLE = {
     "mkdir": Program("folder", "-m|--mode:-"),
     "touch tee": Program("output", "-d|-t|-r:-"),
     "cp ln": Program("path target", "-t|-S:-"),
-    "chmod chown chgrp": Program("- path"),
+    "chmod": Program("- path"),
+    "chown chgrp": Program("user path", risk=SYSTEM),
     "mv": Program("path target", "-t|-S:-", risk=DELETES),
     "rm rmdir unlink shred truncate trash gzip gunzip bzip2 bunzip2 xz unxz":
         Program("path", "-s|-n|-S:-", risk=DELETES),

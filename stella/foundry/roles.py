@@ -20,12 +20,8 @@ class Kind:
 MAX_INTEGER = 10**15 - 1
 
 TEXT = Kind("string", "^[^-]", "text that is not empty and does not start with -")
-# `tail +5` and `less +cmd` are options, and `find ! ...` is an expression.
-PATH = Kind(
-    "string",
-    "^[^-+!(]",
-    "a path that does not start with - + ! or (, so put ./ before one that does",
-)
+# `tail +5` is an option, `pytest @file` reads options, and `find ! ...` is an expression.
+PATH = Kind("string", "^[^-+@!(]", "a path that starts with none of -+@!( (put ./ before it)")
 # No leading zero, which some programs read as octal.
 INTEGER = Kind("integer", "^(0|[1-9][0-9]{0,14})$", "a whole number")
 # awk takes `name=value` for an assignment, and perl runs a file's name that ends in `|`.
@@ -78,6 +74,11 @@ ROLES = {
     "after": Role("lines_after", INTEGER, "Lines to show after each match"),
     "before": Role("lines_before", INTEGER, "Lines to show before each match"),
     "context": Role("context_lines", INTEGER, "Lines to show on each side"),
+    "days": Role("days", INTEGER, "An age in days"),
+    "minutes": Role("minutes", INTEGER, "An age in minutes"),
+    "size": Role("size", INTEGER, "The size, in the command's unit"),
+    "width": Role("width", INTEGER, "How many columns wide"),
+    "user": Role("owner", TEXT, "A user or a group"),
     "pid": Role("pid", INTEGER, "The process id"),
     "line": Role("line", INTEGER, "The line's number, from 1"),
     "start": Role("start_line", INTEGER, "The first line, from 1"),
