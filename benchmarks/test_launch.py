@@ -19,9 +19,11 @@ from stella.sandbox.policy import BEST_FIRST
 from stella.sandbox.probe import probe
 
 SCRIPT = "#!/bin/sh\necho hello\n"
+MANIFEST = 'name = "hello"\ndescription = "Say hello"\n[foundry]\nwitness_input = {}\n'
+STELLA = Path(sys.executable).with_name("stella")
 BARE = "subprocess.run"
 # Contenders take turns in blocks, so that a noisy moment falls on all of them alike.
-BLOCKS, LAUNCHES_EACH = 10, 12
+BLOCKS, LAUNCHES_EACH = 8, 12
 # A model takes far longer than this between calls.
 PAUSES = {"paced, 20 ms apart": 0.02, "back to back": 0}
 START_UPS = 25
@@ -29,13 +31,18 @@ START_UPS = 25
 
 @pytest.fixture
 def workspace(tmp_path, monkeypatch):
-    """A repository with settings, so that there are control files to protect and to check."""
+    """A repository with settings and a foundry tool, so there are control files to protect."""
     monkeypatch.setenv("STELLA_HOME", str(tmp_path / "scope"))
     folder = tmp_path / "workspace"
     subprocess.run(["git", "init", "-q", folder], check=True)
-    (folder / ".stella/tools").mkdir(parents=True)
+    proposed = folder / ".stella/tools/proposed"
+    proposed.mkdir(parents=True)
+    (proposed / "hello.toml").write_text(MANIFEST)
+    (proposed / "hello.sh").write_text(SCRIPT)
     (folder / "stella.toml").touch()
     (folder / "tool.sh").write_text(SCRIPT)
+    for step in (["--adopt", "hello"], ["--enable", "hello", "--yes"]):
+        subprocess.run([STELLA, "tools", *step], cwd=folder, capture_output=True, check=True)
     return folder
 
 
@@ -64,12 +71,21 @@ def contenders(workspace, stack):
         if not probe(backend).why_not:
             sandbox = Sandbox(workspace, SandboxSettings(backend=backend))
             stack.enter_context(closing(sandbox))
-            found[f"session, {backend}"] = partial(
+            found[f"Sandbox.run, {backend}"] = partial(
                 sandbox.run, Command(argv, workspace), confined=True
             )
+            if probe(backend).confinement:
+                session = stack.enter_context(stella.Session(workspace, sandbox_backend=backend))
+                found[f"gated foundry call, {backend}"] = partial(session.call, "hello")
     found["run_sandboxed"] = partial(stella.run_sandboxed, argv, cwd=workspace)
     found["first launch, unprepared"] = partial(launch_once, Command(argv, workspace))
     return found | {name: partial(spawn, [*prefix, *argv]) for name, prefix in wrappers(workspace)}
+
+
+def printed(result):
+    return (
+        result.output if isinstance(result, stella.ToolResult) else result.stdout.decode()
+    ).strip()
 
 
 def seconds_taken(launch):
@@ -87,7 +103,7 @@ def test_launch_beside_a_bare_spawn(workspace, report, pace):
             for name, launch in launches.items():
                 # Untimed, and after the kernel has cleared up behind the last contender.
                 time.sleep(0.05)
-                assert [launch().stdout for _ in range(2)] == [b"hello\n"] * 2
+                assert [printed(launch()) for _ in range(2)] == ["hello"] * 2
                 for _ in range(LAUNCHES_EACH):
                     time.sleep(PAUSES[pace])
                     times[name].append(seconds_taken(launch))
@@ -106,7 +122,7 @@ def test_exec_beside_importing_click(workspace, report):
     compileall.compile_dir(Path(stella.__file__).parent, quiet=1)
     commands = {
         "import click": [sys.executable, "-c", "import click"],
-        "stella exec -- true": [Path(sys.executable).with_name("stella"), "exec", "--", "true"],
+        "stella exec -- true": [STELLA, "exec", "--", "true"],
     }
     times = {name: [] for name in commands}
     for _ in range(START_UPS):
