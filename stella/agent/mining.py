@@ -1,6 +1,7 @@
 """Learn from a turn that recovered from a failure, and make a skill of a lesson that recurs."""
 
 import json
+import operator
 import os
 import re
 from collections.abc import Iterator, Sequence
@@ -116,7 +117,7 @@ def _history(file: Path) -> dict[str, _Lesson]:
             for text in entry["lessons"]:
                 lesson = known.pop(_key(text), _Lesson(text[:_LESSON_LENGTH]))
                 known[_key(text)] = lesson
-                lesson.runs.add(int(entry["run_id"]))
+                lesson.runs.add(operator.index(entry["run_id"]))
     return known
 
 

@@ -120,7 +120,7 @@ def _fields(header: str) -> dict[str, str]:
     import yaml
 
     found = None
-    with suppress(yaml.YAMLError, RecursionError, ValueError):
+    with suppress(yaml.YAMLError, RecursionError, ValueError, OverflowError):
         # This loader builds only strings, lists and dicts, so `name: 2048` stays as written.
         found = yaml.load(header, yaml.BaseLoader)
     if not isinstance(found, dict):

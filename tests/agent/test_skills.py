@@ -63,6 +63,7 @@ def test_the_model_sees_names_and_descriptions_and_the_project_wins(root, user_s
         b"---\nname: pdf\ndescription: 'Use when: a form'\nlicense: MIT\nmetadata:\n  v: 1\n---\n",
         b"---\nname: pdf\ndescription: >-\n  Use when:\n  a form\nallowed-tools: [Read]\n---\n",
         b"---\nname: pdf\ndescription: Use when: a form\n---\n",
+        b'---\nhome: "C:\\UFFFFFFFF"\ndescription: "Use when: a form"\n---\n',
         b"---\nname: pdf\ndescription: |\n  Use when:\n  a form\nhint: [a] [b]\n---\n",
         b'\xef\xbb\xbf\r\n--- \r\ndescription: "Use when: a form"\r\n---\r\n',
         "---\r\ndescription: Use when: a form\r\n---".encode("utf-16"),
@@ -132,7 +133,7 @@ def test_a_mined_skill_is_never_overwritten_or_brought_back(root):
     learn(3)
     [file] = mined(root)
     file.write_text(skill("mine"))
-    reflections.write_text('null\n{"lessons": [1]}\n{"run_id": 1, "less')
+    reflections.write_text('null\n{"run_id": 1e999, "lessons": ["a b", 1]}\n{"run_id": 1, "less')
     learn(3)
     assert file.read_text() == skill("mine")
     assert len(reflections.read_text().splitlines()) == 6
