@@ -21,7 +21,7 @@ from stella.foundry.detect import missed_thresholds
 from stella.foundry.gaps import gap_of
 from stella.foundry.shape import shape_of
 from stella.foundry.syntax import syntax_error, unquoted_inputs
-from stella.store.bash_calls import BashCall, Tally
+from stella.store.shapes import BashCall, Tally
 from stella.tools.builtin import BUILTIN_NAMES
 from stella.tools.manifest import input_variable, parse_manifest
 from stella.tools.validation import InputCheck

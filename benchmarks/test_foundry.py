@@ -15,7 +15,8 @@ from stella.foundry import Foundry, lifecycle
 from stella.foundry.shape import shape_of
 from stella.foundry.workshop import Workshop
 from stella.store import Store, runs
-from stella.store.bash_calls import add_bash_call, save_shapes, unread_calls
+from stella.store.bash_calls import add_bash_call, unread_calls
+from stella.store.shapes import save_shapes
 
 PAST_CALLS = 100_000
 TURN_LIMIT_MS = 20
@@ -95,7 +96,11 @@ def test_a_turn_with_no_new_gap(root, sessions, monkeypatch, report):
                     assert session.call("bash", {"command": command}).ok
                 assert not [each for each in session.end_turn().events if each.type == "notice"]
             row[title] = round(statistics.median(spent), 2)
-    cold = [float(subprocess.check_output([sys.executable, "-c", COLD_TURN, root])) for _ in "123"]
+    # An installed package has its bytecode, which a checkout may be told not to write.
+    monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
+    monkeypatch.setenv("PYTHONPYCACHEPREFIX", str(root.parent.parent / "bytecode"))
+    argv = [sys.executable, "-c", COLD_TURN, root]
+    cold = [float(subprocess.check_output(argv)) for _ in range(5)]
     row["1 call, new process"] = round(min(cold), 2)
 
     report(TURNS, row)

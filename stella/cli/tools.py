@@ -69,21 +69,23 @@ class _Actions:
         self._views = ToolViews(invocation.stdout, workshop.root)
 
     def list(self, _: None) -> bool:
+        from stella.agent.skills import Skills
         from stella.foundry.reports import list_tools
+        from stella.tools import Toolbox
 
-        tools, held = list_tools(self._workshop)
+        # `use_skill` is there only when a skill is.
+        toolbox = Toolbox(())
+        Skills(self._workshop.root, toolbox).refresh(self._invocation.progress())
+        tools, held = list_tools(self._workshop, toolbox.specs())
         keys = {"tools": tools, "held_back": [{"name": e.name, "reason": e.reason} for e in held]}
         return self._show(keys, self._views.listing(tools, held))
 
     def validate(self, folder: str) -> bool:
         from stella.foundry.checking import check_manifests
-        from stella.foundry.reports import staged_pairs
 
-        is_both = folder == _BOTH_SCOPES
-        files = check_manifests(self._workshop, None if is_both else Path(folder))
-        staged = staged_pairs(self._workshop) if is_both else []
+        files = check_manifests(self._workshop, None if folder == _BOTH_SCOPES else Path(folder))
         ok = not any(each.errors for each in files)
-        return self._show({"ok": ok, "files": files}, self._views.checks(files, staged))
+        return self._show({"ok": ok, "files": files}, self._views.checks(files))
 
     def draft(self, gap_id: str) -> bool:
         from stella.foundry.drafting import draft_by_id

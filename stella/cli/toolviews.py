@@ -40,7 +40,7 @@ class ToolViews:
         ]
         return _joined(parts)
 
-    def checks(self, files: Sequence["CheckedFile"], staged: Sequence["Staged"]) -> str:
+    def checks(self, files: Sequence["CheckedFile"]) -> str:
         lines = []
         for file in files:
             verdict = self._paint(*(("invalid", "red") if file.errors else ("ok", "green")))
@@ -52,9 +52,6 @@ class ToolViews:
         )
         totals = counted(len(files), "manifest"), counted(errors, "error")
         lines.append(f"{totals[0]} checked: {totals[1]}, {counted(warnings, 'warning')}.")
-        if staged:
-            names = one_line(", ".join(each.name for each in staged))
-            lines.append(f"Staged, and checked by `--validate .stella/tools/proposed`: {names}.")
         return "\n".join(lines)
 
     def draft(self, draft: "Draft", folder: Path) -> str:

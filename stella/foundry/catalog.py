@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from stella.foundry.gate import Gate, HeldBackError
 from stella.foundry.history import finish_placing
@@ -21,8 +21,7 @@ from stella.tools.manifest import (
 from stella.tools.script import script_of
 
 
-@dataclass(frozen=True)
-class Registered:
+class Registered(NamedTuple):
     source: Literal["project", "user", "foundry"]
     manifest: Manifest
     gate: Gate | None = None
@@ -36,8 +35,7 @@ class HeldBack:
     is_fault: bool = True
 
 
-@dataclass(frozen=True)
-class Listing:
+class Listing(NamedTuple):
     tools: Mapping[str, Registered]
     held_back: tuple[HeldBack, ...]
 

@@ -1,4 +1,4 @@
-"""Check the manifests of both scopes, or of one folder."""
+"""Check the manifests of both scopes, staged ones too, or of one folder."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -25,7 +25,7 @@ def check_manifests(workshop: Workshop, folder: Path | None) -> list[CheckedFile
         raise UsageError(f"{folder} is not a folder; give --validate the folder of the manifests")
     scopes = (workshop.tools_folder, workshop.user_folder)
     listing, checked = Catalog(workshop).listing(), []
-    for each in dict.fromkeys(scopes if folder is None else [folder.resolve()]):
+    for each in dict.fromkeys([folder.resolve()] if folder else [*scopes, workshop.staging_folder]):
         for path in manifests_in(each):
             manifest, findings = lint_manifest(path, workshop.root)
             if manifest and not any(finding.level == "error" for finding in findings):

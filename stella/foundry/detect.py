@@ -3,11 +3,10 @@
 from collections.abc import Iterator
 
 from stella.core.settings import FoundrySettings
-from stella.foundry.gaps import Gap, gap_of
 from stella.foundry.shape import shape_of
 from stella.foundry.workshop import Workshop
 from stella.store import Store
-from stella.store.bash_calls import Tally, Window, calls_of, recent_window, save_shapes
+from stella.store.shapes import Tally, Window, drafts, recent_window, save_shapes, tally
 
 # Of each shape, only this many of the latest calls count.
 DEPTH = 500
@@ -30,8 +29,8 @@ def window_of(workshop: Workshop, run_id: int | None = None, *, is_whole: bool =
     return recent_window(workshop.store, -1 if is_whole else policy.history_sessions, depth, run_id)
 
 
-def missed_thresholds(policy: FoundrySettings, tally: Tally) -> Iterator[str]:
-    calls, sets = tally.occurrences, tally.distinct_arguments
+def missed_thresholds(policy: FoundrySettings, counts: Tally) -> Iterator[str]:
+    calls, sets = counts.occurrences, counts.distinct_arguments
     if policy.min_occurrences <= 1:
         yield f"min_occurrences: {policy.min_occurrences} turns detection off"
     elif calls < policy.min_occurrences:
@@ -40,10 +39,28 @@ def missed_thresholds(policy: FoundrySettings, tally: Tally) -> Iterator[str]:
         yield f"min_distinct_arguments: {sets} of {policy.min_distinct_arguments}"
     if sets and calls / sets < policy.min_reuse_ratio:
         yield f"min_reuse_ratio: {calls * 100 // sets / 100:g} of {policy.min_reuse_ratio:g}"
-    if policy.require_success and not tally.successes:
+    if policy.require_success and not counts.successes:
         yield "require_success: no call succeeded"
 
 
-def load_gap(workshop: Workshop, shape_id: str, window: Window) -> Gap | None:
-    calls = calls_of(workshop.store, shape_id, window)
-    return gap_of(shape_id, calls, workshop.root, workshop.policy.max_examples)
+def due_shapes(workshop: Workshop, shapes: list[str], run_id: int) -> list[tuple[str, Window]]:
+    """The shapes that qualify and have not had their turn, the most used first."""
+    if not shapes:
+        return []
+    recent, tried = window_of(workshop, run_id), drafts(workshop.store)
+    tools = {state.gap_id: state for state in workshop.states().values()}
+    due = []
+    for shape in shapes:
+        window = recent
+        if state := tools.get(shape):
+            if not state.tripped or state.switch == "disabled":
+                continue
+            # A tool that the breaker turned off gets another chance, from later calls alone.
+            last_try = tried[shape].after_call if shape in tried else 0
+            window = recent.after(max(state.tripped_after_call or 0, last_try))
+        elif shape in tried:
+            continue
+        counts = tally(workshop.store, shape, window)
+        if counts.occurrences and not any(missed_thresholds(workshop.policy, counts)):
+            due.append((counts.occurrences, shape, window))
+    return [(shape, window) for _, shape, window in sorted(due, key=lambda each: -each[0])]

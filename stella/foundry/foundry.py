@@ -48,12 +48,22 @@ class Foundry:
             return
         try:
             if new_calls := unread_calls(store, context.run.id):
-                from stella.foundry.pipeline import finish_turn
-
-                finish_turn(self._open(context)[0], context, new_calls)
+                self._learn_from(new_calls, context)
         except Exception as error:  # noqa: BLE001 - the turn's own work is done, and must be saved
             cause = str(error) if isinstance(error, StellaError) else f"internal error: {error!r}"
             context.emit(Notice(f"foundry: stopped for this turn: {cause}"))
+
+    def _learn_from(self, new_calls: list[tuple[int, str]], context: Context) -> None:
+        """Each step is loaded only once it has work, and most turns end after the first."""
+        from stella.foundry.detect import due_shapes, read_calls
+
+        workshop, _ = self._open(context)
+        # Only a shape that was just used can have become a gap.
+        shapes = read_calls(workshop.store, new_calls)
+        if due_shapes(workshop, shapes, context.run.id):
+            from stella.foundry.pipeline import work_on_shapes
+
+            work_on_shapes(workshop, context, shapes)
 
     def _open(self, context: Context) -> tuple[Workshop, Catalog]:
         if self._opened is None:

@@ -12,8 +12,9 @@ from typing import Any
 from stella.core.events import Emit, Notice
 from stella.foundry.roles import INTEGER, ROLES, Role
 from stella.foundry.shape import Shape, shape_of
+from stella.foundry.workshop import Workshop
 from stella.store import Store
-from stella.store.bash_calls import BashCall
+from stella.store.shapes import BashCall, Window, calls_of
 
 _FILE = "tool_gaps.jsonl"
 _NO_FOLLOW = os.O_NOFOLLOW | os.O_NONBLOCK
@@ -69,6 +70,11 @@ class Gap:
             ],
             "examples": self.examples,
         }
+
+
+def load_gap(workshop: Workshop, shape_id: str, window: Window) -> Gap | None:
+    calls = calls_of(workshop.store, shape_id, window)
+    return gap_of(shape_id, calls, workshop.root, workshop.policy.max_examples)
 
 
 def gap_of(shape_id: str, calls: Sequence[BashCall], root: Path, max_examples: int) -> Gap | None:

@@ -1,13 +1,16 @@
-"""The end of a turn: detect, author, validate, adopt and enable."""
+"""What follows detection at the end of a turn: record, author, validate, adopt and enable."""
 
 from stella.core.errors import StellaError, StoreError
 from stella.core.events import Notice
 from stella.core.text import counted, one_line
-from stella.foundry.detect import load_gap, missed_thresholds, read_calls, window_of
-from stella.foundry.gaps import Gap, append_gap, read_gaps
+from stella.foundry.author import author
+from stella.foundry.detect import due_shapes
+from stella.foundry.drafting import choose_name, stage
+from stella.foundry.gaps import Gap, append_gap, load_gap, read_gaps
+from stella.foundry.lifecycle import enable, record_adoption
 from stella.foundry.pairs import Pair, digests_in
 from stella.foundry.workshop import Workshop
-from stella.store.bash_calls import Window, drafts, save_draft, tally
+from stella.store.shapes import drafts, save_draft
 from stella.store.tools import ToolState, bytes_of
 from stella.tools import Context
 from stella.tools.manifest import parse_manifest
@@ -16,14 +19,10 @@ MAX_GAPS_PER_TURN = 2
 _SIGNATURE_WIDTH = 80
 
 
-def finish_turn(workshop: Workshop, context: Context, new_calls: list[tuple[int, str]]) -> None:
-    """Only a shape that was just used can have become a gap."""
-    shapes = read_calls(workshop.store, new_calls)
-    if not _due(workshop, shapes, context.run.id):
-        return
-    # Asked again under the lock, since another session may be at the same gap.
+def work_on_shapes(workshop: Workshop, context: Context, shapes: list[str]) -> None:
     with workshop.locked("drafting"):
-        due = _due(workshop, shapes, context.run.id)
+        # Asked under the lock, since another session may be at the same gap.
+        due = due_shapes(workshop, shapes, context.run.id)
         recorded = read_gaps(workshop.store, context.emit)
         if workshop.policy.autonomy == "off":
             due = [(shape, window) for shape, window in due if shape not in recorded]
@@ -35,31 +34,8 @@ def finish_turn(workshop: Workshop, context: Context, new_calls: list[tuple[int,
             context.emit(Notice(_work_on(workshop, gaps, {*recorded}, context)))
 
 
-def handled_gaps(workshop: Workshop) -> set[str | None]:
+def _handled_gaps(workshop: Workshop) -> set[str | None]:
     return {*drafts(workshop.store), *(state.gap_id for state in workshop.states().values())}
-
-
-def _due(workshop: Workshop, shapes: list[str], run_id: int) -> list[tuple[str, Window]]:
-    """The shapes that qualify and have not had their turn, the most used first."""
-    if not shapes:
-        return []
-    recent, tried = window_of(workshop, run_id), drafts(workshop.store)
-    tools = {state.gap_id: state for state in workshop.states().values()}
-    due = []
-    for shape in shapes:
-        window = recent
-        if state := tools.get(shape):
-            if not state.tripped or state.switch == "disabled":
-                continue
-            # A tool that the breaker turned off gets another chance, from later calls alone.
-            last_try = tried[shape].after_call if shape in tried else 0
-            window = recent.after(max(state.tripped_after_call or 0, last_try))
-        elif shape in tried:
-            continue
-        counts = tally(workshop.store, shape, window)
-        if counts.occurrences and not any(missed_thresholds(workshop.policy, counts)):
-            due.append((counts.occurrences, shape, window))
-    return [(shape, window) for _, shape, window in sorted(due, key=lambda each: -each[0])]
 
 
 def _work_on(workshop: Workshop, gaps: list[Gap], recorded: set[str], context: Context) -> str:
@@ -76,20 +52,16 @@ def _work_on(workshop: Workshop, gaps: list[Gap], recorded: set[str], context: C
             except StoreError:
                 raise
             except StellaError as error:
-                if gap.id not in handled_gaps(workshop):
+                if gap.id not in _handled_gaps(workshop):
                     save_draft(workshop.store, gap.id, None, str(error))
                 said.append(f"could not build `{_brief(gap)}`: {error}")
-    if waiting := len({*recorded, *(gap.id for gap in gaps)} - handled_gaps(workshop)):
+    if waiting := len({*recorded, *(gap.id for gap in gaps)} - _handled_gaps(workshop)):
         verb = "waits" if waiting == 1 else "wait"
         said.append(f"{counted(waiting, 'gap')} {verb} for `stella tools --draft` (see --status)")
     return f"foundry: {'; '.join(said)}"
 
 
 def _build(workshop: Workshop, gap: Gap, context: Context) -> str:
-    from stella.foundry.author import author
-    from stella.foundry.drafting import choose_name, stage
-    from stella.foundry.lifecycle import enable, record_adoption
-
     name = choose_name(workshop, gap)
     pair, old = author(gap, name), workshop.states().get(name)
     if old and (why := _why_not_again(workshop, old, pair)):

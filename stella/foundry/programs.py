@@ -155,7 +155,7 @@ _TABLE = {
     "pip/install npm/install npm/i pnpm/add yarn/add cargo/install "
     "apt/install apt-get/install brew/install gem/install": Program("name", risk=INSTALLS),
     "npm/publish cargo/publish yarn/publish pnpm/publish": Program("name", risk=PUBLISHES),
-    "npm/run pnpm/run yarn/run": replace(_RUNNER, operands="- any", answers=False),
+    "npm/run pnpm/run yarn/run": replace(_RUNNER, operands="- any"),
     "npm/test pnpm/test yarn/test go/test go/vet": replace(_RUNNER, operands="any"),
     "cargo/test": replace(_RUNNER, operands="name", options="-p|--package:name --config|-Z:-"),
     "cargo/build cargo/check cargo/clippy cargo/fmt go/build": UNKNOWN,

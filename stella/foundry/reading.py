@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from stella.foundry.programs import OPAQUE, PROGRAMS, UNKNOWN, UNSURE, Program, program_name
 from stella.foundry.roles import INTEGER, ROLES
@@ -15,8 +15,7 @@ _CODE_OPTION = r"-[a-zA-Z]*[ceEx]|--?[\w-]*(eval|exec|command|cmd|code|script|ru
 _LINES = r"([0-9]+)(?:,([0-9]+|\$))?[pdq]"
 
 
-@dataclass(frozen=True)
-class Slot:
+class Slot(NamedTuple):
     role: str
     value: str
 

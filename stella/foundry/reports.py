@@ -1,16 +1,17 @@
 """What `stella tools` shows. Looking never creates a store."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
 
+from stella.core.calls import ToolSpec
 from stella.core.events import Emit
 from stella.foundry.catalog import Catalog, HeldBack, Listing
 from stella.foundry.pairs import digests_in
 from stella.foundry.workshop import Workshop
-from stella.store.bash_calls import drafts, repeated_shapes, tally
 from stella.store.invocations import Launch, count_launches, latest_launches
+from stella.store.shapes import drafts, repeated_shapes, tally
 from stella.store.tools import ToolState, Version, Witness, load_witness, versions_of, witness_of
 from stella.tools.builtin import builtin_tools
 from stella.tools.command import Commands
@@ -58,10 +59,13 @@ class NearMiss:
     missed: list[str]
 
 
-def list_tools(workshop: Workshop) -> tuple[list[ListedTool], tuple[HeldBack, ...]]:
+def list_tools(
+    workshop: Workshop, other_builtins: Iterable[ToolSpec]
+) -> tuple[list[ListedTool], tuple[HeldBack, ...]]:
     listing = Catalog(workshop).listing()
     with closing(Commands(workshop.root, workshop.settings.sandbox)) as commands:
         specs = [("builtin", each.spec) for each in builtin_tools(commands, workshop.settings.run)]
+    specs += [("builtin", spec) for spec in other_builtins]
     specs += [(each.source, each.manifest.spec) for each in listing.tools.values()]
     tools = [
         ListedTool(spec.name, source, spec.description, spec.read_only, spec.input_schema)
@@ -91,8 +95,8 @@ def gap_report(workshop: Workshop, emit: Emit) -> tuple[list[Mapping[str, Any]],
     """The gaps that have no tool and no draft, and the shapes that came closest to being gaps."""
     if not workshop.has_store:
         return [], []
-    from stella.foundry.detect import load_gap, missed_thresholds, window_of
-    from stella.foundry.gaps import read_gaps
+    from stella.foundry.detect import missed_thresholds, window_of
+    from stella.foundry.gaps import load_gap, read_gaps
 
     store, window = workshop.store, window_of(workshop)
     recorded, tried = read_gaps(store, emit), drafts(store)

@@ -1,11 +1,10 @@
 """What a parameter can stand for, and the values that each kind lets through."""
 
 import re
-from dataclasses import dataclass
+from typing import NamedTuple
 
 
-@dataclass(frozen=True)
-class Kind:
+class Kind(NamedTuple):
     """`pattern` means the same to Python, to JSON Schema and to bash, which all enforce it."""
 
     json_type: str
@@ -41,8 +40,7 @@ JQ_PATH = Kind(
 )
 
 
-@dataclass(frozen=True)
-class Role:
+class Role(NamedTuple):
     name: str
     kind: Kind
     description: str

@@ -4,7 +4,7 @@ import json
 import re
 import shlex
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from stella.diff import digest
 from stella.foundry.programs import NETWORK
@@ -21,8 +21,7 @@ _ID_LENGTH = 12
 _SPEAKERS = ("echo", "printf")
 
 
-@dataclass(frozen=True)
-class Shape:
+class Shape(NamedTuple):
     id: str
     source: bytes
     commands: Sequence[Simple]

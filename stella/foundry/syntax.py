@@ -1,11 +1,10 @@
 """Read the small part of bash that a tool can safely be made from. Nothing here runs a command."""
 
 import re
-import subprocess
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cache
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from stella.core.text import one_line
 
@@ -39,8 +38,7 @@ class UnsupportedError(Exception):
     """The command uses a form that the foundry leaves alone."""
 
 
-@dataclass(frozen=True)
-class Word:
+class Word(NamedTuple):
     start: int
     end: int
     raw: str
@@ -91,6 +89,8 @@ def parse(source: bytes, bindings: Mapping[str, str] | None = None) -> list[Simp
 
 def syntax_error(script: bytes) -> str | None:
     """What `bash -n` says. It reads the script and runs none of it."""
+    import subprocess
+
     try:
         done = subprocess.run(
             ["bash", "-n"],

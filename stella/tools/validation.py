@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from jsonschema_rs import ValidationError
 
 _MOST_PROBLEMS = 5
+_SCALARS = frozenset((str, int, float, bool))
 
 
 class InputCheck:
@@ -54,7 +55,10 @@ class InputCheck:
 
 
 def is_too_deep(value: object) -> bool:
-    level = [value]
+    # Nearly every input is flat, and this is on the path of every call.
+    if type(value) is dict and _SCALARS.issuperset(map(type, value.values())):
+        return False
+    level: list[object] = [value]
     for _ in range(MAX_INPUT_DEPTH + 1):
         # By identity, so that a Python caller's cycles cannot multiply.
         nests = {id(each): each for each in level if isinstance(each, Mapping | list | tuple)}

@@ -70,7 +70,8 @@ def test_a_hand_staged_pair_is_validated_adopted_and_enabled(root, cli, how):
     (staged / "jq.sh").write_text(JQ_SCRIPT)
     (root / "package.json").write_text('{"version": "4.5.6", "name": "demo"}')
 
-    assert "jq.toml: ok" in cli("tools", "--validate", staged).stdout
+    folder = [staged] if how == "--yes" else []
+    assert "jq.toml: ok" in cli("tools", "--validate", *folder).stdout
     assert "Adopted jq as version 1" in cli("tools", "--adopt", "jq").stdout
     if how == "terminal":
         assert on_a_terminal(cli, root, b"n\n", "tools", "--enable", "jq")[0] == 1

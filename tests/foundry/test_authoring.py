@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from stella.foundry.author import author, name_for
 from stella.foundry.gaps import gap_of
 from stella.foundry.shape import shape_of
-from stella.store.bash_calls import BashCall
+from stella.store.shapes import BashCall
 from stella.tools.manifest import input_variable
 
 REFUSED = 64

@@ -245,3 +245,15 @@ def test_a_bad_foundry_setting_is_refused_by_its_key(root, line):
 
     with pytest.raises(UsageError, match=line.split()[0]):
         load_settings(root, {}, print)
+
+
+def test_a_new_tool_is_no_change_of_a_later_command_but_its_own_writes_are(root, session):
+    for command in repeated("sort {} | tee sorted"):
+        session.call("bash", {"command": command})
+    session.end_turn()
+
+    assert session.call("sort", {"path": "c"}).ok
+    summary = session.end_turn()
+
+    assert [each.path for each in summary.shell_changes] == ["sorted"]
+    assert summary.violations == ()
