@@ -19,6 +19,7 @@ from toolkit import (
     disable,
     enable,
     install,
+    needs_seccomp,
     rollback,
     rows,
     stage,
@@ -114,6 +115,7 @@ def test_the_bytes_that_run_are_the_bytes_that_were_digested(root):
     assert set(seen) == {"good\n", True}
 
 
+@needs_seccomp
 def test_the_network_is_denied_unless_the_tool_is_allowed_it(root):
     with socket.create_server(("127.0.0.1", 0)) as server:
         dial = f"(exec 3<>/dev/tcp/127.0.0.1/{server.getsockname()[1]}) && echo yes || echo no"

@@ -4,17 +4,16 @@ import socket
 import subprocess
 
 import pytest
-from toolkit import COUNT, FIRST_LINE, adopt, install, rows, stage, write_tool
+from toolkit import COUNT, FIRST_LINE, adopt, install, needs_seccomp, rows, stage, write_tool
 
 from stella.foundry import throwaway
+from stella.sandbox.probe import probe
 
 BACKENDS = [("namespaces", "overlay"), ("seccomp", "copy")]
 
 
 @pytest.fixture(params=BACKENDS, ids=lambda each: each[1])
 def backend(request):
-    from stella.sandbox.probe import probe
-
     if "writes" not in probe(request.param[0]).guarantees:
         pytest.skip(f"no {request.param[0]} backend")
     return request.param
@@ -78,6 +77,7 @@ def test_what_an_overlay_cannot_do_is_tried_on_a_copy(root):
     assert (root / "old").is_dir()
 
 
+@needs_seccomp
 def test_a_workspace_too_large_to_copy_is_shown_read_only(root, monkeypatch):
     monkeypatch.setattr(throwaway, "MAX_COPY_FILES", 1)
     stage(root, script="#!/bin/sh\ntouch made; ls | wc -l | xargs\n")
@@ -87,6 +87,7 @@ def test_a_workspace_too_large_to_copy_is_shown_read_only(root, monkeypatch):
     assert (witness.result, witness.view, witness.output) == ("passed", "read-only", "1\n")
 
 
+@needs_seccomp
 def test_both_runs_are_denied_the_network_unless_a_person_adopts_an_allowed_tool(root):
     with socket.create_server(("127.0.0.1", 0)) as server:
         dial = f"exec 3<>/dev/tcp/127.0.0.1/{server.getsockname()[1]} && echo reached"

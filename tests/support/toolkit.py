@@ -1,7 +1,10 @@
 """Write tools, and take them through the foundry in this process."""
 
 import sqlite3
+import sys
 from contextlib import closing, contextmanager
+
+import pytest
 
 import stella
 from stella.core.loading import load_settings
@@ -17,6 +20,8 @@ properties.path = { type = "string", examples = ["notes.txt"] }
 COUNT = '#!/bin/sh\nwc -l < "$STELLA_INPUT_PATH" | tr -d " "\n'
 FIRST_LINE = '#!/bin/sh\nhead -n 1 < "$STELLA_INPUT_PATH"\n'
 NOTES = {"path": "notes.txt"}
+
+needs_seccomp = pytest.mark.skipif(sys.platform != "linux", reason="needs the seccomp backend")
 
 
 @contextmanager
