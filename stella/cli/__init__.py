@@ -13,6 +13,7 @@ from stella.core.errors import StellaError, UsageError, as_interrupted
 from stella.core.signals import unwind_on_signals
 
 COMMANDS = (
+    "chat",
     "run",
     "exec",
     "call",
@@ -49,10 +50,15 @@ class _Commands(click.Group):
 )
 @click.version_option(__version__, message="stella %(version)s")
 @click.pass_context
-def stella(ctx: click.Context) -> None:
+def stella(ctx: click.Context) -> int:
     """A coding agent that knows exactly what it changed, with tools that cannot phone home."""
     if ctx.invoked_subcommand is None:
+        from stella.cli import chat
+
+        if chat.has_terminal() and not ctx.obj.wants_json:
+            return chat.start(ctx.obj, resume=False)
         click.echo(ctx.get_help())
+    return 0
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -1,0 +1,187 @@
+"""Which commands the user has allowed for good. Whatever is in doubt is asked again.
+
+A rule is a program with its subcommand, such as `git status`, and holds in one workspace.
+"""
+
+import os
+import re
+import shlex
+import tempfile
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from stella.core.errors import StellaError
+from stella.core.scopes import user_scope
+from stella.core.text import well_formed
+from stella.foundry.programs import PROGRAMS, UNKNOWN, Program, program_name
+from stella.foundry.syntax import Simple, UnsupportedError, Word, parse
+
+APPROVALS_FILE = "approvals.toml"
+# Switches of an interpreter that neither take a value nor read code from the input.
+_PLAIN_SWITCH = r"-[Bu]+"
+# Arguments that run a command or write a file, beyond those that the table of programs knows.
+_ESCAPES = {
+    "find": r"(^| )-(exec|ok|fprint|fls)",
+    "test": r"(^| )-[vR]\b",
+    "git": r"(^| )--(output|exec|upload-pack|receive-pack|ext-diff)|(^| )(-x|foreach|run)( |$)",
+    "tar": r"(^| )(-\w*[IF]|--(to-c|use-c|checkpoint-a|rsh|info-s|new-v))",
+}
+
+
+def rules_for(command: str) -> tuple[str, ...] | None:
+    """The rules that together cover a command, or None if no rule can."""
+    try:
+        simples = parse(_without_input(command).encode())
+        return tuple(dict.fromkeys(shlex.join(_rule(simple)) for simple in simples))
+    except (UnsupportedError, UnicodeError):
+        return None
+
+
+class Approvals:
+    """Kept in the user scope, where no project can add to them, and read anew for each command."""
+
+    def __init__(self, root: Path) -> None:
+        self._workspace = well_formed(str(root))
+        self._file = user_scope() / APPROVALS_FILE
+
+    def missing(self, command: str) -> tuple[str, ...] | None:
+        """The rules that the command still needs, or None if it must be asked about every time."""
+        if (rules := rules_for(command)) is None:
+            return None
+        allowed = self._load().get(self._workspace, [])
+        return tuple(rule for rule in rules if rule not in allowed)
+
+    def allow(self, rules: Iterable[str]) -> None:
+        import tomlkit
+
+        saved = self._load()
+        saved[self._workspace] = sorted({*saved.get(self._workspace, []), *rules})
+        folder = self._file.parent
+        try:
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            with tempfile.NamedTemporaryFile(dir=folder, delete=False) as draft:
+                draft.write(tomlkit.dumps(saved).encode())
+            os.replace(draft.name, self._file)
+        except OSError as error:
+            raise StellaError(
+                f"cannot save the approval in {self._file}: {error.strerror}; "
+                "set STELLA_HOME to a writable folder"
+            ) from None
+
+    def _load(self) -> dict[str, list[str]]:
+        import tomli
+
+        try:
+            saved = tomli.loads(self._file.read_text("utf-8-sig"))
+        except (FileNotFoundError, NotADirectoryError):
+            return {}
+        except (OSError, ValueError, RecursionError) as error:
+            raise StellaError(f"cannot read {self._file} ({error}); mend or remove it") from None
+        for rules in saved.values():
+            if not (isinstance(rules, list) and all(isinstance(rule, str) for rule in rules)):
+                raise StellaError(f"{self._file} must give each folder a list of strings; mend it")
+        return saved
+
+
+def _without_input(command: str) -> str:
+    """A custom tool is shown as its command, with its input as a quoted here-string."""
+    try:
+        *argv, operator, given = shlex.split(command)
+    except ValueError:
+        return command
+    head = shlex.join(argv)
+    return head if operator == "<<<" and command == f"{head} <<< {shlex.quote(given)}" else command
+
+
+def _rule(simple: Simple) -> list[str]:
+    # A variable such as PATH decides what runs, and a redirect lets `echo` write anywhere.
+    if simple.assignments or not all(_is_harmless(*each) for each in simple.redirects):
+        raise UnsupportedError
+    return _leading_words(simple.words)
+
+
+def _is_harmless(operator: str, target: Word) -> bool:
+    if target.text is None:
+        return False
+    if operator.endswith("&"):
+        return target.text.isdigit()
+    return target.text == "/dev/null" or (operator == "<" and not target.text.startswith("/dev/"))
+
+
+def _leading_words(words: Sequence[Word]) -> list[str]:
+    """The words that decide what runs."""
+    first, rest = _literal(words, 0), words[1:]
+    name = program_name(first)
+    program = PROGRAMS.get(name, UNKNOWN)
+    if f"{name}/*" in PROGRAMS and name != "ruff":
+        return [first, *_subcommand(name, rest)]
+    if program.runs == "command" or first.startswith("-"):
+        raise UnsupportedError
+    if program.runs == "script" and program.operands.startswith("code"):
+        return [first, *_script(rest)]
+    _refuse_escapes(name, program, rest)
+    if name == "cd":
+        return [first, _folder(rest)]
+    if program.runs == "script" and (program.risk or name == "ruff"):
+        return [first, *_likely_subcommand(rest)]
+    return [first]
+
+
+def _subcommand(name: str, words: Sequence[Word]) -> list[str]:
+    if not words:
+        return []
+    subcommand, rest = _literal(words, 0), words[1:]
+    if subcommand.startswith("-") and rest:
+        raise UnsupportedError
+    program = PROGRAMS.get(f"{name}/{subcommand}", PROGRAMS[f"{name}/*"])
+    _refuse_escapes(name, program, rest)
+    # `uv run pytest` says nothing about `uv run rm`, nor `npm run lint` about `npm run deploy`.
+    if rest and (program.runs == "command" or subcommand == "run"):
+        return [subcommand, *_leading_words(rest)]
+    return [subcommand]
+
+
+def _script(words: Sequence[Word]) -> list[str]:
+    """An interpreter is allowed one file or module, and never code that comes with the command."""
+    script = _literal(words, 0)
+    if re.fullmatch(_PLAIN_SWITCH, script):
+        return [script, *_script(words[1:])]
+    if script == "-m":
+        return [script, *_leading_words(words[1:])]
+    if script.startswith(("-", "+", "/dev/", "/proc/")) or not re.search(r"[./]", script):
+        raise UnsupportedError
+    return [script]
+
+
+def _likely_subcommand(words: Sequence[Word]) -> list[str]:
+    """Of a program that may have subcommands, and whose options may take values."""
+    operands = [word for word in words if not (word.text or "").startswith("-")]
+    if not operands:
+        return []
+    if operands[0] is not words[0]:
+        raise UnsupportedError
+    return [_literal(words, 0)]
+
+
+def _folder(words: Sequence[Word]) -> str:
+    """It decides what the commands after it act on, so each folder is a rule of its own."""
+    folder = _literal(words, 0)
+    if len(words) > 1 or folder.startswith("-"):
+        raise UnsupportedError
+    return folder
+
+
+def _refuse_escapes(name: str, program: Program, words: Sequence[Word]) -> None:
+    when = program.when if program.runs == "data" else None
+    patterns = [each for each in (program.evaluates, when, _ESCAPES.get(name)) if each]
+    if patterns:
+        # A glob or a variable could expand to one of them.
+        arguments = " ".join(_literal(words, index) for index in range(len(words)))
+        if any(re.search(pattern, arguments) for pattern in patterns):
+            raise UnsupportedError
+
+
+def _literal(words: Sequence[Word], index: int) -> str:
+    if index >= len(words) or (text := words[index].text) is None:
+        raise UnsupportedError
+    return text

@@ -1,0 +1,96 @@
+"""A scrolling list that draws only the rows in view, so its length costs nothing."""
+
+from collections.abc import Iterable
+
+from rich.cells import chop_cells
+from rich.console import Console, RenderableType
+from rich.segment import Segment
+from rich.style import Style
+from textual.geometry import Region, Size
+from textual.scroll_view import ScrollView
+from textual.selection import Selection
+from textual.strip import Strip
+
+from stella.core.text import printable
+
+REVERSE = Style(reverse=True)
+BLANK = Strip([])
+CONSOLE = Console(color_system="standard", markup=False, emoji=False, highlight=False)
+
+
+def row(*parts: str | tuple[str, str]) -> Strip:
+    """Each part is printable text, alone or with its style. None is read as markup."""
+    pairs = ((part, "none") if isinstance(part, str) else part for part in parts)
+    return Strip(Segment(text, Style.parse(style)) for text, style in pairs)
+
+
+def rendered(renderable: RenderableType, width: int) -> list[Strip]:
+    options = CONSOLE.options.update(width=max(width, 8))
+    lines = CONSOLE.render_lines(renderable, options, pad=False, style=Style())
+    return [Strip(line).apply_style(Style()) for line in lines]
+
+
+def folded(text: str, width: int) -> list[str]:
+    """Every character of the text, made printable and folded at the edge, not between words."""
+    width = max(width, 8)
+    lines = printable(text).expandtabs(4).split("\n")
+    return [
+        part
+        for line in lines
+        for part in (chop_cells(line, width) if len(line) * 2 > width else [line])
+    ]
+
+
+def clipped(strip: Strip, width: int) -> Strip:
+    if strip.cell_length <= width:
+        return strip
+    return Strip.join([strip.crop(0, width - 1), row(("…", "dim"))])
+
+
+def counts(added: int, removed: int) -> Iterable[str | tuple[str, str]]:
+    return (f"+{added}", "green"), " ", (f"-{removed}", "red")
+
+
+class Rows(ScrollView):
+    def row_at(self, index: int) -> Strip:
+        raise NotImplementedError
+
+    @property
+    def room(self) -> int:
+        return self.scrollable_content_region.width
+
+    def resize_to(self, rows: int, width: int = 0) -> None:
+        self.virtual_size = Size(width, rows)
+        self.refresh()
+
+    def reveal(self, index: int, rows: int = 1) -> None:
+        region = Region(0, index, 1, rows)
+        self.scroll_to_region(region, animate=False, force=True, immediate=True, x_axis=False)
+
+    def render_line(self, y: int) -> Strip:
+        left, top = self.scroll_offset
+        index = top + y
+        strip = self.row_at(index) if index < self.virtual_size.height else BLANK
+        if self.text_selection and (span := self.text_selection.get_span(index)):
+            strip = _highlighted(strip, *span)
+        strip = strip.crop_extend(left, left + self.size.width, Style())
+        return strip.apply_style(self.rich_style).apply_offsets(left, index)
+
+    def get_selection(self, selection: Selection) -> tuple[str, str]:
+        first = selection.start.y if selection.start else 0
+        last = selection.end.y if selection.end else self.virtual_size.height
+        lines = []
+        for index in range(first, min(last + 1, self.virtual_size.height)):
+            start, end = selection.get_span(index) or (0, 0)
+            lines.append(self.row_at(index).text[start : None if end < 0 else end].rstrip())
+        return "\n".join(lines), "\n"
+
+    def selection_updated(self, selection: Selection | None) -> None:
+        self.refresh()
+
+
+def _highlighted(strip: Strip, start: int, end: int) -> Strip:
+    text, whole = strip.text, strip.cell_length
+    left, right = (row(text[:cut]).cell_length for cut in (start, len(text) if end < 0 else end))
+    middle = strip.crop(left, right).apply_style(REVERSE)
+    return Strip.join([strip.crop(0, left), middle, strip.crop(right, whole)])
