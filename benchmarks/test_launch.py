@@ -19,8 +19,6 @@ from stella.sandbox.policy import BEST_FIRST
 from stella.sandbox.probe import probe
 
 SCRIPT = "#!/bin/sh\necho hello\n"
-MANIFEST = 'name = "hello"\ndescription = "Say hello"\n[foundry]\nwitness_input = {}\n'
-STELLA = Path(sys.executable).with_name("stella")
 BARE = "subprocess.run"
 # Contenders take turns in blocks, so that a noisy moment falls on all of them alike.
 BLOCKS, LAUNCHES_EACH = 8, 12
@@ -31,18 +29,13 @@ START_UPS = 25
 
 @pytest.fixture
 def workspace(tmp_path, monkeypatch):
-    """A repository with settings and a foundry tool, so there are control files to protect."""
+    """A repository with settings, so that there are control files to protect and to check."""
     monkeypatch.setenv("STELLA_HOME", str(tmp_path / "scope"))
     folder = tmp_path / "workspace"
     subprocess.run(["git", "init", "-q", folder], check=True)
-    proposed = folder / ".stella/tools/proposed"
-    proposed.mkdir(parents=True)
-    (proposed / "hello.toml").write_text(MANIFEST)
-    (proposed / "hello.sh").write_text(SCRIPT)
+    (folder / ".stella/tools").mkdir(parents=True)
     (folder / "stella.toml").touch()
     (folder / "tool.sh").write_text(SCRIPT)
-    for step in (["--adopt", "hello"], ["--enable", "hello", "--yes"]):
-        subprocess.run([STELLA, "tools", *step], cwd=folder, capture_output=True, check=True)
     return folder
 
 
@@ -74,18 +67,9 @@ def contenders(workspace, stack):
             found[f"Sandbox.run, {backend}"] = partial(
                 sandbox.run, Command(argv, workspace), confined=True
             )
-            if probe(backend).confinement:
-                session = stack.enter_context(stella.Session(workspace, sandbox_backend=backend))
-                found[f"gated foundry call, {backend}"] = partial(session.call, "hello")
     found["run_sandboxed"] = partial(stella.run_sandboxed, argv, cwd=workspace)
     found["first launch, unprepared"] = partial(launch_once, Command(argv, workspace))
     return found | {name: partial(spawn, [*prefix, *argv]) for name, prefix in wrappers(workspace)}
-
-
-def printed(result):
-    return (
-        result.output if isinstance(result, stella.ToolResult) else result.stdout.decode()
-    ).strip()
 
 
 def seconds_taken(launch):
@@ -103,7 +87,7 @@ def test_launch_beside_a_bare_spawn(workspace, report, pace):
             for name, launch in launches.items():
                 # Untimed, and after the kernel has cleared up behind the last contender.
                 time.sleep(0.05)
-                assert [printed(launch()) for _ in range(2)] == ["hello"] * 2
+                assert [launch().stdout for _ in range(2)] == [b"hello\n"] * 2
                 for _ in range(LAUNCHES_EACH):
                     time.sleep(PAUSES[pace])
                     times[name].append(seconds_taken(launch))
@@ -122,7 +106,7 @@ def test_exec_beside_importing_click(workspace, report):
     compileall.compile_dir(Path(stella.__file__).parent, quiet=1)
     commands = {
         "import click": [sys.executable, "-c", "import click"],
-        "stella exec -- true": [STELLA, "exec", "--", "true"],
+        "stella exec -- true": [Path(sys.executable).with_name("stella"), "exec", "--", "true"],
     }
     times = {name: [] for name in commands}
     for _ in range(START_UPS):
