@@ -73,7 +73,10 @@ def svg_of(screen, size, theme=DARK):
     svg = console.export_svg(title="stella", theme=theme, unique_id="stella")
     # Rich links to a web font, which a README's image may not load.
     start, end = svg.index("@font-face"), svg.index(".stella-matrix")
-    return (svg[:start] + svg[end:]).replace("Fira Code", "Menlo, DejaVu Sans Mono, Consolas")
+    svg = (svg[:start] + svg[end:]).replace("Fira Code", "Menlo, DejaVu Sans Mono, Consolas")
+    # These fonts fill Rich's cells at this size, also in viewers that ignore `textLength`.
+    svg = svg.replace("font-size: 20px", "font-size: 20.26px")
+    return svg.replace("<text ", '<text xml:space="preserve" ')
 
 
 def make_shop(folder):

@@ -131,7 +131,8 @@ def _subcommand(name: str, words: Sequence[Word]) -> list[str]:
     if not words:
         return []
     subcommand, rest = _literal(words, 0), words[1:]
-    if subcommand.startswith("-") and rest:
+    # A setting, such as git's pager, can turn a command that is allowed into any other.
+    if subcommand == "config" or (subcommand.startswith("-") and rest):
         raise UnsupportedError
     program = PROGRAMS.get(f"{name}/{subcommand}", PROGRAMS[f"{name}/*"])
     _refuse_escapes(name, program, rest)

@@ -59,8 +59,8 @@ class ChatApp(App[None], inherit_bindings=False):
     ]
 
     def __init__(self, worker: Worker) -> None:
-        super().__init__()
         # The terminal's own colours, which suit its background whether that is dark or light.
+        super().__init__(ansi_color=True)
         self.theme = "ansi-dark"
         self.animation_level = "none"
         self.must_quit = False

@@ -97,7 +97,8 @@ class _Heading(markdown.Heading):
 
 class _Code(markdown.CodeBlock):
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
-        code = str(self.text).removesuffix("\n")
+        # Rich drops an empty last line, which in a piece may be the middle of the code.
+        code = re.sub(r"\n\Z", "\n ", str(self.text).removesuffix("\n"))
         yield Syntax(
             code, self.lexer_name, theme="ansi_light", word_wrap=True, padding=(0, 0, 0, 2)
         )

@@ -1,0 +1,159 @@
+"""How soon the chat answers a key under load, beside the same chat at rest.
+
+The installed command runs on a pseudo-terminal. A key is answered when its effect is written back.
+"""
+
+import fcntl
+import itertools
+import json
+import os
+import pty
+import re
+import select
+import statistics
+import struct
+import subprocess
+import sys
+import termios
+import time
+from pathlib import Path
+
+import pytest
+
+LIMIT_MS = 100
+LINES, FILES = 1_000_000, 5000
+HOME, END, TAB, CTRL_F, CTRL_O, CTRL_U = "\x1b[H", "\x1b[F", "\t", "\x06", "\x0f", "\x15"
+# Nothing else on the screen uses these.
+LETTERS = "абвгдежзиклмнопрстуфхцчшщэюя"
+_STYLE = re.compile(rb"\x1b\[[\d;]*m")
+
+
+class Chat:
+    def __init__(self, folder, replies):
+        self.root = folder / "workspace"
+        script = folder / "model.jsonl"
+        script.write_text("".join(json.dumps(reply) + "\n" for reply in replies))
+        self._terminal, far_end = pty.openpty()
+        fcntl.ioctl(far_end, termios.TIOCSWINSZ, struct.pack("4H", 50, 200, 0, 0))
+        command = Path(sys.executable).with_name("stella")
+        self._process = subprocess.Popen(
+            [command, "--model", f"script/{script}", "--sandbox", "all"],
+            cwd=self.root,
+            env={**os.environ, "TERM": "xterm-256color", "STELLA_HOME": str(folder / "user")},
+            start_new_session=True,
+            **dict.fromkeys(("stdin", "stdout", "stderr"), far_end),
+        )
+        os.close(far_end)
+        self._written = bytearray()
+
+    def __enter__(self):
+        self.answer("", "Enter send")
+        return self
+
+    def __exit__(self, *_):
+        self._process.terminate()
+        while self._process.poll() is None:
+            try:
+                self._read(0.05)
+            except OSError:
+                self._process.wait()
+        os.close(self._terminal)
+
+    def answer(self, keys, effect):
+        """Milliseconds from the keys to their effect."""
+        start, started = len(self._written), time.perf_counter()
+        os.write(self._terminal, keys.encode())
+        while not self._shows(effect, start):
+            assert time.perf_counter() - started < 120, f"{effect!r} never appeared"
+            self._read(1)
+        return (time.perf_counter() - started) * 1000
+
+    def type_until(self, ending, most=None):
+        """Type at a fast typist's pace until the screen has shown `ending`."""
+        start, times = len(self._written), []
+        for letter in itertools.islice(itertools.cycle(LETTERS), most):
+            times.append(self.answer(CTRL_U * (letter == LETTERS[0]) + letter, letter))
+            self.rest()
+            if ending and self._shows(ending, start):
+                break
+        os.write(self._terminal, CTRL_U.encode())
+        return times
+
+    def jump(self, first, last):
+        """Home and End in turn, each of which draws a whole new page."""
+        times = []
+        for key, effect in [(HOME, first), (END, last)] * 15:
+            self.rest()
+            times.append(self.answer(key, effect))
+        return times
+
+    def rest(self):
+        deadline = time.perf_counter() + 0.05
+        while (left := deadline - time.perf_counter()) > 0:
+            self._read(left)
+
+    def _shows(self, text, start):
+        return text.encode() in _STYLE.sub(b"", self._written[start:])
+
+    def _read(self, timeout):
+        if select.select([self._terminal], [], [], timeout)[0]:
+            self._written += os.read(self._terminal, 1 << 20)
+
+
+def call(name, **given):
+    return {"tool_calls": [{"name": name, "input": given}]}
+
+
+def million_line_diff(chat):
+    chat.answer("Go.\r", "")
+    yield "typing while a million lines are edited", chat.type_until("Run 1 changed")
+    chat.answer(CTRL_F, "Esc close")
+    chat.answer(TAB + "x", "x")
+    yield "typing while their diff is made", chat.type_until("@@ -1,", most=100)
+    chat.answer(CTRL_F, "@@ -1,")
+    chat.answer(END, "+999999,new")
+    yield "paging through that diff", chat.jump("-0,old", "+999999,new")
+
+
+def flood(chat):
+    chat.answer("Go.\r", "")
+    yield "typing in a flood of output and text", chat.type_until("Finished")
+    chat.answer(CTRL_O, "Output")
+    chat.answer(END, "2000000")
+    yield "paging through a tool's output", chat.jump("Input", "2000000")
+
+
+def many_files(chat):
+    chat.answer("Go.\r", "")
+    yield f"typing while {FILES:,} files arrive", chat.type_until("Run 1 changed")
+    chat.answer("/files\r", "choose")
+    yield f"moving among {FILES:,} files", chat.jump("f0001", f"f{FILES}")
+
+
+ESSAY = "Some **words** and `code`.\n\n```python\n" + "x = [1, 2]\n" * 200 + "```\n\n"
+LOADS = {
+    million_line_diff: [
+        call("edit_file", path="big.csv", old_string=",old", new_string=",new", replace_all=True)
+    ],
+    flood: [{"text": ESSAY, **call("bash", command=f"seq {n} 2000000")} for n in range(40)],
+    many_files: [call("bash", command=f"for n in $(seq -w {FILES}); do echo $n > f$n; done")],
+}
+
+
+@pytest.mark.parametrize("load", LOADS, ids=lambda load: load.__name__)
+def test_keys_are_answered_within_100_ms(load, tmp_path, report):
+    root = tmp_path / "workspace"
+    root.mkdir()
+    if load is million_line_diff:
+        (root / "big.csv").write_text("".join(f"{n},old\n" for n in range(LINES)))
+
+    with Chat(tmp_path, [*LOADS[load], {"text": "Finished"}]) as chat:
+        at_rest = statistics.median(chat.type_until(None, most=20))
+        measured = dict(load(chat))
+
+    for name, times in measured.items():
+        median = statistics.median(times)
+        row = {"keys": len(times), "median ms": f"{median:.0f}", "worst ms": f"{max(times):.0f}"}
+        ratio = {"median / at rest": f"{median / at_rest:.1f}"}
+        report("A key's answer in the chat, at 200 by 50", {"while": name, **row, **ratio})
+    assert max(map(max, measured.values())) <= LIMIT_MS

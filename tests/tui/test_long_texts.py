@@ -1,0 +1,37 @@
+"""Long replies and patches are handled in pieces, and the seams do not show."""
+
+import pytest
+
+from stella.diff import hunks
+from stella.tui.markdown import Cutter, markdown_rows
+from stella.tui.patches import Patch
+
+
+@pytest.mark.parametrize("step", [1, 7, 10_000])
+def test_a_reply_reads_the_same_in_pieces_as_whole(step):
+    code = "\n".join(f"x = {n}  # *a*\n" for n in range(50))
+    text = f"# Title\n\nSome *words*.\n\n```python\n{code}```\n\n- one\n- two\n\nThe end."
+    cutter = Cutter()
+
+    pieces = [p for at in range(0, len(text), step) for p in cutter.feed(text[at : at + step])]
+
+    lines = []
+    for piece in [*pieces, cutter.tail]:
+        lines += [""] * bool(lines and not piece.is_joined)
+        lines += [strip.text.rstrip() for strip in markdown_rows(piece.source, 60)]
+    assert len(pieces) > 5
+    assert lines == [strip.text.rstrip() for strip in markdown_rows(text, 60)]
+
+
+def test_every_line_of_a_long_patch_has_its_number_in_the_new_file():
+    old = [b"line %d" % n for n in range(30_000)]
+    new = [line + b"!" if n % 9 == 0 or 9000 < n < 14000 else line for n, line in enumerate(old)]
+    del new[500:520]
+    data = hunks(b"\n".join(old) + b"\n", b"\n".join(new) + b"\n")
+
+    patch = Patch(data)
+
+    lines = [patch[index] for index in range(len(patch))]
+    assert [line.text for line in lines] == data.splitlines()
+    kept = [line for line in lines if line.text[:1] in b" +"]
+    assert [new[line.number - 1] for line in kept] == [line.text[1:] for line in kept]
