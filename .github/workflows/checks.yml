@@ -24,6 +24,8 @@ jobs:
         run: GOBIN="$RUNNER_TEMP/bin" go install github.com/rhysd/actionlint/cmd/actionlint@v1.7.7
       - name: Allow user namespaces, so that both native backends are tested
         run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
+      - name: Let root reach the checkout, since the sandbox drops its capabilities
+        run: chmod o+x "$HOME"
       - run: sudo --preserve-env=HOME env "PATH=$RUNNER_TEMP/bin:$PATH" bash .ci/run
 
   tests:

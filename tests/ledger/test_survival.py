@@ -20,6 +20,8 @@ import stella
 from stella.store import Store
 
 root, signal, step, name, arguments = json.loads(sys.argv[1])
+# Python dies by the signal only for KeyboardInterrupt itself, and Stella raises a subclass.
+sys.excepthook = lambda kind, *_: os._exit(130 if issubclass(kind, KeyboardInterrupt) else 1)
 
 def counted(function):
     def call(*given, **named):
@@ -61,7 +63,7 @@ def test_a_stop_at_each_step_of_a_write_leaves_file_and_ledger_agreeing(tmp_path
         victim = subprocess.run([sys.executable, "-c", VICTIM, order], capture_output=True)
         if victim.returncode == 0:
             break
-        assert victim.returncode == -stop, victim.stderr
+        assert victim.returncode == (130 if stop == signal.SIGINT else -stop), victim.stderr
 
         records = files_of(Workspace(root), None, print).files_touched
         after = snapshot(root)
