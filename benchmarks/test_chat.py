@@ -64,7 +64,7 @@ class Chat:
         start, started = len(self._written), time.perf_counter()
         os.write(self._terminal, keys.encode())
         while not self._shows(effect, start):
-            assert time.perf_counter() - started < 120, f"{effect!r} never appeared"
+            assert time.perf_counter() - started < 40, f"{effect!r} never appeared"
             self._read(1)
         return (time.perf_counter() - started) * 1000
 

@@ -278,7 +278,8 @@ class ChatApp(App[None], inherit_bindings=False):
             self.files.action_select(direction * self.files.size.height)
             return
         view = self.focused if self.focused and self.focused is not self.prompt else self.transcript
-        view.scroll_relative(y=direction * max(view.size.height - 1, 1), animate=False)
+        rows = direction * max(view.size.height - 1, 1)
+        view.scroll_relative(y=rows, animate=False, force=True, immediate=True)
 
     def _focus_home(self) -> None:
         if self.box.question:

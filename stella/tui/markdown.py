@@ -97,8 +97,7 @@ class _Heading(markdown.Heading):
 
 class _Code(markdown.CodeBlock):
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
-        # Rich drops an empty last line, which in a piece may be the middle of the code.
-        code = re.sub(r"\n\Z", "\n ", str(self.text).removesuffix("\n"))
+        code = str(self.text).removesuffix("\n")
         yield Syntax(
             code, self.lexer_name, theme="ansi_light", word_wrap=True, padding=(0, 0, 0, 2)
         )
@@ -119,6 +118,6 @@ def markdown_rows(source: str, width: int) -> list[Strip]:
     with CONSOLE.use_theme(_THEME):
         rows = rendered(document, width)
     # Rich puts a blank line before a list or a table, even at the top.
-    while rows and not rows[0].text.strip():
+    while rows and not rows[0].text:
         del rows[0]
     return rows

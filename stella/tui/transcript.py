@@ -80,16 +80,20 @@ class Transcript(Rows, can_focus=True):
             return
         if self.room != self._drawn_width:
             self._drawn_width, self._stale = self.room, dict.fromkeys(range(len(self._blocks)))
+        top, follows = self.scroll_offset.y, self._follows
         if self._stale:
+            # What is being read stays in place, however the blocks above it change.
+            place = bisect_right(self._tops, top) - 1
+            within = top - self._tops[place]
             deadline = time.monotonic() + _DRAWING_S
             while self._stale and time.monotonic() < deadline:
                 self._draw_block(self._stale.popitem()[0])
             self._tops = [0, *accumulate(map(len, self._rows))]
-            follows = self._follows
             self.resize_to(self._tops[-1])
-            self._follows = follows
-        if self._follows and self.scroll_y != self.max_scroll_y:
-            self.scroll_to(y=self.max_scroll_y, animate=False, force=True, immediate=True)
+            top = self._tops[place] + within
+        if (top := self.max_scroll_y if follows else top) != self.scroll_offset.y:
+            self.scroll_to(y=top, animate=False, force=True, immediate=True)
+        self._follows = follows
 
     def row_at(self, index: int) -> Strip:
         if index >= self._tops[-1]:

@@ -227,6 +227,7 @@ async def test_the_transcript_follows_the_end_until_it_is_scrolled_back(chat, ro
     async with chat(numbers, write("a.txt", ""), DONE, sandbox="all") as ui:
         await ui.enter("Go.")
         await ui.sees("para 43", "para 59", "○ bash")
+        await ui.until(lambda: ui.app.transcript.max_scroll_y > 80)
         ui.press("pageup")
         await ui.sees("para 30")
 
