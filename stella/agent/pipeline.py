@@ -1,14 +1,16 @@
 """Triage, plan, execute, verify and judge: do a task, and say with evidence whether it worked."""
 
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import TYPE_CHECKING
 
 from stella.agent import stages
 from stella.agent.evidence import MAX_DIFF_BYTES, describe
 from stella.agent.instructions import prompt
 from stella.agent.loop import StepLoop
+from stella.agent.tampering import edited_tests
 from stella.agent.verification import TestCommand, TestRun
-from stella.core.events import Judged, Notice, Stage, Text, ToolStart
+from stella.core.events import Judged, Notice, Stage, Text, ToolEnd
 from stella.core.text import head_and_tail, one_line
 from stella.providers import ContextTooLong
 from stella.tools.files import DELETE_FILE, EDIT_FILE, WRITE_FILE
@@ -127,40 +129,50 @@ class Pipeline:
 
     def _assess(self) -> _Finding:
         changes = self._run.changes_since(self._start.mark) if self._start else []
-        is_blind = not self._tracked and self._ran_commands()
+        ran_commands = any(call.name not in _FILE_WRITERS for call in self._writing_calls())
+        is_blind = ran_commands and not self._tracked
         # Not after a failure: taking a change back does not turn the task into a question.
         is_first = (self._stage.candidate, self._stage.revision) == (1, 0)
         if self._stage.task_class == "simple_lookup" and is_first and not (changes or is_blind):
             return _Finding(Judged(True, True, "a lookup that changed no file"))
         self._enter("verify")
         after = None
+        edited = edited_tests(self._tests.script if self._tests else "", changes)
         doubts = ["commands ran untracked, so the diff may be incomplete"] if is_blind else []
         if self._tests is None:
             doubts.append("no test command was given")
         elif not (after := self._tests.run(self._turn.context, "after")).passed:
             verdict = Judged(False, True, f"the tests fail after the change ({after.ending})")
             return _Finding(verdict, _shown(self._tests, after))
-        elif (before := self._started().tests) and before.passed:
-            doubts.append("the tests passed before the change too")
-        elif edited := self._tests.edited_tests(changes):
-            names = one_line(", ".join(edited), 400)
-            doubts.append(f"the tests failed before and pass now, but these were edited: {names}")
+        else:
+            doubts += self._doubts_about_a_pass(edited)
         if doubts:
-            return self._judge(" and ".join(doubts), after)
+            return self._judge(" and ".join(doubts), after, edited)
         return _Finding(Judged(True, True, "the tests failed before the change and pass after it"))
 
-    def _ran_commands(self) -> bool:
-        """Whether the model called a tool that could write around the file tools."""
-        may_write = {spec.name for spec in self._turn.toolbox.specs() if not spec.read_only}
-        called = {event.name for event in self._turn.events if isinstance(event, ToolStart)}
-        return bool(called & may_write - _FILE_WRITERS)
+    def _doubts_about_a_pass(self, edited: list[str]) -> list[str]:
+        doubts = []
+        if (before := self._started().tests) and before.passed:
+            doubts.append("the tests passed before the change too")
+        elif not any(call.ok or call.name not in _FILE_WRITERS for call in self._writing_calls()):
+            doubts.append("the tests went from failing to passing with no work done")
+        if edited:
+            doubts.append(
+                f"tests or their settings were edited: {one_line(', '.join(edited), 400)}"
+            )
+        return doubts
 
-    def _judge(self, doubt: str, after: TestRun | None) -> _Finding:
+    def _writing_calls(self) -> list[ToolEnd]:
+        may_write = {spec.name for spec in self._turn.toolbox.specs() if not spec.read_only}
+        ends = (event for event in self._turn.events if isinstance(event, ToolEnd))
+        return [end for end in ends if end.name in may_write]
+
+    def _judge(self, doubt: str, after: TestRun | None, edited: list[str]) -> _Finding:
         self._enter("judge")
         limit = MAX_DIFF_BYTES
         while True:
             try:
-                answer = stages.judge(self._turn, self._evidence(doubt, after, limit))
+                answer = stages.judge(self._turn, self._evidence(doubt, after, edited, limit))
                 break
             except ContextTooLong:
                 limit //= 4
@@ -171,9 +183,15 @@ class Pipeline:
         passed, summary = answer
         return _Finding(Judged(passed, False, summary), None if passed else summary)
 
-    def _evidence(self, doubt: str, after: TestRun | None, limit: int) -> str:
+    def _evidence(self, doubt: str, after: TestRun | None, edited: list[str], limit: int) -> str:
         mark = self._started().mark
-        diff = describe(self._run.changes_since(mark), self._run.patch_since(mark), limit)
+        # Tests first, or other files could crowd out the very edit that the judge is asked about.
+        first = set(edited)
+        patches = chain(
+            (each for each in self._run.patch_since(mark) if each[0] in first) if first else (),
+            (each for each in self._run.patch_since(mark) if each[0] not in first),
+        )
+        diff = describe(self._run.changes_since(mark), patches, limit)
         tests = _shown(self._tests, after, limit // 4) if self._tests and after else "[None ran.]"
         return prompt("evidence", task=self._task, diff=diff, tests=tests, doubt=doubt)
 

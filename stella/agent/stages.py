@@ -25,6 +25,7 @@ MAX_LESSONS = 3
 _TRIAGE_BYTES = 4 << 10
 _TEXT = {"type": "string"}
 _TEXTS = {"type": "array", "items": _TEXT}
+_TORN = ToolResult(False, "this reply holds answers that differ; give only one")
 
 
 @dataclass(frozen=True)
@@ -104,8 +105,10 @@ def _consult(turn: Turn, question: Question, system: str, brief: str) -> Argumen
         reply = ask_within_window(turn, conversation, system, tools, question.stage)
         if reply.calls or reply.text.strip():
             reply = conversation.keep(reply)
+        answers = [call.input for call in reply.calls if call.name == question.answer.name]
+        is_torn = any(answer != answers[0] for answer in answers)
         for call in reply.calls:
-            outcome = _take(turn, question, call, tools)
+            outcome = _TORN if is_torn else _take(turn, question, call, tools)
             if not isinstance(outcome, ToolResult):
                 return outcome
             conversation.messages.append(Answer(call.id, outcome))

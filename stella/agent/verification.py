@@ -1,47 +1,20 @@
-"""Run the user's test command, and tell which changed files could have bent its result."""
+"""Run the user's test command."""
 
-import re
 import shutil
 import time
-from collections.abc import Iterable
 from dataclasses import dataclass
-from pathlib import PurePosixPath
 from typing import Literal
 
 from stella.core.errors import ToolError
 from stella.core.events import ToolEnd, ToolStart
 from stella.core.limits import MAX_TIMEOUT_MS
 from stella.sandbox import Command
-from stella.store.records import Transition
 from stella.tools import Context
 from stella.tools.command import Commands
 
 # The name that a run of the test command has in `tool_start` and `tool_result` events.
 TEST_COMMAND = "test_command"
 _OUTPUT_BYTES = 16 << 10
-
-_TEST_PATH = re.compile(
-    r"""(^|/)(tests?|specs?|testdata|e2e|__tests__|__snapshots__|__mocks__)/
-    | (^|[/._-])(tests?|spec)[._-][^/]*$
-    | (?-i:[a-z0-9](Tests?|Spec)\.\w+$)""",
-    re.IGNORECASE | re.VERBOSE,
-)
-# Even a new one of these changes how the existing tests run.
-_RUNNER_SETUP = re.compile(
-    r"conftest\.py|\.?pytest\.(ini|toml)|tox\.ini|\.mocharc.*|(jest|vitest|playwright)\.config\..*"
-)
-_RUNNER_FILES = {
-    "make": ("Makefile", "makefile", "GNUmakefile"),
-    "just": ("justfile", "Justfile"),
-    "pytest": ("pyproject.toml", "setup.cfg"),
-    **dict.fromkeys(("npm", "pnpm", "yarn", "bun"), ("package.json",)),
-}
-# A script that the command runs, directly or through an interpreter.
-_SCRIPT = re.compile(
-    r"""(?:^|[;&|(\n]|\b(?:sh|bash|zsh|python[\d.]*|node|ruby|perl)(?:\s+-\w+)*\s)
-    (?=\s*["']?([\w./-]+))""",
-    re.VERBOSE,
-)
 
 
 @dataclass(frozen=True)
@@ -75,19 +48,6 @@ class TestCommand:
             context.emit(ToolEnd(call_id, TEST_COMMAND, run.passed, output, duration_ms))
         context.stop_if_cancelled()
         return run
-
-    def edited_tests(self, changes: Iterable[Transition]) -> list[str]:
-        """The changed files that are tests, or that decide how the tests run."""
-        words = {PurePosixPath(word).name for word in re.findall(r"[\w./-]+", self.script)}
-        setup = {name for word in words for name in _RUNNER_FILES.get(word, ())}
-        scripts = {str(PurePosixPath(path)) for path in _SCRIPT.findall(self.script)}
-        return [
-            change.path
-            for change in changes
-            if _RUNNER_SETUP.fullmatch(name := PurePosixPath(change.path).name)
-            or name in setup
-            or (change.old and (change.path in scripts or _TEST_PATH.search(change.path)))
-        ]
 
     def _launch(self, context: Context, confined: bool) -> TestRun:
         command = Command(

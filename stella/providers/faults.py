@@ -18,8 +18,8 @@ MAX_DELAY_S = 120.0
 
 # No host has a status of its own for this, so it is known by its wording.
 _TOO_LONG = re.compile(
-    r"context[ _](length|window|size)|(prompt|input) is too long|request_too_large"
-    r"|exceeds the maximum number of tokens|maximum prompt length",
+    r"context[ _](length|window|size|limit)|(prompt|input) is too long|request_too_large"
+    r"|exceeds the maximum number of tokens|maximum (prompt|model) length",
     re.IGNORECASE,
 )
 _NO_CREDIT = re.compile(r"insufficient_quota|billing_error|credit balance", re.IGNORECASE)

@@ -5,8 +5,8 @@ import json
 import pytest
 from model_server import Fails, Says
 
-from stella.agent import verification
 from stella.agent.orders import Orders
+from stella.agent.tampering import edited_tests
 from stella.core.errors import ProviderError
 from stella.store.records import State, Transition
 
@@ -76,6 +76,16 @@ def test_past_64_kib_the_judge_gets_counts_per_file(server, rig, root):
     assert "a line of text" not in sent(server, 3)
 
 
+def test_other_files_do_not_crowd_an_edited_test_out_of_the_judges_diff(server, rig, root):
+    (root / "test_z.py").write_text("assert strict\n")
+    server.play(SINGLE, write("a.txt", "filler\n" * 8170), write("test_z.py", "assert lax\n" * 20))
+    server.play(Says("Done."), verdict(True))
+
+    rig.agent().turn("Mend it.", rig.context, Orders(test_command="true"))
+
+    assert all(part in sent(server, 4) for part in ("+assert lax", "were edited: test_z.py"))
+
+
 def test_a_judge_with_a_small_window_is_shown_less(server, rig):
     server.window = 12_000
     server.play(SINGLE, write("a.txt", "a line\n" * 2000), Says("Done."), verdict(True))
@@ -137,6 +147,24 @@ def test_a_judge_that_cannot_be_reached_is_an_error_and_not_a_verdict(server, ri
         ("npm test", "package.json", True, True),
         ("cd . && ./check.sh", "check.sh", True, False),
         ("bash -e ci/check.sh", "ci/check.sh", True, False),
+        ("cd sub && ./check", "sub/check", True, False),
+        ("CI=1 timeout 9 ./check", "check", True, False),
+        ("echo # it's\n./check", "check", True, False),
+        ('sh "my check"', "my check", True, False),
+        ("bash -ec 'true; . /work/check'", "check", True, False),
+        ("'/my env/python3' -W error check.py", "check.py", True, False),
+        ("uv run python -m ci.check", "ci/check.py", True, False),
+        ("python -m pytest -q checks.py::adds", "checks.py", True, False),
+        ("python -m unittest checks.Adding", "checks.py", True, False),
+        ("python -m unittest", "testcalc.py", True, False),
+        ("mvn test", "src/TestCalc.java", True, False),
+        ("python -m pytest", "pytest.py", True, True),
+        ("make check", "pyproject.toml", True, True),
+        ("./ci.sh", "setup.cfg", True, True),
+        ("python check.py app.py", "app.py", False, False),
+        ("pytest --cov calc src", "src/calc.py", False, False),
+        ("python -c 'import app'", "app.py", False, False),
+        ("mypy app.py && cc main.c", "app.py", False, False),
         ("grep -q fixed app.py", "app.py", False, False),
         ("pytest", "Makefile", False, False),
         ("pytest", "src/contest.py", False, False),
@@ -145,8 +173,8 @@ def test_a_judge_that_cannot_be_reached_is_an_error_and_not_a_verdict(server, ri
     ],
 )
 def test_which_changes_could_bend_the_tests(command, path, when_edited, when_created):
-    state, tests = State(0o100644, "digest"), verification.TestCommand(command, None)
+    state = State(0o100644, "digest")
 
-    assert bool(tests.edited_tests([Transition(path, state, state)])) == when_edited
-    assert bool(tests.edited_tests([Transition(path, state, None)])) == when_edited
-    assert bool(tests.edited_tests([Transition(path, None, state)])) == when_created
+    assert bool(edited_tests(command, [Transition(path, state, state)])) == when_edited
+    assert bool(edited_tests(command, [Transition(path, state, None)])) == when_edited
+    assert bool(edited_tests(command, [Transition(path, None, state)])) == when_created

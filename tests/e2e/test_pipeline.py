@@ -138,6 +138,7 @@ def test_a_judged_failure_is_revised_twice_and_then_stands(run):
         {"text": "PASS. Looks great!"},
         judge("true"),
         call("verdict"),
+        {"tool_calls": judge(True)["tool_calls"] + judge(False)["tool_calls"]},
         call("bash", command="touch x"),
     ],
 )
@@ -163,6 +164,16 @@ def test_a_pass_by_editing_the_tests_goes_to_the_judge(run, cheat):
         ("triage execute verify judge", [False, True])
     )
     assert "edited: test_calc.py" in summary["reason"]
+
+
+def test_tests_that_turn_by_themselves_go_to_the_judge(run):
+    flaky = "test -e seen || { touch seen; false; }"
+    refused = call("edit_file", path="calc.py", old_string="absent", new_string="")
+
+    summary = run([refused, DONE], "--test-command", flaky, exit_code=1)
+
+    assert results_of_tests(summary) == [False, True]
+    assert "with no work done" in summary["reason"]
 
 
 @pytest.mark.parametrize(

@@ -184,6 +184,8 @@ def test_a_failure_that_would_only_come_again_is_explained_at_once(server, talk,
         "prompt is too long: 210000 tokens > 200000 maximum",
         "Your input exceeds the context window of this model.",
         "the request exceeds the available context size",
+        "input length and `max_tokens` exceed context limit: 178959 + 32000 > 200000",
+        "The prompt (length 9001) is longer than the maximum model length of 8192.",
     ],
 )
 def test_a_full_context_has_an_error_of_its_own(server, talk, message):
