@@ -6,12 +6,13 @@ from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from typing import TYPE_CHECKING, Self
 
+from stella import __version__
 from stella.agent.orders import Orders
 from stella.agent.skills import Skills
 from stella.core.calls import ToolCall, ToolResult, subject_of
 from stella.core.errors import StellaError, UsageError, as_interrupted
 from stella.core.events import Emit, Event, Failure, FileChange
-from stella.core.loading import load_settings
+from stella.core.loading import load_settings, trusts_project
 from stella.core.scopes import find_workspace
 from stella.core.signals import uninterrupted
 from stella.core.summary import (
@@ -25,6 +26,7 @@ from stella.core.summary import (
 )
 from stella.foundry import Foundry
 from stella.ledger import Ledger, Workspace
+from stella.mcp import PREFIX, Servers
 from stella.store import Store
 from stella.tools import Context, Toolbox
 from stella.tools.builtin import builtin_tools
@@ -62,6 +64,11 @@ class Session:
         self._toolbox = Toolbox(builtin_tools(self._commands, self._settings.run))
         self._foundry = Foundry(self._workspace, self._settings, self._commands, self._toolbox)
         self._skills = Skills(root, self._toolbox)
+        trusted = trusts_project(options)
+        self._servers = Servers(
+            self._toolbox, self._commands, self._settings.run, trusted=trusted, version=__version__
+        )
+        self._resources.callback(self._servers.close)
         # Both wait until they are needed: a run that cannot start leaves no folder behind.
         self._ledger: Ledger | None = None
         self._agent: Agent | None = None
@@ -87,6 +94,8 @@ class Session:
     def call(self, name: str, arguments: Mapping[str, object] | None = None) -> ToolResult:
         """Call a tool exactly as the model would. Calls join one run until `end_turn`."""
         turn = self._turn or self._start("call", f"{name} {subject_of(arguments)}".strip())
+        if name.startswith(PREFIX):
+            self._servers.connect(turn)
         result = self._toolbox.call(ToolCall(name, {} if arguments is None else arguments), turn)
         self._last_refusal = None if result.ok else result.output.strip().rpartition("\n")[2]
         return result
@@ -121,6 +130,7 @@ class Session:
             agent.resume(self._open_ledger().store if Store.exists(self._workspace.root) else None)
         turn = self._start("run", task, agent.model)
         try:
+            self._servers.connect(turn)
             ending = agent.turn(task, turn, orders)
         except StellaError as error:
             self._emit(Failure(str(error)))
@@ -154,12 +164,14 @@ class Session:
         run = self._open_ledger().start_run(kind, task, model)
         self._turn = Context(self._workspace, run, self._emit, self._approve, threading.Event())
         self._last_refusal = None
+        self._servers.start_turn()
         self._skills.refresh(self._emit)
         self._foundry.start_turn(self._turn)
         return self._turn
 
     def _end(self, turn: Context, status: Status, reason: str | None, text: str = "") -> Summary:
         try:
+            self._commands.check_services(turn)
             self._foundry.end_turn(turn)
         except KeyboardInterrupt as stop:
             interrupted = RunInterrupted(as_interrupted(stop).by)

@@ -1,12 +1,148 @@
 """stella mcp"""
 
+import shlex
+from typing import TYPE_CHECKING, Any
+
 import click
 
-from stella.cli.invocation import StellaCommand
+from stella.cli.invocation import Invocation, StellaCommand, global_options
 from stella.core.errors import UsageError
+from stella.core.scopes import find_workspace
+from stella.core.text import one_line
+
+if TYPE_CHECKING:
+    from stella.mcp.config import Server, ServerFile
+
+_user_option = click.option(
+    "--user", is_flag=True, help="Use mcp.toml in the user scope, not the project's."
+)
 
 
-@click.command("mcp", cls=StellaCommand)
-def command() -> int:
+@click.group("mcp", params=global_options(hidden=True), no_args_is_help=False)
+def command() -> None:
     """Use other servers' tools, or lend Stella's to another agent."""
-    raise UsageError("this version has no MCP support")
+
+
+@command.command("list", cls=StellaCommand, failure_keys=lambda _: {"servers": []})
+@click.pass_obj
+def list_servers(invocation: Invocation) -> int:
+    """Show the configured servers, without starting them."""
+    from stella.core.loading import trusts_project
+    from stella.mcp.config import server_files
+
+    trusts_all = trusts_project(invocation.flags)
+    rows: list[dict[str, Any]] = [
+        {**_shown(server), "scope": file.scope, "trusted": trusts_all or file.is_trusted}
+        for file in server_files(find_workspace(invocation.named_workspace))
+        for server in file.servers(invocation.progress())
+    ]
+    if invocation.wants_json:
+        invocation.document({"servers": rows})
+        return 0
+    stdout = invocation.stdout
+    if not rows:
+        stdout.line("No MCP servers. Add one with `stella mcp add NAME -- CMD`.")
+    width = max((len(row["name"]) for row in rows), default=0)
+    winners = {row["name"]: row for row in rows if row["trusted"]}
+    for row in rows:
+        target = one_line(row.get("url") or shlex.join([row["cmd"], *row["args"]]))
+        line = f"{row['name']:{width}}  {row['scope']:7}  {row['transport']:5}  {target}"
+        if not row["trusted"]:
+            line += stdout.paint("  (not trusted: see stella trust)", "yellow")
+        elif winners[row["name"]] is not row:
+            line += stdout.paint("  (the project's is used instead)", "dim")
+        stdout.line(line)
+    return 0
+
+
+@command.command("add", cls=StellaCommand)
+@click.argument("name")
+@click.argument("argv", metavar="[-- CMD...]", nargs=-1)
+@click.option("--env", metavar="NAME[=VALUE]", multiple=True, help="A variable for the command.")
+@click.option("--url", metavar="URL", help="An HTTP server's address, in place of a command.")
+@click.option("--header", metavar="'NAME: VALUE'", multiple=True, help="With --url: a header.")
+@_user_option
+@click.pass_obj
+def add(
+    invocation: Invocation,
+    name: str,
+    argv: tuple[str, ...],
+    env: tuple[str, ...],
+    url: str | None,
+    header: tuple[str, ...],
+    user: bool,
+) -> int:
+    """Add a server, and trust it."""
+    from stella.mcp.config import checked_server
+    from stella.mcp.editing import add_server
+
+    if bool(argv) == bool(url):
+        raise UsageError("give either a command after --, or --url")
+    if env if url else header:
+        raise UsageError("--env goes only with a command, and --header only with --url")
+    table: dict[str, object] = (
+        {"url": url, "headers": dict(map(_header, header))}
+        if url
+        else {"cmd": argv[0], "args": list(argv[1:]), "env": dict(map(_variable, env))}
+    )
+    file, emit = _file(invocation, user), invocation.progress()
+    add_server(file, checked_server(name, table, "the server", emit), emit)
+    return _done(invocation, name, file, f"Added {name} to")
+
+
+@command.command("remove", cls=StellaCommand)
+@click.argument("name")
+@_user_option
+@click.pass_obj
+def remove(invocation: Invocation, name: str, user: bool) -> int:
+    """Remove a server."""
+    from stella.mcp.editing import remove_server
+
+    file = _file(invocation, user)
+    remove_server(file, name, invocation.progress())
+    return _done(invocation, name, file, f"Removed {name} from")
+
+
+@command.command("serve", cls=StellaCommand, owns_stdout=True)
+@click.pass_obj
+def serve_tools(invocation: Invocation) -> int:
+    """Lend this workspace's tools to another agent, over stdio."""
+    from stella.serve import serve
+
+    serve(invocation.named_workspace, invocation.flags, invocation.progress())
+    return 0
+
+
+def _shown(server: "Server") -> dict[str, object]:
+    """Variables and headers by name alone, since their values may be secrets."""
+    shared = {"name": server.name, "transport": server.transport}
+    if server.transport == "http":
+        return {**shared, "url": server.url, "headers": list(server.headers)}
+    return {**shared, "cmd": server.cmd, "args": server.args, "env": list(server.env)}
+
+
+def _variable(text: str) -> tuple[str, str]:
+    name, has_value, value = text.partition("=")
+    return name, value if has_value else f"${{{name}}}"
+
+
+def _header(text: str) -> tuple[str, str]:
+    name, has_value, value = text.partition(":")
+    if not has_value:
+        raise UsageError("--header must have the form 'NAME: VALUE'")
+    return name.strip(), value.strip()
+
+
+def _file(invocation: Invocation, user: bool) -> "ServerFile":
+    from stella.mcp.config import ServerFile
+
+    root = find_workspace(invocation.named_workspace)
+    return ServerFile.read(root, "user" if user else "project")
+
+
+def _done(invocation: Invocation, name: str, file: "ServerFile", deed: str) -> int:
+    if invocation.wants_json:
+        invocation.document({"name": name, "scope": file.scope, "path": file.path})
+    else:
+        invocation.stdout.line(one_line(f"{deed} {file.path}."))
+    return 0

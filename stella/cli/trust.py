@@ -9,21 +9,40 @@ from stella.core.text import one_line
 @click.command("trust", cls=StellaCommand)
 @click.pass_obj
 def command(invocation: Invocation) -> int:
-    """Trust this project's settings, until they change."""
+    """Trust this project's settings and MCP servers, until they change."""
     from stella.cli.jsonform import dumps
-    from stella.core.loading import trust_project
+    from stella.core.loading import Request, trust_project
     from stella.core.scopes import SETTINGS_FILE, find_workspace
+    from stella.core.trust import record_trust
+    from stella.mcp.config import ServerFile
 
-    file = find_workspace(invocation.named_workspace) / SETTINGS_FILE
-    requests = trust_project(file.parent, invocation.progress())
+    root, emit = find_workspace(invocation.named_workspace), invocation.progress()
+    # Checked first, so that a fault in either file leaves neither trusted unseen.
+    file = ServerFile.read(root, "project")
+    has_servers = file.scope == "project" and bool(file.source)
+    servers = tuple(
+        Request(f"[servers.{server.name}] {key}", value, key in ("cmd", "url"))
+        for server in (file.servers(emit) if has_servers else ())
+        for key, value in vars(server).items()
+        if value and key not in ("name", "transport")
+    )
+    trusted = {}
+    if (settings := trust_project(root, emit)) is not None:
+        trusted[root / SETTINGS_FILE] = settings
+    if has_servers:
+        record_trust(file.path, file.source)
+        trusted[file.path] = servers
+
     stdout = invocation.stdout
     if invocation.wants_json:
-        files = [] if requests is None else [{"path": file, "requests": requests}]
+        files = [{"path": path, "requests": requests} for path, requests in trusted.items()]
         invocation.document({"trusted": files})
-    elif requests is None:
-        stdout.line(f"There is no {one_line(str(file))}, so there is nothing to trust.")
-    else:
-        stdout.line(f"{one_line(str(file))} asks for:" + ("" if requests else " nothing"))
+        return 0
+    if not trusted:
+        absent = f"{SETTINGS_FILE} or .stella/mcp.toml in {one_line(str(root))}"
+        stdout.line(f"There is no {absent}, so there is nothing to trust.")
+    for path, requests in trusted.items():
+        stdout.line(f"{one_line(str(path))} asks for:" + ("" if requests else " nothing"))
         for request in requests:
             mark = stdout.paint("  (needs trust)", "yellow") if request.needs_trust else ""
             stdout.line(f"  {request.setting} = {dumps(request.value)}{mark}")

@@ -34,14 +34,14 @@ def load_settings(root: Path, flags: Mapping[str, object], emit: Emit) -> Settin
     if unknown := flags.keys() - {*_BY_KEYWORD, "trust_project"}:
         name = min(unknown)
         raise UsageError(f"there is no option {name}{_suggest(name, _BY_KEYWORD)}")
-    trusts_project = _trusts_project(flags)
+    trusts_all = trusts_project(flags)
     settings = _user_settings(root, emit)
     file = root / SETTINGS_FILE
     source = read_source(file)
     tables = _tables(file, source)
 
     def is_refused(option: Option) -> bool:
-        if trusts_project or is_trusted(file, source or b""):
+        if trusts_all or is_trusted(file, source or b""):
             return False
         name = f"[{option.section}] {option.key}"
         emit(Notice(f"ignored {name} in {file}: the project is not trusted (see stella trust)"))
@@ -122,7 +122,8 @@ def _given_values(flags: Mapping[str, object]) -> Iterator[tuple[Option, Any]]:
         yield option, not value if keyword.startswith("no_") else value
 
 
-def _trusts_project(flags: Mapping[str, object]) -> bool:
+def trusts_project(flags: Mapping[str, object]) -> bool:
+    """Whether a flag or its variable vouches for all of the project's files."""
     if (value := flags.get("trust_project")) is not None:
         return bool(_given(SWITCH, value, "--trust-project"))
     variable = "STELLA_TRUST_PROJECT"

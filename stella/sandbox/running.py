@@ -5,7 +5,7 @@ import threading
 from dataclasses import replace
 from typing import NamedTuple
 
-from stella.core.confinement import Violation
+from stella.core.confinement import Denial, Violation
 from stella.core.settings import SandboxSettings
 from stella.core.text import one_line
 from stella.sandbox import hints
@@ -38,6 +38,7 @@ class Running:
         self._cell, self._cells, self._command = cell, cells, command
         self._settings, self._terms = settings, terms
         self._supervisor: Supervisor | None = None
+        self._denials_told = 0
 
     def start(self, env: list[bytes], *, is_conversation: bool) -> None:
         self._cell.is_in_use = True
@@ -72,6 +73,22 @@ class Running:
             self._close()
         return self._outcome(self._supervisor, result)
 
+    def take_news(self) -> Outcome:
+        """What a confined command has tried since this was last asked. It need not have ended."""
+        terms = self._terms
+        assert terms is not None
+        denials = tuple(self._cell.process.record.denials[self._denials_told :])
+        self._denials_told += len(denials)
+        violations = self._violations(terms, denials)
+        self.accept_control_files()
+        backend = terms.backend.name
+        return Outcome(0, b"", b"", False, 0.0, backend, terms.guarantees, denials, violations)
+
+    def accept_control_files(self) -> None:
+        """Hold the command to the control files as they are now."""
+        if terms := self._terms:
+            self._terms = terms._replace(before=terms.control_files.snapshot())
+
     def _close(self) -> None:
         try:
             if self._supervisor:
@@ -100,7 +117,7 @@ class Running:
             backend=terms.backend.name if terms else "none",
             guarantees=terms.guarantees if terms else (),
             denials=tuple(record.denials),
-            violations=self._violations(terms) if terms else (),
+            violations=self._violations(terms, tuple(record.denials)) if terms else (),
             signal=-code if code < 0 else None,
             output_bytes=stdout.total + stderr.total,
             cpu_time=ending.cpu_time,
@@ -112,13 +129,13 @@ class Running:
             )
         return replace(outcome, hints=tuple(notes)) if notes else outcome
 
-    def _violations(self, terms: Terms) -> tuple[Violation, ...]:
+    def _violations(self, terms: Terms, denials: tuple[Denial, ...]) -> tuple[Violation, ...]:
         violations = terms.control_files.violations(terms.before)
         if not self._settings.fail_on_denial:
             return violations
         details = (
             f"{each.program or 'a program'} was refused {each.call} to "
             f"{each.address or 'an unknown address'}"
-            for each in dict.fromkeys(self._cell.process.record.denials)
+            for each in dict.fromkeys(denials)
         )
         return (*violations, *(Violation("denial", one_line(detail)) for detail in details))

@@ -103,10 +103,15 @@ class Sandbox:
 
         cell = self._cells.take(terms and terms.backend, plan)
         running = Running(cell, self._cells, command, self._settings, terms)
-        running.start(self._variables(command, cell, terms), is_conversation=is_conversation)
+        # `pass_env` is for the user's commands. A server is given a secret only by name.
+        environment = Environment(()) if is_conversation else self._environment
+        variables = self._variables(environment, command, cell, terms)
+        running.start(variables, is_conversation=is_conversation)
         return running
 
-    def _variables(self, command: Command, cell: Cell, terms: Terms | None) -> list[bytes]:
+    def _variables(
+        self, environment: Environment, command: Command, cell: Cell, terms: Terms | None
+    ) -> list[bytes]:
         added = {}
         if terms:
             added["TMPDIR"] = cell.temp
@@ -115,4 +120,4 @@ class Sandbox:
                 added["TAR_OPTIONS"] = (
                     f"--no-same-owner {os.environ.get('TAR_OPTIONS', '')}".strip()
                 )
-        return self._environment.entries({**added, **command.env}, whole=command.passthrough)
+        return environment.entries({**added, **command.env}, whole=command.passthrough)

@@ -8,7 +8,7 @@ from stella.core.confinement import SandboxReport, Violation
 from stella.core.errors import SandboxError
 from stella.core.events import Denied
 from stella.core.settings import SandboxSettings
-from stella.sandbox import Command, Outcome, Sandbox
+from stella.sandbox import Command, Outcome, Sandbox, Service
 from stella.store.denials import add_denials
 from stella.tools.tool import Context
 
@@ -24,6 +24,7 @@ class Commands:
         self._settings = settings
         self._unconfined = 0
         self._confined: list[Outcome] = []
+        self._confined_services: list[Service] = []
 
     @property
     def confines_all(self) -> bool:
@@ -40,13 +41,34 @@ class Commands:
             outcome = self._sandbox.run(command, confined=confined, cancel=context.cancel)
         if confined:
             self._confined.append(outcome)
-        add_denials(context.run.store, context.run.id, outcome.denials)
-        for denial in outcome.denials:
-            context.emit(Denied(denial.call, denial.address, denial.program))
+        _record_denials(outcome, context)
         if (broken := context.run.violations[earlier:]) and not command.passthrough:
             hint = f"{broken[0].detail}, which makes this run fail"
             return replace(outcome, hints=(*outcome.hints, hint))
         return outcome
+
+    def launch(self, command: Command) -> Service:
+        """Start a command that outlives the call. The caller watches the workspace and stops it."""
+        service = Service(self._sandbox.launch(command, confined=self.confines_all))
+        if self.confines_all:
+            self._confined_services.append(service)
+        else:
+            self.count_unconfined()
+        return service
+
+    def count_unconfined(self) -> None:
+        """For what this run can use outside the sandbox, though it did not launch it."""
+        self._unconfined += 1
+
+    def check_services(self, context: Context) -> list[Outcome]:
+        """Account for what the confined services did since the last check."""
+        services = self._confined_services
+        self._confined_services = [each for each in services if not each.has_ended()]
+        outcomes = [each.take_news() for each in services]
+        self._confined += outcomes
+        for outcome in outcomes:
+            _record_denials(outcome, context)
+        return outcomes
 
     def take_account(self) -> tuple[SandboxReport, tuple[Violation, ...]]:
         """What was launched since the last account, and which rules it broke."""
@@ -55,7 +77,9 @@ class Commands:
         backend, guarantees = self._enforced(outcomes)
         denials = tuple(denial for outcome in outcomes for denial in outcome.denials)
         report = SandboxReport(self._settings.scope, backend, guarantees, unconfined, denials)
-        return report, tuple(each for outcome in outcomes for each in outcome.violations)
+        # Every service that was running sees the same change to a control file.
+        violations = dict.fromkeys(each for outcome in outcomes for each in outcome.violations)
+        return report, tuple(violations)
 
     def close(self) -> None:
         self._sandbox.close()
@@ -69,3 +93,9 @@ class Commands:
             return self._sandbox.enforced()
         except SandboxError:
             return None, ()
+
+
+def _record_denials(outcome: Outcome, context: Context) -> None:
+    add_denials(context.run.store, context.run.id, outcome.denials)
+    for denial in outcome.denials:
+        context.emit(Denied(denial.call, denial.address, denial.program))

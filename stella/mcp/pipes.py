@@ -1,0 +1,85 @@
+"""The stdio transport, over the pipes of a process that the sandbox started.
+
+The SDK's own starts the process itself, where it would be neither confined nor supervised.
+"""
+
+import json
+import os
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from typing import TypeAlias
+
+import anyio
+from anyio.streams.memory import MemoryObjectReceiveStream, MemoryObjectSendStream
+from mcp.shared.message import SessionMessage
+from mcp.types import jsonrpc_message_adapter
+
+from stella.core.errors import LimitError
+
+MAX_MESSAGE_BYTES = 64 << 20
+_READ_BYTES = 1 << 16
+
+_Incoming: TypeAlias = SessionMessage | Exception
+_Streams: TypeAlias = tuple[
+    MemoryObjectReceiveStream[_Incoming], MemoryObjectSendStream[SessionMessage]
+]
+
+
+@asynccontextmanager
+async def pipe_transport(stdin: int, stdout: int) -> AsyncIterator[_Streams]:
+    """The server's `stdin` and `stdout` stay the caller's to close."""
+    os.set_blocking(stdin, False)
+    os.set_blocking(stdout, False)
+    heard, incoming = anyio.create_memory_object_stream[_Incoming]()
+    # With room to spare, so that cancelling a call never waits for a server that does not read.
+    outgoing, unsent = anyio.create_memory_object_stream[SessionMessage](64)
+    with heard, incoming, outgoing, unsent:
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(_read, stdout, heard)
+            tasks.start_soon(_write, stdin, unsent, heard)
+            yield incoming, outgoing
+            tasks.cancel_scope.cancel()
+
+
+async def _read(descriptor: int, heard: MemoryObjectSendStream[_Incoming]) -> None:
+    pending = bytearray()
+    with heard, suppress(anyio.BrokenResourceError, anyio.ClosedResourceError):
+        while True:
+            await anyio.wait_readable(descriptor)
+            chunk = os.read(descriptor, _READ_BYTES)
+            if not chunk:
+                return
+            pending += chunk
+            if b"\n" in chunk:
+                *lines, pending = pending.split(b"\n")
+                for message in filter(None, map(_parsed, lines)):
+                    await heard.send(message)
+            if len(pending) > MAX_MESSAGE_BYTES:
+                raise LimitError("it sent a message past the limit of 64 MiB")
+
+
+def _parsed(line: bytearray) -> SessionMessage | None:
+    """None for the banners and log lines that many servers print among their messages."""
+    try:
+        value = json.loads(line.decode("utf-8-sig", errors="replace"))
+        return SessionMessage(jsonrpc_message_adapter.validate_python(value, by_name=False))
+    except (ValueError, RecursionError):
+        return None
+
+
+async def _write(
+    descriptor: int,
+    unsent: MemoryObjectReceiveStream[SessionMessage],
+    heard: MemoryObjectSendStream[_Incoming],
+) -> None:
+    try:
+        async for each in unsent:
+            value = each.message.model_dump(by_alias=True, exclude_unset=True)
+            rest = memoryview(json.dumps(value).encode() + b"\n")
+            while rest:
+                await anyio.wait_writable(descriptor)
+                with suppress(BlockingIOError):
+                    rest = rest[os.write(descriptor, rest) :]
+    except BrokenPipeError:
+        # No answer can come now, so end whatever waits for one.
+        heard.close()

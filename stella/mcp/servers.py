@@ -1,0 +1,171 @@
+"""What a session asks of its MCP servers. With none configured, the SDK is never imported."""
+
+import json
+import os
+import shlex
+from contextlib import ExitStack
+from functools import partial
+from typing import TYPE_CHECKING
+
+from stella.core.calls import ToolResult
+from stella.core.errors import StellaError, ToolError
+from stella.core.events import Notice
+from stella.core.settings import RunSettings
+from stella.core.text import one_line
+from stella.mcp.config import Server, expanded, usable_servers
+from stella.sandbox import Command, Service
+from stella.tools import Context, Tool, Toolbox
+from stella.tools.command import Commands
+from stella.tools.notes import sandbox_notes, with_notes
+from stella.tools.tool import Arguments
+
+if TYPE_CHECKING:
+    from mcp import types
+
+    from stella.mcp.connection import Connection
+
+PREFIX = "mcp__"
+CONNECT_TIMEOUT_S = 10.0
+
+
+class Servers:
+    def __init__(
+        self,
+        toolbox: Toolbox,
+        commands: Commands,
+        settings: RunSettings,
+        *,
+        trusted: bool,
+        version: str,
+    ) -> None:
+        self._toolbox = toolbox
+        self._commands = commands
+        self._call_timeout = settings.bash_timeout_ms / 1000
+        self._trusts_project = trusted
+        self._version = version
+        self._connections: list[Connection] = []
+        self._resources = ExitStack()
+        self._has_connected = False
+
+    def connect(self, context: Context) -> None:
+        """Start the servers side by side, once, and offer their tools. A failure is a notice."""
+        if self._has_connected:
+            return
+        if servers := usable_servers(context.workspace.root, self._trusts_project, context.emit):
+            try:
+                with context.run.watching("starting MCP servers"):
+                    self._connect(servers, context)
+            except BaseException:
+                # The next turn starts afresh.
+                self.close(at_once=True)
+                raise
+        self._has_connected = True
+
+    def start_turn(self) -> None:
+        """A server that is still there from an earlier turn belongs in this one's account too."""
+        for connection in self._connections:
+            if connection.service and self._commands.confines_all:
+                # Between turns, it is the user who edits the settings.
+                connection.service.accept_control_files()
+            elif connection.is_open:
+                self._commands.count_unconfined()
+
+    def close(self, *, at_once: bool = False) -> None:
+        connections, self._connections = self._connections, []
+        with self._resources:
+            for connection in connections:
+                connection.hang_up()
+            for connection in connections:
+                connection.close(at_once=at_once)
+
+    def _connect(self, servers: list[Server], context: Context) -> None:
+        started = []
+        for server in servers:
+            try:
+                started.append((server, self._launch(server, context)))
+            except StellaError as error:
+                _report(server, error, context)
+        if not started:
+            return
+        # Only now, so that the servers load while the SDK does.
+        from anyio.from_thread import start_blocking_portal
+
+        from stella.mcp.connection import Connection
+
+        portal = self._resources.enter_context(start_blocking_portal())
+        for server, service in started:
+            self._connections.append(Connection(server, service, portal, self._version))
+        tools: dict[str, Tool] = {}
+        for connection in self._connections:
+            try:
+                listed = connection.tools(CONNECT_TIMEOUT_S, context)
+            except ToolError as error:
+                _report(connection.server, error, context)
+                connection.close(at_once=True)
+            else:
+                self._adopt(connection, listed, tools, context)
+        self._toolbox.offer("mcp", tools.values())
+
+    def _launch(self, server: Server, context: Context) -> Service | None:
+        if server.transport == "http":
+            if self._commands.confines_all:
+                raise ToolError("HTTP servers are off under --sandbox all")
+            self._commands.count_unconfined()
+            return None
+        argv = (os.path.expanduser(server.cmd), *server.args)
+        service = self._commands.launch(
+            Command(argv, context.workspace.root, env=expanded(server.env))
+        )
+        self._resources.callback(service.close)
+        return service
+
+    def _adopt(
+        self,
+        connection: "Connection",
+        listed: list["types.Tool"],
+        tools: dict[str, Tool],
+        context: Context,
+    ) -> None:
+        from stella.mcp.translation import needs_renaming, offered_name, spec_of
+
+        wanted = {f"{PREFIX}{connection.server.name}__{each.name}": each for each in listed}
+        # A name that is fine as it stands is never lost to one that had to be changed.
+        for full_name in sorted(wanted, key=needs_renaming):
+            remote, name = wanted[full_name], offered_name(full_name, tools)
+            try:
+                spec = spec_of(remote, name)
+            except ToolError as error:
+                context.emit(Notice(f"{one_line(full_name, 100)} is left out: {error}"))
+            else:
+                tools[name] = Tool(spec, partial(self._call, connection, remote.name, name))
+
+    def _call(
+        self,
+        connection: "Connection",
+        remote_name: str,
+        name: str,
+        arguments: Arguments,
+        context: Context,
+    ) -> ToolResult:
+        from stella.mcp.translation import text_of
+
+        if not self._commands.confines_all:
+            given = json.dumps(arguments, ensure_ascii=False)
+            if not context.approve(f"{name} <<< {shlex.quote(given)}"):
+                raise ToolError("the user did not allow this tool; ask them, or do without it")
+        earlier = len(context.run.violations)
+        try:
+            with context.run.watching(f"tool {name}"):
+                reply = connection.call(remote_name, arguments, self._call_timeout, context)
+            is_ok, output = not reply.is_error, text_of(reply)
+        except ToolError as error:
+            is_ok, output = False, f"the MCP server {connection.server.name} failed: {error}"
+        news = self._commands.check_services(context)
+        notes = [note for outcome in news for note in sandbox_notes(outcome)]
+        if broken := context.run.violations[earlier:]:
+            notes.append(f"{broken[0].detail}, which makes this run fail")
+        return ToolResult(is_ok, with_notes(output, notes) or "[no output]")
+
+
+def _report(server: Server, error: StellaError, context: Context) -> None:
+    context.emit(Notice(f"the MCP server {server.name} is not available: {error}"))

@@ -1,0 +1,92 @@
+"""Turn a server's tools and results into what every provider takes."""
+
+import hashlib
+import json
+import re
+from collections.abc import Collection
+from typing import Any
+
+from mcp import types
+
+from stella.core.calls import ToolSpec
+from stella.core.errors import ToolError
+from stella.core.text import head_and_tail, one_line, well_formed
+from stella.tools.validation import InputCheck, is_too_deep
+
+# One name or schema that a provider refuses would fail every request of the session.
+_NAME_LENGTH = 64
+_NOT_IN_NAME = r"[^A-Za-z0-9_-]"
+_ARGUMENT_NAME = r"[A-Za-z0-9_.-]{1,64}"
+_NOT_AT_TOP = ("anyOf", "oneOf", "allOf", "not", "enum")
+_DESCRIPTION_BYTES = 8 << 10
+
+
+def needs_renaming(name: str) -> bool:
+    return len(name) > _NAME_LENGTH or bool(re.search(_NOT_IN_NAME, name))
+
+
+def offered_name(wanted: str, taken: Collection[str]) -> str:
+    name = re.sub(_NOT_IN_NAME, "_", wanted)
+    if len(name) <= _NAME_LENGTH and name not in taken:
+        return name
+    mark = hashlib.sha256(well_formed(wanted).encode()).hexdigest()[:8]
+    return f"{name[: _NAME_LENGTH - len(mark) - 1]}_{mark}"
+
+
+def spec_of(tool: types.Tool, name: str) -> ToolSpec:
+    """Raises `ToolError` if the tool cannot be offered."""
+    description = well_formed(tool.description or tool.title or tool.name)
+    read_only = bool(tool.annotations and tool.annotations.read_only_hint)
+    schema = _portable(tool.input_schema)
+    spec = ToolSpec(name, head_and_tail(description, _DESCRIPTION_BYTES), schema, read_only)
+    try:
+        json.dumps(schema, ensure_ascii=False, allow_nan=False).encode()
+        InputCheck(spec)
+    except Exception as error:  # noqa: BLE001 - the validator's errors share no narrower class
+        problem = one_line(str(error).partition("\n")[0], 200)
+        raise ToolError(f"its input schema is not valid ({problem})") from None
+    return spec
+
+
+def text_of(result: types.CallToolResult) -> str:
+    parts = [_block(each) for each in result.content]
+    has_text = any(isinstance(each, types.TextContent) for each in result.content)
+    # Where there is text too, it says the same.
+    if result.structured_content is not None and not has_text:
+        parts.append(json.dumps(result.structured_content, ensure_ascii=False))
+    return "\n".join(parts)
+
+
+def _portable(schema: dict[str, Any]) -> dict[str, Any]:
+    """The server checks its own input, so nothing is lost when this asks for less."""
+    if is_too_deep(schema):
+        raise ToolError("its input schema is nested too deeply")
+    properties: dict[str, Any] = {}
+    alternatives = [schema[key] for key in _NOT_AT_TOP[:3] if isinstance(schema.get(key), list)]
+    for branch in (each for branches in alternatives for each in branches):
+        if isinstance(branch, dict) and isinstance(branch.get("properties"), dict):
+            for key, value in branch["properties"].items():
+                is_disputed = properties.get(key, value) != value
+                properties[key] = {"anyOf": [properties[key], value]} if is_disputed else value
+    if isinstance(schema.get("properties"), dict):
+        properties.update(schema["properties"])
+    for key in properties:
+        if not re.fullmatch(_ARGUMENT_NAME, key):
+            raise ToolError(f"a provider would refuse the name of its argument {one_line(key, 80)}")
+    kept = {key: value for key, value in schema.items() if key not in _NOT_AT_TOP}
+    return {**kept, "type": "object", "properties": properties}
+
+
+def _block(block: types.ContentBlock) -> str:
+    match block:
+        case types.TextContent(text=text):
+            return text
+        case types.EmbeddedResource(resource=types.TextResourceContents(uri=uri, text=text)):
+            return f"[resource {uri}]\n{text}"
+        case types.EmbeddedResource(resource=resource):
+            return f"[resource {resource.uri} is not text, and is not shown]"
+        case types.ResourceLink(uri=uri):
+            return f"[link to the resource {uri}]"
+        case _:
+            size = len(block.data.rstrip("=")) * 3 // 4
+            return f"[{block.type} of {size:,} bytes ({block.mime_type}), not shown]"
