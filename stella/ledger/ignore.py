@@ -4,6 +4,7 @@ import functools
 import os
 import re
 import stat
+import warnings
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,6 +12,17 @@ from pathlib import Path
 from stella.core.limits import MAX_SETTINGS_BYTES
 from stella.core.scopes import STATE_FOLDER
 from stella.ledger.repository import Repository
+
+_CLASSES = {
+    "alnum": "0-9A-Za-z",
+    "alpha": "A-Za-z",
+    "blank": " \t",
+    "digit": "0-9",
+    "lower": "a-z",
+    "space": " \t\n\r",
+    "upper": "A-Z",
+    "xdigit": "0-9A-Fa-f",
+}
 
 
 @dataclass(frozen=True)
@@ -32,14 +44,17 @@ class IgnoreRules:
 
     @classmethod
     def above(cls, folder: Path, file_names: tuple[str, ...]) -> "IgnoreRules":
-        """What `folder` inherits from the repository that it is in, if it is in one."""
+        """What `folder` inherits from the repository that it is in, unless that ignores it."""
         repository = Repository.around(str(folder))
         if repository is None:
             return cls(file_names)
         inherited = cls.of(repository, file_names)
-        for parent in reversed(folder.parents):
-            if parent.is_relative_to(repository.top):
-                inherited = inherited.inside(str(parent))
+        for step in reversed((folder, *folder.parents[:-1])):
+            if step.parent.is_relative_to(repository.top):
+                inherited = inherited.inside(str(step.parent))
+                # Such as a project below a home folder whose repository ignores `*`.
+                if inherited.hides(str(step), is_folder=True):
+                    return cls(file_names)
         return inherited
 
     @classmethod
@@ -85,7 +100,10 @@ def compile_glob(glob: str) -> re.Pattern[str] | None:
     """A line of an ignore file as a regular expression; None for a comment or a malformed one."""
     from pathspec.patterns.gitignore.spec import GitIgnoreSpecPattern
 
-    with suppress(ValueError, re.error):
+    # pathspec knows no named classes, and strips the return from macOS's `Icon\r`, which git keeps.
+    glob = re.sub(r"\[:([a-z]+):\]", lambda named: _CLASSES.get(named[1], named[0]), glob)
+    glob = re.sub(r"([^\S ]) *\Z", r"[\1]", glob)
+    with suppress(ValueError, re.error), warnings.catch_warnings(action="ignore"):
         expression, _ = GitIgnoreSpecPattern.pattern_to_regex(glob)
         if expression is not None:
             # A name may hold a newline.

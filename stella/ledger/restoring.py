@@ -16,6 +16,7 @@ from stella.core.events import Emit, Notice
 from stella.core.signals import uninterrupted
 from stella.ledger import disk
 from stella.ledger.capture import Stamp, capture
+from stella.ledger.cautions import tell
 from stella.ledger.changes import counted_changes
 from stella.ledger.ignore import is_private
 from stella.ledger.writer import stage
@@ -86,10 +87,8 @@ class Restore:
             left = self._apply(steps)
         except StellaError as error:
             raise self._roll_back(steps, reason, error) from None
-        for path in sorted(left):
-            self._emit(
-                Notice(f"the folder {path} stays, since it holds files that are not watched")
-            )
+        outermost = [path for path in sorted(left) if path.rpartition("/")[0] not in left]
+        tell(self._emit, "a folder stays, since it holds other files", outermost)
         self._conclude([step for step in steps if step.path not in left], reason, is_whole=True)
 
     def _roll_back(self, steps: Sequence[Transition], reason: str, why: Exception) -> StellaError:

@@ -15,6 +15,7 @@ from stella.core.events import Crud, FileChange, Notice
 from stella.core.signals import uninterrupted
 from stella.diff import LineDelta
 from stella.ledger import disk
+from stella.ledger.cautions import sparing_arrivals, tell
 from stella.ledger.changes import counted_changes, event_of
 from stella.ledger.disk import Entry
 from stella.ledger.encoding import text_delta
@@ -139,11 +140,7 @@ class Run:
     def restore(self, mark: Mark, reason: str) -> None:
         """Take back what this run changed since the mark. The ledger keeps both directions."""
         with self._writer.exclusive():
-            steps = [
-                Transition(change.path, now, change.old)
-                for change in self.changes_since(mark)
-                if (now := self._saved_state(change.path)) != change.old
-            ]
+            steps = sparing_arrivals(self.store, self.id, self._steps_back(mark), self._emit)
             require_restorable(self.store, steps)
             Restore(self._workspace.root, self.store, self.id, self._emit).carry_out(steps, reason)
         for step in steps:
@@ -159,6 +156,18 @@ class Run:
                     self._saved_state(change.path)
                 if not has_content(self.store, wanted):
                     self._emit(Notice(f"run {self.id}'s {change.path} could not be saved"))
+
+    def _steps_back(self, mark: Mark) -> list[Transition]:
+        steps, left = [], []
+        for change in self.changes_since(mark):
+            now = self._saved_state(change.path)
+            # Without tracking, a later change may well be that of the run's own command.
+            if now not in (change.old, change.new) and self._ledger.tracker():
+                left.append(change.path)
+            elif now != change.old:
+                steps.append(Transition(change.path, now, change.old))
+        tell(self._emit, "left as it is, since something else has changed it", left)
+        return steps
 
     def _saved_state(self, path: str) -> State | None:
         return state_on_disk(self._workspace.root, self.store, path, save=True)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from stella.core.errors import StellaError
 from stella.core.events import FileChange
 from stella.core.text import counted, one_line
+from stella.ledger.cautions import sparing_arrivals, warn_of_losses
 from stella.ledger.changes import counted_changes
 from stella.ledger.ledger import Ledger
 from stella.ledger.restoring import Restore, require_restorable, state_on_disk
@@ -40,11 +41,13 @@ def plan_undo(ledger: Ledger, run_id: int | None) -> UndoPlan:
     steps = sorted(load_transitions(store, target.run_id), key=lambda step: step.path)
     if not steps:
         raise StellaError(f"run {target.run_id} changed nothing; `stella runs` lists the others")
-    back = tuple(Transition(step.path, step.new, step.old) for step in steps)
+    back = [Transition(step.path, step.new, step.old) for step in steps]
+    back = sparing_arrivals(store, target.run_id, back, ledger.emit)
     with Writer(ledger.workspace.root, store).exclusive():
         _require_possible(ledger, target.run_id, back, save=False)
+    warn_of_losses(store, target.run_id, back, ledger.emit)
     changes = counted_changes(store, back, _reason(target.run_id), "file_tool", lambda _: None)
-    return UndoPlan(target.run_id, target.task, back, tuple(changes))
+    return UndoPlan(target.run_id, target.task, tuple(back), tuple(changes))
 
 
 def undo(ledger: Ledger, plan: UndoPlan) -> int:

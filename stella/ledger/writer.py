@@ -30,6 +30,8 @@ class Writer:
     def __init__(self, root: Path, store: Store) -> None:
         self._root = root
         self._store = store
+        # The signature that each file had just after this writer replaced it.
+        self._written: dict[str, tuple[int, ...]] = {}
 
     @contextmanager
     def exclusive(self) -> Iterator[None]:
@@ -83,6 +85,8 @@ class Writer:
                         os.rename(_staged_name(write), name, src_dir_fd=folder, dst_dir_fd=folder)
                     happened = True
                     on_done(change)
+                if status := disk.status_at(folder, name):
+                    self._written[path] = disk.signature(status)
         finally:
             # If the store fails now, the write stays announced and the next command records it.
             with uninterrupted(), suppress(StoreError):
@@ -118,9 +122,12 @@ class Writer:
 
     def _save_first(self, run_id: int, path: str, old: Entry | None) -> State | None:
         """Save the old content if this is the run's first change to the path."""
-        # The store keeps only the first old state, so later ones need not even be digested.
-        if old is None or load_transition(self._store, run_id, path):
+        if old is None:
             return None
+        if earlier := load_transition(self._store, run_id, path):
+            # What this writer left there need not be digested again.
+            is_as_left = self._written.get(path) == disk.signature(old.status)
+            return earlier.new if is_as_left else old.state
         save_content(self._store, old.digest, old.data)
         return old.state
 

@@ -6,7 +6,7 @@ import stat
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import groupby
-from typing import Any
+from typing import Any, Literal, TypeAlias
 
 from stella.core.events import FileChange, Source
 from stella.core.summary import FileRecord, Touch
@@ -15,6 +15,8 @@ from stella.store.connection import Store, stored_path
 
 DIFFERS = "(old_mode IS NOT new_mode OR old_digest IS NOT new_digest)"
 _TABLES: dict[Source, str] = {"file_tool": "files_touched", "shell": "shell_changes"}
+# A file came from an unwatched place, or someone else changed it between two of the run's changes.
+OutsideWork: TypeAlias = Literal["moved_in", "edited"]
 
 
 @dataclass(frozen=True)
@@ -84,6 +86,8 @@ def load_records(store: Store, run_id: int, source: Source) -> tuple[FileRecord,
 def add_transition(store: Store, run_id: int, transition: Transition) -> None:
     """A run keeps a path's first old state and its last new one."""
     path, old, new = stored_path(transition.path), transition.old, transition.new
+    if (earlier := load_transition(store, run_id, transition.path)) and earlier.new != old:
+        note_outside_work(store, run_id, transition.path, "edited")
     store.query(
         """INSERT INTO transitions (run_id, path, old_mode, old_digest, new_mode, new_digest)
             VALUES (?, ?, ?, ?, ?, ?)
@@ -91,6 +95,19 @@ def add_transition(store: Store, run_id: int, transition: Transition) -> None:
             new_mode = excluded.new_mode, new_digest = excluded.new_digest""",
         [run_id, path, old and old.mode, old and old.digest, new and new.mode, new and new.digest],
     )
+
+
+def note_outside_work(store: Store, run_id: int, path: str, kind: OutsideWork) -> None:
+    store.query(
+        "INSERT OR IGNORE INTO outside_work VALUES (?, ?, ?)", [run_id, stored_path(path), kind]
+    )
+
+
+def outside_work(store: Store, run_id: int, kind: OutsideWork) -> set[str]:
+    rows = store.query(
+        "SELECT path FROM outside_work WHERE run_id = ? AND kind = ?", [run_id, kind]
+    )
+    return {os.fsdecode(path) for (path,) in rows}
 
 
 def load_transition(store: Store, run_id: int, path: str) -> Transition | None:

@@ -116,6 +116,27 @@ def test_ignored_files_are_not_watched_unless_tracked_or_asked_for(open_shell, r
     assert [path for _, path, _, _ in watching] == ["build/in/tracked", "data/raw/y", "kept.log"]
 
 
+@pytest.mark.parametrize(("rules", "seen"), [("*\n", ["a.log", "f"]), ("*.log\n", ["f"])])
+def test_a_repository_that_ignores_the_whole_workspace_hides_nothing(open_shell, root, rules, seen):
+    populate(root, {".gitignore": rules, "in/project/f": "a\n"})
+    git(root, "init", "-q")
+
+    changes = open_shell(root / "in/project")("echo b | tee -a f a.log")
+
+    assert [path for _, path, _, _ in changes] == seen
+
+
+@pytest.mark.parametrize("rule", ["Icon\r\r", "Icon\r", "Icon\t", "v[[:digit:]]", "[[]x"])
+def test_an_odd_rule_hides_just_what_it_hides_from_git(shell, root, rule):
+    populate(root, {".gitignore": rule + "\n"})
+    git(root, "init", "-q")
+
+    changes = shell(r"""mkdir Icon; touch Icon/a.js "$(printf 'Icon\r')" v1 vd '[x'""")
+
+    listed = git(root, "ls-files", "-oz", "--exclude-standard").decode().split("\0")
+    assert {path for _, path, _, _ in changes} == set(listed) - {"", ".gitignore"}
+
+
 def test_a_file_is_watched_from_when_git_tracks_it(shell, root):
     populate(root, {".gitignore": "build/\n", "build/x": "a\n", "build/in/y": "a\n"})
     git(root, "init", "-q")

@@ -5,14 +5,15 @@ import signal
 import sqlite3
 import subprocess
 import sys
+import time
 from contextlib import closing
 from itertools import count
 
 import pytest
-from trees import changes_between, populate, snapshot
+from trees import as_git_sees, changes_between, populate, snapshot
 
 import stella
-from stella.ledger import Workspace, restoring, retention
+from stella.ledger import Workspace, capture, restoring, retention
 from stella.ledger.history import files_of, patch_of, recent_runs
 
 MIB = 1 << 20
@@ -70,7 +71,7 @@ def test_a_new_folder_stays_if_it_holds_unwatched_files(shell, root):
     shell.undo()
 
     assert os.listdir(root / "pkg") == ["a.pyc"]
-    assert "the folder pkg stays" in shell.notices
+    assert "a folder stays, since it holds other files: pkg" in shell.notices
 
 
 def test_read_only_files_and_folders_are_restored(shell, root):
@@ -256,5 +257,115 @@ def test_a_sweep_by_another_session_costs_this_one_nothing(open_shell, root, use
     other = open_shell()
     other("true")
     other.session.close()
+
+    assert watching("echo b >> data") == [("U", "data", 1, 0)]
+
+
+@pytest.fixture
+def birth_times(root):
+    """Where the system keeps them. Calling it lets the clock tick, so that files are older."""
+    (probe := root.parent / "probe").touch()
+    if sys.platform != "linux" or subprocess.check_output(["stat", "-c%W", probe]) == b"0\n":
+        pytest.skip("this system keeps no birth times")
+    return lambda: time.sleep(0.02)
+
+
+@pytest.mark.usefixtures("either_way")
+@pytest.mark.parametrize(
+    ("commands", "kept"),
+    [
+        (["mv pkg lib"], "lib/data/db"),
+        (["mv pkg/data raw; echo more >> raw/db"], "raw/db"),
+        (["mv pkg/data/db one", "mv one two"], "two"),
+    ],
+)
+def test_an_ignored_file_that_was_moved_into_view_is_not_deleted(
+    shell, root, birth_times, commands, kept
+):
+    populate(root, {"pkg/.gitignore": "data/\n", "pkg/a.py": "a\n", "pkg/data/db": "only copy\n"})
+    birth_times()
+    seen = [shell(command) for command in commands]
+
+    shell.undo()
+
+    assert ("C", kept) in [change[:2] for change in seen[-1]]
+    assert (root / kept).read_text().startswith("only copy\n")
+    assert set(as_git_sees(snapshot(root))) == {"pkg/.gitignore", "pkg/a.py", kept}
+    assert f"only moved it from an unwatched place: {kept}" in shell.notices
+
+
+@pytest.mark.parametrize(
+    "commands",
+    [
+        ["mv a a.orig", "mv a.orig b; echo more >> b"],
+        ["echo new > new.orig", "mv new.orig b"],
+        ["cp -p old.orig b", "ln old.orig c"],
+    ],
+)
+def test_what_the_run_made_or_saved_goes_even_if_it_looks_old(shell, root, birth_times, commands):
+    populate(root, {".gitignore": "*.orig\n", "a": "a\n", "old.orig": "old\n"})
+    birth_times()
+    before = snapshot(root)
+    for command in commands:
+        shell(command)
+
+    shell.undo()
+
+    assert snapshot(root) == before
+
+
+@pytest.mark.parametrize("is_by_hand", [False, True])
+@pytest.mark.parametrize(
+    "call",
+    [
+        ("bash", {"command": "echo o >> f"}),
+        ("edit_file", {"path": "f", "old_string": "a", "new_string": "a\no"}),
+    ],
+)
+def test_the_plan_names_what_a_person_edited_between_two_changes(shell, root, call, is_by_hand):
+    populate(root, {"f": "a\n"})
+    assert shell.session.call(*call).ok
+    if is_by_hand:
+        (root / "f").write_text("a\nmine\n")
+    assert shell.session.call(*call).ok
+
+    shell.undo()
+
+    assert ("that run 1 was not seen to do, in: f" in shell.notices) == is_by_hand
+
+
+def test_the_plan_names_what_no_redo_can_bring_back(shell, root, monkeypatch):
+    monkeypatch.setattr(capture, "MAX_FILE_BYTES", 10)
+    shell("seq 100 > huge")
+
+    shell.undo()
+
+    assert "a redo may not bring it back: huge" in shell.notices
+
+
+def test_coming_back_to_a_mark_leaves_what_a_person_changed_since(shell, root):
+    shell("true")
+    run = shell.session._turn.run
+    mark = run.mark()
+    shell("echo x | tee a b")
+    (root / "a").write_text("mine\n")
+
+    run.restore(mark, "it lost")
+
+    assert {path: data for path, (_, data) in snapshot(root).items()} == {"a": b"mine\n"}
+    assert "something else has changed it: a" in shell.notices
+
+
+def test_a_sweep_keeps_what_only_this_session_still_watches(open_shell, root, monkeypatch):
+    populate(root, {".gitignore": "data\n", "data": "a\n"})
+    first = open_shell(watch=["data"])
+    first("sleep 0.05")
+    first.session.close()
+    watching, other = open_shell(watch=["data"]), open_shell()
+    watching("true")
+    other("true")
+    other.session.close()
+    monkeypatch.setattr(retention, "is_due", lambda *_: True)
+    watching.session.end_turn()
 
     assert watching("echo b >> data") == [("U", "data", 1, 0)]

@@ -53,6 +53,10 @@ class Survey:
         self._fingerprints: dict[str, str] = {}
         self.suspects: dict[str, Suspect] = {}
         self.transitions: list[Transition] = []
+        # The inodes that have left the path where the picture had them.
+        self.departed: list[int] = []
+        # Each path that another inode has come to, with that inode.
+        self.newcomers: dict[str, int] = {}
         # Why each of these paths is beyond the ledger.
         self.uncaptured: dict[str, str] = {}
         self.special_files: dict[str, Stamp] = {}
@@ -99,6 +103,11 @@ class Survey:
         before = files.pop(name, None)
         if now is not None:
             files[name] = now
+        old, new = (each.stamp.inode if each else None for each in (before, now))
+        if old is not None and old != new:
+            self.departed.append(old)
+        if new is not None and old != new:
+            self.newcomers[path] = new
         if now is None or not now.is_settled:
             self._fingerprints.pop(parent, None)
         self._picture.note_change(parent)
@@ -222,6 +231,7 @@ class Survey:
             self.suspects.pop(path, None)
             if file := folder.files.pop(name, None):
                 self.transitions.append(Transition(path, file.state, None))
+                self.departed.append(file.stamp.inode)
             if mode := folder.folders.pop(name, None):
                 self.transitions.append(Transition(path, State(mode), None))
                 below = self._picture.folders.pop(path, None) or Folder()

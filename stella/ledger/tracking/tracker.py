@@ -9,6 +9,7 @@ from stella.core.events import Emit, Notice
 from stella.core.text import counted
 from stella.ledger.capture import Capture
 from stella.ledger.globs import Globs
+from stella.ledger.tracking.arrivals import Arrivals
 from stella.ledger.tracking.picture import Picture
 from stella.ledger.tracking.reading import read_suspects, room_for
 from stella.ledger.tracking.scope import Scopes
@@ -16,7 +17,7 @@ from stella.ledger.tracking.survey import Survey
 from stella.ledger.writer import Writer
 from stella.store import Store
 from stella.store.contents import load_content
-from stella.store.records import Transition, load_transition
+from stella.store.records import Transition, load_transition, note_outside_work
 
 if TYPE_CHECKING:
     from stella.ledger.tracking.inotify import Inotify
@@ -36,6 +37,7 @@ class Tracker:
         self._scopes: Scopes | None = None
         self._inotify: Inotify | None = None
         self._run_id: int | None = None
+        self._arrivals: Arrivals | None = None
         self._started_ns = 0
         # Off until a look has finished, so that one which was stopped is made good by the next.
         self._is_whole = False
@@ -50,16 +52,18 @@ class Tracker:
         """Take in, with no blame, what changed since the last command."""
         nominated = self._nominations()
         if run_id != self._run_id:
-            self._run_id = run_id
+            self._run_id, self._arrivals = run_id, None
             nominated = nominated if self._begin_run(nominated) else None
         self._look(nominated, blames=False)
+        self._arrivals = self._arrivals or Arrivals(self._store.private)
         self._started_ns = time.time_ns()
 
     def after_command(self) -> list[Transition]:
         """What changed since `before_command`, by path. New contents are saved, room or not."""
-        changes = self._look(self._nominations(), blames=True)
+        survey = self._look(self._nominations(), blames=True)
+        self._note_arrivals(survey)
         # Stable, so where a folder gives way to a file its removal still comes first.
-        return sorted(changes, key=lambda change: change.path)
+        return sorted(survey.transitions, key=lambda change: change.path)
 
     def store_picture(self) -> None:
         """A sweep keeps the contents that the store's copy names."""
@@ -97,7 +101,7 @@ class Tracker:
             folder.scope = None
         return False
 
-    def _look(self, nominated: dict[str, bool] | None, *, blames: bool) -> list[Transition]:
+    def _look(self, nominated: dict[str, bool] | None, *, blames: bool) -> Survey:
         is_first, is_new_scopes = self._picture is None, self._scopes is None
         self._picture = picture = self._picture or Picture(self._store)
         self._scopes = scopes = self._scopes or Scopes(self._root, self._globs, self._earlier)
@@ -121,7 +125,15 @@ class Tracker:
             if blames and stamp.may_have_changed_since(self._started_ns):
                 survey.uncaptured[path] = "it is a FIFO, socket or device"
         self._name(survey.uncaptured)
-        return survey.transitions
+        return survey
+
+    def _note_arrivals(self, survey: Survey) -> None:
+        assert self._arrivals is not None
+        self._arrivals.note_departures(survey.departed)
+        changed = {transition.path for transition in survey.transitions}
+        for path, inode in survey.newcomers.items():
+            if path in changed and self._arrivals.is_moved_in(f"{self._root}/{path}", inode):
+                note_outside_work(self._store, self._run_id or 0, path, "moved_in")
 
     def _read(self, picture: Picture, scopes: Scopes, survey: Survey, *, blames: bool) -> None:
         with Writer(self._root, self._store).exclusive():

@@ -21,6 +21,13 @@ TABLES: tuple[str, ...] = (
     """CREATE TRIGGER content_removed AFTER DELETE ON contents BEGIN
         UPDATE content_totals SET saved_bytes = saved_bytes - old.size;
     END""",
+    # Paths that a run changed, but that also hold what it did not make.
+    """CREATE TABLE outside_work (
+        run_id INTEGER NOT NULL REFERENCES runs,
+        path TEXT NOT NULL,
+        kind TEXT NOT NULL,
+        UNIQUE (run_id, path, kind)
+    )""",
     """CREATE TABLE pending_restores (
         run_id INTEGER PRIMARY KEY REFERENCES runs,
         reason TEXT NOT NULL,
