@@ -3,15 +3,15 @@
 import fnmatch
 import re
 from collections.abc import Iterable
+from pathlib import Path
 
 from stella.core.errors import UsageError
 from stella.ledger.ignore import compile_glob
 
 
 class Globs:
-    def __init__(self, globs: Iterable[str] = ()) -> None:
-        # In an ignore file `./src` matches nothing, but a person who types it means `/src`.
-        self.globs = tuple(re.sub(r"^\./", "/", glob) for glob in globs)
+    def __init__(self, globs: Iterable[str], root: Path) -> None:
+        self.globs = tuple(_from_root(glob, root) for glob in globs)
         self._patterns = [_compiled(glob) for glob in self.globs]
 
     def __bool__(self) -> bool:
@@ -26,6 +26,17 @@ class Globs:
 
     def may_match_below(self, folder: str) -> bool:
         return any(_leads_into(glob, folder) for glob in self.globs)
+
+
+def _from_root(glob: str, root: Path) -> str:
+    """In an ignore file `./src` and `$PWD/src` match nothing, but a person means `/src`."""
+    # A workspace at /app may well hold a folder that the pattern /app names.
+    is_absolute = not (root / str(root).lstrip("/")).exists()
+    for start in (".", str(root)) if is_absolute else (".",):
+        if glob == start or glob.startswith(f"{start}/"):
+            below = glob.removeprefix(start)
+            return below if below.strip("/") else "**"
+    return glob
 
 
 def _compiled(glob: str) -> re.Pattern[str]:

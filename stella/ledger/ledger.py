@@ -34,8 +34,8 @@ class Ledger:
     ) -> None:
         self._has_one_command = has_one_command
         self._settings = settings = settings or LedgerSettings()
-        self.only_write = Globs(settings.only_write)
-        self._watched = Globs(settings.watch)
+        self.only_write = Globs(settings.only_write, workspace.root)
+        self._watched = Globs(settings.watch, workspace.root)
         if self.only_write and not settings.track:
             raise UsageError(
                 "--only-write cannot be kept with --no-track, which hides what commands change; "
@@ -59,6 +59,7 @@ class Ledger:
             raise
 
     def start_run(self, kind: str, task: str, model: str | None = None) -> Run:
+        self.revive()
         with self.store.transaction():
             session_id = self._session_id or runs.start_session(self.store)
             run_id = runs.start_run(self.store, session_id, kind, task, model)
@@ -71,8 +72,7 @@ class Ledger:
     ) -> None:
         with uninterrupted():
             try:
-                if self.store.revive():
-                    self.recover_from_removal(run)
+                self.revive()
                 self._writer.settle_leftovers()
                 run.save_last_contents()
                 run.pinned.clear()
@@ -94,16 +94,20 @@ class Ledger:
 
     def tidy(self, run: Run) -> None:
         if retention.is_due(self.store, self._cap):
-            if self._tracker:
-                self._tracker.store_picture()
-            if retention.sweep(self.store, self._cap, run.id, run.pinned) and self._tracker:
+            pinned = {*run.pinned, *(self._tracker.pictured_digests() if self._tracker else ())}
+            if retention.sweep(self.store, self._cap, run.id, pinned) and self._tracker:
                 self._tracker.count_own_sweep()
 
-    def recover_from_removal(self, run: Run) -> None:
+    def revive(self) -> None:
+        if self.store.revive():
+            self.recover_from_removal()
+
+    def recover_from_removal(self) -> None:
         """The store's rows are back, but its locks and the files of large contents are not."""
         self.emit(Notice("a command removed .stella; the ledger is kept, but not large contents"))
-        self._run_locks.pop(run.id).release()
-        self._hold(run.id)
+        for run_id in list(self._run_locks):
+            self._run_locks.pop(run_id).release()
+            self._hold(run_id)
         pictures.forget_folders(self.store)
         if self._tracker:
             self._tracker.forget()

@@ -105,6 +105,7 @@ class Run:
         if tracker is None:
             yield
             return
+        self._ledger.revive()
         tracker.before_command(self.id)
         try:
             yield
@@ -113,7 +114,7 @@ class Run:
                 was_removed = self.store.revive()
                 self._blame(tracker.after_command(), reason)
                 if was_removed:
-                    self._ledger.recover_from_removal(self)
+                    self._ledger.recover_from_removal()
 
     def mark(self) -> Mark:
         """The workspace as it is now, to compare with or to come back to."""

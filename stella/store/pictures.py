@@ -44,9 +44,13 @@ def forget_folders(store: Store) -> None:
 
 
 def pictured_digests(store: Store) -> Iterator[str]:
-    """A file that is named like a digest is listed too, which does no harm."""
     for (files,) in store.query("SELECT files FROM pictured_folders"):
-        yield from re.findall(r'"([0-9a-f]{64})"', files.decode())
+        yield from digests_in(files)
+
+
+def digests_in(files: bytes) -> list[str]:
+    """A file that is named like a digest is listed too, which does no harm."""
+    return re.findall(r'"([0-9a-f]{64})"', files.decode())
 
 
 def totals(store: Store) -> Totals:

@@ -3,6 +3,7 @@
 import ctypes
 import errno
 import os
+import shutil
 import sys
 from pathlib import Path
 
@@ -280,6 +281,25 @@ def test_the_ledger_outlives_a_command_that_removes_it(shell, root):
     assert shell("echo c >> tracked") == [("U", "tracked", 1, 0)]
     shell.undo()
     assert [(root / name).read_text() for name in ("tracked", "stray")] == ["a\n", "b\n"]
+
+
+@pytest.mark.parametrize("ends_turn", [False, True])
+def test_a_session_outlives_a_person_who_removes_its_store(shell, root, ends_turn):
+    shell("seq 30000 > large")
+    if ends_turn:
+        shell.session.end_turn()
+    shutil.rmtree(root / ".stella")
+
+    assert shell("echo more >> large") == [("U", "large", 1, 0)]
+
+
+@pytest.mark.parametrize("glob", ["{}/data", "{}/data/*", "./data/", "."])
+def test_a_pattern_may_be_spelled_as_a_path(open_shell, root, glob):
+    populate(root, {".gitignore": "data\n", "data/x": "a\n"})
+    shell = open_shell(watch=[glob.format(root)], only_write=[glob.format(root)])
+
+    assert shell("echo b >> data/x") == [("U", "data/x", 1, 0)]
+    assert shell.session.end_turn().violations == ()
 
 
 def test_no_track_sees_and_saves_nothing(open_shell, root):

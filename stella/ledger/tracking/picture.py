@@ -35,6 +35,11 @@ class Folder:
             for name, (stamp, *rest) in json.loads(self._stored_files).items()
         }
 
+    def digests(self) -> list[str]:
+        if "files" in vars(self):
+            return [file.digest for file in self.files.values()]
+        return pictures.digests_in(self._stored_files)
+
     def row(self, path: str) -> FolderRow:
         outline = json.dumps({"folders": self.folders, "unwatched": self.unwatched})
         files = json.dumps(self.files, separators=(",", ":")).encode()
@@ -71,6 +76,10 @@ class Picture:
                 rows = [self.folders[path].row(path) for path in kept]
                 pictures.save_folders(self._store, rows, removed=self._unstored - kept)
         self._unstored.clear()
+
+    def digests(self) -> Iterator[str]:
+        for folder in self.folders.values():
+            yield from folder.digests()
 
     def captures(self) -> Iterator[Capture]:
         for folder in self.folders.values():

@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -65,10 +66,11 @@ class Tracker:
         # Stable, so where a folder gives way to a file its removal still comes first.
         return sorted(survey.transitions, key=lambda change: change.path)
 
-    def store_picture(self) -> None:
-        """A sweep keeps the contents that the store's copy names."""
+    def pictured_digests(self) -> Iterator[str]:
+        """The store's copy may not name them all: another session may have written over it."""
         if self._picture:
             self._picture.store()
+            yield from self._picture.digests()
 
     def count_own_sweep(self) -> None:
         if self._picture:
@@ -81,7 +83,8 @@ class Tracker:
     def close(self) -> None:
         if self._inotify:
             self._inotify.close()
-        self.store_picture()
+        if self._picture:
+            self._picture.store()
 
     def _nominations(self) -> dict[str, bool] | None:
         nominated = self._inotify.nominations() if self._inotify else None
