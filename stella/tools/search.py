@@ -166,24 +166,48 @@ def _whole_lines(pieces: Iterator[bytes]) -> Iterator[bytes]:
 
 
 def _matching_lines(text: str, pattern: "regex.Pattern[str]") -> Iterator[tuple[int, str]]:
-    """Each line in which a match starts, by its index, cut down to the part around the match."""
+    r"""Each line in which a match starts, by its index, cut down to the part around the match.
+
+    One search of the whole text is far faster than one for each line, but there `\s` and `[^x]`
+    match a line's end too. So once a match runs past its line, the rest goes line by line.
+    """
+    may_span_lines = _spells_newline(pattern.pattern)
+    by_line = False
     position = index = 0
     end = len(text) - text.endswith("\n")
     while position <= end:
-        try:
-            match = pattern.search(text, position, concurrent=True, timeout=_PATTERN_TIMEOUT_S)
-        except TimeoutError:
-            raise ToolError("the pattern backtracks too much; simplify its repeats") from None
+        stop = _line_end(text, position) if by_line else len(text)
+        match = _first_match(pattern, text, position, stop)
         if match is None or match.start() > end:
-            return
+            position, index = stop + 1, index + 1
+            continue
         line_start = text.rfind("\n", 0, match.start()) + 1
-        line_end = text.find("\n", match.start())
-        line_end = len(text) if line_end < 0 else line_end
+        line_end = _line_end(text, match.start())
         index += text.count("\n", position, line_start)
-        # A match such as `\s+x` can start in the blank lines above the one that was meant.
-        if match.end() <= line_end + 1 or text[match.start() : line_end].strip():
-            yield index, _around(text, line_start, line_end, match.start())
+        if match.end() > line_end and not may_span_lines:
+            position, by_line = line_start, True
+            continue
+        yield index, _around(text, line_start, line_end, match.start())
         position, index = line_end + 1, index + 1
+
+
+def _spells_newline(pattern: str) -> bool:
+    # An escaped backslash before an n does not count, nor does a class that excludes newlines.
+    return "\n" in pattern or r"\n" in re.sub(r"\\\\|\[\^[^][]*]", "", pattern)
+
+
+def _first_match(
+    pattern: "regex.Pattern[str]", text: str, start: int, stop: int
+) -> "regex.Match[str] | None":
+    try:
+        return pattern.search(text, start, stop, concurrent=True, timeout=_PATTERN_TIMEOUT_S)
+    except TimeoutError:
+        raise ToolError("the pattern backtracks too much; simplify its repeats") from None
+
+
+def _line_end(text: str, position: int) -> int:
+    newline = text.find("\n", position)
+    return len(text) if newline < 0 else newline
 
 
 def _around(text: str, line_start: int, line_end: int, match_start: int) -> str:

@@ -24,6 +24,27 @@ def test_matches_are_listed_by_path_and_line_and_leave_no_record(session, root):
 
 
 @pytest.mark.parametrize(
+    ("pattern", "numbers"),
+    [
+        (r"\s+$", [4]),
+        (r"^[^#]", [1, 3, 4]),
+        (r"foo\s", [4]),
+        (r"foo[^;]*bar", [4]),
+        (r"[^\n]*\s$", [4]),
+        (r"\\n|\s$", [4]),
+        (r"^\s*$", [2]),
+        (r"foo\n\nbar", [1]),
+    ],
+)
+def test_a_match_stays_within_its_line_unless_the_pattern_spells_a_newline(
+    session, root, pattern, numbers
+):
+    populate(root, {"f": "foo\n\nbar\r\nfoo bar \n#\n"})
+
+    assert [int(row.split(":")[1]) for row in find(session, pattern=pattern)] == numbers
+
+
+@pytest.mark.parametrize(
     ("arguments", "expected"),
     [
         ({"glob": "*.py"}, ["a.py", "src/b.py"]),
