@@ -6,7 +6,7 @@ from stella.cli.invocation import Invocation, StellaCommand
 from stella.cli.views import show_ledger
 
 
-@click.command("demo", cls=StellaCommand)
+@click.command("demo", cls=StellaCommand, failure_keys=lambda _: {"findings": []})
 @click.pass_obj
 def command(invocation: Invocation) -> int:
     """Show what Stella does, with no key and no network."""

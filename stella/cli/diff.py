@@ -11,7 +11,11 @@ from stella.core.errors import StellaError
 _PATH = click.Path(readable=False)
 
 
-@click.command("diff", cls=StellaCommand, trouble_code=2)
+def _failure_keys(_message: str) -> dict[str, object]:
+    return dict.fromkeys(("same", "lines_added", "lines_removed", "patch"))
+
+
+@click.command("diff", cls=StellaCommand, failure_keys=_failure_keys, trouble_code=2)
 @click.argument("old", type=_PATH)
 @click.argument("new", type=_PATH)
 @click.option("--numstat", is_flag=True, help="Print only the lines added and removed.")

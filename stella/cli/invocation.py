@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 FORMATS = ("text", "json", "stream-json")
 _FORMAT_VARIABLE = "STELLA_OUTPUT_FORMAT"
 _LISTS = {option.keyword: option.kind for option in OPTIONS if option.kind.is_list}
+# In a script, `--only-write "$UNSET"` must not come to mean every path.
+_EMPTY = "it is empty; give a value, or leave the option out."
 
 
 class Invocation:
@@ -140,10 +142,14 @@ def _remember(ctx: click.Context, parameter: click.Parameter, value: Any) -> Non
     if name == "output_format":
         invocation.format = value
     elif name == "workspace":
+        if not value:
+            raise click.BadParameter(_EMPTY)
         invocation.named_workspace = value
     elif name in _LISTS:
         items = invocation.flags.setdefault(name, [])
         for text in value:
-            items += _LISTS[name].parse(text)
+            if not (parsed := _LISTS[name].parse(text)):
+                raise click.BadParameter(_EMPTY)
+            items += parsed
     else:
         invocation.flags[name] = value

@@ -69,7 +69,10 @@ def test_diff_exits_by_the_bytes_and_counts_by_the_lines(cli, root, new, code, n
 def test_diff_exits_2_on_trouble(cli, root, name):
     populate(root, {"old": "a\n"})
 
-    assert f"cannot read {name}:" in cli.json("diff", "old", name, exit_code=2)["reason"]
+    document = cli.json("diff", "old", name, exit_code=2)
+
+    assert f"cannot read {name}:" in document["reason"]
+    assert (document["same"], document["patch"]) == (None, None)
 
 
 def test_a_patch_reaches_a_pipe_untouched_and_a_terminal_as_text(cli, root):
@@ -118,6 +121,14 @@ def test_global_flags_work_before_and_after_the_command_and_as_variables(cli, ro
 
     assert len(outputs) == 1
     assert len(json.loads(outputs.pop())["runs"]) == 1
+
+
+@pytest.mark.parametrize("flag", ["--only-write", "--require", "--workspace"])
+def test_an_empty_flag_is_refused_and_not_taken_as_no_limit(cli, root, flag):
+    document = cli.json("call", "write_file", '{"path": "a", "content": ""}', flag, "", exit_code=2)
+
+    assert f"'{flag}': it is empty" in document["reason"]
+    assert list(root.iterdir()) == []
 
 
 def test_trust_shows_what_is_asked_and_lasts_until_a_change(cli, root):
