@@ -22,10 +22,7 @@ def replace(text: bytes, old: bytes, new: bytes, *, everywhere: bool) -> tuple[b
     )
     found = list(islice(_spans(text, old, pattern), 1 if everywhere else _LINES_NAMED + 1))
     if not found:
-        raise ToolError(
-            "old_string is not in the file; read that part again and copy it exactly, with its "
-            "indentation and without the line numbers"
-        )
+        raise ToolError(f"old_string is not in the file; {_advice(text, old)}")
     if len(found) > 1:
         raise ToolError(
             f"old_string matches more than once (lines {_line_numbers(text, found)}); add the "
@@ -41,6 +38,20 @@ def replace(text: bytes, old: bytes, new: bytes, *, everywhere: bool) -> tuple[b
     if pattern is None:
         return text.replace(old, new), count
     return _replace_each(text, pattern, old, new), count
+
+
+def _advice(text: bytes, old: bytes) -> str:
+    shown = re.search(rb"\\x([89a-f][0-9a-f])", old)
+    if shown and shown[0] not in text and int(shown[1], 16) in text:
+        # Told to copy it exactly, a model would send the same call again.
+        return (
+            f"{shown[0].decode()} is only how a byte that is not UTF-8 is shown, so edit the text "
+            "on either side of it, or use a shell command"
+        )
+    return (
+        "read that part again and copy it exactly, with its indentation and trailing spaces and "
+        "without the line numbers"
+    )
 
 
 def _spans(text: bytes, old: bytes, pattern: re.Pattern[bytes] | None) -> Iterator[tuple[int, int]]:

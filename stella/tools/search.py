@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Callable, Iterator
-from itertools import chain
+from itertools import chain, islice, product
 from typing import TYPE_CHECKING
 
 from stella.core.calls import ToolResult, ToolSpec
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     import regex
 
 _IGNORE_FILES = (".gitignore", ".ignore")
+_MOST_GLOBS = 256
 _MOST_ROWS = 1000
 _ROW_CHARACTERS = 300
 # A longer line is searched in parts of this size, so a match that spans two of them is missed.
@@ -87,12 +88,9 @@ def _files(context: Context, start: str, unread: list[str]) -> Iterator[str]:
 def _glob_filter(glob: str | None, start: str) -> Callable[[str], bool]:
     if not glob:
         return lambda _: True
-    choices = re.fullmatch(r"(.*?)\{([^{}]*,[^{}]*)\}(.*)", glob.removeprefix("./"))
-    globs = (
-        [choices[1] + choice + choices[3] for choice in choices[2].split(",")]
-        if choices
-        else [glob.removeprefix("./")]
-    )
+    globs = list(islice(_expanded(glob.removeprefix("./")), _MOST_GLOBS + 1))
+    if len(globs) > _MOST_GLOBS:
+        raise ToolError(f"the glob's braces are past the limit of {_MOST_GLOBS} choices; use *")
     patterns = [pattern for each in globs if (pattern := compile_glob(each))]
     if not patterns:
         raise ToolError(f"{glob} is not a valid glob; write it as in .gitignore, such as *.py")
@@ -104,6 +102,13 @@ def _glob_filter(glob: str | None, start: str) -> Callable[[str], bool]:
         return any(each.search(name) for each in patterns for name in spellings) != excludes
 
     return wanted
+
+
+def _expanded(glob: str) -> Iterator[str]:
+    """Each way to read the glob's `{a,b}` groups."""
+    parts = re.split(r"\{([^{},]*,[^{}]*)\}", glob)
+    choices = [part.split(",") if index % 2 else [part] for index, part in enumerate(parts)]
+    return map("".join, product(*choices))
 
 
 def _compile(pattern: str) -> "regex.Pattern[str]":

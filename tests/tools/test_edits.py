@@ -85,6 +85,15 @@ def test_overlapping_matches_are_not_unique(session, root):
     assert (root / "f").read_text() == "x\nba\n"
 
 
+def test_copying_a_shown_byte_is_refused_with_a_way_forward(session, root):
+    (root / "f").write_bytes(b"caf\xe9 = 1\n")
+    shown = session.call("read_file", {"path": "f"}).output.removeprefix("1\t")
+
+    assert r"\xe9 is only how a byte" in edit(session, shown, "tea = 2").output
+    assert edit(session, " = 1", " = 2").ok
+    assert (root / "f").read_bytes() == b"caf\xe9 = 2\n"
+
+
 def test_each_replaced_place_takes_its_own_lines_ending():
     edited = replace(b"k k\r\nk\nk", b"k", b"1\n2", everywhere=True)
 

@@ -49,6 +49,7 @@ def test_a_match_stays_within_its_line_unless_the_pattern_spells_a_newline(
     [
         ({"glob": "*.py"}, ["a.py", "src/b.py"]),
         ({"glob": "*.{ts,py}", "path": "src"}, ["src/b.py", "src/lib/c.ts"]),
+        ({"glob": "{src,tests}/**/*.{ts,py}"}, ["src/b.py", "src/lib/c.ts"]),
         ({"glob": "lib/*.ts", "path": "src"}, ["src/lib/c.ts"]),
         ({"glob": "src/**/*.ts"}, ["src/lib/c.ts"]),
         ({"glob": "!*.py"}, ["src/lib/c.ts"]),
