@@ -45,13 +45,13 @@ _PIPELINE_ANSWER = """\
 statuses=("${PIPESTATUS[@]}")
 
 # Any stage's failure counts, but 141 only means that the next stage had read enough,
-# and from the stages named here, 1 is an answer.
+# and the exit codes named here are answers from their own stages only.
 answer=0
 for stage in "${!statuses[@]}"; do
     case "$stage:${statuses[stage]}" in
         *:0 | *:141) ;;
-        STAGES) answer=1 ;;
-        *:1) exit 2 ;;
+        ANSWERS) answer=${statuses[stage]} ;;
+        LOOKALIKES) exit FAILURE ;;
         *) exit "${statuses[stage]}" ;;
     esac
 done
@@ -121,23 +121,37 @@ def _script(gap: Gap, name: str) -> str:
 def _folder_check(shape: Shape) -> str:
     """A leading `cd` that fails exits with 1, which must not pass for a later program's answer."""
     first = shape.commands[0]
-    if [word.text for word in first.words[:-1]] != ["cd"] or not [*_answering_stages(shape)]:
+    if [word.text for word in first.words[:-1]] != ["cd"] or 1 not in _ok_codes(shape):
         return ""
-    return f'[ -d {first.words[1].raw} ] || {{ echo "there is no such folder" >&2; exit 2; }}\n'
+    refusal = f'echo "there is no such folder" >&2; exit {_failure_code(shape)};'
+    return f"[ -d {first.words[1].raw} ] || {{ {refusal} }}\n"
 
 
 def _pipeline_status(shape: Shape) -> str:
     """`cmd | tail` alone hides cmd's failure, and pipefail would fail `seq 999999 | head -1`."""
-    stages = " | ".join(f"{stage}:1" for stage in sorted(set(_answering_stages(shape))))
-    return _PIPELINE_ANSWER.replace("STAGES", stages) if stages else _PIPELINE_STATUS
+    answers = " | ".join(f"{stage}:{code}" for stage, code in sorted(set(_answers(shape))))
+    if not answers:
+        return _PIPELINE_STATUS
+    return (
+        _PIPELINE_ANSWER.replace("ANSWERS", answers)
+        .replace("LOOKALIKES", " | ".join(f"*:{code}" for code in _ok_codes(shape) if code))
+        .replace("FAILURE", str(_failure_code(shape)))
+    )
 
 
-def _answering_stages(shape: Shape) -> Iterator[int]:
-    """The place in its pipeline of each program whose exit code 1 is an answer."""
+def _ok_codes(shape: Shape) -> list[int]:
+    return sorted({0, *(code for _, code in _answers(shape))})
+
+
+def _failure_code(shape: Shape) -> int:
+    return next(code for code in itertools.count(2) if code not in _ok_codes(shape))
+
+
+def _answers(shape: Shape) -> Iterator[tuple[int, int]]:
+    """Each exit code that is an answer, after its program's place in its pipeline."""
     stage = 0
     for command, reading in zip(shape.commands, shape.readings, strict=True):
-        if reading.program.answers:
-            yield stage
+        yield from ((stage, code) for code in reading.program.answers)
         stage = stage + 1 if command.joint in PIPES else 0
 
 
@@ -156,8 +170,8 @@ def _manifest(gap: Gap, name: str) -> str:
     seconds = math.ceil(max(call.duration_ms for call in gap.calls) * _TIMEOUT_MARGIN / 1000)
     if seconds * 1000 > DEFAULT_TIMEOUT_MS:
         document["timeout_ms"] = min(seconds * 1000, MAX_TIMEOUT_MS)
-    if any(each.program.answers for each in gap.shape.readings):
-        document["ok_exit_codes"] = [0, 1]
+    if (codes := _ok_codes(gap.shape)) != [0]:
+        document["ok_exit_codes"] = codes
     document["input_schema"] = {
         "type": "object",
         "required": [each.name for each in gap.parameters],
@@ -179,7 +193,7 @@ def _property(parameter: Parameter) -> dict[str, object]:
     kind = parameter.role.kind
     limits: dict[str, object] = {"pattern": kind.pattern}
     if kind is INTEGER:
-        limits = {"minimum": 0, "maximum": MAX_INTEGER}
+        limits = {"minimum": parameter.role.minimum, "maximum": MAX_INTEGER}
     return {
         "type": kind.json_type,
         "description": parameter.role.description,

@@ -1,5 +1,6 @@
 """Check the manifests of both scopes, staged ones too, or of one folder."""
 
+import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,7 +22,7 @@ class CheckedFile:
 
 
 def check_manifests(workshop: Workshop, folder: Path | None) -> list[CheckedFile]:
-    if folder is not None and not folder.is_dir():
+    if folder is not None and not os.path.isdir(folder):
         raise UsageError(f"{folder} is not a folder; give --validate the folder of the manifests")
     scopes = (workshop.tools_folder, workshop.user_folder)
     listing, checked = Catalog(workshop).listing(), []

@@ -65,7 +65,7 @@ def _lint_hand_written(manifest: Manifest, root: Path) -> Iterator[Finding]:
     script = script_of(manifest, root)
     if script is None:
         return
-    if not script.is_file():
+    if not os.path.isfile(script):
         yield Finding("error", f"the script {script} is missing; paths start at the workspace root")
         return
     is_direct = script == root / program

@@ -32,8 +32,8 @@ class Program:
     # "data" takes its words and its input as data, "script" runs code that may do anything with
     # them, and "command" runs its words as a command.
     runs: Literal["data", "script", "command"] = "data"
-    # Exit code 1 is an answer, such as no match or a failed test.
-    answers: bool = False
+    # The exit codes that are an answer, such as no match or a failed test.
+    answers: tuple[int, ...] = ()
     # Why a person must look first, if it is so for all arguments or for those that `when` finds.
     risk: str | None = None
     when: str = ""
@@ -60,8 +60,8 @@ _AWK_RUNS = r'\bsystem\b|(?<!\|)\|(&|\s*(getline|"))|\bprintf?\b[^;}]*\|'
 
 UNKNOWN = Program("any", runs="script", risk=UNSURE, when=_VERBS)
 _INTERPRETER = replace(UNKNOWN, operands="code any", evaluates=_EVALUATES)
-_RUNNER = replace(UNKNOWN, operands="-", answers=True)
-_CHECKER = Program("any", runs="script", answers=True)
+_RUNNER = replace(UNKNOWN, operands="-", answers=(1,))
+_CHECKER = Program("any", runs="script", answers=(1,))
 _SEARCH = (
     "-e|--regexp:pattern -f|--file:path -A|--after-context:after -B|--before-context:before "
     "-C|--context:context -m|--max-count:count"
@@ -96,13 +96,13 @@ _TABLE = {
     "sort": Program("path", "-k|--key:fields -t:delimiter -o|--output:output -S|-T:- "
                             "--compress-program:code", risk=OPAQUE, when=r"--co"),
     "tree": Program("folder", "-L:depth -I|-P:glob -o:output"),
-    "diff cmp": Program("path", "-U|-C:context -x|--exclude:glob -I:pattern", answers=True),
+    "diff cmp": Program("path", "-U|-C:context -x|--exclude:glob -I:pattern", answers=(1,)),
     "grep egrep fgrep": Program("pattern path", f"{_SEARCH} -N:context -d|-D:- "
                                 "--include|--exclude|--exclude-dir:glob", "-e -f --regexp --file",
-                                answers=True),
+                                answers=(1,)),
     "rg": Program("pattern path", f"{_SEARCH} -g|--glob|--iglob:glob -t|-T|--type|--type-not:name "
                   "-d|--max-depth:depth -r|--replace:text -j|-M|-E|--sort|--color|--type-add:- "
-                  "--pre|--hostname-bin:code", "-e -f --regexp --file --files", answers=True,
+                  "--pre|--hostname-bin:code", "-e -f --regexp --file --files", answers=(1,),
                   risk=OPAQUE, when=r"--pre\b", evaluates=r"--pre\b"),
     "find": Program("folder -", "-name|-iname|-path|-ipath|-wholename:glob -regex|-iregex:pattern "
                     "-maxdepth|-mindepth:depth -mtime|-atime|-ctime:days -size:size -newer:path "
@@ -124,9 +124,9 @@ _TABLE = {
     "echo": Program("text"),
     "printf": Program("- text", evaluates=r"(^| )-v|%[^ a-zA-Z]*[hlLjzt]*n"),
     "seq sleep": Program("number", "-f|-s:-"),
-    "which type": Program("name", answers=True),
-    "pgrep": Program("pattern", answers=True),
-    "test": Program("-", "-e|-f|-d|-s|-r|-w|-x|-L:path", answers=True),
+    "which type": Program("name", answers=(1,)),
+    "pgrep": Program("pattern", answers=(1,)),
+    "test": Program("-", "-e|-f|-d|-s|-r|-w|-x|-L:path", answers=(1,)),
     "true false : tr date ps uname id whoami nproc free hostname": Program(),
     "cd": Program("folder"),
     "source .": replace(_INTERPRETER, operands="code -"),
@@ -141,12 +141,17 @@ _TABLE = {
         Program("path", "-s|-n|-S:-", risk=DELETES),
     # Tests, builds and checks.
     "pytest py.test": Program("path", "-k:pattern -m|-p|-c|-o|-W|-n|-r|--tb|--basetemp:- "
-                              "--maxfail:count", runs="script", answers=True),
-    "unittest mypy pyright flake8 pylint black shellcheck tsc eslint prettier jest vitest mocha "
-    "py_compile": _CHECKER,
+                              "--maxfail:count", runs="script", answers=(1, 5)),
+    "mypy pyright flake8 black shellcheck eslint prettier jest vitest mocha py_compile": _CHECKER,
+    "unittest": replace(_CHECKER, answers=(1, 5)),
+    "tsc": replace(_CHECKER, answers=(1, 2)),
+    # One bit for each kind of message. The lowest is for a fatal one.
+    "pylint": replace(_CHECKER, answers=tuple(range(2, 32, 2))),
     "json.tool": Program("path", "--indent:number"),
     "ruff": _CHECKER, "ruff/*": _CHECKER, "ruff/clean": Program(risk=DELETES),
-    "make gmake just ninja tox nox ctest mvn gradle gradlew": replace(_RUNNER, answers=False),
+    "just ninja tox nox mvn gradle gradlew": _RUNNER,
+    "make gmake": replace(_RUNNER, answers=(2,)),
+    "ctest": replace(_RUNNER, answers=(8,)),
     "npm pnpm yarn pip pipx uv poetry conda gem bundle cargo go apt apt-get dnf yum apk brew":
         Program(),
     "npm/* pnpm/* yarn/* pip/* pipx/* uv/* poetry/* conda/* gem/* "
@@ -157,8 +162,10 @@ _TABLE = {
     "npm/publish cargo/publish yarn/publish pnpm/publish": Program("name", risk=PUBLISHES),
     "npm/run pnpm/run yarn/run": replace(_RUNNER, operands="- any"),
     "npm/test pnpm/test yarn/test go/test go/vet": replace(_RUNNER, operands="any"),
-    "cargo/test": replace(_RUNNER, operands="name", options="-p|--package:name --config|-Z:-"),
-    "cargo/build cargo/check cargo/clippy cargo/fmt go/build": UNKNOWN,
+    "cargo/test": replace(_RUNNER, operands="name", options="-p|--package:name --config|-Z:-",
+                          answers=(101,)),
+    "cargo/build cargo/check cargo/clippy": replace(UNKNOWN, answers=(101,)),
+    "cargo/fmt go/build": replace(UNKNOWN, answers=(1,)),
     "pip/show pip/list pip/freeze npm/ls": Program("name", "--python:-"),
     "uv/run poetry/run bundle/exec": Program(runs="command"),
     # git
@@ -170,7 +177,7 @@ _TABLE = {
     "git/describe git/ls-tree git/cat-file": Program("revision", _GIT_SHOWS),
     "git/status git/ls-files git/add": Program("path"),
     "git/blame": Program("path", "-L:value"),
-    "git/grep": Program("pattern path", _SEARCH, "-e -f", answers=True, risk=OPAQUE,
+    "git/grep": Program("pattern path", _SEARCH, "-e -f", answers=(1,), risk=OPAQUE,
                         when=r"(^| )(-\w*O|--op)", evaluates=r"(^| )(-\w*O|--op)"),
     "git/commit": Program("path", "-m|--message:message -F|-C|-c:-", risk=DELETES, when=r"--am"),
     "git/push": Program("name", "--exec|--receive-pack:code", risk=PUBLISHES),

@@ -44,6 +44,7 @@ class Role(NamedTuple):
     name: str
     kind: Kind
     description: str
+    minimum: int = 0
 
 
 ROLES = {
@@ -78,7 +79,7 @@ ROLES = {
     "width": Role("width", INTEGER, "How many columns wide"),
     "user": Role("owner", TEXT, "A user or a group"),
     "pid": Role("pid", INTEGER, "The process id"),
-    "line": Role("line", INTEGER, "The line's number, from 1"),
-    "start": Role("start_line", INTEGER, "The first line, from 1"),
+    "line": Role("line", INTEGER, "The line's number, from 1", 1),
+    "start": Role("start_line", INTEGER, "The first line, from 1", 1),
     "end": Role("end_line", INTEGER, "The last line"),
 }

@@ -19,6 +19,7 @@ from stella.foundry.workshop import Workshop
 from stella.sandbox import Command, Outcome
 from stella.store.tools import Witness
 from stella.tools.manifest import Manifest, ManifestError, parse_manifest, read_tool_file
+from stella.tools.notes import sandbox_notes
 from stella.tools.script import command_for, result_of, script_of
 from stella.tools.validation import InputCheck
 
@@ -113,6 +114,9 @@ def _judged(manifest: Manifest, outcome: Outcome, view: View, failed: Witness) -
     result, printed = result_of(manifest, outcome), outcome.stdout.decode(errors="replace")
     if not result.ok:
         reason = one_line(" ".join(result.output.splitlines()[-4:])[-400:])
+    elif outcome.exit_code and (refusals := sandbox_notes(outcome)):
+        # make exits with 2 for a failed test, and also for a download that was denied.
+        reason = f"it exited with {outcome.exit_code}, and {refusals[0]}"
     elif not printed.strip():
         reason = "it printed nothing, so there is no result to show"
     elif _only_echoes(printed, failed):

@@ -217,7 +217,7 @@ def _foundry_table(table: Mapping[str, Any], spec: ToolSpec) -> FoundryTable:
     if given is None:
         given = {}
         for key, declared in spec.input_schema["properties"].items():
-            if isinstance(declared, dict) and declared.get("examples"):
+            if isinstance(declared, dict) and _is_list(declared.get("examples"), lambda _: True):
                 given[key] = declared["examples"][0]
             elif isinstance(declared, dict) and "default" in declared:
                 given[key] = declared["default"]

@@ -2,6 +2,7 @@
 
 import os
 import shlex
+import shutil
 import subprocess
 import tomllib
 from pathlib import Path
@@ -9,6 +10,7 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
+from toolkit import call, turn
 
 from stella.foundry.author import author, name_for
 from stella.foundry.gaps import gap_of
@@ -120,3 +122,41 @@ def test_a_missing_folder_is_a_failure_and_not_an_empty_answer(root):
     (root / "f").write_text("y\n")
 
     assert [bash(root, script, directory=folder)[0] for folder in (".", "missing")] == [1, 2]
+
+
+@pytest.mark.skipif(not shutil.which("make"), reason="needs make")
+@pytest.mark.parametrize("template", ["cd {} && make check", "cd {} && make check | tail -5"])
+def test_a_failed_test_run_is_an_answer_and_does_not_trip_the_breaker(root, template):
+    for folder, recipe in (("a", "true"), ("b", "true"), ("red", "false")):
+        (root / folder).mkdir()
+        (root / folder / "Makefile").write_text(f"check:\n\t{recipe}\n")
+    turn(root, [template.format(folder) for folder in "ababab"])
+
+    results = [call(root, "make", {"directory": "red"}) for _ in range(4)]
+
+    assert all(each.ok and "Error 1" in each.output for each in results)
+    assert not call(root, "make", {"directory": "missing"}).ok
+
+
+def test_an_exit_code_is_an_answer_only_from_the_program_that_it_belongs_to(root, monkeypatch):
+    (root / "cargo").write_text("#!/bin/sh\nexit 101\n")
+    (root / "cargo").chmod(0o755)
+    monkeypatch.setenv("PATH", f"{root}:{os.environ['PATH']}")
+
+    def is_ok(template, **values):
+        pair = author(gap_for(*map(template.format, "ab")), "tool")
+        codes = tomllib.loads(pair.manifest.decode())["ok_exit_codes"]
+        return bash(root, pair.script.decode(), **values)[0] in codes
+
+    assert is_ok("cargo test {}", name="a")
+    assert is_ok("cargo test {} 2>&1 | grep FAILED", name="a")
+    assert not is_ok("cargo test | cat {}", path="missing")
+    # 2 is make's answer, and sort's failure.
+    assert not is_ok("make --version | sort {}", path="missing")
+
+
+def test_line_zero_is_refused_input_and_no_launch(root):
+    (root / "a").write_text("one\ntwo\n")
+    turn(root, ["sed -n 1,2p a", "sed -n 2,2p a"] * 3)
+
+    assert "invalid input" in call(root, "sed", {"start_line": 0}).output

@@ -102,3 +102,15 @@ def test_both_runs_are_denied_the_network_unless_a_person_adopts_an_allowed_tool
             server.accept()[0].close()
         with pytest.raises(BlockingIOError):
             server.accept()
+
+
+@needs_seccomp
+def test_an_accepted_exit_code_that_came_with_a_denial_is_no_proof(root):
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        dial = f"echo testing; true 3<>/dev/tcp/127.0.0.1/{server.getsockname()[1]}"
+        assert subprocess.run(["bash", "-c", dial], check=False).returncode == 0
+        stage(root, script=f"#!/usr/bin/env bash\n{dial}\n", keys="ok_exit_codes = [0, 1]")
+
+        witness = adopt(root, sandbox_backend="seccomp").witness
+
+    assert "exited with 1, and the sandbox refused" in witness.reason
