@@ -6,9 +6,8 @@ unless it only picks lines by number, and `any` is a number or a plain file name
 """
 
 import re
-from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Literal
+from functools import cache
+from typing import Literal, NamedTuple
 
 DELETES = "deletes or discards"
 PUBLISHES = "publishes"
@@ -20,8 +19,8 @@ OPAQUE = "runs code that cannot be judged"
 UNSURE = "may delete, publish, install or need the network"
 
 
-@dataclass(frozen=True)
-class Program:
+# Every turn with a `bash` call loads this, and a dataclass takes several times as long to define.
+class Program(NamedTuple):
     # The role of each operand in turn. The last one repeats.
     operands: str = "-"
     # Each option that takes values, with their roles: `-n|--lines:lines --arg:-,value`.
@@ -40,10 +39,15 @@ class Program:
     # Arguments with which it may run its data, or its input, as code.
     evaluates: str | None = None
 
-    @cached_property
+    @property
     def roles(self) -> dict[str, list[str]]:
-        pairs = (option.rsplit(":", 1) for option in self.options.split())
-        return {flag: roles.split(",") for flags, roles in pairs for flag in flags.split("|")}
+        return _roles_by_flag(self.options)
+
+
+@cache
+def _roles_by_flag(options: str) -> dict[str, list[str]]:
+    pairs = (option.rsplit(":", 1) for option in options.split())
+    return {flag: roles.split(",") for flags, roles in pairs for flag in flags.split("|")}
 
 
 _VERBS = (
@@ -59,8 +63,8 @@ _SED_RUNS = r"(^|[\s;{}/|#$0-9])[gpiImM0-9]*e[gpiImM]*($|[\s;}])"
 _AWK_RUNS = r'\bsystem\b|(?<!\|)\|(&|\s*(getline|"))|\bprintf?\b[^;}]*\|'
 
 UNKNOWN = Program("any", runs="script", risk=UNSURE, when=_VERBS)
-_INTERPRETER = replace(UNKNOWN, operands="code any", evaluates=_EVALUATES)
-_RUNNER = replace(UNKNOWN, operands="-", answers=(1,))
+_INTERPRETER = UNKNOWN._replace(operands="code any", evaluates=_EVALUATES)
+_RUNNER = UNKNOWN._replace(operands="-", answers=(1,))
 _CHECKER = Program("any", runs="script", answers=(1,))
 _SEARCH = (
     "-e|--regexp:pattern -f|--file:path -A|--after-context:after -B|--before-context:before "
@@ -129,7 +133,7 @@ _TABLE = {
     "test": Program("-", "-e|-f|-d|-s|-r|-w|-x|-L:path", answers=(1,)),
     "true false : tr date ps uname id whoami nproc free hostname": Program(),
     "cd": Program("folder"),
-    "source .": replace(_INTERPRETER, operands="code -"),
+    "source .": _INTERPRETER._replace(operands="code -"),
     # Programs that write, which the ledger records.
     "mkdir": Program("folder", "-m|--mode:-"),
     "touch tee": Program("output", "-d|-t|-r:-"),
@@ -143,15 +147,15 @@ _TABLE = {
     "pytest py.test": Program("path", "-k:pattern -m|-p|-c|-o|-W|-n|-r|--tb|--basetemp:- "
                               "--maxfail:count", runs="script", answers=(1, 5)),
     "mypy pyright flake8 black shellcheck eslint prettier jest vitest mocha py_compile": _CHECKER,
-    "unittest": replace(_CHECKER, answers=(1, 5)),
-    "tsc": replace(_CHECKER, answers=(1, 2)),
+    "unittest": _CHECKER._replace(answers=(1, 5)),
+    "tsc": _CHECKER._replace(answers=(1, 2)),
     # One bit for each kind of message. The lowest is for a fatal one.
-    "pylint": replace(_CHECKER, answers=tuple(range(2, 32, 2))),
+    "pylint": _CHECKER._replace(answers=tuple(range(2, 32, 2))),
     "json.tool": Program("path", "--indent:number"),
     "ruff": _CHECKER, "ruff/*": _CHECKER, "ruff/clean": Program(risk=DELETES),
     "just ninja tox nox mvn gradle gradlew": _RUNNER,
-    "make gmake": replace(_RUNNER, answers=(2,)),
-    "ctest": replace(_RUNNER, answers=(8,)),
+    "make gmake": _RUNNER._replace(answers=(2,)),
+    "ctest": _RUNNER._replace(answers=(8,)),
     "npm pnpm yarn pip pipx uv poetry conda gem bundle cargo go apt apt-get dnf yum apk brew":
         Program(),
     "npm/* pnpm/* yarn/* pip/* pipx/* uv/* poetry/* conda/* gem/* "
@@ -160,12 +164,12 @@ _TABLE = {
     "pip/install npm/install npm/i pnpm/add yarn/add cargo/install "
     "apt/install apt-get/install brew/install gem/install": Program("name", risk=INSTALLS),
     "npm/publish cargo/publish yarn/publish pnpm/publish": Program("name", risk=PUBLISHES),
-    "npm/run pnpm/run yarn/run": replace(_RUNNER, operands="- any"),
-    "npm/test pnpm/test yarn/test go/test go/vet": replace(_RUNNER, operands="any"),
-    "cargo/test": replace(_RUNNER, operands="name", options="-p|--package:name --config|-Z:-",
+    "npm/run pnpm/run yarn/run": _RUNNER._replace(operands="- any"),
+    "npm/test pnpm/test yarn/test go/test go/vet": _RUNNER._replace(operands="any"),
+    "cargo/test": _RUNNER._replace(operands="name", options="-p|--package:name --config|-Z:-",
                           answers=(101,)),
-    "cargo/build cargo/check cargo/clippy": replace(UNKNOWN, answers=(101,)),
-    "cargo/fmt go/build": replace(UNKNOWN, answers=(1,)),
+    "cargo/build cargo/check cargo/clippy": UNKNOWN._replace(answers=(101,)),
+    "cargo/fmt go/build": UNKNOWN._replace(answers=(1,)),
     "pip/show pip/list pip/freeze npm/ls": Program("name", "--python:-"),
     "uv/run poetry/run bundle/exec": Program(runs="command"),
     # git
@@ -186,14 +190,14 @@ _TABLE = {
     "git/reset git/clean git/checkout git/restore git/rm git/switch":
         Program("revision", risk=DELETES),
     # Interpreters.
-    "python pypy": replace(_INTERPRETER, options="-c|-m:code -W|-X:-", supplies="-c -m"),
-    "node deno bun tsx ts-node": replace(
-        _INTERPRETER, options="-e|-p|--eval|--print:code -r|--require|--import|--loader:-",
+    "python pypy": _INTERPRETER._replace(options="-c|-m:code -W|-X:-", supplies="-c -m"),
+    "node deno bun tsx ts-node": _INTERPRETER._replace(
+        options="-e|-p|--eval|--print:code -r|--require|--import|--loader:-",
         supplies="-e -p --eval --print"),
-    "perl ruby php lua Rscript": replace(
-        _INTERPRETER, options="-e|-E|-r:code -M|-m|-I|-F|-i|-d:-", supplies="-e -E"),
-    "sh bash dash zsh ksh fish": replace(
-        _INTERPRETER, options="-c:code -o|-O:-", evaluates=rf"(^| )-\w*[cs]|{_EVALUATES}"),
+    "perl ruby php lua Rscript": _INTERPRETER._replace(
+        options="-e|-E|-r:code -M|-m|-I|-F|-i|-d:-", supplies="-e -E"),
+    "sh bash dash zsh ksh fish": _INTERPRETER._replace(
+        options="-c:code -o|-O:-", evaluates=rf"(^| )-\w*[cs]|{_EVALUATES}"),
     # Programs that run their words.
     "env timeout time nice nohup xargs command builtin stdbuf setsid ionice taskset flock":
         Program(runs="command"),
@@ -211,7 +215,7 @@ _TABLE = {
                                                 risk=NETWORK),
     "kill": Program("pid", "-s|-n:-", risk=SIGNALS),
     "pkill killall": Program("pattern", risk=SIGNALS),
-    "tar zip unzip": replace(UNKNOWN, options="-I|-F|-TT|--to-command|--use-compress-program:code"),
+    "tar zip unzip": UNKNOWN._replace(options="-I|-F|-TT|--to-command|--use-compress-program:code"),
 }
 # fmt: on
 

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 from typing import NamedTuple, TypeAlias
 
 from stella.foundry.programs import OPAQUE, PROGRAMS, UNKNOWN, UNSURE, Program, program_name
@@ -23,16 +22,16 @@ class Slot(NamedTuple):
 Pieces: TypeAlias = tuple[str | Slot, ...]
 
 
-@dataclass
 class Reading:
-    # The program and its subcommands, as a tool would be named after them.
-    title: list[str]
-    program: Program
-    # The words that hold values, as fixed text around slots.
-    values: dict[Word, Pieces] = field(default_factory=dict)
-    risk: str | None = None
-    # Whether what it reads may become code or a command's words.
-    runs_input: bool = False
+    def __init__(self, title: list[str], program: Program) -> None:
+        # The program and its subcommands, as a tool would be named after them.
+        self.title = title
+        self.program = program
+        # The words that hold values, as fixed text around slots.
+        self.values: dict[Word, Pieces] = {}
+        self.risk: str | None = None
+        # Whether what it reads may become code or a command's words.
+        self.runs_input = False
 
 
 def read_command(words: list[Word]) -> Reading:

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
 from functools import cache
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -46,16 +45,15 @@ class Word(NamedTuple):
     text: str | None
 
 
-@dataclass
 class Simple:
     """One program with its words, and the operator that joins it to the next."""
 
-    assignments: list[Word] = field(default_factory=list)
-    words: list[Word] = field(default_factory=list)
-    redirects: list[tuple[str, Word]] = field(default_factory=list)
-    joint: str = ""
-    start: int = 0
-    end: int = 0
+    def __init__(self) -> None:
+        self.assignments: list[Word] = []
+        self.words: list[Word] = []
+        self.redirects: list[tuple[str, Word]] = []
+        self.joint = ""
+        self.start = self.end = 0
 
 
 def parse(source: bytes, bindings: Mapping[str, str] | None = None) -> list[Simple]:
@@ -176,7 +174,7 @@ def _add(command: Simple, word: Word, kind: str, redirect: str) -> None:
 
 
 def _finished(commands: list[Simple]) -> list[Simple]:
-    if commands[-1] == Simple():
+    if not (commands[-1].words or commands[-1].assignments):
         commands.pop()
     if not commands or not commands[-1].words or commands[-1].joint not in ("", ";"):
         raise UnsupportedError
