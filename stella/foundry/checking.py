@@ -30,7 +30,7 @@ def check_manifests(workshop: Workshop, folder: Path | None) -> list[CheckedFile
         for path in manifests_in(each):
             manifest, findings = lint_manifest(path, workshop.root)
             if manifest and not any(finding.level == "error" for finding in findings):
-                findings += _standing(manifest, listing, is_in_scope=each in scopes)
+                findings += _standing(manifest, listing, workshop)
             by_level = (
                 [finding.message for finding in findings if finding.level == level]
                 for level in ("error", "warning", "note")
@@ -39,13 +39,17 @@ def check_manifests(workshop: Workshop, folder: Path | None) -> list[CheckedFile
     return checked
 
 
-def _standing(manifest: Manifest, listing: Listing, *, is_in_scope: bool) -> Iterator[Finding]:
+def _standing(manifest: Manifest, listing: Listing, workshop: Workshop) -> Iterator[Finding]:
     """Why a sound manifest gives no tool."""
-    name = manifest.name
+    name, folder = manifest.name, manifest.path.parent
     winner = listing.tools.get(name)
-    if not is_in_scope:
+    if folder not in (workshop.tools_folder, workshop.user_folder):
+        is_staged = folder == workshop.staging_folder
         if manifest.foundry:
-            yield Finding("note", f"once staged, `stella tools --adopt {name}` runs its witness")
+            when = "staged;" if is_staged else "once staged,"
+            yield Finding("note", f"{when} `stella tools --adopt {name}` runs its witness")
+        elif is_staged:
+            yield Finding("warning", "it has no [foundry] table, which --adopt needs; add one")
     elif winner is None:
         yield Finding("note", f"held back: {listing.why_not(name)}")
     elif winner.manifest.path != manifest.path:

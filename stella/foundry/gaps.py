@@ -132,7 +132,7 @@ def read_gaps(store: Store, emit: Emit) -> dict[str, Mapping[str, Any]]:
                 record = _record(line)
                 gaps.setdefault(record["id"], record)
         except (ValueError, RecursionError) as error:
-            cause = getattr(error, "msg", error)
+            cause = "it is not whole JSON" if isinstance(error, json.JSONDecodeError) else error
             emit(Notice(f"{path}: line {number} is torn and was skipped ({cause}); delete it"))
     return gaps
 

@@ -1,5 +1,6 @@
 """Adopt, enable, disable and roll back. A person and the end of a turn use the same code."""
 
+import os
 import re
 import time
 from dataclasses import dataclass, replace
@@ -9,12 +10,12 @@ from stella.core.options import TOOL_NAME
 from stella.core.text import one_line
 from stella.foundry.gate import Gate, breaker_reason
 from stella.foundry.history import finish_placing, install, unstage
-from stella.foundry.pairs import Pair, digests_in, is_present, read_pair, write_pair
+from stella.foundry.pairs import Pair, digests_in, is_present, paths_of, read_pair, write_pair
 from stella.foundry.witness import run_witness
 from stella.foundry.workshop import Workshop
 from stella.store import tools
 from stella.store.tools import ToolState, Version, Witness
-from stella.tools.manifest import parse_manifest
+from stella.tools.manifest import parse_manifest, read_tool_file
 
 
 @dataclass(frozen=True)
@@ -59,8 +60,9 @@ def record_adoption(workshop: Workshop, name: str, pair: Pair, witness: Witness)
     table = parse_manifest(pair.manifest, workshop.tools_folder / f"{name}.toml").foundry
     assert table is not None
     with workshop.locked():
-        witness_id = tools.save_witness(workshop.store, name, witness)
         now = tools.tool_state(workshop.store, name)
+        _refuse_to_overwrite(workshop, name, pair, now)
+        witness_id = tools.save_witness(workshop.store, name, witness)
         if now and not now.tripped and (now.manifest_digest, now.script_digest) == pair.digests:
             # Adopted already, perhaps by another process a moment ago.
             if digests_in(workshop.tools_folder, name) != pair.digests:
@@ -121,6 +123,24 @@ def rollback(workshop: Workshop, name: str, to: int | None) -> Version:
         needs_isolation = state.needs_isolation or not workshop.not_enforced
         install(workshop, name, version, pair, "on", needs_isolation)
         return version
+
+
+def _refuse_to_overwrite(workshop: Workshop, name: str, pair: Pair, now: ToolState | None) -> None:
+    """A file in the pair's place may be somebody's only copy."""
+    saved = tools.bytes_of(workshop.store, name, now.version) if now else (None, None)
+    places, staged = paths_of(workshop.tools_folder, name), paths_of(workshop.staging_folder, name)
+    staged_at = max((os.path.getmtime(each) for each in staged if os.path.exists(each)), default=0)
+    for path, *known in zip(places, (pair.manifest, pair.script), saved, strict=True):
+        if not os.path.isfile(path) or read_tool_file(path) in known:
+            continue
+        if now is None:
+            raise StellaError(f"adopting {name} would overwrite {path}; move that away first")
+        # Staging a pair after an edit is a choice of the pair. An edit after that is not.
+        if os.path.getmtime(path) > staged_at:
+            raise StellaError(
+                f"adopting {name} would overwrite a later edit of {path}; to adopt that edit, "
+                f"remove {name}.* from {workshop.staging_folder} and run this again"
+            )
 
 
 def _adopted(workshop: Workshop, name: str) -> ToolState:
