@@ -4,20 +4,21 @@ Every figure that it shows is measured as it runs, and it fails if a promise doe
 """
 
 import json
+import os
 import select
 import shlex
 import socket
 import sys
 import tempfile
 from collections.abc import Iterator, Mapping
-from contextlib import closing
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeAlias
 
 from stella.core.errors import StellaError
 from stella.core.events import Emit, Event, Notice, Text, ToolEnd
-from stella.core.scopes import SETTINGS_FILE
+from stella.core.options import OPTIONS
 from stella.core.settings import Settings
 from stella.core.summary import Summary
 from stella.diff import file_digest
@@ -51,25 +52,38 @@ class Finding:
 Scene: TypeAlias = Heading | Finding | Summary
 
 
-def tour(listener: Emit, flags: Mapping[str, object]) -> Iterator[Scene]:
+def tour(listener: Emit, backend: str | None) -> Iterator[Scene]:
     """The story, scene by scene. `listener` gets the runs' events in between."""
-    with tempfile.TemporaryDirectory(prefix="stella-demo-") as folder:
-        stage = _Stage(Path(folder), listener, flags)
+    with tempfile.TemporaryDirectory(prefix="stella-demo-") as folder, _new_user(folder):
+        stage = _Stage(Path(folder), listener, backend)
         yield from _exact_counts(stage)
         yield from _undo(stage)
         yield from _no_network(stage)
         yield from _foundry(stage)
 
 
+@contextmanager
+def _new_user(folder: str) -> Iterator[None]:
+    """The user's own settings, tools and servers must not change the story. Their backend may."""
+    before = dict(os.environ)
+    for option in OPTIONS:
+        if option.variable and option.key != "backend":
+            os.environ.pop(option.variable, None)
+    os.environ["STELLA_HOME"] = os.path.join(folder, "home")
+    try:
+        yield
+    finally:
+        del os.environ["STELLA_HOME"]
+        os.environ.update(before)
+
+
 class _Stage:
-    def __init__(self, folder: Path, listener: Emit, flags: Mapping[str, object]) -> None:
+    def __init__(self, folder: Path, listener: Emit, backend: str | None) -> None:
         self.root = folder.resolve() / "shop"
         self.root.mkdir()
-        # An empty policy of the project's own puts the defaults in force.
-        (self.root / SETTINGS_FILE).write_text("[foundry]\n")
         self._script = folder / "model.jsonl"
         self._listener = listener
-        self._flags = flags
+        self._backend = backend
 
     def run(
         self, task: str, *calls: tuple[str, Mapping[str, object]], sandbox: str = "all"
@@ -78,17 +92,10 @@ class _Stage:
         replies = [{"tool_calls": [{"name": name, "input": given}]} for name, given in calls]
         lines = [json.dumps(reply) for reply in [*replies, {"text": "Done."}]]
         self._script.write_text("\n".join(lines))
-        # The user's own settings must not change the story.
-        flags = {
-            **self._flags,
-            "sandbox": sandbox,
-            "fail_on_denial": False,
-            "no_track": False,
-            "only_write": [],
-            "max_steps": len(lines),
-        }
-        flags |= {"model": f"script/{self._script}", "_listener": self._show}
-        with Session(self.root, **flags) as session:  # type: ignore[arg-type]
+        model = f"script/{self._script}"
+        with Session(
+            self.root, model, sandbox=sandbox, sandbox_backend=self._backend, _listener=self._show
+        ) as session:
             summary = session.run(task, pipeline=False)
         _require(summary.status == "completed", summary.reason or summary.status)
         return summary

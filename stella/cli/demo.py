@@ -17,7 +17,7 @@ def command(invocation: Invocation) -> int:
     progress = invocation.progress(narrate=True)
     progress.steps = story
     findings: list[str] = []
-    for scene in tour(progress, invocation.flags):
+    for scene in tour(progress, invocation.flags.get("sandbox_backend")):
         if isinstance(scene, Heading):
             story.line("\n" * bool(findings) + story.paint(scene.text, "bold"))
         elif isinstance(scene, Finding):

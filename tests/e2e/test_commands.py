@@ -186,13 +186,16 @@ def test_every_command_flag_setting_and_public_name_is_in_the_docs():
     assert [word for word in expected if not re.search(re.escape(word) + r"\b(?!-)", manual)] == []
 
 
-def test_the_readme_shows_what_the_demo_prints(cli, root):
+def test_the_readme_shows_what_the_demo_prints_whatever_the_users_settings(cli, root, tmp_path):
     def steady(text):
         """Without what differs between runs and machines: times, ports, errors and the backend."""
         text = re.sub(r"\d+ ms|(?<=[ :])\d{5}\b|\((namespaces|seccomp|seatbelt)\)", "N", text)
         return re.sub(r"(?m)^    (denied|failed): .*\n", "", text)
 
-    done = cli("demo")
+    populate(tmp_path, {"mine/stella.toml": "[run]\nbash_timeout_ms = 1\n"})
+    mine = {"STELLA_HOME": str(tmp_path / "mine"), "STELLA_FOUNDRY_AUTONOMY": "off"}
+
+    done = cli("demo", env={**os.environ, **mine})
 
     assert done.returncode == 0
     assert steady(done.stdout) in steady((CHECKOUT / "README.md").read_text())
