@@ -1,102 +1,36 @@
-"""One run: every read, write and delete of a user's file goes through here and is recorded."""
+"""One run: what its commands change, and the way back to an earlier point in it."""
 
-import errno
-import os
-import stat
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
-from io import FileIO
 from typing import TYPE_CHECKING, TypeAlias
 
 from stella.core.confinement import Violation
-from stella.core.errors import StellaError, ToolError
-from stella.core.events import Crud, FileChange, Notice
+from stella.core.errors import StellaError
+from stella.core.events import Notice
 from stella.core.signals import uninterrupted
-from stella.diff import LineDelta
-from stella.ledger import disk
 from stella.ledger.cautions import sparing_arrivals, tell
 from stella.ledger.changes import counted_changes, event_of
-from stella.ledger.disk import Entry
-from stella.ledger.encoding import text_delta
 from stella.ledger.patch import path_patch
 from stella.ledger.restoring import Restore, require_restorable, state_on_disk
-from stella.ledger.sightings import DIGESTED_BYTES
-from stella.ledger.writer import Writer
+from stella.ledger.touches import VERBS, Touches, Written
 from stella.store.contents import has_content
-from stella.store.records import State, Transition, add_changes, add_touch, load_transitions
+from stella.store.records import State, Transition, add_changes, load_transitions
 
 if TYPE_CHECKING:
     from stella.ledger.ledger import Ledger
 
+__all__ = ["VERBS", "Mark", "Run", "Written"]
+
 # What each path that the run had changed by then held. Any other still had its first old state.
 Mark: TypeAlias = Mapping[str, State | None]
 
-VERBS: dict[Crud, str] = {"C": "created", "R": "read", "U": "updated", "D": "deleted"}
-_ADVICE = {
-    errno.ENOENT: "check the name, or use search to list files",
-    errno.ENOTDIR: "a part of that path is not a folder",
-    errno.EACCES: "check its permissions and its folder's",
-    errno.ENOSPC: "free some space and try again",
-    errno.EDQUOT: "free some space and try again",
-}
 
-
-@dataclass(frozen=True)
-class Written:
-    change: FileChange
-    # Hard links to the old file, which still have the old content.
-    other_names: int
-
-
-class Run:
-    """Paths are taken in any spelling. A call that raises has changed and recorded nothing."""
-
+class Run(Touches):
     def __init__(self, run_id: int, ledger: "Ledger") -> None:
-        self.id = run_id
-        self.store = ledger.store
+        super().__init__(run_id, ledger)
         self.violations: list[Violation] = []
         # Contents that a mark needs, and that no row of the store names.
         self.pinned: set[str] = set()
-        self._ledger = ledger
-        self._workspace = ledger.workspace
-        self._writer = Writer(ledger.workspace.root, ledger.store)
-        self._sightings = ledger.sightings
-        self._emit = ledger.emit
-
-    @contextmanager
-    def reading(self, spelled: str, reason: str | None) -> Iterator[FileIO]:
-        """Open a file, and record the read if the block succeeds."""
-        path = self._workspace.resolve(spelled)
-        with _explained("read", path), disk.open_file(self._workspace.root, path) as file:
-            # Taken first, so that a change during the read counts as unseen.
-            status = os.fstat(file.fileno())
-            is_small = status.st_size <= DIGESTED_BYTES
-            data = os.pread(file.fileno(), status.st_size, 0) if is_small else None
-            yield file
-        change = _change(path, "R", reason, LineDelta(0, 0))
-        add_touch(self.store, self.id, change)
-        self._sightings.note(path, status, data)
-        self._emit(change)
-
-    def write(self, spelled: str, reason: str | None, make: Callable[[bytes], bytes]) -> Written:
-        """Create or overwrite a file with `make(old bytes)`, unless it changed since a read."""
-        return self._replace(spelled, reason, make, overwrite=True)
-
-    def edit(self, spelled: str, reason: str | None, make: Callable[[bytes], bytes]) -> Written:
-        """Replace an existing file with `make(old bytes)`."""
-        return self._replace(spelled, reason, make, overwrite=False)
-
-    def delete(self, spelled: str, reason: str | None) -> Written:
-        path = self._writable(spelled, follow=False)
-        with _explained("delete", path), self._writer.exclusive():
-            old = disk.read_entry(self._workspace.root, path)
-            if old is None:
-                raise _os_error(errno.ENOENT)
-            change = _change(path, "D", reason, text_delta(old.data, b""))
-            self._writer.apply(self.id, change, old, None, self._emit)
-        self._sightings.forget(path)
-        return Written(change, old.status.st_nlink - 1)
 
     @contextmanager
     def watching(self, reason: str) -> Iterator[None]:
@@ -185,60 +119,3 @@ class Run:
                 detail = f"a command {VERBS[change.event]} {change.path}, outside {allowed}"
                 self.violations.append(Violation("only-write", detail))
         self._ledger.tidy(self)
-
-    def _writable(self, spelled: str, *, follow: bool) -> str:
-        path = self._workspace.resolve_for_writing(spelled, follow=follow)
-        if (allowed := self._ledger.only_write) and not allowed.match(path):
-            raise ToolError(f"{path} may not be changed; this run may write only to {allowed}")
-        return path
-
-    def _replace(
-        self, spelled: str, reason: str | None, make: Callable[[bytes], bytes], *, overwrite: bool
-    ) -> Written:
-        path = self._writable(spelled, follow=True)
-        with _explained("write" if overwrite else "edit", path), self._writer.exclusive():
-            old = self._read_replaceable(path)
-            if old is None and not overwrite:
-                raise _os_error(errno.ENOENT)
-            is_stale = old is not None and self._sightings.is_stale(path, old)
-            if is_stale and overwrite:
-                raise ToolError(f"{path} changed since it was read; read it again, then write it")
-            before = old.data if old else b""
-            after = make(before)
-            disk.require_within_limit(path, len(after))
-            change = _change(path, "U" if old else "C", reason, text_delta(before, after))
-            self._writer.apply(self.id, change, old, after, self._emit)
-            # An edit does not show the model the rest of the file, so a stale read stays stale.
-            if path in self._sightings and not is_stale:
-                status = disk.status_of(self._workspace.root, path)
-                if status is not None:
-                    self._sightings.note(path, status, after)
-        return Written(change, old.status.st_nlink - 1 if old else 0)
-
-    def _read_replaceable(self, path: str) -> Entry | None:
-        old = disk.read_entry(self._workspace.root, path)
-        if old is not None and stat.S_ISLNK(old.status.st_mode):
-            # The path is resolved, so only a loop of links is left as a link.
-            raise _os_error(errno.ELOOP)
-        # A rename needs no right to the file itself, and would get around a read-only mode.
-        if old is not None and not os.access(self._workspace.root / path, os.W_OK):
-            raise ToolError(f"{path} is read-only; ask the user whether it may be changed")
-        return old
-
-
-def _change(path: str, event: Crud, reason: str | None, delta: LineDelta) -> FileChange:
-    reason = (reason or "").strip() or f"file {VERBS[event]} (no reason given)"
-    return FileChange(path, event, reason, delta.added, delta.removed)
-
-
-def _os_error(number: int) -> OSError:
-    return OSError(number, os.strerror(number))
-
-
-@contextmanager
-def _explained(verb: str, path: str) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        advice = _ADVICE.get(error.errno or 0, "nothing was changed")
-        raise ToolError(f"cannot {verb} {path}: {error.strerror}; {advice}") from None
