@@ -45,7 +45,8 @@ def require_restorable(store: Store, steps: Iterable[Transition]) -> None:
         if wanted and not step.keeps_content and not has_content(store, wanted):
             raise StellaError(
                 f"nothing was restored, because the old content of {step.path} is not saved: it "
-                "was unreadable, over 2 GiB, or dropped to keep under [ledger] max_saved_mb"
+                "was unreadable, over 2 GiB, removed with .stella, or dropped to keep under "
+                "[ledger] max_saved_mb"
             )
 
 
