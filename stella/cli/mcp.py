@@ -18,6 +18,14 @@ _user_option = click.option(
 )
 
 
+class _Serve(StellaCommand):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        # So that not even a usage error is printed as JSON, where the client expects protocol.
+        if ctx.obj:
+            ctx.obj.command = self
+        return super().parse_args(ctx, args)
+
+
 @click.group("mcp", params=global_options(hidden=True), no_args_is_help=False)
 def command() -> None:
     """Use other servers' tools, or lend Stella's to another agent."""
@@ -103,7 +111,7 @@ def remove(invocation: Invocation, name: str, user: bool) -> int:
     return _done(invocation, name, file, f"Removed {name} from")
 
 
-@command.command("serve", cls=StellaCommand, owns_stdout=True)
+@command.command("serve", cls=_Serve, owns_stdout=True)
 @click.pass_obj
 def serve_tools(invocation: Invocation) -> int:
     """Lend this workspace's tools to another agent, over stdio."""

@@ -46,6 +46,7 @@ class Connection:
         self._began = time.monotonic()
         self._client: Client | None = None
         self._fault: Exception | None = None
+        self._is_refused = False
         self._tools: futures.Future[list[types.Tool]] = futures.Future()
         self._scope = portal.call(anyio.CancelScope)
         self._held = portal.start_task_soon(self._hold)
@@ -106,7 +107,8 @@ class Connection:
         }
         if self.service is None:
             # The waits that matter are timed by `_wait`.
-            http = httpx2.AsyncClient(headers=expanded(self.server.headers), timeout=None)
+            http = httpx2.AsyncClient(headers=_headers(self.server), timeout=None)
+            http.event_hooks["response"].append(self._note_status)
             await stack.enter_async_context(http)
             transport = streamable_http_client(
                 self.server.url, http_client=http, keep_open_on_network_error=True
@@ -122,6 +124,11 @@ class Connection:
             pass
         return await stack.enter_async_context(Client(pipe_transport(*pipes), **options))
 
+    async def _note_status(self, response: httpx2.Response) -> None:
+        # The SDK's error leaves the status out.
+        if response.request.method == "POST":
+            self._is_refused = response.status_code in (401, 403)
+
     def _wait(
         self, future: futures.Future[_T], began: float, timeout: float, context: Context
     ) -> _T:
@@ -136,6 +143,8 @@ class Connection:
         return future.result()
 
     def _why(self, error: BaseException | None) -> str:
+        if self._is_refused:
+            return "it refused access; check its headers in mcp.toml"
         error = _innermost(error)
         if error is None or _is_hang_up(error):
             if self.service:
@@ -148,6 +157,15 @@ class Connection:
         if isinstance(error, MCPError) and error.__cause__:
             error = error.__cause__
         return one_line(str(error) or type(error).__name__, 1000)
+
+
+def _headers(server: Server) -> dict[str, str]:
+    """Checked here, because the HTTP library's own complaint would show the secret."""
+    headers = {name: value.strip() for name, value in expanded(server.headers).items()}
+    for name, value in headers.items():
+        if not (value.isascii() and value.isprintable()):
+            raise ToolError(f"its header {name} holds a character that HTTP does not allow")
+    return headers
 
 
 async def _list(client: Client) -> list[types.Tool]:

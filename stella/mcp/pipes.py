@@ -17,6 +17,8 @@ from mcp.types import jsonrpc_message_adapter
 from stella.core.errors import LimitError
 
 MAX_MESSAGE_BYTES = 64 << 20
+# Every server is read on one thread, so one that only babbles would starve the rest.
+MAX_STRAY_LINES = 100_000
 _READ_BYTES = 1 << 16
 
 _Incoming: TypeAlias = SessionMessage | Exception
@@ -42,7 +44,7 @@ async def pipe_transport(stdin: int, stdout: int) -> AsyncIterator[_Streams]:
 
 
 async def _read(descriptor: int, heard: MemoryObjectSendStream[_Incoming]) -> None:
-    pending = bytearray()
+    pending, strays = bytearray(), 0
     with heard, suppress(anyio.BrokenResourceError, anyio.ClosedResourceError):
         while True:
             await anyio.wait_readable(descriptor)
@@ -52,14 +54,20 @@ async def _read(descriptor: int, heard: MemoryObjectSendStream[_Incoming]) -> No
             pending += chunk
             if b"\n" in chunk:
                 *lines, pending = pending.split(b"\n")
+                strays += len(lines)
                 for message in filter(None, map(_parsed, lines)):
+                    strays = 0
                     await heard.send(message)
+            if strays > MAX_STRAY_LINES:
+                raise LimitError(f"it printed over {MAX_STRAY_LINES:,} lines that are not MCP")
             if len(pending) > MAX_MESSAGE_BYTES:
                 raise LimitError("it sent a message past the limit of 64 MiB")
 
 
 def _parsed(line: bytearray) -> SessionMessage | None:
     """None for the banners and log lines that many servers print among their messages."""
+    if b"jsonrpc" not in line:
+        return None
     try:
         value = json.loads(line.decode("utf-8-sig", errors="replace"))
         return SessionMessage(jsonrpc_message_adapter.validate_python(value, by_name=False))

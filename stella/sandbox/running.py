@@ -1,7 +1,9 @@
 """One command from its start to its outcome."""
 
 import os
+import select
 import threading
+import time
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -14,6 +16,8 @@ from stella.sandbox.cells import Cells
 from stella.sandbox.control import ControlFiles, Snapshot
 from stella.sandbox.supervisor import Result, Supervisor
 from stella.sandbox.values import Command, Outcome
+
+_CATCH_UP_S = 1.0
 
 
 class Terms(NamedTuple):
@@ -77,6 +81,7 @@ class Running:
         """What a confined command has tried since this was last asked. It need not have ended."""
         terms = self._terms
         assert terms is not None
+        self._catch_up()
         denials = tuple(self._cell.process.record.denials[self._denials_told :])
         self._denials_told += len(denials)
         violations = self._violations(terms, denials)
@@ -88,6 +93,14 @@ class Running:
         """Hold the command to the control files as they are now."""
         if terms := self._terms:
             self._terms = terms._replace(before=terms.control_files.snapshot())
+
+    def _catch_up(self) -> None:
+        """Let the thread in `wait` take in the reports that have been sent to it by now."""
+        poller, deadline = select.poll(), time.monotonic() + _CATCH_UP_S
+        if self._cell.is_in_use:
+            poller.register(self._cell.process.fd, select.POLLIN)
+        while self._cell.is_in_use and poller.poll(0) and time.monotonic() < deadline:
+            time.sleep(0.001)
 
     def _close(self) -> None:
         try:

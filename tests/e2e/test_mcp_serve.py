@@ -200,6 +200,12 @@ def test_the_global_flags_hold_for_every_call(serve, root, tmp_path):
     assert "created b.py, outside" in output
 
 
+def test_a_usage_error_leaves_stdout_empty(cli):
+    done = cli("mcp", "serve", "--output-format", "json", "--misspelled")
+
+    assert (done.returncode, done.stdout) == (2, "")
+
+
 @pytest.mark.parametrize("start", ["/", "home"])
 def test_the_root_or_home_folder_is_served_only_when_named(cli, root, start):
     env = {**os.environ, "HOME": str(root)}

@@ -94,6 +94,14 @@ def test_an_http_server_gets_its_headers_and_counts_as_unconfined(
     assert summary.sandbox.unconfined_launches == 1
 
 
+def test_an_http_server_that_refuses_access_says_where_to_look(web_server, user_scope, session):
+    # The SDK's server turns away a foreign origin with a 403.
+    configure(user_scope, web={"url": web_server, "headers": {"Origin": "null"}})
+
+    assert not session.call("mcp__web__sign").ok
+    assert "refused access; check its headers" in notices(session.end_turn())
+
+
 @pytest.mark.parametrize("mode", ["plain", "modern"])
 def test_every_page_of_tools_is_offered_in_either_protocol(mode, user_scope, session):
     configure(user_scope, s=mode)
@@ -105,13 +113,16 @@ def test_every_page_of_tools_is_offered_in_either_protocol(mode, user_scope, ses
 def test_servers_that_cannot_start_cost_a_notice_each(user_scope, root, script):
     with socket.socket() as unheard:
         unheard.bind(("127.0.0.1", 0))
+        address = f"http://127.0.0.1:{unheard.getsockname()[1]}/mcp"
         configure(
             user_scope,
             missing={"cmd": "no-such-server"},
             crashing={"cmd": "sh", "args": ["-c", "echo no licence >&2; exit 3"]},
             keyless={"cmd": "cat", "env": {"KEY": "${NO_SUCH_KEY}"}},
             malformed={"cmd": "cat", "args": "-u"},
-            down={"url": f"http://127.0.0.1:{unheard.getsockname()[1]}/mcp"},
+            down={"url": address},
+            babbling={"cmd": "yes"},
+            garbled={"url": address, "headers": {"Key": "sesame\nopen"}},
             sound="plain",
         )
         with stella.Session(root, script(("mcp__sound__echo", {}), "Done.")) as session:
@@ -124,9 +135,12 @@ def test_servers_that_cannot_start_cost_a_notice_each(user_scope, root, script):
         "crashing is not available: .*code 3 .no licence",
         "keyless is not available: .*NO_SUCH_KEY",
         "servers.malformed. args must be a list",
+        "babbling is not available: .*lines that are not MCP",
+        "garbled is not available: its header Key",
         "down is not available: .*connect",
     ):
         assert re.search(expected, notices(summary))
+    assert "sesame" not in notices(summary)
 
 
 def test_a_server_that_never_answers_is_given_up(user_scope, root, script, monkeypatch):
