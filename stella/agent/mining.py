@@ -35,7 +35,8 @@ _ARTICLES = ("a", "an", "the")
 @dataclass
 class _Lesson:
     text: str
-    runs: set[int] = field(default_factory=set)
+    # In the order of the file, and each once.
+    runs: list[int] = field(default_factory=list)
 
 
 def mine(turn: Turn, task: str) -> None:
@@ -75,11 +76,11 @@ def _learn(turn: Turn, task: str, file: Path) -> None:
     if not lessons:
         return
     _append(file, {"run_id": run_id, "lessons": list(lessons.values())})
-    for key, text in lessons.items():
-        runs = {run_id, *known.get(key, _Lesson(text)).runs}
+    # Read again, since another run may have added the same lesson while the model was asked.
+    for key, lesson in _history(file).items():
         # Not on later runs too: a mined skill that the user deleted stays deleted.
-        if len(runs) == RUNS_FOR_A_SKILL:
-            _write_skill(turn, key, _Lesson(text, runs))
+        if key in lessons and lesson.runs[RUNS_FOR_A_SKILL - 1 : RUNS_FOR_A_SKILL] == [run_id]:
+            _write_skill(turn, key, _Lesson(lessons[key], lesson.runs))
 
 
 def _trail(events: Sequence[Event]) -> Iterator[str]:
@@ -117,7 +118,8 @@ def _history(file: Path) -> dict[str, _Lesson]:
             for text in entry["lessons"]:
                 lesson = known.pop(_key(text), _Lesson(text[:_LESSON_LENGTH]))
                 known[_key(text)] = lesson
-                lesson.runs.add(operator.index(entry["run_id"]))
+                if (run_id := operator.index(entry["run_id"])) not in lesson.runs:
+                    lesson.runs.append(run_id)
     return known
 
 

@@ -1,7 +1,6 @@
 """Triage, plan, execute, verify and judge: do a task, and say with evidence whether it worked."""
 
 from dataclasses import dataclass, replace
-from itertools import chain
 from typing import TYPE_CHECKING
 
 from stella.agent import stages
@@ -13,6 +12,7 @@ from stella.agent.verification import TestCommand, TestRun
 from stella.core.events import Judged, Notice, Stage, Text, ToolEnd
 from stella.core.text import head_and_tail, one_line
 from stella.providers import ContextTooLong
+from stella.store.records import Transition
 from stella.tools.files import DELETE_FILE, EDIT_FILE, WRITE_FILE
 
 if TYPE_CHECKING:
@@ -26,6 +26,8 @@ _EARLIER_TASK_BYTES = 1 << 10
 _BRIEF_OUTPUT_BYTES = 2 << 10
 _LEAST_DIFF_BYTES = 1 << 10
 _FILE_WRITERS = {tool.spec.name for tool in (WRITE_FILE, EDIT_FILE, DELETE_FILE)}
+# Running a project's checks fills these, and not every project ignores them. They are not work.
+_CACHES = {"__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache"}
 
 
 @dataclass(frozen=True)
@@ -128,7 +130,7 @@ class Pipeline:
         self._turn.emit(Notice(f"{reason}, so its changes were undone"))
 
     def _assess(self) -> _Finding:
-        changes = self._run.changes_since(self._start.mark) if self._start else []
+        changes = self._changes()
         ran_commands = any(call.name not in _FILE_WRITERS for call in self._writing_calls())
         is_blind = ran_commands and not self._tracked
         # Not after a failure: taking a change back does not turn the task into a question.
@@ -162,6 +164,10 @@ class Pipeline:
             )
         return doubts
 
+    def _changes(self) -> list[Transition]:
+        changes = self._run.changes_since(self._start.mark) if self._start else []
+        return [change for change in changes if not _is_cache(change.path)]
+
     def _writing_calls(self) -> list[ToolEnd]:
         may_write = {spec.name for spec in self._turn.toolbox.specs() if not spec.read_only}
         ends = (event for event in self._turn.events if isinstance(event, ToolEnd))
@@ -184,16 +190,22 @@ class Pipeline:
         return _Finding(Judged(passed, False, summary), None if passed else summary)
 
     def _evidence(self, doubt: str, after: TestRun | None, edited: list[str], limit: int) -> str:
-        mark = self._started().mark
+        mark, changes = self._started().mark, self._changes()
         # Tests first, or other files could crowd out the very edit that the judge is asked about.
-        first = set(edited)
-        patches = chain(
-            (each for each in self._run.patch_since(mark) if each[0] in first) if first else (),
-            (each for each in self._run.patch_since(mark) if each[0] not in first),
+        groups = (set(edited), {change.path for change in changes}.difference(edited))
+        patches = (
+            (path, patch)
+            for group in filter(None, groups)
+            for path, patch in self._run.patch_since(mark)
+            if path in group
         )
-        diff = describe(self._run.changes_since(mark), patches, limit)
+        diff = describe(changes, patches, limit)
         tests = _shown(self._tests, after, limit // 4) if self._tests and after else "[None ran.]"
         return prompt("evidence", task=self._task, diff=diff, tests=tests, doubt=doubt)
+
+
+def _is_cache(path: str) -> bool:
+    return not _CACHES.isdisjoint(path.split("/"))
 
 
 def _shown(command: TestCommand, run: TestRun, limit: int = MAX_DIFF_BYTES) -> str:

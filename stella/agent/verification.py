@@ -1,14 +1,18 @@
 """Run the user's test command."""
 
+import glob
+import os
 import shutil
 import time
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Literal
 
 from stella.core.errors import ToolError
 from stella.core.events import ToolEnd, ToolStart
 from stella.core.limits import MAX_TIMEOUT_MS
 from stella.sandbox import Command
+from stella.store.records import load_transitions
 from stella.tools import Context
 from stella.tools.command import Commands
 
@@ -54,8 +58,7 @@ class TestCommand:
             argv=("bash" if shutil.which("bash") else "sh", "-c", "--", self.script),
             cwd=context.workspace.root,
             timeout=MAX_TIMEOUT_MS / 1000,
-            # Python takes a cached module as current after an edit of the same size and second.
-            env={"PYTHONDONTWRITEBYTECODE": "1"},
+            env=_environment(context),
             merge_output=True,
             output_limit=_OUTPUT_BYTES,
         )
@@ -66,3 +69,24 @@ class TestCommand:
         if outcome.timed_out:
             return TestRun(False, f"timed out after {MAX_TIMEOUT_MS // 1000} s", output)
         return TestRun(outcome.exit_code == 0, f"exit code {outcome.exit_code}", output)
+
+
+def _environment(context: Context) -> dict[str, str]:
+    """Python takes a cached module as current after an edit of the same size and second."""
+    env = {"PYTHONDONTWRITEBYTECODE": "1"}
+    written = load_transitions(context.run.store, context.run.id, net=False)
+    modules = (context.workspace.root / each.path for each in written if each.path.endswith(".py"))
+    if any(map(_has_misleading_cache, modules)):
+        # Not always, since every library is then compiled afresh too.
+        env["PYTHONPYCACHEPREFIX"] = os.devnull
+    return env
+
+
+def _has_misleading_cache(source: Path) -> bool:
+    """Whether the module was cached in the second of its last edit, and before that edit."""
+    try:
+        edited = source.stat().st_mtime
+        caches = source.with_name("__pycache__").glob(f"{glob.escape(source.stem)}.*.pyc")
+        return any(int(edited) <= cache.stat().st_mtime <= edited for cache in caches)
+    except OSError:
+        return False

@@ -123,6 +123,22 @@ def test_a_lesson_from_three_runs_becomes_a_skill_that_the_next_run_sees(root, s
     assert [json.loads(line)["run_id"] for line in lines] == [1, 2, 3]
 
 
+def test_a_lesson_counts_though_another_run_gave_it_meanwhile(root, server):
+    run(root, *RECOVERS, reflect(LESSON))
+    server.play(Says("", [("read_file", {"path": "gone.txt"}), ("search", {})]), Says("Done."))
+    server.play(Says("", [("lessons", {"lessons": [LESSON]})]))
+
+    def meanwhile(body):
+        if body["tools"][0]["function"]["name"] == "lessons":
+            run(root, *RECOVERS, reflect(LESSON))
+
+    server.intercept = meanwhile
+    with stella.Session(root, "local/m", base_url=f"{server.url}/v1") as session:
+        session.run("Go.", pipeline=False)
+
+    assert len(mined(root)) == 1
+
+
 def test_a_mined_skill_is_never_overwritten_or_brought_back(root):
     reflections = root / ".stella/private/reflections.jsonl"
 

@@ -73,6 +73,15 @@ def test_a_lookup_that_changes_a_file_is_verified_like_any_task(run):
     assert (stages(summary), results_of_tests(summary)) == ("triage execute verify", [False, True])
 
 
+def test_the_caches_that_a_command_fills_do_not_turn_a_lookup_into_a_task(run, root):
+    look = call("bash", command=f"{shlex.quote(sys.executable)} -m py_compile calc.py")
+
+    summary = run([triage("simple_lookup"), look, DONE], *QUICK)
+
+    assert (root / "__pycache__").exists()
+    assert stages(summary) == "triage execute"
+
+
 def test_a_lookup_cannot_pass_by_taking_back_the_change_that_failed(run):
     lines = [triage("simple_lookup"), MISS, DONE, write("calc.py", BROKEN), DONE, DONE]
 
@@ -107,6 +116,21 @@ def test_cached_bytecode_does_not_hide_a_fix_of_the_same_size_and_second(run, mo
     summary = run([FIX, DONE], "--test-command", f"touch -t 202001010000 calc.py; {check}")
 
     assert results_of_tests(summary) == [False, True]
+
+
+def test_bytecode_that_the_model_cached_does_not_pass_a_later_edit(run):
+    python = shlex.quote(sys.executable)
+    steps = (
+        "touch -d 2020-01-01T00:00:00.1 calc.py",
+        f"{python} -m py_compile calc.py",
+        "touch -d 2020-01-01T00:00:00.2 __pycache__/*",
+        f"printf %s '{STILL_BROKEN}' > calc.py",
+        "touch -d 2020-01-01T00:00:00.3 calc.py",
+    )
+    check = f"{python} -c 'import calc; assert calc.add(2, 3) == 5'"
+    lines = [FIX, call("bash", command=" && ".join(steps)), DONE, FIX, DONE]
+
+    assert results_of_tests(run(lines, "--test-command", check)) == [False, False, True]
 
 
 def test_it_gives_up_after_two_revisions_and_leaves_the_work_in_place(run, root):
