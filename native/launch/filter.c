@@ -1,6 +1,7 @@
 /* The seccomp filter. It decides which sockets can be made, and leaves their use alone. */
 #include <errno.h>
 #include <fcntl.h>
+#include <sched.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -194,6 +195,24 @@ static void protect_other_processes(struct filter *filter, const struct policy *
     }
 }
 
+static void refuse_new_user(struct filter *filter, uint32_t number)
+{
+    size_t call = when(filter, number);
+    load_argument(filter, 0);
+    decide_if(filter, OP_IF_ANY_BIT, CLONE_NEWUSER, REFUSE(EPERM));
+    otherwise(filter, call, ACTION_ALLOW);
+}
+
+/* The kernel keeps a mount point from being removed only by those who see the mount. With a user
+ * namespace of its own, the command could leave the mounts behind and remove a control file. */
+static void refuse_user_namespaces(struct filter *filter)
+{
+    refuse_new_user(filter, SYS_unshare);
+    refuse_new_user(filter, SYS_clone);
+    /* Its flags are out of a filter's sight. C libraries fall back on clone. */
+    on(filter, NR_CLONE3, REFUSE(ENOSYS));
+}
+
 static void refuse_truncating_open(struct filter *filter, uint32_t number, size_t flags_index)
 {
     size_t call = when(filter, number);
@@ -232,6 +251,9 @@ static long try_filter(const struct policy *policy, unsigned flags)
     }
     close_side_doors(&filter);
     protect_other_processes(&filter, policy);
+    if (policy->namespaces) {
+        refuse_user_namespaces(&filter);
+    }
     if (!policy->namespaces && policy->landlock_abi > 0 && !confines_truncation(policy)) {
         refuse_unchecked_truncation(&filter);
     }
