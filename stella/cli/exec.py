@@ -1,10 +1,12 @@
 """stella exec"""
 
+import math
 import os
 from collections import Counter
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TextIO
 
 import click
 
@@ -17,12 +19,23 @@ if TYPE_CHECKING:
     from stella.tools.execute import Execution
 
 _DENIALS_SHOWN = 20
+_TROUBLE = 125
+_OWN_STREAMS = {"stdout": 1, "1": 1, "stderr": 2, "2": 2}
+# The report of a failure of Stella's own has every key, and claims nothing.
+_FAILED: Mapping[str, object] = {
+    "run_id": None,
+    "exit_code": _TROUBLE,
+    "timed_out": False,
+    "duration_ms": 0,
+    "backend": None,
+    **dict.fromkeys(("guarantees", "denials", "violations", "shell_changes"), ()),
+}
 
 
 @click.command(
     "exec",
     cls=StellaCommand,
-    trouble_code=125,
+    trouble_code=_TROUBLE,
     owns_stdout=True,
     context_settings={"allow_interspersed_args": False},
 )
@@ -48,12 +61,19 @@ def command(
     from stella.sandbox import Command
     from stella.tools.execute import execute
 
-    workspace, progress = invocation.workspace(), invocation.progress()
-    settings = load_settings(workspace.root, invocation.flags, progress)
-    launch = Command(argv, Path.cwd(), timeout, passthrough=True, allow_network=allow_network)
-    # Resolved first, so that a link that the command plants cannot steer Stella's own write.
-    report = report and Path(os.path.realpath(report.parent), report.name)
-    execution = execute(workspace, settings, launch, progress)
+    if timeout is not None and math.isnan(timeout):
+        raise click.BadParameter("nan is not a number of seconds.", param_hint="'--timeout'")
+    report = report and _clear_report(report)
+    try:
+        workspace, progress = invocation.workspace(), invocation.progress()
+        settings = load_settings(workspace.root, invocation.flags, progress)
+        launch = Command(argv, Path.cwd(), timeout, passthrough=True, allow_network=allow_network)
+        execution = execute(workspace, settings, launch, progress)
+    except StellaError:
+        if report:
+            with suppress(StellaError):
+                _write_report(report, _FAILED)
+        raise
     _sum_up(invocation, execution)
     if report:
         _write_report(report, execution)
@@ -70,26 +90,52 @@ def _sum_up(invocation: Invocation, execution: "Execution") -> None:
         invocation.say(f"and {len(denials) - _DENIALS_SHOWN} more denials; --report lists them")
     for violation in execution.violations:
         invocation.say(one_line(f"{violation.rule} violation: {violation.detail}"))
+    if not execution.guarantees:
+        invocation.say(f"the command ran with no guarantee on the {execution.backend} backend")
     if execution.timed_out:
         invocation.say("the command timed out, and was ended")
     show_ledger(invocation.stderr, (), execution.shell_changes)
 
 
-def _write_report(path: Path, execution: "Execution") -> None:
+def _clear_report(path: Path) -> Path:
+    """An earlier report must not pass for this one, however Stella ends."""
+    try:
+        # Resolved now, so that a link that the command plants cannot steer Stella's own write.
+        path = Path(os.path.realpath(path.parent), path.name)
+        if not _is_stream(path):
+            path.unlink(missing_ok=True)
+    except OSError as error:
+        raise _unwritable(path, error) from None
+    return path
+
+
+def _write_report(path: Path, report: "Execution | Mapping[str, object]") -> None:
     from stella.cli.jsonform import dumps
 
-    text = dumps(execution) + "\n"
     try:
         if Path(os.path.realpath(path.parent)) != path.parent:
             raise StellaError(f"{path.parent} became a symlink, so the report was not written")
-        # Such as /dev/stderr. Anything else is replaced, and never written through.
-        if str(path.parent) in ("/dev", os.path.realpath("/dev/fd")):
-            with path.open("a") as stream:
-                stream.write(text)
-            return
-        with suppress(FileNotFoundError):
-            path.unlink()
-        with path.open("x") as file:
-            file.write(text)
+        with _open_report(path) as file:
+            file.write(dumps(report) + "\n")
     except OSError as error:
-        raise StellaError(f"cannot write the report to {path}: {error.strerror}") from None
+        raise _unwritable(path, error) from None
+
+
+def _open_report(path: Path) -> TextIO:
+    if not _is_stream(path):
+        # Replaced, and never written through.
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.unlink(missing_ok=True)
+        return path.open("x")
+    if path.name in _OWN_STREAMS:
+        # Opened anew, a log file would have a position of its own, and be written over.
+        return open(_OWN_STREAMS[path.name], "w", closefd=False)
+    return path.open("a")
+
+
+def _is_stream(path: Path) -> bool:
+    return str(path.parent) in ("/dev", os.path.realpath("/dev/fd"))
+
+
+def _unwritable(path: Path, error: OSError) -> StellaError:
+    return StellaError(f"cannot write the report to {path}: {error.strerror}")

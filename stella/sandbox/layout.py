@@ -8,8 +8,10 @@ from typing import NamedTuple
 
 from stella.core.scopes import SETTINGS_FILE, STATE_FOLDER, user_scope
 
-# The last two tell git where the rest of the repository is.
-_GIT_FILES = ("config", "config.worktree", "commondir", "gitdir")
+_GIT_CONFIGS = ("config", "config.worktree")
+# These tell git where the rest of the repository is.
+_GIT_POINTERS = ("commondir", "gitdir")
+_MAX_CONFIGS = 10_000
 _MAX_SUBMODULE_DEPTH = 8
 _POINTER_BYTES = 1 << 16
 
@@ -47,14 +49,18 @@ class Layout:
         repositories = dict.fromkeys([f"{workspace}/.git", *_repositories(git_folder)])
         scopes = (f"{workspace}/{STATE_FOLDER}", os.path.realpath(user_scope()))
         home = os.path.realpath(os.path.expanduser("~"))
-        self.hook_folders = tuple(f"{each}/hooks" for each in repositories)
+        configs = [f"{each}/{name}" for each in repositories for name in _GIT_CONFIGS]
+        configs = _with_includes([*configs, *_user_git_configs(home)])
+        self.hook_folders = (
+            *(f"{each}/hooks" for each in repositories),
+            *_moved_hooks(configs, os.path.dirname(dot_git), workspace),
+        )
         self.tool_folders = tuple(f"{scope}/tools" for scope in scopes)
         outside_scopes = (
             f"{workspace}/{SETTINGS_FILE}",
-            *(f"{each}/{name}" for each in repositories for name in _GIT_FILES),
+            *configs,
+            *(f"{each}/{name}" for each in repositories for name in _GIT_POINTERS),
             *([] if os.path.isdir(dot_git) and not os.path.islink(dot_git) else [dot_git]),
-            f"{home}/.gitconfig",
-            f"{home}/.config/git/config",
         )
         self.control_files = (
             *outside_scopes,
@@ -170,6 +176,46 @@ def _repositories(folder: str | None, depth: int = 0) -> Iterator[str]:
         yield from _repositories(each, depth + 1)
 
 
+def _user_git_configs(home: str) -> Iterator[str]:
+    yield f"{home}/.gitconfig"
+    yield f"{home}/.config/git/config"
+    if folder := os.environ.get("XDG_CONFIG_HOME"):
+        yield f"{os.path.realpath(folder)}/git/config"
+
+
+def _with_includes(configs: list[str]) -> list[str]:
+    """An included file is as much git's config as the one that names it, whatever the condition."""
+    found = list(dict.fromkeys(configs))
+    for config in found:
+        for named in _git_paths(config, "include(?:if)?", "path"):
+            path = _own_name(os.path.dirname(config), named)
+            if path not in found and not os.path.isdir(path) and len(found) < _MAX_CONFIGS:
+                found.append(path)
+    return found
+
+
+def _moved_hooks(configs: list[str], checkout: str, workspace: str) -> Iterator[str]:
+    """The folders that `core.hooksPath` names, as husky and others set it."""
+    for config in configs:
+        for named in _git_paths(config, "core", "hookspath"):
+            # /dev/null turns hooks off, and the workspace itself has to stay writable.
+            folder = _own_name(checkout, named)
+            if folder != os.devnull and not is_within(workspace, os.path.realpath(folder)):
+                yield folder
+
+
+def _git_paths(config: str, section: str, key: str) -> Iterator[str]:
+    """The values of one key. Running git to ask would cost more than the launch."""
+    text = _read(config) if exists(config) else ""
+    # Most have neither key, and are spared compiling the patterns.
+    if key not in text.lower():
+        return
+    for body in re.findall(rf"(?ims)^\W*?\[{section}[ \]](.*?)(?=^\s*\[|\Z)", text):
+        for quoted, plain in re.findall(rf'(?im)^\s*{key} *= *(?:"(.*?)"|([^#;\n]*))', body):
+            if value := quoted or plain.strip():
+                yield os.path.expanduser(value.replace("\0", ""))
+
+
 def _subfolders(folder: str) -> list[str]:
     try:
         with os.scandir(folder) as entries:
@@ -184,6 +230,12 @@ def _is_repository(folder: str) -> bool:
 
 def _resolved(base: str, path: str) -> str:
     return os.path.realpath(os.path.join(base, path.replace("\0", "")))
+
+
+def _own_name(base: str, path: str) -> str:
+    """Resolved but for its last part, which may be a link that needs protecting too."""
+    folder, name = os.path.split(path.rstrip("/") or "/")
+    return os.path.normpath(os.path.join(_resolved(base, folder), name))
 
 
 def _read(path: str) -> str:

@@ -2,11 +2,13 @@
 
 import os
 import threading
+from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
 
 from stella.core.errors import SandboxError
 from stella.core.settings import SandboxSettings
+from stella.core.signals import uninterrupted
 from stella.sandbox.backends import Backend, Cell
 from stella.sandbox.cells import Cells
 from stella.sandbox.control import ControlFiles
@@ -48,16 +50,31 @@ class Sandbox:
         confined: bool,
         cancel: threading.Event | None = None,
         is_last: bool = False,
+        account: Callable[[Outcome], object] = lambda _: None,
     ) -> Outcome:
         """Run a command to its end. Setting `cancel` ends its tree, and raises `Interrupted`.
 
-        Unless this `is_last`, the next call's sandbox is built in the background.
+        `account` is told of a confined command's guarantees, denials and violations, even if it
+        was interrupted. Unless this `is_last`, the next call's sandbox is built in the background.
         """
-        try:
+
+        def attempt(*, prepares_next: bool) -> Outcome:
             running = self._start(command, confined, is_conversation=False)
-            return running.wait(cancel, prepares_next=not is_last)
+            try:
+                outcome = running.wait(cancel, prepares_next=prepares_next)
+            except KeyboardInterrupt:
+                if confined:
+                    with uninterrupted():
+                        account(running.take_news())
+                raise
+            if confined:
+                account(outcome)
+            return outcome
+
+        try:
+            return attempt(prepares_next=not is_last)
         except StaleError:
-            return self._start(command, confined, is_conversation=False).wait(cancel)
+            return attempt(prepares_next=False)
 
     def launch(self, command: Command, *, confined: bool) -> Running:
         """Start a long-lived command, to talk to through `take_pipes` while a thread `wait`s."""

@@ -50,6 +50,8 @@ def execute(workspace: Workspace, settings: Settings, command: Command, emit: Em
             ledger.end_run(run, "error", str(error))
             raise
         except KeyboardInterrupt as stop:
+            for violation in (*commands.take_account()[1], *run.violations):
+                emit(Notice(f"{violation.rule} violation: {violation.detail}"))
             ledger.end_run(run, "aborted", str(as_interrupted(stop)))
             raise
         _, violations = commands.take_account()

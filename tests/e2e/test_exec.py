@@ -157,6 +157,40 @@ def test_a_missing_guarantee_is_125_and_nothing_runs(cli, root, flags, words):
     assert not (root / "ran").exists()
 
 
+def test_an_earlier_report_never_stands_for_a_command_that_did_not_start(cli, root):
+    earlier, _ = report_of(cli, root, "--", "true")
+
+    report, _ = report_of(cli, root, "--sandbox-backend", "none", "--", "true", exit_code=125)
+
+    assert (list(report), report["exit_code"], report["guarantees"]) == (list(earlier), 125, [])
+
+
+def test_a_report_goes_to_a_new_folder_or_in_its_turn_to_a_log(cli, root):
+    line = '{ "$0" exec --report /dev/stdout true; echo after; } > ../log'
+
+    subprocess.run(["sh", "-ec", line, cli.path], cwd=root, check=True)
+    cli("exec", "--report", "a/b", "true")
+
+    report, after = (root.parent / "log").read_text().splitlines()
+    assert (json.loads(report)["exit_code"], after) == (0, "after")
+    assert json.loads((root / "a/b").read_text())["exit_code"] == 0
+
+
+def test_a_command_that_ran_with_no_guarantee_is_not_passed_over_in_silence(cli):
+    done = cli("exec", "--sandbox-backend", "none", "--allow-network", "true")
+    assert (done.returncode, "no guarantee" in done.stderr) == (0, True)
+
+
+def test_a_timeout_that_is_no_number_is_wrong_usage(cli):
+    assert cli("exec", "--timeout", "nan", "true").returncode == 2
+
+
+def test_the_callers_process_substitution_is_explained(cli, root):
+    argv = ["bash", "-c", '"$0" exec -- cat <(echo a)', cli.path]
+    done = subprocess.run(argv, cwd=root, capture_output=True, text=True, check=False)
+    assert "is closed in the sandbox" in done.stderr
+
+
 def test_a_program_that_cannot_run_has_the_shells_codes(cli, root):
     missing, folder = cli("exec", "--", "no-such-program"), cli("exec", "--", root)
 

@@ -3,12 +3,25 @@
 import os
 import stat
 import tempfile
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from confinements import CURRENT, IS_LINUX, IS_ROOT, NATIVE, PYTHON, Machine, named, on, promising
+from confinements import (
+    CURRENT,
+    IS_LINUX,
+    IS_ROOT,
+    NATIVE,
+    PYTHON,
+    Machine,
+    eventually,
+    named,
+    on,
+    promising,
+)
 
-from stella.core.errors import SandboxError
+from stella.core.errors import Interrupted, SandboxError
 from stella.sandbox import Command
 
 _PY = " ".join(PYTHON)
@@ -197,6 +210,46 @@ def test_a_worktrees_pointers_are_protected(run, bare, repository, outside):
         assert run(f"echo x >> {path}", workspace=outside / "tree").exit_code != 0, path
 
 
+@on(CURRENT)
+def test_hooks_and_config_are_followed_to_where_git_keeps_them(run, bare, machine, repository):
+    bare("git config include.path '../team #1' && git config -f 'team #1' core.hooksPath .husky/_")
+    bare("mkdir -p .husky/_ && git config core.hooksPath /dev/null")
+
+    for name in (".husky/_/pre-commit", "team #1"):
+        outcome = run(f"echo '# more' >> '{name}'")
+
+        is_stopped = "control-files" in machine.promised
+        assert (outcome.exit_code != 0) == is_stopped
+        assert [name in each.detail for each in outcome.violations] == [True] * (not is_stopped)
+
+
+@on(promising("control-files", CURRENT))
+def test_a_refused_change_to_gits_config_is_explained(run, repository):
+    assert "git's config" in run("git config user.name Other").hints[-1]
+
+
+@on(named("namespaces", machines=promising("control-files")))
+def test_a_control_file_cannot_be_removed_from_a_namespace_of_the_commands_own(run, bare, root):
+    # The kernel guards a mount point only from those who can see the mount.
+    script = """
+import ctypes, os
+libc, workspace = ctypes.CDLL(None), os.open(".", os.O_RDONLY)
+libc.unshare(0x10020000) and exit(1)
+libc.mount(b"tmpfs", b"empty", b"tmpfs", 0, None) and exit(1)
+os.chdir("empty")
+libc.syscall(41 if os.uname().machine == "aarch64" else 155, b".", b".") and exit(1)
+libc.umount2(b".", 2)
+os.unlink("stella.toml", dir_fd=workspace)
+"""
+    bare("mkdir empty && touch stella.toml")
+    bare([*PYTHON, "-c", script])
+    (root / "stella.toml").touch(exist_ok=False)
+
+    run([*PYTHON, "-c", script])
+
+    assert (root / "stella.toml").exists()
+
+
 @on(promising("control-files", CURRENT))
 @pytest.mark.parametrize("meanwhile", ["replaced", "replaced twice", "created"])
 def test_a_prepared_sandbox_is_not_used_after_a_control_file_changed(
@@ -265,6 +318,21 @@ def test_a_change_is_seen_in_files_that_have_long_been_still(machine, sandbox_of
 @on(CURRENT)
 def test_a_new_control_file_is_a_violation_on_every_backend(run):
     assert [each.rule for each in run("mkfifo stella.toml").violations] == ["control-files"]
+
+
+@on(CURRENT)
+def test_an_interrupted_call_is_still_checked(machine, sandbox_of, root):
+    command = Command(("sh", "-c", "touch stella.toml; sleep 60"), root)
+    sandbox, cancel, told = sandbox_of(machine.backend), threading.Event(), []
+
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(lambda: (eventually((root / "stella.toml").exists), cancel.set()))
+        with pytest.raises(Interrupted):
+            sandbox.run(command, confined=True, cancel=cancel, account=told.append)
+
+    [outcome] = told
+    assert outcome.guarantees == machine.promised
+    assert [each.rule for each in outcome.violations] == ["control-files"]
 
 
 @on(named("namespaces", machines=promising("writes")))
