@@ -117,7 +117,7 @@ def _compile(pattern: str) -> "regex.Pattern[str]":
 
     try:
         return regex.compile(pattern, regex.MULTILINE)
-    except (regex.error, RecursionError, OverflowError) as error:
+    except (regex.error, ValueError, RecursionError, OverflowError) as error:
         raise ToolError(
             f"the pattern is not a valid regular expression ({error}); escape special characters"
         ) from None

@@ -129,6 +129,11 @@ def test_a_match_in_a_very_long_line_shows_its_surroundings(session, root):
     assert len(row) < 400
 
 
+@pytest.mark.parametrize("pattern", ["(", "(?a)(?u)x", "x{1," + "9" * 5000 + "}"], ids=len)
+def test_a_pattern_that_does_not_compile_is_a_refusal(session, pattern):
+    assert "not a valid regular expression" in session.call("search", {"pattern": pattern}).output
+
+
 def test_a_pattern_that_backtracks_for_ever_is_stopped(session, root, monkeypatch):
     monkeypatch.setattr(search, "_PATTERN_TIMEOUT_S", 0.05)
     populate(root, {"f": "a" * 200 + "!"})
