@@ -1,10 +1,12 @@
 """Replace a piece of text and leave every other byte, line endings included, as it was."""
 
 import re
+from collections import deque
 from collections.abc import Iterator
 from itertools import islice
 
 from stella.core.errors import ToolError
+from stella.diff import hunks
 from stella.ledger.disk import require_within_limit
 
 _LF, _CRLF = b"\n", b"\r\n"
@@ -17,6 +19,10 @@ def replace(text: bytes, old: bytes, new: bytes, *, everywhere: bool) -> tuple[b
     """The new text, and how many places changed."""
     # An `old` that spells out a CR is about the endings themselves, so both are taken as written.
     is_literal = b"\r" in old or _LF not in old + new or b"\r" not in text
+    if not is_literal and 0 < text.count(_CRLF) == text.count(_LF):
+        # With only one kind of ending, a plain search does, and stays linear in repetitive text.
+        old, new = (each.replace(_CRLF, _LF).replace(_LF, _CRLF) for each in (old, new))
+        is_literal = True
     pattern = (
         None if is_literal else re.compile(_EITHER_ENDING.join(map(re.escape, old.split(_LF))))
     )
@@ -114,13 +120,24 @@ def _with_endings(matched: bytes, old: bytes, new: bytes, usual: bytes) -> bytes
 
 
 def _mixed_endings(old_lines: list[bytes], endings: list[bytes], lines: list[bytes]) -> list[bytes]:
-    from difflib import SequenceMatcher
-
-    chosen = []
-    for _, old_start, old_end, start, end in SequenceMatcher(None, old_lines, lines).get_opcodes():
-        last = max(old_end - 1, 0)
-        chosen += [endings[min(old_start + offset, last)] for offset in range(end - start)]
-    return chosen
+    """A line ends as the one that it is or replaces did, or else as the one above it."""
+    patch = hunks(*(b"".join(line + _LF for line in side) for side in (old_lines, lines)))
+    chosen: list[bytes] = []
+    replaced: deque[bytes] = deque()
+    passed = 0
+    for row in patch.split(_LF)[:-1]:
+        if row.startswith(b"-"):
+            replaced.append(endings[passed])
+            passed += 1
+        elif row.startswith(b"+"):
+            chosen.append(replaced.popleft() if replaced else endings[max(passed - 1, 0)])
+        else:
+            header = re.match(rb"@@ -(\d+)", row)
+            kept_until = int(header[1]) - 1 if header else passed + 1
+            chosen += endings[passed:kept_until]
+            passed = kept_until
+            replaced.clear()
+    return chosen + endings[passed:]
 
 
 def _line_numbers(text: bytes, spans: list[tuple[int, int]]) -> str:

@@ -2,6 +2,7 @@
 
 import codecs
 import os
+import re
 import stat
 import sys
 
@@ -100,6 +101,15 @@ def test_each_replaced_place_takes_its_own_lines_ending():
     assert edited == (b"1\r\n2 1\r\n2\r\n1\n2\n1\n2", 4)
 
 
+def test_a_long_edit_of_repeated_lines_keeps_each_ones_own_ending():
+    rows = [(b"%d" % (at % 150), b"\r\n" if at % 7 < 3 else b"\n") for at in range(2000)]
+    edited = [(b"new" if line == b"77" else line, end) for line, end in rows if line != b"30"]
+    before, after = (b"".join(map(b"".join, side)) for side in (rows, edited))
+    old, new = (text.replace(b"\r", b"") for text in (before, after))
+
+    assert replace(before, old, new, everywhere=False) == (after, 1)
+
+
 _TEXTS = st.text("ab\n", max_size=12).map(str.encode)
 
 
@@ -114,6 +124,18 @@ def test_a_crlf_file_is_edited_as_its_lf_twin_is(text, old, new, everywhere):
     else:
         expected = text.replace(old, new).replace(b"\n", b"\r\n"), text.count(old)
         assert replace(windows, old, new, everywhere=everywhere) == expected
+
+
+@given(_TEXTS, _TEXTS.filter(bool), _TEXTS, st.randoms())
+def test_a_file_with_mixed_endings_gets_the_same_text_as_its_lf_twin(text, old, new, random):
+    old = old[:5]
+    text = text + old + text
+    mixed = re.sub(b"\n", lambda _: random.choice([b"\n", b"\r\n"]), text)
+
+    edited, _ = replace(mixed, old, new, everywhere=True)
+
+    assert edited.replace(b"\r\n", b"\n") == text.replace(old, new)
+    assert replace(mixed, old, old, everywhere=True)[0] == mixed
 
 
 def test_the_mode_stays(session, root):
