@@ -1,5 +1,6 @@
 """A numbered range of lines, in bounded memory however large the file or its lines are."""
 
+import codecs
 from collections.abc import Iterator
 from itertools import chain
 
@@ -68,12 +69,13 @@ def _lines(pieces: Iterator[bytes]) -> Iterator[tuple[bytes, int]]:
 
 
 def _row(number: int, start: bytes, size: int, binary: bool) -> str:
-    text = start.decode(errors="backslashreplace")
+    # A character that the cut splits is left for the next part.
+    text, shown = codecs.utf_8_decode(start, "backslashreplace", size <= len(start))
     if binary:
         return f"{number}\t{one_line(text, 200)}"
     if size <= len(start):
         return f"{number}\t{text}"
     return (
         f"{number}\t{text} [cut: this line has {size:,} bytes; search it, or go on in bash with "
-        f"sed -n {number}p FILE | cut -b {len(start) + 1}-{2 * len(start)}]"
+        f"sed -n {number}p FILE | cut -b {shown + 1}-{shown + len(start)}]"
     )

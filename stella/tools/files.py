@@ -3,7 +3,7 @@
 from stella.core.calls import ToolResult, ToolSpec
 from stella.core.errors import ToolError
 from stella.core.text import counted
-from stella.ledger.encoding import Encoding, decode
+from stella.ledger.encoding import Encoding, declared_encoding, decode
 from stella.ledger.run import VERBS, Written
 from stella.tools.excerpt import DEFAULT_LINES, excerpt
 from stella.tools.replacement import replace
@@ -40,6 +40,12 @@ def _edit(arguments: Arguments, context: Context) -> ToolResult:
     def make(old: bytes) -> bytes:
         nonlocal places
         text, encoding = decode(old)
+        if (declared := declared_encoding(old)) != encoding:
+            # Edited as bytes, every character after the change could shift out of step.
+            raise ToolError(
+                f"the file's byte order mark says {declared.codec}, but the rest is not valid as "
+                "that; repair it with a shell command, or replace it with write_file"
+            )
         edited, places = replace(text, old_string, new_string, everywhere=everywhere)
         return _encoded(edited, encoding)
 

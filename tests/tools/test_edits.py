@@ -39,7 +39,6 @@ def counts(session):
         (b"a\n\x99", "a", "b", b"b\n\x99"),
         (b"a\n", "a", r"$& \1 \g<0>", b"$& \\1 \\g<0>\n"),
         (b"a\r\n", "a\n", "$& \\1\n", b"$& \\1\r\n"),
-        (b"\xff\xfeodd", "odd", "eve", b"\xff\xfeeve"),
     ],
 )
 @pytest.mark.parametrize("replace_all", [False, True])
@@ -73,6 +72,16 @@ def test_a_file_with_a_mark_is_text_and_keeps_its_encoding(session, root, mark, 
     assert (root / "f").read_bytes() == mark + "two\n".encode(codec)
     assert session.call("delete_file", {"path": "f"}).ok
     assert counts(session) == [(2, 4)]
+
+
+def test_utf_16_with_a_stray_byte_is_refused_and_not_garbled(session, root):
+    # What `echo >> f` leaves.
+    before = "a\nb".encode("utf-16") + b"\n"
+    (root / "f").write_bytes(before)
+
+    assert "is not valid" in edit(session, "a", "xy").output
+    assert (root / "f").read_bytes() == before
+    assert session.call("write_file", {"path": "f", "content": "xy\n"}).ok
 
 
 def test_overlapping_matches_are_not_unique(session, root):

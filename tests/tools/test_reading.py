@@ -93,3 +93,12 @@ def test_an_empty_file_and_a_binary_one_say_what_they_are(session, root):
     assert output.startswith("[this is a binary file")
     assert len(output) < 3000
     assert "\0" not in output
+
+
+def test_a_long_line_is_cut_between_characters(session, root):
+    (root / "f").write_text("x" + "é" * 3000)
+
+    output = session.call("read_file", {"path": "f"}).output
+
+    assert output.startswith("1\tx" + "é" * 1999 + " [cut")
+    assert "cut -b 4000-" in output
