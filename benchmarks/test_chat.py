@@ -1,6 +1,7 @@
 """How soon the chat answers a key under load, beside the same chat at rest.
 
 The installed command runs on a pseudo-terminal. A key is answered when its effect is written back.
+On a busy machine only the CPU column, which counts in ticks of 10 ms, says anything of the chat.
 """
 
 import fcntl
@@ -18,6 +19,7 @@ import termios
 import time
 from pathlib import Path
 
+import psutil
 import pytest
 
 LIMIT_MS = 100
@@ -60,13 +62,13 @@ class Chat:
         os.close(self._terminal)
 
     def answer(self, keys, effect):
-        """Milliseconds from the keys to their effect."""
-        start, started = len(self._written), time.perf_counter()
+        """Milliseconds from the keys to their effect: on the clock, and of the chat's CPU."""
+        start, cpu, started = len(self._written), self._cpu(), time.perf_counter()
         os.write(self._terminal, keys.encode())
         while not self._shows(effect, start):
             assert time.perf_counter() - started < 40, f"{effect!r} never appeared"
             self._read(1)
-        return (time.perf_counter() - started) * 1000
+        return (time.perf_counter() - started) * 1000, (self._cpu() - cpu) * 1000
 
     def type_until(self, ending, most=None):
         """Type at a fast typist's pace until the screen has shown `ending`."""
@@ -92,6 +94,9 @@ class Chat:
         while (left := deadline - time.perf_counter()) > 0:
             self._read(left)
 
+    def _cpu(self):
+        return sum(psutil.Process(self._process.pid).cpu_times()[:2])
+
     def _shows(self, text, start):
         return text.encode() in _STYLE.sub(b"", self._written[start:])
 
@@ -108,7 +113,8 @@ def million_line_diff(chat):
     chat.answer("Go.\r", "")
     yield "typing while a million lines are edited", chat.type_until("Run 1 changed")
     chat.answer(CTRL_F, "Esc close")
-    chat.answer(TAB + "x", "x")
+    chat.rest()
+    chat.answer(TAB, "Ask for a change")
     yield "typing while their diff is made", chat.type_until("@@ -1,", most=100)
     chat.answer(CTRL_F, "@@ -1,")
     chat.answer(END, "+999999,new")
@@ -148,12 +154,14 @@ def test_keys_are_answered_within_100_ms(load, tmp_path, report):
         (root / "big.csv").write_text("".join(f"{n},old\n" for n in range(LINES)))
 
     with Chat(tmp_path, [*LOADS[load], {"text": "Finished"}]) as chat:
-        at_rest = statistics.median(chat.type_until(None, most=20))
+        at_rest = statistics.median(wall for wall, _ in chat.type_until(None, most=20))
         measured = dict(load(chat))
 
-    for name, times in measured.items():
+    for name, answers in measured.items():
+        times, cpu = zip(*answers, strict=True)
         median = statistics.median(times)
         row = {"keys": len(times), "median ms": f"{median:.0f}", "worst ms": f"{max(times):.0f}"}
-        ratio = {"median / at rest": f"{median / at_rest:.1f}"}
+        ratio = {"worst CPU ms": f"{max(cpu):.0f}", "median / at rest": f"{median / at_rest:.1f}"}
         report("A key's answer in the chat, at 200 by 50", {"while": name, **row, **ratio})
-    assert max(map(max, measured.values())) <= LIMIT_MS
+    worst = max(wall for answers in measured.values() for wall, _ in answers)
+    assert worst <= LIMIT_MS

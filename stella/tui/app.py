@@ -14,11 +14,12 @@ from textual.containers import Horizontal
 from textual.content import Content
 from textual.widget import Widget
 
-from stella.core.events import Event, FileChange, Usage
+from stella.core.events import Event, FileChange, ToolEnd, Usage
 from stella.core.text import one_line
 from stella.tui import updates, wording
 from stella.tui.blocks import Block, Call, Listing, Note
 from stella.tui.files import Entry, FilesPanel
+from stella.tui.pace import Pace
 from stella.tui.pager import Pager
 from stella.tui.patches import net_change
 from stella.tui.prompt import Prompt
@@ -30,7 +31,7 @@ from stella.tui.worker import Job, Worker
 
 _FRAME_S = 1 / 30
 # A flood of updates is taken a slice at a time, so that keys get their turn.
-_READING_S = 0.008
+_READING_S = 0.005
 _SECOND_PRESS_S = 2.0
 _SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
 # `/usr/bin/env is missing` is a task, not a command.
@@ -53,7 +54,7 @@ class ChatApp(App[None], inherit_bindings=False):
         Binding("ctrl+q", "quit", priority=True),
         Binding("ctrl+f", "latest_diff", priority=True),
         Binding("ctrl+o", "latest_call", priority=True),
-        Binding("ctrl+b", "toggle_panel", priority=True),
+        Binding("ctrl+t", "toggle_panel", priority=True),
         Binding("pageup", "page(-1)", priority=True),
         Binding("pagedown", "page(1)", priority=True),
     ]
@@ -77,6 +78,7 @@ class ChatApp(App[None], inherit_bindings=False):
         self._paged: Call | Entry | None = None
         self._before_paging: Widget | None = None
         self._quit_by = 0.0
+        self._pace = Pace()
         self._captions = ("", "")
 
     @property
@@ -102,6 +104,8 @@ class ChatApp(App[None], inherit_bindings=False):
     def _frame(self) -> None:
         if self.must_quit:
             self.exit()
+        if not self._pace.allows_frame():
+            return
         deadline = time.monotonic() + _READING_S
         while self._worker.updates and time.monotonic() < deadline:
             self._take(self._worker.updates.popleft())
@@ -122,6 +126,9 @@ class ChatApp(App[None], inherit_bindings=False):
             case FileChange():
                 self.files.add(update)
                 self.transcript.show(update)
+            case ToolEnd() if isinstance(self._paged, Call) and self._paged.end is None:
+                self.transcript.show(update)
+                self.pager.show_call(self._paged)
             case Event():
                 self.transcript.show(update)
             case updates.Question():

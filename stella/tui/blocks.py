@@ -15,7 +15,7 @@ from stella.diff import hunks
 from stella.tui.markdown import Piece, markdown_rows
 from stella.tui.rows import BLANK, clipped, counts, folded, rendered, row
 
-_NOTE_BYTES = 4000
+_NOTE_CHARACTERS = 4000
 _OUTPUT_ROWS = 3
 _EDIT_ROWS = 8
 _EDIT_CHARACTERS = 20_000
@@ -51,7 +51,9 @@ class Note(Block):
     mark_style: str | None = None
 
     def rows(self, width: int) -> list[Strip]:
-        text = Text(head_and_tail(printable(self.text), _NOTE_BYTES), self.style, tab_size=4)
+        text = Text(printable(self.text[:_NOTE_CHARACTERS]), self.style, tab_size=4)
+        if (more := len(self.text) - _NOTE_CHARACTERS) > 0:
+            text.append(f"… and {counted(more, 'more character')}", "dim")
         mark = row((f"{self.mark} ", self.mark_style or self.style)) if self.mark else BLANK
         indent = row(" " * mark.cell_length)
         lines = rendered(text, width - mark.cell_length)
@@ -123,8 +125,6 @@ class Call(Block):
             parts += [" ", (counted(len(self.paths), "file"), "dim")]
         if self.paths:
             parts += [" ", *counts(self.added, self.removed)]
-        if self.end and self.end.duration_ms >= 1000:
-            parts += [" ", (f"{self.end.duration_ms / 1000:.1f}s", "dim")]
         return row(*parts)
 
     def _preview(self, width: int) -> list[tuple[str, str]]:

@@ -1,9 +1,10 @@
 """Open the chat, and however it ends, restore the terminal, end the tools and save the ledger."""
 
+import gc
 import signal
 import sys
-from collections.abc import Mapping
-from contextlib import ExitStack, closing
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, closing, contextmanager
 
 from stella.core.errors import Interrupted
 from stella.core.events import Event
@@ -12,14 +13,15 @@ from stella.tui.worker import Worker
 
 # Drawing a frame gives up the GIL many times, and waits this long each time if the worker is busy.
 _SWITCH_INTERVAL_S = 0.0005
+# A full collection stops every thread for as long as it takes to walk the transcript and an SDK.
+_GC_THRESHOLDS = (2000, 10, 1000)
 
 
 def chat(workspace: str | None, flags: Mapping[str, object], *, resume: bool) -> list[Event]:
     """Returns the session's file changes and usage."""
     stops: list[int] = []
     with ExitStack() as stack:
-        stack.callback(sys.setswitchinterval, sys.getswitchinterval())
-        sys.setswitchinterval(_SWITCH_INTERVAL_S)
+        stack.enter_context(_short_pauses())
         handlers = stack.enter_context(ExitStack())
         worker = stack.enter_context(closing(Worker(workspace, flags, resume=resume)))
         app = ChatApp(worker)
@@ -39,3 +41,15 @@ def chat(workspace: str | None, flags: Mapping[str, object], *, resume: bool) ->
     if app.failure:
         raise app.failure
     return worker.account
+
+
+@contextmanager
+def _short_pauses() -> Iterator[None]:
+    interval, thresholds = sys.getswitchinterval(), gc.get_threshold()
+    sys.setswitchinterval(_SWITCH_INTERVAL_S)
+    gc.set_threshold(*_GC_THRESHOLDS)
+    try:
+        yield
+    finally:
+        sys.setswitchinterval(interval)
+        gc.set_threshold(*thresholds)

@@ -15,7 +15,7 @@ from stella.core.text import printable
 from stella.tui.rows import CONSOLE, rendered
 
 # A piece this long draws in a few milliseconds. A table that is cut would lose its head.
-_PIECE_LINES, _TABLE_LINES, _LINE_CHARACTERS = 30, 100, 4000
+_PIECE_LINES, _TABLE_LINES, _LINE_CHARACTERS = 20, 60, 4000
 _FENCE = re.compile(r" *(`{3,}(?=[^`]*$)|~{3,})")
 # Rich drops HTML and images, and an entity could spell a control character. All stay text.
 _PARSER = (

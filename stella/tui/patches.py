@@ -64,6 +64,9 @@ class Patch:
 
 def net_change(root: Path, run_ids: Sequence[int], path: str) -> Patch | str:
     """The patch, or why there is none. It has its own connection, so it works during a turn."""
+    # Opening would make an empty one, where a command has removed a store that is to be revived.
+    if not Store.exists(root):
+        return "The diff cannot be shown, because the workspace has no store."
     try:
         with closing(Store(root)) as store:
             steps = [step for run in run_ids if (step := load_transition(store, run, path))]

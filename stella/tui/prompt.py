@@ -47,9 +47,13 @@ class Prompt(TextArea):
 
     async def _on_key(self, event: events.Key) -> None:
         self._typed_at = time.monotonic()
-        if self._handle(event.key):
-            event.stop()
-            event.prevent_default()
+        if not self._handle(event.key):
+            # Textual runs a binding only after the key has bubbled up, behind letters typed later.
+            bindings = self._bindings.key_to_bindings.get(event.key)
+            if not (bindings and await self.app.run_action(bindings[0].action, self)):
+                return
+        event.stop()
+        event.prevent_default()
 
     async def _on_paste(self, event: events.Paste) -> None:
         event.stop()
@@ -57,7 +61,6 @@ class Prompt(TextArea):
         self._type(self._shortened(event.text.replace("\r\n", "\n").replace("\r", "\n")))
 
     def _handle(self, key: str) -> bool:
-        # Editing keys are handled here too: as bindings they would fall behind fast typing.
         cursor = self.cursor_location
         if key == "enter" and self.document[cursor[0]][: cursor[1]].endswith("\\"):
             self.action_delete_left()
@@ -66,8 +69,6 @@ class Prompt(TextArea):
             self._submit()
         elif key in _NEW_LINE_KEYS:
             self._type("\n")
-        elif key == "backspace":
-            self.action_delete_left()
         elif key == "tab" and self.suggestion:
             self._type(self.suggestion)
         elif key == "up" and self.navigator.is_first_wrapped_line(cursor):

@@ -17,7 +17,7 @@ from stella.tui.markdown import Cutter
 from stella.tui.rows import BLANK, REVERSE, Rows
 
 # Drawing stops after this long and goes on in the next frame, so that keys get their turn.
-_DRAWING_S = 0.012
+_DRAWING_S = 0.008
 
 
 class Transcript(Rows, can_focus=True):

@@ -24,7 +24,7 @@ _KEYS = (
     ("Ctrl+F", "Diff of the latest change"),
     ("Ctrl+O", "Output of the latest call"),
     ("Tab", "Choose a file or a call"),
-    ("Ctrl+B", "Hide or show the panel"),
+    ("Ctrl+T", "Hide or show the panel"),
     ("PgUp", "Scroll back"),
 )
 _MODELS = (

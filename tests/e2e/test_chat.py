@@ -92,7 +92,7 @@ def test_the_panel_is_live_and_every_ending_cleans_up(mid_turn, root, cli, endin
         elif ending == "quit":
             terminal.enter("/quit")
         else:
-            terminal.press("C-b")
+            terminal.press("C-t")
 
         terminal.wait_for(said)
         modes = terminal.tmux("display", "-p", "#{alternate_on} #{mouse_any_flag} #{cursor_flag}")

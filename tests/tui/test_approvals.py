@@ -17,6 +17,7 @@ from stella.foundry.approvals import APPROVALS_FILE, Approvals, rules_for
         ("python3 -m pytest -q", ["python3 -m pytest"]),
         ("python -u tools/gen.py 7", ["python -u tools/gen.py"]),
         ("uv run pytest -x", ["uv run pytest"]),
+        ("mcp__time__now <<< '{}'", ["mcp__time__now"]),
         ("make test", ["make test"]),
         ("make -j4", ["make"]),
         ("./git status", ["./git status"]),

@@ -52,6 +52,16 @@ async def test_a_diff_opens_while_its_turn_runs_and_a_prompt_waits_for_the_next(
         await ui.sees(r"(?s)Done\..*> And then\..*Second answer")
 
 
+async def test_a_call_that_is_open_shows_its_output_when_it_ends(chat, root):
+    async with chat(bash(f"{WAIT}; echo $((6 * 7))"), DONE, sandbox="all") as ui:
+        await ui.enter("Go.")
+        await ui.sees("○ bash")
+        ui.press("ctrl+o")
+        await ui.sees("has not ended")
+        (root.parent / "go").touch()
+        await ui.sees("│ 42")
+
+
 async def test_a_click_or_the_keys_open_an_earlier_call(chat):
     async with chat(write("a.txt", "first"), write("b.txt", "second"), DONE) as ui:
         await ui.enter("Go.")
@@ -202,7 +212,7 @@ async def test_the_prompt_takes_several_lines_and_pastes_and_recalls_them(chat, 
     assert sent == ["a\nb\nc\nd", long]
 
     async with chat(**served) as ui:
-        ui.press("x", "up", "up")
+        ui.press("z", "ctrl+u", "x", "up", "up")
         await ui.until(lambda: ui.app.prompt.text == "a\nb\nc\nd")
         ui.press("down", "down")
         await ui.until(lambda: ui.app.prompt.text == "x")
