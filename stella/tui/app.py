@@ -18,6 +18,7 @@ from stella.core.events import Event, FileChange, ToolEnd, Usage
 from stella.core.text import one_line
 from stella.tui import updates, wording
 from stella.tui.blocks import Block, Call, Listing, Note
+from stella.tui.driver import Driver
 from stella.tui.files import Entry, FilesPanel
 from stella.tui.pace import Pace
 from stella.tui.pager import Pager
@@ -61,7 +62,7 @@ class ChatApp(App[None], inherit_bindings=False):
 
     def __init__(self, worker: Worker) -> None:
         # The terminal's own colours, which suit its background whether that is dark or light.
-        super().__init__(ansi_color=True)
+        super().__init__(Driver, ansi_color=True)
         self.theme = "ansi-dark"
         self.animation_level = "none"
         self.must_quit = False

@@ -2,11 +2,13 @@
 
 import re
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import ClassVar
 
 from markdown_it import MarkdownIt
 from rich import markdown
 from rich.console import Console, ConsoleOptions, RenderResult
+from rich.padding import Padding
 from rich.syntax import Syntax
 from rich.theme import Theme
 from textual.strip import Strip
@@ -89,6 +91,25 @@ class Cutter:
         return done
 
 
+class Preloader:
+    """Loading a language takes several frames' time, so the thread that has the text does it."""
+
+    def __init__(self) -> None:
+        self._recent = ""
+
+    def feed(self, text: str) -> None:
+        text = self._recent + text
+        self._recent = text[-40:]
+        for language in re.findall(r"```([\w+#-]+)\n", text):
+            _highlighter(language)
+
+
+@lru_cache(maxsize=64)
+def _highlighter(language: str) -> Syntax:
+    lexer = Syntax("", language).lexer
+    return Syntax("", lexer or "text", theme="ansi_light")
+
+
 class _Heading(markdown.Heading):
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
         self.text.justify = "left"
@@ -97,10 +118,9 @@ class _Heading(markdown.Heading):
 
 class _Code(markdown.CodeBlock):
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
-        code = str(self.text).removesuffix("\n")
-        yield Syntax(
-            code, self.lexer_name, theme="ansi_light", word_wrap=True, padding=(0, 0, 0, 2)
-        )
+        code = str(self.text).removesuffix("\n").expandtabs(4)
+        if code:
+            yield Padding.indent(_highlighter(self.lexer_name).highlight(code)[: len(code)], 2)
 
 
 class _Markdown(markdown.Markdown):

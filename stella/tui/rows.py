@@ -74,7 +74,7 @@ class Rows(ScrollView):
         if self.text_selection and (span := self.text_selection.get_span(index)):
             strip = _highlighted(strip, *span)
         strip = strip.crop_extend(left, left + self.size.width, Style())
-        return strip.apply_style(self.rich_style).apply_offsets(left, index)
+        return strip.apply_offsets(left, index)
 
     def get_selection(self, selection: Selection) -> tuple[str, str]:
         first = selection.start.y if selection.start else 0

@@ -1,5 +1,6 @@
 """The status line: the model, what it has cost, and what confines commands."""
 
+from rich.style import Style
 from textual.strip import Strip
 from textual.widget import Widget
 
@@ -35,7 +36,7 @@ class StatusLine(Widget):
     def render_line(self, y: int) -> Strip:
         width = self.size.width
         line = self._line(self._setup, width) if self._setup else row(("Starting…", "dim"))
-        return line.adjust_cell_length(width).apply_style(self.rich_style)
+        return line.adjust_cell_length(width, Style())
 
     def _line(self, setup: Setup, width: int) -> Strip:
         dot = (" · ", "dim")

@@ -6,8 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import TypeAlias
 
 from stella.core.errors import StellaError
-from stella.core.events import Event, Failure, FileChange, Usage
+from stella.core.events import Event, Failure, FileChange, Text, Usage
 from stella.core.summary import Summary
+from stella.tui.markdown import Preloader
 from stella.tui.session import ChatSession
 from stella.tui.updates import Crashed, Finished, Update
 
@@ -19,6 +20,7 @@ class Worker:
         """Raises what stops a session from opening, so that it is said before the screen is up."""
         self.updates: deque[Update] = deque()
         self.account: list[Event] = []
+        self._preloader = Preloader()
         self._thread = ThreadPoolExecutor(1, "session")
         try:
             opening = self._thread.submit(ChatSession, workspace, flags, self._post, resume=resume)
@@ -58,4 +60,6 @@ class Worker:
     def _post(self, update: Update) -> None:
         if isinstance(update, FileChange | Usage):
             self.account.append(update)
+        elif isinstance(update, Text):
+            self._preloader.feed(update.text)
         self.updates.append(update)

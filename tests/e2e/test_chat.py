@@ -102,8 +102,9 @@ def test_the_panel_is_live_and_every_ending_cleans_up(mid_turn, root, cli, endin
 
 
 @needs_tmux
-def test_closing_the_terminal_ends_the_tools_and_saves_the_ledger(mid_turn, root, cli):
-    with mid_turn() as terminal:
+@pytest.mark.parametrize("wrapper", [(), ("sh", "-c", 'trap "" HUP; exec "$@"', "sh")])
+def test_closing_the_terminal_ends_the_tools_and_saves_the_ledger(mid_turn, root, cli, wrapper):
+    with mid_turn(*wrapper, cli.path) as terminal:
         stella, tool = run_into_the_tool(terminal, root)
 
     until(lambda: has_ended(stella))

@@ -65,12 +65,16 @@ async def test_a_call_that_is_open_shows_its_output_when_it_ends(chat, root):
 async def test_a_click_or_the_keys_open_an_earlier_call(chat):
     async with chat(write("a.txt", "first"), write("b.txt", "second"), DONE) as ui:
         await ui.enter("Go.")
-        await ui.sees("Run 1 changed")
+        await ui.sees("(?s)Stella.*> Go.*✓ write_file a.*✓ write_file b.*Done.*Run 1 changed")
         lines = ui.screen.split("\n")
 
         await ui.pilot.click(offset=(6, next(y for y, t in enumerate(lines) if "✓" in t)))
         await ui.sees("content: first")
-        await ui.pilot.press("escape", "tab", "up", "down", "enter")
+        ui.press("escape")
+        await ui.sees("Enter send")
+        ui.press("tab")
+        await ui.sees("↑↓ choose")
+        ui.press("up", "down", "enter")
         await ui.sees("content: second")
 
 
