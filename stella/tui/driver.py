@@ -12,7 +12,7 @@ class Driver(LinuxDriver):
 
     def start_application_mode(self) -> None:
         self._file = cast(Any, _Screen(sys.__stderr__ or sys.stderr, self))
-        super().start_application_mode()
+        super().start_application_mode()  # type: ignore[no-untyped-call]
 
     def hang_up(self) -> None:
         with suppress(RuntimeError):
