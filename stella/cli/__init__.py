@@ -55,7 +55,9 @@ def stella(ctx: click.Context) -> int:
     if ctx.invoked_subcommand is None:
         from stella.cli import chat
 
-        if chat.has_terminal() and not ctx.obj.wants_json:
+        if ctx.obj.wants_json:
+            raise click.UsageError("Missing command.")
+        if chat.has_terminal():
             return chat.start(ctx.obj, resume=False)
         click.echo(ctx.get_help())
     return 0

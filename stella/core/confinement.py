@@ -28,7 +28,8 @@ class Violation:
 class SandboxReport:
     """What a run's launches were held to: the guarantees are those that every confined one had."""
 
-    scope: str
+    # None for a run that could not start, whose settings may not have been read.
+    scope: str | None
     backend: str | None
     guarantees: tuple[str, ...]
     unconfined_launches: int

@@ -134,9 +134,13 @@ def _given(kind: Kind, value: object, where: str) -> Any:
     """A flag's, variable's or keyword's value, which may still be text."""
     if isinstance(value, str):
         try:
-            value = kind.parse(value)
+            parsed = kind.parse(value)
         except ValueError:
             raise _bad_value(kind, value, where) from None
+        # An unset shell variable must not pass for "no limit".
+        if kind.is_list and not parsed:
+            raise _bad_value(kind, value, where)
+        value = parsed
     elif kind.is_list and isinstance(value, list | tuple):
         value = [os.fspath(item) if isinstance(item, os.PathLike) else item for item in value]
     return _checked(kind, value, where, Path())

@@ -20,7 +20,7 @@ from stella.core.events import (
 )
 
 Status: TypeAlias = Literal["completed", "verification_failed", "aborted", "error"]
-_NOTHING_LAUNCHED = SandboxReport("foundry", None, (), 0, ())
+_NOTHING_LAUNCHED = SandboxReport(None, None, (), 0, ())
 
 
 @dataclass(frozen=True)

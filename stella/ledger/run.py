@@ -12,14 +12,12 @@ from stella.ledger.cautions import sparing_arrivals, tell
 from stella.ledger.changes import counted_changes, event_of
 from stella.ledger.patch import path_patch
 from stella.ledger.restoring import Restore, require_restorable, state_on_disk
-from stella.ledger.touches import VERBS, Touches, Written
+from stella.ledger.touches import VERBS, Touches
 from stella.store.contents import has_content
 from stella.store.records import State, Transition, add_changes, load_transitions
 
 if TYPE_CHECKING:
     from stella.ledger.ledger import Ledger
-
-__all__ = ["VERBS", "Mark", "Run", "Written"]
 
 # What each path that the run had changed by then held. Any other still had its first old state.
 Mark: TypeAlias = Mapping[str, State | None]

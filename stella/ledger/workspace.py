@@ -9,6 +9,8 @@ from stella.core.errors import ToolError
 from stella.core.scopes import SETTINGS_FILE, STATE_FOLDER, STORE_FILE, user_scope
 
 _STAGING_FOLDER = f"{STATE_FOLDER}/tools/proposed/"
+# PATH_MAX on Linux.
+_PATH_BYTES = 4096
 
 
 @dataclass(frozen=True)
@@ -23,6 +25,11 @@ class Workspace:
         With `follow` off, a symlink in the last place stands for itself.
         """
         full = os.path.join(self.root, self._decoded(spelled))
+        if len(os.fsencode(full)) >= _PATH_BYTES:
+            raise ToolError(f"that path is too long, at over {_PATH_BYTES} bytes; shorten it")
+        if spelled.startswith("~/") and not os.path.lexists(self.root / "~"):
+            # It means the home folder, and a folder named `~` is dangerous to remove.
+            full = os.path.expanduser(spelled)
         folder, name = os.path.split(full)
         if follow or name in ("", ".", ".."):
             real = os.path.realpath(full)
@@ -66,7 +73,7 @@ class Workspace:
         return real[len(prefix) :] if f"{real}/".startswith(prefix) else None
 
     def _decoded(self, spelled: str) -> str:
-        r"""Take back the `\xNN` that Stella shows for a byte that is not UTF-8."""
+        r"""Take back the `\xNN` that Stella shows for a byte that is not UTF-8, and its `\n`."""
         try:
             raw = spelled.encode(errors="surrogateescape")
         except UnicodeEncodeError:
@@ -74,6 +81,10 @@ class Workspace:
         if raw is None or b"\0" in raw:
             raise ToolError(f"{spelled!r} holds a character that no path can; check the name")
         unescaped = re.sub(rb"\\x([89a-f][0-9a-f])", lambda hit: bytes([int(hit[1], 16)]), raw)
+        with_newlines = unescaped.replace(rb"\n", b"\n")
+        # Only for a name that exists: in a new one, as in `src\new.py`, it is a Windows habit.
+        if with_newlines != unescaped and os.path.lexists(bytes(self.root) + b"/" + with_newlines):
+            unescaped = with_newlines
         if unescaped != raw and os.path.lexists(os.path.join(bytes(self.root), raw)):
             return os.fsdecode(raw)
         return os.fsdecode(unescaped)

@@ -8,10 +8,11 @@ from typing import Any
 
 from stella.core.calls import ToolCall
 from stella.core.errors import ProviderError, UsageError
-from stella.core.events import Emit, Text, Usage
+from stella.core.events import Emit, Notice, Text, Usage
 from stella.core.text import one_line, well_formed
 from stella.providers.conversation import Json, Reply, Request, parse_json
 
+_STAGES = ("triage", "plan", "execute", "judge", "reflect", "summarise")
 _REPLY_KEYS: dict[str, type] = {"text": str, "tool_calls": list, "stage": str}
 _CALL_KEYS: dict[str, type] = {"name": str, "input": object, "id": str}
 _KINDS: dict[type, str] = {str: "a string", list: "a list"}
@@ -27,6 +28,9 @@ class ScriptProvider:
         self._replies = _load(file)
 
     def reply(self, request: Request, emit: Emit, cancel: threading.Event) -> Reply:
+        for stage in sorted(self._replies.keys() - {None, request.stage, *_STAGES}, key=str):
+            emit(Notice(f"{self._file}: no stage is named {stage}; use {', '.join(_STAGES)}"))
+            del self._replies[stage]
         waiting = self._replies[request.stage]
         if not waiting and request.stage is None:
             raise ProviderError(

@@ -45,7 +45,8 @@ class Environment:
 
     def _passes(self, name: bytes) -> bool:
         text = os.fsdecode(name)
-        return text in self._pass_env or not is_secret(text)
+        # When one tool calls another, the first one's input must not pass for the second's.
+        return text in self._pass_env or not (is_secret(text) or text.startswith("STELLA_INPUT_"))
 
 
 def _entries(variables: Mapping[bytes, bytes]) -> dict[bytes, bytes]:

@@ -37,11 +37,16 @@ class Commands:
         # Counted first: a launch that is interrupted has no outcome, but it ran.
         self._unconfined += not confined
         earlier = len(context.run.violations)
-        with context.run.watching(reason or shlex.join(command.argv)):
-            outcome = self._sandbox.run(command, confined=confined, cancel=context.cancel)
-        if confined:
-            self._confined.append(outcome)
-        _record_denials(outcome, context)
+        told: list[Outcome] = []
+        try:
+            with context.run.watching(reason or shlex.join(command.argv)):
+                outcome = self._sandbox.run(
+                    command, confined=confined, cancel=context.cancel, account=told.append
+                )
+        finally:
+            self._confined += told
+            for each in told:
+                _record_denials(each, context)
         if (broken := context.run.violations[earlier:]) and not command.passthrough:
             hint = f"{broken[0].detail}, which makes this run fail"
             return replace(outcome, hints=(*outcome.hints, hint))

@@ -4,7 +4,7 @@ from stella.core.calls import ToolResult, ToolSpec
 from stella.core.errors import ToolError
 from stella.core.text import counted
 from stella.ledger.encoding import Encoding, declared_encoding, decode
-from stella.ledger.run import VERBS, Written
+from stella.ledger.touches import VERBS, Written
 from stella.tools.excerpt import DEFAULT_LINES, excerpt
 from stella.tools.replacement import replace
 from stella.tools.streaming import text_pieces

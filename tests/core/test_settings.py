@@ -182,3 +182,9 @@ def test_a_state_folder_that_is_a_link_is_refused(root, tmp_path):
 
     with pytest.raises(UsageError, match="symlink"):
         find_workspace(root)
+
+
+@pytest.mark.parametrize("text", ["", " : "])
+def test_text_that_names_nothing_is_not_an_empty_list(root, text):
+    with pytest.raises(UsageError, match="--only-write must be"):
+        load_settings(root, {"only_write": text}, print)

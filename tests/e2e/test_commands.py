@@ -207,3 +207,7 @@ def test_the_demo_fails_where_the_network_is_not_denied(cli):
 
     assert done.returncode == 1
     assert "the demo failed" in done.stderr
+
+
+def test_json_with_no_command_is_still_json(cli):
+    assert "Missing command" in cli.json(exit_code=2)["reason"]

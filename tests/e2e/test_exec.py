@@ -317,3 +317,16 @@ def test_the_hardened_ci_recipes_pass_as_written(cli, root, monkeypatch):
 
     assert len(recipes) == 3
     assert {"tested", "called"} <= {path.name for path in root.iterdir()}
+
+
+def test_an_interrupted_run_still_reports_a_changed_control_file(cli, root, script):
+    model = script(("bash", {"command": "touch stella.toml; sleep 60"}))
+    flags = ["--output-format", "json", "--sandbox", "all", "--model", model]
+    argv = [cli.path, *flags, "run", "--no-pipeline", "Wait"]
+    with subprocess.Popen(argv, cwd=root, stdout=subprocess.PIPE) as stella:
+        assert eventually((root / "stella.toml").exists, 60)
+
+        stella.send_signal(signal.SIGTERM)
+
+        summary = json.load(stella.stdout)
+    assert [each["rule"] for each in summary["violations"]] == ["control-files"]

@@ -181,3 +181,11 @@ def test_a_run_that_cannot_start_says_why_once_and_keeps_every_key(cli, root, ar
     assert summary.keys() == (KEYS if "--no-pipeline" in arguments else PIPELINE_KEYS)
     assert (summary["status"], summary["run_id"]) == ("error", None)
     assert not (root / ".stella").exists()
+
+
+def test_a_misspelt_stage_in_a_script_is_named(cli, root):
+    populate(root, {"s.jsonl": '{"stage": "jugde", "text": "x"}\n{"text": "Done."}\n'})
+
+    done = cli("run", "--no-pipeline", "task", "--model", "script/s.jsonl")
+
+    assert (done.returncode, done.stderr.count("no stage is named jugde")) == (0, 1)

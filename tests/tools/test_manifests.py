@@ -51,6 +51,13 @@ def test_input_is_checked_before_any_launch(root, folder):
     assert not (root / "launched").exists()
 
 
+def test_a_tool_does_not_inherit_another_tools_input(root, folder, monkeypatch):
+    write_tool(folder, "show", '#!/bin/sh\necho "${STELLA_INPUT_OTHER:-unset}"\n')
+    monkeypatch.setenv("STELLA_INPUT_OTHER", "unchecked")
+
+    assert call(root, "show", {"path": "a"}).output == "unset\n"
+
+
 def test_an_undeclared_key_cannot_stand_in_for_a_checked_one(root, folder):
     write_tool(folder, "show", '#!/bin/sh\necho "$STELLA_INPUT_PATH"\n')
 

@@ -39,6 +39,8 @@ REFUSALS = [
     (edit("a.txt", old=""), "old_string"),
     (write("a.txt/below"), "Not a directory"),
     (write("new/" + "n" * 300), "too long"),
+    (write("q/" * 3000 + "a"), "too long"),
+    (write("~/a.txt"), "outside the workspace"),
     (write("a.txt", "\ud800"), "surrogate"),
     (write("nul\0name"), "no path can"),
     (write("src"), "is a folder"),

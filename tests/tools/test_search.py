@@ -139,3 +139,11 @@ def test_a_pattern_that_backtracks_for_ever_is_stopped(session, root, monkeypatc
     populate(root, {"f": "a" * 200 + "!"})
 
     assert "backtracks" in session.call("search", {"pattern": r"^(a|aa)+\1$"}).output
+
+
+def test_a_name_with_a_newline_can_be_read_as_it_is_listed(session, root):
+    populate(root, {"two\nlines": "found\n"})
+
+    listed = session.call("search", {}).output
+
+    assert "found" in session.call("read_file", {"path": listed}).output
