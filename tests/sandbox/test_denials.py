@@ -15,10 +15,11 @@ from stella.sandbox.denials import MAX_DENIALS
 
 ROUTES = (*PYTHON, Path(__file__).with_name("routes.py"))
 PROGRAM = os.path.basename(os.path.realpath(sys.executable))
-SECCOMP = named("seccomp", machines=CURRENT + OLDER)
+# Recording differs only with whether Landlock confines Unix sockets.
+WITH_AND_WITHOUT_LANDLOCK = CURRENT + [each for each in OLDER if each.abi == 0]
 
 
-@on(SECCOMP)
+@on(named("seccomp", machines=WITH_AND_WITHOUT_LANDLOCK))
 @pytest.mark.parametrize(
     ("route", "kind", "call"),
     [
@@ -38,7 +39,7 @@ def test_a_refused_address_is_recorded_with_its_call_and_program(run, listen, ro
     assert b"PermissionError" in outcome.stderr
 
 
-@on(named(*NATIVE, machines=CURRENT + OLDER))
+@on(named(*NATIVE, machines=WITH_AND_WITHOUT_LANDLOCK))
 @pytest.mark.parametrize("kind", ["path-stream", "abstract-stream"])
 def test_a_refused_unix_socket_is_recorded(run, listen, kind):
     listener = listen(kind)
@@ -82,7 +83,7 @@ def test_node_is_recorded_too(run, listen):
     assert [each.address for each in outcome.denials] == [listener.address]
 
 
-@on(named(*NATIVE, machines=CURRENT + OLDER))
+@on(named(*NATIVE, machines=WITH_AND_WITHOUT_LANDLOCK))
 def test_routine_probes_are_not_denials(run):
     script = """
 import pwd, socket

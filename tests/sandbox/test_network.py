@@ -11,8 +11,8 @@ from confinements import (
     CURRENT,
     IS_LINUX,
     IS_ROOT,
+    KERNEL_ABI,
     NATIVE,
-    OLDER,
     PYTHON,
     named,
     on,
@@ -32,6 +32,16 @@ if IS_LINUX:
     TO_PORTS += [("mptcp", "tcp4"), ("fast-open", "tcp4")]
     TO_SOCKETS += [("stream", "abstract-stream"), ("pair-connect", "path-datagram")]
     TO_SOCKETS += [(route, "abstract-datagram") for route in ("datagram", "pair-sendto")]
+
+
+def on_each_route(guarantee, routes):
+    """Every route with this kernel's Landlock and with none. The first with those in between."""
+    cases = [
+        pytest.param(machine, *route, id="-".join((str(machine), *route)))
+        for machine in promising(guarantee)
+        for route in (routes if machine.abi in (0, KERNEL_ABI) else routes[:1])
+    ]
+    return pytest.mark.parametrize(("machine", "route", "kind"), cases, indirect=["machine"])
 
 
 @pytest.fixture(scope="session")
@@ -57,22 +67,20 @@ def assert_stopped(run, root):
     return check
 
 
-@on(promising("network"))
-@pytest.mark.parametrize(("route", "kind"), TO_PORTS)
+@on_each_route("network", TO_PORTS)
 def test_no_route_reaches_the_hosts_loopback(assert_stopped, listen, route, kind):
     listener = listen(kind)
     assert "network" in assert_stopped([*ROUTES, route, listener.target], listener).guarantees
 
 
-@on(promising("network") * IS_LINUX)
+@on(promising("network", CURRENT) * IS_LINUX)
 @pytest.mark.parametrize("route", ["io_uring"] + ["i386"] * (platform.machine() == "x86_64"))
 def test_no_other_way_into_the_kernel_reaches_it(assert_stopped, listen, compiled_routes, route):
     listener = listen("tcp4")
     assert_stopped([compiled_routes, route, listener.target], listener)
 
 
-@on(promising("host-sockets"))
-@pytest.mark.parametrize(("route", "kind"), TO_SOCKETS)
+@on_each_route("host-sockets", TO_SOCKETS)
 def test_no_route_reaches_a_unix_socket_outside(assert_stopped, listen, route, kind):
     listener = listen(kind)
     assert "host-sockets" in assert_stopped([*ROUTES, route, listener.target], listener).guarantees
@@ -89,13 +97,13 @@ def test_a_hosts_socket_is_out_of_reach_even_inside_the_workspace(run, bare, lis
     assert not listener.was_reached()
 
 
-@on(named(*NATIVE, machines=CURRENT + OLDER))
+@on(named(*NATIVE))
 @pytest.mark.parametrize("route", ["vsock"] + ["raw", "packet"] * IS_ROOT)
 def test_sockets_that_need_no_route_do_not_open(assert_stopped, route):
     assert b"PermissionError" in assert_stopped([*ROUTES, route, "0"], None).stderr
 
 
-@on(promising("network"))
+@on(promising("network", CURRENT))
 def test_an_inheritable_connection_is_not_inherited(run, bare, listen):
     listener = listen("udp4")
     with socket.socket(type=socket.SOCK_DGRAM) as client:

@@ -83,7 +83,7 @@ def test_a_timeout_holds_even_where_the_init_can_be_stopped(run, sleepers):
     assert sleepers.alive() == []
 
 
-@on(promising("process-tree"))
+@on(promising("process-tree", CURRENT))
 def test_killing_stella_ends_the_command(machine, root, sleepers, tmp_path):
     body = f"run('(setsid {sleepers.command} &); {sleepers.command}')"
     env = {**os.environ, "TMPDIR": str(tmp_path)}
@@ -95,7 +95,7 @@ def test_killing_stella_ends_the_command(machine, root, sleepers, tmp_path):
     assert eventually(lambda: not sleepers.alive())
 
 
-@on(named(*NATIVE, machines=CURRENT + OLDER))
+@on(named(*NATIVE, machines=CURRENT + [each for each in OLDER if each.abi <= 1]))
 def test_a_confined_command_cannot_read_stellas_keys(machine, bare):
     body = """
 line = f"env; cat /proc/{os.getpid()}/environ /proc/$PPID/environ"

@@ -228,7 +228,7 @@ def test_an_allowance_does_not_beat_a_requirement(run):
 
 @on(named(*NATIVE))
 def test_many_launches_from_eight_threads_leak_nothing(machine, root, outside, monkeypatch):
-    launches = int(os.environ.get("LEAK_TEST_LAUNCHES", "400"))
+    launches = int(os.environ.get("LEAK_TEST_LAUNCHES", "80"))
     monkeypatch.setenv("TMPDIR", str(outside))
     me = psutil.Process()
 

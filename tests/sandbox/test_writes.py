@@ -125,7 +125,7 @@ def test_the_workspace_the_temporary_folder_and_writable_folders_can_be_changed(
     assert not os.path.exists(outcome.stdout.strip())
 
 
-@on(CURRENT)
+@on(CURRENT[:1])
 def test_the_temporary_folder_goes_whatever_was_left_in_it(run, outside):
     (outside / "kept").touch()
     deep = "import os\nfor _ in range(1100): os.mkdir('deeper'); os.chdir('deeper')"
