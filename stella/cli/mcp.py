@@ -7,6 +7,7 @@ import click
 
 from stella.cli.invocation import Invocation, StellaCommand, global_options
 from stella.core.errors import UsageError
+from stella.core.events import Notice
 from stella.core.scopes import find_workspace
 from stella.core.text import one_line
 
@@ -26,6 +27,15 @@ class _Serve(StellaCommand):
         return super().parse_args(ctx, args)
 
 
+class _Add(StellaCommand):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        try:
+            return super().parse_args(ctx, args)
+        except click.NoSuchOption as error:
+            advice = "If it is the server's, put -- before the server's command."
+            raise click.UsageError(f"{error.format_message()} {advice}", ctx) from None
+
+
 @click.group("mcp", params=global_options(hidden=True), no_args_is_help=False)
 def command() -> None:
     """Use other servers' tools, or lend Stella's to another agent."""
@@ -37,10 +47,11 @@ def list_servers(invocation: Invocation) -> int:
     """Show the configured servers, without starting them."""
     from stella.core.loading import trusts_project
     from stella.mcp.config import server_files
+    from stella.mcp.masking import masked
 
     trusts_all = trusts_project(invocation.flags)
     rows: list[dict[str, Any]] = [
-        {**_shown(server), "scope": file.scope, "trusted": trusts_all or file.is_trusted}
+        {**_shown(masked(server)), "scope": file.scope, "trusted": trusts_all or file.is_trusted}
         for file in server_files(find_workspace(invocation.named_workspace))
         for server in file.servers(invocation.progress())
     ]
@@ -63,7 +74,7 @@ def list_servers(invocation: Invocation) -> int:
     return 0
 
 
-@command.command("add", cls=StellaCommand)
+@command.command("add", cls=_Add)
 @click.argument("name")
 @click.argument("argv", metavar="[-- CMD...]", nargs=-1)
 @click.option("--env", metavar="NAME[=VALUE]", multiple=True, help="A variable for the command.")
@@ -82,7 +93,8 @@ def add(
 ) -> int:
     """Add a server, and trust it."""
     from stella.mcp.config import checked_server
-    from stella.mcp.editing import add_server
+    from stella.mcp.editing import add_server, editing_alone
+    from stella.mcp.masking import holds_secret
 
     if bool(argv) == bool(url):
         raise UsageError("give either a command after --, or --url")
@@ -93,8 +105,14 @@ def add(
         if url
         else {"cmd": argv[0], "args": list(argv[1:]), "env": dict(map(_variable, env))}
     )
-    file, emit = _file(invocation, user), invocation.progress()
-    add_server(file, checked_server(name, table, "the server", emit), emit)
+    emit = invocation.progress()
+    server = checked_server(name, table, "the server", emit)
+    with editing_alone():
+        file = _file(invocation, user)
+        add_server(file, server, emit)
+    if file.scope == "project" and holds_secret(server):
+        advice = "before you commit it, put ${NAME} there and set that variable"
+        emit(Notice(f"{file.path} now holds what looks like a secret; {advice}"))
     return _done(invocation, name, file, f"Added {name} to")
 
 
@@ -104,10 +122,11 @@ def add(
 @click.pass_obj
 def remove(invocation: Invocation, name: str, user: bool) -> int:
     """Remove a server."""
-    from stella.mcp.editing import remove_server
+    from stella.mcp.editing import editing_alone, remove_server
 
-    file = _file(invocation, user)
-    remove_server(file, name, invocation.progress())
+    with editing_alone():
+        file = _file(invocation, user)
+        remove_server(file, name, invocation.progress())
     return _done(invocation, name, file, f"Removed {name} from")
 
 

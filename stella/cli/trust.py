@@ -15,6 +15,7 @@ def command(invocation: Invocation) -> int:
     from stella.core.scopes import SETTINGS_FILE, find_workspace
     from stella.core.trust import record_trust
     from stella.mcp.config import ServerFile
+    from stella.mcp.masking import masked
 
     root, emit = find_workspace(invocation.named_workspace), invocation.progress()
     # Checked first, so that a fault in either file leaves neither trusted unseen.
@@ -23,7 +24,7 @@ def command(invocation: Invocation) -> int:
     servers = tuple(
         Request(f"[servers.{server.name}] {key}", value, key in ("cmd", "url"))
         for server in (file.servers(emit) if has_servers else ())
-        for key, value in vars(server).items()
+        for key, value in vars(masked(server)).items()
         if value and key not in ("name", "transport")
     )
     trusted = {}

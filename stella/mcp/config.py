@@ -16,6 +16,7 @@ from stella.core.trust import is_trusted
 
 Scope: TypeAlias = Literal["project", "user"]
 
+VARIABLE = r"\$\{(\w+)\}"
 _FILE = "mcp.toml"
 # No double underscore, since that ends the server's part of a tool's name.
 _NAME = r"(?=.{1,32}$)[A-Za-z0-9-]+(_[A-Za-z0-9-]+)*"
@@ -128,7 +129,7 @@ def expanded(values: Mapping[str, str]) -> dict[str, str]:
             raise UsageError(f"it needs the variable {match[1]}, which is not set")
         return os.environ[match[1]]
 
-    return {key: re.sub(r"\$\{(\w+)\}", variable, text) for key, text in values.items()}
+    return {key: re.sub(VARIABLE, variable, text) for key, text in values.items()}
 
 
 def _sound_servers(file: ServerFile, emit: Emit) -> list[Server]:

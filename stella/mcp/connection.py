@@ -12,10 +12,12 @@ import httpx2
 from anyio.from_thread import BlockingPortal
 from mcp import Client, MCPError, types
 from mcp.client.streamable_http import streamable_http_client
+from pydantic import ValidationError
 
 from stella.core.errors import LimitError, ToolError
 from stella.core.text import one_line
 from stella.mcp.config import Server, expanded
+from stella.mcp.masking import without_secrets
 from stella.mcp.pipes import pipe_transport
 from stella.sandbox import Service
 from stella.tools import Context
@@ -156,7 +158,15 @@ class Connection:
             return "its connection is closed"
         if isinstance(error, MCPError) and error.__cause__:
             error = error.__cause__
-        return one_line(str(error) or type(error).__name__, 1000)
+        return without_secrets(one_line(_complaint(error), 1000), self.server)
+
+
+def _complaint(error: BaseException) -> str:
+    if isinstance(error, ValidationError):
+        # The whole error is a page long, with a paragraph for each kind of block that was tried.
+        place = ".".join(map(str, error.errors()[0]["loc"]))
+        return f"its answer is not valid MCP (at {place or 'the top'})"
+    return str(error) or type(error).__name__
 
 
 def _headers(server: Server) -> dict[str, str]:

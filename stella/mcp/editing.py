@@ -1,11 +1,12 @@
 """Add a server to an `mcp.toml`, or remove one, and leave the rest of the file as it was."""
 
 import codecs
+import fcntl
 import os
 import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import tomlkit
@@ -15,6 +16,7 @@ from tomlkit.items import InlineTable
 from stella.core.errors import StellaError, UsageError
 from stella.core.events import Emit
 from stella.core.limits import MAX_SETTINGS_BYTES
+from stella.core.scopes import user_scope
 from stella.core.trust import record_trust
 from stella.mcp.config import Server, ServerFile
 
@@ -23,6 +25,19 @@ _MARKS = {
     codecs.BOM_UTF16_LE: "utf-16-le",
     codecs.BOM_UTF16_BE: "utf-16-be",
 }
+
+
+@contextmanager
+def editing_alone() -> Iterator[None]:
+    """Held from the reading of a file until its trust is recorded, so that no edit is lost."""
+    with ExitStack() as stack:
+        # Some file systems have no locks, and a write that needs this folder reports its fault.
+        with suppress(OSError):
+            user_scope().mkdir(mode=0o700, parents=True, exist_ok=True)
+            folder = os.open(user_scope(), os.O_RDONLY)
+            stack.callback(os.close, folder)
+            fcntl.flock(folder, fcntl.LOCK_EX)
+        yield
 
 
 def add_server(file: ServerFile, server: Server, emit: Emit) -> None:

@@ -3,6 +3,7 @@
 import codecs
 import json
 import os
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -60,6 +61,36 @@ def test_list_shows_both_scopes_and_neither_starts_one_nor_shows_a_secret(cli, r
     assert not (root / "started").exists()
 
 
+def test_trust_shows_what_is_asked_for_but_no_secret(cli, root):
+    env = {"TOKEN": "sesame", "KEY": "${OPENAI_API_KEY}", "LD_PRELOAD": "./own.so"}
+    url = "http://me:sesame@127.0.0.1/mcp?key=sesame"
+    headers = {"Authorization": "Bearer sesame", "X-Api-Key": "sesame"}
+    configure(root / ".stella", own={**MARKING, "env": env}, web={"url": url, "headers": headers})
+
+    for form in ("text", "json"):
+        listed = cli("mcp", "list", "--output-format", form).stdout
+        trusted = cli("trust", "--output-format", form).stdout
+
+        assert "sesame" not in listed + trusted
+        assert "http://***@127.0.0.1/mcp?key=***" in listed
+        assert "${OPENAI_API_KEY}" in trusted
+        assert "./own.so" in trusted
+
+
+def test_a_secret_written_into_the_projects_file_gets_a_warning(cli):
+    assert "secret" in cli("mcp", "add", "a", "--env", "TOKEN=sesame", "--", "cat").stderr
+    assert cli("mcp", "add", "b", "--env", "TOKEN", "--", "cat").stderr == ""
+
+
+def test_servers_added_at_once_are_all_kept_and_trusted(cli):
+    names = list("abcdef")
+    with ThreadPoolExecutor(len(names)) as pool:
+        list(pool.map(lambda name: cli.json("mcp", "add", name, "--", "cat"), names))
+
+    servers = cli.json("mcp", "list")["servers"]
+    assert sorted(each["name"] for each in servers if each["trusted"]) == names
+
+
 def test_adding_a_server_never_trusts_a_strangers(cli, root):
     configure(root / ".stella", stranger=MARKING, second=MARKING)
 
@@ -92,6 +123,7 @@ def test_add_and_remove_keep_the_rest_of_the_file(cli, user_scope, mark, encodin
     ("arguments", "cause"),
     [
         (["add", "s"], "either a command"),
+        (["add", "s", "npx", "-y", "server"], "put -- before"),
         (["add", "a__b", "--", "cat"], "needs a name"),
         (["add", "s", "--url", "localhost"], "starts with http://"),
         (["remove", "s"], "no server named s"),

@@ -231,6 +231,29 @@ def test_a_server_gets_only_the_secrets_that_its_own_env_names(user_scope, root,
     assert seen == ["own", "unset", "unset", "red"]
 
 
+@pytest.mark.parametrize("length", [20, 900])
+@pytest.mark.parametrize("is_literal", [False, True])
+def test_a_secret_that_a_failing_server_repeats_is_masked(
+    user_scope, session, monkeypatch, length, is_literal
+):
+    token = ("sesame-" * length)[:length]
+    monkeypatch.setenv("OWN_TOKEN", token)
+    env = {"TOKEN": token if is_literal else "${OWN_TOKEN}"}
+    complaint = ["-c", "echo $TOKEN was refused >&2; exit 1"]
+    configure(user_scope, s={"cmd": "sh", "args": complaint, "env": env})
+
+    session.call("mcp__s__echo")
+
+    assert "(*** was refused)" in notices(session.end_turn())
+
+
+def test_an_answer_that_breaks_the_protocol_fails_in_one_line(plain, session):
+    result = session.call("mcp__s__echo", {"raw": {"content": "text"}})
+
+    assert not result.ok
+    assert result.output.endswith("failed: its answer is not valid MCP (at content)")
+
+
 def test_an_unsandboxed_tool_that_the_user_refuses_is_not_called(plain, root):
     asked = []
 

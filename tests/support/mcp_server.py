@@ -86,7 +86,7 @@ def _call(name, given):
         return _text("no such city", isError=True)
     while name == "endless":
         sys.stdout.write("x" * (1 << 20))
-    return _text(f"{name} {json.dumps(given)}")
+    return given.get("raw") or _text(f"{name} {json.dumps(given)}")
 
 
 def _tools(cursor):
