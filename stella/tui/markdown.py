@@ -10,6 +10,7 @@ from rich import markdown
 from rich.console import Console, ConsoleOptions, RenderResult
 from rich.padding import Padding
 from rich.syntax import Syntax
+from rich.table import Table
 from rich.theme import Theme
 from textual.strip import Strip
 
@@ -19,11 +20,12 @@ from stella.tui.rows import CONSOLE, rendered
 # A piece this long draws in a few milliseconds. A table that is cut would lose its head.
 _PIECE_LINES, _TABLE_LINES, _LINE_CHARACTERS = 20, 60, 4000
 _FENCE = re.compile(r" *(`{3,}(?=[^`]*$)|~{3,})")
-# Rich drops HTML and images, and an entity could spell a control character. All stay text.
+# Rich drops HTML and images, and an entity or an autolink's %1B could spell a control character.
+# All stay text.
 _PARSER = (
     MarkdownIt("commonmark", {"html": False})
     .enable(["strikethrough", "table"])
-    .disable(["entity", "image", "reference"])
+    .disable(["autolink", "entity", "image", "reference"])
 )
 # Only the terminal's own colours, and no backgrounds, so that any scheme reads well.
 _THEME = Theme(
@@ -123,12 +125,22 @@ class _Code(markdown.CodeBlock):
             yield Padding.indent(_highlighter(self.lexer_name).highlight(code)[: len(code)], 2)
 
 
+class _Table(markdown.TableElement):
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        for table in super().__rich_console__(console, options):
+            # Rich would cut a word that is wider than its column, such as a path.
+            for column in table.columns if isinstance(table, Table) else ():
+                column.overflow = "fold"
+            yield table
+
+
 class _Markdown(markdown.Markdown):
     elements: ClassVar = {
         **markdown.Markdown.elements,
         "heading_open": _Heading,
         "fence": _Code,
         "code_block": _Code,
+        "table_open": _Table,
     }
 
 

@@ -23,6 +23,23 @@ def test_a_reply_reads_the_same_in_pieces_as_whole(step):
     assert lines == [strip.text.rstrip() for strip in markdown_rows(text, 60)]
 
 
+@pytest.mark.parametrize(
+    "source",
+    ["<http://x/%1B%5D2;t%07>", "[a](http://x/&#27;%1B)", "[a](<x&#x202e;>)", "&#27; &#x9b;"],
+)
+def test_markdown_cannot_spell_a_control_character(source):
+    (line,) = markdown_rows(source, 200)
+
+    assert line.text.isprintable()
+
+
+def test_a_narrow_table_loses_no_letter():
+    lines = markdown_rows(f"| a | b |\n|-|-|\n| {'x' * 60} | {'y' * 30} |", 30)
+
+    text = "".join(line.text for line in lines)
+    assert (text.count("x"), text.count("y")) == (60, 30)
+
+
 def test_every_line_of_a_long_patch_has_its_number_in_the_new_file():
     old = [b"line %d" % n for n in range(30_000)]
     new = [line + b"!" if n % 9 == 0 or 9000 < n < 14000 else line for n, line in enumerate(old)]
