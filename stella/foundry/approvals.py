@@ -23,9 +23,16 @@ _PLAIN_SWITCH = r"-[Bu]+"
 _ESCAPES = {
     "find": r"(^| )-(exec|ok|fprint|fls)",
     "test": r"(^| )-[vR]\b",
-    "git": r"(^| )--(output|exec|upload-pack|receive-pack|ext-diff)|(^| )(-x|foreach|run)( |$)",
+    # Git takes any start of a long option, and a short one's value with no space before it.
+    "git": r"(^| )(--(out|exe|ext|upl|rece)|-\w*x|(--(ou|ex|up|rec)|foreach|run)([ =]|$))",
+    "go": r"(^| )--?(exec|toolexec|vettool)",
+    "make": r"(^| )(--ev|-\w*[Ef]|--(file|makefile))",
     "tar": r"(^| )(-\w*[IF]|--(to-c|use-c|checkpoint-a|rsh|info-s|new-v))",
 }
+# `git stash list` says nothing about `git stash drop`.
+_GROUPS = ("bisect", "notes", "reflog", "remote", "stash", "submodule", "worktree")
+# The one script of sed that is certain to do no more than print.
+_PRINTS_LINES = r"-n \d+(,(\d+|\$))?p( [^-\s]\S*)*"
 
 
 def rules_for(command: str) -> tuple[str, ...] | None:
@@ -119,9 +126,16 @@ def _leading_words(words: Sequence[Word]) -> list[str]:
         raise UnsupportedError
     if program.runs == "script" and program.operands.startswith("code"):
         return [first, *_script(rest)]
+    if program.operands.startswith(("code", "sed")):
+        if name != "sed" or not re.fullmatch(_PRINTS_LINES, " ".join(_literals(rest))):
+            raise UnsupportedError
+        return [first, "-n"]
     _refuse_escapes(name, program, rest)
     if name == "cd":
         return [first, _folder(rest)]
+    if program.runs == "script" and program.operands == "-" and _likely_subcommand(rest):
+        # Each operand is a target: `make test` says nothing about `make test deploy`.
+        return [first, *(word for word in _literals(rest) if not word.startswith("-"))]
     if program.runs == "script" and (program.risk or name == "ruff"):
         return [first, *_likely_subcommand(rest)]
     return [first]
@@ -139,6 +153,8 @@ def _subcommand(name: str, words: Sequence[Word]) -> list[str]:
     # `uv run pytest` says nothing about `uv run rm`, nor `npm run lint` about `npm run deploy`.
     if rest and (program.runs == "command" or subcommand == "run"):
         return [subcommand, *_leading_words(rest)]
+    if name == "git" and subcommand in _GROUPS:
+        return [subcommand, *_likely_subcommand(rest)]
     return [subcommand]
 
 
@@ -175,11 +191,21 @@ def _folder(words: Sequence[Word]) -> str:
 def _refuse_escapes(name: str, program: Program, words: Sequence[Word]) -> None:
     when = program.when if program.runs == "data" else None
     patterns = [each for each in (program.evaluates, when, _ESCAPES.get(name)) if each]
+    patterns += [_given(flag) for flag, roles in program.roles.items() if "code" in roles]
     if patterns:
         # A glob or a variable could expand to one of them.
-        arguments = " ".join(_literal(words, index) for index in range(len(words)))
+        arguments = " ".join(_literals(words))
         if any(re.search(pattern, arguments) for pattern in patterns):
             raise UnsupportedError
+
+
+def _given(flag: str) -> str:
+    """A pattern that finds the option, also among other short ones."""
+    return rf"(^| ){flag}" if flag.startswith("--") else rf"(^| )-\w*{flag[1:]}"
+
+
+def _literals(words: Sequence[Word]) -> list[str]:
+    return [_literal(words, index) for index in range(len(words))]
 
 
 def _literal(words: Sequence[Word], index: int) -> str:

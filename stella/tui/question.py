@@ -1,16 +1,22 @@
 """A question from the worker, in the prompt's place, with all that it is about."""
 
+import time
+
 from textual import events
 from textual.app import ComposeResult
 from textual.containers import Vertical
 from textual.content import Content
 from textual.message import Message
 from textual.strip import Strip
+from textual.timer import Timer
 from textual.widgets import Input, Static
 
 from stella.core.text import one_line
 from stella.tui.rows import Rows, folded, row
 from stella.tui.updates import Question
+
+# A letter answers only if no other comes this soon before or after it. If one does, it is typing.
+_QUIET_BEFORE_S, _QUIET_AFTER_S = 1.0, 0.3
 
 
 class _Body(Rows, can_focus=True):
@@ -45,6 +51,8 @@ class QuestionBox(Vertical):
         self.question: Question | None = None
         self._body, self._choices = _Body(), Static(markup=False)
         self._secret = Input(password=True, compact=True, placeholder="The key, then Enter")
+        self._typed_at = -_QUIET_BEFORE_S
+        self._pending: Timer | None = None
 
     def compose(self) -> ComposeResult:
         yield from (self._body, self._choices, self._secret)
@@ -52,7 +60,7 @@ class QuestionBox(Vertical):
     def ask(self, question: Question) -> None:
         self.question, self.display = question, True
         self.border_title = Content(one_line(question.title))
-        self._body.text = question.body
+        self._body.text = _spelled(question.body)
         self._body.on_resize()
         self._body.scroll_to(y=0, animate=False, force=True, immediate=True)
         lines = (
@@ -68,11 +76,18 @@ class QuestionBox(Vertical):
 
     def withdraw(self) -> None:
         self.question, self.display, self._secret.value = None, False, ""
+        self._drop_pending()
 
     def on_key(self, event: events.Key) -> None:
-        if self.question and any(event.key == choice.key for choice in self.question.choices):
-            event.stop()
-            self._answer(event.key)
+        if not (self.question and self.question.choices and event.is_printable):
+            return
+        event.stop()
+        is_alone = not self._pending and time.monotonic() - self._typed_at >= _QUIET_BEFORE_S
+        self._drop_pending()
+        if is_alone and any(event.key == choice.key for choice in self.question.choices):
+            self._pending = self.set_timer(_QUIET_AFTER_S, lambda: self._answer(event.key))
+        else:
+            self._typed_at = time.monotonic()
 
     def on_input_submitted(self, event: Input.Submitted) -> None:
         self._answer(event.value)
@@ -82,3 +97,15 @@ class QuestionBox(Vertical):
             self.question.answer.set_result(answer)
             self.withdraw()
             self.post_message(self.Answered())
+
+    def _drop_pending(self) -> None:
+        if self._pending:
+            self._pending.stop()
+            self._pending = None
+
+
+def _spelled(text: str) -> str:
+    """What a terminal would not show, such as a zero-width space, still changes a command."""
+    return "".join(
+        each if each.isprintable() or each in "\n\t" else ascii(each)[1:-1] for each in text
+    )

@@ -31,6 +31,8 @@ from stella.tui.updates import Choice, Question, Update
 
 _HISTORY_TASKS = 200
 _POLL_S = 0.05
+# More would push the choices off a small screen, and nobody reads so many before allowing them.
+_RULES_CHARACTERS = 160
 
 
 class ChatSession(Session):
@@ -206,8 +208,8 @@ class ChatSession(Session):
         if missing == ():
             return True
         choices = [Choice("y", "Yes, once"), Choice("n", "No")]
-        if missing:
-            rules = ", ".join(f"`{rule}`" for rule in missing)
+        rules = ", ".join(f"`{rule}`" for rule in missing or ())
+        if 0 < len(rules) <= _RULES_CHARACTERS and rules.isprintable():
             choices.insert(1, Choice("a", f"Always allow {rules} in this workspace"))
         answer = self._ask(Question("Run this outside the sandbox?", command, tuple(choices)))
         if missing and answer == "a":

@@ -1,5 +1,7 @@
 """A turn, as the user sees it and steers it."""
 
+import asyncio
+
 import psutil
 import pytest
 from model_server import Says
@@ -130,6 +132,31 @@ async def test_typing_does_not_answer_a_question_that_arrives_meanwhile(chat, ro
 
         await ui.sees("Yes, once")
     assert not (root / "one").exists()
+
+
+@pytest.mark.parametrize("typed", ["also", "why", "yy"])
+async def test_a_word_that_is_typed_at_a_question_does_not_answer_it(chat, root, typed):
+    async with chat(bash("touch one"), DONE) as ui:
+        await ui.enter("Go.")
+        await ui.sees("Yes, once")
+
+        ui.press(*typed)
+        await asyncio.sleep(1.2)
+
+        assert "Yes, once" in ui.screen
+        ui.press("n")
+        await ui.sees("Done")
+    assert not (root / "one").exists()
+
+
+async def test_a_question_keeps_its_choices_in_view_and_hides_no_character(chat):
+    many = "; ".join(f"./program_{n} operand" for n in range(60))
+    async with chat(bash(many), bash("ls a\u200b\r\npwd"), DONE, size=(80, 24)) as ui:
+        await ui.enter("Go.")
+        await ui.sees(r"rows 1-\d+ of", "Yes, once", " n  No")
+        assert "Always" not in ui.screen
+        ui.press("n")
+        await ui.sees(r"│ ls a\\u200b\\r +│\n│ pwd")
 
 
 async def test_escape_interrupts_a_reply_and_the_chat_goes_on(chat, server, served):
