@@ -17,6 +17,8 @@ from stella.tui.updates import Question
 
 # A letter answers only if no other comes this soon before or after it. If one does, it is typing.
 _QUIET_BEFORE_S, _QUIET_AFTER_S = 1.0, 0.3
+# Two of border, one of padding and one for the scroll bar.
+_EDGE_COLUMNS = 4
 
 
 class _Body(Rows, can_focus=True):
@@ -27,7 +29,8 @@ class _Body(Rows, can_focus=True):
         return row((self._lines[index], "bold"))
 
     def on_resize(self) -> None:
-        self._lines = tuple(folded(self.text, self.room or self.app.size.width))
+        # A box that was hidden has no width until after its first frame.
+        self._lines = tuple(folded(self.text, self.room or self.app.size.width - _EDGE_COLUMNS))
         self.resize_to(len(self._lines))
         self.call_after_refresh(self._tell_what_is_hidden)
 

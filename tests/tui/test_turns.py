@@ -8,6 +8,8 @@ from model_server import Says
 from scripts import DONE, call, write
 from textual import events
 
+from stella.tui.question import _Body
+
 WAIT = "until [ -e ../go ]; do sleep 0.02; done"
 
 
@@ -278,3 +280,23 @@ async def test_the_transcript_follows_the_end_until_it_is_scrolled_back(chat, ro
         assert "para 30" in ui.screen
         ui.press("pagedown", "pagedown")
         await ui.sees("Done")
+
+
+async def test_no_frame_of_a_question_cuts_off_the_ends_of_its_rows(chat, monkeypatch):
+    cut = []
+    row_at = _Body.row_at
+
+    def watched(body, index):
+        strip = row_at(body, index)
+        cut.append(strip.cell_length > body.room)
+        return strip
+
+    monkeypatch.setattr(_Body, "row_at", watched)
+    async with chat(bash("echo " + "x" * 200), bash("echo " + "z" * 200), DONE) as ui:
+        await ui.enter("Go.")
+        for letter in "xz":
+            await ui.sees(f"│ {letter}{{50}}", "Yes, once")
+            ui.press("n")
+        await ui.sees("Done")
+    assert cut
+    assert not any(cut)
