@@ -3,8 +3,8 @@
 import re
 
 _SURROGATES = "[\ud800-\udfff]"
-# Controls can drive a terminal, and the direction overrides can make a line read as another.
-_UNSAFE = "[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]"
+# Controls can drive a terminal, and separators and direction overrides can disguise a line.
+_UNSAFE = "[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]"
 
 
 def well_formed(text: str) -> str:

@@ -151,7 +151,7 @@ def test_a_judge_that_cannot_be_reached_is_an_error_and_not_a_verdict(server, ri
         ("CI=1 timeout 9 ./check", "check", True, False),
         ("echo # it's\n./check", "check", True, False),
         ('sh "my check"', "my check", True, False),
-        ("bash -ec 'true; . /work/check'", "check", True, False),
+        ("bash -ec 'true; . /project/check'", "check", True, False),
         ("'/my env/python3' -W error check.py", "check.py", True, False),
         ("uv run python -m ci.check", "ci/check.py", True, False),
         ("python -m pytest -q checks.py::adds", "checks.py", True, False),

@@ -11,10 +11,13 @@ import pytest
 from trees import git, populate, snapshot
 
 import stella
+from stella.core.settings import Settings
 from stella.ledger import Workspace, capture
 from stella.ledger.history import files_of
 from stella.ledger.repository import Repository
-from stella.ledger.tracking import survey
+from stella.ledger.tracking import survey, tracker
+from stella.sandbox import Command
+from stella.tools.execute import execute
 
 pytestmark = pytest.mark.usefixtures("either_way")
 
@@ -328,3 +331,13 @@ def test_only_write_refuses_a_file_tool_and_makes_a_command_a_violation(open_she
     assert [(each.rule, each.detail) for each in summary.violations] == [
         ("only-write", "a command updated README, outside /src")
     ]
+
+
+def test_a_lone_command_in_a_large_tree_is_seen_as_well(root, monkeypatch):
+    monkeypatch.setattr(tracker, "_LARGE_PICTURE_BYTES", 0)
+    populate(root, {"d/f": "a\n"})
+    command = Command(("sh", "-c", "echo b >> d/f"), root)
+
+    for _ in range(2):
+        [change] = execute(Workspace(root), Settings(), command, print).shell_changes
+        assert (change.path, change.lines_added) == ("d/f", 1)

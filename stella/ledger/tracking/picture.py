@@ -51,7 +51,9 @@ class Picture:
         self._store = store
         with store.transaction():
             self._sweeps = pictures.totals(store).sweeps
-            self.folders = {row.path: Folder(row) for row in pictures.load_folders(store)}
+            rows = pictures.load_folders(store)
+        self.folders = {row.path: Folder(row) for row in rows}
+        self.stored_bytes = sum(len(row.files) for row in rows)
         self._unstored: set[str] = set()
 
     def note_change(self, path: str) -> None:

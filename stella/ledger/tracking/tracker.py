@@ -24,6 +24,9 @@ if TYPE_CHECKING:
     from stella.ledger.tracking.inotify import Inotify
 
 _PATHS_NAMED = 20
+# About 7,000 files. Below that, a lone command's second scan costs less than setting watches up and
+# waiting for the kernel to take them down.
+_LARGE_PICTURE_BYTES = 1 << 20
 
 
 class Tracker:
@@ -44,7 +47,7 @@ class Tracker:
         self._is_whole = False
 
     def listen(self) -> None:
-        """Use the kernel's events from now on. For a single command, a second scan costs less."""
+        """Use the kernel's events from now on."""
         from stella.ledger.tracking.inotify import Inotify
 
         self._inotify, self._is_whole = Inotify(), False
@@ -107,6 +110,8 @@ class Tracker:
     def _look(self, nominated: dict[str, bool] | None, *, blames: bool) -> Survey:
         is_first, is_new_scopes = self._picture is None, self._scopes is None
         self._picture = picture = self._picture or Picture(self._store)
+        if is_first and self._inotify is None and picture.stored_bytes > _LARGE_PICTURE_BYTES:
+            self.listen()
         self._scopes = scopes = self._scopes or Scopes(self._root, self._globs, self._earlier)
         self._is_whole = False
         survey = Survey(picture, scopes, self._watch, blames=blames, salt=self._salt)
