@@ -47,6 +47,12 @@ class Stream:
 _STYLES = {"bold": 1, "dim": 2, "red": 31, "green": 32, "yellow": 33, "cyan": 36}
 
 
+def confirmed(stream: Stream, question: str) -> bool:
+    """Ask on `stream` and read the answer from stdin. Anything but a yes is a no."""
+    stream.write(f"{question} [y/N] ")
+    return sys.stdin.buffer.readline().strip().lower() in (b"y", b"yes")
+
+
 def argument_or_stdin(argument: str) -> str:
     """The argument itself, or for `-` all of stdin as text."""
     if argument != "-":

@@ -1,7 +1,6 @@
 """stella tools"""
 
 import os
-import sys
 from collections.abc import Mapping
 from contextlib import closing
 from pathlib import Path
@@ -10,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from stella.cli.invocation import Invocation, StellaCommand
+from stella.cli.streams import confirmed
 from stella.core.errors import StellaError, UsageError
 
 if TYPE_CHECKING:
@@ -122,10 +122,8 @@ class _Actions:
         is_aside = invocation.wants_json or not (self._yes or invocation.stdout.is_terminal)
         stream = invocation.stderr if is_aside else invocation.stdout
         stream.line(self._views.review(seen, missing, name in workshop.policy.network_allowlist))
-        if not self._yes:
-            stream.write(f"Enable {name}? [y/N] ")
-            if sys.stdin.buffer.readline().strip().lower() not in (b"y", b"yes"):
-                raise StellaError(f"{name} was not enabled")
+        if not (self._yes or confirmed(stream, f"Enable {name}?")):
+            raise StellaError(f"{name} was not enabled")
         enable(workshop, seen.state, by_person=True)
         keys = {"name": name, "version": seen.state.version, "enabled": True}
         return self._show({"ok": True, **keys, "not_enforced": missing}, f"{name} is enabled.")

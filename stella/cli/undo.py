@@ -1,13 +1,13 @@
 """stella undo"""
 
 import os
-import sys
 from contextlib import closing
 from typing import TYPE_CHECKING
 
 import click
 
 from stella.cli.invocation import Invocation, StellaCommand
+from stella.cli.streams import confirmed
 from stella.cli.views import show_records
 from stella.core.errors import StellaError, UsageError
 from stella.core.text import counted, one_line
@@ -66,6 +66,5 @@ def _show(invocation: Invocation, plan: "UndoPlan", records: tuple["FileRecord",
 def _ask(invocation: Invocation) -> None:
     if not os.isatty(0):
         raise UsageError("there is no terminal to ask on; pass --yes to undo this")
-    invocation.stderr.write("Undo it? [y/N] ")
-    if sys.stdin.buffer.readline().strip().lower() not in (b"y", b"yes"):
+    if not confirmed(invocation.stderr, "Undo it?"):
         raise StellaError("nothing was undone")

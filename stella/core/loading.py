@@ -11,7 +11,7 @@ from stella.core.events import Emit, Notice
 from stella.core.options import FOLDERS, OPTIONS, SWITCH, Kind, Option
 from stella.core.scopes import SETTINGS_FILE, user_scope
 from stella.core.settings import FoundrySettings, Settings
-from stella.core.text import one_line
+from stella.core.text import nearest, one_line
 from stella.core.tomlfile import parse_toml, read_source
 from stella.core.trust import is_trusted, record_trust
 
@@ -169,6 +169,4 @@ def _with(settings: Settings, option: Option, value: Any) -> Settings:
 
 
 def _suggest(name: str, known: Iterable[str]) -> str:
-    import difflib
-
-    return f"; the nearest is {difflib.get_close_matches(name[:80], list(known), 1, 0)[0]}"
+    return f"; the nearest is {nearest(name, known)}"

@@ -1,6 +1,7 @@
 """Keep text from a model, file or tool as text, wherever it is shown or stored."""
 
 import re
+from collections.abc import Iterable
 
 _SURROGATES = "[\ud800-\udfff]"
 # Controls can drive a terminal, and separators and direction overrides can disguise a line.
@@ -38,6 +39,13 @@ def head_and_tail(text: str, max_bytes: int) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}" + ("" if count == 1 else "s")
+
+
+def nearest(name: str, known: Iterable[str]) -> str:
+    """The known name most like a misspelt one, however unlike it is."""
+    import difflib
+
+    return difflib.get_close_matches(name[:80], list(known), 1, 0)[0]
 
 
 def _escape(match: re.Match[str]) -> str:

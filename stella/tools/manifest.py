@@ -12,7 +12,7 @@ from stella.core.calls import ToolSpec
 from stella.core.errors import StellaError, UsageError
 from stella.core.limits import MAX_TIMEOUT_MS
 from stella.core.options import TOOL_NAME
-from stella.core.text import one_line
+from stella.core.text import nearest, one_line
 from stella.core.tomlfile import parse_toml, read_source
 from stella.tools.builtin import BUILTIN_NAMES
 from stella.tools.validation import InputCheck, is_too_deep
@@ -185,10 +185,7 @@ def _check_keys(table: Mapping[str, Any], keys: _Keys, section: str) -> Iterator
     """Raise for a bad value, and yield a warning for each unknown key."""
     for key, value in table.items():
         if key not in keys:
-            import difflib
-
-            [nearest] = difflib.get_close_matches(key[:80], list(keys), 1, 0)
-            yield f"unknown key {section}{one_line(key, 80)}; the nearest is {nearest}"
+            yield f"unknown key {section}{one_line(key, 80)}; the nearest is {nearest(key, keys)}"
         elif not keys[key][1](value):
             shown = one_line(repr(value), 80)
             raise ManifestError(f"{section}{key} must be {keys[key][0]}, not {shown}")
