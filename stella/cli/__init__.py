@@ -12,21 +12,22 @@ from stella.cli.invocation import Invocation, StellaCommand, global_options
 from stella.core.errors import StellaError, UsageError, as_interrupted
 from stella.core.signals import unwind_on_signals
 
-COMMANDS = (
-    "chat",
-    "run",
-    "exec",
-    "call",
-    "tools",
-    "runs",
-    "files",
-    "undo",
-    "diff",
-    "mcp",
-    "trust",
-    "doctor",
-    "demo",
-)
+# Summed up here, so that `stella --help` need not load them.
+COMMANDS = {
+    "chat": "Chat, and watch what changes.",
+    "run": "Have the model do a task, and check its work.",
+    "exec": "Run any command with the network denied.",
+    "call": "Call one tool as the model would.",
+    "tools": "List the tools, and manage those that the foundry built.",
+    "runs": "List recent runs, the latest first.",
+    "files": "Show what a run touched.",
+    "undo": "Take back all that a run changed.",
+    "diff": "Print a minimal diff of two files.",
+    "mcp": "Use other servers' tools, or lend Stella's to another agent.",
+    "trust": "Trust this project's settings and MCP servers, until they change.",
+    "doctor": "Show what this machine really enforces, by a live probe.",
+    "demo": "Show what Stella does, with no key and no network.",
+}
 
 
 class _Commands(click.Group):
@@ -38,6 +39,10 @@ class _Commands(click.Group):
             return None
         command: StellaCommand = import_module(f"stella.cli.{cmd_name}").command
         return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl(list(COMMANDS.items()))
 
 
 @click.group(

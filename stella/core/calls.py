@@ -4,8 +4,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from stella.core.frozen import frozen
 
-@dataclass(frozen=True)
+
+@frozen
 class ToolSpec:
     name: str
     description: str
@@ -13,7 +15,7 @@ class ToolSpec:
     read_only: bool = False
 
 
-@dataclass(frozen=True)
+@frozen
 class ToolCall:
     """A request to run a tool. `input` is whatever was sent: the toolbox validates it."""
 

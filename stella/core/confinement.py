@@ -1,13 +1,13 @@
 """The sandbox's vocabulary, shared by the settings, the store and the summaries."""
 
-from dataclasses import dataclass
 from typing import Literal
 
+from stella.core.frozen import frozen
 from stella.core.options import BACKENDS as BACKENDS
 from stella.core.options import GUARANTEES as GUARANTEES
 
 
-@dataclass(frozen=True)
+@frozen
 class Denial:
     """One attempt to reach an address that the sandbox refused."""
 
@@ -16,7 +16,7 @@ class Denial:
     program: str | None
 
 
-@dataclass(frozen=True)
+@frozen
 class Violation:
     """A broken rule. Any violation makes its run an error."""
 
@@ -24,7 +24,7 @@ class Violation:
     detail: str
 
 
-@dataclass(frozen=True)
+@frozen
 class SandboxReport:
     """What a run's launches were held to: the guarantees are those that every confined one had."""
 

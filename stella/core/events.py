@@ -1,15 +1,16 @@
 """What happens during a run. Text, JSON and the chat are three views of this one stream."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any, ClassVar, Literal, TypeAlias
+
+from stella.core.frozen import frozen
 
 Crud: TypeAlias = Literal["C", "R", "U", "D"]
 Source: TypeAlias = Literal["file_tool", "shell"]
 TaskClass: TypeAlias = Literal["simple_lookup", "single_task", "multi_step"]
 
 
-@dataclass(frozen=True)
+@frozen
 class Event:
     type: ClassVar[str]
 
@@ -17,7 +18,7 @@ class Event:
 Emit: TypeAlias = Callable[[Event], None]
 
 
-@dataclass(frozen=True)
+@frozen
 class Stage(Event):
     """A stage begins. `candidate` counts from 1, and is 0 outside an attempt at the task."""
 
@@ -28,7 +29,7 @@ class Stage(Event):
     revision: int = 0
 
 
-@dataclass(frozen=True)
+@frozen
 class Judged(Event):
     """The verdict on the files as they are now. `deterministic` means that no model decided."""
 
@@ -38,7 +39,7 @@ class Judged(Event):
     summary: str
 
 
-@dataclass(frozen=True)
+@frozen
 class Text(Event):
     """A piece of the model's reply, as it streams in."""
 
@@ -46,7 +47,7 @@ class Text(Event):
     text: str
 
 
-@dataclass(frozen=True)
+@frozen
 class ToolStart(Event):
     type = "tool_start"
     id: str
@@ -54,7 +55,7 @@ class ToolStart(Event):
     input: Any
 
 
-@dataclass(frozen=True)
+@frozen
 class ToolEnd(Event):
     type = "tool_result"
     id: str
@@ -64,7 +65,7 @@ class ToolEnd(Event):
     duration_ms: float
 
 
-@dataclass(frozen=True)
+@frozen
 class FileChange(Event):
     """One touch of one file, as the ledger recorded it."""
 
@@ -77,7 +78,7 @@ class FileChange(Event):
     source: Source = "file_tool"
 
 
-@dataclass(frozen=True)
+@frozen
 class Denied(Event):
     type = "denial"
     call: str
@@ -85,7 +86,7 @@ class Denied(Event):
     program: str | None
 
 
-@dataclass(frozen=True)
+@frozen
 class Usage(Event):
     """One reply's tokens. `input_tokens` is the whole prompt, cached tokens included."""
 
@@ -97,7 +98,7 @@ class Usage(Event):
     cost_usd: float | None
 
 
-@dataclass(frozen=True)
+@frozen
 class Retry(Event):
     """A request is being sent again. Text streamed from the failed attempt is void."""
 
@@ -107,14 +108,14 @@ class Retry(Event):
     delay_s: float
 
 
-@dataclass(frozen=True)
+@frozen
 class LoopDetected(Event):
     type = "loop_detected"
     tools: tuple[str, ...]
     aborted: bool
 
 
-@dataclass(frozen=True)
+@frozen
 class Compaction(Event):
     """The conversation was made smaller. The token counts are estimates."""
 
@@ -125,13 +126,13 @@ class Compaction(Event):
     messages_summarised: int
 
 
-@dataclass(frozen=True)
+@frozen
 class Notice(Event):
     type = "notice"
     message: str
 
 
-@dataclass(frozen=True)
+@frozen
 class Failure(Event):
     type = "error"
     message: str

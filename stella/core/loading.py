@@ -2,12 +2,13 @@
 
 import os
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from stella.core.errors import UsageError
 from stella.core.events import Emit, Notice
+from stella.core.frozen import frozen
 from stella.core.options import FOLDERS, OPTIONS, SWITCH, Kind, Option
 from stella.core.scopes import SETTINGS_FILE, user_scope
 from stella.core.settings import FoundrySettings, Settings
@@ -20,7 +21,7 @@ _BY_KEYWORD = {option.keyword: option for option in OPTIONS if option.keyword}
 _ALLOWLIST = _BY_NAME["[foundry] network_allowlist"]
 
 
-@dataclass(frozen=True)
+@frozen
 class Request:
     """One thing that a project's file asks for."""
 

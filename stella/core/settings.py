@@ -1,24 +1,25 @@
 """The settings in force, one frozen value per section of stella.toml."""
 
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from stella.core.frozen import frozen
 
-@dataclass(frozen=True)
+
+@frozen
 class ModelSettings:
     name: str | None = None
     base_url: str | None = None
 
 
-@dataclass(frozen=True)
+@frozen
 class RunSettings:
     budget: float | None = None
     max_steps: int = 200
     bash_timeout_ms: int = 120_000
 
 
-@dataclass(frozen=True)
+@frozen
 class SandboxSettings:
     scope: Literal["foundry", "all"] = "foundry"
     backend: str | None = None
@@ -32,7 +33,7 @@ class SandboxSettings:
     max_processes: int = 4096
 
 
-@dataclass(frozen=True)
+@frozen
 class LedgerSettings:
     # Empty allows every path.
     only_write: tuple[str, ...] = ()
@@ -41,7 +42,7 @@ class LedgerSettings:
     max_saved_mb: int = 4096
 
 
-@dataclass(frozen=True)
+@frozen
 class FoundrySettings:
     autonomy: Literal["auto", "draft-only", "off"] = "auto"
     min_occurrences: int = 3
@@ -56,17 +57,17 @@ class FoundrySettings:
     network_allowlist: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True)
+@frozen
 class PipelineSettings:
     test_command: str | None = None
 
 
-@dataclass(frozen=True)
+@frozen
 class SkillSettings:
     mining: bool = True
 
 
-@dataclass(frozen=True)
+@frozen
 class Settings:
     model: ModelSettings = ModelSettings()
     run: RunSettings = RunSettings()

@@ -1,7 +1,6 @@
 """What a run did, as every front end reports it."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 from itertools import groupby
 from typing import Literal, TypeAlias
 
@@ -18,12 +17,13 @@ from stella.core.events import (
     Text,
     Usage,
 )
+from stella.core.frozen import frozen
 
 Status: TypeAlias = Literal["completed", "verification_failed", "aborted", "error"]
 _NOTHING_LAUNCHED = SandboxReport(None, None, (), 0, ())
 
 
-@dataclass(frozen=True)
+@frozen
 class Touch:
     event: Crud
     reason: str
@@ -31,7 +31,7 @@ class Touch:
     lines_removed: int
 
 
-@dataclass(frozen=True)
+@frozen
 class FileRecord:
     """Every touch of one path. The totals are the sums of the events'."""
 
@@ -53,14 +53,14 @@ class FileRecord:
         )
 
 
-@dataclass(frozen=True)
+@frozen
 class Verdict:
     passed: bool
     deterministic: bool
     summary: str
 
 
-@dataclass(frozen=True)
+@frozen
 class Summary:
     """The pipeline's figures are read from the events, so they hold however the run ended."""
 

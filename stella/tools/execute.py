@@ -3,11 +3,11 @@
 import shlex
 import threading
 from contextlib import closing
-from dataclasses import dataclass
 
 from stella.core.confinement import Denial, Violation
 from stella.core.errors import StellaError, as_interrupted
 from stella.core.events import Emit, Event, Notice
+from stella.core.frozen import frozen
 from stella.core.settings import Settings
 from stella.core.summary import FileRecord, records_of
 from stella.ledger import Ledger, Workspace
@@ -18,7 +18,7 @@ from stella.tools.tool import Context
 _TIMED_OUT = 124
 
 
-@dataclass(frozen=True)
+@frozen
 class Execution:
     run_id: int
     exit_code: int
