@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from stella.cli.streams import Stream
-from stella.core.text import one_line, printable
+from stella.core.caches import cache_folder
+from stella.core.text import counted, one_line, printable
 
 if TYPE_CHECKING:
     from stella.core.summary import FileRecord
@@ -15,11 +16,21 @@ _ALIGNED_PATH_WIDTH = 60
 
 
 def show_ledger(
-    stream: Stream, files_touched: Sequence["FileRecord"], shell_changes: Sequence["FileRecord"]
+    stream: Stream,
+    files_touched: Sequence["FileRecord"],
+    shell_changes: Sequence["FileRecord"],
+    *,
+    in_full: bool = False,
 ) -> None:
-    for title, records in (("Files touched", files_touched), ("Shell changes", shell_changes)):
-        if records:
-            show_records(stream, title, records)
+    """Unless `in_full`, caches share one line, so that they cannot bury the work."""
+    if files_touched:
+        show_records(stream, "Files touched", files_touched)
+    if shell_changes:
+        listed = [each for each in shell_changes if in_full or not cache_folder(each.path)]
+        show_records(stream, "Shell changes", listed)
+        if cached := len(shell_changes) - len(listed):
+            rest = f"  {counted(cached, 'file')} in cache folders; `stella files` lists them"
+            stream.line(stream.paint(rest, "dim"))
 
 
 def show_records(stream: Stream, title: str, records: Sequence["FileRecord"]) -> None:

@@ -330,3 +330,14 @@ def test_an_interrupted_run_still_reports_a_changed_control_file(cli, root, scri
 
         summary = json.load(stella.stdout)
     assert [each["rule"] for each in summary["violations"]] == ["control-files"]
+
+
+def test_caches_share_one_line_of_the_summary_but_are_all_in_the_report(cli, root):
+    script = "mkdir -p a/__pycache__ && touch a/__pycache__/x.pyc a/__pycache__/y.pyc a/b.py"
+
+    done = cli("exec", "--report", root.parent / "report.json", "--", "sh", "-c", script)
+
+    assert "a/b.py" in done.stderr
+    assert "2 files in cache folders" in done.stderr
+    assert ".pyc" not in done.stderr
+    assert len(json.loads((root.parent / "report.json").read_text())["shell_changes"]) == 3
