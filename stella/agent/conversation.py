@@ -11,6 +11,8 @@ from stella.diff import digest
 from stella.providers import Answer, Message, Prompt, Reply, Request
 from stella.providers.draft import sendable_input
 
+# Of the stored form. A key may be added without raising it, since unknown ones are ignored.
+_FORMAT = 1
 _STOPPED = ToolResult(False, "The turn was stopped at this call, which may have partly run.")
 _NOT_RUN = ToolResult(False, "The turn was stopped before this call, which did not run.")
 
@@ -59,12 +61,17 @@ class Conversation:
 
     def to_json(self) -> str:
         messages = [_fields(message) for message in self.messages]
-        return json.dumps({"preamble": self.preamble, "tasks": self.tasks, "messages": messages})
+        saved = {"preamble": self.preamble, "tasks": self.tasks, "messages": messages}
+        return json.dumps({"format": _FORMAT, **saved})
 
     @classmethod
     def from_json(cls, text: str) -> "Conversation":
         try:
             saved = json.loads(text)
+            if saved["format"] > _FORMAT:
+                raise UsageError(
+                    "a newer Stella saved this conversation; upgrade, or leave out --continue"
+                )
             messages = [_message(fields) for fields in saved["messages"]]
             return cls(messages, list(saved["tasks"]), preamble=saved["preamble"])
         except (ValueError, LookupError, TypeError, RecursionError):
@@ -89,18 +96,33 @@ class Conversation:
 
 
 def _fields(message: Message) -> dict[str, Any]:
+    """The stored form names each key itself, so that renaming a field cannot change it."""
     if isinstance(message, Prompt):
-        return {"prompt": message.text}
+        return {"type": "prompt", "text": message.text}
     if isinstance(message, Answer):
-        return {"answers": message.call_id, **vars(message.result)}
-    calls = [(call.name, sendable_input(call), call.id) for call in message.calls]
-    return {**vars(message), "calls": calls}
+        ok, output = message.result.ok, message.result.output
+        return {"type": "answer", "call_id": message.call_id, "ok": ok, "output": output}
+    return {
+        "type": "reply",
+        "text": message.text,
+        "calls": [
+            {"id": call.id, "name": call.name, "input": sendable_input(call)}
+            for call in message.calls
+        ],
+        "native": message.native,
+        "author": message.author,
+        "stale": message.stale,
+    }
 
 
 def _message(fields: dict[str, Any]) -> Message:
-    if "prompt" in fields:
-        return Prompt(fields["prompt"])
-    if "answers" in fields:
-        return Answer(fields["answers"], ToolResult(fields["ok"], fields["output"]))
-    calls = tuple(ToolCall(*call) for call in fields["calls"])
-    return Reply(**{**fields, "calls": calls, "native": tuple(fields["native"])})
+    match fields:
+        case {"type": "prompt", "text": str(text)}:
+            return Prompt(text)
+        case {"type": "answer", "call_id": str(call_id), "ok": bool(ok), "output": str(output)}:
+            return Answer(call_id, ToolResult(ok, output))
+        case {"type": "reply", "text": str(text), "author": str(author), "stale": bool(stale)}:
+            calls = (ToolCall(each["name"], each["input"], each["id"]) for each in fields["calls"])
+            native = tuple(fields["native"])
+            return Reply(text, tuple(calls), native=native, author=author, stale=stale)
+    raise ValueError("not a message")

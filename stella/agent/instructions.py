@@ -1,13 +1,13 @@
 """What Stella tells the model: the files in prompts/, and the workspace's own AGENTS.md."""
 
-import codecs
 import functools
 import os
-import stat
 import sys
 from pathlib import Path
 
+from stella.core.encoding import NotTextError, text_of, with_lf
 from stella.core.events import Emit, Notice
+from stella.core.reading import read_regular
 from stella.core.text import well_formed
 
 AGENTS_FILE = "AGENTS.md"
@@ -56,10 +56,9 @@ def read_text(path: Path, limit: int, *, inside: Path | None) -> tuple[str, bool
     target = Path(os.path.realpath(path))
     if inside and not target.is_relative_to(os.path.realpath(inside)):
         raise OSError("it is a link to a file outside the workspace")
-    if not stat.S_ISREG(target.stat().st_mode):
-        raise OSError("it is not a regular file")
-    with target.open("rb") as file:
-        data = file.read(limit + 1)
-    is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    text = data[:limit].decode("utf-16" if is_utf16 else "utf-8-sig", errors="replace")
-    return text.replace("\r\n", "\n").replace("\r", "\n"), len(data) <= limit
+    data = read_regular(target, limit)
+    try:
+        # A stray byte in prose costs one character, and the model reads past it.
+        return with_lf(text_of(data[:limit], errors="replace")), len(data) <= limit
+    except NotTextError as error:
+        raise OSError(str(error)) from None

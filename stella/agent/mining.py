@@ -2,7 +2,6 @@
 
 import json
 import operator
-import os
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -17,6 +16,7 @@ from stella.agent.verification import TEST_COMMAND
 from stella.core.calls import subject_of
 from stella.core.errors import ProviderError
 from stella.core.events import Event, Judged, Notice, Stage, ToolEnd, ToolStart
+from stella.core.jsonlines import append_record, last_lines
 from stella.core.text import head_and_tail, one_line, well_formed
 from stella.diff import digest
 
@@ -75,7 +75,7 @@ def _learn(turn: Turn, task: str, file: Path) -> None:
     lessons = {key: text for text in texts if (key := _key(text))}
     if not lessons:
         return
-    _append(file, {"run_id": run_id, "lessons": list(lessons.values())})
+    append_record(file, {"run_id": run_id, "lessons": list(lessons.values())})
     # Read again, since another run may have added the same lesson while the model was asked.
     for key, lesson in _history(file).items():
         # Not on later runs too: a mined skill that the user deleted stays deleted.
@@ -105,14 +105,8 @@ def _key(text: str) -> str:
 
 def _history(file: Path) -> dict[str, _Lesson]:
     """The lessons so far, with the one seen latest at the end. A damaged line is skipped."""
-    try:
-        with open(file, "rb", opener=_open_plainly) as opened:
-            opened.seek(max(0, os.fstat(opened.fileno()).st_size - _HISTORY_BYTES))
-            lines = opened.read(_HISTORY_BYTES).splitlines()
-    except FileNotFoundError:
-        return {}
     known: dict[str, _Lesson] = {}
-    for line in lines:
+    for line in last_lines(file, _HISTORY_BYTES):
         with suppress(ValueError, LookupError, TypeError, AttributeError, RecursionError):
             entry = json.loads(line)
             for text in entry["lessons"]:
@@ -121,18 +115,6 @@ def _history(file: Path) -> dict[str, _Lesson]:
                 if (run_id := operator.index(entry["run_id"])) not in lesson.runs:
                     lesson.runs.append(run_id)
     return known
-
-
-def _append(file: Path, entry: dict[str, object]) -> None:
-    with open(file, "a+b", buffering=0, opener=_open_plainly) as opened:
-        size = opened.tell()
-        is_mid_line = size > 0 and os.pread(opened.fileno(), 1, size - 1) != b"\n"
-        # One write, so that two runs' lines cannot mix.
-        opened.write(b"\n" * is_mid_line + json.dumps(entry).encode() + b"\n")
-
-
-def _open_plainly(path: str, flags: int) -> int:
-    return os.open(path, flags | os.O_NOFOLLOW | os.O_NONBLOCK, 0o600)
 
 
 def _write_skill(turn: Turn, key: str, lesson: _Lesson) -> None:

@@ -92,8 +92,9 @@ def add(
     user: bool,
 ) -> int:
     """Add a server, and trust it."""
+    from stella.core.tomledit import editing_alone
     from stella.mcp.config import checked_server
-    from stella.mcp.editing import add_server, editing_alone
+    from stella.mcp.editing import add_server
     from stella.mcp.masking import holds_secret
 
     if bool(argv) == bool(url):
@@ -122,7 +123,8 @@ def add(
 @click.pass_obj
 def remove(invocation: Invocation, name: str, user: bool) -> int:
     """Remove a server."""
-    from stella.mcp.editing import editing_alone, remove_server
+    from stella.core.tomledit import editing_alone
+    from stella.mcp.editing import remove_server
 
     with editing_alone():
         file = _file(invocation, user)

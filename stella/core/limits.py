@@ -5,3 +5,6 @@ MAX_SETTINGS_BYTES = 1 << 20
 MAX_INPUT_DEPTH = 64
 MAX_OUTPUT_BYTES = 64 << 10
 MAX_TIMEOUT_MS = 600_000
+MAX_TASK_BYTES = 16 << 20
+# Of a tool's input on stdin, and of a script that stands in for the model.
+MAX_JSON_BYTES = 256 << 20

@@ -1,44 +1,53 @@
 """Read a small TOML file as people save it."""
 
-import codecs
-import os
-import stat
+import re
 from pathlib import Path
 from typing import Any
 
+from stella.core.encoding import NotTextError, text_of, with_lf
 from stella.core.errors import UsageError
 from stella.core.limits import MAX_SETTINGS_BYTES
+from stella.core.reading import read_regular
+
+# What a line that does not parse may hold, and what to do about it.
+_SLIPS = {
+    "[\u2018\u2019\u201c\u201d\u201e]": "replace its curly quotes with straight ones",
+    "[\xa0\u200b\u202f\u3000\ufeff]": "it holds an invisible character or an odd space; retype it",
+    r'"[^"]*\\': "a backslash starts an escape here; write \\\\, or use 'single quotes'",
+    r"""^\s*(\{|["\w-]+\s*:)""": "it looks like JSON or YAML; write key = value",
+    r"^\s*(//|;)": "a comment starts with #",
+    r"=\s*(True|False|TRUE|FALSE)\b": "write true or false in small letters",
+    r"=\s*(?!true|false)[A-Za-z~./]": "put the text in quotes",
+}
 
 
 def read_source(path: Path) -> bytes | None:
     """The file's bytes, or None if there is no such file."""
     try:
-        # Without O_NONBLOCK, a FIFO by this name would hang every command.
-        descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+        source = read_regular(path, MAX_SETTINGS_BYTES)
     except (FileNotFoundError, NotADirectoryError):
         return None
     except OSError as error:
         raise UsageError(f"cannot read {path}: {error.strerror}; mend or remove it") from None
-    try:
-        if not stat.S_ISREG(os.fstat(descriptor).st_mode):
-            raise UsageError(f"{path} is not a regular file; replace or remove it")
-        source = os.read(descriptor, MAX_SETTINGS_BYTES + 1)
-    finally:
-        os.close(descriptor)
     if len(source) > MAX_SETTINGS_BYTES:
-        raise UsageError(f"{path} is past the limit of 1 MiB for a settings file; shorten it")
+        raise UsageError(f"{path} is past the limit of 1 MiB; shorten it")
     return source
 
 
 def parse_toml(source: bytes, path: Path) -> dict[str, Any]:
     import tomli
 
-    # PowerShell's `>` writes UTF-16.
-    is_wide = source.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
-        return tomli.loads(source.decode("utf-16" if is_wide else "utf-8-sig"))
-    except UnicodeDecodeError as error:
-        line = source.count(b"\n", 0, error.start) + 1
-        raise UsageError(f"{path}: line {line} is not UTF-8; save the file as UTF-8") from None
-    except (ValueError, RecursionError) as error:
-        raise UsageError(f"{path} is not valid TOML: {error}; mend that line") from None
+        text = with_lf(text_of(source))
+        return tomli.loads(text)
+    except NotTextError as error:
+        raise UsageError(f"{path}: {error}") from None
+    except tomli.TOMLDecodeError as error:
+        line = text.split("\n")[error.lineno - 1][:1000]
+        steps = (step for slip, step in _SLIPS.items() if re.search(slip, line))
+        step = next(steps, "mend that line")
+        raise UsageError(f"{path} is not valid TOML: {error}; {step}") from None
+    except RecursionError:
+        raise UsageError(f"{path} is not valid TOML: it is nested too deeply; flatten it") from None
+    except ValueError:
+        raise UsageError(f"{path} holds a number with too many digits; mend it") from None

@@ -3,16 +3,15 @@
 A rule is a program with its subcommand, such as `git status`, and holds in one workspace.
 """
 
-import os
 import re
 import shlex
-import tempfile
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from stella.core.errors import StellaError
+from stella.core.errors import UsageError
 from stella.core.scopes import user_scope
 from stella.core.text import well_formed
+from stella.core.tomlfile import parse_toml, read_source
 from stella.foundry.programs import PROGRAMS, UNKNOWN, Program, program_name
 from stella.foundry.syntax import Simple, UnsupportedError, Word, parse
 
@@ -55,39 +54,27 @@ class Approvals:
         """The rules that the command still needs, or None if it must be asked about every time."""
         if (rules := rules_for(command)) is None:
             return None
-        allowed = self._load().get(self._workspace, [])
+        allowed = self._allowed(read_source(self._file) or b"")
         return tuple(rule for rule in rules if rule not in allowed)
 
     def allow(self, rules: Iterable[str]) -> None:
-        import tomlkit
+        from stella.core.tomledit import edit_toml, editing_alone
 
-        saved = self._load()
-        saved[self._workspace] = sorted({*saved.get(self._workspace, []), *rules})
-        folder = self._file.parent
-        try:
-            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            with tempfile.NamedTemporaryFile(dir=folder, delete=False) as draft:
-                draft.write(tomlkit.dumps(saved).encode())
-            os.replace(draft.name, self._file)
-        except OSError as error:
-            raise StellaError(
-                f"cannot save the approval in {self._file}: {error.strerror}; "
-                "set STELLA_HOME to a writable folder"
-            ) from None
+        with editing_alone():
+            source = read_source(self._file) or b""
+            table = {"allow": sorted({*self._allowed(source), *rules})}
+            edit_toml(
+                self._file, source, lambda toml: toml.setdefault(self._workspace, {}).update(table)
+            )
 
-    def _load(self) -> dict[str, list[str]]:
-        import tomli
-
-        try:
-            saved = tomli.loads(self._file.read_text("utf-8-sig"))
-        except (FileNotFoundError, NotADirectoryError):
-            return {}
-        except (OSError, ValueError, RecursionError) as error:
-            raise StellaError(f"cannot read {self._file} ({error}); mend or remove it") from None
-        for rules in saved.values():
-            if not (isinstance(rules, list) and all(isinstance(rule, str) for rule in rules)):
-                raise StellaError(f"{self._file} must give each folder a list of strings; mend it")
-        return saved
+    def _allowed(self, source: bytes) -> list[str]:
+        table = parse_toml(source, self._file).get(self._workspace, {})
+        rules = table.get("allow", []) if isinstance(table, dict) else None
+        if not (isinstance(rules, list) and all(isinstance(rule, str) for rule in rules)):
+            raise UsageError(
+                f'{self._file} must give this folder a table with allow = ["RULE"]; mend it'
+            )
+        return rules
 
 
 def _without_input(command: str) -> str:

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from stella.core.events import Emit, Notice
+from stella.core.jsonlines import append_record, last_lines
 from stella.foundry.roles import INTEGER, ROLES, Role
 from stella.foundry.shape import Shape, shape_of
 from stella.foundry.workshop import Workshop
@@ -17,7 +18,8 @@ from stella.store import Store
 from stella.store.shapes import BashCall, Window, calls_of
 
 _FILE = "tool_gaps.jsonl"
-_NO_FOLLOW = os.O_NOFOLLOW | os.O_NONBLOCK
+# Room for tens of thousands of gaps. One that falls out of it is recorded again if it recurs.
+_READ_BYTES = 16 << 20
 
 
 @dataclass(frozen=True)
@@ -118,10 +120,7 @@ def read_gaps(store: Store, emit: Emit) -> dict[str, Mapping[str, Any]]:
     """By id. A line that cannot be read is named in a notice, and costs only itself."""
     path = store.private / _FILE
     try:
-        with open(os.open(path, os.O_RDONLY | _NO_FOLLOW), "rb") as file:
-            lines = (file.read() or b"").splitlines()
-    except FileNotFoundError:
-        return {}
+        lines = last_lines(path, _READ_BYTES)
     except OSError as error:
         emit(Notice(f"cannot read {path}: {error.strerror}; remove it"))
         return {}
@@ -139,14 +138,8 @@ def read_gaps(store: Store, emit: Emit) -> dict[str, Mapping[str, Any]]:
 
 def append_gap(store: Store, gap: Gap) -> None:
     found_at = time.strftime("%FT%TZ", time.gmtime())
-    line = json.dumps({**gap.record(), "found_at": found_at}).encode() + b"\n"
     try:
-        flags = os.O_RDWR | os.O_APPEND | os.O_CREAT | _NO_FOLLOW
-        with open(os.open(store.private / _FILE, flags, 0o600), "ab") as file:
-            size = file.tell()
-            # A torn last line must not take this one with it.
-            is_torn = size > 0 and os.pread(file.fileno(), 1, size - 1) != b"\n"
-            file.write(b"\n" * is_torn + line)
+        append_record(store.private / _FILE, {**gap.record(), "found_at": found_at})
     except OSError as error:
         raise store.cannot_write(error) from None
 

@@ -1,6 +1,5 @@
 """Find what is wrong with a tool's files without running them."""
 
-import codecs
 import os
 import shutil
 import subprocess
@@ -9,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from stella.core.encoding import declared_encoding
 from stella.core.errors import StellaError
 from stella.core.text import one_line
 from stella.foundry.syntax import syntax_error, unquoted_inputs
@@ -76,7 +76,7 @@ def _lint_hand_written(manifest: Manifest, root: Path) -> Iterator[Finding]:
     except ManifestError:
         # Too large for a script, or a program that may be run but not read.
         return
-    if b"\0" not in source or source.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+    if b"\0" not in source or declared_encoding(source).mark:
         interpreter = interpreter_of(source) if is_direct else (program,)
         yield from _lint_script(script.name, source, interpreter, is_direct=is_direct)
 
@@ -87,7 +87,7 @@ def _lint_script(
     words = [os.path.basename(word) for word in " ".join(interpreter).split()]
     shell = next((word for word in words if word in SHELLS), None)
     if shell or is_direct:
-        if source.startswith((codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        if declared_encoding(source).mark:
             yield Finding("error", f"{title} starts with a BOM; save it as UTF-8 without one")
             return
         if b"\r\n" in source:

@@ -10,6 +10,8 @@ from stella.core.text import one_line
 if TYPE_CHECKING:
     from tree_sitter import Language, Node
 
+# It bounds the time that the parser and the patterns can take.
+MAX_COMMAND_BYTES = 8 << 10
 PIPES = ("|", "|&")
 _JOINTS = ("&&", "||", ";", *PIPES)
 _REDIRECTS = ("<", ">", ">>", ">|", "&>", "&>>", ">&", "<&")
@@ -58,8 +60,7 @@ class Simple:
 
 def parse(source: bytes, bindings: Mapping[str, str] | None = None) -> list[Simple]:
     """`bindings` gives values to variables that stand alone in double quotes."""
-    root = _tree(source)
-    if root.has_error or b"\r" in source:
+    if len(source) > MAX_COMMAND_BYTES or b"\r" in source or (root := _tree(source)).has_error:
         raise UnsupportedError
     commands, position, redirect = [Simple()], 0, ""
     for node in _leaves(root):

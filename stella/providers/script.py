@@ -3,12 +3,14 @@
 import json
 import threading
 from collections import defaultdict, deque
-from pathlib import Path
 from typing import Any
 
 from stella.core.calls import ToolCall
+from stella.core.encoding import with_lf
 from stella.core.errors import ProviderError, UsageError
 from stella.core.events import Emit, Notice, Text, Usage
+from stella.core.limits import MAX_JSON_BYTES
+from stella.core.reading import read_text_input
 from stella.core.text import one_line, well_formed
 from stella.providers.conversation import Json, Reply, Request, parse_json
 
@@ -71,17 +73,13 @@ def _load(file: str) -> defaultdict[str | None, deque[Reply]]:
 
 def _read(file: str) -> str:
     try:
-        data = Path(file).read_bytes()
-        text = data.decode(json.detect_encoding(data))
+        with open(file, "rb") as opened:
+            return with_lf(read_text_input(opened, MAX_JSON_BYTES, f"the script {file}"))
     except OSError as error:
         raise UsageError(
             f"cannot read the script {file}: {error.strerror}; "
             "give script/FILE from the current folder, or script//FILE from the root"
         ) from None
-    except UnicodeDecodeError as error:
-        line = error.object.count(b"\n", 0, error.start) + 1
-        raise UsageError(f"{file}, line {line}: not valid UTF-8; save it as UTF-8") from None
-    return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 def _reply(fields: Json, line: int) -> Reply:

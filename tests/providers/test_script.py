@@ -64,7 +64,7 @@ def test_the_step_loop_running_out_of_lines_is_an_error(play):
     ],
 )
 def test_a_bad_line_is_named_before_anything_runs(play, line, cause):
-    with pytest.raises(UsageError, match=rf"s\.jsonl, line 3\b.*{cause}"):
+    with pytest.raises(UsageError, match=rf"s\.jsonl[,:] line 3\b.*{cause}"):
         play(b'{"text": "Fine."}\n\n' + line)
 
 
