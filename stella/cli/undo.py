@@ -40,6 +40,10 @@ def command(invocation: Invocation, run: int | None, dry_run: bool, yes: bool) -
     settings = load_settings(workspace.root, invocation.flags, progress)
     if not Store.exists(workspace.root):
         raise nothing_to_undo(run)
+    if not Store.is_writable(workspace.root):
+        raise StellaError(
+            f"nothing was undone, because {workspace.root}/.stella is read-only; make it writable"
+        )
     with closing(Ledger(workspace, progress, settings.ledger)) as ledger:
         plan = plan_undo(ledger, run)
         records = records_of(plan.changes, "file_tool")

@@ -6,12 +6,12 @@ import stat
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from functools import cached_property
 from io import FileIO
 from pathlib import Path
 
 from stella.core.errors import LimitError, ToolError
+from stella.core.frozen import frozen
 from stella.core.limits import MAX_FILE_BYTES
 from stella.diff import digest
 from stella.store.records import State
@@ -20,7 +20,7 @@ from stella.store.records import State
 _FOLDER = getattr(os, "O_PATH", os.O_RDONLY) | os.O_DIRECTORY | os.O_NOFOLLOW
 
 
-@dataclass(frozen=True)
+@frozen
 class Entry:
     """A file with its bytes, or a symlink with its target."""
 

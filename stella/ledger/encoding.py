@@ -1,12 +1,12 @@
 """See through a byte order mark, so that lines are edited and counted as text."""
 
 import codecs
-from dataclasses import dataclass
 
+from stella.core.frozen import frozen
 from stella.diff import LineDelta, line_delta
 
 
-@dataclass(frozen=True)
+@frozen
 class Encoding:
     """How a file holds its text. With no `codec` the bytes are the text, valid UTF-8 or not."""
 

@@ -25,8 +25,8 @@ class RunFiles:
 def recent_runs(workspace: Workspace, limit: int, emit: Emit) -> list[RunRow]:
     if not Store.exists(workspace.root):
         return []
-    with closing(Ledger(workspace, emit)) as ledger:
-        return runs.recent_runs(ledger.store, limit)
+    with _store_of(workspace, emit) as store:
+        return runs.recent_runs(store, limit)
 
 
 def files_of(workspace: Workspace, run_id: int | None, emit: Emit) -> RunFiles:
@@ -43,11 +43,22 @@ def patch_of(workspace: Workspace, run_id: int | None, emit: Emit) -> Iterator[b
 
 
 @contextmanager
+def _store_of(workspace: Workspace, emit: Emit) -> Iterator[Store]:
+    if Store.is_writable(workspace.root):
+        # Through a ledger, which first settles the runs whose process died.
+        with closing(Ledger(workspace, emit)) as ledger:
+            yield ledger.store
+    else:
+        with closing(Store(workspace.root, only_reads=True)) as store:
+            yield store
+
+
+@contextmanager
 def _opened(workspace: Workspace, run_id: int | None, emit: Emit) -> Iterator[tuple[Store, int]]:
     if Store.exists(workspace.root):
-        with closing(Ledger(workspace, emit)) as ledger:
-            if (found := runs.find_run(ledger.store, run_id)) is not None:
-                yield ledger.store, found
+        with _store_of(workspace, emit) as store:
+            if (found := runs.find_run(store, run_id)) is not None:
+                yield store, found
                 return
     if run_id is None:
         raise StellaError(f"{workspace.root} has no runs yet; start one with `stella run`")

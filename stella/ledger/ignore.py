@@ -6,9 +6,9 @@ import re
 import stat
 import warnings
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 
+from stella.core.frozen import frozen
 from stella.core.limits import MAX_SETTINGS_BYTES
 from stella.core.scopes import STATE_FOLDER
 from stella.ledger.repository import Repository
@@ -25,7 +25,7 @@ _CLASSES = {
 }
 
 
-@dataclass(frozen=True)
+@frozen
 class _Rule:
     # The length of the absolute path, with its final slash, that the pattern is relative to.
     base: int
@@ -34,7 +34,7 @@ class _Rule:
     ignores: bool
 
 
-@dataclass(frozen=True)
+@frozen
 class IgnoreRules:
     """The rules in force in one folder. Ask about its entries, and never enter an ignored one."""
 

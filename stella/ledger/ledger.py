@@ -8,19 +8,19 @@ from stella.core.events import Emit, Event, Notice
 from stella.core.settings import LedgerSettings
 from stella.core.signals import uninterrupted
 from stella.core.summary import Status
+from stella.core.text import counted
 from stella.ledger import retention
 from stella.ledger.globs import Globs
-from stella.ledger.restoring import Restore
 from stella.ledger.run import Run
 from stella.ledger.sightings import Sightings
 from stella.ledger.workspace import Workspace
 from stella.ledger.writer import Writer
-from stella.store import Store, pictures, restores, runs
-from stella.store.contents import discard_incoming
+from stella.store import Store, contents, pictures, runs
 from stella.store.locks import Lock
 
 if TYPE_CHECKING:
     from stella.ledger.tracking import Tracker
+    from stella.store.lifeline import Lifeline
 
 
 class Ledger:
@@ -47,6 +47,7 @@ class Ledger:
         self.sightings = Sightings()
         self._writer = Writer(workspace.root, self.store)
         self._tracker: Tracker | None = None
+        self._lifeline: Lifeline | None = None
         self._session_id: int | None = None
         # Each is held for as long as its run lasts, which is how others tell that it is alive.
         self._run_locks: dict[int, Lock] = {}
@@ -97,14 +98,42 @@ class Ledger:
             pinned = {*run.pinned, *(self._tracker.pictured_digests() if self._tracker else ())}
             if retention.sweep(self.store, self._cap, run.id, pinned) and self._tracker:
                 self._tracker.count_own_sweep()
+            if self._lifeline:
+                # What was dropped takes up space for as long as it is held.
+                self._lifeline.hold()
 
     def revive(self) -> None:
-        if self.store.revive():
+        if self.put_store_back():
             self.recover_from_removal()
 
+    def hold_contents(self) -> None:
+        """Just before a command, which may remove `.stella` as `git clean -x` does."""
+        if self._lifeline is None:
+            from stella.store.lifeline import Lifeline
+
+            self._lifeline = Lifeline(self.store.contents_folder)
+        self._lifeline.hold()
+
+    def put_store_back(self) -> bool:
+        """Returns whether it had been removed. If so, `recover_from_removal` comes next."""
+        if not self.store.revive():
+            return False
+        if self._lifeline:
+            with suppress(StoreError), self._writer.exclusive():
+                for descriptor in self._lifeline.descriptors():
+                    contents.save_copy(self.store, descriptor)
+            self._lifeline.release()
+        return True
+
     def recover_from_removal(self) -> None:
-        """The store's rows are back, but its locks and the files of large contents are not."""
-        self.emit(Notice("a command removed .stella; the ledger is kept, but not large contents"))
+        """Take the runs' locks again, and say what could not be put back."""
+        notice = "a command removed .stella; the ledger was put back"
+        if lost := contents.forget_lost(self.store):
+            notice += (
+                f", but without {counted(lost, 'saved content')} of over 128 KiB: a run that "
+                "changed such a file cannot be undone"
+            )
+        self.emit(Notice(notice))
         for run_id in list(self._run_locks):
             self._run_locks.pop(run_id).release()
             self._hold(run_id)
@@ -113,6 +142,8 @@ class Ledger:
             self._tracker.forget()
 
     def close(self) -> None:
+        if self._lifeline:
+            self._lifeline.release()
         while self._run_locks:
             self._run_locks.popitem()[1].release()
         try:
@@ -143,8 +174,11 @@ class Ledger:
 
     def _end_dead_run(self, run: Run) -> None:
         """Its events are not this session's, so only the notices are passed on."""
+        from stella.ledger.restoring import Restore
+        from stella.store import restores
+
         with self._writer.exclusive():
-            discard_incoming(self.store)
+            contents.discard_incoming(self.store)
             try:
                 if Restore(self.workspace.root, self.store, run.id, self._only_notices).resume():
                     self.emit(Notice(f"run {run.id} died while restoring files; that is now done"))

@@ -1,8 +1,8 @@
 """Remember what a session has read, so that it never overwrites a change that it has not seen."""
 
 import os
-from dataclasses import dataclass
 
+from stella.core.frozen import frozen
 from stella.diff import digest
 from stella.ledger.disk import Entry, signature
 
@@ -10,7 +10,7 @@ from stella.ledger.disk import Entry, signature
 DIGESTED_BYTES = 8 << 20
 
 
-@dataclass(frozen=True)
+@frozen
 class _Sighting:
     signature: tuple[int, ...]
     digest: str | None

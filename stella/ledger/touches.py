@@ -5,12 +5,12 @@ import os
 import stat
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from io import FileIO
 from typing import TYPE_CHECKING
 
 from stella.core.errors import ToolError
 from stella.core.events import Crud, FileChange
+from stella.core.frozen import frozen
 from stella.diff import LineDelta
 from stella.ledger import disk
 from stella.ledger.disk import Entry
@@ -32,7 +32,7 @@ _ADVICE = {
 }
 
 
-@dataclass(frozen=True)
+@frozen
 class Written:
     change: FileChange
     # Hard links to the old file, which still have the old content.
@@ -86,6 +86,7 @@ class Touches:
         return Written(change, old.status.st_nlink - 1)
 
     def _writable(self, spelled: str, *, follow: bool) -> str:
+        self._ledger.revive()
         path = self._workspace.resolve_for_writing(spelled, follow=follow)
         if (allowed := self._ledger.only_write) and not allowed.match(path):
             raise ToolError(f"{path} may not be changed; this run may write only to {allowed}")

@@ -2,10 +2,10 @@
 
 import os
 import re
-from dataclasses import dataclass
 from pathlib import Path
 
 from stella.core.errors import ToolError
+from stella.core.frozen import frozen
 from stella.core.scopes import SETTINGS_FILE, STATE_FOLDER, STORE_FILE, user_scope
 
 _STAGING_FOLDER = f"{STATE_FOLDER}/tools/proposed/"
@@ -13,7 +13,7 @@ _STAGING_FOLDER = f"{STATE_FOLDER}/tools/proposed/"
 _PATH_BYTES = 4096
 
 
-@dataclass(frozen=True)
+@frozen
 class Workspace:
     """`root` is a real path: absolute, with no symlink in it."""
 

@@ -60,6 +60,14 @@ def discard_incoming(store: Store) -> None:
     (store.private / _INCOMING).unlink(missing_ok=True)
 
 
+def forget_lost(store: Store) -> int:
+    """Drop the rows of large contents whose files are gone, and count them."""
+    rows = store.query("SELECT digest FROM contents WHERE data IS NULL")
+    lost = [digest for (digest,) in rows if not content_file(store, digest).exists()]
+    remove(store, lost)
+    return len(lost)
+
+
 def sizes(store: Store) -> dict[str, int]:
     return dict(store.query("SELECT digest, size FROM contents"))
 
@@ -120,4 +128,4 @@ def content_file(store: Store, digest: str) -> Path:
     # A store can arrive with a cloned repository, so its rows may not choose a path.
     if not re.fullmatch("[0-9a-f]{64}", digest):
         raise StoreError(f"{store.path} is damaged (a bad digest); move it away to start a new one")
-    return store.private / "contents" / digest
+    return store.contents_folder / digest

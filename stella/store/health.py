@@ -22,10 +22,10 @@ def check_store(root: Path) -> StoreHealth:
     path = root / STATE_FOLDER / STORE_FILE
     if not Store.exists(root):
         return StoreHealth(path, "absent", "the first run will make it")
+    if not Store.is_writable(root):
+        return StoreHealth(path, "read-only", "runs here keep no ledger; make it writable")
     try:
         with closing(Store(root)) as store:
-            if store.is_temporary:
-                return StoreHealth(path, "read-only", "runs here keep no ledger; make it writable")
             [(verdict,)] = store.query("PRAGMA quick_check(1)")
             [(runs,)] = store.query("SELECT count(*) FROM runs")
     except StoreError as error:

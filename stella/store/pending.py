@@ -1,15 +1,15 @@
 """Writes that have been announced but not yet recorded, so that a crash can be cleared up."""
 
 import json
-import os
-from dataclasses import asdict, dataclass
 
 from stella.core.events import FileChange
-from stella.store.connection import Store, stored_path
+from stella.core.frozen import frozen
+from stella.store.connection import Store
+from stella.store.paths import loaded_path, stored_path
 from stella.store.records import Transition, add_changes
 
 
-@dataclass(frozen=True)
+@frozen
 class Effect:
     """What to record if the write takes place."""
 
@@ -17,7 +17,7 @@ class Effect:
     transitions: tuple[Transition, ...]
 
 
-@dataclass(frozen=True)
+@frozen
 class PendingWrite:
     token: str
     run_id: int
@@ -32,9 +32,10 @@ class PendingWrite:
 def announce(store: Store, write: PendingWrite) -> None:
     # An inode number can overflow SQLite's signed integers.
     inode = None if write.old_inode is None else str(write.old_inode)
-    effect = write.effect and json.dumps(asdict(write.effect))
+    effect = write.effect and _to_json(write.effect)
     store.query(
-        "INSERT OR REPLACE INTO pending_writes VALUES (?, ?, ?, ?, ?, ?)",
+        "INSERT OR REPLACE INTO pending_writes"
+        " (token, run_id, path, new_folders, old_inode, effect) VALUES (?, ?, ?, ?, ?, ?)",
         [write.token, write.run_id, stored_path(write.path), write.new_folders, inode, effect],
     )
 
@@ -47,19 +48,24 @@ def conclude(store: Store, write: PendingWrite, *, happened: bool) -> None:
 
 
 def pending_writes(store: Store) -> list[PendingWrite]:
-    return [
-        PendingWrite(
-            token, run_id, os.fsdecode(path), folders, inode and int(inode), _effect(effect)
-        )
-        for token, run_id, path, folders, inode, effect in store.query(
-            "SELECT token, run_id, path, new_folders, old_inode, effect FROM pending_writes"
-        )
-    ]
+    writes = []
+    for token, run_id, saved_path, folders, inode, text in store.query(
+        "SELECT token, run_id, path, new_folders, old_inode, effect FROM pending_writes"
+    ):
+        path = loaded_path(saved_path)
+        effect = None if text is None else _from_json(path, text)
+        writes.append(PendingWrite(token, run_id, path, folders, inode and int(inode), effect))
+    return writes
 
 
-def _effect(text: str | None) -> Effect | None:
-    if text is None:
-        return None
+def _to_json(effect: Effect) -> str:
+    """Spelled out, because this is part of the store's format and the classes are not."""
+    change = effect.change
+    touch = change.event, change.reason, change.lines_added, change.lines_removed
+    return json.dumps({"touch": touch, "transitions": [t.to_json() for t in effect.transitions]})
+
+
+def _from_json(path: str, text: str) -> Effect:
     saved = json.loads(text)
     transitions = map(Transition.from_json, saved["transitions"])
-    return Effect(FileChange(**saved["change"]), tuple(transitions))
+    return Effect(FileChange(path, *saved["touch"]), tuple(transitions))

@@ -1,11 +1,11 @@
 """The stored picture of the watched tree, and how much content is saved."""
 
-import os
 import re
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from stella.store.connection import Store, stored_path
+from stella.store.connection import Store
+from stella.store.paths import loaded_path, stored_path
 
 
 class FolderRow(NamedTuple):
@@ -25,13 +25,14 @@ class Totals(NamedTuple):
 
 def load_folders(store: Store) -> list[FolderRow]:
     rows = store.query("SELECT path, fingerprint, outline, files FROM pictured_folders")
-    return [FolderRow(os.fsdecode(path), *rest) for path, *rest in rows]
+    return [FolderRow(loaded_path(path), *rest) for path, *rest in rows]
 
 
 def save_folders(store: Store, rows: Iterable[FolderRow], removed: Iterable[str]) -> None:
     with store.transaction():
         store.execute_many(
-            "INSERT OR REPLACE INTO pictured_folders VALUES (?, ?, ?, ?)",
+            "INSERT OR REPLACE INTO pictured_folders (path, fingerprint, outline, files)"
+            " VALUES (?, ?, ?, ?)",
             ((stored_path(row.path), *row[1:]) for row in rows),
         )
         store.execute_many(

@@ -1,25 +1,27 @@
 """The ledger's rows: each touch of a path, and what the path held before and after the run."""
 
 import json
-import os
 import stat
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 from typing import Any, Literal, TypeAlias
 
 from stella.core.events import FileChange, Source
+from stella.core.frozen import frozen
 from stella.core.summary import FileRecord, Touch
 from stella.core.text import well_formed
-from stella.store.connection import Store, stored_path
+from stella.store.connection import Store
+from stella.store.paths import loaded_path, path_to_json, stored_path
 
 DIFFERS = "(old_mode IS NOT new_mode OR old_digest IS NOT new_digest)"
 _TABLES: dict[Source, str] = {"file_tool": "files_touched", "shell": "shell_changes"}
+# Past this, a row would no longer fit in a page.
+_IS_LONG = "length(events) > 3000"
 # A file came from an unwatched place, or someone else changed it between two of the run's changes.
 OutsideWork: TypeAlias = Literal["moved_in", "edited"]
 
 
-@dataclass(frozen=True)
+@frozen
 class State:
     """What is at a path: `st_mode`, and the digest of a file's bytes or of a link's target."""
 
@@ -27,7 +29,7 @@ class State:
     digest: str | None = None
 
 
-@dataclass(frozen=True)
+@frozen
 class Transition:
     """None stands for nothing at the path."""
 
@@ -35,9 +37,13 @@ class Transition:
     old: State | None
     new: State | None
 
+    def to_json(self) -> list[object]:
+        """The columns of `transitions`, for a restore or a write that is not yet recorded."""
+        return [path_to_json(self.path), *_columns(self.old), *_columns(self.new)]
+
     @classmethod
-    def from_json(cls, row: Mapping[str, Any]) -> "Transition":
-        return cls(row["path"], *(row[side] and State(**row[side]) for side in ("old", "new")))
+    def from_json(cls, row: Sequence[Any]) -> "Transition":
+        return cls(loaded_path(row[0]), _state(*row[1:3]), _state(*row[3:]))
 
     @property
     def keeps_content(self) -> bool:
@@ -59,28 +65,62 @@ def add_changes(
 
 
 def add_touch(store: Store, run_id: int, change: FileChange) -> None:
+    table, path = _TABLES[change.source], stored_path(change.path)
     added, removed = change.lines_added, change.lines_removed
-    touch = Touch(change.event, well_formed(change.reason), added, removed)
-    store.query(
-        f"""INSERT INTO {_TABLES[change.source]}
-            (run_id, path, crud, lines_added, lines_removed, events) VALUES (?, ?, ?, ?, ?, ?)
-        ON CONFLICT (run_id, path) DO UPDATE SET
-            crud = CASE WHEN instr(crud, excluded.crud) THEN crud ELSE crud || excluded.crud END,
-            lines_added = lines_added + excluded.lines_added,
-            lines_removed = lines_removed + excluded.lines_removed,
-            events = rtrim(events, ']') || ', ' || ltrim(excluded.events, '[')""",
-        [run_id, stored_path(change.path), change.event, added, removed, json.dumps([vars(touch)])],
+    event = json.dumps(vars(Touch(change.event, well_formed(change.reason), added, removed)))
+    with store.transaction():
+        store.query(
+            f"""INSERT INTO pending_touches (run_id, source, record_id, event)
+            SELECT run_id, ?, id, ? FROM {table} WHERE run_id = ? AND path = ? AND {_IS_LONG}""",
+            [change.source, event, run_id, path],
+        )
+        store.query(
+            f"""INSERT INTO {table} (run_id, path, crud, lines_added, lines_removed, events)
+                VALUES (?, ?, ?, ?, ?, ?)
+            ON CONFLICT (run_id, path) DO UPDATE SET
+                crud = crud || CASE WHEN instr(crud, excluded.crud) THEN '' ELSE excluded.crud END,
+                lines_added = lines_added + excluded.lines_added,
+                lines_removed = lines_removed + excluded.lines_removed,
+                events = CASE WHEN {_IS_LONG} THEN events
+                    ELSE rtrim(events, ']') || ', ' || ltrim(excluded.events, '[') END""",
+            [run_id, path, change.event, added, removed, f"[{event}]"],
+        )
+
+
+def join_pending_touches(store: Store, run_id: int) -> None:
+    """Complete the `events` of a run that has no more to come."""
+    rows = store.query(
+        "SELECT source, record_id, event FROM pending_touches WHERE run_id = ?"
+        " ORDER BY source, record_id, id",
+        [run_id],
     )
+    for (source, record_id), group in groupby(rows, lambda row: row[:2]):
+        with store.transaction():
+            store.query(
+                f"UPDATE {_TABLES[source]} SET events = rtrim(events, ']') || ? WHERE id = ?",
+                ["".join(f", {event}" for *_, event in group) + "]", record_id],
+            )
+            store.query(
+                "DELETE FROM pending_touches WHERE source = ? AND record_id = ?",
+                [source, record_id],
+            )
 
 
 def load_records(store: Store, run_id: int, source: Source) -> tuple[FileRecord, ...]:
+    # One statement, so that a run which ends meanwhile has each touch listed once.
     rows = store.query(
-        f"SELECT path, events FROM {_TABLES[source]} WHERE run_id = ? ORDER BY id", [run_id]
+        f"""SELECT id, 0, path, events FROM {_TABLES[source]} WHERE run_id = ?
+        UNION ALL SELECT record_id, id, NULL, '[' || event || ']' FROM pending_touches
+            WHERE run_id = ? AND source = ?
+        ORDER BY 1, 2""",
+        [run_id, run_id, source],
     )
-    return tuple(
-        FileRecord.of(os.fsdecode(path), (Touch(**touch) for touch in json.loads(events)))
-        for path, events in rows
-    )
+    records = []
+    for _, group in groupby(rows, lambda row: row[0]):
+        parts = list(group)
+        touches = (Touch(**touch) for *_, events in parts for touch in json.loads(events))
+        records.append(FileRecord.of(loaded_path(parts[0][2]), touches))
+    return tuple(records)
 
 
 def add_transition(store: Store, run_id: int, transition: Transition) -> None:
@@ -93,13 +133,14 @@ def add_transition(store: Store, run_id: int, transition: Transition) -> None:
             VALUES (?, ?, ?, ?, ?, ?)
         ON CONFLICT (run_id, path) DO UPDATE SET
             new_mode = excluded.new_mode, new_digest = excluded.new_digest""",
-        [run_id, path, old and old.mode, old and old.digest, new and new.mode, new and new.digest],
+        [run_id, path, *_columns(old), *_columns(new)],
     )
 
 
 def note_outside_work(store: Store, run_id: int, path: str, kind: OutsideWork) -> None:
     store.query(
-        "INSERT OR IGNORE INTO outside_work VALUES (?, ?, ?)", [run_id, stored_path(path), kind]
+        "INSERT OR IGNORE INTO outside_work (run_id, path, kind) VALUES (?, ?, ?)",
+        [run_id, stored_path(path), kind],
     )
 
 
@@ -107,7 +148,7 @@ def outside_work(store: Store, run_id: int, kind: OutsideWork) -> set[str]:
     rows = store.query(
         "SELECT path FROM outside_work WHERE run_id = ? AND kind = ?", [run_id, kind]
     )
-    return {os.fsdecode(path) for (path,) in rows}
+    return {loaded_path(path) for (path,) in rows}
 
 
 def load_transition(store: Store, run_id: int, path: str) -> Transition | None:
@@ -138,7 +179,11 @@ def _load(store: Store, condition: str, values: list[object]) -> list[Transition
         WHERE {condition} ORDER BY id""",
         values,
     )
-    return [Transition(os.fsdecode(row[0]), _state(*row[1:3]), _state(*row[3:])) for row in rows]
+    return [Transition(loaded_path(row[0]), _state(*row[1:3]), _state(*row[3:])) for row in rows]
+
+
+def _columns(state: State | None) -> tuple[int | None, str | None]:
+    return (state.mode, state.digest) if state else (None, None)
 
 
 def _state(mode: int | None, digest: str | None) -> State | None:

@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Iterable
-from dataclasses import asdict
 from typing import NamedTuple
 
 from stella.store.connection import Store
@@ -17,8 +16,11 @@ class Target(NamedTuple):
 
 
 def announce(store: Store, run_id: int, reason: str, steps: Iterable[Transition]) -> None:
-    text = json.dumps([asdict(step) for step in steps])
-    store.query("INSERT INTO pending_restores VALUES (?, ?, ?)", [run_id, reason, text])
+    text = json.dumps([step.to_json() for step in steps])
+    store.query(
+        "INSERT INTO pending_restores (run_id, reason, steps) VALUES (?, ?, ?)",
+        [run_id, reason, text],
+    )
 
 
 def pending(store: Store, run_id: int) -> tuple[str, list[Transition]] | None:

@@ -1,15 +1,16 @@
 """Sessions and their runs."""
 
 import time
-from dataclasses import dataclass
 
+from stella.core.frozen import frozen
 from stella.core.text import well_formed
 from stella.store.connection import Store
+from stella.store.records import join_pending_touches
 
 _LARGEST_ID = (1 << 63) - 1
 
 
-@dataclass(frozen=True)
+@frozen
 class RunRow:
     """A run in brief. `files` counts the paths that it changed, so reads are left out."""
 
@@ -35,6 +36,7 @@ def start_run(store: Store, session_id: int, kind: str, task: str, model: str | 
 
 
 def end_run(store: Store, run_id: int, status: str, reason: str | None, cost: float | None) -> None:
+    join_pending_touches(store, run_id)
     store.query(
         "UPDATE runs SET status = ?, reason = ?, cost_usd = ?, ended_at = ?"
         " WHERE id = ? AND status = 'running'",

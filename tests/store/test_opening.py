@@ -6,7 +6,7 @@ import pytest
 from stella import StoreError
 from stella.store import Store, connection, runs
 from stella.store.contents import load_content, save_content
-from stella.store.migrations import MIGRATIONS
+from stella.store.migrations import FORMAT, migrations
 
 
 def execute(root, *statements):
@@ -22,7 +22,7 @@ def with_a_run(root):
 
 def newer(root):
     with_a_run(root)
-    execute(root, f"PRAGMA user_version = {len(MIGRATIONS) + 1}")
+    execute(root, f"PRAGMA user_version = {FORMAT + 1}")
 
 
 def garbage(root):
@@ -37,7 +37,7 @@ def torn(root):
 
 
 def foreign(root):
-    execute(root, "CREATE TABLE recipes (name)")
+    execute(root, "CREATE TABLE recipes (name)", "PRAGMA user_version = 7")
 
 
 @pytest.mark.parametrize(
@@ -58,15 +58,18 @@ def test_a_new_migration_keeps_the_rows_and_a_failed_one_changes_nothing(root, m
     with_a_run(root)
     step = "ALTER TABLE runs ADD COLUMN colour TEXT"
 
-    monkeypatch.setattr(connection, "MIGRATIONS", (*MIGRATIONS, (step, "NOT SQL")))
+    assert len(migrations()) == FORMAT
+    monkeypatch.setattr(connection, "FORMAT", FORMAT + 1)
+
+    monkeypatch.setattr(connection, "migrations", lambda: (*migrations(), (step, "NOT SQL")))
     with pytest.raises(StoreError):
         Store(root)
-    assert execute(root, "PRAGMA user_version") == [(len(MIGRATIONS),)]
+    assert execute(root, "PRAGMA user_version") == [(FORMAT,)]
 
-    monkeypatch.setattr(connection, "MIGRATIONS", (*MIGRATIONS, (step,)))
+    monkeypatch.setattr(connection, "migrations", lambda: (*migrations(), (step,)))
     Store(root).close()
     assert execute(root, "SELECT task, colour FROM runs") == [("the task", None)]
-    assert execute(root, "PRAGMA user_version") == [(len(MIGRATIONS) + 1,)]
+    assert execute(root, "PRAGMA user_version") == [(FORMAT + 1,)]
 
 
 def test_a_store_that_stays_locked_says_so(root, monkeypatch):

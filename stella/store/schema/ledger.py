@@ -1,6 +1,7 @@
 """Runs, and what each touched and was denied."""
 
-# A path is TEXT, or a BLOB when the name is not UTF-8. Times are seconds since 1970.
+# A path is TEXT, or a BLOB when the name is not UTF-8. Times are seconds since 1970, and a
+# digest is SHA-256 in hex.
 TABLES: tuple[str, ...] = (
     """CREATE TABLE sessions (
         id INTEGER PRIMARY KEY AUTOINCREMENT,
@@ -32,6 +33,15 @@ TABLES: tuple[str, ...] = (
         )"""
         for table in ("files_touched", "shell_changes")
     ),
+    # Adding to `events` rewrites it whole. So once that is long, a live run's further entries wait
+    # here, and join it when the run ends. The row's other columns are always up to date.
+    """CREATE TABLE pending_touches (
+        id INTEGER PRIMARY KEY,
+        run_id INTEGER NOT NULL REFERENCES runs,
+        source TEXT NOT NULL,
+        record_id INTEGER NOT NULL,
+        event TEXT NOT NULL
+    )""",
     # A null mode means that nothing was at the path. A folder has a mode and no digest.
     """CREATE TABLE transitions (
         id INTEGER PRIMARY KEY,
@@ -57,6 +67,7 @@ TABLES: tuple[str, ...] = (
         address TEXT,
         program TEXT
     )""",
+    "CREATE INDEX denials_by_run ON denials (run_id)",
     """CREATE TABLE pending_writes (
         token TEXT PRIMARY KEY,
         run_id INTEGER NOT NULL REFERENCES runs,
