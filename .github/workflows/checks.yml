@@ -35,7 +35,7 @@ jobs:
       matrix:
         # Ubuntu as it comes refuses user namespaces, so it tests `seccomp`; macOS tests `seatbelt`.
         os: [ubuntu-24.04, ubuntu-24.04-arm, macos-15]
-        python: ["3.11", "3.13"]
+        python: ["3.11", "3.15"]
     runs-on: ${{ matrix.os }}
     timeout-minutes: 30
     steps:
