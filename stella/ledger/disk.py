@@ -6,14 +6,13 @@ import stat
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from functools import cached_property
 from io import FileIO
 from pathlib import Path
 
 from stella.core.errors import LimitError, ToolError
 from stella.core.frozen import frozen
 from stella.core.limits import MAX_FILE_BYTES
-from stella.diff import digest
+from stella.ledger.content import Content
 from stella.store.records import State
 
 # O_PATH, where there is one, also passes through folders that may be searched but not listed.
@@ -25,17 +24,17 @@ class Entry:
     """A file with its bytes, or a symlink with its target."""
 
     status: os.stat_result
-    data: bytes
+    content: Content
     # On Linux these hold the access control list and the SELinux label.
     extended_attributes: tuple[tuple[str, bytes], ...] = ()
 
-    @cached_property
-    def digest(self) -> str:
-        return digest(self.data)
+    @property
+    def data(self) -> bytes:
+        return self.content.data
 
     @property
     def state(self) -> State:
-        return State(self.status.st_mode, self.digest)
+        return State(self.status.st_mode, self.content.digest)
 
 
 def signature(status: os.stat_result) -> tuple[int, ...]:
@@ -100,11 +99,11 @@ def read_entry(root: Path, path: str) -> Entry | None:
         with parent_of(root, path) as (folder, name):
             status = os.lstat(name, dir_fd=folder)
             if stat.S_ISLNK(status.st_mode):
-                return Entry(status, os.readlink(os.fsencode(name), dir_fd=folder))
+                return Entry(status, Content(os.readlink(os.fsencode(name), dir_fd=folder)))
         with open_file(root, path) as file:
             status = os.fstat(file.fileno())
             require_within_limit(path, status.st_size)
-            return Entry(status, file.readall(), _extended_attributes(file.fileno()))
+            return Entry(status, Content(file.readall()), _extended_attributes(file.fileno()))
     except FileNotFoundError:
         return None
 
@@ -112,7 +111,7 @@ def read_entry(root: Path, path: str) -> Entry | None:
 def attributes_of(root: Path, path: str) -> Entry | None:
     """The regular file at `path` without its bytes, if there is one that can be opened."""
     with suppress(OSError, ToolError), open_file(root, path) as file:
-        return Entry(os.fstat(file.fileno()), b"", _extended_attributes(file.fileno()))
+        return Entry(os.fstat(file.fileno()), Content(b""), _extended_attributes(file.fileno()))
     return None
 
 

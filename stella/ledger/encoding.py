@@ -48,4 +48,10 @@ def decode(data: bytes) -> tuple[bytes, Encoding]:
 
 
 def text_delta(old: bytes, new: bytes) -> LineDelta:
-    return line_delta(decode(old)[0], decode(new)[0])
+    return line_delta(_text_of(old), _text_of(new))
+
+
+def _text_of(data: bytes) -> bytes | memoryview:
+    """As `decode` gives it, but UTF-8 is not copied just to leave out its mark."""
+    encoding = declared_encoding(data)
+    return decode(data)[0] if encoding.codec else memoryview(data)[len(encoding.mark) :]

@@ -19,7 +19,7 @@ from stella.ledger.capture import Stamp, capture
 from stella.ledger.cautions import tell
 from stella.ledger.changes import counted_changes
 from stella.ledger.ignore import is_private
-from stella.ledger.writer import stage
+from stella.ledger.staging import stage
 from stella.store import Store, restores
 from stella.store.contents import has_content, load_content
 from stella.store.records import State, Transition, add_changes

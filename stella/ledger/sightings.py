@@ -3,7 +3,7 @@
 import os
 
 from stella.core.frozen import frozen
-from stella.diff import digest
+from stella.ledger.content import Content
 from stella.ledger.disk import Entry, signature
 
 # Up to here the bytes decide. Past it, a digest would make reading one range cost the whole file.
@@ -23,10 +23,10 @@ class Sightings:
     def __contains__(self, path: str) -> bool:
         return path in self._seen
 
-    def note(self, path: str, status: os.stat_result, data: bytes | None) -> None:
-        """`data` is the whole content, and is needed only up to DIGESTED_BYTES."""
-        is_small = data is not None and len(data) <= DIGESTED_BYTES
-        self._seen[path] = _Sighting(signature(status), digest(data or b"") if is_small else None)
+    def note(self, path: str, status: os.stat_result, content: Content | None) -> None:
+        """`content` is needed only up to DIGESTED_BYTES."""
+        digest = content.digest if content and len(content.data) <= DIGESTED_BYTES else None
+        self._seen[path] = _Sighting(signature(status), digest)
 
     def forget(self, path: str) -> None:
         self._seen.pop(path, None)
@@ -35,4 +35,6 @@ class Sightings:
         seen = self._seen.get(path)
         if seen is None:
             return False
-        return seen.digest != now.digest if seen.digest else seen.signature != signature(now.status)
+        if seen.digest:
+            return seen.digest != now.content.digest
+        return seen.signature != signature(now.status)

@@ -13,6 +13,7 @@ from stella.core.events import Crud, FileChange
 from stella.core.frozen import frozen
 from stella.diff import LineDelta
 from stella.ledger import disk
+from stella.ledger.content import Content
 from stella.ledger.disk import Entry
 from stella.ledger.encoding import text_delta
 from stella.ledger.sightings import DIGESTED_BYTES
@@ -59,11 +60,11 @@ class Touches:
             # Taken first, so that a change during the read counts as unseen.
             status = os.fstat(file.fileno())
             is_small = status.st_size <= DIGESTED_BYTES
-            data = os.pread(file.fileno(), status.st_size, 0) if is_small else None
+            content = Content(os.pread(file.fileno(), status.st_size, 0)) if is_small else None
             yield file
         change = _change(path, "R", reason, LineDelta(0, 0))
         add_touch(self.store, self.id, change)
-        self._sightings.note(path, status, data)
+        self._sightings.note(path, status, content)
         self._emit(change)
 
     def write(self, spelled: str, reason: str | None, make: Callable[[bytes], bytes]) -> Written:
@@ -80,6 +81,7 @@ class Touches:
             old = disk.read_entry(self._workspace.root, path)
             if old is None:
                 raise _os_error(errno.ENOENT)
+            old.content.digest_ahead()
             change = _change(path, "D", reason, text_delta(old.data, b""))
             self._writer.apply(self.id, change, old, None, self._emit)
         self._sightings.forget(path)
@@ -100,13 +102,16 @@ class Touches:
             old = self._read_replaceable(path)
             if old is None and not overwrite:
                 raise _os_error(errno.ENOENT)
+            if old is not None and not self._writer.is_as_left(path, old):
+                old.content.digest_ahead()
             is_stale = old is not None and self._sightings.is_stale(path, old)
             if is_stale and overwrite:
                 raise ToolError(f"{path} changed since it was read; read it again, then write it")
             before = old.data if old else b""
-            after = make(before)
-            disk.require_within_limit(path, len(after))
-            change = _change(path, "U" if old else "C", reason, text_delta(before, after))
+            after = Content(make(before))
+            disk.require_within_limit(path, len(after.data))
+            after.digest_ahead()
+            change = _change(path, "U" if old else "C", reason, text_delta(before, after.data))
             self._writer.apply(self.id, change, old, after, self._emit)
             # An edit does not show the model the rest of the file, so a stale read stays stale.
             if path in self._sightings and not is_stale:

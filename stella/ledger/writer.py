@@ -6,8 +6,6 @@ it got, and settles it the same way: by recording it, or by removing what was st
 """
 
 import os
-import stat
-import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -16,9 +14,10 @@ from pathlib import Path
 from stella.core.errors import StoreError, ToolError
 from stella.core.events import FileChange
 from stella.core.signals import uninterrupted
-from stella.diff import digest
 from stella.ledger import disk
+from stella.ledger.content import Content
 from stella.ledger.disk import Entry
+from stella.ledger.staging import stage
 from stella.store import Store
 from stella.store.contents import discard_incoming, save_content
 from stella.store.locks import Lock
@@ -53,12 +52,16 @@ class Writer:
             with self.exclusive():
                 pass
 
+    def is_as_left(self, path: str, now: Entry) -> bool:
+        """What this writer left at a path need not be digested again."""
+        return self._written.get(path) == disk.signature(now.status)
+
     def apply(
         self,
         run_id: int,
         change: FileChange,
         old: Entry | None,
-        new: bytes | None,
+        new: Content | None,
         on_done: Callable[[FileChange], None],
     ) -> None:
         """Put `new` in the place of `old`, inside `exclusive`. None is the absence of a file."""
@@ -71,10 +74,10 @@ class Writer:
         try:
             announce(self._store, write)
             with disk.parent_of(self._root, path, make=old is None) as (folder, name):
-                staged = None
-                if new is not None:
-                    staged = State(stage(folder, _staged_name(write), old, new), digest(new))
-                changed = Transition(path, self._save_first(run_id, path, old), staged)
+                mode = stage(folder, _staged_name(write), old, new.data) if new else 0
+                before = self._save_first(run_id, path, old)
+                # Only now, so that both writes overlap the work on this digest.
+                changed = Transition(path, before, State(mode, new.digest) if new else None)
                 write = replace(write, effect=Effect(change, (*self._made(folders), changed)))
                 announce(self._store, write)
                 _require_unchanged(path, old, disk.status_at(folder, name))
@@ -125,10 +128,8 @@ class Writer:
         if old is None:
             return None
         if earlier := load_transition(self._store, run_id, path):
-            # What this writer left there need not be digested again.
-            is_as_left = self._written.get(path) == disk.signature(old.status)
-            return earlier.new if is_as_left else old.state
-        save_content(self._store, old.digest, old.data)
+            return earlier.new if self.is_as_left(path, old) else old.state
+        save_content(self._store, old.content.digest, old.data)
         return old.state
 
     def _missing_folders(self, path: str) -> list[str]:
@@ -141,38 +142,6 @@ class Writer:
 
 def _staged_name(write: PendingWrite) -> str:
     return f".stella-{write.token.replace('/', '')}.tmp"
-
-
-def stage(folder: int, name: str, old: Entry | None, data: bytes, mode: int | None = None) -> int:
-    """Write a file to take the place of `old`, by default with its mode. Returns the mode."""
-    if mode is None and old is not None:
-        mode = old.status.st_mode
-    flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
-    # A new file gets the usual mode. Any other is private until it has its own.
-    with open(os.open(name, flags, 0o666 if mode is None else 0o600, dir_fd=folder), "wb") as file:
-        file.write(data)
-        file.flush()
-        if old is not None:
-            _copy_attributes(old, file.fileno())
-        if mode is not None:
-            # Last, because a change of owner clears the set-id bits.
-            os.fchmod(file.fileno(), stat.S_IMODE(mode))
-        return os.fstat(file.fileno()).st_mode
-
-
-def _copy_attributes(old: Entry, descriptor: int) -> None:
-    staged = os.fstat(descriptor)
-    if (staged.st_uid, staged.st_gid) != (old.status.st_uid, old.status.st_gid):
-        try:
-            os.fchown(descriptor, old.status.st_uid, old.status.st_gid)
-        except OSError:
-            raise ToolError(
-                "replacing this file would change its owner or group; run Stella as its owner"
-            ) from None
-    if sys.platform == "linux":
-        for name, value in old.extended_attributes:
-            with suppress(OSError):
-                os.setxattr(descriptor, name, value)
 
 
 def _require_unchanged(path: str, old: Entry | None, now: os.stat_result | None) -> None:

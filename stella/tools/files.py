@@ -39,18 +39,27 @@ def _edit(arguments: Arguments, context: Context) -> ToolResult:
 
     def make(old: bytes) -> bytes:
         nonlocal places
-        text, encoding = decode(old)
-        if (declared := declared_encoding(old)) != encoding:
-            # Edited as bytes, every character after the change could shift out of step.
-            raise ToolError(
-                f"the file's byte order mark says {declared.codec}, but the rest is not valid as "
-                "that; repair it with a shell command, or replace it with write_file"
-            )
+        text, encoding = _editable(old, old_string)
         edited, places = replace(text, old_string, new_string, everywhere=everywhere)
         return _encoded(edited, encoding)
 
     written = context.run.edit(arguments["path"], arguments.get("reason"), make)
     return _report(written, f" in {counted(places, 'place')}" if everywhere else "")
+
+
+def _editable(data: bytes, old_string: bytes) -> tuple[bytes, Encoding]:
+    declared = declared_encoding(data)
+    if not declared.codec and old_string[0] not in declared.mark:
+        # No match can start in the mark, so two copies of the file are spared by leaving it on.
+        return data, Encoding()
+    text, encoding = decode(data)
+    if encoding != declared:
+        # Edited as bytes, every character after the change could shift out of step.
+        raise ToolError(
+            f"the file's byte order mark says {declared.codec}, but the rest is not valid as "
+            "that; repair it with a shell command, or replace it with write_file"
+        )
+    return text, encoding
 
 
 def _delete(arguments: Arguments, context: Context) -> ToolResult:

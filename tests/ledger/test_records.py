@@ -169,3 +169,20 @@ def test_state_is_private_and_hidden_from_git_but_tools_are_not(session, root):
     assert {stat.S_IMODE(path.stat().st_mode) & 0o077 for path in state} == {0}
     untracked = git(root, "ls-files", "--others", "--exclude-standard").split()
     assert untracked == [b".stella/tools/t.toml", b"stella.toml"]
+
+
+def test_a_long_log_is_whole_and_in_order_during_its_run_and_after(session, root):
+    reasons = [f"look {number} ]" for number in range(150)]
+    for name in "fg":
+        session.call("write_file", {"path": name, "content": "a\n", "reason": "make"})
+    for reason in reasons:
+        for name in "gf":
+            session.call("read_file", {"path": name, "reason": reason})
+
+    assert list(files_of(Workspace(root), None, print).files_touched) == session.files_touched
+    assert query(root, "SELECT count(*) > 0 FROM pending_touches") == [(1,)]
+    session.end_turn()
+
+    assert list(files_of(Workspace(root), None, print).files_touched) == session.files_touched
+    logs = [json.loads(log) for (log,) in query(root, "SELECT events FROM files_touched")]
+    assert [[touch["reason"] for touch in log] for log in logs] == [["make", *reasons]] * 2

@@ -1,16 +1,19 @@
 """An edit changes only what was asked."""
 
 import codecs
+import hashlib
 import os
 import re
 import stat
 import sys
+import threading
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from stella.core.errors import ToolError
+from stella.tools.endings import spans_across_endings
 from stella.tools.replacement import replace
 
 
@@ -236,3 +239,45 @@ def test_a_touch_that_changes_no_byte_does_not_block_a_write(session, root):
     os.utime(root / "f", (1, 1))
 
     assert session.call("write_file", {"path": "f", "content": "b\n"}).ok
+
+
+@given(
+    st.lists(st.sampled_from([b"a", b"b", b" ", b"\r", b"\n", b"\r\n"]), max_size=80).map(b"".join),
+    st.lists(st.sampled_from([b"a", b"b", b" ", b"\n"]), min_size=1, max_size=4).map(b"".join),
+)
+def test_a_match_across_endings_is_where_a_regular_expression_finds_it(text, wanted):
+    pattern = rb"(?:\r\n|(?<!\r)\n)".join(map(re.escape, wanted.split(b"\n")))
+
+    every = [match.span(1) for match in re.finditer(b"(?=(%s))" % pattern, text)]
+    apart = [match.span() for match in re.finditer(pattern, text)]
+
+    assert list(spans_across_endings(text, wanted, overlapping=True)) == every
+    assert list(spans_across_endings(text, wanted, overlapping=False)) == apart
+
+
+def test_a_long_passage_is_found_in_repetitive_text_with_mixed_endings():
+    # Trying the passage at each line would take hours.
+    text, passage = b"a\r\na\n" * 400_000, b"a\n" * 200_000
+
+    edited, _ = replace(text + b"b\r\n", passage + b"b\n", passage + b"c\n", everywhere=False)
+
+    assert edited == text + b"c\r\n"
+
+
+@pytest.mark.parametrize("has_threads", [True, False])
+def test_large_edits_save_the_first_and_last_contents(session, root, monkeypatch, has_threads):
+    def refuse(_thread):
+        raise RuntimeError("can't start new thread")
+
+    body = b"line\n" * 300_000
+    (root / "f").write_bytes(body + b"one\n")
+    if not has_threads:
+        monkeypatch.setattr(threading.Thread, "start", refuse)
+
+    assert edit(session, "one", "two").ok
+    assert edit(session, "two", "three").ok
+    session.end_turn()
+
+    saved = {path.name: path.read_bytes() for path in root.glob(".stella/private/contents/*")}
+    expected = body + b"one\n", body + b"three\n"
+    assert saved == {hashlib.sha256(data).hexdigest(): data for data in expected}
