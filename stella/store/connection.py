@@ -141,7 +141,7 @@ class Store:
         try:
             self._connection = sqlite3.connect(
                 _read_only_uri(self.path) if only_reads else self.path,
-                _BUSY_SLICE_S,
+                timeout=_BUSY_SLICE_S,
                 isolation_level=None,
                 check_same_thread=False,
                 uri=only_reads,
