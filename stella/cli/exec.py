@@ -47,7 +47,14 @@ _FAILED: Mapping[str, object] = {
 )
 @click.option("--allow-network", is_flag=True, help="Keep every guarantee but the network's.")
 @click.option("--report", type=click.Path(path_type=Path), help="Write what happened, as JSON.")
-@click.argument("argv", metavar="-- CMD...", nargs=-1, required=True, type=click.UNPROCESSED)
+@click.argument(
+    "argv",
+    metavar="-- CMD...",
+    nargs=-1,
+    required=True,
+    type=click.UNPROCESSED,
+    shell_complete=click.Path().shell_complete,
+)
 @click.pass_obj
 def command(
     invocation: Invocation,

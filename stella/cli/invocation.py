@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from stella.cli.streams import Stream
-from stella.core.options import OPTIONS, SWITCH
+from stella.core.options import BACKENDS, GUARANTEES, OPTIONS, SCOPES, SWITCH
 from stella.core.text import one_line, printable
 
 if TYPE_CHECKING:
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 FORMATS = ("text", "json", "stream-json")
 _FORMAT_VARIABLE = "STELLA_OUTPUT_FORMAT"
 _LISTS = {option.keyword: option.kind for option in OPTIONS if option.kind.is_list}
+_WORDS = {"--sandbox": SCOPES, "--sandbox-backend": BACKENDS, "--require": GUARANTEES}
 # In a script, `--only-write "$UNSET"` must not come to mean every path.
 _EMPTY = "it is empty; give a value, or leave the option out."
 
@@ -101,7 +102,8 @@ class StellaCommand(click.Command):
         """`failure_keys` gives the JSON keys that even a command that could not start keeps."""
         options["epilog"] = "`stella --help` lists the options that every command takes."
         super().__init__(*arguments, **options)
-        self.params += global_options(hidden=True)
+        # Left out of the command's help, but click would leave a hidden one out of completion too.
+        self.params += global_options(hidden="_STELLA_COMPLETE" not in os.environ)
         self.failure_keys = failure_keys
         self.trouble_code = trouble_code
         self.owns_stdout = owns_stdout
@@ -118,6 +120,10 @@ class StellaCommand(click.Command):
 def global_options(*, hidden: bool) -> list[click.Parameter]:
     def option(flag: str, help: str, **details: Any) -> click.Option:
         details = {"default": None, "expose_value": False, "callback": _remember, **details}
+        if details.get("metavar") == "DIR":
+            details["shell_complete"] = click.Path(file_okay=False).shell_complete
+        elif flag in _WORDS:
+            details["shell_complete"] = click.Choice(_WORDS[flag]).shell_complete
         return click.Option([flag], help=help, hidden=hidden, **details)
 
     return [

@@ -17,6 +17,7 @@ GUARANTEES = (
     "private-loopback",
 )
 BACKENDS = ("namespaces", "seccomp", "unshare", "seatbelt", "none")
+SCOPES = ("foundry", "all")
 TOOL_NAME = r"[a-z][a-z0-9_]{1,63}"
 
 _SWITCH_WORDS = {
@@ -128,7 +129,7 @@ OPTIONS = (
     Option("run", "max_steps", _whole(1, 1_000_000),
            "--max-steps", "N", "Stop after this many model replies. Default: 200."),
     Option("run", "bash_timeout_ms", _whole(1, MAX_TIMEOUT_MS)),
-    Option("sandbox", "scope", _one_of("foundry", "all"),
+    Option("sandbox", "scope", _one_of(*SCOPES),
            "--sandbox", "foundry|all", "With all, the model's bash calls are confined too.",
            loosens=lambda before, after: (before, after) == ("all", "foundry")),
     Option("sandbox", "backend", _one_of(*BACKENDS),

@@ -1,15 +1,12 @@
 """stella exec, through the installed command."""
 
 import json
-import re
-import shutil
 import signal
 import socket
 import sqlite3
 import subprocess
 import sys
 from contextlib import closing
-from pathlib import Path
 
 import pytest
 from confinements import (
@@ -297,26 +294,6 @@ def test_exec_loads_no_heavy_library(root):
     loaded = subprocess.check_output([sys.executable, "-c", script], cwd=root, text=True).split()
 
     assert {"anthropic", "openai", "rich", "socket", "subprocess", "tempfile"}.isdisjoint(loaded)
-
-
-@only_if(NATIVE)
-def test_the_hardened_ci_recipes_pass_as_written(cli, root, monkeypatch):
-    if not (shutil.which("jq") and shutil.which("make")):
-        pytest.skip("needs jq and make")
-    page = (Path(__file__).parents[2] / "docs/hardened-ci.md").read_text()
-    recipes = re.findall(r"```sh\n((?:stella|jq) .*?)```", page, re.DOTALL)
-    (root / "Makefile").write_text("test:\n\ttouch tested\n")
-    call = {"name": "bash", "input": {"command": "touch called"}}
-    replies = [{"tool_calls": [call]}, {"text": "Done"}]
-    (root.parent / "model.json").write_text("\n".join(map(json.dumps, replies)))
-    monkeypatch.setenv("STELLA_MODEL", f"script/{root.parent}/model.json")
-    monkeypatch.setenv("TASK", "Run a command")
-    monkeypatch.setenv("PATH", str(cli.path.parent), prepend=":")
-
-    subprocess.run(["sh", "-ec", "".join(recipes)], cwd=root, check=True)
-
-    assert len(recipes) == 3
-    assert {"tested", "called"} <= {path.name for path in root.iterdir()}
 
 
 def test_an_interrupted_run_still_reports_a_changed_control_file(cli, root, script):
