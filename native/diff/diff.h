@@ -32,6 +32,7 @@ enum diff_status {
 enum diff_search {
     SEARCH_ANY, /* in a result: no search was needed */
     SEARCH_WU,
+    SEARCH_ANCHORS, /* in a result: they left nothing to search */
     SEARCH_SPARSE,
     SEARCH_BAND,
     SEARCH_BAND_THREADED, /* also makes every other stage use its second thread */

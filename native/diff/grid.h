@@ -9,7 +9,63 @@
 struct sequence {
     uint32_t *ids;
     size_t count;
+
+    /* Only for a patch: the line that each id stands for, and by line, whether it is kept. */
+    uint32_t *lines;
+    bool *is_matched;
 };
+
+/* Part of a grid, with each range's end just past it. */
+struct box {
+    size_t row, row_end, column, column_end;
+};
+
+/* Sequences that have the same ids. Each id is the first column where it stands. */
+struct pair {
+    struct sequence rows, columns;
+    size_t id_count;
+    bool *is_repeated; /* by id: whether it stands in a later column too */
+};
+
+static inline size_t matches_at_start(const struct pair *pair, struct box box)
+{
+    size_t most = min_size(box.row_end - box.row, box.column_end - box.column), count = 0;
+
+    while (count < most &&
+           pair->rows.ids[box.row + count] == pair->columns.ids[box.column + count]) {
+        count++;
+    }
+    return count;
+}
+
+static inline size_t matches_at_end(const struct pair *pair, struct box box)
+{
+    size_t most = min_size(box.row_end - box.row, box.column_end - box.column), count = 0;
+
+    while (count < most && pair->rows.ids[box.row_end - 1 - count] ==
+                               pair->columns.ids[box.column_end - 1 - count]) {
+        count++;
+    }
+    return count;
+}
+
+/* Matches in a row, along one diagonal. */
+struct stretch {
+    uint32_t row, column, length;
+};
+
+/* A common subsequence, in order. */
+struct path {
+    struct stretch *stretches;
+    size_t count, matches;
+};
+
+/* reduce.c. The length of a longest common subsequence. Uses up the sequences. */
+size_t align(struct job *job, struct sequence rows, struct sequence columns, size_t id_count);
+
+/* anchors.c. A good path, found quickly, and then the part of it that a best path has too. */
+struct path anchored_path(struct job *job, const struct pair *pair, struct box box);
+void keep_settled(struct job *job, const struct pair *pair, struct box box, struct path *path);
 
 struct grid {
     struct sequence rows, columns;
@@ -67,16 +123,8 @@ static inline const uint32_t *first_not_below(const uint32_t *columns, size_t co
 /* sparse.c. `pairs` is how many cells of the grid match. */
 size_t search_sparse(struct job *job, const struct grid *grid, size_t pairs, uint32_t *partners);
 
-/* The length of some common subsequence, found quickly from the lines that occur once. */
-size_t anchored_length(struct job *job, const struct grid *grid);
-
-/* split.c */
-size_t search_band(struct job *job, struct grid *grid, uint32_t *partners);
-
-/* Part of a grid, with each range's end just past it. */
-struct box {
-    size_t row, row_end, column, column_end;
-};
+/* split.c. `known` is the length of some common subsequence. */
+size_t search_band(struct job *job, struct grid *grid, size_t known, uint32_t *partners);
 
 /* band.c. One pass down the first rows of a box. */
 struct sweep {

@@ -1,52 +1,102 @@
-/* Turn lines into ids, set aside those that need no search, and choose a search for the rest. */
+/* Set aside the lines that need no search, and choose a search for the rest. */
 #include "grid.h"
-#include "stages.h"
 
 /* With more matching pairs than this for each line, visiting them all loses to the banded search.
    A few hundred blank lines or braces are enough. */
 #define SPARSE_PAIRS_PER_LINE 2
 
-/* The lines of one side that the other side has too. */
-struct shared {
-    struct sequence sequence;
-    bool *is_kept; /* for each line of the side, and only for a patch */
+/* Another round is worth its passes if it settles one row in this many. That keeps them linear. */
+#define ROWS_PER_SETTLED 8
+
+#define ONLY_IN_ROWS UINT32_MAX
+
+/* Copies parts of a pair down to its start. */
+struct narrowing {
+    struct pair *pair;
+    size_t rows, columns; /* how many are kept so far */
+    uint32_t *renamed;    /* by former id: the new one plus one */
 };
 
-static void keep_shared(struct job *job, struct shared *side, const bool *is_shared)
+/* Every line is written and only some are counted, which needs no branch. */
+static inline void move_line(struct sequence side, size_t from, size_t to, uint32_t id)
 {
-    uint32_t *ids = side->sequence.ids;
-    bool *is_kept = side->is_kept;
-    size_t count = side->sequence.count, kept = 0;
-
-    /* Every id is written and only some are counted, which needs no branch. */
-    for (size_t line = 0; line < count; line++) {
-        uint32_t id = ids[kept] = ids[line];
-
-        kept += is_shared[id];
-        if (is_kept) {
-            is_kept[line] = is_shared[id];
-        }
-        job_pace(job, line);
+    side.ids[to] = id;
+    if (side.lines) {
+        side.lines[to] = side.lines[from];
     }
-    side->sequence.count = kept;
 }
 
-static void drop_unshared(struct job *job, struct shared *old, struct shared *new, size_t id_count)
+/* Keep the lines that both sides of the box have, under ids that no other box uses. */
+static void keep_shared(struct job *job, struct narrowing *narrowing, struct box box)
 {
-    struct arena mark = job->arena;
-    bool *is_shared = job_take_zeroed(job, id_count + 1, sizeof *is_shared);
+    const struct pair pair = *narrowing->pair;
+    uint32_t *renamed = narrowing->renamed;
+    uint32_t rows = narrowing->rows, columns = narrowing->columns, stale = columns;
 
-    for (size_t line = 0; line < new->sequence.count; line++) {
-        is_shared[new->sequence.ids[line]] = true;
-        job_pace(job, line);
+    for (size_t row = box.row; row < box.row_end; row++) {
+        renamed[pair.rows.ids[row]] = ONLY_IN_ROWS;
     }
-    is_shared[id_count] = false;
-    keep_shared(job, old, is_shared);
-    keep_shared(job, new, is_shared);
-    arena_rewind(&job->arena, mark);
+    job_spend(job, box.row_end - box.row);
+    for (size_t column = box.column; column < box.column_end; column++) {
+        uint32_t *entry = &renamed[pair.columns.ids[column]], known = *entry;
+        uint32_t name = *entry = known < columns + 1 ? known : columns + 1;
+
+        move_line(pair.columns, column, columns, name - 1);
+        pair.is_repeated[known > stale ? name - 1 : columns] = known != ONLY_IN_ROWS;
+        columns += known > stale;
+    }
+    job_spend(job, box.column_end - box.column);
+    for (size_t row = box.row; row < box.row_end; row++) {
+        uint32_t *entry = &renamed[pair.rows.ids[row]];
+        uint32_t name = *entry = *entry == ONLY_IN_ROWS ? 0 : *entry;
+
+        move_line(pair.rows, row, rows, name - 1);
+        rows += name > 0;
+    }
+    narrowing->rows = rows;
+    narrowing->columns = columns;
 }
 
-static size_t search_grid(struct job *job, struct grid grid, uint32_t *partners)
+/* Leave only what lies in the box between the stretches of a path, as one smaller pair. A line
+   that was common is often unshared or an anchor there. */
+static void narrow(struct job *job, struct pair *pair, struct box box, struct path path)
+{
+    struct narrowing narrowing = {
+        pair, .renamed = job_take_zeroed(job, pair->id_count, sizeof *narrowing.renamed)};
+
+    for (size_t at = 0; at < path.count; at++) {
+        struct stretch next = path.stretches[at];
+
+        keep_shared(job, &narrowing, (struct box){box.row, next.row, box.column, next.column});
+        box.row = next.row + next.length;
+        box.column = next.column + next.length;
+    }
+    keep_shared(job, &narrowing, box);
+    pair->rows.count = narrowing.rows;
+    pair->id_count = pair->columns.count = narrowing.columns;
+}
+
+static void mark_matched(struct sequence side, size_t start, size_t count)
+{
+    for (size_t at = start; side.lines && at < start + count; at++) {
+        side.is_matched[side.lines[at]] = true;
+    }
+}
+
+static size_t settle(const struct pair *pair, struct stretch stretch)
+{
+    mark_matched(pair->rows, stretch.row, stretch.length);
+    mark_matched(pair->columns, stretch.column, stretch.length);
+    return stretch.length;
+}
+
+static struct sequence part_of(struct sequence side, size_t start, size_t end)
+{
+    return (struct sequence){side.ids + start, end - start, side.lines ? side.lines + start : NULL,
+                             side.is_matched};
+}
+
+static size_t search_grid(struct job *job, struct grid grid, size_t known, uint32_t *partners)
 {
     uint64_t pairs = 0, lines = (uint64_t)grid.rows.count + grid.columns.count;
     enum diff_search forced = job->request->search;
@@ -55,139 +105,79 @@ static size_t search_grid(struct job *job, struct grid grid, uint32_t *partners)
         pairs += occurrences(&grid, grid.rows.ids[row]);
         job_pace(job, row);
     }
-    bool is_sparse = forced ? forced == SEARCH_SPARSE : pairs <= SPARSE_PAIRS_PER_LINE * lines;
+    bool is_sparse =
+        forced > SEARCH_ANCHORS ? forced == SEARCH_SPARSE : pairs <= SPARSE_PAIRS_PER_LINE * lines;
 
     if (is_sparse && pairs <= UINT32_MAX) {
         job->result->search = SEARCH_SPARSE;
         return search_sparse(job, &grid, pairs, partners);
     }
-    return search_band(job, &grid, partners);
+    return search_band(job, &grid, known, partners);
 }
 
-/* Dropping lines often leaves the ends equal again, so trim them before any search. */
-static size_t align(struct job *job, struct sequence rows, struct sequence columns, size_t id_count,
-                    uint32_t *partners)
+static size_t search_box(struct job *job, const struct pair *pair, struct box box, size_t known)
 {
-    size_t head = 0, tail = 0, middle = 0;
-
-    while (head < rows.count && rows.ids[head] == columns.ids[head]) {
-        head++;
-    }
-    while (head + tail < rows.count &&
-           rows.ids[rows.count - 1 - tail] == columns.ids[columns.count - 1 - tail]) {
-        tail++;
-    }
-    struct sequence inner_rows = {rows.ids + head, rows.count - head - tail};
-    struct sequence inner_columns = {columns.ids + head, columns.count - head - tail};
-
-    if (inner_rows.count > 0) {
-        struct arena mark = job->arena;
-
-        middle = search_grid(job, grid_new(job, inner_rows, inner_columns, id_count),
-                             partners ? partners + head : NULL);
-        arena_rewind(&job->arena, mark);
-    }
-    for (size_t row = 0; partners && row < rows.count; row++) {
-        if (row < head) {
-            partners[row] = row;
-        } else if (row >= rows.count - tail) {
-            partners[row] = row + columns.count - rows.count;
-        } else if (partners[row] != NO_PARTNER) {
-            partners[row] += head;
-        }
-    }
-    return head + middle + tail;
-}
-
-/* Which old line stays as which new line. */
-struct pairing {
-    const struct shared *old, *new;
-    bool rows_are_old;
-    uint32_t *partners;
-};
-
-/* Goes forward through one side's lines. `line` is the first that has not been passed. */
-struct cursor {
-    const uint32_t *bounds;
-    const bool *is_kept;
-    size_t line, kept_passed;
-};
-
-static struct cursor cursor_on(struct job *job, struct side side, const struct shared *shared)
-{
-    uint32_t *bounds = job_take(job, side.lines + 1 + LINE_ENDS_SPILL, sizeof *bounds);
-
-    bounds[0] = 0;
-    find_bounds(job, side.text, bounds, side.lines);
-    return (struct cursor){bounds, shared->is_kept, 0, 0};
-}
-
-/* Pass the kept line with this number, and return its bounds. */
-static inline const uint32_t *pass_kept(struct cursor *cursor, size_t number)
-{
-    while (cursor->kept_passed <= number) {
-        cursor->kept_passed += cursor->is_kept[cursor->line++];
-    }
-    return cursor->bounds + cursor->line - 1;
-}
-
-static void list_changes(struct job *job, struct side old, struct side new, struct pairing pairing,
-                         struct script *script)
-{
-    struct cursor in_old = cursor_on(job, old, pairing.old),
-                  in_new = cursor_on(job, new, pairing.new);
-    size_t rows = (pairing.rows_are_old ? pairing.old : pairing.new)->sequence.count;
-    size_t most = old.lines - script->removed + 1;
-    uint32_t old_at = 0, new_at = 0;
-
-    script->changes = job_take(job, most, sizeof *script->changes);
-    for (size_t row = 0; row < rows; row++) {
-        size_t column = pairing.partners[row];
-
-        job_pace(job, row);
-        if (column == NO_PARTNER) {
-            continue;
-        }
-        const uint32_t *old_line = pass_kept(&in_old, pairing.rows_are_old ? row : column);
-        const uint32_t *new_line = pass_kept(&in_new, pairing.rows_are_old ? column : row);
-
-        add_change(script, (struct change){old_at, old_line[0], new_at, new_line[0]});
-        old_at = old_line[1];
-        new_at = new_line[1];
-    }
-    add_change(script, (struct change){old_at, old.text.size, new_at, new.text.size});
-}
-
-static struct shared every_line(struct job *job, struct side side)
-{
-    uint32_t *ids = job_take(job, side.lines, sizeof *ids);
-    bool *is_kept = job->wants_patch ? job_take(job, side.lines, sizeof *is_kept) : NULL;
-
-    return (struct shared){{ids, side.lines}, is_kept};
-}
-
-struct script search_ids(struct job *job, struct side old, struct side new)
-{
-    struct shared old_shared = every_line(job, old), new_shared = every_line(job, new);
-    size_t id_count = intern(job, old, new, old_shared.sequence.ids, new_shared.sequence.ids);
-
-    drop_unshared(job, &old_shared, &new_shared, id_count);
+    struct sequence a = part_of(pair->rows, box.row, box.row_end);
+    struct sequence b = part_of(pair->columns, box.column, box.column_end);
 
     /* The band is as wide as the rows left alone, and the shorter side leaves fewer. */
-    bool rows_are_old = old_shared.sequence.count <= new_shared.sequence.count;
-    struct sequence rows = (rows_are_old ? old_shared : new_shared).sequence;
-    struct sequence columns = (rows_are_old ? new_shared : old_shared).sequence;
-    struct pairing pairing = {&old_shared, &new_shared, rows_are_old, NULL};
+    struct sequence rows = a.count <= b.count ? a : b, columns = a.count <= b.count ? b : a;
+    uint32_t *partners = rows.lines ? job_take(job, rows.count, sizeof *partners) : NULL;
 
-    if (job->wants_patch) {
-        pairing.partners = job_take(job, rows.count, sizeof *pairing.partners);
-        memset(pairing.partners, 0xFF, rows.count * sizeof *pairing.partners);
+    if (partners) {
+        memset(partners, 0xFF, rows.count * sizeof *partners);
     }
-    size_t common = align(job, rows, columns, id_count, pairing.partners);
-    struct script script = {.added = new.lines - common, .removed = old.lines - common};
+    size_t common = search_grid(job, grid_new(job, rows, columns, pair->id_count), known, partners);
 
-    if (job->wants_patch) {
-        list_changes(job, old, new, pairing, &script);
+    for (size_t row = 0; partners && row < rows.count; row++) {
+        if (partners[row] != NO_PARTNER) {
+            mark_matched(rows, row, 1);
+            mark_matched(columns, partners[row], 1);
+        }
     }
-    return script;
+    return common;
+}
+
+/* Dropping lines often leaves the ends equal again. */
+static size_t trim(const struct pair *pair, struct box *box)
+{
+    size_t head = box->row = box->column = matches_at_start(pair, *box);
+    size_t tail = matches_at_end(pair, *box);
+
+    box->row_end -= tail;
+    box->column_end -= tail;
+    return settle(pair, (struct stretch){0, 0, head}) +
+           settle(pair, (struct stretch){box->row_end, box->column_end, tail});
+}
+
+size_t align(struct job *job, struct sequence rows, struct sequence columns, size_t id_count)
+{
+    struct pair pair = {rows, columns, id_count, job_take(job, columns.count, sizeof(bool))};
+    struct arena mark = job->arena;
+    struct box box = {0, rows.count, 0, columns.count};
+    struct path path = {0};
+    size_t common = 0;
+
+    for (;;) {
+        narrow(job, &pair, box, path);
+        arena_rewind(&job->arena, mark);
+        box = (struct box){0, pair.rows.count, 0, pair.columns.count};
+        common += trim(&pair, &box);
+        if (box.row == box.row_end || box.column == box.column_end) {
+            return common;
+        }
+        path = anchored_path(job, &pair, box);
+        size_t known = path.matches;
+
+        keep_settled(job, &pair, box, &path);
+        if (path.matches <= (box.row_end - box.row) / ROWS_PER_SETTLED ||
+            job->request->search > SEARCH_ANCHORS) {
+            arena_rewind(&job->arena, mark);
+            return common + search_box(job, &pair, box, known);
+        }
+        job->result->search = SEARCH_ANCHORS;
+        for (size_t at = 0; at < path.count; at++) {
+            common += settle(&pair, path.stretches[at]);
+        }
+    }
 }

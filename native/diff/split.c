@@ -147,7 +147,7 @@ static struct crossing try_slack(struct halves *halves, struct box whole, size_t
     return (struct crossing){.above = growth(sweep.bits, 0, whole.column_end)};
 }
 
-size_t search_band(struct job *job, struct grid *grid, uint32_t *partners)
+size_t search_band(struct job *job, struct grid *grid, size_t known, uint32_t *partners)
 {
     struct halves halves = {.job = job, .grid = grid, .partners = partners};
     size_t rows = grid->rows.count, columns = grid->columns.count;
@@ -156,16 +156,18 @@ size_t search_band(struct job *job, struct grid *grid, uint32_t *partners)
     grid_add_masks(job, grid);
     halves.top_bits = job_take(job, grid->mask_words, sizeof *halves.top_bits);
 
-    /* Tests start from the narrowest band, so that small inputs widen it too. */
-    size_t slack = job->request->search == SEARCH_ANY ? min_size(rows, FIRST_SLACK) : 1;
-    struct crossing at = try_slack(&halves, whole, slack);
-    size_t enough = at.above + at.below + slack < rows ? rows - anchored_length(job, grid) : slack;
+    /* Any path that is known bounds the slack, and a try at that bound cannot fail. Tests start
+       from the narrowest band, so that small inputs widen it too. */
+    size_t slack = job->request->search == SEARCH_ANY ? FIRST_SLACK : 1;
+    struct crossing at;
 
-    while (at.above + at.below + slack < rows) {
-        /* Any path that is known bounds the slack, and a try at that bound cannot fail. */
-        enough = min_size(enough, rows - at.above - at.below);
-        slack = enough / SLACK_GROWTH <= SLACK_GROWTH * slack ? enough : SLACK_GROWTH * slack;
+    for (;; slack *= SLACK_GROWTH) {
+        slack = (rows - known) / SLACK_GROWTH <= slack ? rows - known : slack;
         at = try_slack(&halves, whole, slack);
+        if (at.above + at.below + slack >= rows) {
+            break;
+        }
+        known = max_size(known, at.above + at.below);
     }
     if (partners) {
         recover(&halves, (struct box){0, at.row, 0, at.column}, at.above, 0.25);

@@ -51,7 +51,7 @@ bool search_bytes(struct job *job, struct text old, struct text new, ptrdiff_t l
 size_t intern(struct job *job, struct side old, struct side new, uint32_t *old_ids,
               uint32_t *new_ids);
 
-/* reduce.c */
+/* ids.c */
 struct script search_ids(struct job *job, struct side old, struct side new);
 
 /* script.c. Changes come in order, and an empty one is ignored. */

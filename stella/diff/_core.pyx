@@ -66,7 +66,7 @@ cdef enum:
     DIGEST_READ = 256 << 10
 
 # In the order of `enum diff_search`.
-SEARCHES = ("any", "wu", "sparse", "band", "band-threaded")
+SEARCHES = ("any", "wu", "anchors", "sparse", "band", "band-threaded")
 
 
 cdef tuple _start():
