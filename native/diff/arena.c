@@ -22,10 +22,11 @@
 
 /* A block starts on ordinary pages, so that a small diff does not pay to clear a huge one. */
 #define SMALL_PAGE_BYTES ((size_t)256 << 10)
+#define HUGE_PAGE_BYTES ((size_t)2 << 20)
 
 struct block {
     _Alignas(CACHE_LINE) struct block *below;
-    size_t size;
+    size_t size, prepared;
 };
 
 static struct block *_Atomic spare;
@@ -78,6 +79,19 @@ void *arena_take(struct arena *arena, size_t size)
     arena->used += padded;
     ASAN_UNPOISON_MEMORY_REGION(start, size);
     return start;
+}
+
+void arena_prepare(struct arena arena)
+{
+    /* Further on, huge pages do the same. A kernel that is too old refuses, which does no harm. */
+    size_t end = min_size(arena.used, HUGE_PAGE_BYTES);
+
+    if (end > arena.block->prepared) {
+        arena.block->prepared = end;
+#ifdef MADV_POPULATE_WRITE
+        madvise(arena.block, end, MADV_POPULATE_WRITE);
+#endif
+    }
 }
 
 void arena_rewind(struct arena *arena, struct arena mark)

@@ -16,6 +16,9 @@
 /* Below this size, a copy costs less than setting up a mapping and tearing it down. */
 #define LEAST_MAPPED_BYTES ((size_t)512 << 10)
 
+/* Unless the copy must first fault its memory in. Many a process compares files only once. */
+#define LEAST_FIRST_MAPPED_BYTES ((size_t)32 << 10)
+
 /* The first buffer for a file of unknown size: what a pipe holds. */
 #define FIRST_READ_BYTES ((size_t)64 << 10)
 
@@ -34,7 +37,7 @@ struct input {
 
 struct inputs {
     struct input sides[2];
-    bool may_map;
+    size_t least_mapped;
 };
 
 /* After a failed system call: return if it is worth another try. */
@@ -96,7 +99,7 @@ static void read_whole(struct job *job, struct input *input, size_t hint, size_t
     input->text = (struct text){buffer, size};
 }
 
-static void load(struct job *job, struct input *input, bool may_map)
+static void load(struct job *job, struct input *input, size_t least_mapped)
 {
     size_t limit = min_size(job->request->max_bytes, DIFF_MAX_BYTES);
 
@@ -111,7 +114,7 @@ static void load(struct job *job, struct input *input, bool may_map)
     if (size > limit) {
         job_fail(job, DIFF_TOO_LARGE);
     }
-    if (may_map && size >= LEAST_MAPPED_BYTES) {
+    if (size >= least_mapped) {
         input->mapping = map_file(input->fd, size, &input->text);
     }
     if (!input->mapping) {
@@ -136,14 +139,14 @@ static void load_and_compare(struct job *job, void *argument)
 
     if (!old->text.data) {
         job->result->culprit = 0;
-        load(job, old, inputs->may_map);
+        load(job, old, inputs->least_mapped);
     }
     if (!new->text.data && is_same_stream(old, new->path)) {
         new->text = old->text;
     }
     if (!new->text.data) {
         job->result->culprit = 1;
-        load(job, new, inputs->may_map);
+        load(job, new, inputs->least_mapped);
     }
     compare(job, old->text, new->text);
 }
@@ -169,7 +172,11 @@ static bool release_mapping(struct input *input)
 enum diff_status diff_paths(const struct diff_request *request, const char *old, const char *new,
                             struct diff_result *result)
 {
-    struct inputs inputs = {{{.path = old, .fd = -1}, {.path = new, .fd = -1}}, .may_map = true};
+    static atomic_bool has_run;
+    struct inputs inputs = {
+        {{.path = old, .fd = -1}, {.path = new, .fd = -1}},
+        atomic_exchange(&has_run, true) ? LEAST_MAPPED_BYTES : LEAST_FIRST_MAPPED_BYTES,
+    };
     struct job job = job_new(request, result);
     enum diff_status status = job_try(&job, load_and_compare, &inputs);
     bool old_held_still = release_mapping(&inputs.sides[0]);
@@ -177,7 +184,7 @@ enum diff_status diff_paths(const struct diff_request *request, const char *old,
 
     if ((status == DIFF_OK && !(old_held_still && new_held_still)) || status == DIFF_UNSTABLE) {
         *result = (struct diff_result){0};
-        inputs.may_map = false;
+        inputs.least_mapped = SIZE_MAX;
         status = job_try(&job, load_and_compare, &inputs);
     }
     for (struct input *input = inputs.sides; input < inputs.sides + 2; input++) {

@@ -215,9 +215,11 @@ size_t intern(struct job *job, struct side old, struct side new, uint32_t *old_i
         .any_ending = !job->wants_patch,
     };
 
+    table.slots = job_take(job, table.size, sizeof *table.slots);
+    arena_prepare(job->arena);
     table.bounds[0] = 0;
     by_halves(job, hash_old_half, &table, old, old_ids);
-    table.slots = job_take_zeroed(job, table.size, sizeof *table.slots);
+    job_clear(job, table.slots, table.size * sizeof *table.slots);
     number_old_lines(job, &table);
     by_halves(job, number_new_half, &table, new, new_ids);
     arena_rewind(&job->arena, mark);

@@ -57,16 +57,21 @@ void *job_take(struct job *job, size_t count, size_t size)
     return memory;
 }
 
-void *job_take_zeroed(struct job *job, size_t count, size_t size)
+void job_clear(struct job *job, void *memory, size_t bytes)
 {
-    char *memory = job_take(job, count, size);
+    for (size_t at = 0; at < bytes; at += STRIDE_BYTES) {
+        size_t piece = min_size(STRIDE_BYTES, bytes - at);
 
-    for (size_t at = 0; at < count * size; at += STRIDE_BYTES) {
-        size_t piece = min_size(STRIDE_BYTES, count * size - at);
-
-        memset(memory + at, 0, piece);
+        memset((char *)memory + at, 0, piece);
         job_spend(job, piece / BYTES_PER_EFFORT);
     }
+}
+
+void *job_take_zeroed(struct job *job, size_t count, size_t size)
+{
+    void *memory = job_take(job, count, size);
+
+    job_clear(job, memory, count * size);
     return memory;
 }
 

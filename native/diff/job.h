@@ -48,6 +48,7 @@ void job_both(struct job *job, task work, void *first, void *second, bool in_par
 bool job_is_large(const struct job *job, size_t bytes);
 
 void *job_take(struct job *job, size_t count, size_t size);
+void job_clear(struct job *job, void *memory, size_t bytes);
 void *job_take_zeroed(struct job *job, size_t count, size_t size);
 
 /* Give the host a chance to stop the job: now, or if it has not had one for a while. */

@@ -12,6 +12,14 @@
 /* Keeps a rare path's buffers and saved registers out of the common one. */
 #define SELDOM __attribute__((noinline))
 
+/* A CPU's own prefetching stops at the end of each page, and a long scan would wait there. */
+#define PREFETCH_DISTANCE 2048
+
+KERNEL static inline void prefetch_ahead(const char *block, ptrdiff_t direction)
+{
+    __builtin_prefetch((const void *)((uintptr_t)block + direction * PREFETCH_DISTANCE));
+}
+
 /* A whole block may not be read at the end of a text, since the next page may not exist. */
 KERNEL SELDOM static uint64_t last_newline_bits(const char *bytes, size_t size)
 {
@@ -101,6 +109,8 @@ KERNEL static struct run same_lines(struct text a, struct text b, bool any_endin
             run.lines += __builtin_popcountll(shared_newlines);
         }
         if (!unequal) {
+            prefetch_ahead(a.data + i, 1);
+            prefetch_ahead(b.data + j, 1);
             i += BLOCK;
             j += BLOCK;
             continue;
@@ -124,6 +134,8 @@ KERNEL static size_t same_tail(const char *a_end, const char *b_end, size_t size
     for (; size - same >= BLOCK; same += BLOCK) {
         uint64_t unequal = unequal_bits(a_end - same - BLOCK, b_end - same - BLOCK);
 
+        prefetch_ahead(a_end - same, -1);
+        prefetch_ahead(b_end - same, -1);
         if (unequal) {
             return same + __builtin_clzll(unequal);
         }
@@ -139,6 +151,7 @@ KERNEL static size_t count_newlines(struct text text)
     size_t count = 0, at = 0;
 
     for (; text.size - at >= BLOCK; at += BLOCK) {
+        prefetch_ahead(text.data + at, 1);
         count += __builtin_popcountll(newline_bits(text.data + at));
     }
     return count + __builtin_popcountll(newlines_at(text, at));
