@@ -1,4 +1,4 @@
-"""What the foundry adds to a turn and to a call."""
+"""What the foundry adds to a turn. test_launch.py times its calls."""
 
 import random
 import statistics
@@ -10,21 +10,17 @@ from contextlib import closing
 import pytest
 
 import stella
-from stella.core.settings import Settings
-from stella.foundry import Foundry, lifecycle
+from stella.foundry import Foundry
 from stella.foundry.shape import shape_of
-from stella.foundry.workshop import Workshop
 from stella.store import Store, runs
 from stella.store.bash_calls import add_bash_call, unread_calls
 from stella.store.shapes import save_shapes
 
 PAST_CALLS = 100_000
 TURN_LIMIT_MS = 20
-CALL_LIMIT = 1.5
 # Values seldom repeat, so none of these becomes a gap.
 SHAPES = ("sed -n 1,{}p notes.txt", "head -{} notes.txt | sort", "grep -m {} one notes.txt")
 TURNS = "The foundry's share of a turn, with 100,000 past bash calls (ms)"
-CALLS = "A gated call of a two-line script, beside subprocess.run"
 
 COLD_TURN = """
 import sys, time, stella
@@ -105,36 +101,3 @@ def test_a_turn_with_no_new_gap(root, sessions, monkeypatch, report):
 
     report(TURNS, row)
     assert max(value for title, value in row.items() if title != "past sessions") < TURN_LIMIT_MS
-
-
-@pytest.mark.parametrize("no_track", [True, False], ids=["untracked", "tracked"])
-@pytest.mark.parametrize("backend", ["namespaces", "seccomp"])
-def test_a_gated_call(root, backend, no_track, report):
-    staged = root / ".stella/tools/proposed"
-    staged.mkdir(parents=True)
-    (staged / "greet.sh").write_text("#!/bin/sh\necho hello\n")
-    (staged / "greet.toml").write_text('name = "greet"\ndescription = "Greet"\n[foundry]\n')
-    with closing(Workshop(root, Settings())) as workshop:
-        lifecycle.enable(workshop, lifecycle.adopt(workshop, "greet").state, by_person=True)
-    argv = ["/bin/sh", root / ".stella/tools/greet.sh"]
-
-    with stella.Session(root, sandbox_backend=backend, no_track=no_track) as session:
-        launches = {
-            "bare": lambda: subprocess.run(argv, input=b"{}", capture_output=True).stdout.decode(),
-            "gated": lambda: session.call("greet").output,
-        }
-        times = {name: [] for name in launches}
-        for _ in range(200):
-            for name, launch in launches.items():
-                # A model thinks between calls, and the next sandbox is prepared meanwhile.
-                time.sleep(0.005)
-                started = time.perf_counter()
-                output = launch()
-                times[name].append((time.perf_counter() - started) * 1000)
-                assert output == "hello\n"
-
-    bare, gated = map(statistics.median, times.values())
-    row = {"backend": backend, "tracking": "off" if no_track else "on"}
-    figures = {"bare ms": bare, "gated ms": gated, "ratio": gated / bare}
-    report(CALLS, row | {title: round(value, 2) for title, value in figures.items()})
-    assert gated / bare <= CALL_LIMIT
