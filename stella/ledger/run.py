@@ -1,23 +1,22 @@
 """One run: what its commands change, and the way back to an earlier point in it."""
 
+import os
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from typing import TYPE_CHECKING, TypeAlias
 
 from stella.core.confinement import Violation
 from stella.core.errors import StellaError
 from stella.core.events import Notice
 from stella.core.signals import uninterrupted
-from stella.ledger.cautions import sparing_arrivals, tell
 from stella.ledger.changes import counted_changes, event_of
-from stella.ledger.patch import path_patch
-from stella.ledger.restoring import Restore, require_restorable, state_on_disk
 from stella.ledger.touches import VERBS, Touches
 from stella.store.contents import has_content
 from stella.store.records import State, Transition, add_changes, load_transitions
 
 if TYPE_CHECKING:
     from stella.ledger.ledger import Ledger
+    from stella.ledger.tracking import Tracker
 
 # What each path that the run had changed by then held. Any other still had its first old state.
 Mark: TypeAlias = Mapping[str, State | None]
@@ -30,23 +29,9 @@ class Run(Touches):
         # Contents that a mark needs, and that no row of the store names.
         self.pinned: set[str] = set()
 
-    @contextmanager
-    def watching(self, reason: str) -> Iterator[None]:
+    def watching(self, reason: str) -> "_Watch":
         """Record what changes in the workspace during the block, however it ends."""
-        tracker = self._ledger.tracker()
-        if tracker is None:
-            yield
-            return
-        self._ledger.revive()
-        tracker.before_command(self.id)
-        try:
-            yield
-        finally:
-            with uninterrupted():
-                was_removed = self.store.revive()
-                self._blame(tracker.after_command(), reason)
-                if was_removed:
-                    self._ledger.recover_from_removal()
+        return _Watch(self, self._ledger, reason)
 
     def mark(self) -> Mark:
         """The workspace as it is now, to compare with or to come back to."""
@@ -65,6 +50,8 @@ class Run(Touches):
 
     def patch_since(self, mark: Mark) -> Iterator[tuple[str, bytes]]:
         """Each changed file with its patch, which is empty for a binary or unsaved one."""
+        from stella.ledger.patch import path_patch
+
         self.save_last_contents()
         for change in self.changes_since(mark):
             if event_of(change):
@@ -72,6 +59,9 @@ class Run(Touches):
 
     def restore(self, mark: Mark, reason: str) -> None:
         """Take back what this run changed since the mark. The ledger keeps both directions."""
+        from stella.ledger.cautions import sparing_arrivals
+        from stella.ledger.restoring import Restore, require_restorable
+
         with self._writer.exclusive():
             steps = sparing_arrivals(self.store, self.id, self._steps_back(mark), self._emit)
             require_restorable(self.store, steps)
@@ -91,6 +81,8 @@ class Run(Touches):
                     self._emit(Notice(f"run {self.id}'s {change.path} could not be saved"))
 
     def _steps_back(self, mark: Mark) -> list[Transition]:
+        from stella.ledger.cautions import tell
+
         steps, left = [], []
         for change in self.changes_since(mark):
             now = self._saved_state(change.path)
@@ -103,7 +95,16 @@ class Run(Touches):
         return steps
 
     def _saved_state(self, path: str) -> State | None:
+        from stella.ledger.restoring import state_on_disk
+
         return state_on_disk(self._workspace.root, self.store, path, save=True)
+
+    def _take_in(self, tracker: "Tracker", reason: str) -> None:
+        with uninterrupted():
+            was_removed = self._ledger.put_store_back()
+            self._blame(tracker.after_command(), reason)
+            if was_removed:
+                self._ledger.recover_from_removal()
 
     def _blame(self, transitions: list[Transition], reason: str) -> None:
         if not transitions:
@@ -117,3 +118,29 @@ class Run(Touches):
                 detail = f"a command {VERBS[change.event]} {change.path}, outside {allowed}"
                 self.violations.append(Violation("only-write", detail))
         self._ledger.tidy(self)
+
+
+class _Watch:
+    """Most commands change nothing, and for those this must cost next to nothing."""
+
+    def __init__(self, run: Run, ledger: "Ledger", reason: str) -> None:
+        self._run, self._ledger, self._reason = run, ledger, reason
+        self._tracker = ledger.tracker()
+        self._store_file = str(ledger.store.path)
+
+    def __enter__(self) -> None:
+        if not os.access(self._store_file, os.F_OK):
+            self._ledger.revive()
+        if self._tracker:
+            self._tracker.before_command(self._run.id)
+        # Last, since the tracker may just have saved some.
+        self._ledger.hold_contents()
+
+    def __exit__(self, *_: object) -> None:
+        if self._tracker:
+            is_calm = False
+            try:
+                is_calm = self._tracker.is_up_to_date() and os.access(self._store_file, os.F_OK)
+            finally:
+                if not is_calm:
+                    self._run._take_in(self._tracker, self._reason)

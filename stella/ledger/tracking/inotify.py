@@ -3,8 +3,11 @@
 import ctypes
 import errno
 import os
+import select
 import struct
 import sys
+
+from stella.core.scopes import STATE_FOLDER, STORE_FILE
 
 _MODIFY, _ATTRIB, _CLOSE_WRITE = 0x2, 0x4, 0x8
 _MOVED_FROM, _MOVED_TO, _CREATE, _DELETE = 0x40, 0x80, 0x100, 0x200
@@ -15,6 +18,8 @@ _REPLACED = _MOVED_FROM | _MOVED_TO | _CREATE | _DELETE
 _MASK = _MODIFY | _ATTRIB | _CLOSE_WRITE | _REPLACED | _ONLY_FOLDER | _DONT_FOLLOW | _SKIP_UNLINKED
 _EVENT = struct.Struct("=iIII")
 _READ_BYTES = 64 << 10
+# Stella itself writes this between any two commands.
+_JOURNAL_FOLDER, _JOURNAL = f"{STATE_FOLDER}/", f"{STORE_FILE}-wal".encode()
 
 
 class Inotify:
@@ -22,10 +27,15 @@ class Inotify:
 
     def __init__(self) -> None:
         self._folders: dict[int, str] = {}
+        self._nominated: dict[str, bool] = {}
+        self._is_whole = True
+        self._poller = select.poll()
         self._descriptor = -1
         if sys.platform == "linux":
             self._library = ctypes.CDLL(None, use_errno=True)
             self._descriptor = self._library.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC)
+        if self._descriptor >= 0:
+            self._poller.register(self._descriptor, select.POLLIN)
 
     def watch(self, absolute: str, path: str) -> None:
         """Call this before listing the folder, so that no change falls between the two."""
@@ -38,29 +48,40 @@ class Inotify:
                 # The watches are the user's, and editors need them too.
                 self.close()
 
+    def has_news(self) -> bool:
+        """Whether `nominations` would be anything but empty."""
+        if self._descriptor < 0:
+            return True
+        if self._poller.poll(0):
+            self._take_in(self._read_all())
+        return bool(self._nominated) or not self._is_whole
+
     def nominations(self) -> dict[str, bool] | None:
         """Each path since the last call, with whether it was replaced. None if some were lost."""
-        if self._descriptor < 0:
-            return None
-        nominated: dict[str, bool] = {}
-        is_whole = True
-        events, end = self._read_all(), 0
-        while end < len(events):
-            watch, mask, _, length = _EVENT.unpack_from(events, end)
-            end += _EVENT.size + length
-            if mask & (_QUEUE_OVERFLOW | _UNMOUNT):
-                is_whole = False
-            elif mask & _WATCH_ENDED:
-                is_whole &= self._folders.pop(watch, None) != ""
-            elif length and watch in self._folders:
-                path = self._folders[watch] + os.fsdecode(events[end - length : end].rstrip(b"\0"))
-                nominated[path] = nominated.get(path, False) or bool(mask & _REPLACED)
-        return nominated if is_whole else None
+        if not self.has_news():
+            return {}
+        nominated = self._nominated if self._is_whole and self._descriptor >= 0 else None
+        self._nominated, self._is_whole = {}, True
+        return nominated
 
     def close(self) -> None:
         descriptor, self._descriptor = self._descriptor, -1
         if descriptor >= 0:
             os.close(descriptor)
+
+    def _take_in(self, events: bytes) -> None:
+        end = 0
+        while end < len(events):
+            watch, mask, _, length = _EVENT.unpack_from(events, end)
+            end += _EVENT.size + length
+            name, folder = events[end - length : end].rstrip(b"\0"), self._folders.get(watch)
+            if mask & (_QUEUE_OVERFLOW | _UNMOUNT):
+                self._is_whole = False
+            elif mask & _WATCH_ENDED:
+                self._is_whole &= self._folders.pop(watch, None) != ""
+            elif name and folder is not None and (folder, name) != (_JOURNAL_FOLDER, _JOURNAL):
+                path = folder + os.fsdecode(name)
+                self._nominated[path] = self._nominated.get(path, False) or bool(mask & _REPLACED)
 
     def _read_all(self) -> bytes:
         """Up to a short read, since a busy writer could keep the queue from ever being empty."""

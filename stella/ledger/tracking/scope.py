@@ -3,9 +3,9 @@
 import functools
 import os
 from collections.abc import Callable
-from dataclasses import dataclass
 from pathlib import Path
 
+from stella.core.frozen import frozen
 from stella.diff import digest
 from stella.ledger.globs import Globs
 from stella.ledger.ignore import IgnoreRules, read_ignore_file
@@ -16,7 +16,7 @@ IGNORE_FILE = ".gitignore"
 _KERNEL_FOLDERS = ("/proc", "/sys", "/dev")
 
 
-@dataclass(frozen=True)
+@frozen
 class Scope:
     """What decides about one folder's entries. It is fixed for a run, so no command can hide."""
 
@@ -41,6 +41,8 @@ class Scopes:
         self._earlier = earlier
         # Whether an ignore file may differ from what was read of it.
         self.are_doubtful = False
+        # Whether git's index has been rewritten since the last look.
+        self.may_track_more = False
         self._repositories: list[Repository] = []
         self._root = root
         self.outermost = Scope(self._outer_rules(), self._note(Repository.around(str(root))))
@@ -81,8 +83,11 @@ class Scopes:
             return True
         return scope.repository is not None and scope.repository.tracks(self._prefix + path)
 
-    def tracked_files_changed(self) -> bool:
-        return sum(each.has_changed() for each in self._repositories) > 0
+    def check_indexes(self) -> bool:
+        """Bring `may_track_more` up to date, and return it."""
+        for repository in self._repositories:
+            self.may_track_more |= repository.has_changed()
+        return self.may_track_more
 
     def note_change(self, name: str) -> None:
         self.are_doubtful |= name in (IGNORE_FILE, ".git")

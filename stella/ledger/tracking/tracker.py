@@ -54,13 +54,23 @@ class Tracker:
 
     def before_command(self, run_id: int) -> None:
         """Take in, with no blame, what changed since the last command."""
-        nominated = self._nominations()
-        if run_id != self._run_id:
-            self._run_id, self._arrivals = run_id, None
-            nominated = nominated if self._begin_run(nominated) else None
-        self._look(nominated, blames=False)
+        if run_id != self._run_id or not self.is_up_to_date():
+            nominated = self._nominations()
+            if run_id != self._run_id:
+                self._run_id, self._arrivals = run_id, None
+                nominated = nominated if self._begin_run(nominated) else None
+            self._look(nominated, blames=False)
         self._arrivals = self._arrivals or Arrivals(self._store.private)
         self._started_ns = time.time_ns()
+
+    def is_up_to_date(self) -> bool:
+        """Whether a look is sure to find nothing. Stopping this loses nothing."""
+        if not (self._is_whole and self._inotify and self._scopes):
+            return False
+        self._is_whole = False
+        has_news = self._inotify.has_news() or self._scopes.check_indexes()
+        self._is_whole = True
+        return not has_news
 
     def after_command(self) -> list[Transition]:
         """What changed since `before_command`, by path. New contents are saved, room or not."""
@@ -115,7 +125,7 @@ class Tracker:
         self._scopes = scopes = self._scopes or Scopes(self._root, self._globs, self._earlier)
         self._is_whole = False
         survey = Survey(picture, scopes, self._watch, blames=blames, salt=self._salt)
-        is_tracking_more = scopes.tracked_files_changed()
+        is_tracking_more, scopes.may_track_more = scopes.check_indexes(), False
         if nominated is None:
             survey.look_everywhere()
             # Where events were lost, a change to an ignore file may have been among them.
