@@ -25,16 +25,11 @@ static bool is_ended_during_delay(const struct call *call)
     return poll(&channel, 1, call->policy.delay_ms) > 0 && (channel.revents & POLLRDHUP);
 }
 
-static void *keep(void *argument)
+static void run_init(struct call *call)
 {
-    struct call *call = argument;
     _Alignas(16) char stack[INIT_STACK_BYTES];
     bool namespaces = call->policy.namespaces;
 
-    if (is_ended_during_delay(call)) {
-        close(call->far_end);
-        return NULL;
-    }
     /* With no exit signal, the init is hidden from any other code that waits for children. */
     int flags = CLONE_VM | (namespaces ? CLONE_NEWUSER | CLONE_NEWPID : 0);
     pid_t init = clone(init_main, stack + sizeof stack, flags, call);
@@ -42,7 +37,7 @@ static void *keep(void *argument)
         const char *step = namespaces ? "create the user namespace" : "start the init";
         report_failure(call->far_end, step, "");
         close(call->far_end);
-        return NULL;
+        return;
     }
 
     /* errno is the init's from here on. Neither of these can fail, so neither writes to it. */
@@ -50,6 +45,32 @@ static void *keep(void *argument)
     syscall(SYS_close, call->far_end);
     syscall(SYS_wait4, init, NULL, __WALL, NULL);
     call->init_pid = 0;
+}
+
+static const char *last_path(const struct call *call)
+{
+    const char *last = NULL;
+    FOR_EACH_PATH (entry, call) {
+        last = entry + 1;
+    }
+    return last;
+}
+
+static void *keep(void *argument)
+{
+    struct call *call = argument;
+    const char *temp = call->policy.makes_temp ? last_path(call) : NULL;
+
+    if (is_ended_during_delay(call)) {
+        close(call->far_end);
+    } else if (temp != NULL && mkdir(temp, 0700) < 0) {
+        send_report(call->far_end, &(struct report){.kind = REPORT_STALE});
+        close(call->far_end);
+    } else {
+        run_init(call);
+        call->has_left_temp = temp != NULL && rmdir(temp) < 0;
+    }
+    call->is_cleared = true;
     return NULL;
 }
 
@@ -195,13 +216,20 @@ void launch_end(const struct call *call)
     shutdown(call->near_end, SHUT_WR);
 }
 
-void launch_release(struct call *call)
+bool launch_is_cleared(const struct call *call)
+{
+    return call->is_cleared;
+}
+
+bool launch_release(struct call *call)
 {
     shutdown(call->near_end, SHUT_RDWR);
     pthread_join(call->keeper, NULL);
     close(call->near_end);
+    bool has_left_temp = call->has_left_temp;
     free(call->words);
     free(call);
+    return has_left_temp;
 }
 
 void launch_hide_memory(bool hidden)

@@ -3,7 +3,7 @@
  * A call is a thread and two processes, all in Python's address space, since copying that would
  * cost more than the whole launch:
  *
- *   the keeper (call.c)       a thread that only waits. It lends the others its stack and its
+ *   the keeper (call.c)       a thread that mostly waits. It lends the others its stack and its
  *                             errno, so the thread that asked for the launch is free to exit.
  *   the init (init.c)         builds the sandbox, then reaps, records denials and ends the tree.
  *   the command (command.c)   gives up its rights, waits for its arguments, and execs.
@@ -32,6 +32,8 @@ struct call {
     pthread_t keeper;
     int near_end, far_end;
     atomic_int init_pid;
+    atomic_bool is_cleared;
+    bool has_left_temp;
 
     /* Nonzero until the command execs or dies, when the kernel clears it. */
     atomic_int is_starting;

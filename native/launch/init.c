@@ -206,5 +206,7 @@ int init_main(void *argument)
     }
     end_tree(&tree);
     report_exit(&tree, false);
+    /* Taking the sandbox down now could keep Python, which has just been woken, from a core. */
+    poll(&(struct pollfd){.fd = CHANNEL_FD, .events = POLLRDHUP}, 1, call->policy.delay_ms);
     return 0;
 }

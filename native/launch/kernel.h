@@ -22,6 +22,12 @@ enum {
     NR_LANDLOCK_RESTRICT_SELF = 446,
 };
 
+#if !defined(SYS_statx) && defined(__x86_64__)
+#define SYS_statx 332
+#elif !defined(SYS_statx) && defined(__aarch64__)
+#define SYS_statx 291
+#endif
+
 /* Mounts */
 enum {
     TREE_CLONE = 1,

@@ -30,13 +30,15 @@ struct policy {
     bool shares_terminal;
     /* The Landlock features to use, or 0 for none. */
     int landlock_abi;
-    /* Put off the set-up for this long, unless the call is started sooner. */
+    /* The last path is a folder for the launcher to make, and to remove if it is left empty. */
+    bool makes_temp;
+    /* Put off the set-up and the clearing up for this long, unless they are asked for sooner. */
     int delay_ms;
 };
 
 enum report_kind {
     REPORT_FAILED = 1, /* `name` is the set-up step, `number` its errno, `path` its subject */
-    REPORT_STALE,      /* a mount was lost since the call was prepared, so nothing ran */
+    REPORT_STALE,      /* what was prepared ahead cannot be used, so nothing ran */
     REPORT_NOT_RUN,    /* `number` is exec's errno */
     REPORT_ADDRESS,    /* `program`, working in `path`, gave `address` to the system call `name` */
     REPORT_EXITED,     /* `number` is the wait status */
@@ -95,5 +97,9 @@ int launch_start(struct call *call, const char *words, size_t size, int argc, co
 /* Ask the init to end every process. Its last report follows. */
 void launch_end(const struct call *call);
 
-/* End the call, wait until its init is gone, and free it. */
-void launch_release(struct call *call);
+/* Whether the call is over and cleared up, so that releasing it takes no time. */
+bool launch_is_cleared(const struct call *call);
+
+/* End the call, wait until its init is gone, and free it. Returns whether a folder that the
+ * launcher made is still there. */
+bool launch_release(struct call *call);

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from stella.foundry.gate import Gate, HeldBackError
-from stella.foundry.history import finish_placing
+from stella.foundry.history import finish_placing, needs_placing
 from stella.foundry.workshop import Workshop
 from stella.store.tools import ToolState
 from stella.tools.manifest import (
@@ -52,7 +52,7 @@ class Catalog:
     def listing(self) -> Listing:
         """Foundry tools as they are now, and hand-written ones as they were at the first look."""
         states = self._workshop.states()
-        if not all(state.is_placed for state in states.values()):
+        if needs_placing(self._workshop, states.values()):
             finish_placing(self._workshop)
         entries = [*map(self._gated, states.values())]
         owners = {name: self._workshop.tools_folder / f"{name}.toml" for name in states}

@@ -2,20 +2,21 @@
 
 import time
 from functools import partial
+from typing import NamedTuple
 
 from stella.core.calls import ToolResult
 from stella.core.errors import ToolError
 from stella.core.events import Notice
 from stella.diff import digest
-from stella.foundry.breaker import check_breaker
+from stella.foundry.breaker import Breaker
 from stella.foundry.pairs import paths_of
 from stella.foundry.workshop import Workshop
 from stella.store.invocations import Launch, add_launch
-from stella.store.tools import ToolState, tool_state
+from stella.store.tools import ToolState, is_current, tool_state
 from stella.tools import Context, Tool
 from stella.tools.command import Commands
 from stella.tools.manifest import Manifest, ManifestError, parse_manifest, read_tool_file
-from stella.tools.script import command_for, result_of
+from stella.tools.script import CommandMaker, result_of
 from stella.tools.tool import Arguments
 from stella.tools.validation import InputCheck
 
@@ -26,14 +27,23 @@ class HeldBackError(ToolError):
         self.reason = reason
 
 
+class _Loaded(NamedTuple):
+    """What calls share for as long as the tool's state stays the same."""
+
+    state: ToolState
+    maker: CommandMaker
+    breaker: Breaker
+
+
 class Gate:
-    """One adopted tool's gate. It remembers a parsed manifest, and never a verdict."""
+    """One adopted tool's gate. It remembers what it has parsed, and never a verdict."""
 
     def __init__(self, workshop: Workshop, name: str) -> None:
         self._workshop = workshop
         self._name = name
         self._paths = paths_of(workshop.tools_folder, name)
         self._parsed: tuple[str, Manifest] | None = None
+        self._loaded: _Loaded | None = None
 
     def admit(self, state: ToolState) -> tuple[Manifest, bytes]:
         """The manifest and the script to run, or a `HeldBackError`."""
@@ -85,50 +95,61 @@ class Gate:
         restore = f"`stella tools --rollback {self._name} --to {state.version}` restores it"
         raise HeldBackError(self._name, f"{cause} {restore}")
 
+    def _pass(self) -> _Loaded:
+        """Every call asks the store, and reads and digests both files."""
+        workshop, loaded = self._workshop, self._loaded
+        if loaded and is_current(workshop.store, loaded.state):
+            self.admit(loaded.state)
+            return loaded
+        state = tool_state(workshop.store, self._name)
+        if state is None:
+            raise HeldBackError(self._name, "the store no longer has its adoption; adopt it again")
+        manifest, script = self.admit(state)
+        maker = CommandMaker(manifest, workshop.root, script)
+        self._loaded = _Loaded(state, maker, Breaker(workshop.store, workshop.policy, state))
+        return self._loaded
+
     def _run(
         self, offered: Manifest, commands: Commands, arguments: Arguments, context: Context
     ) -> ToolResult:
-        workshop, name = self._workshop, self._name
-        state = tool_state(workshop.store, name)
-        if state is None:
-            raise HeldBackError(name, "the store no longer has its adoption; adopt it again")
-        manifest, script = self.admit(state)
-        if manifest is not offered:
+        store, name = self._workshop.store, self._name
+        state, maker, breaker = self._pass()
+        if maker.manifest is not offered:
             # Another process changed the version in mid-turn, and perhaps the schema with it.
-            arguments = InputCheck(manifest.spec).checked(arguments)
-        command = command_for(
-            manifest,
+            arguments = InputCheck(maker.manifest.spec).checked(arguments)
+        command = maker.command(
             arguments,
-            workshop.root,
-            script,
-            allow_network=name in workshop.policy.network_allowlist,
+            allow_network=name in self._workshop.policy.network_allowlist,
             waive_network=not (state.needs_isolation or commands.confines_all),
         )
         started = time.time()
-        launch = partial(
-            Launch, context.run.id, name, state.version, state.script_digest, state.gap_id, started
-        )
+        launch = (context.run.id, name, state.version, state.script_digest, state.gap_id, started)
         try:
             outcome = commands.run(command, context, confined=True, reason=f"tool {name}")
         except KeyboardInterrupt:
-            add_launch(workshop.store, launch(round((time.time() - started) * 1000, 3)))
+            add_launch(store, Launch(*launch, _milliseconds(time.time() - started)))
             raise
-        result = result_of(manifest, outcome)
-        row = launch(
-            duration_ms=round(outcome.duration * 1000, 3),
+        result = result_of(maker.manifest, outcome)
+        row = Launch(
+            *launch,
+            duration_ms=_milliseconds(outcome.duration),
             ok=result.ok,
             exit_status=outcome.exit_code,
             timed_out=outcome.timed_out,
             output_bytes=outcome.output_bytes,
             backend=outcome.backend,
-            cpu_ms=round(outcome.cpu_time * 1000, 3),
+            cpu_ms=_milliseconds(outcome.cpu_time),
             peak_memory_bytes=outcome.peak_memory,
             denials=len(outcome.denials),
         )
-        add_launch(workshop.store, row)
-        if reason := check_breaker(workshop.store, workshop.policy, state):
+        add_launch(store, row)
+        if reason := breaker.check(was_ok=result.ok):
             context.emit(Notice(f"the breaker turned {name} off: {reason}"))
         return result
+
+
+def _milliseconds(seconds: float) -> float:
+    return int(seconds * 1e6) / 1000
 
 
 def breaker_reason(state: ToolState) -> str:

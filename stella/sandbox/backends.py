@@ -41,42 +41,56 @@ class Backend(NamedTuple):
         return self.confinement is not None and self.confinement.records_denials
 
 
+class Ahead(NamedTuple):
+    """For a cell that the launcher builds in the background, temporary folder and all."""
+
+    temp_parent: str
+    delay_ms: int
+
+
 class Cell:
     """One call's process and private temporary folder. With no backend, it is unconfined."""
 
-    def __init__(self, backend: Backend | None, plan: Plan, delay_ms: int = 0) -> None:
+    def __init__(self, backend: Backend | None, plan: Plan, ahead: Ahead | None = None) -> None:
         self.plan = plan
-        self._pid, self._user = os.getpid(), os.geteuid()
+        self._pid, self.user = os.getpid(), os.geteuid()
         self.is_in_use = False
-        self.temp = make_temp_folder() if backend else ""
         self.prefix: list[str] = []
+        self.process: Process
+        self._has_made_temp = backend is not None and ahead is None
+        if backend and ahead:
+            self.temp = _new_name(ahead.temp_parent)
+            self.process = NativeProcess(
+                plan, backend.confinement, self.temp, delay_ms=ahead.delay_ms, makes_temp=True
+            )
+            return
+        self.temp = make_temp_folder() if backend else ""
         try:
             if backend and backend.program:
                 from stella.sandbox.wrappers import WRAPPERS
 
                 self.prefix = WRAPPERS[backend.name][1](backend.program, plan, self.temp)
-            self.process = _process(backend, plan, self.temp, delay_ms)
+            self.process = _process(backend, plan, self.temp)
         except BaseException:
             remove_temp_folder(self.temp)
             raise
 
     def suits(self, plan: Plan) -> bool:
         """Whether it is still what would be built now. The caller may have forked, or left root."""
-        return (self.plan, self._pid, self._user) == (plan, os.getpid(), os.geteuid())
+        return (self.plan, self._pid, self.user) == (plan, os.getpid(), os.geteuid())
 
     def release(self) -> None:
         # A fork of this process has the object, but the call is still its parent's.
-        if self._pid == os.getpid():
-            self.process.release()
-            temp, self.temp = self.temp, ""
-            remove_temp_folder(temp)
+        if self._pid == os.getpid() and (self.process.release() or self._has_made_temp):
+            self._has_made_temp = False
+            remove_temp_folder(self.temp)
 
 
 def make_temp_folder() -> str:
     """`tempfile` takes longer to import than a whole launch."""
     for parent in (os.environ.get("TMPDIR"), "/tmp", "/var/tmp", "/dev/shm"):
         if parent:
-            folder = f"{os.path.realpath(parent)}/{_TEMP_PREFIX}{os.urandom(5).hex()}"
+            folder = _new_name(os.path.realpath(parent))
             try:
                 os.mkdir(folder, 0o700)
             except OSError:
@@ -97,10 +111,14 @@ def remove_temp_folder(folder: str) -> None:
         remove_tree(folder)
 
 
-def _process(backend: Backend | None, plan: Plan, temp: str, delay_ms: int) -> Process:
+def _new_name(parent: str) -> str:
+    return f"{parent}/{_TEMP_PREFIX}{os.urandom(5).hex()}"
+
+
+def _process(backend: Backend | None, plan: Plan, temp: str) -> Process:
     if HAS_LAUNCHER:
         confinement = backend.confinement if backend else None
-        return NativeProcess(plan, confinement, temp, may_linger=backend is None, delay_ms=delay_ms)
+        return NativeProcess(plan, confinement, temp, may_linger=backend is None)
     from stella.sandbox.portable import PortableProcess
 
     return PortableProcess(plan, confined=backend is not None)

@@ -3,16 +3,16 @@
 import threading
 import time
 import weakref
-from contextlib import suppress
 
 from stella.core.errors import SandboxError
-from stella.sandbox.backends import Backend, Cell
+from stella.sandbox.backends import Ahead, Backend, Cell
 from stella.sandbox.layout import Plan
 
 # Building the next sandbox would compete with a short command. So where calls have been leaving a
 # gap between them, as a model does, that is put off until the command is likely to be over.
 _DELAY_MS = 6
 _GAP_S = 2 * _DELAY_MS / 1000
+_MOST_SPENT = 4
 
 
 class Cells:
@@ -36,11 +36,15 @@ class Cells:
                 self._spent += [spare] if spare else []
         return self._build(backend, plan)
 
-    def prepare(self, backend: Backend, plan: Plan) -> None:
+    def prepare(self, backend: Backend, like: Cell) -> None:
         delay_ms = _DELAY_MS if time.monotonic() - self._idle_since > _GAP_S else 0
-        # If it cannot be built, the call that needs it will say so.
-        with self._lock, suppress(SandboxError):
-            self._spare = self._spare or self._build(backend, plan, delay_ms)
+        ahead = Ahead(like.temp.rpartition("/")[0], delay_ms)
+        with self._lock:
+            try:
+                self._spare = self._spare or self._build(backend, like.plan, ahead)
+            except SandboxError:
+                # The call that needs it will say why it cannot be built.
+                return
 
     def discard_spare(self) -> None:
         with self._lock:
@@ -53,11 +57,15 @@ class Cells:
             (self._lingering if ending and ending.lingers else self._spent).append(cell)
 
     def sweep(self) -> None:
-        """Free what earlier calls left. Their namespaces have had time to go by now."""
+        """Free what earlier calls left, without waiting for the kernel unless it is far behind."""
         with self._lock:
-            over = [cell for cell in self._lingering if cell.process.is_over()]
-            self._lingering = [cell for cell in self._lingering if cell not in over]
-            spent, self._spent = self._spent + over, []
+            if self._lingering:
+                self._spent += [cell for cell in self._lingering if cell.process.is_over()]
+                self._lingering = [cell for cell in self._lingering if cell not in self._spent]
+            spent, self._spent = self._spent, []
+            if len(spent) <= _MOST_SPENT:
+                self._spent = [cell for cell in spent if cell.process.is_clearing()]
+                spent = [cell for cell in spent if cell not in self._spent]
         for cell in spent:
             self._all.discard(cell)
             cell.release()
@@ -67,8 +75,8 @@ class Cells:
             self._spare, self._spent, self._lingering = None, [], []
         _release_all(self._all)
 
-    def _build(self, backend: Backend | None, plan: Plan, delay_ms: int = 0) -> Cell:
-        cell = Cell(backend, plan, delay_ms)
+    def _build(self, backend: Backend | None, plan: Plan, ahead: Ahead | None = None) -> Cell:
+        cell = Cell(backend, plan, ahead)
         self._all.add(cell)
         return cell
 

@@ -27,7 +27,7 @@ def run_sandboxed(
     if isinstance(argv, str | bytes):
         raise UsageError('argv is a list of words, such as ["sh", "-c", "make test"]')
     folder = Path(os.path.abspath(cwd))
-    command = Command(tuple(argv), folder, timeout, output_limit=_OUTPUT_BYTES)
+    command = Command(tuple(map(os.fsdecode, argv)), folder, timeout, output_limit=_OUTPUT_BYTES)
     try:
         if sandbox := _streak.join(folder):
             return sandbox.run(command, confined=True)

@@ -7,7 +7,7 @@ import signal
 import threading
 from collections.abc import Sequence
 from contextlib import suppress
-from functools import cache
+from functools import cache, lru_cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from stella.core.errors import SandboxError
@@ -40,7 +40,7 @@ class SetUpError(SandboxError):
 
 
 class StaleError(SandboxError):
-    """A control file was replaced after the sandbox was built around it."""
+    """A control file was replaced, or the temporary folder lost, after the sandbox was planned."""
 
 
 def landlock_abi() -> int:
@@ -54,27 +54,23 @@ class NativeProcess:
         confinement: Confinement | None,
         temp: str,
         *,
-        may_linger: bool,
-        delay_ms: int,
+        may_linger: bool = False,
+        delay_ms: int = 0,
+        makes_temp: bool = False,
     ) -> None:
         self.ending: Ending | None = None
         self.record = Record()
         self._not_run: int | None = None
         self._is_gone = False
         self._report = ffi.new("struct report *")
-        policy: dict[str, int] = {
-            "shares_stdio": plan.shares_stdio,
-            "shares_terminal": plan.shares_terminal,
-            "may_linger": may_linger,
-            "delay_ms": delay_ms,
-        }
-        paths = b""
-        self._hides_memory = False
+        self._buffers = [ffi.buffer(self._report)]
+        self._hides_memory = bool(
+            confinement and not (confinement.namespaces or confinement.landlock_abi)
+        )
+        policy, paths = _request(plan, confinement, may_linger, makes_temp, delay_ms)
         if confinement:
-            policy |= _confined(plan, confinement)
-            paths = _packed_paths(plan, confinement, temp)
-            self._hides_memory = not (confinement.namespaces or confinement.landlock_abi)
-        self._call = lib.launch_prepare(ffi.new("struct policy *", policy), paths, len(paths))
+            paths += b"%c%s\0" % (lib.PATH_WRITABLE, os.fsencode(temp))
+        self._call = lib.launch_prepare(policy, paths, len(paths))
         if self._call == ffi.NULL:
             raise SetUpError("start the launcher", ffi.errno)
         self.fd: int = lib.launch_channel(self._call)
@@ -85,9 +81,9 @@ class NativeProcess:
 
     def start(
         self,
-        argv: Sequence[bytes],
-        cwd: bytes,
-        env: Sequence[bytes],
+        argv: Sequence[str],
+        cwd: str,
+        env: bytes,
         fds: Sequence[int],
         *,
         is_probe: bool = False,
@@ -95,7 +91,7 @@ class NativeProcess:
         if self._hides_memory:
             self._is_hiding = True
             _hiding.change(+1)
-        words = b"\0".join((cwd, *argv, *env, b""))
+        words = os.fsencode("\0".join((cwd, *argv, ""))) + env
         if error := lib.launch_start(
             self._call, words, len(words), len(argv), fds, len(fds), is_probe
         ):
@@ -104,7 +100,7 @@ class NativeProcess:
     def collect(self) -> None:
         report = self._report
         try:
-            size = os.readv(self.fd, [ffi.buffer(report)])
+            size = os.readv(self.fd, self._buffers)
         except ConnectionResetError:
             # The init left something of ours unread. Its own reports are still to come.
             return
@@ -155,11 +151,16 @@ class NativeProcess:
             self.collect()
         return self._is_gone
 
-    def release(self) -> None:
-        if self._call is not None:
+    def is_clearing(self) -> bool:
+        return self._is_gone and self._call is not None and not lib.launch_is_cleared(self._call)
+
+    def release(self) -> bool:
+        if self._call is None:
+            return False
+        if not self._is_gone:
             self.end()
-            call, self._call = self._call, None
-            lib.launch_release(call)
+        call, self._call = self._call, None
+        return bool(lib.launch_release(call))
 
     def _has_news(self, timeout_ms: int) -> bool:
         poller = select.poll()
@@ -202,17 +203,23 @@ def is_transient(error: SetUpError) -> bool:
     return error.errno in (errno.EAGAIN, errno.EMFILE, errno.ENFILE, errno.ENOMEM)
 
 
-def _confined(plan: Plan, confinement: Confinement) -> dict[str, Any]:
-    return {
-        "confined": True,
-        "namespaces": confinement.namespaces,
-        "landlock_abi": confinement.landlock_abi,
-        "deny_network": plan.deny_network,
-        "record_denials": plan.deny_network and confinement.records_denials,
-    }
+@lru_cache(maxsize=32)
+def _request(
+    plan: Plan, confinement: Confinement | None, may_linger: bool, makes_temp: bool, delay_ms: int
+) -> tuple[Any, bytes]:
+    """The policy, and all the paths but the temporary folder."""
+    policy = ffi.new("struct policy *")
+    policy.shares_stdio, policy.shares_terminal = plan.shares_stdio, plan.shares_terminal
+    policy.may_linger, policy.makes_temp, policy.delay_ms = may_linger, makes_temp, delay_ms
+    if confinement is None:
+        return policy, b""
+    policy.confined, policy.deny_network = True, plan.deny_network
+    policy.namespaces, policy.landlock_abi = confinement.namespaces, confinement.landlock_abi
+    policy.record_denials = plan.deny_network and confinement.records_denials
+    return policy, _packed_paths(plan, confinement)
 
 
-def _packed_paths(plan: Plan, confinement: Confinement, temp: str) -> bytes:
+def _packed_paths(plan: Plan, confinement: Confinement) -> bytes:
     shared_memory = lib.PATH_SCRATCH if confinement.namespaces else lib.PATH_WRITABLE
     groups = (
         (shared_memory, _present(_SHARED_MEMORY)),
@@ -221,7 +228,6 @@ def _packed_paths(plan: Plan, confinement: Confinement, temp: str) -> bytes:
         (lib.PATH_OVERLAY, [plan.overlay] if plan.overlay else []),
         (lib.PATH_PINNED, plan.pinned),
         (lib.PATH_FROZEN, plan.frozen),
-        (lib.PATH_WRITABLE, [temp]),
     )
     return os.fsencode("".join(f"{kind:c}{path}\0" for kind, paths in groups for path in paths))
 

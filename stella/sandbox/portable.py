@@ -41,10 +41,8 @@ class PortableProcess:
     def script_path(self, fd: int) -> str:
         return f"/dev/fd/{fd}"
 
-    def start(
-        self, argv: Sequence[bytes], cwd: bytes, env: Sequence[bytes], fds: Sequence[int]
-    ) -> None:
-        variables = dict(entry.split(b"=", 1) for entry in env)
+    def start(self, argv: Sequence[str], cwd: str, env: bytes, fds: Sequence[int]) -> None:
+        variables = dict(entry.split(b"=", 1) for entry in env.split(b"\0")[:-1])
         try:
             child = subprocess.Popen(
                 argv,
@@ -108,15 +106,19 @@ class PortableProcess:
     def is_over(self) -> bool:
         return not self.members()
 
-    def release(self) -> None:
+    def is_clearing(self) -> bool:
+        return False
+
+    def release(self) -> bool:
         if self._is_released:
-            return
+            return False
         self._is_released = True
         if self.ending is None or self.ending.lingers:
             self.end()
         os.close(self.fd)
         if not self._is_started:
             os.close(self._exited)
+        return False
 
     def _wait(self, child: "subprocess.Popen[bytes]") -> None:
         try:

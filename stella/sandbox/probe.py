@@ -23,6 +23,7 @@ from stella.sandbox.backends import (
     make_temp_folder,
     remove_temp_folder,
 )
+from stella.sandbox.environment import Environment
 from stella.sandbox.layout import Plan
 from stella.sandbox.native import Confinement, NativeProcess, SetUpError
 from stella.sandbox.supervisor import Supervisor
@@ -93,7 +94,7 @@ def _attempt_natively(backend: Backend, plan: Plan, targets: list[str]) -> int:
         stack.callback(os.close, null)
         process = cell.process
         assert isinstance(process, NativeProcess)
-        process.start([*map(os.fsencode, targets)], b"/", [], [null] * 3, is_probe=True)
+        process.start(targets, "/", b"", [null] * 3, is_probe=True)
         while process.ending is None:
             process.collect()
         if not os.WIFEXITED(process.ending.status):
@@ -116,7 +117,7 @@ def _probe_wrapper(name: str) -> Backend:
         command = Command(argv, Path("/"), _TIMEOUT_S)
         supervisor = Supervisor(cell, command, SandboxSettings(), is_conversation=False)
         stack.callback(supervisor.close)
-        supervisor.start([name + b"=" + value for name, value in os.environb.items()])
+        supervisor.start(Environment(()).block({}, whole=True))
         code = os.waitstatus_to_exitcode(supervisor.wait(None).ending.status)
         if _RAN <= code < _RAN + 16 and not supervisor.streams.stderr.total:
             return _confirmed(backend, code | targets.was_reached(), 0)

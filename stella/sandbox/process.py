@@ -30,10 +30,11 @@ class Process(Protocol):
     def script_path(self, fd: int) -> str:
         """Where the command will find the fourth of its descriptors."""
 
-    def start(
-        self, argv: Sequence[bytes], cwd: bytes, env: Sequence[bytes], fds: Sequence[int]
-    ) -> None:
-        """`fds` are its stdio, and perhaps its script. They stay the caller's to close."""
+    def start(self, argv: Sequence[str], cwd: str, env: bytes, fds: Sequence[int]) -> None:
+        """A NUL ends each variable in `env`.
+
+        `fds` are its stdio, and perhaps its script. They stay the caller's to close.
+        """
 
     def collect(self) -> None:
         """Take in one piece of news. A failed set-up is raised from here."""
@@ -48,5 +49,11 @@ class Process(Protocol):
     def is_over(self) -> bool:
         """Whether what lingered has gone too."""
 
-    def release(self) -> None:
-        """End whatever is left, and free what the call holds."""
+    def is_clearing(self) -> bool:
+        """Whether it is over, but `release` would still have to wait for the kernel."""
+
+    def release(self) -> bool:
+        """End whatever is left, and free what the call holds.
+
+        Returns whether it made the temporary folder itself, and could not remove it.
+        """

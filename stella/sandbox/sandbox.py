@@ -9,7 +9,7 @@ from pathlib import Path
 from stella.core.errors import SandboxError
 from stella.core.settings import SandboxSettings
 from stella.core.signals import uninterrupted
-from stella.sandbox.backends import Backend, Cell
+from stella.sandbox.backends import Backend
 from stella.sandbox.cells import Cells
 from stella.sandbox.control import ControlFiles
 from stella.sandbox.environment import Environment
@@ -19,6 +19,8 @@ from stella.sandbox.policy import admit, choose_backend
 from stella.sandbox.running import Running, Terms
 from stella.sandbox.streams import refuse_network_stdio
 from stella.sandbox.values import Command, Outcome
+
+_UNCONFINED = Plan()
 
 
 class Sandbox:
@@ -30,6 +32,7 @@ class Sandbox:
         self._control_files = ControlFiles(self._layout)
         self._environment = Environment(settings.pass_env)
         self._cells = Cells()
+        self._admitted: dict[tuple[str, bool, bool], tuple[str, ...]] = {}
 
     def enforced(self) -> tuple[str, tuple[str, ...]]:
         """The backend's name, and the guarantees that its probe confirmed."""
@@ -74,6 +77,8 @@ class Sandbox:
         try:
             return attempt(prepares_next=not is_last)
         except StaleError:
+            # It was prepared like the one that failed.
+            self._cells.discard_spare()
             return attempt(prepares_next=False)
 
     def launch(self, command: Command, *, confined: bool) -> Running:
@@ -102,9 +107,9 @@ class Sandbox:
         return backend.name == "namespaces" and can_build(backend, plan)
 
     def _start(self, command: Command, confined: bool, *, is_conversation: bool) -> Running:
-        terms, plan = None, Plan()
+        terms, plan = None, _UNCONFINED
         if confined:
-            held = admit(self._backend, self._settings, command, self._layout.workspace)
+            held = self._admit(command)
             before = self._control_files.snapshot()
             plan = self._layout.plan(command.view, before.protected)
             terms = Terms(self._backend, held, self._layout.workspace, self._control_files, before)
@@ -122,19 +127,12 @@ class Sandbox:
         running = Running(cell, self._cells, command, self._settings, terms)
         # `pass_env` is for the user's commands. A server is given a secret only by name.
         environment = Environment(()) if is_conversation else self._environment
-        variables = self._variables(environment, command, cell, terms)
-        running.start(variables, is_conversation=is_conversation)
+        running.start(environment, is_conversation=is_conversation)
         return running
 
-    def _variables(
-        self, environment: Environment, command: Command, cell: Cell, terms: Terms | None
-    ) -> list[bytes]:
-        added = {}
-        if terms:
-            added["TMPDIR"] = cell.temp
-            if terms.backend.name == "unshare" or (terms.backend.confinement and not os.geteuid()):
-                # tar takes uid 0 to mean that it may give files away, and fails when it cannot.
-                added["TAR_OPTIONS"] = (
-                    f"--no-same-owner {os.environ.get('TAR_OPTIONS', '')}".strip()
-                )
-        return environment.entries({**added, **command.env}, whole=command.passthrough)
+    def _admit(self, command: Command) -> tuple[str, ...]:
+        asked = command.view, command.allow_network, command.waive_network
+        if asked not in self._admitted:
+            workspace = self._layout.workspace
+            self._admitted[asked] = admit(self._backend, self._settings, command, workspace)
+        return self._admitted[asked]

@@ -1,13 +1,12 @@
 """A command's descriptors: feed its stdin, and drain its output in bounded memory."""
 
-import fcntl
 import os
 import select
 import stat
-import sys
 from contextlib import suppress
 
 from stella.core.errors import SandboxError
+from stella.sandbox.scripts import script_file
 from stella.sandbox.values import Command
 
 _READ_BYTES = 1 << 16
@@ -60,7 +59,8 @@ class Streams:
             else:
                 self._open_pipes(command, is_conversation)
             if command.script is not None:
-                self.theirs.append(self._lend(_unswappable(command.script)))
+                self._script = script_file(command.script)
+                self.theirs.append(self._script.fd)
         except OSError as error:
             self.close()
             raise SandboxError(f"the command was not started: {error.strerror}") from None
@@ -85,7 +85,8 @@ class Streams:
             self._outputs[fd].add(data)
         else:
             del self._outputs[fd]
-            self._drop(fd)
+            self.poller.unregister(fd)
+            os.close(fd)
 
     def finish(self, *, lingers: bool) -> None:
         """Take what was written before the command exited."""
@@ -110,15 +111,24 @@ class Streams:
             theirs, self._input = os.pipe()
             self.theirs.append(self._lend(theirs))
             if not is_conversation:
-                os.set_blocking(self._input, False)
-                self.poller.register(self._input, select.POLLOUT)
-                self._feed(self._input)
+                self._send(self._input, command.stdin)
         else:
             self.theirs.append(self._lend(os.open(os.devnull, os.O_RDONLY)))
         self.theirs.append(self._output_pipe(self.stdout))
         self.theirs.append(
             self.theirs[1] if command.merge_output else self._output_pipe(self.stderr)
         )
+
+    def _send(self, fd: int, data: bytes) -> None:
+        if len(data) <= select.PIPE_BUF:
+            # An empty pipe takes this much at once.
+            os.write(fd, data)
+            self._input = None
+            os.close(fd)
+        else:
+            os.set_blocking(fd, False)
+            self.poller.register(fd, select.POLLOUT)
+            self._feed(fd)
 
     def _output_pipe(self, capture: Capture) -> int:
         ours, theirs = os.pipe()
@@ -150,12 +160,9 @@ class Streams:
     def _close_input(self) -> None:
         fd, self._input = self._input, None
         if fd is not None:
-            self._drop(fd)
-
-    def _drop(self, fd: int) -> None:
-        with suppress(KeyError):
-            self.poller.unregister(fd)
-        os.close(fd)
+            with suppress(KeyError):
+                self.poller.unregister(fd)
+            os.close(fd)
 
 
 def refuse_network_stdio() -> None:
@@ -179,36 +186,6 @@ def _is_local_stream(fd: int) -> bool:
         except OSError:
             return False
         return copy.family == socket.AF_UNIX and copy.type != socket.SOCK_DGRAM
-
-
-def _unswappable(data: bytes) -> int:
-    """A file with no name, which nobody can write to."""
-    if sys.platform == "linux":
-        fd = os.memfd_create("script", os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING)
-        try:
-            _write_all(fd, data)
-            seals = fcntl.F_SEAL_WRITE | fcntl.F_SEAL_GROW | fcntl.F_SEAL_SHRINK
-            fcntl.fcntl(fd, fcntl.F_ADD_SEALS, seals | fcntl.F_SEAL_SEAL)
-        except OSError:
-            os.close(fd)
-            raise
-        return fd
-    import tempfile
-
-    # The name goes before the bytes come.
-    with tempfile.NamedTemporaryFile() as file:
-        reader, writer = os.open(file.name, os.O_RDONLY), os.dup(file.fileno())
-    try:
-        _write_all(writer, data)
-    finally:
-        os.close(writer)
-    return reader
-
-
-def _write_all(fd: int, data: bytes) -> None:
-    written = 0
-    while written < len(data):
-        written += os.pwrite(fd, data[written:], written)
 
 
 def _discard_in_background(fd: int) -> None:

@@ -45,15 +45,17 @@ class Supervisor:
         self._breach: str | None = None
         self._timed_out = False
 
-    def start(self, env: list[bytes]) -> None:
+    def start(self, env: bytes) -> None:
         command, process, fds = self._command, self._process, self.streams.theirs
-        script = process.script_path(fds[-1])
-        argv = [os.fsencode(script if word == SCRIPT else word) for word in command.argv]
-        cwd = os.fsencode(os.path.abspath(command.cwd))
+        argv, cwd = [*command.argv], str(command.cwd)
+        if command.script is not None:
+            argv[argv.index(SCRIPT)] = process.script_path(fds[-1])
+        if not cwd.startswith("/"):
+            cwd = os.path.abspath(cwd)
         if not argv:
             raise SandboxError("the command is empty; name a program to run")
-        if b"\0" in b"".join((cwd, *argv, *env)):
-            raise SandboxError("an argument or a variable holds a NUL, which no program can take")
+        if "\0" in "".join((cwd, *argv)):
+            raise SandboxError("an argument holds a NUL, which no program can take")
         if self._cell.prefix:
             from stella.sandbox.wrappers import why_not_runnable
 
@@ -67,7 +69,7 @@ class Supervisor:
             from stella.sandbox.terminal import Relay
 
             self._relay = Relay(process)
-        process.start([*map(os.fsencode, self._cell.prefix), *argv], cwd, env, fds)
+        process.start(self._cell.prefix + argv, cwd, env, fds)
         self.streams.handed_over()
 
     def wait(self, cancel: threading.Event | None) -> Result:

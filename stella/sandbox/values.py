@@ -29,7 +29,7 @@ class Command:
     # Bytes kept of each stream: its head and its tail.
     output_limit: int = MAX_OUTPUT_BYTES
     # Bytes that the command reads from a file that nobody can swap or change, so the bytes that
-    # run are the bytes that were digested. Its path replaces each `SCRIPT` in `argv`, as in
+    # run are the bytes that were digested. Its path replaces the `SCRIPT` in `argv`, as in
     # `("sh", SCRIPT)`. Name the interpreter: the file is for reading, not for executing.
     script: bytes | None = None
     # How a confined command sees the workspace. With "overlay" it may write, and its changes are

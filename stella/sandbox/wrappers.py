@@ -64,10 +64,11 @@ WRAPPERS: dict[str, tuple[str, Callable[[str, Plan, str], list[str]]]] = {
 }
 
 
-def why_not_runnable(name: bytes, cwd: bytes, env: Sequence[bytes]) -> int | None:
+def why_not_runnable(name: str, cwd: str, env: bytes) -> int | None:
     """exec's errno, foreseen: each wrapper would report it with an exit code of its own."""
-    search = next((entry[5:] for entry in env if entry.startswith(b"PATH=")), os.defpath.encode())
-    folders = [b""] if b"/" in name else search.split(b":")
+    entries = os.fsdecode(env).split("\0")
+    search = next((entry[5:] for entry in entries if entry.startswith("PATH=")), os.defpath)
+    folders = [""] if "/" in name else search.split(":")
     found = [path for each in folders if os.path.exists(path := os.path.join(cwd, each, name))]
     if any(os.path.isfile(path) and os.access(path, os.X_OK) for path in found):
         return None

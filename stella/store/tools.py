@@ -74,6 +74,15 @@ def tool_state(store: Store, name: str) -> ToolState | None:
     return ToolState(*rows[0]) if rows else None
 
 
+def is_current(store: Store, state: ToolState) -> bool:
+    """Cheaper than reading it again. All the rest belongs to the version, which never changes."""
+    rows = store.query(
+        "SELECT version, switch, needs_isolation, tripped FROM tool_states WHERE tool = ?",
+        (state.name,),
+    )
+    return rows == [(state.version, state.switch, state.needs_isolation, state.tripped)]
+
+
 def versions_of(store: Store, name: str) -> list[Version]:
     rows = store.query(
         "SELECT version, source, manifest_digest, script_digest, gap_id, signature, witness_id,"

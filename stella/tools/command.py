@@ -46,10 +46,10 @@ class Commands:
         finally:
             self._confined += told
             for each in told:
-                _record_denials(each, context)
-        if (broken := context.run.violations[earlier:]) and not command.passthrough:
-            hint = f"{broken[0].detail}, which makes this run fail"
-            return replace(outcome, hints=(*outcome.hints, hint))
+                if each.denials:
+                    _record_denials(each, context)
+        if (notes := broken_rule(context, earlier)) and not command.passthrough:
+            return replace(outcome, hints=(*outcome.hints, *notes))
         return outcome
 
     def launch(self, command: Command) -> Service:
@@ -98,6 +98,12 @@ class Commands:
             return self._sandbox.enforced()
         except SandboxError:
             return None, ()
+
+
+def broken_rule(context: Context, earlier: int) -> tuple[str, ...]:
+    """A note for the model, if the run has more violations than the `earlier` count."""
+    broken = context.run.violations[earlier:]
+    return (f"{broken[0].detail}, which makes this run fail",) if broken else ()
 
 
 def _record_denials(outcome: Outcome, context: Context) -> None:

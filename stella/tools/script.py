@@ -31,6 +31,7 @@ _ENVIRONMENT_BYTES = 512 << 10
 _SCRIPT_SUFFIXES = (".sh", ".bash", ".py", ".js", ".mjs", ".rb", ".pl")
 
 _variable = lru_cache(maxsize=256)(input_variable)
+_encode = json.JSONEncoder(ensure_ascii=False, allow_nan=False).encode
 
 
 def hand_written_tool(manifest: Manifest, commands: Commands) -> Tool:
@@ -55,34 +56,46 @@ def interpreter_of(script: bytes) -> tuple[str, ...]:
     return tuple(map(os.fsdecode, line.strip().split(None, 1))) or ("/bin/sh",)
 
 
+class CommandMaker:
+    """Makes one tool's commands. What no input affects is worked out once."""
+
+    def __init__(self, manifest: Manifest, root: Path, script: bytes | None = None) -> None:
+        """A foundry tool's `script` is given as bytes, since its file could change meanwhile."""
+        self.manifest, self.script, self._root = manifest, script, root
+        self._argv = manifest.command if script is None else _foundry_argv(manifest, script)
+        self._env = {**manifest.env, "STELLA_TOOL_DIR": os.path.dirname(manifest.path)}
+
+    def command(
+        self, arguments: Arguments, *, allow_network: bool = False, waive_network: bool = False
+    ) -> Command:
+        variables, unfit = _input_variables(self.manifest, arguments)
+        if unfit:
+            _refuse_if_read(unfit, self.script or _code_of(self.manifest, self._root))
+        return Command(
+            argv=self._argv,
+            cwd=self._root,
+            timeout=self.manifest.timeout_ms / 1000,
+            stdin=_as_json(arguments),
+            env=self._env | variables,
+            output_limit=_OUTPUT_BYTES,
+            script=self.script,
+            allow_network=allow_network,
+            waive_network=waive_network,
+        )
+
+
 def command_for(
     manifest: Manifest,
     arguments: Arguments,
     root: Path,
     script: bytes | None = None,
-    *,
-    allow_network: bool = False,
-    waive_network: bool = False,
+    **network: bool,
 ) -> Command:
-    """A foundry tool's `script` is given as bytes, since its file could change before it ran."""
-    variables, unfit = _input_variables(manifest, arguments)
-    if unfit:
-        _refuse_if_read(unfit, script or _code_of(manifest, root))
-    return Command(
-        argv=manifest.command if script is None else _foundry_argv(manifest, script),
-        cwd=root,
-        timeout=manifest.timeout_ms / 1000,
-        stdin=_as_json(arguments),
-        env={**manifest.env, **variables, "STELLA_TOOL_DIR": os.path.dirname(manifest.path)},
-        output_limit=_OUTPUT_BYTES,
-        script=script,
-        allow_network=allow_network,
-        waive_network=waive_network,
-    )
+    return CommandMaker(manifest, root, script).command(arguments, **network)
 
 
 def result_of(manifest: Manifest, outcome: Outcome) -> ToolResult:
-    notes = sandbox_notes(outcome)
+    notes = sandbox_notes(outcome) if outcome.denials or outcome.hints else []
     if outcome.exit_code in manifest.ok_exit_codes and not outcome.timed_out:
         # An accepted exit code with nothing but a complaint would read as an empty answer.
         shown = outcome.stdout or (outcome.stderr if outcome.exit_code else b"")
@@ -121,7 +134,7 @@ def _foundry_argv(manifest: Manifest, script: bytes) -> tuple[str, ...]:
 
 def _as_json(arguments: Arguments) -> bytes:
     try:
-        return json.dumps(arguments, ensure_ascii=False, allow_nan=False).encode() + b"\n"
+        return _encode(arguments).encode() + b"\n"
     except (TypeError, ValueError) as error:
         raise ToolError(f"the input is not JSON ({one_line(str(error), 200)}); mend it") from None
 
@@ -132,7 +145,7 @@ def _input_variables(manifest: Manifest, arguments: Arguments) -> tuple[dict[str
     variables, unfit = {}, []
     room = _ENVIRONMENT_BYTES
     for key, value in arguments.items():
-        if not isinstance(value, str | int | float):
+        if not isinstance(value, (str, int, float)):
             continue
         name = _variable(key)
         # Or an unchecked "Path" would stand in for the "path" that the schema checks.

@@ -2,18 +2,18 @@
 
 import threading
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from stella.core.calls import ToolResult, ToolSpec
 from stella.core.errors import Interrupted
 from stella.core.events import Emit
+from stella.core.frozen import frozen
 from stella.ledger import Run, Workspace
 
 Arguments: TypeAlias = Mapping[str, Any]
 
 
-@dataclass(frozen=True)
+@frozen
 class Context:
     workspace: Workspace
     run: Run
@@ -28,7 +28,7 @@ class Context:
             raise Interrupted
 
 
-@dataclass(frozen=True)
+@frozen
 class Tool:
     """`run` gets arguments that fit the schema, and may refuse by raising a `StellaError`."""
 

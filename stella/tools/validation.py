@@ -25,6 +25,9 @@ class InputCheck:
 
     def checked(self, given: Any) -> Mapping[str, Any]:
         """The arguments to run the tool with."""
+        # Nearly every input is flat and right, and this is on the path of every call.
+        if _is_flat(given) and self._fits(given):
+            return dict(given)
         if not isinstance(given, Mapping):
             raise self._refusal("it must be a JSON object")
         if is_too_deep(given):
@@ -39,6 +42,12 @@ class InputCheck:
         if problems:
             raise self._refusal("; ".join(problems[:_MOST_PROBLEMS]))
         return arguments
+
+    def _fits(self, arguments: dict[str, Any]) -> bool:
+        try:
+            return self._validator.is_valid(arguments)
+        except ValueError:
+            return False
 
     def _is_unset(self, key: str, value: object) -> bool:
         """Many models send null for an optional argument that they mean to leave out."""
@@ -55,8 +64,7 @@ class InputCheck:
 
 
 def is_too_deep(value: object) -> bool:
-    # Nearly every input is flat, and this is on the path of every call.
-    if type(value) is dict and _SCALARS.issuperset(map(type, value.values())):
+    if _is_flat(value):
         return False
     level: list[object] = [value]
     for _ in range(MAX_INPUT_DEPTH + 1):
@@ -70,6 +78,10 @@ def is_too_deep(value: object) -> bool:
             for item in (nest.values() if isinstance(nest, Mapping) else nest)
         ]
     return True
+
+
+def _is_flat(value: object) -> bool:
+    return type(value) is dict and _SCALARS.issuperset(map(type, value.values()))
 
 
 def _describe(error: "ValidationError") -> str:

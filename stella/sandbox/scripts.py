@@ -1,0 +1,64 @@
+"""Give a command its script as a file with no name, which nobody can write to."""
+
+import fcntl
+import os
+import sys
+from functools import lru_cache
+
+
+class ScriptFile:
+    """Open for as long as anything refers to it."""
+
+    fd = -1
+
+    def __init__(self, data: bytes) -> None:
+        self.fd = _unswappable(data)
+
+    def __del__(self) -> None:
+        if self.fd >= 0:
+            os.close(self.fd)
+
+
+@lru_cache(maxsize=8)
+def _shared(data: bytes, _owner: int) -> ScriptFile:
+    return ScriptFile(data)
+
+
+def script_file(data: bytes) -> ScriptFile:
+    if sys.platform != "linux":
+        # There, opening /dev/fd/N shares its position, so no two commands can have one file.
+        return ScriptFile(data)
+    file = _shared(data, os.geteuid())
+    # The seals leave an earlier command free to change this, and nothing else that matters.
+    os.fchmod(file.fd, 0o500)
+    return file
+
+
+def _unswappable(data: bytes) -> int:
+    """A file with no name, which nobody can write to."""
+    if sys.platform == "linux":
+        fd = os.memfd_create("script", os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING)
+        try:
+            _write_all(fd, data)
+            seals = fcntl.F_SEAL_WRITE | fcntl.F_SEAL_GROW | fcntl.F_SEAL_SHRINK
+            fcntl.fcntl(fd, fcntl.F_ADD_SEALS, seals | fcntl.F_SEAL_SEAL)
+        except OSError:
+            os.close(fd)
+            raise
+        return fd
+    import tempfile
+
+    # The name goes before the bytes come.
+    with tempfile.NamedTemporaryFile() as file:
+        reader, writer = os.open(file.name, os.O_RDONLY), os.dup(file.fileno())
+    try:
+        _write_all(writer, data)
+    finally:
+        os.close(writer)
+    return reader
+
+
+def _write_all(fd: int, data: bytes) -> None:
+    written = 0
+    while written < len(data):
+        written += os.pwrite(fd, data[written:], written)
