@@ -26,6 +26,7 @@ COMMANDS = {
     "mcp": "Use other servers' tools, or lend Stella's to another agent.",
     "trust": "Trust this project's settings and MCP servers, until they change.",
     "doctor": "Show what this machine really enforces, by a live probe.",
+    "bench": "Time a launch: bare, in each backend, and under other wrappers.",
     "demo": "Show what Stella does, with no key and no network.",
 }
 

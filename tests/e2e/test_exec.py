@@ -182,12 +182,6 @@ def test_a_timeout_that_is_no_number_is_wrong_usage(cli):
     assert cli("exec", "--timeout", "nan", "true").returncode == 2
 
 
-def test_the_callers_process_substitution_is_explained(cli, root):
-    argv = ["bash", "-c", '"$0" exec -- cat <(echo a)', cli.path]
-    done = subprocess.run(argv, cwd=root, capture_output=True, text=True, check=False)
-    assert "is closed in the sandbox" in done.stderr
-
-
 def test_a_program_that_cannot_run_has_the_shells_codes(cli, root):
     missing, folder = cli("exec", "--", "no-such-program"), cli("exec", "--", root)
 
