@@ -28,8 +28,9 @@ _HEADER = """\
 # Written by Stella's foundry. After an edit, run: stella tools --adopt {name}
 """
 # Quoting keeps a value from being code, but only a check keeps it from being an option.
+# The function's name is one that no program has, since it would hide that program.
 _CHECK = """\
-check() {
+check_stella_input() {
     [[ "$2" =~ $3 ]] || { echo "$1 must be $4" >&2; exit 64; }
 }
 """
@@ -102,7 +103,7 @@ def _identifier(title: list[str]) -> str:
 def _script(gap: Gap, name: str) -> str:
     shape = parameterised(gap)
     checks = "".join(
-        f'check {each.name} "${input_variable(each.name)}" '
+        f'check_stella_input {each.name} "${input_variable(each.name)}" '
         f"{shlex.quote(each.role.kind.pattern)} {shlex.quote(each.role.kind.allowed)}\n"
         for each in gap.parameters
     )

@@ -24,7 +24,8 @@ class Program(NamedTuple):
     # The role of each operand in turn. The last one repeats.
     operands: str = "-"
     # Each option that takes values, with their roles: `-n|--lines:lines --arg:-,value`.
-    # `-N` stands for a bare number, as in `tail -5`.
+    # `-N` stands for a bare number, as in `tail -5`. With no role, as in `-i:`, the option takes
+    # the rest of its own word and never the next.
     options: str = ""
     # Options that give what would have been the first operand.
     supplies: str = ""
@@ -118,10 +119,11 @@ _TABLE = {
                          evaluates=r"(^| )(-\w*[xX]|--exec)"),
     "jq": Program("jq path", "--arg|--argjson:-,value --slurpfile|--rawfile:-,path --indent:number "
                   "-f|--from-file|-L|--library-path:code", "-f --from-file", evaluates=_FROM_INPUT),
-    "sed gsed": Program("sed path", "-e|--expression:sed -f|--file:code -l|--line-length:-",
+    "sed gsed": Program("sed path", "-e|--expression:sed -f|--file:code -l|--line-length:- -i:",
                         "-e -f --expression --file",
                         evaluates=f"{_SED_RUNS}|{_FROM_INPUT}"),
     "awk gawk mawk nawk": Program("code plain", "-F|-v|-W|--assign|--field-separator:- "
+                                  "-d|-D|-L|-o|-p: "
                                   "-f|-e|-E|-i|-l|--file|--source|--exec|--include|--load:code",
                                   "-f -e -E --file --source --exec",
                                   evaluates=f"{_AWK_RUNS}|{_FROM_INPUT}"),
@@ -165,7 +167,8 @@ _TABLE = {
     "apt/install apt-get/install brew/install gem/install": Program("name", risk=INSTALLS),
     "npm/publish cargo/publish yarn/publish pnpm/publish": Program("name", risk=PUBLISHES),
     "npm/run pnpm/run yarn/run": _RUNNER._replace(operands="- any"),
-    "npm/test pnpm/test yarn/test go/test go/vet": _RUNNER._replace(operands="any"),
+    "npm/test pnpm/test yarn/test": _RUNNER._replace(operands="any"),
+    "go/test go/vet": _RUNNER._replace(operands="any", options="-vettool|--vettool:code"),
     "cargo/test": _RUNNER._replace(operands="name", options="-p|--package:name --config|-Z:-",
                           answers=(101,)),
     "cargo/build cargo/check cargo/clippy": UNKNOWN._replace(answers=(101,)),
@@ -192,10 +195,14 @@ _TABLE = {
     # Interpreters.
     "python pypy": _INTERPRETER._replace(options="-c|-m:code -W|-X:-", supplies="-c -m"),
     "node deno bun tsx ts-node": _INTERPRETER._replace(
-        options="-e|-p|--eval|--print:code -r|--require|--import|--loader:-",
-        supplies="-e -p --eval --print"),
-    "perl ruby php lua Rscript": _INTERPRETER._replace(
-        options="-e|-E|-r:code -M|-m|-I|-F|-i|-d:-", supplies="-e -E"),
+        options="-e|-p|-pe|--eval|--print:code -r|-C|--require|--import|--loader:-",
+        supplies="-e -p -pe --eval --print"),
+    "perl": _INTERPRETER._replace(options="-e|-E:code -I:- -M|-m|-F|-i|-d|-x:", supplies="-e -E"),
+    "ruby": _INTERPRETER._replace(options="-e|-r:code -C|-E|-I:- -F|-i|-W|-x:", supplies="-e"),
+    "php": _INTERPRETER._replace(options="-r|-f|-B|-R|-F|-E:code -c|-d|-z|-t|-S:-",
+                                 supplies="-r -f"),
+    "lua": _INTERPRETER._replace(options="-e|-l:code"),
+    "Rscript": _INTERPRETER._replace(options="-e:code", supplies="-e"),
     "sh bash dash zsh ksh fish": _INTERPRETER._replace(
         options="-c:code -o|-O:-", evaluates=rf"(^| )-\w*[cs]|{_EVALUATES}"),
     # Programs that run their words.

@@ -11,6 +11,7 @@ from stella.foundry.syntax import UnsupportedError, Word
 _FIND_RUNS = ("-exec", "-execdir", "-ok", "-okdir")
 # How programs that are not in the table tend to take code.
 _CODE_OPTION = r"-[a-zA-Z]*[ceEx]|--?[\w-]*(eval|exec|command|cmd|code|script|run|query|expr|sql).*"
+_CODE_ROLES = ("code", "sed")
 _LINES = r"([0-9]+)(?:,([0-9]+|\$))?[pdq]"
 
 
@@ -149,19 +150,42 @@ def _roles(reading: Reading, words: list[Word]) -> Iterator[tuple[Word, str, str
     for word in remaining:
         text = word.raw if word.text is None else word.text
         if not (has_options and text.startswith("-") and text != "-"):
-            yield word, "", operands.pop(0) if len(operands) > 1 else operands[0]
+            yield word, "", _operand_role(program, operands, text)
         elif text == "--":
             has_options = False
             operands = ["path"] if operands == ["revision"] else operands
         else:
-            flag, prefix = _option(program, text)
+            flag = _option(program, text)[0]
+            # It may take the next word, and then the code comes later than it seems to.
+            if not flag and operands[0] in _CODE_ROLES and re.fullmatch(r"--[^=]+", text):
+                return
             if (flag or text) in program.supplies.split():
                 operands = program.operands.split()[1:]
-            if flag and len(prefix) < len(text):
-                yield word, prefix, program.roles[flag][0]
-            elif flag:
-                for role, value in zip(program.roles[flag], remaining, strict=False):
-                    yield value, "", role
+            for value, start, role in _option_values(program, word, remaining):
+                # In `node -p -e CODE` and `jq -f -r FILE`, the code is still to come.
+                if role == "code" and not start and (value.text or "").startswith("-"):
+                    return
+                yield value, start, role
+
+
+def _option_values(
+    program: Program, option: Word, following: Iterator[Word]
+) -> Iterator[tuple[Word, str, str]]:
+    text = option.raw if option.text is None else option.text
+    flag, prefix = _option(program, text)
+    if flag and len(prefix) < len(text):
+        yield option, prefix, program.roles[flag][0]
+    elif flag:
+        for role, value in zip(filter(None, program.roles[flag]), following, strict=False):
+            yield value, "", role
+
+
+def _operand_role(program: Program, roles: list[str], text: str) -> str:
+    """Takes the operand's role off the front of `roles`, unless that one repeats."""
+    # In `deno run a.ts` and `bash +x a.sh`, the first operand is not yet the script.
+    if roles[0] == "code" and program.runs == "script" and not re.search(r"[./]", text):
+        return "-"
+    return roles.pop(0) if len(roles) > 1 else roles[0]
 
 
 def _certain(reading: Reading, words: list[Word]) -> Iterator[Word]:
@@ -194,7 +218,7 @@ def _option(program: Program, option: str) -> tuple[str | None, str]:
             return name, name + equals
         # GNU programs take any abbreviation, which must not hide an option that takes code.
         for flag, roles in program.roles.items():
-            if flag.startswith(name) and roles[0] in ("code", "sed"):
+            if flag.startswith(name) and roles[0] in _CODE_ROLES:
                 return flag, name + equals
     # find's options are words, and not clusters of letters.
     elif option.startswith("-") and "-name" not in program.roles:

@@ -91,18 +91,28 @@ def _fix_what_feeds_code(commands: list[Simple], readings: list[Reading]) -> Non
     """A value is code too if it reaches an interpreter through a pipe or a file."""
     for position, (command, reading) in enumerate(zip(commands, readings, strict=True)):
         later = readings[position + 1 :]
-        writes = reading.title[0] in ("tee", "cp", "ln", "mv") or any(
-            operator[-1] in ">|" and target.text != "/dev/null"
-            for operator, target in command.redirects
-        )
         speaks = reading.title[0] in _SPEAKERS and command.joint in PIPES
-        is_fed = (writes or speaks) and any(map(_may_run_a_file, later))
+        is_fed = (speaks or _writes_a_file(command, reading)) and any(map(_may_run_a_file, later))
         if is_fed or reading.runs_input:
             reading.values.clear()
             upstream = position - 1
             while upstream >= 0 and commands[upstream].joint in PIPES:
                 readings[upstream].values.clear()
                 upstream -= 1
+
+
+def _writes_a_file(command: Simple, reading: Reading) -> bool:
+    slots = (each for word in reading.values.values() for each in word if isinstance(each, Slot))
+    return (
+        reading.title[0] in ("tee", "cp", "ln", "mv")
+        or any(slot.role == "output" for slot in slots)
+        or any(_is_written(operator, target) for operator, target in command.redirects)
+    )
+
+
+def _is_written(operator: str, target: Word) -> bool:
+    is_descriptor = operator.endswith("&") and re.fullmatch(r"[0-9]+|-", target.raw)
+    return ">" in operator and not is_descriptor and target.text != "/dev/null"
 
 
 def _may_run_a_file(reading: Reading) -> bool:

@@ -1,6 +1,7 @@
 """Read the small part of bash that a tool can safely be made from. Nothing here runs a command."""
 
 import re
+import time
 from collections.abc import Iterator, Mapping
 from functools import cache
 from typing import TYPE_CHECKING, NamedTuple
@@ -10,7 +11,7 @@ from stella.core.text import one_line
 if TYPE_CHECKING:
     from tree_sitter import Language, Node
 
-# It bounds the time that the parser and the patterns can take.
+# It bounds the time that the patterns can take.
 MAX_COMMAND_BYTES = 8 << 10
 PIPES = ("|", "|&")
 _JOINTS = ("&&", "||", ";", *PIPES)
@@ -18,10 +19,25 @@ _REDIRECTS = ("<", ">", ">>", ">|", "&>", "&>>", ">&", "<&")
 _CONTAINERS = ("program", "list", "pipeline", "redirected_statement", "command", "file_redirect")
 _WORDS = ("command_name", "word", "number", "raw_string", "string", "concatenation")
 _EXPANSIONS = ("simple_expansion", "expansion", "brace_expression")
+# What bash would not take for a program's name, though tree-sitter may: a reserved word that is out
+# of place, or an assignment after a line's end that it overlooked.
+_NO_PROGRAM = re.compile(
+    r"[!{}]|\[\[|]]|case|coproc|do|done|elif|else|esac|fi|for|function|if|in|select|then|time"
+    r"|until|while|\w+(\[|\+?=).*",
+    re.DOTALL,
+)
+_ASSIGNMENT = re.compile(r"[A-Za-z_][A-Za-z0-9_]*\+?=")
+# An error at the end of a pipeline takes tree-sitter quadratic time, which nothing can cut short.
+_MOST_BARS = 500
 _SYNTAX_TIMEOUT_S = 10
+# Of CPU time, and far more than sound text takes.
+_PARSING_S, _PARSING_S_PER_BYTE = 0.1, 5e-6
+_READ_BYTES = 256
 
 # tree-sitter misreads a few forms without a word, so each word and each gap is read again here.
 _GAP = re.compile(rb"(?:[ \t\n]|(?<=[ \t])\\\n)*")
+# To bash, this starts a redirect wherever it stands.
+_DESCRIPTOR = re.compile(rb"(?:[0-9]+|\{\S+\})[<>]")
 _VARIABLE = r"\$(?:[A-Za-z]\w*|\{[A-Za-z]\w*\}|\?)"
 _PIECE = re.compile(
     rf"""'(?P<single>[^']*)'
@@ -60,10 +76,8 @@ class Simple:
 
 def parse(source: bytes, bindings: Mapping[str, str] | None = None) -> list[Simple]:
     """`bindings` gives values to variables that stand alone in double quotes."""
-    if len(source) > MAX_COMMAND_BYTES or b"\r" in source or (root := _tree(source)).has_error:
-        raise UnsupportedError
     commands, position, redirect = [Simple()], 0, ""
-    for node in _leaves(root):
+    for node in _leaves(_sound_tree(source)):
         gap = source[position : node.start_byte]
         if not _GAP.fullmatch(source, position, node.start_byte):
             raise UnsupportedError
@@ -76,7 +90,8 @@ def parse(source: bytes, bindings: Mapping[str, str] | None = None) -> list[Simp
         elif node.type == "file_descriptor" or node.type in _REDIRECTS:
             redirect += raw
         elif node.type != "comment":
-            if not (gap or redirect) and (current.words or current.assignments):
+            is_glued = not (gap or redirect) and (current.words or current.assignments)
+            if is_glued or _DESCRIPTOR.match(source, node.start_byte):
                 raise UnsupportedError
             word = Word(node.start_byte, node.end_byte, raw, _decode(raw, bindings or {}))
             _add(current, word, node.type, redirect)
@@ -137,7 +152,21 @@ def _language() -> "Language":
 def _tree(source: bytes) -> "Node":
     from tree_sitter import Parser
 
-    return Parser(_language()).parse(source).root_node
+    parser = Parser(_language())
+    deadline = time.thread_time() + _PARSING_S + len(source) * _PARSING_S_PER_BYTE
+
+    def read(offset: int, _point: object) -> bytes:
+        # Recovering from errors takes quadratic time. Past the deadline, the text just ends.
+        return source[offset : offset + _READ_BYTES] if time.thread_time() < deadline else b""
+
+    return parser.parse(read).root_node
+
+
+def _sound_tree(source: bytes) -> "Node":
+    is_too_large = len(source) > MAX_COMMAND_BYTES or source.count(b"|") > _MOST_BARS
+    if is_too_large or b"\r" in source or (root := _tree(source)).has_error:
+        raise UnsupportedError
+    return root
 
 
 def _leaves(root: "Node") -> Iterator["Node"]:
@@ -179,8 +208,18 @@ def _finished(commands: list[Simple]) -> list[Simple]:
         commands.pop()
     if not commands or not commands[-1].words or commands[-1].joint not in ("", ";"):
         raise UnsupportedError
+    if not all(map(_is_read_right, commands)):
+        raise UnsupportedError
     commands[-1].joint = ""
     return commands
+
+
+def _is_read_right(command: Simple) -> bool:
+    first = command.words[0]
+    # However it is quoted, `%1` names a job.
+    if _NO_PROGRAM.fullmatch(first.raw) or (first.text or "").startswith("%"):
+        return False
+    return all(_ASSIGNMENT.match(each.raw) for each in command.assignments)
 
 
 def _decode(raw: str, bindings: Mapping[str, str]) -> str | None:

@@ -160,3 +160,12 @@ def test_line_zero_is_refused_input_and_no_launch(root):
     turn(root, ["sed -n 1,2p a", "sed -n 2,2p a"] * 3)
 
     assert "invalid input" in call(root, "sed", {"start_line": 0}).output
+
+
+def test_the_scripts_own_function_does_not_hide_a_program(root, monkeypatch):
+    (root / "check").write_text('#!/bin/sh\necho checked "$1"\n')
+    (root / "check").chmod(0o755)
+    monkeypatch.setenv("PATH", f"{root}:{os.environ['PATH']}")
+    script = author(gap_for("check a.c", "check b.c"), "check").script.decode()
+
+    assert bash(root, script, path="c.c") == (0, b"checked c.c\n")

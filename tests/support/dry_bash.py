@@ -1,0 +1,89 @@
+"""Ask bash what a script would run. Each program and builtin is a function that notes its words."""
+
+import os
+import re
+import shlex
+import shutil
+import tempfile
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import stella
+
+_DRIVER = r"""
+exec 9>>calls
+PATH=$PWD/nothing HOME=$PWD/nothing V='two words' E= LC_ALL=C.UTF-8
+# Every glob gives no word, whatever files an earlier stage has made.
+GLOBIGNORE='*'; shopt -s nullglob
+note() {
+    local IFS=$'\2'
+    # One line is one write, so the stages of a pipeline cannot mix.
+    builtin printf '%s\2%s\n' "$job" "${*//$'\n'/$'\1'}" >&9
+    builtin return "$verdict"
+}
+command_not_found_handle() { note "$@"; }
+sub/build.sh() { note sub/build.sh "$@"; }
+for name in $(compgen -b); do
+    case $name in
+        builtin | local | exit) ;;
+        # An authored script's own steps.
+        exec) definitions+='exec() { (($# == 0)) || note exec "$@"; };' ;;
+        '[') definitions+='function [ { builtin true; };' ;;
+        *) definitions+="function $name { note '$name' \"\$@\"; };" ;;
+    esac
+done
+eval "$definitions"
+"""
+# A name with a slash is not looked up in PATH. These slashes cannot lead to a real program.
+_HARMLESS_SLASH = r"sub/|/dev/null"
+
+
+@dataclass
+class Job:
+    script: str
+    env: dict = field(default_factory=dict)
+    # Files that it finds in its folder, and what each program exits with.
+    files: tuple = ()
+    verdict: int = 0
+    # What came of it.
+    calls: list = field(default_factory=list)
+    made: set = field(default_factory=set)
+    exit_code: int | None = None
+    complaint: str = ""
+
+
+def is_harmless(command):
+    return "/" not in re.sub(_HARMLESS_SLASH, "", command) and "\0" not in command
+
+
+def run_dry(jobs):
+    """Fill in what came of each job. All run in one bash, inside Stella's sandbox."""
+    with tempfile.TemporaryDirectory() as name:
+        root = Path(name)
+        lines = [_prepare(root, number, job) for number, job in enumerate(jobs)]
+        (root / "driver").write_text(_DRIVER + "\n".join(lines))
+        argv = ["env", "-i", shutil.which("bash"), "--norc", "driver"]
+        outcome = stella.run_sandboxed(argv, cwd=root, timeout=600)
+        assert outcome.exit_code == 0, outcome
+        for line in (root / "calls").read_bytes().split(b"\n")[:-1]:
+            number, *words = os.fsdecode(line).replace("\1", "\n").split("\2")
+            jobs[int(number)].calls.append(words)
+        for number, (job, code) in enumerate(zip(jobs, outcome.stdout.split(), strict=True)):
+            job.calls.sort()
+            job.exit_code = int(code)
+            job.made = set(os.listdir(root / str(number))) - {*job.files}
+            job.complaint = (root / f"{number}.err").read_text(errors="replace")
+
+
+def _prepare(root, number, job):
+    (root / str(number)).mkdir()
+    (root / f"{number}.sh").write_bytes(job.script.encode())
+    for name in job.files:
+        with suppress(OSError):
+            (root / str(number) / name).touch()
+    values = " ".join(f"{name}={shlex.quote(value)}" for name, value in job.env.items())
+    return (
+        f"(builtin cd {number}; PWD=here job={number} verdict={job.verdict} {values}; "
+        f"builtin source ../{number}.sh) </dev/null >/dev/null 2>{number}.err; builtin echo $?"
+    )
