@@ -45,7 +45,7 @@ class Chat:
         await self.until(lambda: all(re.search(each, self.screen) for each in patterns))
 
     async def idle(self):
-        await self.until(lambda: not self.app.is_busy)
+        await self.until(lambda: not self.app.activity.is_busy)
 
     def press(self, *keys):
         """The pilot's own waits for an idle process after each key, which a busy one never is."""
