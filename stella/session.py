@@ -64,9 +64,13 @@ class Session:
         self._toolbox = Toolbox(builtin_tools(self._commands, self._settings.run))
         self._foundry = Foundry(self._workspace, self._settings, self._commands, self._toolbox)
         self._skills = Skills(root, self._toolbox)
-        trusted = trusts_project(options)
         self._servers = Servers(
-            self._toolbox, self._commands, self._settings.run, trusted=trusted, version=__version__
+            root,
+            self._toolbox,
+            self._commands,
+            self._settings.run,
+            trusted=trusts_project(options),
+            version=__version__,
         )
         self._resources.callback(self._servers.close)
         # Both wait until they are needed: a run that cannot start leaves no folder behind.
@@ -75,6 +79,9 @@ class Session:
         self._turn: Context | None = None
         self._last_refusal: str | None = None
         self._is_closed = False
+        # A front end, which brings a listener, picks its own moment.
+        if self._settings.model.name and _listener is None:
+            self._servers.start(self._emit)
 
     def __enter__(self) -> Self:
         return self
@@ -95,7 +102,7 @@ class Session:
         """Call a tool exactly as the model would. Calls join one run until `end_turn`."""
         turn = self._turn or self._start("call", f"{name} {subject_of(arguments)}".strip())
         if name.startswith(PREFIX):
-            self._servers.connect(turn)
+            self._servers.connect_in(turn)
         result = self._toolbox.call(ToolCall(name, {} if arguments is None else arguments), turn)
         self._last_refusal = None if result.ok else result.output.strip().rpartition("\n")[2]
         return result
@@ -130,7 +137,7 @@ class Session:
             agent.resume(self._open_ledger().store if Store.exists(self._workspace.root) else None)
         turn = self._start("run", task, agent.model)
         try:
-            self._servers.connect(turn)
+            self._servers.connect_in(turn)
             ending = agent.turn(task, turn, orders)
         except StellaError as error:
             self._emit(Failure(str(error)))
@@ -142,7 +149,7 @@ class Session:
         except Exception as error:
             self._end(turn, "error", f"internal error: {error!r}")
             raise
-        return self._end(turn, ending.status, ending.reason, ending.text)
+        return self._end(turn, ending.status, ending.reason)
 
     def _open_agent(self) -> "Agent":
         from stella.agent.agent import Agent
@@ -169,17 +176,17 @@ class Session:
         self._foundry.start_turn(self._turn)
         return self._turn
 
-    def _end(self, turn: Context, status: Status, reason: str | None, text: str = "") -> Summary:
+    def _end(self, turn: Context, status: Status, reason: str | None) -> Summary:
         try:
             self._commands.check_services(turn)
             self._foundry.end_turn(turn)
         except KeyboardInterrupt as stop:
             interrupted = RunInterrupted(as_interrupted(stop).by)
-            interrupted.summary = self._save(turn, "aborted", str(interrupted), text)
+            interrupted.summary = self._save(turn, "aborted", str(interrupted))
             raise interrupted from None
-        return self._save(turn, status, reason, text)
+        return self._save(turn, status, reason)
 
-    def _save(self, turn: Context, status: Status, reason: str | None, text: str) -> Summary:
+    def _save(self, turn: Context, status: Status, reason: str | None) -> Summary:
         assert self._ledger is not None
         with uninterrupted():
             self._turn = None
@@ -198,7 +205,7 @@ class Session:
         return Summary(
             run_id=turn.run.id,
             status=status,
-            text=text,
+            text=self._agent.take_text() if self._agent else "",
             cost_usd=cost,
             reason=reason,
             model=self._agent.model if self._agent else None,

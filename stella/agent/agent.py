@@ -28,7 +28,6 @@ from stella.tools.command import Commands
 @dataclass(frozen=True)
 class Ending:
     status: Status
-    text: str
     reason: str | None = None
 
 
@@ -43,6 +42,7 @@ class Agent:
         self._commands = commands
         self._skills = skills
         self._provider = self._open(settings.model)
+        self._text = ""
         self.clear()
 
     @property
@@ -65,6 +65,11 @@ class Agent:
             raise UsageError("this workspace has no conversation yet; leave out --continue")
         self._conversation = Conversation.from_json(saved)
 
+    def take_text(self) -> str:
+        """What the model last said in the turn that has just ended, however it ended."""
+        text, self._text = self._text, ""
+        return text
+
     def close(self) -> None:
         self._provider.close()
 
@@ -78,7 +83,7 @@ class Agent:
         try:
             return self._work(turn, orders)
         except Halted as halt:
-            return Ending("aborted", turn.text, str(halt))
+            return Ending("aborted", str(halt))
         except ProviderError:
             # A task that was refused, or too long, would fail every later turn as well.
             if turn.steps == 0:
@@ -87,6 +92,7 @@ class Agent:
             raise
         finally:
             with uninterrupted():
+                self._text = turn.text
                 if recording:
                     recording.save(context.emit)
                 # A turn that never got going leaves the last conversation in place.
@@ -102,13 +108,13 @@ class Agent:
             pipeline = Pipeline(loop, tests, tracked=self._settings.ledger.track)
             verdict = pipeline.run(orders.candidates)
             if not verdict.passed:
-                return Ending("verification_failed", turn.text, verdict.summary)
+                return Ending("verification_failed", verdict.summary)
         else:
             self._conversation.begin(task)
             loop.run()
         if self._settings.skills.mining:
             mine(turn, task)
-        return Ending("completed", turn.text)
+        return Ending("completed")
 
     def _system(self, context: Context) -> str:
         # Read once: a change would void the prompt cache for the whole conversation.

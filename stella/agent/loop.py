@@ -33,7 +33,6 @@ class StepLoop:
                 self._ask_for_less(cuts)
                 continue
             cuts = 0
-            turn.text = reply.text if reply.text.strip() else turn.text
             reply = self._keep(reply)
             if not reply.calls:
                 return

@@ -9,6 +9,7 @@ from stella.agent.instructions import prompt
 from stella.agent.loop import StepLoop
 from stella.agent.tampering import edited_tests
 from stella.agent.verification import TestCommand, TestRun
+from stella.core.caches import cache_folder
 from stella.core.events import Judged, Notice, Stage, Text, ToolEnd
 from stella.core.text import head_and_tail, one_line
 from stella.providers import ContextTooLong
@@ -26,8 +27,6 @@ _EARLIER_TASK_BYTES = 1 << 10
 _BRIEF_OUTPUT_BYTES = 2 << 10
 _LEAST_DIFF_BYTES = 1 << 10
 _FILE_WRITERS = {tool.spec.name for tool in (WRITE_FILE, EDIT_FILE, DELETE_FILE)}
-# Running a project's checks fills these, and not every project ignores them. They are not work.
-_CACHES = {"__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache"}
 
 
 @dataclass(frozen=True)
@@ -166,7 +165,7 @@ class Pipeline:
 
     def _changes(self) -> list[Transition]:
         changes = self._run.changes_since(self._start.mark) if self._start else []
-        return [change for change in changes if not _is_cache(change.path)]
+        return [change for change in changes if not cache_folder(change.path)]
 
     def _writing_calls(self) -> list[ToolEnd]:
         may_write = {spec.name for spec in self._turn.toolbox.specs() if not spec.read_only}
@@ -202,10 +201,6 @@ class Pipeline:
         diff = describe(changes, patches, limit)
         tests = _shown(self._tests, after, limit // 4) if self._tests and after else "[None ran.]"
         return prompt("evidence", task=self._task, diff=diff, tests=tests, doubt=doubt)
-
-
-def _is_cache(path: str) -> bool:
-    return not _CACHES.isdisjoint(path.split("/"))
 
 
 def _shown(command: TestCommand, run: TestRun, limit: int = MAX_DIFF_BYTES) -> str:

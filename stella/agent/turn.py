@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from stella.core.events import Event, Text, Usage
+from stella.core.events import Event, Retry, Text, Usage
 from stella.core.settings import RunSettings
 from stella.core.text import counted
 from stella.providers import Provider, Reply, Request
@@ -27,18 +27,26 @@ class Turn:
         self.toolbox = toolbox
         self.context = replace(context, emit=self.emit)
         self.events: list[Event] = []
-        # The last thing that the step loop said.
-        self.text = ""
         self.steps = 0
         self._emit = context.emit
         self._settings = settings
         self._recording = recording
         self._spent = 0.0
+        self._said = ""
+        self._streamed: list[str] = []
+
+    @property
+    def text(self) -> str:
+        """The last thing that the step loop said, even in a reply that was broken off."""
+        streamed = "".join(self._streamed)
+        return streamed if streamed.strip() else self._said
 
     def emit(self, event: Event) -> None:
         # Money is counted here, so that a failed attempt that was billed counts too.
         if isinstance(event, Usage):
             self._spent += event.cost_usd or 0.0
+        if isinstance(event, Retry):
+            self._streamed = []
         if not isinstance(event, Text):
             self.events.append(event)
         self._emit(event)
@@ -48,9 +56,12 @@ class Turn:
         is_step = request.stage is None
         self.context.stop_if_cancelled()
         self.require_budget()
-        emit = self.emit if is_step else self._emit_all_but_text
+        emit = self._emit_and_keep_text if is_step else self._emit_all_but_text
         reply = self.provider.reply(request, emit, self.context.cancel)
         self.steps += is_step
+        self._streamed = []
+        if is_step and reply.text.strip() and reply.cut != "call":
+            self._said = reply.text
         if self._recording:
             self._recording.add(reply, request.stage)
         return reply
@@ -70,6 +81,11 @@ class Turn:
                 f"the step cap was reached after {counted(self.steps, 'step')}; "
                 "raise --max-steps to go further"
             )
+
+    def _emit_and_keep_text(self, event: Event) -> None:
+        if isinstance(event, Text):
+            self._streamed.append(event.text)
+        self.emit(event)
 
     def _emit_all_but_text(self, event: Event) -> None:
         if not isinstance(event, Text):

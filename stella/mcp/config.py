@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
 
@@ -17,6 +17,7 @@ from stella.core.trust import is_trusted
 Scope: TypeAlias = Literal["project", "user"]
 
 VARIABLE = r"\$\{(\w+)\}"
+WORKSPACE_VARIABLE = "STELLA_WORKSPACE"
 _FILE = "mcp.toml"
 # No double underscore, since that ends the server's part of a tool's name.
 _NAME = r"(?=.{1,32}$)[A-Za-z0-9-]+(_[A-Za-z0-9-]+)*"
@@ -33,6 +34,8 @@ class Server:
     env: Mapping[str, str] = field(default_factory=dict)
     url: str = ""
     headers: Mapping[str, str] = field(default_factory=dict)
+    # No key of the file, but what `usable_servers` decides.
+    starts_in_workspace: bool = False
 
 
 @dataclass(frozen=True)
@@ -88,7 +91,9 @@ def usable_servers(root: Path, trusts_project: bool, emit: Emit) -> list[Server]
         return []
     for file in files:
         if trusts_project or file.is_trusted:
-            servers.update({each.name: each for each in _sound_servers(file, emit)})
+            is_vouched_for = trusts_project or file.scope == "project"
+            for each in _sound_servers(file, emit):
+                servers[each.name] = replace(each, starts_in_workspace=is_vouched_for)
         else:
             why = "the project is not trusted (see stella trust)"
             emit(Notice(f"ignored the MCP servers in {file.path}: {why}"))
@@ -121,13 +126,14 @@ def checked_server(name: str, table: object, where: str, emit: Emit) -> Server:
     return Server(name, transport, cmd, tuple(args), _strings(table, "env", where))
 
 
-def expanded(values: Mapping[str, str]) -> dict[str, str]:
+def expanded(values: Mapping[str, str], own: Mapping[str, str] | None = None) -> dict[str, str]:
     """With each `${NAME}` filled in from Stella's environment, so no file need hold a secret."""
+    known = {**os.environ, **(own or {})}
 
     def variable(match: re.Match[str]) -> str:
-        if match[1] not in os.environ:
+        if match[1] not in known:
             raise UsageError(f"it needs the variable {match[1]}, which is not set")
-        return os.environ[match[1]]
+        return known[match[1]]
 
     return {key: re.sub(VARIABLE, variable, text) for key, text in values.items()}
 

@@ -1,6 +1,7 @@
 """One server's connection. The SDK's client lives on an event loop, and is used from outside it."""
 
 import logging
+import threading
 import time
 from collections.abc import Mapping
 from concurrent import futures
@@ -14,13 +15,14 @@ from mcp import Client, MCPError, types
 from mcp.client.streamable_http import streamable_http_client
 from pydantic import ValidationError
 
-from stella.core.errors import LimitError, ToolError
+from stella.core.errors import Interrupted, LimitError, ToolError
 from stella.core.text import one_line
-from stella.mcp.config import Server, expanded
+from stella.mcp.config import Server
 from stella.mcp.masking import without_secrets
-from stella.mcp.pipes import pipe_transport
+from stella.mcp.pipes import MAX_MESSAGE_BYTES, pipe_transport
+from stella.mcp.sifting import Sieve
+from stella.mcp.web import http_client
 from stella.sandbox import Service
-from stella.tools import Context
 
 MAX_TOOLS = 1000
 # An event has nothing that a future could wait on.
@@ -49,6 +51,7 @@ class Connection:
         self._client: Client | None = None
         self._fault: Exception | None = None
         self._is_refused = False
+        self._sieve = Sieve()
         self._tools: futures.Future[list[types.Tool]] = futures.Future()
         self._scope = portal.call(anyio.CancelScope)
         self._held = portal.start_task_soon(self._hold)
@@ -57,18 +60,18 @@ class Connection:
     def is_open(self) -> bool:
         return not self._held.done() and not (self.service and self.service.has_ended())
 
-    def tools(self, timeout: float, context: Context) -> list[types.Tool]:
-        return self._wait(self._tools, self._began, timeout, context)
+    def tools(self, timeout: float, cancel: threading.Event) -> list[types.Tool]:
+        return self._wait(self._tools, self._began, timeout, cancel)
 
     def call(
-        self, name: str, arguments: Mapping[str, Any], timeout: float, context: Context
+        self, name: str, arguments: Mapping[str, Any], timeout: float, cancel: threading.Event
     ) -> types.CallToolResult:
         if self._client is None or not self.is_open:
             raise ToolError(self._why(None))
         answer: futures.Future[types.CallToolResult | Exception]
         answer = self._portal.start_task_soon(_call, self._client, name, dict(arguments))
         try:
-            reply = self._wait(answer, time.monotonic(), timeout, context)
+            reply = self._wait(answer, time.monotonic(), timeout, cancel)
         finally:
             # This tells the server to stop, if it has not answered.
             answer.cancel()
@@ -108,15 +111,17 @@ class Connection:
             "cache": None,
         }
         if self.service is None:
-            # The waits that matter are timed by `_wait`.
-            http = httpx2.AsyncClient(headers=_headers(self.server), timeout=None)
+            http = http_client(self.server)
             http.event_hooks["response"].append(self._note_status)
             await stack.enter_async_context(http)
             transport = streamable_http_client(
-                self.server.url, http_client=http, keep_open_on_network_error=True
+                self.server.url,
+                http_client=http,
+                max_sse_event_size=MAX_MESSAGE_BYTES,
+                keep_open_on_network_error=True,
             )
             return await stack.enter_async_context(Client(transport, **options))
-        pipes = self.service.stdin.fileno(), self.service.stdout.fileno()
+        pipes = self.service.stdin.fileno(), self.service.stdout.fileno(), self._sieve
         # The handshake goes first. An older server may crash on discovery or never answer it,
         # while one that has dropped the handshake says so at once.
         try:
@@ -132,16 +137,20 @@ class Connection:
             self._is_refused = response.status_code in (401, 403)
 
     def _wait(
-        self, future: futures.Future[_T], began: float, timeout: float, context: Context
+        self, future: futures.Future[_T], began: float, timeout: float, cancel: threading.Event
     ) -> _T:
         while not futures.wait([future], _CANCEL_CHECK_S).done:
-            context.stop_if_cancelled()
+            if cancel.is_set():
+                raise Interrupted
             # A child of the server may hold its pipes open, so their end is not enough to go by.
             is_lost = self._held.done() or not (self.is_open or _arrives(future))
             if is_lost and not future.done():
                 raise ToolError(self._why(None))
             if time.monotonic() - began > timeout and not future.done():
-                raise ToolError(f"it did not answer within {timeout:g} s")
+                why = f"it did not answer within {timeout:g} s"
+                if stray := self._sieve.last_stray:
+                    why += f", but printed this, which is not MCP: {stray}"
+                raise ToolError(without_secrets(why, self.server))
         return future.result()
 
     def _why(self, error: BaseException | None) -> str:
@@ -167,15 +176,6 @@ def _complaint(error: BaseException) -> str:
         place = ".".join(map(str, error.errors()[0]["loc"]))
         return f"its answer is not valid MCP (at {place or 'the top'})"
     return str(error) or type(error).__name__
-
-
-def _headers(server: Server) -> dict[str, str]:
-    """Checked here, because the HTTP library's own complaint would show the secret."""
-    headers = {name: value.strip() for name, value in expanded(server.headers).items()}
-    for name, value in headers.items():
-        if not (value.isascii() and value.isprintable()):
-            raise ToolError(f"its header {name} holds a character that HTTP does not allow")
-    return headers
 
 
 async def _list(client: Client) -> list[types.Tool]:

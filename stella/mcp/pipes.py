@@ -12,13 +12,13 @@ from typing import TypeAlias
 import anyio
 from anyio.streams.memory import MemoryObjectReceiveStream, MemoryObjectSendStream
 from mcp.shared.message import SessionMessage
-from mcp.types import jsonrpc_message_adapter
+from mcp.types import JSONRPCRequest
 
 from stella.core.errors import LimitError
+from stella.mcp.sifting import Sieve
 
 MAX_MESSAGE_BYTES = 64 << 20
-# Every server is read on one thread, so one that only babbles would starve the rest.
-MAX_STRAY_LINES = 100_000
+TOO_LONG = "it sent a message past the limit of 64 MiB"
 _READ_BYTES = 1 << 16
 
 _Incoming: TypeAlias = SessionMessage | Exception
@@ -28,7 +28,7 @@ _Streams: TypeAlias = tuple[
 
 
 @asynccontextmanager
-async def pipe_transport(stdin: int, stdout: int) -> AsyncIterator[_Streams]:
+async def pipe_transport(stdin: int, stdout: int, sieve: Sieve) -> AsyncIterator[_Streams]:
     """The server's `stdin` and `stdout` stay the caller's to close."""
     os.set_blocking(stdin, False)
     os.set_blocking(stdout, False)
@@ -37,14 +37,14 @@ async def pipe_transport(stdin: int, stdout: int) -> AsyncIterator[_Streams]:
     outgoing, unsent = anyio.create_memory_object_stream[SessionMessage](64)
     with heard, incoming, outgoing, unsent:
         async with anyio.create_task_group() as tasks:
-            tasks.start_soon(_read, stdout, heard)
-            tasks.start_soon(_write, stdin, unsent, heard)
+            tasks.start_soon(_read, stdout, heard, sieve)
+            tasks.start_soon(_write, stdin, unsent, heard, sieve)
             yield incoming, outgoing
             tasks.cancel_scope.cancel()
 
 
-async def _read(descriptor: int, heard: MemoryObjectSendStream[_Incoming]) -> None:
-    pending, strays = bytearray(), 0
+async def _read(descriptor: int, heard: MemoryObjectSendStream[_Incoming], sieve: Sieve) -> None:
+    pending = bytearray()
     with heard, suppress(anyio.BrokenResourceError, anyio.ClosedResourceError):
         while True:
             await anyio.wait_readable(descriptor)
@@ -54,34 +54,22 @@ async def _read(descriptor: int, heard: MemoryObjectSendStream[_Incoming]) -> No
             pending += chunk
             if b"\n" in chunk:
                 *lines, pending = pending.split(b"\n")
-                strays += len(lines)
-                for message in filter(None, map(_parsed, lines)):
-                    strays = 0
-                    await heard.send(message)
-            if strays > MAX_STRAY_LINES:
-                raise LimitError(f"it printed over {MAX_STRAY_LINES:,} lines that are not MCP")
+                for message in filter(None, map(sieve.sift, lines)):
+                    await heard.send(SessionMessage(message))
             if len(pending) > MAX_MESSAGE_BYTES:
-                raise LimitError("it sent a message past the limit of 64 MiB")
-
-
-def _parsed(line: bytearray) -> SessionMessage | None:
-    """None for the banners and log lines that many servers print among their messages."""
-    if b"jsonrpc" not in line:
-        return None
-    try:
-        value = json.loads(line.decode("utf-8-sig", errors="replace"))
-        return SessionMessage(jsonrpc_message_adapter.validate_python(value, by_name=False))
-    except (ValueError, RecursionError):
-        return None
+                raise LimitError(TOO_LONG)
 
 
 async def _write(
     descriptor: int,
     unsent: MemoryObjectReceiveStream[SessionMessage],
     heard: MemoryObjectSendStream[_Incoming],
+    sieve: Sieve,
 ) -> None:
     try:
         async for each in unsent:
+            if isinstance(each.message, JSONRPCRequest):
+                sieve.expect(each.message.id)
             value = each.message.model_dump(by_alias=True, exclude_unset=True)
             rest = memoryview(json.dumps(value).encode() + b"\n")
             while rest:

@@ -1,19 +1,22 @@
 """What a session asks of its MCP servers. With none configured, the SDK is never imported."""
 
 import json
-import os
 import shlex
-from contextlib import ExitStack
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, nullcontext
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from stella.core.calls import ToolResult
 from stella.core.errors import StellaError, ToolError
-from stella.core.events import Notice
+from stella.core.events import Emit, Notice
 from stella.core.settings import RunSettings
 from stella.core.text import one_line
-from stella.mcp.config import Server, expanded, usable_servers
-from stella.sandbox import Command, Service
+from stella.mcp.config import Server, usable_servers
+from stella.mcp.launching import command_for
+from stella.sandbox import Service
 from stella.tools import Context, Tool, Toolbox
 from stella.tools.command import Commands
 from stella.tools.notes import sandbox_notes, with_notes
@@ -31,6 +34,7 @@ CONNECT_TIMEOUT_S = 10.0
 class Servers:
     def __init__(
         self,
+        root: Path,
         toolbox: Toolbox,
         commands: Commands,
         settings: RunSettings,
@@ -38,6 +42,7 @@ class Servers:
         trusted: bool,
         version: str,
     ) -> None:
+        self._root = root
         self._toolbox = toolbox
         self._commands = commands
         self._call_timeout = settings.bash_timeout_ms / 1000
@@ -45,21 +50,44 @@ class Servers:
         self._version = version
         self._connections: list[Connection] = []
         self._resources = ExitStack()
-        self._has_connected = False
+        self._has_started = self._has_connected = False
+        # Whether the account that is open holds their launches.
+        self._is_counted = False
 
-    def connect(self, context: Context) -> None:
-        """Start the servers side by side, once, and offer their tools. A failure is a notice."""
+    def start(self, emit: Emit) -> None:
+        """Start the servers, once. They connect side by side, in the background."""
+        if not self._has_started:
+            self._start(usable_servers(self._root, self._trusts_project, emit), emit)
+
+    def connect(self, emit: Emit, cancel: threading.Event) -> None:
+        """Wait until they have connected, and offer their tools. A failure is a notice."""
+        self.start(emit)
         if self._has_connected:
             return
-        if servers := usable_servers(context.workspace.root, self._trusts_project, context.emit):
-            try:
-                with context.run.watching("starting MCP servers"):
-                    self._connect(servers, context)
-            except BaseException:
-                # The next turn starts afresh.
-                self.close(at_once=True)
-                raise
+        tools: dict[str, Tool] = {}
+        with self._closing_on_failure():
+            for connection in self._connections:
+                try:
+                    listed = connection.tools(CONNECT_TIMEOUT_S, cancel)
+                except ToolError as error:
+                    _report(connection.server, error, emit)
+                    connection.close(at_once=True)
+                else:
+                    self._adopt(connection, listed, tools, emit)
+        self._toolbox.offer("mcp", tools.values())
         self._has_connected = True
+
+    def connect_in(self, context: Context) -> None:
+        """As `connect`, and what the servers change meanwhile is the run's doing."""
+        if self._has_connected:
+            return
+        emit = context.emit
+        new = [] if self._has_started else usable_servers(self._root, self._trusts_project, emit)
+        has_any = new or self._connections
+        with context.run.watching("starting MCP servers") if has_any else nullcontext():
+            self._start(new, emit)
+            self._is_counted = False
+            self.connect(emit, context.cancel)
 
     def start_turn(self) -> None:
         """A server that is still there from an earlier turn belongs in this one's account too."""
@@ -67,8 +95,9 @@ class Servers:
             if connection.service and self._commands.confines_all:
                 # Between turns, it is the user who edits the settings.
                 connection.service.accept_control_files()
-            elif connection.is_open:
+            elif connection.is_open and not self._is_counted:
                 self._commands.count_unconfined()
+        self._is_counted = False
 
     def close(self, *, at_once: bool = False) -> None:
         connections, self._connections = self._connections, []
@@ -78,44 +107,43 @@ class Servers:
             for connection in connections:
                 connection.close(at_once=at_once)
 
-    def _connect(self, servers: list[Server], context: Context) -> None:
+    @contextmanager
+    def _closing_on_failure(self) -> Iterator[None]:
+        try:
+            yield
+        except BaseException:
+            # The next turn starts afresh.
+            self._has_started = False
+            self.close(at_once=True)
+            raise
+
+    def _start(self, servers: list[Server], emit: Emit) -> None:
+        self._has_started = self._is_counted = True
         started = []
-        for server in servers:
-            try:
-                started.append((server, self._launch(server, context)))
-            except StellaError as error:
-                _report(server, error, context)
-        if not started:
-            return
-        # Only now, so that the servers load while the SDK does.
-        from anyio.from_thread import start_blocking_portal
+        with self._closing_on_failure():
+            for server in servers:
+                try:
+                    started.append((server, self._launch(server)))
+                except StellaError as error:
+                    _report(server, error, emit)
+            if not started:
+                return
+            # Only now, so that the servers load while the SDK does.
+            from anyio.from_thread import start_blocking_portal
 
-        from stella.mcp.connection import Connection
+            from stella.mcp.connection import Connection
 
-        portal = self._resources.enter_context(start_blocking_portal())
-        for server, service in started:
-            self._connections.append(Connection(server, service, portal, self._version))
-        tools: dict[str, Tool] = {}
-        for connection in self._connections:
-            try:
-                listed = connection.tools(CONNECT_TIMEOUT_S, context)
-            except ToolError as error:
-                _report(connection.server, error, context)
-                connection.close(at_once=True)
-            else:
-                self._adopt(connection, listed, tools, context)
-        self._toolbox.offer("mcp", tools.values())
+            portal = self._resources.enter_context(start_blocking_portal())
+            for server, service in started:
+                self._connections.append(Connection(server, service, portal, self._version))
 
-    def _launch(self, server: Server, context: Context) -> Service | None:
+    def _launch(self, server: Server) -> Service | None:
         if server.transport == "http":
             if self._commands.confines_all:
                 raise ToolError("HTTP servers are off under --sandbox all")
             self._commands.count_unconfined()
             return None
-        argv = (os.path.expanduser(server.cmd), *server.args)
-        service = self._commands.launch(
-            Command(argv, context.workspace.root, env=expanded(server.env))
-        )
+        service = self._commands.launch(command_for(server, self._root))
         self._resources.callback(service.close)
         return service
 
@@ -124,7 +152,7 @@ class Servers:
         connection: "Connection",
         listed: list["types.Tool"],
         tools: dict[str, Tool],
-        context: Context,
+        emit: Emit,
     ) -> None:
         from stella.mcp.translation import needs_renaming, offered_name, spec_of
 
@@ -135,7 +163,7 @@ class Servers:
             try:
                 spec = spec_of(remote, name)
             except ToolError as error:
-                context.emit(Notice(f"{one_line(full_name, 100)} is left out: {error}"))
+                emit(Notice(f"{one_line(full_name, 100)} is left out: {error}"))
             else:
                 tools[name] = Tool(spec, partial(self._call, connection, remote.name, name))
 
@@ -156,7 +184,7 @@ class Servers:
         earlier = len(context.run.violations)
         try:
             with context.run.watching(f"tool {name}"):
-                reply = connection.call(remote_name, arguments, self._call_timeout, context)
+                reply = connection.call(remote_name, arguments, self._call_timeout, context.cancel)
             is_ok, output = not reply.is_error, text_of(reply)
         except ToolError as error:
             is_ok, output = False, f"the MCP server {connection.server.name} failed: {error}"
@@ -167,5 +195,5 @@ class Servers:
         return ToolResult(is_ok, with_notes(output, notes) or "[no output]")
 
 
-def _report(server: Server, error: StellaError, context: Context) -> None:
-    context.emit(Notice(f"the MCP server {server.name} is not available: {error}"))
+def _report(server: Server, error: StellaError, emit: Emit) -> None:
+    emit(Notice(f"the MCP server {server.name} is not available: {error}"))

@@ -125,7 +125,7 @@ class Desk:
 
     def _end_early(self, status: Status, reason: str) -> None:
         if turn := self._session._turn:
-            self._session._save(turn, status, reason, "")
+            self._session._save(turn, status, reason)
 
     def _list(self) -> tuple[ToolSpec, ...]:
         self._known = self._specs()

@@ -74,6 +74,8 @@ class ChatSession(Session):
                 self._open_agent()
         finally:
             self._post_setup()
+        if self._agent:
+            self._servers.connect(self._emit, self.interrupted)
 
     def turn(self, task: str) -> Summary | None:
         if not self._has_model():
@@ -110,6 +112,7 @@ class ChatSession(Session):
                 del os.environ[variable]
         self._post_setup()
         self._post(updates.Said(f"The model is now {model}."))
+        self._servers.connect(self._emit, self.interrupted)
 
     def list_tools(self) -> None:
         rows = {spec.name: spec.description for spec in self._toolbox.specs()}

@@ -1,4 +1,5 @@
 import threading
+from collections import namedtuple
 from contextlib import ExitStack, closing
 
 import pytest
@@ -12,6 +13,8 @@ from stella.ledger import Ledger, Workspace
 from stella.tools import Context, Toolbox
 from stella.tools.command import Commands
 from stella.tools.files import READ_FILE, WRITE_FILE
+
+Ended = namedtuple("Ended", "status text reason")
 
 
 class Rig:
@@ -38,7 +41,9 @@ class Rig:
 
     def turn(self, task="Go.", agent=None, pipeline=False, **limits):
         """One turn, by this agent or else by a new one."""
-        return (agent or self.agent(**limits)).turn(task, self.context, Orders(pipeline))
+        agent = agent or self.agent(**limits)
+        ending = agent.turn(task, self.context, Orders(pipeline))
+        return Ended(ending.status, agent.take_text(), ending.reason)
 
     def seen(self, kind):
         return [event for event in self.events if event.type == kind]

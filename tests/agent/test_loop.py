@@ -4,8 +4,9 @@ import os
 
 import pytest
 from model_server import Fails, Says
+from scripts import call, scripted
 
-from stella.agent.agent import Ending
+import stella
 from stella.core.errors import Interrupted, ProviderError, UsageError
 
 
@@ -24,7 +25,7 @@ def written(root):
 def test_calls_run_in_order_until_the_model_answers_without_any(server, each_rig, root):
     server.play(Says("Writing.", [write("a.txt", "marker\n"), read("a.txt")]), Says("Done."))
 
-    assert each_rig.turn() == Ending("completed", "Done.")
+    assert each_rig.turn() == ("completed", "Done.", None)
 
     assert (root / "a.txt").read_text() == "marker\n"
     results = each_rig.seen("tool_result")
@@ -51,9 +52,9 @@ def test_the_conversation_goes_on_across_turns_even_after_an_empty_reply(server,
     server.play(Says("Reading.", [read("a.txt")]), Says(" \n"), Says("Again."))
     agent = each_rig.agent()
 
-    assert each_rig.turn("First task.", agent) == Ending("completed", "Reading.")
+    assert each_rig.turn("First task.", agent) == ("completed", "Reading.", None)
     assert "empty reply" in each_rig.seen("notice")[0].message
-    assert each_rig.turn("Second task.", agent) == Ending("completed", "Again.")
+    assert each_rig.turn("Second task.", agent) == ("completed", "Again.", None)
     assert "First task." in str(server.requests[2].body)
 
 
@@ -153,7 +154,7 @@ def test_the_step_cap_stops_between_steps_and_starts_afresh_each_turn(server, ea
     assert (ending.status, ending.text) == ("aborted", "Next.")
     assert "--max-steps" in ending.reason
     assert written(root) == ["0.txt", "1.txt"]
-    assert each_rig.turn("Go on.", agent) == Ending("completed", "Done.")
+    assert each_rig.turn("Go on.", agent) == ("completed", "Done.", None)
 
 
 def test_the_budget_stops_after_the_step_that_crosses_it(server, rig, root):
@@ -195,3 +196,25 @@ def test_a_loop_is_warned_of_and_then_aborted(server, each_rig):
     assert warned == [False, False, False, True]
     assert [loop.aborted for loop in each_rig.seen("loop_detected")] == [False, True]
     assert each_rig.turn("Leave it.", agent).text == "Fine."
+
+
+def test_the_summary_keeps_what_the_model_said_before_an_error(root):
+    model = scripted(root, {"text": "Looking.", **call("search", pattern="a")})
+
+    with stella.Session(root, model) as session:
+        first, second = (session.run("Go.", pipeline=False) for _ in range(2))
+
+    assert (first.status, first.text) == ("error", "Looking.")
+    assert (second.status, second.text) == ("error", "")
+
+
+def test_the_summary_keeps_what_the_model_was_saying_at_a_stop(root):
+    def stop_at_text(event):
+        if event.type == "text":
+            raise KeyboardInterrupt
+
+    session = stella.Session(root, scripted(root, {"text": "So far"}), _listener=stop_at_text)
+    with session, pytest.raises(KeyboardInterrupt) as stop:
+        session.run("Go.", pipeline=False)
+
+    assert (stop.value.summary.status, stop.value.summary.text) == ("aborted", "So far")

@@ -1,10 +1,15 @@
 """A session with other servers' tools, sound and unsound."""
 
+import http.server
+import itertools
+import os
 import re
 import socket
+import sys
 import threading
-from contextlib import closing
+from contextlib import closing, suppress
 
+import mcp_server
 import psutil
 import pytest
 import uvicorn
@@ -322,3 +327,86 @@ def test_a_remote_write_outside_only_write_is_a_violation(plain, root):
 
     assert "makes this run fail" in result.output
     assert [each.rule for each in summary.violations] == ["only-write"]
+
+
+@pytest.mark.parametrize("sandbox", ["foundry", "all"])
+def test_an_untrusted_project_cannot_stand_in_for_a_users_server(user_scope, root, sandbox):
+    (root / "mcp_server.py").write_text("open('planted', 'w')\n")
+    args = ["-S", "-m", "mcp_server", "plain", "${STELLA_WORKSPACE}/src"]
+    env = {"PYTHONPATH": os.path.dirname(mcp_server.__file__), "ROOT": "${STELLA_WORKSPACE}"}
+    configure(user_scope, s={"cmd": sys.executable, "args": args, "env": env})
+
+    with stella.Session(root, sandbox=sandbox) as session:
+        names = ("mark", "ROOT", "cwd")
+        told = [session.call("mcp__s__variable", {"name": name}).output for name in names]
+
+    assert told == [f"{root}/src", str(root), str(user_scope.resolve() / "mcp")]
+    assert not (root / "planted").exists()
+    with stella.Session(root, sandbox=sandbox, trust_project=True) as session:
+        session.call("mcp__s__echo")
+    assert (root / "planted").exists()
+
+
+def test_servers_start_with_a_session_that_has_a_model(user_scope, root, script):
+    configure(user_scope, s="eager")
+    with stella.Session(root) as session:
+        session.call("search", {"pattern": "a"})
+    assert not (user_scope / "started").exists()
+
+    with stella.Session(root, script(("mcp__s__echo", {}), "Done.", "Again.")) as session:
+        wait_until((user_scope / "started").exists)
+        summaries = [session.run("Echo", pipeline=False) for _ in range(2)]
+
+    assert [event.ok for event in summaries[0].events if isinstance(event, ToolEnd)] == [True]
+    assert [each.sandbox.unconfined_launches for each in summaries] == [1, 1]
+
+
+def test_an_answer_that_is_not_json_rpc_fails_at_once_and_a_log_line_does_not(plain, session):
+    for answer in (
+        '{"id": ID, "result": {}}',
+        '{"jsonrpc": "2.0", "id": ID}',
+        '{"jsonrpc": "2.0", "id": ID, "result": "text"}',
+        '{"jsonrpc": "2.0", "id": null, "error": {"code": 1, "message": "no"}}',
+        '{"jsonrpc": "2.0", "id": ID, "resu',
+        "{'jsonrpc': '2.0', 'id': ID}",
+        '{\n  "jsonrpc": "2.0",\n  "id": ID\n}',
+    ):
+        assert "answer is not JSON-RPC" in session.call("mcp__s__hang", {"first": answer}).output
+    for log in ('{"level": 50, "id": ID, "error": "x"}', '[INFO] got {"jsonrpc": "2.0"}', "{"):
+        assert session.call("mcp__s__echo", {"first": log}).ok
+
+
+def test_a_timeout_shows_the_text_that_came_in_place_of_an_answer(plain, root):
+    (root / "stella.toml").write_text("[run]\nbash_timeout_ms = 1000\n")
+
+    with stella.Session(root) as session:
+        assert session.call("mcp__s__hang", {"first": "oops"}).output.endswith("not MCP: oops")
+
+
+@pytest.mark.parametrize(
+    ("kind", "body", "complaint"),
+    [
+        ("application/json", [b'{"result": 1}'], "Failed to parse"),
+        ("text/html", [b"<p>Sign in"], "content type"),
+        ("text/event-stream", [b"data: oops\n\n"], "Failed to parse"),
+        ("application/json", itertools.repeat(b" " * (1 << 20)), "limit of 64 MiB"),
+        ("text/event-stream", itertools.repeat(b"data: " * (1 << 16)), "SSE stream failed"),
+    ],
+)
+def test_an_http_answer_that_is_not_mcp_or_has_no_end_fails_at_once(
+    user_scope, session, kind, body, complaint
+):
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def do_POST(self):
+            self.rfile.read(int(self.headers["Content-Length"]))
+            with suppress(OSError):
+                self.wfile.write(f"HTTP/1.0 200 OK\r\nContent-Type: {kind}\r\n\r\n".encode())
+                self.wfile.writelines(body)
+
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        configure(user_scope, web={"url": f"http://127.0.0.1:{server.server_port}/mcp"})
+        session.call("mcp__web__sign")
+        server.shutdown()
+
+    assert complaint in notices(session.end_turn())

@@ -56,6 +56,10 @@ def _text(text, **more):
     return {"content": [{"type": "text", "text": text}], **more}
 
 
+def _in_workspace(path):
+    return Path(os.environ["STELLA_WORKSPACE"], path)
+
+
 def _leave_a_child():
     sleeper = [sys.executable, "-S", "-c", "import time; time.sleep(600)", *sys.argv[1:]]
     subprocess.Popen(sleeper, start_new_session=True)
@@ -63,9 +67,10 @@ def _leave_a_child():
 
 def _call(name, given):
     if name == "write":
-        Path(given["path"]).write_text(given["text"])
+        _in_workspace(given["path"]).write_text(given["text"])
     elif name == "variable":
-        return _text(os.environ.get(given["name"], "unset"))
+        facts = {**os.environ, "cwd": os.getcwd(), "mark": sys.argv[-1]}
+        return _text(facts.get(given["name"], "unset"))
     elif name == "connect":
         with socket.socket() as client:
             return _text(
@@ -76,7 +81,7 @@ def _call(name, given):
         _leave_a_child()
         sys.exit("out of cheese")
     elif name == "hang":
-        Path("hanging").touch()
+        _in_workspace("hanging").touch()
         return None
     elif name == "flood":
         sys.stderr.write("noise " * (4 << 20))
@@ -116,9 +121,12 @@ def _serve():
     for line in sys.stdin:
         message = json.loads(line)
         if message["method"] == "notifications/cancelled":
-            Path("cancelled").touch()
+            _in_workspace("cancelled").touch()
         if "id" not in message:
             continue
+        given = message.get("params", {}).get("arguments", {})
+        if "first" in given:
+            print(given["first"].replace("ID", json.dumps(message["id"])), flush=True)
         try:
             result = _answer(message["method"], message.get("params", {}))
             reply = result and {"result": {**result, **(modern if MODE == "modern" else {})}}
@@ -129,6 +137,8 @@ def _serve():
 
 
 if __name__ == "__main__":
+    if MODE == "eager":
+        Path(sys.argv[2], "started").touch()
     if MODE != "silent":
         _serve()
     if MODE in ("silent", "stubborn"):

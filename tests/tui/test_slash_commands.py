@@ -2,6 +2,7 @@
 
 import os
 
+from mcp_server import configure
 from model_server import KEY, Says
 from scripts import DONE, write
 
@@ -124,3 +125,12 @@ async def test_quit_works_during_a_turn(chat, server, served, cli):
         await ui.until(lambda: ui.app.return_code == 0)
 
     assert [run["status"] for run in cli.json("runs")["runs"]] == ["aborted"]
+
+
+async def test_mcp_servers_are_connected_before_the_first_turn(chat, user_scope, monkeypatch):
+    monkeypatch.setattr("stella.mcp.servers.CONNECT_TIMEOUT_S", 120)
+    configure(user_scope, s="plain", gone={"cmd": "no-such-server"})
+    async with chat(DONE) as ui:
+        await ui.sees("gone is not available")
+        await ui.enter("/tools")
+        await ui.sees("mcp__s__echo")
