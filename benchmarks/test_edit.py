@@ -9,7 +9,7 @@ import pytest
 
 import stella
 
-SIZE, ROUNDS = 50 * 10**6, 7
+SIZE, ROUNDS = 50 * 10**6, 5
 WORDS = ["name", "total", "return", "if", "for", "in", "self", "value", "0", "42", "=", "+", "None"]
 KINDS = {
     "LF": (WORDS, "\n"),

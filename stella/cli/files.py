@@ -28,7 +28,7 @@ def command(invocation: Invocation, run: int | None, diff: bool) -> int:
         for part in patch:
             show_patch(invocation.stdout, part)
     elif ledger.files_touched or ledger.shell_changes:
-        show_ledger(invocation.stdout, ledger.files_touched, ledger.shell_changes)
+        show_ledger(invocation.stdout, ledger.files_touched, ledger.shell_changes, in_full=True)
     else:
         invocation.stdout.line(f"Run {ledger.run_id} touched no files.")
     return 0

@@ -1,10 +1,13 @@
 """The standard streams, such that a closed pipe or a full disk never unwinds a run half-way."""
 
+import io
 import os
 import select
 import sys
+from typing import cast
 
 from stella.core.errors import UsageError
+from stella.core.limits import MAX_JSON_BYTES
 
 
 class Stream:
@@ -53,12 +56,22 @@ def confirmed(stream: Stream, question: str) -> bool:
     return sys.stdin.buffer.readline().strip().lower() in (b"y", b"yes")
 
 
-def argument_or_stdin(argument: str) -> str:
+def argument_or_stdin(argument: str, limit: int = MAX_JSON_BYTES) -> str:
     """The argument itself, or for `-` all of stdin as text."""
     if argument != "-":
         return argument
     if sys.stdin is None:
         raise UsageError("`-` reads from stdin, which is closed; pipe the text in")
-    from stella.ledger.encoding import decode
+    from stella.core.reading import read_text_input
 
-    return decode(sys.stdin.buffer.read())[0].decode(errors="surrogateescape")
+    stdin = cast("io.BufferedIOBase", sys.stdin.buffer)
+    return read_text_input(stdin, limit, "the input on stdin", "surrogateescape")
+
+
+def restart_in_utf8() -> None:
+    """Start this process again if Python took its locale to mean that names are not UTF-8.
+
+    Stella prints and stores names as UTF-8 everywhere. Python can be told so only as it starts.
+    """
+    if sys.getfilesystemencoding() != "utf-8" and "utf8" not in sys._xoptions:
+        os.execv(sys.executable, [sys.executable, "-X", "utf8", *sys.orig_argv[1:]])

@@ -9,6 +9,7 @@ import click
 from stella.cli.invocation import Invocation, StellaCommand
 from stella.cli.streams import confirmed
 from stella.cli.views import show_records
+from stella.core.caches import cache_folder
 from stella.core.errors import StellaError, UsageError
 from stella.core.text import counted, one_line
 
@@ -61,9 +62,13 @@ def command(invocation: Invocation, run: int | None, dry_run: bool, yes: bool) -
 
 def _show(invocation: Invocation, plan: "UndoPlan", records: tuple["FileRecord", ...]) -> None:
     stream = invocation.stderr if invocation.wants_json else invocation.stdout
-    show_records(stream, f"To undo run {plan.run_id} ({one_line(plan.task, 60)})", records)
-    if folders := len(plan.steps) - len(records):
-        stream.line(f"  {'and ' if records else ''}{counted(folders, 'folder')}")
+    listed = [record for record in records if not cache_folder(record.path)]
+    show_records(stream, f"To undo run {plan.run_id} ({one_line(plan.task, 60)})", listed)
+    cached, folders = len(records) - len(listed), len(plan.steps) - len(records)
+    rest = [f"{counted(cached, 'file')} in cache folders"] if cached else []
+    rest += [counted(folders, "folder")] if folders else []
+    if rest:
+        stream.line(f"  {'and ' if listed else ''}{', and '.join(rest)}")
     stream.line(stream.paint(_UNWATCHED, "dim"))
 
 

@@ -5,10 +5,11 @@ import stat
 import time
 from typing import NamedTuple
 
+from stella.core.encoding import LONGEST_MARK, declared_encoding
 from stella.core.errors import StoreError
 from stella.core.limits import MAX_FILE_BYTES
 from stella.diff import LineDelta, digest, file_delta, file_digest
-from stella.ledger.encoding import LONGEST_MARK, declared_encoding, text_delta
+from stella.ledger.encoding import text_delta
 from stella.store import Store, contents
 from stella.store.records import State
 

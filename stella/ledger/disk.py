@@ -6,6 +6,7 @@ import stat
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import cached_property
 from io import FileIO
 from pathlib import Path
 
@@ -24,13 +25,13 @@ class Entry:
     """A file with its bytes, or a symlink with its target."""
 
     status: os.stat_result
-    content: Content
+    data: bytes
     # On Linux these hold the access control list and the SELinux label.
     extended_attributes: tuple[tuple[str, bytes], ...] = ()
 
-    @property
-    def data(self) -> bytes:
-        return self.content.data
+    @cached_property
+    def content(self) -> Content:
+        return Content(self.data)
 
     @property
     def state(self) -> State:
@@ -99,11 +100,11 @@ def read_entry(root: Path, path: str) -> Entry | None:
         with parent_of(root, path) as (folder, name):
             status = os.lstat(name, dir_fd=folder)
             if stat.S_ISLNK(status.st_mode):
-                return Entry(status, Content(os.readlink(os.fsencode(name), dir_fd=folder)))
+                return Entry(status, os.readlink(os.fsencode(name), dir_fd=folder))
         with open_file(root, path) as file:
             status = os.fstat(file.fileno())
             require_within_limit(path, status.st_size)
-            return Entry(status, Content(file.readall()), _extended_attributes(file.fileno()))
+            return Entry(status, file.readall(), _extended_attributes(file.fileno()))
     except FileNotFoundError:
         return None
 
@@ -111,7 +112,7 @@ def read_entry(root: Path, path: str) -> Entry | None:
 def attributes_of(root: Path, path: str) -> Entry | None:
     """The regular file at `path` without its bytes, if there is one that can be opened."""
     with suppress(OSError, ToolError), open_file(root, path) as file:
-        return Entry(os.fstat(file.fileno()), Content(b""), _extended_attributes(file.fileno()))
+        return Entry(os.fstat(file.fileno()), b"", _extended_attributes(file.fileno()))
     return None
 
 

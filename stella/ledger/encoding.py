@@ -1,38 +1,7 @@
-"""See through a byte order mark, so that lines are edited and counted as text."""
+"""A file's lines as text, so that they are edited and counted alike in every encoding."""
 
-import codecs
-
-from stella.core.frozen import frozen
+from stella.core.encoding import Encoding, declared_encoding
 from stella.diff import LineDelta, line_delta
-
-
-@frozen
-class Encoding:
-    """How a file holds its text. With no `codec` the bytes are the text, valid UTF-8 or not."""
-
-    mark: bytes = b""
-    codec: str | None = None
-
-    def encode(self, text: bytes) -> bytes:
-        """The file's bytes for this UTF-8 text."""
-        if self.codec:
-            text = text.decode(errors="surrogatepass").encode(self.codec, "surrogatepass")
-        return self.mark + text
-
-
-# Longest first: the mark of UTF-32 LE starts with that of UTF-16 LE.
-_MARKED = (
-    Encoding(codecs.BOM_UTF32_LE, "utf-32-le"),
-    Encoding(codecs.BOM_UTF32_BE, "utf-32-be"),
-    Encoding(codecs.BOM_UTF8),
-    Encoding(codecs.BOM_UTF16_LE, "utf-16-le"),
-    Encoding(codecs.BOM_UTF16_BE, "utf-16-be"),
-)
-LONGEST_MARK = 4
-
-
-def declared_encoding(start: bytes) -> Encoding:
-    return next((each for each in _MARKED if start.startswith(each.mark)), Encoding())
 
 
 def decode(data: bytes) -> tuple[bytes, Encoding]:

@@ -3,7 +3,9 @@
 import stat
 from collections.abc import Iterator
 
-from stella.core.events import Emit, Notice
+from stella.core.caches import cache_folder
+from stella.core.events import Emit, Event, Notice
+from stella.core.text import counted
 from stella.diff import hunks, is_binary, quote_name
 from stella.store import Store
 from stella.store.contents import load_content
@@ -13,8 +15,13 @@ _GIT_LINK = 0o120000
 
 
 def run_patch(store: Store, run_id: int, emit: Emit) -> Iterator[bytes]:
+    about_caches: list[Event] = []
     for transition in load_transitions(store, run_id):
-        yield path_patch(store, transition, emit)
+        is_cache = cache_folder(transition.path)
+        yield path_patch(store, transition, about_caches.append if is_cache else emit)
+    if about_caches:
+        files = counted(len(about_caches), "binary or unsaved file")
+        emit(Notice(f"the patch leaves out {files} in cache folders"))
 
 
 def path_patch(store: Store, transition: Transition, emit: Emit) -> bytes:

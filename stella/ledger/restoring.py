@@ -18,6 +18,7 @@ from stella.ledger import disk
 from stella.ledger.capture import Stamp, capture
 from stella.ledger.cautions import tell
 from stella.ledger.changes import counted_changes
+from stella.ledger.content import Content
 from stella.ledger.ignore import is_private
 from stella.ledger.staging import stage
 from stella.store import Store, restores
@@ -183,9 +184,8 @@ class Restore:
         if stat.S_ISLNK(wanted.mode):
             os.symlink(data, self._staged_name, dir_fd=folder)
         else:
-            stage(
-                folder, self._staged_name, disk.attributes_of(self._root, path), data, wanted.mode
-            )
+            old = disk.attributes_of(self._root, path)
+            stage(folder, self._staged_name, old, Content(data), wanted.mode)
 
     def _set_mode(self, path: str, mode: int) -> None:
         with disk.parent_of(self._root, path) as (folder, name):

@@ -25,7 +25,7 @@ class Sightings:
 
     def note(self, path: str, status: os.stat_result, content: Content | None) -> None:
         """`content` is needed only up to DIGESTED_BYTES."""
-        digest = content.digest if content and len(content.data) <= DIGESTED_BYTES else None
+        digest = content.digest if content and content.size <= DIGESTED_BYTES else None
         self._seen[path] = _Sighting(signature(status), digest)
 
     def forget(self, path: str) -> None:

@@ -6,17 +6,18 @@ import sys
 from contextlib import suppress
 
 from stella.core.errors import ToolError
+from stella.ledger.content import Content
 from stella.ledger.disk import Entry
 
 
-def stage(folder: int, name: str, old: Entry | None, data: bytes, mode: int | None = None) -> int:
+def stage(folder: int, name: str, old: Entry | None, new: Content, mode: int | None = None) -> int:
     """Write a file to take the place of `old`, by default with its mode. Returns the mode."""
     if mode is None and old is not None:
         mode = old.status.st_mode
     flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
     # A new file gets the usual mode. Any other is private until it has its own.
     with open(os.open(name, flags, 0o666 if mode is None else 0o600, dir_fd=folder), "wb") as file:
-        file.write(data)
+        file.writelines(new.pieces)
         file.flush()
         if old is not None:
             _copy_attributes(old, file.fileno())

@@ -6,7 +6,7 @@ import stat
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from io import FileIO
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeAlias
 
 from stella.core.errors import ToolError
 from stella.core.events import Crud, FileChange
@@ -17,12 +17,15 @@ from stella.ledger.content import Content
 from stella.ledger.disk import Entry
 from stella.ledger.encoding import text_delta
 from stella.ledger.sightings import DIGESTED_BYTES
+from stella.ledger.splice import Splice
 from stella.ledger.writer import Writer
 from stella.store.records import add_touch
 
 if TYPE_CHECKING:
     from stella.ledger.ledger import Ledger
 
+# From a file's old bytes to its new ones.
+Make: TypeAlias = Callable[[bytes], bytes | Splice]
 VERBS: dict[Crud, str] = {"C": "created", "R": "read", "U": "updated", "D": "deleted"}
 _ADVICE = {
     errno.ENOENT: "check the name, or use search to list files",
@@ -67,11 +70,11 @@ class Touches:
         self._sightings.note(path, status, content)
         self._emit(change)
 
-    def write(self, spelled: str, reason: str | None, make: Callable[[bytes], bytes]) -> Written:
+    def write(self, spelled: str, reason: str | None, make: Make) -> Written:
         """Create or overwrite a file with `make(old bytes)`, unless it changed since a read."""
         return self._replace(spelled, reason, make, overwrite=True)
 
-    def edit(self, spelled: str, reason: str | None, make: Callable[[bytes], bytes]) -> Written:
+    def edit(self, spelled: str, reason: str | None, make: Make) -> Written:
         """Replace an existing file with `make(old bytes)`."""
         return self._replace(spelled, reason, make, overwrite=False)
 
@@ -94,9 +97,7 @@ class Touches:
             raise ToolError(f"{path} may not be changed; this run may write only to {allowed}")
         return path
 
-    def _replace(
-        self, spelled: str, reason: str | None, make: Callable[[bytes], bytes], *, overwrite: bool
-    ) -> Written:
+    def _replace(self, spelled: str, reason: str | None, make: Make, *, overwrite: bool) -> Written:
         path = self._writable(spelled, follow=True)
         with _explained("write" if overwrite else "edit", path), self._writer.exclusive():
             old = self._read_replaceable(path)
@@ -107,11 +108,8 @@ class Touches:
             is_stale = old is not None and self._sightings.is_stale(path, old)
             if is_stale and overwrite:
                 raise ToolError(f"{path} changed since it was read; read it again, then write it")
-            before = old.data if old else b""
-            after = Content(make(before))
-            disk.require_within_limit(path, len(after.data))
-            after.digest_ahead()
-            change = _change(path, "U" if old else "C", reason, text_delta(before, after.data))
+            after, delta = _made(path, old.data if old else b"", make)
+            change = _change(path, "U" if old else "C", reason, delta)
             self._writer.apply(self.id, change, old, after, self._emit)
             # An edit does not show the model the rest of the file, so a stale read stays stale.
             if path in self._sightings and not is_stale:
@@ -129,6 +127,14 @@ class Touches:
         if old is not None and not os.access(self._workspace.root / path, os.W_OK):
             raise ToolError(f"{path} is read-only; ask the user whether it may be changed")
         return old
+
+
+def _made(path: str, before: bytes, make: Make) -> tuple[Content, LineDelta]:
+    made = make(before)
+    after = Content(*made.pieces(before)) if isinstance(made, Splice) else Content(made)
+    disk.require_within_limit(path, after.size)
+    after.digest_ahead()
+    return after, made.delta(before) if isinstance(made, Splice) else text_delta(before, made)
 
 
 def _change(path: str, event: Crud, reason: str | None, delta: LineDelta) -> FileChange:

@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from stella.core.caches import cache_folder
 from stella.core.errors import StellaError
 from stella.core.events import FileChange
 from stella.core.text import counted, one_line
-from stella.ledger.cautions import sparing_arrivals, warn_of_losses
+from stella.ledger.cautions import sparing_arrivals, tell, warn_of_losses
 from stella.ledger.changes import counted_changes
 from stella.ledger.ledger import Ledger
 from stella.ledger.restoring import Restore, require_restorable, state_on_disk
@@ -44,6 +45,7 @@ def plan_undo(ledger: Ledger, run_id: int | None) -> UndoPlan:
     back = [Transition(step.path, step.new, step.old) for step in steps]
     back = sparing_arrivals(store, target.run_id, back, ledger.emit)
     with Writer(ledger.workspace.root, store).exclusive():
+        back = _sparing_caches(ledger, back)
         _require_possible(ledger, target.run_id, back, save=False)
     warn_of_losses(store, target.run_id, back, ledger.emit)
     changes = counted_changes(store, back, _reason(target.run_id), "file_tool", lambda _: None)
@@ -72,6 +74,21 @@ def nothing_to_undo(run_id: int | None) -> StellaError:
     return StellaError(f"{what}; `stella runs` lists them")
 
 
+def _sparing_caches(ledger: Ledger, steps: Sequence[Transition]) -> list[Transition]:
+    """Any later check rewrites a cache, and that must not stand in the way of the real work."""
+    root, store = ledger.workspace.root, ledger.store
+    caches = {step.path: cache_folder(f"{step.path}/") for step in steps}
+    # The whole folder, since a part of a cache may be wrong, and may no longer ignore itself.
+    used = {
+        cache
+        for step in steps
+        if (cache := caches[step.path])
+        and state_on_disk(root, store, step.path, save=False) != step.old
+    }
+    tell(ledger.emit, "a cache that has been used since is left as it is", sorted(used))
+    return [step for step in steps if caches[step.path] not in used]
+
+
 def _require_possible(
     ledger: Ledger, run_id: int, steps: Sequence[Transition], *, save: bool
 ) -> None:
@@ -83,7 +100,9 @@ def _require_possible(
         more = f"\n  and {len(changed) - _PATHS_NAMED:,} more" * (len(changed) > _PATHS_NAMED)
         raise StellaError(
             f"nothing was undone, because {counted(len(changed), 'path')} changed since run "
-            f"{run_id}; undo the later runs first, or put back:{names}{more}"
+            f"{run_id}; undo the later runs first. What no run recorded, such as a change to a "
+            f"file that is ignored by now, must be put back as `stella files {run_id} --diff` "
+            f"shows it:{names}{more}"
         )
 
 

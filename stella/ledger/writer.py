@@ -74,7 +74,7 @@ class Writer:
         try:
             announce(self._store, write)
             with disk.parent_of(self._root, path, make=old is None) as (folder, name):
-                mode = stage(folder, _staged_name(write), old, new.data) if new else 0
+                mode = stage(folder, _staged_name(write), old, new) if new else 0
                 before = self._save_first(run_id, path, old)
                 # Only now, so that both writes overlap the work on this digest.
                 changed = Transition(path, before, State(mode, new.digest) if new else None)

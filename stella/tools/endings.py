@@ -40,7 +40,9 @@ def _window(text: bytes, wanted: bytes) -> tuple[int, int]:
         first = text.find(anchor, low, high)
         if first < 0:
             return 0, 0
-        last = text.rfind(anchor, first, high)
+        # Forwards first, which is faster, and which usually finds no other.
+        is_alone = text.find(anchor, first + 1, high) < 0
+        last = first if is_alone else text.rfind(anchor, first, high)
         low, high = max(low, first - reach), min(high, last + reach)
     return low, high
 

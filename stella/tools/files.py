@@ -1,12 +1,14 @@
 """The file tools: read, write, edit and delete. The ledger does the touching and the recording."""
 
 from stella.core.calls import ToolResult, ToolSpec
+from stella.core.encoding import Encoding, declared_encoding
 from stella.core.errors import ToolError
 from stella.core.text import counted
-from stella.ledger.encoding import Encoding, declared_encoding, decode
+from stella.ledger.encoding import decode
+from stella.ledger.splice import Splice
 from stella.ledger.touches import VERBS, Written
 from stella.tools.excerpt import DEFAULT_LINES, excerpt
-from stella.tools.replacement import replace
+from stella.tools.replacement import replace_all, replace_one
 from stella.tools.streaming import text_pieces
 from stella.tools.tool import Arguments, Context, Tool, object_schema
 
@@ -37,11 +39,14 @@ def _edit(arguments: Arguments, context: Context) -> ToolResult:
     everywhere = arguments.get("replace_all", False)
     places = 0
 
-    def make(old: bytes) -> bytes:
+    def make(old: bytes) -> bytes | Splice:
         nonlocal places
         text, encoding = _editable(old, old_string)
-        edited, places = replace(text, old_string, new_string, everywhere=everywhere)
-        return _encoded(edited, encoding)
+        if everywhere:
+            edited, places = replace_all(text, old_string, new_string)
+            return _encoded(edited, encoding)
+        splice = replace_one(text, old_string, new_string)
+        return _encoded(splice.applied(text), encoding) if encoding.mark else splice
 
     written = context.run.edit(arguments["path"], arguments.get("reason"), make)
     return _report(written, f" in {counted(places, 'place')}" if everywhere else "")

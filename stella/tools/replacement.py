@@ -10,25 +10,14 @@ from stella.core.errors import ToolError
 from stella.core.limits import MAX_FILE_BYTES
 from stella.diff import count_lines
 from stella.ledger.disk import require_within_limit
+from stella.ledger.splice import Splice
 from stella.tools.endings import CRLF, LF, ending_at, places_of, spans_across_endings, with_endings
 
 _LINES_NAMED = 5
 
 
-def replace(text: bytes, old: bytes, new: bytes, *, everywhere: bool) -> tuple[bytes, int]:
-    """The new text, and how many places changed."""
-    # An `old` that spells out a CR is about the endings themselves, so both are taken as written.
-    is_literal = b"\r" in old or LF not in old + new or b"\r" not in text
-    if everywhere:
-        edited, count = _replace_all(text, old, new, is_literal=is_literal)
-    else:
-        edited, count = _replace_one(text, old, new, is_literal=is_literal)
-    if not count:
-        raise ToolError(f"old_string is not in the file; {_advice(text, old)}")
-    return edited, count
-
-
-def _replace_one(text: bytes, old: bytes, new: bytes, *, is_literal: bool) -> tuple[bytes, int]:
+def replace_one(text: bytes, old: bytes, new: bytes) -> Splice:
+    is_literal = _is_literal(text, old, new)
     spans: Iterator[tuple[int, int]]
     if is_literal or LF not in old:
         spans = ((start, start + len(old)) for start in places_of(text, old, overlapping=True))
@@ -36,7 +25,7 @@ def _replace_one(text: bytes, old: bytes, new: bytes, *, is_literal: bool) -> tu
         spans = spans_across_endings(text, old, overlapping=True)
     found = list(islice(spans, _LINES_NAMED + 1))
     if not found:
-        return text, 0
+        raise _not_found(text, old)
     if len(found) > 1:
         raise ToolError(
             f"old_string matches more than once (lines {_line_numbers(text, found)}); add the "
@@ -45,16 +34,30 @@ def _replace_one(text: bytes, old: bytes, new: bytes, *, is_literal: bool) -> tu
     [(start, end)] = found
     if not is_literal:
         new = with_endings(text[start:end], old, new, ending_at(text, start)[0])
-    # Views, so that a large file is copied once and not three times.
-    return b"".join((memoryview(text)[:start], new, memoryview(text)[end:])), 1
+    return Splice(start, end, new)
 
 
-def _replace_all(text: bytes, old: bytes, new: bytes, *, is_literal: bool) -> tuple[bytes, int]:
-    if not is_literal:
-        if not _has_only_crlf(text):
-            return _replace_each(text, old, new)
+def replace_all(text: bytes, old: bytes, new: bytes) -> tuple[bytes, int]:
+    """The new text, and how many places changed."""
+    if _is_literal(text, old, new):
+        edited, count = _replace_exact(text, old, new)
+    elif _has_only_crlf(text):
         # One call then does it all, which is far faster where there are millions of places.
-        old, new = (each.replace(CRLF, LF).replace(LF, CRLF) for each in (old, new))
+        spelled = (each.replace(CRLF, LF).replace(LF, CRLF) for each in (old, new))
+        edited, count = _replace_exact(text, *spelled)
+    else:
+        edited, count = _replace_each(text, old, new)
+    if not count:
+        raise _not_found(text, old)
+    return edited, count
+
+
+def _is_literal(text: bytes, old: bytes, new: bytes) -> bool:
+    # An `old` that spells out a CR is about the endings themselves, so both are taken as written.
+    return b"\r" in old or LF not in old + new or b"\r" not in text
+
+
+def _replace_exact(text: bytes, old: bytes, new: bytes) -> tuple[bytes, int]:
     count = text.count(old)
     require_within_limit("the result", len(text) + count * (len(new) - len(old)))
     return text.replace(old, new, count), count
@@ -81,6 +84,10 @@ def _replace_each(text: bytes, old: bytes, new: bytes) -> tuple[bytes, int]:
         count, done = count + 1, end
     result.write(view[done:])
     return result.getvalue(), count
+
+
+def _not_found(text: bytes, old: bytes) -> ToolError:
+    return ToolError(f"old_string is not in the file; {_advice(text, old)}")
 
 
 def _advice(text: bytes, old: bytes) -> str:

@@ -4,7 +4,7 @@ import codecs
 from collections.abc import Iterator
 from io import FileIO
 
-from stella.ledger.encoding import LONGEST_MARK, declared_encoding
+from stella.core.encoding import LONGEST_MARK, declared_encoding
 from stella.tools.tool import Context
 
 _PIECE_BYTES = 1 << 20

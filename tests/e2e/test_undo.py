@@ -111,3 +111,20 @@ def test_a_project_cannot_loosen_the_ledger_untrusted(cli, root, user_scope, set
     done = cli("exec", "--", "touch", "b")
 
     assert (done.returncode, "not trusted" in done.stderr) == (1, True)
+
+
+def test_a_cache_that_was_used_since_is_left_whole_and_blocks_nothing(cli, root):
+    check = "mkdir .pytest_cache __pycache__; cd .pytest_cache; echo '*' > .gitignore; echo 1 > ids"
+    compile_two = r"printf '\0' | tee __pycache__/a.pyc > __pycache__/b.pyc"
+    cli.json("call", "bash", json.dumps({"command": f"({check}); {compile_two}; echo a > work"}))
+    (root / ".pytest_cache/ids").write_text("2\n")
+
+    listed, patch, undone = cli("files"), cli("files", "--diff"), cli("undo", "--yes")
+
+    assert ".pytest_cache/ids" in listed.stdout
+    assert patch.stderr.splitlines() == [
+        "stella: the patch leaves out 2 binary or unsaved files in cache folders"
+    ]
+    assert "and 2 files in cache folders, and 1 folder" in undone.stdout
+    assert "left as it is: .pytest_cache" in undone.stderr
+    assert set(snapshot(root)) == {".pytest_cache", ".pytest_cache/.gitignore", ".pytest_cache/ids"}

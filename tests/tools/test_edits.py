@@ -9,16 +9,24 @@ import sys
 import threading
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from stella.core.errors import ToolError
+from stella.ledger.encoding import text_delta
+from stella.ledger.splice import Splice
 from stella.tools.endings import spans_across_endings
-from stella.tools.replacement import replace
+from stella.tools.replacement import replace_all, replace_one
 
 
 def edit(session, old, new, path="f", **more):
     return session.call("edit_file", {"path": path, "old_string": old, "new_string": new, **more})
+
+
+def replace(text, old, new, *, everywhere):
+    if everywhere:
+        return replace_all(text, old, new)
+    return replace_one(text, old, new).applied(text), 1
 
 
 def counts(session):
@@ -44,11 +52,11 @@ def counts(session):
         (b"a\r\n", "a\n", "$& \\1\n", b"$& \\1\r\n"),
     ],
 )
-@pytest.mark.parametrize("replace_all", [False, True])
-def test_every_other_byte_stays(session, root, before, old, new, after, replace_all):
+@pytest.mark.parametrize("everywhere", [False, True])
+def test_every_other_byte_stays(session, root, before, old, new, after, everywhere):
     (root / "f").write_bytes(before)
 
-    assert edit(session, old, new, replace_all=replace_all).ok
+    assert edit(session, old, new, replace_all=everywhere).ok
     assert (root / "f").read_bytes() == after
 
 
@@ -253,6 +261,19 @@ def test_a_match_across_endings_is_where_a_regular_expression_finds_it(text, wan
 
     assert list(spans_across_endings(text, wanted, overlapping=True)) == every
     assert list(spans_across_endings(text, wanted, overlapping=False)) == apart
+
+
+_PARTS = st.sampled_from([b"a", b"b", b"\n", b"\r", b"\0", codecs.BOM_UTF8, codecs.BOM_UTF16_LE])
+
+
+@settings(max_examples=500)
+@given(st.lists(_PARTS, max_size=12), st.lists(_PARTS, max_size=4), st.data())
+def test_counting_only_the_lines_around_an_edit_is_exact(parts, new, data):
+    text = b"".join(parts)
+    start = data.draw(st.integers(0, len(text)))
+    splice = Splice(start, data.draw(st.integers(start, len(text))), b"".join(new))
+
+    assert splice.delta(text) == text_delta(text, splice.applied(text))
 
 
 def test_a_long_passage_is_found_in_repetitive_text_with_mixed_endings():
