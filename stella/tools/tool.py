@@ -2,13 +2,15 @@
 
 import threading
 from collections.abc import Callable, Mapping
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
-from stella.core.calls import ToolResult, ToolSpec
 from stella.core.errors import Interrupted
 from stella.core.events import Emit
 from stella.core.frozen import frozen
 from stella.ledger import Run, Workspace
+
+if TYPE_CHECKING:
+    from stella.core.calls import ToolResult, ToolSpec
 
 Arguments: TypeAlias = Mapping[str, Any]
 
@@ -32,8 +34,8 @@ class Context:
 class Tool:
     """`run` gets arguments that fit the schema, and may refuse by raising a `StellaError`."""
 
-    spec: ToolSpec
-    run: Callable[[Arguments, Context], ToolResult]
+    spec: "ToolSpec"
+    run: Callable[[Arguments, Context], "ToolResult"]
 
 
 def object_schema(required: list[str], **properties: Mapping[str, object]) -> dict[str, object]:

@@ -6,10 +6,10 @@ from collections.abc import Callable
 from pathlib import Path
 
 from stella.core.frozen import frozen
-from stella.diff import digest
 from stella.ledger.globs import Globs
 from stella.ledger.ignore import IgnoreRules, read_ignore_file
 from stella.ledger.repository import Repository
+from stella.ledger.tracking.fingerprints import fingerprint_of
 
 IGNORE_FILE = ".gitignore"
 # Only a workspace at the root of the disk holds these. Reading their files can block for ever.
@@ -28,7 +28,7 @@ class Scope:
     @functools.cached_property
     def key(self) -> bytes:
         """Equal for two scopes with the same rules, in any process."""
-        return digest(repr((self.rules.sources, self.is_ignored)).encode()).encode()
+        return fingerprint_of(repr((self.rules.sources, self.is_ignored)).encode()).encode()
 
 
 class Scopes:

@@ -6,9 +6,9 @@ from collections.abc import Callable, Mapping
 from enum import Enum, auto
 from typing import NamedTuple
 
-from stella.diff import digest
 from stella.ledger.capture import Capture, Stamp
 from stella.ledger.ignore import is_private
+from stella.ledger.tracking.fingerprints import fingerprint_of
 from stella.ledger.tracking.listing import list_folder, stamps_in
 from stella.ledger.tracking.picture import Folder, Picture
 from stella.ledger.tracking.scope import Scope, Scopes
@@ -158,7 +158,7 @@ class Survey:
         if folder.scope is None:
             is_new = self._blames and past is _Past.NONE
             folder.scope = self._scopes.enter(inherited, path, listing, is_new=is_new)
-        fingerprint = digest(self._salt + folder.scope.key + listing)
+        fingerprint = fingerprint_of(self._salt + folder.scope.key + listing)
         if fingerprint == folder.fingerprint and not self._insisted_on(path, folder):
             self._waiting += [(_join(path, name), folder.scope, past) for name in folder.folders]
             return

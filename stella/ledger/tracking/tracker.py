@@ -12,7 +12,6 @@ from stella.ledger.capture import Capture
 from stella.ledger.globs import Globs
 from stella.ledger.tracking.arrivals import Arrivals
 from stella.ledger.tracking.picture import Picture
-from stella.ledger.tracking.reading import read_suspects, room_for
 from stella.ledger.tracking.scope import Scopes
 from stella.ledger.tracking.survey import Survey
 from stella.ledger.writer import Writer
@@ -154,6 +153,8 @@ class Tracker:
                 note_outside_work(self._store, self._run_id or 0, path, "moved_in")
 
     def _read(self, picture: Picture, scopes: Scopes, survey: Survey, *, blames: bool) -> None:
+        from stella.ledger.tracking.reading import read_suspects, room_for
+
         with Writer(self._root, self._store).exclusive():
             room = math.inf if blames else room_for(self._store, picture, survey, self._cap)
             read = read_suspects(self._store, picture, scopes, survey, room, self._emit)
