@@ -55,6 +55,8 @@ struct call {
     for (const char *entry = (call)->paths; entry < (call)->paths + (call)->paths_size;            \
          entry += strlen(entry) + 1)
 
+#define FOR_EACH_INHERITED(fd, call) for (const int *fd = (call)->policy.inherited; *fd != 0; fd++)
+
 /* report.c */
 void send_report(int channel, const struct report *report);
 void report_failure(int channel, const char *step, const char *path);

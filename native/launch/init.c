@@ -24,8 +24,30 @@ struct directory_entry {
     char name[];
 };
 
+static bool is_inherited(const struct call *call, int number)
+{
+    FOR_EACH_INHERITED (fd, call) {
+        if (*fd == number) {
+            return true;
+        }
+    }
+    return false;
+}
+
+static bool close_ranges(const struct call *call)
+{
+    int first = CHANNEL_FD + 1;
+    FOR_EACH_INHERITED (fd, call) {
+        if (first < *fd && syscall(NR_CLOSE_RANGE, first, *fd - 1, 0) < 0) {
+            return false;
+        }
+        first = *fd + 1;
+    }
+    return syscall(NR_CLOSE_RANGE, first, ~0u, 0) == 0;
+}
+
 /* For kernels before 5.9, and for containers whose filter has not heard of close_range. */
-static void close_listed_descriptors(void)
+static void close_listed_descriptors(const struct call *call)
 {
     const char *step = "close inherited descriptors";
     int folder = (int)must(open("/proc/self/fd", O_RDONLY | O_DIRECTORY), step);
@@ -36,7 +58,7 @@ static void close_listed_descriptors(void)
             const struct directory_entry *entry = (const void *)(entries + at);
             const char *name = entry->name;
             int fd = (int)take_number(&name);
-            if (fd > CHANNEL_FD && fd != folder) {
+            if (fd > CHANNEL_FD && fd != folder && !is_inherited(call, fd)) {
                 close(fd);
             }
             at += entry->size;
@@ -45,7 +67,7 @@ static void close_listed_descriptors(void)
     close(folder);
 }
 
-/* Keep only the channel. Copies of it hold the command's numbers, so nothing else takes one. */
+/* Copies of the channel hold the command's numbers, so nothing else takes one. */
 static void arrange_descriptors(const struct call *call)
 {
     const char *step = "close inherited descriptors";
@@ -56,8 +78,8 @@ static void arrange_descriptors(const struct call *call)
     for (int fd = call->policy.shares_stdio ? STDERR_FILENO + 1 : 0; fd < COMMAND_FDS; fd++) {
         must(dup3(CHANNEL_FD, fd, O_CLOEXEC), step);
     }
-    if (syscall(NR_CLOSE_RANGE, CHANNEL_FD + 1, ~0u, 0) < 0) {
-        close_listed_descriptors();
+    if (!close_ranges(call)) {
+        close_listed_descriptors(call);
     }
 }
 

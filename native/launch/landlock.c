@@ -78,14 +78,12 @@ static void allow_path(int ruleset, uint64_t handled, const char *path)
 }
 
 /* `> /dev/stderr` opens the file anew, wherever it is. */
-static void allow_output_files(int ruleset, uint64_t handled)
+static void allow_if_output(int ruleset, uint64_t handled, int fd)
 {
-    for (int fd = STDOUT_FILENO; fd <= STDERR_FILENO; fd++) {
-        int flags = fcntl(fd, F_GETFL);
-        if (flags >= 0 && (flags & O_ACCMODE) != O_RDONLY) {
-            /* Landlock takes no rule for a pipe or a socket, and needs none. */
-            add_rule(ruleset, fd, ON_FILES & handled);
-        }
+    int flags = fcntl(fd, F_GETFL);
+    if (flags >= 0 && (flags & O_ACCMODE) != O_RDONLY) {
+        /* Landlock takes no rule for a pipe or a socket, and needs none. */
+        add_rule(ruleset, fd, ON_FILES & handled);
     }
 }
 
@@ -100,7 +98,11 @@ int build_ruleset(const struct call *call)
         }
     }
     if (call->policy.shares_stdio) {
-        allow_output_files(ruleset, set.handled_files);
+        allow_if_output(ruleset, set.handled_files, STDOUT_FILENO);
+        allow_if_output(ruleset, set.handled_files, STDERR_FILENO);
+    }
+    FOR_EACH_INHERITED (fd, call) {
+        allow_if_output(ruleset, set.handled_files, *fd);
     }
     return ruleset;
 }

@@ -18,6 +18,10 @@ enum path_kind {
     PATH_FROZEN, /* read-only, though under a writable folder */
 };
 
+enum {
+    MAX_INHERITED = 64
+};
+
 struct policy {
     bool confined;
     bool namespaces;
@@ -28,6 +32,8 @@ struct policy {
     /* The command will get Stella's own stdio, and perhaps stay in its terminal's job. */
     bool shares_stdio;
     bool shares_terminal;
+    /* More of Stella's descriptors that the command keeps: from 5 up, rising, and ended by 0. */
+    int inherited[MAX_INHERITED];
     /* The Landlock features to use, or 0 for none. */
     int landlock_abi;
     /* The last path is a folder for the launcher to make, and to remove if it is left empty. */

@@ -2,17 +2,33 @@
 
 import errno
 import os
-import re
 import signal
 import stat
 from collections.abc import Iterator
+from contextlib import suppress
 
+from stella.core.limits import MAX_OUTPUT_BYTES
 from stella.core.text import one_line
 from stella.sandbox.backends import Backend
 from stella.sandbox.denials import MAX_DENIALS, Record
 from stella.sandbox.values import Command, Outcome
 
 _REFUSED_WRITE = (b"read-only file system", b"permission denied", b"operation not permitted")
+# These fail as a way of answering, and never over a write.
+_NEVER_WRITE = (
+    "false",
+    "test",
+    "[",
+    "grep",
+    "rg",
+    "diff",
+    "cmp",
+    "cat",
+    "ls",
+    "stat",
+    "which",
+    "jq",
+)
 _WRITES = "writes only to the workspace and $TMPDIR"
 _ADD_A_FOLDER = "add a folder with --writable DIR"
 
@@ -23,8 +39,14 @@ def not_run(command: Command, number: int) -> str:
 
 
 def confined_hints(
-    command: Command, outcome: Outcome, backend: Backend, record: Record, workspace: str
+    command: Command,
+    outcome: Outcome,
+    said: bytes | None,
+    backend: Backend,
+    record: Record,
+    workspace: str,
 ) -> Iterator[str]:
+    """`said` is the command's output, unless that went where it cannot be read."""
     if record.uncounted:
         yield f"{record.uncounted:,} more denials followed the first {MAX_DENIALS:,}"
     if outcome.exit_code == 0 or outcome.timed_out:
@@ -33,15 +55,14 @@ def confined_hints(
         yield "the sandbox runs only this machine's own kind of program, not 32-bit ones"
     if record.refused_bind:
         yield _cannot_serve(record.refused_bind, backend)
-    if command.passthrough and (named := _closed_descriptor(command)):
-        yield (
-            f"{named} is closed in the sandbox, which inherits only stdin, stdout and stderr; "
-            "put <(…) inside the command, as in bash -c '…'"
-        )
+    if command.passthrough and (fd := _withheld_descriptor(command)):
+        yield f"/dev/fd/{fd} is closed in the sandbox, which is given only pipes and files"
     elif outcome.signal is None and (closed := closed_to_root(backend, workspace)):
-        yield closed
+        # A person has been told already.
+        if not command.passthrough:
+            yield closed
     elif outcome.signal is None and "writes" in outcome.guarantees:
-        yield from _about_writes(command, outcome, backend, record)
+        yield from _about_writes(command, outcome, said, backend, record)
 
 
 def closed_to_root(backend: Backend, workspace: str) -> str | None:
@@ -61,10 +82,28 @@ def closed_to_root(backend: Backend, workspace: str) -> str | None:
     )
 
 
-def _closed_descriptor(command: Command) -> str | None:
-    """What the caller's shell puts in place of a process substitution."""
-    found = (re.fullmatch(r"(?:\S*=)?(/(?:dev|proc/self)/fd/(\d+))", word) for word in command.argv)
-    return next((each[1] for each in found if each and each[2] not in ("0", "1", "2")), None)
+def log_size() -> int | None:
+    """Of Stella's own stderr, if that is a file."""
+    with suppress(OSError):
+        if stat.S_ISREG((status := os.fstat(2)).st_mode):
+            return status.st_size
+    return None
+
+
+def log_since(start: int | None) -> bytes | None:
+    """The end of what has been added to that file."""
+    with suppress(OSError):
+        if start is not None:
+            with open("/proc/self/fd/2", "rb") as log:
+                log.seek(max(start, log.seek(0, os.SEEK_END) - MAX_OUTPUT_BYTES))
+                return log.read(MAX_OUTPUT_BYTES)
+    return None
+
+
+def _withheld_descriptor(command: Command) -> int | None:
+    from stella.sandbox.inherited import is_withheld, named_in
+
+    return min(filter(is_withheld, named_in(command.argv)), default=None)
 
 
 def _cannot_serve(address: str, backend: Backend) -> str:
@@ -76,18 +115,17 @@ def _cannot_serve(address: str, backend: Backend) -> str:
 
 
 def _about_writes(
-    command: Command, outcome: Outcome, backend: Backend, record: Record
+    command: Command, outcome: Outcome, said: bytes | None, backend: Backend, record: Record
 ) -> Iterator[str]:
     # A refused socket gives the same words as a refused write.
     is_explained = bool(outcome.denials or record.refused_bind)
     is_guarding = "control-files" in outcome.guarantees
-    if command.passthrough:
-        # The output was never seen here.
-        if not is_explained:
+    if said is None:
+        if not is_explained and os.path.basename(command.argv[0]) not in _NEVER_WRITE:
             but = " (not to .stella, or git's hooks and config)" if is_guarding else ""
             yield f"if a write was refused: the sandbox {_WRITES}{but}; {_ADD_A_FOLDER}"
         return
-    said = (outcome.stdout + outcome.stderr).lower()
+    said = said.lower()
     if any(words in said for words in _REFUSED_WRITE[: 1 if is_explained else None]):
         yield f"the sandbox {_WRITES}; {_ADD_A_FOLDER}"
     if is_guarding and b"could not write config file" in said:

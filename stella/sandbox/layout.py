@@ -33,6 +33,8 @@ class Plan(NamedTuple):
     deny_network: bool = True
     shares_stdio: bool = False
     shares_terminal: bool = False
+    # Descriptors beyond stdio that the command keeps.
+    inherited: tuple[int, ...] = ()
     # Rules follow a folder, not its name.
     inodes: tuple[int, ...] = ()
 

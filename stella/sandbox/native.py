@@ -210,6 +210,7 @@ def _request(
     """The policy, and all the paths but the temporary folder."""
     policy = ffi.new("struct policy *")
     policy.shares_stdio, policy.shares_terminal = plan.shares_stdio, plan.shares_terminal
+    policy.inherited = list(plan.inherited)
     policy.may_linger, policy.makes_temp, policy.delay_ms = may_linger, makes_temp, delay_ms
     if confinement is None:
         return policy, b""

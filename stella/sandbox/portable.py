@@ -29,6 +29,7 @@ class PortableProcess:
         self.record = Record()
         self.fd, self._exited = os.pipe()
         self._shares_terminal = plan.shares_terminal
+        self._inherited = plan.inherited
         self._confined = confined
         self._mark = os.urandom(8).hex()
         self._waited = Ending(0)
@@ -51,7 +52,7 @@ class PortableProcess:
                 stdin=fds[0],
                 stdout=fds[1],
                 stderr=fds[2],
-                pass_fds=fds[3:],
+                pass_fds=(*fds[3:], *self._inherited),
                 start_new_session=not self._shares_terminal,
             )
         except OSError as error:

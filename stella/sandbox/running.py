@@ -4,12 +4,13 @@ import os
 import select
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from stella.core.confinement import Denial, Violation
 from stella.core.settings import SandboxSettings
+from stella.core.signals import uninterrupted
 from stella.core.text import one_line
 from stella.sandbox import hints
 from stella.sandbox.backends import Backend, Cell
@@ -18,6 +19,8 @@ from stella.sandbox.control import ControlFiles, Snapshot
 from stella.sandbox.environment import Environment, own_variables
 from stella.sandbox.supervisor import Result, Supervisor
 from stella.sandbox.values import Command, Outcome
+
+Account: TypeAlias = Callable[[Outcome], object]
 
 _CATCH_UP_S = 1.0
 
@@ -45,6 +48,7 @@ class Running:
         self._settings, self._terms = settings, terms
         self._supervisor: Supervisor | None = None
         self._denials_told = 0
+        self._log_start = hints.log_size() if command.passthrough else None
 
     def start(self, environment: Environment, *, is_conversation: bool) -> None:
         self._cell.is_in_use = True
@@ -64,21 +68,33 @@ class Running:
         return self._supervisor.streams.take_pipes()
 
     def wait(
-        self, cancel: threading.Event | None = None, *, prepares_next: bool = False
+        self,
+        cancel: threading.Event | None = None,
+        prepares_next: bool = False,
+        account: Account | None = None,
     ) -> Outcome:
         """Supervise the command until it ends. Whatever is raised, its tree is gone."""
         assert self._supervisor is not None
         terms, plan = self._terms, self._cell.plan
         try:
-            # The command is loading its program, and this thread has nothing else to do.
-            self._cells.sweep()
-            is_ordinary = self._command.view == "workspace" and not plan.shares_stdio
-            if prepares_next and is_ordinary and terms and terms.backend.confinement:
-                self._cells.prepare(terms.backend, self._cell)
-            result = self._supervisor.wait(cancel)
-        finally:
-            self._close()
-        return self._outcome(self._supervisor, result)
+            try:
+                # The command is loading its program, and this thread has nothing else to do.
+                self._cells.sweep()
+                is_ordinary = self._command.view == "workspace" and not plan.shares_stdio
+                if prepares_next and is_ordinary and terms and terms.backend.confinement:
+                    self._cells.prepare(terms.backend, self._cell)
+                result = self._supervisor.wait(cancel)
+            finally:
+                self._close()
+            outcome = self._outcome(self._supervisor, result)
+        except KeyboardInterrupt:
+            if terms and account:
+                with uninterrupted():
+                    account(self.take_news())
+            raise
+        if terms and account:
+            account(outcome)
+        return outcome
 
     def take_news(self) -> Outcome:
         """What a confined command has tried since this was last asked. It need not have ended."""
@@ -150,8 +166,10 @@ class Running:
             peak_memory=result.peak_memory,
         )
         if terms and ending.not_run is None and (code or record.uncounted):
+            is_seen = not self._command.passthrough
+            said = outcome.stdout + outcome.stderr if is_seen else hints.log_since(self._log_start)
             notes += hints.confined_hints(
-                self._command, outcome, terms.backend, record, terms.workspace
+                self._command, outcome, said, terms.backend, record, terms.workspace
             )
         return replace(outcome, hints=tuple(notes)) if notes else outcome
 

@@ -2,21 +2,21 @@
 
 import os
 import threading
-from collections.abc import Callable
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
 from stella.core.errors import SandboxError
 from stella.core.settings import SandboxSettings
-from stella.core.signals import uninterrupted
 from stella.sandbox.backends import Backend
 from stella.sandbox.cells import Cells
 from stella.sandbox.control import ControlFiles
 from stella.sandbox.environment import Environment
+from stella.sandbox.hints import closed_to_root
 from stella.sandbox.layout import Layout, Plan
 from stella.sandbox.native import StaleError
 from stella.sandbox.policy import admit, choose_backend
-from stella.sandbox.running import Running, Terms
+from stella.sandbox.running import Account, Running, Terms
 from stella.sandbox.streams import refuse_network_stdio
 from stella.sandbox.values import Command, Outcome
 
@@ -42,6 +42,10 @@ class Sandbox:
         """Raise now what would stop an ordinary confined command from starting."""
         admit(self._backend, self._settings, Command((), Path()), self._layout.workspace)
 
+    def warning(self) -> str | None:
+        """What a person should know before the first confined command."""
+        return closed_to_root(self._backend, self._layout.workspace)
+
     def has_overlay(self) -> bool:
         """Whether a command can ask for `view="overlay"`."""
         return self._has_overlay
@@ -53,33 +57,25 @@ class Sandbox:
         confined: bool,
         cancel: threading.Event | None = None,
         is_last: bool = False,
-        account: Callable[[Outcome], object] = lambda _: None,
+        account: Account | None = None,
     ) -> Outcome:
         """Run a command to its end. Setting `cancel` ends its tree, and raises `Interrupted`.
 
         `account` is told of a confined command's guarantees, denials and violations, even if it
         was interrupted. Unless this `is_last`, the next call's sandbox is built in the background.
         """
+        if command.passthrough and any("/fd/" in word for word in command.argv):
+            from stella.sandbox.inherited import lent
 
-        def attempt(*, prepares_next: bool) -> Outcome:
-            running = self._start(command, confined, is_conversation=False)
-            try:
-                outcome = running.wait(cancel, prepares_next=prepares_next)
-            except KeyboardInterrupt:
-                if confined:
-                    with uninterrupted():
-                        account(running.take_news())
-                raise
-            if confined:
-                account(outcome)
-            return outcome
-
+            with lent(command.argv) as (argv, inherited):
+                running = self._start(replace(command, argv=argv), confined, inherited=inherited)
+                return running.wait(cancel, account=account)
         try:
-            return attempt(prepares_next=not is_last)
+            return self._start(command, confined).wait(cancel, not is_last, account)
         except StaleError:
-            # It was prepared like the one that failed.
+            # The next one was prepared like the one that failed.
             self._cells.discard_spare()
-            return attempt(prepares_next=False)
+            return self._start(command, confined).wait(cancel, account=account)
 
     def launch(self, command: Command, *, confined: bool) -> Running:
         """Start a long-lived command, to talk to through `take_pipes` while a thread `wait`s."""
@@ -106,7 +102,14 @@ class Sandbox:
         plan = self._layout.plan("overlay", self._control_files.snapshot().protected)
         return backend.name == "namespaces" and can_build(backend, plan)
 
-    def _start(self, command: Command, confined: bool, *, is_conversation: bool) -> Running:
+    def _start(
+        self,
+        command: Command,
+        confined: bool,
+        *,
+        is_conversation: bool = False,
+        inherited: tuple[int, ...] = (),
+    ) -> Running:
         terms, plan = None, _UNCONFINED
         if confined:
             held = self._admit(command)
@@ -121,7 +124,9 @@ class Sandbox:
             from stella.sandbox.terminal import controlling_terminal
 
             has_terminal = controlling_terminal() is not None
-            plan = plan._replace(shares_stdio=True, shares_terminal=has_terminal)
+            plan = plan._replace(
+                shares_stdio=True, shares_terminal=has_terminal, inherited=inherited
+            )
 
         cell = self._cells.take(terms and terms.backend, plan)
         running = Running(cell, self._cells, command, self._settings, terms)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from stella.core.confinement import SandboxReport, Violation
 from stella.core.errors import SandboxError
-from stella.core.events import Denied
+from stella.core.events import Denied, Notice
 from stella.core.settings import SandboxSettings
 from stella.sandbox import Command, Outcome, Sandbox, Service
 from stella.store.denials import add_denials
@@ -23,6 +23,7 @@ class Commands:
             self._sandbox.check()
         self._settings = settings
         self._unconfined = 0
+        self._has_warned = False
         self._confined: list[Outcome] = []
         self._confined_services: list[Service] = []
 
@@ -36,6 +37,10 @@ class Commands:
         """`reason` is what the ledger shows for the changes. Default: the command itself."""
         # Counted first: a launch that is interrupted has no outcome, but it ran.
         self._unconfined += not confined
+        if confined and not self._has_warned:
+            self._has_warned = True
+            if warning := self._sandbox.warning():
+                context.emit(Notice(warning))
         earlier = len(context.run.violations)
         told: list[Outcome] = []
         try:

@@ -242,3 +242,9 @@ def test_only_a_new_version_resets_the_breaker_and_a_timeout_is_a_failure(root, 
 
     rollback(root)
     assert session.call("count", NOTES).ok
+
+
+def test_no_call_leaves_its_script_unreadable_for_the_next(root, session):
+    install(root, script='#!/bin/sh\necho ran\nchmod 0 "$0" || true\n')
+
+    assert [session.call("count", NOTES).output for _ in range(2)] == ["ran\n"] * 2

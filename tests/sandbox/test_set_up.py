@@ -267,3 +267,32 @@ sandbox.run(Command(("true",), Path.cwd()), confined=True)
     subprocess.run([sys.executable, "-c", script], cwd=root, env=env, check=True)
 
     assert os.listdir(outside) == []
+
+
+@on(named(*NATIVE))
+def test_a_prepared_call_has_a_temporary_folder_that_goes_with_it(
+    machine, root, outside, sandbox_of, monkeypatch
+):
+    monkeypatch.setenv("TMPDIR", str(outside))
+    sandbox = sandbox_of(machine.backend)
+    command = Command(("sh", "-c", "ls -A $TMPDIR; mkdir -p $TMPDIR/a/b && echo $TMPDIR"), root)
+
+    folders = [sandbox.run(command, confined=True).stdout for _ in range(4)]
+    sandbox.close()
+
+    assert len({Path(each.decode().strip()).relative_to(outside) for each in folders}) == 4
+    assert os.listdir(outside) == []
+
+
+@on(named(*NATIVE))
+def test_a_call_runs_though_the_place_for_temporary_folders_has_gone(
+    machine, root, outside, sandbox_of, monkeypatch
+):
+    monkeypatch.setenv("TMPDIR", str(outside))
+    sandbox = sandbox_of(machine.backend)
+    command = Command(("sh", "-c", "touch $TMPDIR/file"), root)
+    sandbox.run(command, confined=True)
+
+    outside.rename(outside.with_name("moved"))
+
+    assert [sandbox.run(command, confined=True).exit_code for _ in range(3)] == [0] * 3
