@@ -1,6 +1,7 @@
 """A session's hold on the workspace: it starts and ends runs, and ends those whose process died."""
 
 from contextlib import suppress
+from itertools import chain
 from typing import TYPE_CHECKING
 
 from stella.core.errors import StellaError, StoreError, UsageError
@@ -95,7 +96,7 @@ class Ledger:
 
     def tidy(self, run: Run) -> None:
         if retention.is_due(self.store, self._cap):
-            pinned = {*run.pinned, *(self._tracker.pictured_digests() if self._tracker else ())}
+            pinned = chain(run.pinned, self._tracker.pictured_digests() if self._tracker else ())
             if retention.sweep(self.store, self._cap, run.id, pinned) and self._tracker:
                 self._tracker.count_own_sweep()
             if self._lifeline:

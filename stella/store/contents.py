@@ -112,7 +112,8 @@ def _keep_incoming(store: Store, file: BinaryIO, digest: str) -> None:
 def _copy(source: int, target: BinaryIO) -> None:
     """Only up to the present size, since a log can grow as fast as it is copied."""
     size, done = os.fstat(source).st_size, 0
-    if sys.platform == "linux":
+    # A Python that was built against an old C library lacks the call.
+    if sys.platform == "linux" and hasattr(os, "copy_file_range"):
         # On Btrfs, XFS and ZFS this shares the blocks, and takes no time or space.
         with suppress(OSError):
             while done < size and (

@@ -5,7 +5,7 @@ import pytest
 
 from stella import StoreError
 from stella.store import Store, connection, runs
-from stella.store.contents import load_content, save_content
+from stella.store.contents import load_content, save_content, save_copy
 from stella.store.migrations import FORMAT, migrations
 
 
@@ -106,3 +106,12 @@ def test_a_content_that_does_not_match_its_digest_is_not_returned(root, size):
 
         assert load_content(store, digest(data)) == data
         assert load_content(store, digest(b"other")) is None
+
+
+def test_a_file_is_saved_where_python_cannot_ask_the_kernel_to_copy_it(root, monkeypatch):
+    monkeypatch.delattr("os.copy_file_range", raising=False)
+    data = b"0123456789" * 300_000
+    (root / "f").write_bytes(data)
+
+    with closing(Store(root)) as store, (root / "f").open("rb") as file:
+        assert load_content(store, save_copy(store, file.fileno())) == data
