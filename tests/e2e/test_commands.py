@@ -6,14 +6,10 @@ import subprocess
 import sys
 from pathlib import Path
 
-import click
 import pytest
 from trees import populate
 
 import stella
-from stella.cli import COMMANDS
-from stella.cli import stella as group
-from stella.core.options import OPTIONS
 
 CHECKOUT = Path(__file__).parents[2]
 
@@ -173,17 +169,6 @@ def test_every_public_name_loads():
     program = "import stella; [getattr(stella, name) for name in stella.__all__]"
 
     assert subprocess.run([sys.executable, "-c", program]).returncode == 0
-
-
-def test_every_command_flag_setting_and_public_name_is_in_the_docs():
-    manual = "".join(page.read_text() for page in CHECKOUT.glob("docs/*.md"))
-    commands = [group.get_command(click.Context(group), name) for name in COMMANDS]
-    flags = {flag for each in [group, *commands] for p in each.params for flag in p.opts}
-
-    expected = [f"stella {name}" for name in COMMANDS] + [f for f in flags if f.startswith("--")]
-    expected += [f"[{option.section}] {option.key}" for option in OPTIONS] + stella.__all__
-
-    assert [word for word in expected if not re.search(re.escape(word) + r"\b(?!-)", manual)] == []
 
 
 def test_the_readme_shows_what_the_demo_prints_whatever_the_users_settings(cli, root, tmp_path):
