@@ -9,6 +9,7 @@ import click
 
 from stella import __version__
 from stella.cli.invocation import Invocation, StellaCommand, global_options
+from stella.cli.streams import restart_in_utf8
 from stella.core.errors import StellaError, UsageError, as_interrupted
 from stella.core.signals import unwind_on_signals
 
@@ -70,6 +71,8 @@ def stella(ctx: click.Context) -> int:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    if arguments is None:
+        restart_in_utf8()
     arguments = sys.argv[1:] if arguments is None else list(arguments)
     invocation = Invocation()
     unwind_on_signals()

@@ -4,10 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from stella.core.frozen import frozen
 
-
-@frozen
+@dataclass(frozen=True)
 class ToolSpec:
     name: str
     description: str
@@ -15,7 +13,7 @@ class ToolSpec:
     read_only: bool = False
 
 
-@frozen
+@dataclass(frozen=True)
 class ToolCall:
     """A request to run a tool. `input` is whatever was sent: the toolbox validates it."""
 

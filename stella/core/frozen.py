@@ -28,6 +28,9 @@ def frozen(cls: _Class) -> _Class:
 
 def _init(self: Any, /, *values: object, **named: object) -> None:
     defaults, state = self._defaults, self.__dict__
+    if not named and len(values) == len(defaults):
+        state.update(zip(defaults, values, strict=True))
+        return
     # Defaults first, so that `vars()`, and JSON made from it, has the fields in their order.
     state.update(defaults)
     state.update(zip(defaults, values, strict=False))
