@@ -4,6 +4,9 @@
 /* Lines are looked up this many at a time, so that their slots arrive from memory together. */
 #define BATCH_LINES 64
 
+/* Where the texts part, a few lines cost little more than one, and show better where they meet. */
+#define LEAST_BATCH_LINES 4
+
 /* Old lines are found and hashed this many at a time, while their bytes are still in the cache. */
 #define HASHED_AT_ONCE 512
 
@@ -164,11 +167,11 @@ static void number_new_half(struct job *job, void *argument)
     const struct half half = *(struct half *)argument;
     const struct table table = *half.table;
     uint32_t bounds[1 + BATCH_LINES + LINE_ENDS_SPILL], hashes[BATCH_LINES], *vacancy;
-    size_t old_line = 0, batch = 1;
+    size_t old_line = 0, batch = LEAST_BATCH_LINES;
 
     bounds[0] = half.start;
     for (size_t line = half.line; line < half.line_end;) {
-        size_t count = min_size(batch, half.line_end - line);
+        size_t count = min_size(batch, half.line_end - line), next = 0;
 
         hash_next(job, half.text, bounds, count, hashes);
         prefetch_batch(&table, hashes, count);
@@ -176,8 +179,13 @@ static void number_new_half(struct job *job, void *argument)
             size_t first = look_up(&table, half.text, bounds + i, hashes[i], &vacancy);
 
             half.ids[line++] = first == NO_LINE ? table.distinct : table.ids[first];
-            old_line = first == NO_LINE ? min_size(old_line + 1, table.lines) : first + 1;
+
+            /* Of the last few lines, the one first seen latest is likely the rarest. */
+            next = count - i > LEAST_BATCH_LINES || first == NO_LINE
+                       ? next
+                       : max_size(next, first + count - i);
         }
+        old_line = min_size(next ? next : old_line + count, table.lines);
         struct run run = common_prefix(job, text_from(table.old, table.bounds[old_line]),
                                        text_from(half.text, bounds[count]));
         size_t copied = min_size(run.lines, min_size(table.lines - old_line, half.line_end - line));
@@ -186,7 +194,7 @@ static void number_new_half(struct job *job, void *argument)
         line += copied;
         old_line += copied;
         bounds[0] = bounds[count] + run.b_size;
-        batch = copied >= CONVINCING_RUN ? 1 : min_size(2 * batch, BATCH_LINES);
+        batch = copied >= CONVINCING_RUN ? LEAST_BATCH_LINES : min_size(2 * batch, BATCH_LINES);
     }
 }
 

@@ -37,7 +37,7 @@ static inline struct text line_at(struct text text, const uint32_t *bound, bool 
 {
     struct text line = slice(text, bound[0], bound[1]);
 
-    if (any_ending && line.size > 0 && line.data[line.size - 1] == '\n') {
+    if (any_ending && __builtin_expect(line.size > 0 && line.data[line.size - 1] == '\n', true)) {
         line.size--;
         /* An empty line looks at its own newline again, which spares a branch. */
         line.size -= (line.data[line.size - (line.size > 0)] == '\r') & (line.size > 0);
