@@ -7,8 +7,6 @@
 /* A scan of one whole input goes in pieces of this size, so that a stop is noticed in between. */
 #define STRIDE_BYTES ((size_t)4 << 20)
 
-#define GLANCE_BYTES 64
-
 /* `advance_row` works on groups of this many words: one register of the widest kernel. */
 #define GROUP_WORDS 8
 
@@ -26,9 +24,6 @@ struct kernels {
 
     /* The whole lines that both texts start with, up to the first that ends past STRIDE_BYTES. */
     struct run (*same_lines)(struct text a, struct text b, bool any_ending);
-
-    /* A quick look at GLANCE_BYTES of each. If true, the lines that start there are not equal. */
-    bool (*surely_differ)(const char *a, const char *b);
 
     /* How many of the `size` bytes before `a_end` and `b_end` are equal, counting backward. */
     size_t (*same_tail)(const char *a_end, const char *b_end, size_t size);

@@ -8,6 +8,7 @@
 /* Another round is worth its passes if it settles one row in this many. That keeps them linear. */
 #define ROWS_PER_SETTLED 8
 
+/* In `renamed`, until a column of the box has the id too. */
 #define ONLY_IN_ROWS UINT32_MAX
 
 /* Copies parts of a pair down to its start. */
@@ -26,7 +27,8 @@ static inline void move_line(struct sequence side, size_t from, size_t to, uint3
     }
 }
 
-/* Keep the lines that both sides of the box have, under ids that no other box uses. */
+/* Keep the lines that both sides of the box have, under ids that no other box uses. Names up to
+   `stale` were given in earlier boxes. */
 static void keep_shared(struct job *job, struct narrowing *narrowing, struct box box)
 {
     const struct pair pair = *narrowing->pair;
@@ -35,8 +37,8 @@ static void keep_shared(struct job *job, struct narrowing *narrowing, struct box
 
     for (size_t row = box.row; row < box.row_end; row++) {
         renamed[pair.rows.ids[row]] = ONLY_IN_ROWS;
+        job_pace(job, row);
     }
-    job_spend(job, box.row_end - box.row);
     for (size_t column = box.column; column < box.column_end; column++) {
         uint32_t *entry = &renamed[pair.columns.ids[column]], known = *entry;
         uint32_t name = *entry = known < columns + 1 ? known : columns + 1;
@@ -44,14 +46,15 @@ static void keep_shared(struct job *job, struct narrowing *narrowing, struct box
         move_line(pair.columns, column, columns, name - 1);
         pair.is_repeated[known > stale ? name - 1 : columns] = known != ONLY_IN_ROWS;
         columns += known > stale;
+        job_pace(job, column);
     }
-    job_spend(job, box.column_end - box.column);
     for (size_t row = box.row; row < box.row_end; row++) {
         uint32_t *entry = &renamed[pair.rows.ids[row]];
         uint32_t name = *entry = *entry == ONLY_IN_ROWS ? 0 : *entry;
 
         move_line(pair.rows, row, rows, name - 1);
         rows += name > 0;
+        job_pace(job, row);
     }
     narrowing->rows = rows;
     narrowing->columns = columns;

@@ -24,6 +24,9 @@
 #define TRIAL_SHARE 64
 #define PREDICTION_MARGIN 4
 
+/* A few very long lines, as in a minified file, take many steps but say nothing of the pace. */
+#define TRIAL_DIAGONALS 8
+
 /* Stands in for "no budget" when a test asks for this search. */
 #define FORCED_STEPS ((size_t)1 << 20)
 
@@ -36,13 +39,18 @@ struct snake {
     uint32_t previous;
 };
 
-struct point {
-    int64_t new; /* negative until the diagonal is reached */
-    uint32_t old;
-    uint32_t last_snake;
+/* A line as a step sees it. Equal lines have equal marks, so most steps compare no bytes. */
+struct line {
+    uint32_t start, end, mark;
 };
 
-static const struct point UNREACHED = {.new = -1};
+struct point {
+    struct line old, new;
+    uint32_t last_snake;
+    bool is_reached;
+};
+
+static const struct point UNREACHED = {0};
 
 struct search {
     struct job *job;
@@ -58,52 +66,87 @@ struct search {
     size_t snake_count;
 };
 
+/* The mark mixes the size with a few bytes from the start, the middle and the end. */
+static inline struct line line_from(const struct job *job, struct text text, size_t start)
+{
+    uint32_t bound[] = {start, job->kernels->line_end(text, start)};
+    struct text line = line_at(text, bound, true);
+    uint64_t mark = line.size;
+
+    __builtin_prefetch(text.data + min_size(bound[1] + PREFETCH_BYTES, text.size));
+    if (line.size >= sizeof mark) {
+        size_t last = line.size - sizeof mark;
+
+        mark += load_word(line.data) + 3 * load_word(line.data + last / 2) +
+                5 * load_word(line.data + last);
+    }
+    return (struct line){bound[0], bound[1], mark ^ mark >> 32};
+}
+
+static inline void charge(struct search *search, size_t passed_bytes)
+{
+    search->steps += passed_bytes / PASSED_BYTES_PER_STEP;
+    job_spend(search->job, EFFORT_PER_STEP + passed_bytes / BYTES_PER_EFFORT);
+}
+
+static void move_to(struct search *search, struct point *point, size_t old, size_t new)
+{
+    point->old = line_from(search->job, search->old, old);
+    point->new = line_from(search->job, search->new, new);
+    point->is_reached = true;
+    charge(search, point->old.end - old + point->new.end - new);
+}
+
 static void slide(struct search *search, struct point *point, ptrdiff_t diagonal)
 {
-    struct run run = common_prefix(search->job, text_from(search->old, point->old),
-                                   text_from(search->new, point->new));
+    size_t old = point->old.start, new = point->new.start;
+    struct run run =
+        common_prefix(search->job, text_from(search->old, old), text_from(search->new, new));
 
-    if (search->snakes && run.lines > 0) {
-        search->snakes[search->snake_count] =
-            (struct snake){point->old, point->old + run.a_size, point->new, point->new + run.b_size,
-                           point->last_snake};
-        point->last_snake = search->snake_count++;
+    if (run.lines > 0) {
+        if (search->snakes) {
+            search->snakes[search->snake_count] =
+                (struct snake){old, old + run.a_size, new, new + run.b_size, point->last_snake};
+            point->last_snake = search->snake_count++;
+        }
+        old += run.a_size;
+        new += run.b_size;
+        move_to(search, point, old, new);
     }
-    point->old += run.a_size;
-    point->new += run.b_size;
-    search->reach = max_size(search->reach, point->old + point->new);
+    search->reach = max_size(search->reach, old + new);
     search->steps += (run.a_size + run.partial) / PASSED_BYTES_PER_STEP;
-    search->has_arrived = point->old == search->old.size && (size_t)point->new == search->new.size;
+    search->has_arrived = old == search->old.size && new == search->new.size;
     search->last_diagonal = diagonal;
 }
 
-/* Enter a diagonal from the better of its neighbours. Offsets order points as line numbers do.
-   Returns whether to go on. */
+/* Offsets order points as line numbers do. */
+static inline size_t progress(const struct point *point)
+{
+    return (size_t)point->new.start + point->is_reached;
+}
+
+/* Enter a diagonal from the better of its neighbours. Returns whether to go on. */
 static inline bool step(struct search *search, ptrdiff_t diagonal)
 {
-    const struct kernels *kernels = search->job->kernels;
     struct point *point = &search->furthest[diagonal];
-    bool removes = point[1].new > point[-1].new;
-    struct point from = removes ? point[1] : point[-1];
-    struct text skipping = removes ? search->old : search->new;
-    size_t start = removes ? from.old : from.new;
+    bool removes = progress(point + 1) > progress(point - 1);
+    const struct point *from = removes ? point + 1 : point - 1;
+    struct line skipped = removes ? from->old : from->new;
 
-    /* A neighbour at the end of a text is better placed than anything on this diagonal. */
-    if (from.new < 0 || start == skipping.size) {
+    /* A neighbour at the end of a text is better placed than anything on this diagonal. One that
+       was never reached has no line to skip either. */
+    if (skipped.start == skipped.end) {
         return true;
     }
-    size_t end = kernels->line_end(skipping, start);
-    size_t old = removes ? end : from.old, new = removes ? (size_t)from.new : end;
+    struct line next = line_from(search->job, removes ? search->old : search->new, skipped.end);
 
-    __builtin_prefetch(search->old.data + min_size(old + PREFETCH_BYTES, search->old.size));
-    __builtin_prefetch(search->new.data + min_size(new + PREFETCH_BYTES, search->new.size));
-    *point = (struct point){new, old, from.last_snake};
-    if (old + GLANCE_BYTES > search->old.size || new + GLANCE_BYTES > search->new.size ||
-        !kernels->surely_differ(search->old.data + old, search->new.data + new)) {
+    *point = *from;
+    *(removes ? &point->old : &point->new) = next;
+    if (next.mark == (removes ? from->new : from->old).mark) {
         slide(search, point, diagonal);
     }
-    search->steps += 1 + (end - start) / PASSED_BYTES_PER_STEP;
-    job_spend(search->job, EFFORT_PER_STEP + (end - start) / BYTES_PER_EFFORT);
+    search->steps++;
+    charge(search, next.end - next.start);
     return search->steps < search->budget && !search->has_arrived;
 }
 
@@ -124,11 +167,11 @@ static bool run_round(struct search *search, ptrdiff_t lowest, ptrdiff_t highest
     return true;
 }
 
-static bool looks_hopeless(const struct search *search)
+static bool looks_hopeless(const struct search *search, ptrdiff_t diagonals)
 {
     double share = search->reach / ((double)search->old.size + search->new.size);
 
-    return search->job->request->search != SEARCH_WU &&
+    return search->job->request->search != SEARCH_WU && diagonals > TRIAL_DIAGONALS &&
            search->steps > LEAST_STEPS + search->budget / TRIAL_SHARE &&
            search->steps > PREDICTION_MARGIN * share * share * search->budget;
 }
@@ -145,9 +188,9 @@ static ptrdiff_t run_rounds(struct search *search, ptrdiff_t most_rounds)
     for (ptrdiff_t diagonal = lowest; diagonal <= highest; diagonal++) {
         search->furthest[diagonal] = UNREACHED;
     }
-    search->furthest[0] = (struct point){0};
+    move_to(search, search->furthest, 0, 0);
     while (run_round(search, lowest - round, highest + round) && round < most_rounds &&
-           !looks_hopeless(search)) {
+           !looks_hopeless(search, highest - lowest + 2 * round)) {
         round++;
     }
     return round;

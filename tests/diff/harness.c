@@ -26,6 +26,9 @@
 static unsigned long long seed;
 static uint64_t random_state;
 
+/* How many answers each search gave, to show that none goes untested. */
+static unsigned long long answers[SEARCH_BAND_THREADED + 1];
+
 #define REQUIRE(condition) ((condition) ? (void)0 : fail(#condition, __LINE__))
 
 static void fail(const char *condition, int line)
@@ -88,7 +91,7 @@ static void make_pair(struct text *old_text, struct text *new_text)
 {
     static uint32_t old[MOST_LINES], new[2 * MOST_LINES];
     struct style style = {(size_t[]){4, 9, 80, 3000}[below(4)], (size_t[]){0, 0, 5, 50}[below(4)],
-                          (size_t[]){0, 0, 70, 99}[below(4)]};
+                          (size_t[]){0, 0, 10, 35, 70, 99}[below(6)]};
     size_t old_count = below(below(4) ? 200 : MOST_LINES), new_count = 0;
     size_t lines_per_edit = (size_t[]){1, 4, 30, 600}[below(4)];
 
@@ -219,6 +222,7 @@ static void check_every_search(struct text old, struct text new)
             REQUIRE(diff_texts(&request, old, new, &result) == DIFF_OK);
             REQUIRE(result.added == counts.added && result.removed == counts.removed);
             REQUIRE(result.same_bytes == equal(old, new));
+            answers[result.search]++;
 
             request.reserve = reserve;
             REQUIRE(diff_texts(&request, old, new, &result) == DIFF_OK);
@@ -346,6 +350,9 @@ int main(int count, char **arguments)
     for (size_t rank = 0; diff_kernels(rank); rank++) {
         printf(" %s", diff_kernels_name(diff_kernels(rank)));
     }
-    printf("\n");
+    printf("\nanswers by trimming %llu, wu %llu, anchors %llu, sparse %llu, band %llu, threaded "
+           "%llu\n",
+           answers[SEARCH_ANY], answers[SEARCH_WU], answers[SEARCH_ANCHORS], answers[SEARCH_SPARSE],
+           answers[SEARCH_BAND], answers[SEARCH_BAND_THREADED]);
     return 0;
 }

@@ -135,6 +135,19 @@ def test_a_rare_line_can_reopen_columns_far_behind_to_frequent_ones(search):
         check(b"".join(old), b"".join(new), search)
 
 
+def test_anchors_settle_nothing_that_a_better_path_would_give_up():
+    # Lines that occur once pull one way, and about as many common lines pull the other.
+    rng = random.Random(6)
+    for _ in range(400):
+        once = [b"once %d" % number for number in range(rng.randrange(60))]
+        common = rng.choices([b"{", b"}", b""][: rng.randint(1, 3)], k=rng.randrange(60))
+        old, new = (
+            edited(rng, side, rng.randrange(3), lambda count: [b"}"] * count)
+            for side in (once + common, common + once)
+        )
+        check(b"\n".join(old), b"\n".join(new), "anchors")
+
+
 def test_a_band_wider_than_the_first_try_is_still_exact():
     rng = random.Random(4)
     old = random_lines(rng, 60_000, 300, unique_share=0.3)
@@ -148,11 +161,11 @@ def test_each_kind_of_input_gets_the_search_that_suits_it():
     rng = random.Random(2)
     code = random_lines(rng, 20_000, 4, unique_share=0.75)
     distinct = list(dict.fromkeys(code))
-    short = code[:9000]
     pairs = {
         "wu": (code, [b"first", *code[:9000], *code[9002:], b"last"]),
         "sparse": (distinct, rng.sample(distinct, len(distinct))),
-        "band": (short, short[:1000] + short[4000:] + short[1000:4000]),
+        "anchors": (code, code[:1000] + code[4000:] + code[1000:4000]),
+        "band": (random_lines(rng, 3000, 9), random_lines(rng, 3000, 9)),
         "band-threaded": (random_lines(rng, 30_000, 9), random_lines(rng, 30_000, 9)),
     }
     for search, (old, new) in pairs.items():

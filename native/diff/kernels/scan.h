@@ -176,16 +176,6 @@ KERNEL static size_t line_end(struct text text, size_t at)
     return newlines ? at + __builtin_ctzll(newlines) + 1 : distant_line_end(text, at);
 }
 
-KERNEL static bool surely_differ(const char *a, const char *b)
-{
-    uint64_t unequal = unequal_bits(a, b), before = (unequal - 1) & ~unequal;
-    size_t at = __builtin_ctzll(unequal | (uint64_t)1 << 63);
-
-    /* The first unequal bytes settle it, unless a line ended earlier or both could end one. */
-    return (unequal != 0) & !(newline_bits(a) & before) &
-           (((unsigned char)a[at] > '\r') | ((unsigned char)b[at] > '\r'));
-}
-
 /* Most blocks end at most this many lines. Writing so many regardless spares a branch that the
    CPU would often mispredict. */
 #define ENDS_AT_ONCE 4
@@ -212,4 +202,4 @@ KERNEL static void line_ends(struct text text, size_t at, uint32_t *ends, size_t
     }
 }
 
-#define SCAN_KERNELS same_lines, surely_differ, same_tail, count_newlines, line_end, line_ends
+#define SCAN_KERNELS same_lines, same_tail, count_newlines, line_end, line_ends
