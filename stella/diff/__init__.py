@@ -1,18 +1,10 @@
 """Exact line counts, minimal patches and digests."""
 
-from stella.diff.counts import (
-    Comparison,
-    LineDelta,
-    compare_files,
-    count_lines,
-    file_delta,
-    line_delta,
-)
-from stella.diff.digests import digest, file_digest
-from stella.diff.patches import diff_files, hunks, is_binary, quote_name, unified_diff
+from stella.diff._core import digest, file_digest
+from stella.diff.counts import LineDelta, compare_files, count_lines, file_delta, line_delta
+from stella.diff.patches import diff_files, hunks, is_binary, patch_name, quote_name, unified_diff
 
 __all__ = [
-    "Comparison",
     "LineDelta",
     "compare_files",
     "count_lines",
@@ -23,6 +15,7 @@ __all__ = [
     "hunks",
     "is_binary",
     "line_delta",
+    "patch_name",
     "quote_name",
     "unified_diff",
 ]

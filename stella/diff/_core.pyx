@@ -8,7 +8,6 @@ from cpython.exc cimport PyErr_CheckSignals
 import os
 
 from stella.core import limits
-from stella.core.errors import LimitError
 
 
 cdef extern from "Python.h":
@@ -140,6 +139,8 @@ cdef class _Call:
         if status == DIFF_UNREADABLE:
             raise OSError(self.result.os_error, os.strerror(self.result.os_error), name)
         if status == DIFF_TOO_LARGE:
+            from stella.core.errors import LimitError
+
             raise LimitError(f"{os.fsdecode(name)} is over the 2 GiB limit for a diff; split it")
         if status == DIFF_UNSTABLE:
             raise BufferError("a buffer changed while it was being compared; pass a copy")
@@ -235,6 +236,7 @@ def is_binary(data):
 
 
 def digest(data):
+    """The SHA-256 of `data`, in hex."""
     from hashlib import sha256
 
     state = sha256()
@@ -250,6 +252,7 @@ def digest(data):
 
 
 def file_digest(path):
+    """The SHA-256 of a file of any size, in hex. Memory use does not grow with the file."""
     from hashlib import sha256
 
     state = sha256()

@@ -55,6 +55,15 @@ def quote_name(name: str) -> bytes:
     return raw if escaped == raw else b'"%b"' % escaped
 
 
+def patch_name(name: str) -> bytes:
+    """A file name for any line of a patch's header. A space is quoted too, as GNU diff does.
+
+    Bare, `patch` loses a space at the end, and cannot split a `diff --git` line that holds one.
+    """
+    quoted = quote_name(name)
+    return b'"%b"' % quoted if b" " in quoted and not quoted.startswith(b'"') else quoted
+
+
 def _escape(byte: int) -> bytes:
     if byte in _NAMED_ESCAPES:
         return b"\\%c" % _NAMED_ESCAPES[byte]
@@ -62,16 +71,7 @@ def _escape(byte: int) -> bytes:
 
 
 def _header(old_name: str, new_name: str) -> bytes:
-    return b"--- %b\n+++ %b\n" % (_label(old_name), _label(new_name))
-
-
-def _label(name: str) -> bytes:
-    quoted = quote_name(name)
-    if quoted.strip(b" ") != quoted:
-        # Bare, a space at either end would be read as padding.
-        return b'"%b"' % quoted
-    # Without a tab to end it, `patch` takes a name to stop at its first space.
-    return quoted + b"\t" if b" " in quoted else quoted
+    return b"--- %b\n+++ %b\n" % (patch_name(old_name), patch_name(new_name))
 
 
 def _binary_note(old_name: str, new_name: str) -> bytes:

@@ -6,12 +6,13 @@ import subprocess
 
 import pytest
 
-from stella.diff import _core, diff_files, hunks, unified_diff
+from stella.diff import _core, diff_files, hunks, patch_name, unified_diff
 
 APPLIERS = {
     "git": ["git", "-c", "core.autocrlf=false", "apply", "--whitespace=nowarn"],
     "patch": ["patch", "--binary", "--batch", "--fuzz=0", "-p1"],
 }
+AWKWARD_NAMES = ["two words", "tab\there", 'quo"te', "naïve", "end ", " start", "é and "]
 
 
 def numbered(*numbers):
@@ -51,7 +52,20 @@ def test_patches_of_awkward_texts_apply(apply):
 
 
 def test_patches_for_awkward_names_apply(apply):
-    apply(dict.fromkeys(["two words", "tab\there", 'quo"te', "naïve", "end "], (b"a\n", b"b\n")))
+    apply(dict.fromkeys(AWKWARD_NAMES, (b"a\n", b"b\n")))
+
+
+@pytest.mark.parametrize("applier", APPLIERS)
+def test_an_awkward_name_is_found_from_the_git_line_alone(applier, tmp_path):
+    if not shutil.which(applier):
+        pytest.skip(f"{applier} is not installed")
+    patch = b""
+    for name in AWKWARD_NAMES:
+        (tmp_path / name).write_bytes(b"a\n")
+        patch += b"diff --git %b %b\n" % (patch_name(f"a/{name}"), patch_name(f"b/{name}"))
+        patch += b"old mode 100644\nnew mode 100755\n"
+    subprocess.run(APPLIERS[applier], input=patch, cwd=tmp_path, check=True)
+    assert all((tmp_path / name).stat().st_mode & 0o100 for name in AWKWARD_NAMES)
 
 
 def test_a_patch_has_three_lines_of_context():
