@@ -12,6 +12,8 @@ from stella.core.text import well_formed
 
 AGENTS_FILE = "AGENTS.md"
 MAX_AGENTS_BYTES = 32 << 10
+UNREADABLE = "\ufffd"
+NOT_UTF8 = "has letters that are not UTF-8, which the model will miss; save it as UTF-8"
 
 
 def prompt(name: str, **values: object) -> str:
@@ -39,6 +41,9 @@ def _project_notes(root: Path, emit: Emit) -> str:
     except OSError as error:
         emit(Notice(f"{AGENTS_FILE} is left out of the prompt: {error.strerror or error}"))
         return ""
+    # The last character may have been cut in two.
+    if UNREADABLE in text[:-1]:
+        emit(Notice(f"{AGENTS_FILE} {NOT_UTF8}"))
     if not is_whole:
         emit(
             Notice(f"only the first {MAX_AGENTS_BYTES >> 10} KiB of {AGENTS_FILE} is in the prompt")

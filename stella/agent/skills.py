@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
-from stella.agent.instructions import prompt, read_text
+from stella.agent.instructions import NOT_UTF8, UNREADABLE, prompt, read_text
 from stella.core.calls import ToolResult, ToolSpec
 from stella.core.errors import ToolError
 from stella.core.events import Emit, Notice
@@ -37,6 +37,7 @@ class Skill:
     folder: Path
     # The workspace, for a project's skill: its links may not lead out of there.
     inside: Path | None
+    is_garbled: bool
 
 
 class Skills:
@@ -55,6 +56,8 @@ class Skills:
                 try:
                     skill = _load(folder, inside)
                     self._skills[skill.name] = skill
+                    if skill.is_garbled:
+                        self._report(f"{folder / SKILL_FILE} {NOT_UTF8}", emit)
                 except (OSError, ValueError) as error:
                     why = getattr(error, "strerror", None) or error
                     self._report(f"the skill in {folder} is left out: {why}", emit)
@@ -112,7 +115,8 @@ def _load(folder: Path, inside: Path | None) -> Skill:
     if not fields.get("description"):
         raise ValueError(f"start its {SKILL_FILE} with a `description:` between two `---` lines")
     name = fields.get("name") or well_formed(folder.name)
-    return Skill(name[:_NAME_LENGTH], fields["description"][:_DESCRIPTION_LENGTH], folder, inside)
+    description = fields["description"][:_DESCRIPTION_LENGTH]
+    return Skill(name[:_NAME_LENGTH], description, folder, inside, UNREADABLE in text)
 
 
 def _fields(header: str) -> dict[str, str]:

@@ -8,6 +8,7 @@ import click
 from stella.cli.invocation import Invocation, StellaCommand
 from stella.cli.streams import Stream, argument_or_stdin
 from stella.cli.views import dollars, show_ledger
+from stella.core.limits import MAX_TASK_BYTES
 from stella.core.text import counted, printable
 
 if TYPE_CHECKING:
@@ -56,7 +57,12 @@ def _failure_keys(message: str) -> dict[str, object]:
     help="Make up to N attempts, and keep the first that passes.",
 )
 @click.option("--continue", "resume", is_flag=True, help="Go on from the last conversation.")
-@click.option("--record", metavar="FILE", help="Save the model's replies as a script.")
+@click.option(
+    "--record",
+    metavar="FILE",
+    type=click.Path(readable=False),
+    help="Save the model's replies as a script.",
+)
 @click.pass_obj
 def command(invocation: Invocation, /, task: str, no_pipeline: bool, **flags: Any) -> int:
     """Have the model do a task, and check its work. `-` reads the task from stdin."""
@@ -68,7 +74,7 @@ def command(invocation: Invocation, /, task: str, no_pipeline: bool, **flags: An
     progress = invocation.progress(narrate=True)
     with Session(invocation.named_workspace, _listener=progress, **invocation.flags) as session:
         try:
-            summary = session._run(argument_or_stdin(task), orders)
+            summary = session._run(argument_or_stdin(task, MAX_TASK_BYTES), orders)
             code = _EXIT_CODES[summary.status]
         except RunInterrupted as stop:
             summary, code = stop.summary, stop.exit_code

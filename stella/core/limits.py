@@ -8,3 +8,4 @@ MAX_TIMEOUT_MS = 600_000
 MAX_TASK_BYTES = 16 << 20
 # Of a tool's input on stdin, and of a script that stands in for the model.
 MAX_JSON_BYTES = 256 << 20
+MAX_MCP_MESSAGE_BYTES = 64 << 20

@@ -15,6 +15,7 @@ _SLIPS = {
     "[\xa0\u200b\u202f\u3000\ufeff]": "it holds an invisible character or an odd space; retype it",
     r'"[^"]*\\': "a backslash starts an escape here; write \\\\, or use 'single quotes'",
     r"""^\s*(\{|["\w-]+\s*:)""": "it looks like JSON or YAML; write key = value",
+    "^```": "remove the Markdown fence",
     r"^\s*(//|;)": "a comment starts with #",
     r"=\s*(True|False|TRUE|FALSE)\b": "write true or false in small letters",
     r"=\s*(?!true|false)[A-Za-z~./]": "put the text in quotes",

@@ -12,7 +12,14 @@ from stella.core.encoding import declared_encoding
 from stella.core.errors import StellaError
 from stella.core.text import one_line
 from stella.foundry.syntax import syntax_error, unquoted_inputs
-from stella.tools.manifest import SHELLS, Manifest, ManifestError, parse_manifest, read_tool_file
+from stella.tools.manifest import (
+    SHELLS,
+    Manifest,
+    ManifestError,
+    badly_saved,
+    parse_manifest,
+    read_tool_file,
+)
 from stella.tools.script import interpreter_of, script_of
 from stella.tools.validation import InputCheck
 
@@ -86,13 +93,9 @@ def _lint_script(
 ) -> Iterator[Finding]:
     words = [os.path.basename(word) for word in " ".join(interpreter).split()]
     shell = next((word for word in words if word in SHELLS), None)
-    if shell or is_direct:
-        if declared_encoding(source).mark:
-            yield Finding("error", f"{title} starts with a BOM; save it as UTF-8 without one")
-            return
-        if b"\r\n" in source:
-            yield Finding("error", f"{title} has CRLF line endings; save it with LF")
-            return
+    if (shell or is_direct) and (fault := badly_saved(source)):
+        yield Finding("error", f"{title} {fault}")
+        return
     if is_direct and not source.startswith(b"#!"):
         yield Finding("error", f"{title} has no #! line; start it with #!/bin/sh")
     elif source.startswith(b"#!") and not shutil.which(interpreter[0]):

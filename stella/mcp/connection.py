@@ -16,10 +16,11 @@ from mcp.client.streamable_http import streamable_http_client
 from pydantic import ValidationError
 
 from stella.core.errors import Interrupted, LimitError, ToolError
+from stella.core.limits import MAX_MCP_MESSAGE_BYTES
 from stella.core.text import one_line
 from stella.mcp.config import Server
 from stella.mcp.masking import without_secrets
-from stella.mcp.pipes import MAX_MESSAGE_BYTES, pipe_transport
+from stella.mcp.pipes import pipe_transport
 from stella.mcp.sifting import Sieve
 from stella.mcp.web import http_client
 from stella.sandbox import Service
@@ -117,7 +118,7 @@ class Connection:
             transport = streamable_http_client(
                 self.server.url,
                 http_client=http,
-                max_sse_event_size=MAX_MESSAGE_BYTES,
+                max_sse_event_size=MAX_MCP_MESSAGE_BYTES,
                 keep_open_on_network_error=True,
             )
             return await stack.enter_async_context(Client(transport, **options))

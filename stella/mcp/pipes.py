@@ -15,9 +15,9 @@ from mcp.shared.message import SessionMessage
 from mcp.types import JSONRPCRequest
 
 from stella.core.errors import LimitError
+from stella.core.limits import MAX_MCP_MESSAGE_BYTES
 from stella.mcp.sifting import Sieve
 
-MAX_MESSAGE_BYTES = 64 << 20
 TOO_LONG = "it sent a message past the limit of 64 MiB"
 _READ_BYTES = 1 << 16
 
@@ -56,7 +56,7 @@ async def _read(descriptor: int, heard: MemoryObjectSendStream[_Incoming], sieve
                 *lines, pending = pending.split(b"\n")
                 for message in filter(None, map(sieve.sift, lines)):
                     await heard.send(SessionMessage(message))
-            if len(pending) > MAX_MESSAGE_BYTES:
+            if len(pending) > MAX_MCP_MESSAGE_BYTES:
                 raise LimitError(TOO_LONG)
 
 

@@ -18,7 +18,7 @@ from stella.mcp.config import Server, usable_servers
 from stella.mcp.launching import command_for
 from stella.sandbox import Service
 from stella.tools import Context, Tool, Toolbox
-from stella.tools.command import Commands
+from stella.tools.command import Commands, broken_rule
 from stella.tools.notes import sandbox_notes, with_notes
 from stella.tools.tool import Arguments
 
@@ -190,8 +190,7 @@ class Servers:
             is_ok, output = False, f"the MCP server {connection.server.name} failed: {error}"
         news = self._commands.check_services(context)
         notes = [note for outcome in news for note in sandbox_notes(outcome)]
-        if broken := context.run.violations[earlier:]:
-            notes.append(f"{broken[0].detail}, which makes this run fail")
+        notes += broken_rule(context, earlier)
         return ToolResult(is_ok, with_notes(output, notes) or "[no output]")
 
 

@@ -5,8 +5,9 @@ from collections.abc import AsyncIterator
 import httpx2
 
 from stella.core.errors import ToolError
+from stella.core.limits import MAX_MCP_MESSAGE_BYTES
 from stella.mcp.config import Server, expanded
-from stella.mcp.pipes import MAX_MESSAGE_BYTES, TOO_LONG
+from stella.mcp.pipes import TOO_LONG
 
 
 def http_client(server: Server) -> httpx2.AsyncClient:
@@ -37,7 +38,7 @@ class _Bounded(httpx2.AsyncByteStream):
         self._stream = stream
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
-        room = MAX_MESSAGE_BYTES
+        room = MAX_MCP_MESSAGE_BYTES
         async for chunk in self._stream:
             if (room := room - len(chunk)) < 0:
                 raise httpx2.StreamError(TOO_LONG)

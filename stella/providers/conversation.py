@@ -84,9 +84,8 @@ class Provider(Protocol):
 
 
 def parse_json(text: str) -> Any:
-    """Strict JSON. Python's parser alone lets in numbers that no other program can read back."""
     try:
-        return json.loads(text, parse_float=_finite, parse_constant=_finite)
+        return STRICT_JSON.decode(text)
     except RecursionError:
         raise ValueError("nested too deeply") from None
 
@@ -95,3 +94,7 @@ def _finite(literal: str) -> float:
     if not math.isfinite(number := float(literal)):
         raise ValueError(f"{literal[:40]} is not a finite number")
     return number
+
+
+# Python's parser alone lets in numbers that no other program can read back.
+STRICT_JSON = json.JSONDecoder(parse_float=_finite, parse_constant=_finite)

@@ -1,6 +1,7 @@
 """A model played from a file: JSON Lines, one reply per line."""
 
 import json
+import re
 import threading
 from collections import defaultdict, deque
 from typing import Any
@@ -12,8 +13,11 @@ from stella.core.events import Emit, Notice, Text, Usage
 from stella.core.limits import MAX_JSON_BYTES
 from stella.core.reading import read_text_input
 from stella.core.text import one_line, well_formed
-from stella.providers.conversation import Json, Reply, Request, parse_json
+from stella.providers.conversation import STRICT_JSON, Json, Reply, Request
 
+# Files that are joined end to end keep their byte order marks.
+_NOT_SPACE = re.compile(r"[^\s\ufeff]")
+_LINE_END = re.compile(r"[ \t]*(\n|\Z)")
 _STAGES = ("triage", "plan", "execute", "judge", "reflect", "summarise")
 _REPLY_KEYS: dict[str, type] = {"text": str, "tool_calls": list, "stage": str}
 _CALL_KEYS: dict[str, type] = {"name": str, "input": object, "id": str}
@@ -52,23 +56,35 @@ class ScriptProvider:
 def _load(file: str) -> defaultdict[str | None, deque[Reply]]:
     """Each stage's replies. A bad line is found now, before any tool has changed a file."""
     replies: defaultdict[str | None, deque[Reply]] = defaultdict(deque)
-    # Not `splitlines`, which also breaks at characters that a JSON string may hold.
-    for number, line in enumerate(_read(file).split("\n"), start=1):
-        if not line.strip():
-            continue
+    text, number, counted, end = _read(file), 1, 0, 0
+    while found := _NOT_SPACE.search(text, end):
+        number += text.count("\n", counted, found.start())
+        counted = found.start()
         try:
-            fields = _checked(parse_json(line), _REPLY_KEYS, "a reply")
+            # An object may take several lines, as it does once a formatter has been at the file.
+            value, end = STRICT_JSON.raw_decode(text, found.start())
+            if not _LINE_END.match(text, end):
+                raise json.JSONDecodeError("Expecting the end of the line", text, end)
+            fields = _checked(value, _REPLY_KEYS, "a reply")
             # That stage is the step loop.
             stage = None if fields.get("stage") == "execute" else fields.get("stage")
             replies[stage].append(_reply(fields, number))
-        except json.JSONDecodeError as error:
-            raise UsageError(
-                f"{file}, line {number}, column {error.colno}: not valid JSON ({error.msg}); "
-                "a script holds one JSON object on each line"
-            ) from None
-        except ValueError as error:
-            raise UsageError(f"{file}, line {number}: {error}") from None
+        except (ValueError, RecursionError) as error:
+            raise UsageError(f"{file}, line {number}: {_complaint(error)}") from None
     return replies
+
+
+def _complaint(error: Exception) -> str:
+    if isinstance(error, RecursionError):
+        return "nested too deeply"
+    if not isinstance(error, json.JSONDecodeError):
+        return str(error)
+    step = "a script holds JSON objects, each on a line of its own, with no commas between them"
+    if error.doc[error.pos : error.pos + 1] in ("\u201c", "\u201d"):
+        step = "replace the curly quotes with straight ones"
+    elif "escape" in error.msg:
+        step = "write a backslash as \\\\"
+    return f"not valid JSON ({error.msg} at line {error.lineno}, column {error.colno}); {step}"
 
 
 def _read(file: str) -> str:

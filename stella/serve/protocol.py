@@ -1,9 +1,12 @@
 """Speak MCP on stdio, in the current protocol and in the earlier one with the handshake."""
 
 import asyncio
+import io
+import os
 from contextlib import suppress
-from typing import Any
+from typing import Any, Self
 
+import anyio
 from mcp import types
 from mcp.server import NotificationOptions, Server, ServerRequestContext
 from mcp.server.session import ServerSession
@@ -13,6 +16,8 @@ from mcp.types.version import MODERN_PROTOCOL_VERSIONS
 
 from stella import __version__
 from stella.core.calls import ToolResult, ToolSpec
+from stella.core.errors import LimitError
+from stella.core.limits import MAX_MCP_MESSAGE_BYTES
 from stella.serve.desk import Desk, Job
 
 _INSTRUCTIONS = (
@@ -20,6 +25,24 @@ _INSTRUCTIONS = (
     "and the user can review or undo it. Paths are relative to the workspace's root. "
     "A command that you repeat may become a new tool."
 )
+
+
+class _Requests(io.TextIOWrapper):
+    """The SDK's own reader would take a line of any length."""
+
+    @classmethod
+    def from_stdin(cls) -> Self:
+        """Descriptor 0 is left empty, so that nothing else can take a request."""
+        requests = cls(open(os.dup(0), "rb"), "utf-8-sig", "replace")  # noqa: SIM115
+        with open(os.devnull, "rb") as nothing:
+            os.dup2(nothing.fileno(), 0)
+        return requests
+
+    def readline(self, size: int = MAX_MCP_MESSAGE_BYTES, /) -> str:  # type: ignore[override]
+        line = super().readline(size + 1)
+        if len(line) > size:
+            raise LimitError
+        return line
 
 
 class Protocol:
@@ -31,11 +54,13 @@ class Protocol:
 
     def run(self) -> None:
         """Returns when the client has left, and tells the desk so."""
-        fault = None
+        fault: Exception | None = None
         try:
             asyncio.run(self._serve())
         except* BrokenPipeError:
             pass
+        except* LimitError:
+            fault = LimitError("the client sent a message past the limit of 64 MiB; send less")
         except* Exception as error:  # noqa: BLE001 - raised again on the desk's thread
             fault = error
         self._desk.finish(fault)
@@ -59,7 +84,8 @@ class Protocol:
 
         self._desk.on_tools_changed = note_change
         # This also points descriptor 1 at stderr, so that nothing else can reach the client.
-        async with stdio_server() as (incoming, outgoing), asyncio.TaskGroup() as tasks:
+        stdio = stdio_server(anyio.wrap_file(_Requests.from_stdin()))
+        async with stdio as (incoming, outgoing), asyncio.TaskGroup() as tasks:
             announcer = tasks.create_task(self._announce(changes))
             await server.run(incoming, outgoing, options)
             announcer.cancel()

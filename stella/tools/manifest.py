@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from stella.core.calls import ToolSpec
+from stella.core.encoding import declared_encoding
 from stella.core.errors import StellaError, UsageError
 from stella.core.limits import MAX_TIMEOUT_MS
 from stella.core.options import TOOL_NAME
@@ -115,6 +116,15 @@ def read_tool_file(path: Path) -> bytes:
     if source is None:
         raise ManifestError(f"{path} is missing")
     return source
+
+
+def badly_saved(script: bytes) -> str | None:
+    """What a Windows editor did to a script that keeps a shell, or the kernel, from reading it."""
+    if declared_encoding(script).mark:
+        return "starts with a BOM; save it as UTF-8 without one"
+    if b"\r\n" in script or (b"\r" in script and b"\n" not in script):
+        return "has CRLF line endings; save it with LF"
+    return None
 
 
 def parse_manifest(source: bytes, path: Path) -> Manifest:

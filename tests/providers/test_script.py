@@ -50,7 +50,7 @@ def test_the_step_loop_running_out_of_lines_is_an_error(play):
 @pytest.mark.parametrize(
     ("line", "cause"),
     [
-        (b'{"text": "Done."', "column 17: not valid JSON"),
+        (b'{"text": "Done."', "not valid JSON .*column 17"),
         (b'["Done."]', "a reply must be a JSON object"),
         (b'{"toolcalls": []}', 'unknown key "toolcalls"; a reply takes "text", "tool_calls"'),
         (b'{"text": 3}', '"text" must be a string'),
