@@ -1,11 +1,13 @@
 """The stored picture of the watched tree, and how much content is saved."""
 
+import json
 import re
-from collections.abc import Iterable, Iterator
+import sys
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from stella.store.connection import Store
-from stella.store.paths import loaded_path, stored_path
+from stella.store.paths import loaded_path, path_to_json, stored_path
 
 
 class FolderRow(NamedTuple):
@@ -25,7 +27,10 @@ class Totals(NamedTuple):
 
 def load_folders(store: Store) -> list[FolderRow]:
     rows = store.query("SELECT path, fingerprint, outline, files FROM pictured_folders")
-    return [FolderRow(loaded_path(path), *rest) for path, *rest in rows]
+    return [
+        FolderRow(loaded_path(path), fingerprint, *_respelled(outline, files, loaded_path))
+        for path, fingerprint, outline, files in rows
+    ]
 
 
 def save_folders(store: Store, rows: Iterable[FolderRow], removed: Iterable[str]) -> None:
@@ -33,11 +38,22 @@ def save_folders(store: Store, rows: Iterable[FolderRow], removed: Iterable[str]
         store.execute_many(
             "INSERT OR REPLACE INTO pictured_folders (path, fingerprint, outline, files)"
             " VALUES (?, ?, ?, ?)",
-            ((stored_path(row.path), *row[1:]) for row in rows),
+            (
+                (stored_path(path), fingerprint, *_respelled(outline, files, path_to_json))
+                for path, fingerprint, outline, files in rows
+            ),
         )
         store.execute_many(
             "DELETE FROM pictured_folders WHERE path = ?", ([stored_path(path)] for path in removed)
         )
+
+
+def _respelled(outline: str, files: bytes, spell: Callable[[str], str]) -> tuple[str, bytes]:
+    """Names are stored as under UTF-8, which a program that embeds Stella may not be running in."""
+    if sys.getfilesystemencoding() == "utf-8":
+        return outline, files
+    decoder = json.JSONDecoder(object_pairs_hook=lambda pairs: {spell(k): v for k, v in pairs})
+    return json.dumps(decoder.decode(outline)), json.dumps(decoder.decode(files.decode())).encode()
 
 
 def forget_folders(store: Store) -> None:

@@ -1,0 +1,97 @@
+"""Every release must open a store of format 1, so the fixture is never edited."""
+
+import json
+import os
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+from toolkit import rows
+from trees import populate, snapshot
+
+from stella.store.migrations import APPLICATION_ID, migrations
+
+FIXTURE = Path(__file__).with_name("format1")
+SCHEMA = "SELECT type, name, sql FROM sqlite_master ORDER BY name"
+
+
+def load(path):
+    database = sqlite3.connect(path)
+    database.executescript((FIXTURE / "store.sql").read_text(encoding="utf-8"))
+    return closing(database)
+
+
+def files_in(folder):
+    files = (path for path in folder.rglob("*") if path.is_file())
+    return {path.relative_to(folder): path.read_bytes() for path in files}
+
+
+@pytest.fixture
+def old(root):
+    """The workspace as it was left, with a write and an undo that were killed half-way."""
+    umask = os.umask(0o022)
+    try:
+        populate(root, files_in(FIXTURE / "tree"))
+        populate(root / ".stella", files_in(FIXTURE / "state"))
+    finally:
+        os.umask(umask)
+    with load(root / ".stella/store.db"):
+        return root
+
+
+def test_the_first_migration_is_the_one_that_made_the_fixture():
+    with load(":memory:") as fixture, closing(sqlite3.connect(":memory:")) as fresh:
+        for statement in migrations()[0]:
+            fresh.execute(statement)
+
+        assert fresh.execute(SCHEMA).fetchall() == fixture.execute(SCHEMA).fetchall()
+        assert fixture.execute("PRAGMA application_id").fetchall() == [(APPLICATION_ID,)]
+
+
+def test_the_fixture_fills_every_table_and_saves_contents_both_ways(old):
+    tables = [name for kind, name, _ in rows(old, SCHEMA) if kind == "table"]
+
+    assert [name for name in tables if not rows(old, f"SELECT 1 FROM {name}")] == []
+    assert rows(old, "SELECT count(DISTINCT data IS NULL) FROM contents") == [(2,)]
+
+
+def test_its_runs_are_recovered_shown_and_undone(cli, old):
+    runs = cli.json("runs")["runs"]
+    killed, first = cli.json("files", "7"), cli.json("files", "1", "--diff")
+
+    assert [(run["run_id"], run["files"]) for run in runs if run["status"] != "completed"] == [
+        (7, 1)
+    ]
+    assert [(run["task"], run["files"]) for run in runs[::7]] == [
+        ("undo run 6", 2),
+        ("count the lines", 4),
+    ]
+    assert [(each["path"], len(each["events"])) for each in killed["files_touched"]] == [
+        ("app.txt", 45),
+        ("late.txt", 1),
+    ]
+    assert first["files_touched"][0]["path"] == r"caf\xe9"
+    assert "\n one\n-two\n+2\n+3\n" in first["patch"]
+    assert [cli.json("undo", "--yes")["undone_run_id"] for _ in range(3)] == [7, 3, 1]
+    assert {path: content for path, (_, content) in snapshot(old).items()} == {
+        ".gitignore": b"*.log\n",
+        "app.txt": b"one\ntwo\n",
+        "large.txt": (b"." * 1023 + b"\n") * 129,
+        "stray.txt": b"moved in\n",
+    }
+
+
+def test_its_tool_still_runs_and_its_conversation_goes_on(cli, old, script):
+    [tool] = cli.json("tools", "--status")["tools"]
+    model = script(("wc", {"path": "app.txt"}), "Three.")
+    summary = cli.json("run", "--no-pipeline", "--continue", "--model", model, "and now?")
+
+    assert (tool["name"], tool["enabled"]) == ("wc", True)
+    assert (len(tool["versions"]), len(tool["launches"])) == (1, 1)
+    [result] = [event for event in summary["events"] if event["type"] == "tool_result"]
+    assert result["output"].split() == ["3", "app.txt"]
+    assert summary["shell_changes"] == []
+    [(conversation,)] = rows(old, "SELECT content FROM conversation")
+    assert json.loads(conversation)["tasks"] == ["count the lines", "and now?"]
+    assert "Counted." in conversation
