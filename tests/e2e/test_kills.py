@@ -1,0 +1,228 @@
+"""`kill -9` at random moments in a write, an adoption and an undo.
+
+For a longer campaign, and a tally of where the kills landed: `KILLS=50 pytest -s` on this file.
+"""
+
+import os
+import random
+import shutil
+import sqlite3
+import subprocess
+import time
+from collections import Counter
+from contextlib import closing
+
+import pytest
+from toolkit import COUNT, FIRST_LINE, install, stage
+from trees import changes_between, populate, snapshot
+
+import stella
+from stella.ledger import Ledger, Workspace
+from stella.ledger.history import patch_of
+from stella.ledger.undo import plan_undo, undo
+
+KILLS = int(os.environ.get("KILLS", "1"))
+LARGE = "a line of a file that is saved apart from the database\n" * 20_000
+FILES = {"large": f"{LARGE}one\n", "small": "one\n", "doomed": LARGE, "deep/doomed": "bye\n"}
+CALLS = [
+    ("edit_file", {"path": "large", "old_string": "one", "new_string": "two"}),
+    ("write_file", {"path": "made/deep/new", "content": "new\n"}),
+    ("edit_file", {"path": "small", "old_string": "one", "new_string": "two\nthree"}),
+    ("delete_file", {"path": "doomed"}),
+    ("edit_file", {"path": "large", "old_string": "two", "new_string": "three"}),
+    ("delete_file", {"path": "deep/doomed"}),
+]
+
+
+def watch(process, condition):
+    """The moment that the condition came true, or that the process ended."""
+    while process.poll() is None and not condition():
+        time.sleep(0.0001)
+    return time.monotonic()
+
+
+def left_in_store(root, sql):
+    """Asked of a copy, so that the next command meets the journal as the kill left it."""
+    for name in ("store.db", "store.db-wal"):
+        (root.parent / name).unlink(missing_ok=True)
+        if (root / ".stella" / name).exists():
+            shutil.copy(root / ".stella" / name, root.parent)
+    with closing(sqlite3.connect(root.parent / "store.db")) as database:
+        return database.execute(sql).fetchone()[0]
+
+
+def assert_no_leftovers(root):
+    assert {path.name for path in (root / ".stella/private").iterdir()} <= {
+        "contents",
+        "tools.lock",
+        "writes.lock",
+    }
+    assert left_in_store(root, "PRAGMA integrity_check") == "ok"
+    assert not left_in_store(root, "SELECT count(*) FROM runs WHERE status = 'running'")
+
+
+def listed(records):
+    return sorted(
+        (record["path"], event["event"], event["lines_added"], event["lines_removed"])
+        for record in records
+        for event in record["events"]
+    )
+
+
+def expected(*trees):
+    steps = map(changes_between, trees, trees[1:])
+    return sorted((path, event, *counts) for step in steps for event, path, *counts in step)
+
+
+@pytest.fixture
+def kills(cli, root, tmp_path, request):
+    """Yield copies of the workspace, each after a kill between `has_begun` and `has_ended`."""
+
+    def start(arguments):
+        copy = tmp_path.resolve() / "victim"
+        shutil.rmtree(copy, ignore_errors=True)
+        shutil.copytree(root, copy, symlinks=True)
+        quiet = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL)
+        env = {**os.environ, "TMPDIR": str(tmp_path)}
+        return copy, subprocess.Popen([cli.path, *arguments], cwd=copy, env=env, **quiet)
+
+    def run(arguments, has_begun, has_ended, landing):
+        """`landing` names where a kill fell, or gives None for one that missed the work."""
+        chance, tally, span = random.Random(request.node.name), Counter(), None
+        while tally.total() - tally[None] < KILLS:
+            assert tally[None] < 30 + KILLS * 3, "the kills keep missing the work"
+            copy, process = start(arguments)
+            with process:
+                begun = watch(process, lambda copy=copy: has_begun(copy))
+                if span is None:
+                    span = watch(process, lambda copy=copy: has_ended(copy)) - begun
+                    assert process.wait() == 0
+                    continue
+                time.sleep(chance.uniform(0, span))
+                process.kill()
+            where = landing(copy)
+            tally[where] += 1
+            # A busy moment makes the work seem longer than it is.
+            span *= 1.02 if where else 0.8
+            yield copy
+        print(f"\n{request.node.name}: {dict(tally)}")
+
+    return run
+
+
+def is_running(number):
+    return lambda root: (root / f".stella/private/run-{number}.lock").exists()
+
+
+def test_a_killed_write_leaves_whole_files_that_the_ledger_names(cli, root, script, kills):
+    populate(root, FILES)
+    rehearsal = shutil.copytree(root, root.with_name("rehearsal"))
+    trees = [snapshot(root)]
+    with stella.Session(rehearsal) as session:
+        for call in CALLS:
+            assert session.call(*call).ok
+            trees.append(snapshot(rehearsal))
+
+    def landing(victim):
+        if not left_in_store(victim, "SELECT count(*) FROM runs WHERE status = 'running'"):
+            return None
+        is_staged = any(victim.rglob(".stella-*.tmp"))
+        match left_in_store(victim, "SELECT max(effect IS NOT NULL) FROM pending_writes"):
+            case None:
+                return "between writes, or ending the run"
+            case 0:
+                return "staging" if is_staged else "announced"
+        return "about to rename" if is_staged else "renaming or deleting, not yet recorded"
+
+    for victim in kills(
+        ["run", "--no-pipeline", "--model", script(*CALLS, "done"), "work"],
+        lambda victim: (victim / ".stella/private/writes.lock").exists(),
+        lambda victim: not is_running(1)(victim),
+        landing,
+    ):
+        for path, (_, content) in snapshot(victim).items():
+            is_whole = any(tree.get(path, (0, None))[1] == content for tree in trees)
+            assert is_whole or path.endswith(".tmp")
+
+        records = cli.json("files", cwd=victim)["files_touched"]
+
+        done = trees.index(snapshot(victim))
+        assert listed(records) == expected(*trees[: done + 1])
+        assert_no_leftovers(victim)
+        assert bool(b"".join(patch_of(Workspace(victim), None, pytest.fail))) == bool(done)
+        if done:
+            with closing(Ledger(Workspace(victim), lambda _: None)) as ledger:
+                undo(ledger, plan_undo(ledger, None))
+            assert snapshot(victim) == trees[0]
+
+
+def test_a_killed_undo_is_finished_by_the_next_command_or_never_began(cli, root, kills):
+    populate(root, FILES | {f"many/{number}": f"{number}\n" for number in range(20)})
+    before = snapshot(root)
+    with stella.Session(root) as session:
+        for call in CALLS:
+            assert session.call(*call).ok
+        command = "rm -r many; ln -s small many; chmod 700 deep small"
+        assert session.call("bash", {"command": command}).ok
+    after = snapshot(root)
+
+    def landing(victim):
+        if not left_in_store(victim, "SELECT count(*) FROM runs WHERE status = 'running'"):
+            return None
+        if not left_in_store(victim, "SELECT count(*) FROM pending_restores"):
+            return "checking" if snapshot(victim) == after else "ending the run"
+        return "counting" if snapshot(victim) == before else "restoring"
+
+    for victim in kills(
+        ["undo", "--yes"], is_running(2), lambda victim: not is_running(2)(victim), landing
+    ):
+        for path, (_, content) in snapshot(victim).items():
+            is_whole = any(tree.get(path, (0, None))[1] == content for tree in (before, after))
+            assert is_whole or path.endswith(".tmp")
+
+        latest = cli.json("files", cwd=victim)
+
+        now = snapshot(victim)
+        assert now in (before, after)
+        undone = latest["files_touched"] if latest["run_id"] == 2 else []
+        assert listed(undone) == expected(after, now)
+        assert_no_leftovers(victim)
+        with closing(Ledger(Workspace(victim), lambda _: None)) as ledger:
+            undo(ledger, plan_undo(ledger, 2 if now == before else None))
+        assert snapshot(victim) == (after if now == before else before)
+
+
+def tool_files(root):
+    folder = root / ".stella/tools"
+    files = (path for path in folder.rglob("*") if path.is_file())
+    return {str(path.relative_to(folder)): path.read_bytes() for path in files}
+
+
+@pytest.mark.parametrize("aim", ["anywhere", "at the move"])
+def test_a_killed_adoption_happens_whole_or_not_at_all(cli, root, kills, aim):
+    install(root, script=COUNT)
+    stage(root, script=FIRST_LINE, keys="timeout_ms = 9000")
+    (root / ".stella/private/tools.lock").unlink()
+    before = tool_files(root)
+    after = {name: before[f"proposed/{name}"] for name in ("count.sh", "count.toml")}
+
+    def has_begun(victim):
+        if aim == "anywhere":
+            return (victim / ".stella/private/tools.lock").exists()
+        return (victim / ".stella/tools/.count.toml.new").exists() or has_ended(victim)
+
+    def has_ended(victim):
+        return not (victim / ".stella/tools/proposed/count.sh").exists()
+
+    def landing(victim):
+        if left_in_store(victim, "SELECT version = 2 FROM tool_states"):
+            is_placed = left_in_store(victim, "SELECT is_placed FROM tool_states")
+            return None if is_placed else "recorded, and moving the files"
+        return "before the move" if tool_files(victim) == before else "drafting the files"
+
+    for victim in kills(["tools", "--adopt", "count"], has_begun, has_ended, landing):
+        [tool] = cli.json("tools", "--status", cwd=victim)["tools"]
+
+        outcome = len(tool["versions"]), tool["enabled"], tool_files(victim)
+        assert outcome in ((1, True, before), (2, False, after))
+        assert_no_leftovers(victim)
