@@ -4,21 +4,19 @@ Every figure that it shows is measured as it runs, and it fails if a promise doe
 """
 
 import json
-import os
 import select
 import shlex
 import socket
 import sys
-import tempfile
 from collections.abc import Iterator, Mapping
-from contextlib import closing, contextmanager
+from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeAlias
 
 from stella.core.errors import StellaError
 from stella.core.events import Emit, Event, Notice, Text, ToolEnd
-from stella.core.options import OPTIONS
+from stella.core.newcomer import as_newcomer
 from stella.core.settings import Settings
 from stella.core.summary import Summary
 from stella.diff import file_digest
@@ -54,32 +52,17 @@ Scene: TypeAlias = Heading | Finding | Summary
 
 def tour(listener: Emit, backend: str | None) -> Iterator[Scene]:
     """The story, scene by scene. `listener` gets the runs' events in between."""
-    with tempfile.TemporaryDirectory(prefix="stella-demo-") as folder, _new_user(folder):
-        stage = _Stage(Path(folder), listener, backend)
+    with as_newcomer("stella-demo-") as folder:
+        stage = _Stage(folder, listener, backend)
         yield from _exact_counts(stage)
         yield from _undo(stage)
         yield from _no_network(stage)
         yield from _foundry(stage)
 
 
-@contextmanager
-def _new_user(folder: str) -> Iterator[None]:
-    """The user's own settings, tools and servers must not change the story. Their backend may."""
-    before = dict(os.environ)
-    for option in OPTIONS:
-        if option.variable and option.key != "backend":
-            os.environ.pop(option.variable, None)
-    os.environ["STELLA_HOME"] = os.path.join(folder, "home")
-    try:
-        yield
-    finally:
-        del os.environ["STELLA_HOME"]
-        os.environ.update(before)
-
-
 class _Stage:
     def __init__(self, folder: Path, listener: Emit, backend: str | None) -> None:
-        self.root = folder.resolve() / "shop"
+        self.root = folder / "shop"
         self.root.mkdir()
         self._script = folder / "model.jsonl"
         self._listener = listener
