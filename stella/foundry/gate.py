@@ -1,7 +1,9 @@
 """Let a foundry tool run only while it is on, and only as the bytes that were witnessed."""
 
+import os
 import time
 from functools import partial
+from hashlib import sha256
 from typing import NamedTuple
 
 from stella.core.calls import ToolResult
@@ -31,6 +33,8 @@ class _Loaded(NamedTuple):
     """What calls share for as long as the tool's state stays the same."""
 
     state: ToolState
+    # Each file's path, size and digest, as witnessed.
+    files: tuple[tuple[bytes, int, str], ...]
     maker: CommandMaker
     breaker: Breaker
 
@@ -43,6 +47,7 @@ class Gate:
         self._name = name
         self._paths = paths_of(workshop.tools_folder, name)
         self._parsed: tuple[str, Manifest] | None = None
+        self._manifest_size = 0
         self._loaded: _Loaded | None = None
 
     def admit(self, state: ToolState) -> tuple[Manifest, bytes]:
@@ -56,6 +61,7 @@ class Gate:
         source = self._read(0, state.manifest_digest, state)
         # Bytes, not the path: the file could change between this check and the launch.
         script = self._read(1, state.script_digest, state)
+        self._manifest_size = len(source)
         if self._parsed is None or self._parsed[0] != state.manifest_digest:
             try:
                 self._parsed = state.manifest_digest, parse_manifest(source, self._paths[0])
@@ -98,22 +104,28 @@ class Gate:
     def _pass(self) -> _Loaded:
         """Every call asks the store, and reads and digests both files."""
         workshop, loaded = self._workshop, self._loaded
-        if loaded and is_current(workshop.store, loaded.state):
-            self.admit(loaded.state)
+        if loaded and is_current(workshop.store, loaded.state) and _are_intact(loaded.files):
             return loaded
         state = tool_state(workshop.store, self._name)
         if state is None:
             raise HeldBackError(self._name, "the store no longer has its adoption; adopt it again")
         manifest, script = self.admit(state)
-        maker = CommandMaker(manifest, workshop.root, script)
-        self._loaded = _Loaded(state, maker, Breaker(workshop.store, workshop.policy, state))
+        sizes = self._manifest_size, len(script)
+        digests = state.manifest_digest, state.script_digest
+        self._loaded = _Loaded(
+            state,
+            tuple(zip(map(os.fsencode, self._paths), sizes, digests, strict=True)),
+            # It keeps the script's bytes, so what runs has the digest that each call finds.
+            CommandMaker(manifest, workshop.root, script),
+            Breaker(workshop.store, workshop.policy, state),
+        )
         return self._loaded
 
     def _run(
         self, offered: Manifest, commands: Commands, arguments: Arguments, context: Context
     ) -> ToolResult:
         store, name = self._workshop.store, self._name
-        state, maker, breaker = self._pass()
+        state, _, maker, breaker = self._pass()
         if maker.manifest is not offered:
             # Another process changed the version in mid-turn, and perhaps the schema with it.
             arguments = InputCheck(maker.manifest.spec).checked(arguments)
@@ -146,6 +158,22 @@ class Gate:
         if reason := breaker.check(was_ok=result.ok):
             context.emit(Notice(f"the breaker turned {name} off: {reason}"))
         return result
+
+
+def _are_intact(files: tuple[tuple[bytes, int, str], ...]) -> bool:
+    """Read and digest each in the fewest steps. If this says no, `Gate.admit` finds out why."""
+    try:
+        for path, size, witnessed in files:
+            descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+            try:
+                # One byte more shows a file that has grown.
+                if sha256(os.read(descriptor, size + 1)).hexdigest() != witnessed:
+                    return False
+            finally:
+                os.close(descriptor)
+    except OSError:
+        return False
+    return True
 
 
 def _milliseconds(seconds: float) -> float:

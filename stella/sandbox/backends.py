@@ -9,6 +9,8 @@ from stella.core.errors import SandboxError
 from stella.sandbox.layout import Plan
 from stella.sandbox.native import Confinement, NativeProcess
 from stella.sandbox.process import Process
+from stella.sandbox.streams import Streams, needs_of
+from stella.sandbox.values import Command
 
 HAS_LAUNCHER = sys.platform == "linux"
 # Short, since a Unix socket's whole path must fit in about a hundred bytes.
@@ -53,10 +55,14 @@ class Cell:
 
     def __init__(self, backend: Backend | None, plan: Plan, ahead: Ahead | None = None) -> None:
         self.plan = plan
-        self._pid, self.user = os.getpid(), os.geteuid()
+        self._pid, self._user = os.getpid(), os.geteuid()
         self.is_in_use = False
         self.prefix: list[str] = []
+        self.streams: Streams | None = None
         self.process: Process
+        self.runs_as_root = backend is not None and (
+            backend.name == "unshare" or (backend.confinement is not None and self._user == 0)
+        )
         self._has_made_temp = backend is not None and ahead is None
         if backend and ahead:
             self.temp = _new_name(ahead.temp_parent)
@@ -77,11 +83,24 @@ class Cell:
 
     def suits(self, plan: Plan) -> bool:
         """Whether it is still what would be built now. The caller may have forked, or left root."""
-        return (self.plan, self._pid, self.user) == (plan, os.getpid(), os.geteuid())
+        return (self.plan, self._pid, self._user) == (plan, os.getpid(), os.geteuid())
+
+    def take_streams(self, command: Command) -> Streams:
+        """Those that were made ahead, if they suit. They become the caller's to close."""
+        streams, self.streams = self.streams, None
+        if streams and streams.made_for == needs_of(command):
+            return streams
+        if streams:
+            streams.close()
+        return Streams(command)
 
     def release(self) -> None:
         # A fork of this process has the object, but the call is still its parent's.
-        if self._pid == os.getpid() and (self.process.release() or self._has_made_temp):
+        if self._pid != os.getpid():
+            return
+        if self.streams:
+            self.streams.close()
+        if self.process.release() or self._has_made_temp:
             self._has_made_temp = False
             remove_temp_folder(self.temp)
 

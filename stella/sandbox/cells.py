@@ -7,6 +7,8 @@ import weakref
 from stella.core.errors import SandboxError
 from stella.sandbox.backends import Ahead, Backend, Cell
 from stella.sandbox.layout import Plan
+from stella.sandbox.streams import Streams
+from stella.sandbox.values import Command
 
 # Building the next sandbox would compete with a short command. So where calls have been leaving a
 # gap between them, as a model does, that is put off until the command is likely to be over.
@@ -36,12 +38,15 @@ class Cells:
                 self._spent += [spare] if spare else []
         return self._build(backend, plan)
 
-    def prepare(self, backend: Backend, like: Cell) -> None:
+    def prepare(self, backend: Backend, like: Cell, command: Command) -> None:
+        """Build the next call's cell, on the guess that it will be like this one."""
         delay_ms = _DELAY_MS if time.monotonic() - self._idle_since > _GAP_S else 0
         ahead = Ahead(like.temp.rpartition("/")[0], delay_ms)
         with self._lock:
             try:
-                self._spare = self._spare or self._build(backend, like.plan, ahead)
+                if self._spare is None:
+                    self._spare = self._build(backend, like.plan, ahead)
+                    self._spare.streams = Streams(command)
             except SandboxError:
                 # The call that needs it will say why it cannot be built.
                 return

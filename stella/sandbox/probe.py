@@ -117,7 +117,7 @@ def _probe_wrapper(name: str) -> Backend:
         command = Command(argv, Path("/"), _TIMEOUT_S)
         supervisor = Supervisor(cell, command, SandboxSettings(), is_conversation=False)
         stack.callback(supervisor.close)
-        supervisor.start(Environment(()).block({}, whole=True))
+        supervisor.start(Environment(()).block(command, cell))
         code = os.waitstatus_to_exitcode(supervisor.wait(None).ending.status)
         if _RAN <= code < _RAN + 16 and not supervisor.streams.stderr.total:
             return _confirmed(backend, code | targets.was_reached(), 0)

@@ -4,7 +4,7 @@ import os
 import select
 import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple, TypeAlias
 
@@ -16,7 +16,7 @@ from stella.sandbox import hints
 from stella.sandbox.backends import Backend, Cell
 from stella.sandbox.cells import Cells
 from stella.sandbox.control import ControlFiles, Snapshot
-from stella.sandbox.environment import Environment, own_variables
+from stella.sandbox.environment import Environment
 from stella.sandbox.supervisor import Result, Supervisor
 from stella.sandbox.values import Command, Outcome
 
@@ -56,8 +56,7 @@ class Running:
             self._supervisor = Supervisor(
                 self._cell, self._command, self._settings, is_conversation=is_conversation
             )
-            added = self._added_variables()
-            self._supervisor.start(environment.block(added, whole=self._command.passthrough))
+            self._supervisor.start(environment.block(self._command, self._cell))
         except BaseException:
             self._close()
             raise
@@ -82,7 +81,7 @@ class Running:
                 self._cells.sweep()
                 is_ordinary = self._command.view == "workspace" and not plan.shares_stdio
                 if prepares_next and is_ordinary and terms and terms.backend.confinement:
-                    self._cells.prepare(terms.backend, self._cell)
+                    self._cells.prepare(terms.backend, self._cell, self._command)
                 result = self._supervisor.wait(cancel)
             finally:
                 self._close()
@@ -112,16 +111,6 @@ class Running:
         """Hold the command to the control files as they are now."""
         if terms := self._terms:
             self._terms = terms._replace(before=terms.control_files.snapshot())
-
-    def _added_variables(self) -> Mapping[str, str]:
-        if self._terms is None:
-            return self._command.env
-        backend, added = self._terms.backend, {"TMPDIR": self._cell.temp}
-        if backend.name == "unshare" or (backend.confinement and self._cell.user == 0):
-            # tar takes uid 0 to mean that it may give files away, and fails when it cannot.
-            given = os.fsdecode(own_variables().get(b"TAR_OPTIONS", b""))
-            added["TAR_OPTIONS"] = f"--no-same-owner {given}".strip()
-        return {**added, **self._command.env}
 
     def _catch_up(self) -> None:
         """Let the thread in `wait` take in the reports that have been sent to it by now."""

@@ -14,6 +14,10 @@ class ScriptFile:
     def __init__(self, data: bytes) -> None:
         self.fd = _unswappable(data)
 
+    def make_readable(self) -> None:
+        """The seals leave an earlier command free to change the mode."""
+        os.fchmod(self.fd, 0o500)
+
     def __del__(self) -> None:
         if self.fd >= 0:
             os.close(self.fd)
@@ -28,10 +32,7 @@ def script_file(data: bytes) -> ScriptFile:
     if sys.platform != "linux":
         # There, opening /dev/fd/N shares its position, so no two commands can have one file.
         return ScriptFile(data)
-    file = _shared(data, os.geteuid())
-    # The seals leave an earlier command free to change this, and nothing else that matters.
-    os.fchmod(file.fd, 0o500)
-    return file
+    return _shared(data, os.geteuid())
 
 
 def _unswappable(data: bytes) -> int:

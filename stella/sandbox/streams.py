@@ -4,15 +4,19 @@ import os
 import select
 import stat
 from contextlib import suppress
+from operator import attrgetter
 
 from stella.core.errors import SandboxError
-from stella.sandbox.scripts import script_file
+from stella.sandbox.scripts import ScriptFile, script_file
 from stella.sandbox.values import Command
 
 _READ_BYTES = 1 << 16
 # More than a pipe can hold, so a child left writing cannot keep the call from returning.
 _LAST_READS = 32
 _NAMES = ("stdin", "stdout", "stderr")
+
+# All that `Streams` are made from.
+needs_of = attrgetter("passthrough", "merge_output", "output_limit", "script")
 
 
 class Capture:
@@ -43,27 +47,60 @@ class Capture:
 
 
 class Streams:
-    def __init__(self, command: Command, *, is_conversation: bool = False) -> None:
-        """In a conversation, stdin stays open for `take_pipes`."""
+    """All but stdin can be made ahead, from an earlier command that is like the next."""
+
+    def __init__(self, command: Command) -> None:
         self.stdout, self.stderr = Capture(command.output_limit), Capture(command.output_limit)
         self.poller = select.poll()
+        self.made_for = needs_of(command)
         # The command's ends, in the order of their numbers there.
         self.theirs: list[int] = []
         self._lent: list[int] = []
         self._outputs: dict[int, Capture] = {}
         self._input: int | None = None
-        self._unsent = memoryview(command.stdin)
+        self._unsent = memoryview(b"")
+        self._script: ScriptFile | None = None
         try:
             if command.passthrough:
                 self.theirs += map(self._own_stream, range(3))
             else:
-                self._open_pipes(command, is_conversation)
+                stdout = self._output_pipe(self.stdout)
+                stderr = stdout if command.merge_output else self._output_pipe(self.stderr)
+                self.theirs += (stdout, stderr)
             if command.script is not None:
                 self._script = script_file(command.script)
                 self.theirs.append(self._script.fd)
         except OSError as error:
             self.close()
-            raise SandboxError(f"the command was not started: {error.strerror}") from None
+            raise _not_started(error) from None
+
+    def open_input(self, data: bytes, *, is_conversation: bool) -> None:
+        """Never ahead: a fork that held this pipe would keep the command from seeing its end.
+
+        In a conversation, stdin stays open for `take_pipes`.
+        """
+        try:
+            if self._script:
+                self._script.make_readable()
+            if data or is_conversation:
+                theirs, self._input = os.pipe()
+            else:
+                theirs = os.open(os.devnull, os.O_RDONLY)
+        except OSError as error:
+            raise _not_started(error) from None
+        self._lent.append(theirs)
+        self.theirs.insert(0, theirs)
+        if self._input is None or is_conversation:
+            return
+        if len(data) <= select.PIPE_BUF:
+            # An empty pipe takes this much at once.
+            os.write(self._input, data)
+            ours, self._input = self._input, None
+            os.close(ours)
+        else:
+            self._unsent = memoryview(data)
+            os.set_blocking(self._input, False)
+            self.poller.register(self._input, select.POLLOUT)
 
     def handed_over(self) -> None:
         while self._lent:
@@ -105,30 +142,6 @@ class Streams:
         self._close_input()
         while self._outputs:
             os.close(self._outputs.popitem()[0])
-
-    def _open_pipes(self, command: Command, is_conversation: bool) -> None:
-        if command.stdin or is_conversation:
-            theirs, self._input = os.pipe()
-            self.theirs.append(self._lend(theirs))
-            if not is_conversation:
-                self._send(self._input, command.stdin)
-        else:
-            self.theirs.append(self._lend(os.open(os.devnull, os.O_RDONLY)))
-        self.theirs.append(self._output_pipe(self.stdout))
-        self.theirs.append(
-            self.theirs[1] if command.merge_output else self._output_pipe(self.stderr)
-        )
-
-    def _send(self, fd: int, data: bytes) -> None:
-        if len(data) <= select.PIPE_BUF:
-            # An empty pipe takes this much at once.
-            os.write(fd, data)
-            self._input = None
-            os.close(fd)
-        else:
-            os.set_blocking(fd, False)
-            self.poller.register(fd, select.POLLOUT)
-            self._feed(fd)
 
     def _output_pipe(self, capture: Capture) -> int:
         ours, theirs = os.pipe()
@@ -175,6 +188,10 @@ def refuse_network_stdio() -> None:
                     f"{name} is a socket that the command could use to reach the network; "
                     "put `cat` and a pipe in between"
                 )
+
+
+def _not_started(error: OSError) -> SandboxError:
+    return SandboxError(f"the command was not started: {error.strerror}")
 
 
 def _is_local_stream(fd: int) -> bool:

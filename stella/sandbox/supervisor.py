@@ -11,7 +11,6 @@ from stella.core.errors import Interrupted, SandboxError
 from stella.core.settings import SandboxSettings
 from stella.sandbox.backends import Cell
 from stella.sandbox.process import Ending
-from stella.sandbox.streams import Streams
 from stella.sandbox.usage import Usage
 from stella.sandbox.values import SCRIPT, Command
 
@@ -36,7 +35,8 @@ class Supervisor:
     def __init__(
         self, cell: Cell, command: Command, settings: SandboxSettings, *, is_conversation: bool
     ) -> None:
-        self.streams = Streams(command, is_conversation=is_conversation)
+        self.streams = cell.take_streams(command)
+        self._is_conversation = is_conversation
         self._cell, self._process, self._command = cell, cell.process, command
         self._started = time.monotonic()
         self._deadline = _NEVER if command.timeout is None else self._started + command.timeout
@@ -69,6 +69,8 @@ class Supervisor:
             from stella.sandbox.terminal import Relay
 
             self._relay = Relay(process)
+        else:
+            self.streams.open_input(command.stdin, is_conversation=self._is_conversation)
         process.start(self._cell.prefix + argv, cwd, env, fds)
         self.streams.handed_over()
 

@@ -18,8 +18,8 @@ _REPLACED = _MOVED_FROM | _MOVED_TO | _CREATE | _DELETE
 _MASK = _MODIFY | _ATTRIB | _CLOSE_WRITE | _REPLACED | _ONLY_FOLDER | _DONT_FOLLOW | _SKIP_UNLINKED
 _EVENT = struct.Struct("=iIII")
 _READ_BYTES = 64 << 10
-# Stella itself writes this between any two commands.
-_JOURNAL_FOLDER, _JOURNAL = f"{STATE_FOLDER}/", f"{STORE_FILE}-wal".encode()
+# Stella itself writes this between any two commands. The kernel pads a name to a multiple of 16.
+_JOURNAL = f"{STORE_FILE}-wal".encode().ljust(16, b"\0")
 
 
 class Inotify:
@@ -29,6 +29,7 @@ class Inotify:
         self._folders: dict[int, str] = {}
         self._nominated: dict[str, bool] = {}
         self._is_whole = True
+        self._journal_event = b""
         self._poller = select.poll()
         self._descriptor = -1
         if sys.platform == "linux":
@@ -44,6 +45,8 @@ class Inotify:
             if watch >= 0:
                 # A folder that was renamed keeps its number.
                 self._folders[watch] = path and f"{path}/"
+                if path == STATE_FOLDER:
+                    self._journal_event = _EVENT.pack(watch, _MODIFY, 0, len(_JOURNAL)) + _JOURNAL
             elif ctypes.get_errno() not in (errno.ENOENT, errno.ENOTDIR, errno.EACCES):
                 # The watches are the user's, and editors need them too.
                 self.close()
@@ -53,7 +56,9 @@ class Inotify:
         if self._descriptor < 0:
             return True
         if self._poller.poll(0):
-            self._take_in(self._read_all())
+            events = os.read(self._descriptor, _READ_BYTES)
+            if events != self._journal_event:
+                self._take_in(self._with_the_rest(events))
         return bool(self._nominated) or not self._is_whole
 
     def nominations(self) -> dict[str, bool] | None:
@@ -79,16 +84,13 @@ class Inotify:
                 self._is_whole = False
             elif mask & _WATCH_ENDED:
                 self._is_whole &= self._folders.pop(watch, None) != ""
-            elif name and folder is not None and (folder, name) != (_JOURNAL_FOLDER, _JOURNAL):
+            elif name and folder is not None:
                 path = folder + os.fsdecode(name)
                 self._nominated[path] = self._nominated.get(path, False) or bool(mask & _REPLACED)
 
-    def _read_all(self) -> bytes:
+    def _with_the_rest(self, events: bytes) -> bytes:
         """Up to a short read, since a busy writer could keep the queue from ever being empty."""
-        pieces: list[bytes] = []
-        try:
-            while not pieces or len(pieces[-1]) > _READ_BYTES // 2:
-                pieces.append(os.read(self._descriptor, _READ_BYTES))
-        except BlockingIOError:
-            pass
+        pieces = [events]
+        while len(pieces[-1]) > _READ_BYTES // 2 and self._poller.poll(0):
+            pieces.append(os.read(self._descriptor, _READ_BYTES))
         return b"".join(pieces)
