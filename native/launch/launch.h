@@ -75,7 +75,16 @@ enum attempt {
     SERVED_ITSELF = 32,
 };
 
+struct stamp {
+    bool exists;
+    unsigned long long inode;
+    long long size, changed_s, changed_ns;
+};
+
 struct call;
+
+/* Whether each of `paths`, which a NUL ends, still has its stamp. */
+bool launch_stamps_match(const char *paths, const struct stamp *stamps, size_t count);
 
 /* The kernel's Landlock version, or 0. */
 int launch_landlock_abi(void);
@@ -109,3 +118,7 @@ bool launch_is_cleared(const struct call *call);
 /* End the call, wait until its init is gone, and free it. Returns whether a folder that the
  * launcher made is still there. */
 bool launch_release(struct call *call);
+
+/* Make a file with no name, and then fix its bytes for good. Each returns -1 with errno set. */
+int launch_new_file(void);
+int launch_seal(int fd);

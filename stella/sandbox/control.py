@@ -3,20 +3,19 @@
 import os
 import stat
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
-from operator import attrgetter
 from typing import NamedTuple
 
 from stella.core.confinement import Violation
 from stella.core.errors import StellaError
 from stella.core.limits import MAX_SETTINGS_BYTES
 from stella.sandbox.layout import Layout, exists
+from stella.sandbox.stamps import sameness_test, stamp_of
 
 # A file changed longer ago than its clock's tick cannot change again unnoticed. Times with no
 # fraction come from a file system that counts in seconds, or in twos.
 _TICK_NS, _COARSE_TICK_NS = 50_000_000, 2_000_000_000
-_stamp = attrgetter("st_ino", "st_size", "st_ctime_ns")
 
 
 class State(NamedTuple):
@@ -29,10 +28,8 @@ class Snapshot(NamedTuple):
     states: dict[str, State]
     # Of the layout's protected paths, those that exist.
     protected: tuple[str, ...]
-    # What was looked at, so that the next look can be short. No stamps means too recent to tell.
-    missing: list[str]
-    found: list[str]
-    stamps: list[tuple[int, ...]] | None
+    # A short look at it all again. None if a file was changed too recently for that to tell.
+    is_current: Callable[[], bool] | None
 
 
 class ControlFiles:
@@ -41,9 +38,10 @@ class ControlFiles:
         self._last: Snapshot | None = None
 
     def snapshot(self) -> Snapshot:
-        if self._last is None or not _is_current(self._last):
-            self._last = self._look()
-        return self._last
+        last = self._last
+        if not (last and last.is_current and last.is_current()):
+            self._last = last = self._look()
+        return last
 
     def violations(self, before: Snapshot) -> tuple[Violation, ...]:
         after = self.snapshot()
@@ -72,14 +70,10 @@ class ControlFiles:
                 states[path] = State(status.st_mode, _content(path, status))
         found = {path: status for path, status in seen.items() if status}
         is_settled = all(_is_settled(status, began) for status in found.values())
-        return Snapshot(
-            states,
-            protected=tuple(path for path in layout.protected if path in found),
-            # What is missing from a folder is covered by that folder's stamp, or by its absence.
-            missing=[p for p in seen if p not in found and p.rpartition("/")[0] not in seen],
-            found=list(found),
-            stamps=[_stamp(status) for status in found.values()] if is_settled else None,
-        )
+        # What is missing from a folder is covered by that folder's stamp, or by its absence.
+        missing = [p for p in seen if p not in found and p.rpartition("/")[0] not in seen]
+        protected = tuple(path for path in layout.protected if path in found)
+        return Snapshot(states, protected, sameness_test(found, missing) if is_settled else None)
 
     def _paths(self) -> Iterator[str]:
         layout = self._layout
@@ -95,15 +89,6 @@ class ControlFiles:
         return os.path.dirname(path) in self._layout.tool_folders and all(
             state is None or _has_foundry_table(path, state) for state in states
         )
-
-
-def _is_current(snapshot: Snapshot) -> bool:
-    """This runs twice in every call, so its loops stay in C."""
-    try:
-        stamps = list(map(_stamp, map(os.stat, snapshot.found)))
-    except OSError:
-        return False
-    return stamps == snapshot.stamps and not any(map(exists, snapshot.missing))
 
 
 def _is_settled(status: os.stat_result, now_ns: int) -> bool:
@@ -130,7 +115,7 @@ def _content(path: str, status: os.stat_result) -> bytes | tuple[int, ...]:
     if not stat.S_ISREG(status.st_mode):
         return b""
     if status.st_size > MAX_SETTINGS_BYTES:
-        return _stamp(status)
+        return stamp_of(status)
     try:
         fd = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
         try:
@@ -138,7 +123,7 @@ def _content(path: str, status: os.stat_result) -> bytes | tuple[int, ...]:
         finally:
             os.close(fd)
     except OSError:
-        return _stamp(status)
+        return stamp_of(status)
 
 
 def _has_foundry_table(path: str, state: State) -> bool:

@@ -1,9 +1,10 @@
 """Give a command its script as a file with no name, which nobody can write to."""
 
-import fcntl
 import os
 import sys
 from functools import lru_cache
+
+from stella.sandbox._launch import ffi, lib
 
 
 class ScriptFile:
@@ -38,11 +39,10 @@ def script_file(data: bytes) -> ScriptFile:
 def _unswappable(data: bytes) -> int:
     """A file with no name, which nobody can write to."""
     if sys.platform == "linux":
-        fd = os.memfd_create("script", os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING)
+        fd = _checked(lib.launch_new_file())
         try:
             _write_all(fd, data)
-            seals = fcntl.F_SEAL_WRITE | fcntl.F_SEAL_GROW | fcntl.F_SEAL_SHRINK
-            fcntl.fcntl(fd, fcntl.F_ADD_SEALS, seals | fcntl.F_SEAL_SEAL)
+            _checked(lib.launch_seal(fd))
         except OSError:
             os.close(fd)
             raise
@@ -57,6 +57,12 @@ def _unswappable(data: bytes) -> int:
     finally:
         os.close(writer)
     return reader
+
+
+def _checked(result: int) -> int:
+    if result < 0:
+        raise OSError(ffi.errno, os.strerror(ffi.errno))
+    return result
 
 
 def _write_all(fd: int, data: bytes) -> None:

@@ -248,3 +248,21 @@ def test_no_call_leaves_its_script_unreadable_for_the_next(root, session):
     install(root, script='#!/bin/sh\necho ran\nchmod 0 "$0" || true\n')
 
     assert [session.call("count", NOTES).output for _ in range(2)] == ["ran\n"] * 2
+
+
+def test_a_tool_runs_on_a_python_without_memfd_create(root, session, monkeypatch):
+    monkeypatch.delattr(os, "memfd_create", raising=False)
+    install(root, script="#!/bin/sh\necho as under conda\n")
+
+    assert session.call("count", NOTES).output == "as under conda\n"
+
+
+@pytest.mark.parametrize("suffix", [".sh", ".toml"])
+def test_a_file_that_grows_between_two_calls_is_held_back(root, session, suffix):
+    install(root)
+    assert session.call("count", NOTES).ok
+
+    with open(root / f".stella/tools/count{suffix}", "a") as file:
+        file.write("\n")
+
+    assert "changed since its witness" in session.call("count", NOTES).output
