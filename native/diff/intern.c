@@ -88,20 +88,23 @@ static inline bool is_same_line(const struct table *table, size_t line, struct t
             equal(line_at(table->old, known, true), line_at(text, bound, true)));
 }
 
-/* The first old line equal to the one at `bound`. If there is none, `*vacancy` is its slot. */
-static inline size_t look_up(const struct table *table, struct text text, const uint32_t *bound,
-                             uint32_t hash, uint32_t **vacancy)
+static inline uint32_t *next_slot(const struct table *table, uint32_t *slot)
 {
-    uint32_t *slot = home_slot(table, hash);
+    return slot + 1 < table->slots + table->size ? slot + 1 : table->slots;
+}
 
-    for (size_t line; (line = line_in(table, *slot, hash)) != NO_LINE;) {
-        if (line < table->lines && is_same_line(table, line, text, bound)) {
-            return line;
-        }
-        slot = slot + 1 < table->slots + table->size ? slot + 1 : table->slots;
+/* The first old line equal to the one at `bound`. Starts at `*slot`, and leaves it where it ends.
+ */
+static inline size_t look_up(const struct table *table, struct text text, const uint32_t *bound,
+                             uint32_t hash, uint32_t **slot)
+{
+    size_t line;
+
+    while ((line = line_in(table, **slot, hash)) != NO_LINE &&
+           !(line < table->lines && is_same_line(table, line, text, bound))) {
+        *slot = next_slot(table, *slot);
     }
-    *vacancy = slot;
-    return NO_LINE;
+    return line;
 }
 
 static void hash_old_half(struct job *job, void *argument)
@@ -125,11 +128,11 @@ static void number_old_lines(struct job *job, struct table *shared)
     struct table table = *shared;
 
     for (size_t line = 0; line < table.lines; line++) {
-        uint32_t hash = table.ids[line], *vacancy;
-        size_t first = look_up(&table, table.old, table.bounds + line, hash, &vacancy);
+        uint32_t hash = table.ids[line], *slot = home_slot(&table, hash);
+        size_t first = look_up(&table, table.old, table.bounds + line, hash, &slot);
 
         if (first == NO_LINE) {
-            *vacancy = tag_of(&table, hash) | (line + 1);
+            *slot = tag_of(&table, hash) | (line + 1);
             table.ids[line] = table.distinct++;
         } else {
             table.ids[line] = table.ids[first];
@@ -142,21 +145,32 @@ static void number_old_lines(struct job *job, struct table *shared)
     shared->distinct = table.distinct;
 }
 
-/* A lookup waits for the slot, then the line's bounds, then its bytes. Let a batch wait together.
-   Unless this is inlined, GCC drops the call as having no effect. */
-__attribute__((always_inline)) static inline void
-prefetch_batch(const struct table *table, const uint32_t *hashes, size_t count)
+/* A lookup waits for the slot, then the line's bounds, then its bytes. Let a batch wait together,
+   and note for each line the first slot that is free or has its tag. */
+static inline void prefetch_batch(const struct table *table, const uint32_t *hashes, size_t count,
+                                  uint32_t **slots)
 {
+    uint32_t ends[BATCH_LINES]; /* where in `bounds` each line that was found ends */
+    size_t found = 0;
+
     for (size_t i = 0; i < count; i++) {
-        __builtin_prefetch(home_slot(table, hashes[i]));
+        slots[i] = home_slot(table, hashes[i]);
+        __builtin_prefetch(slots[i]);
     }
     for (size_t i = 0; i < count; i++) {
-        size_t line =
-            min_size(line_in(table, *home_slot(table, hashes[i]), hashes[i]), table->lines);
+        size_t line;
 
-        __builtin_prefetch(table->old.data + table->bounds[line]);
-        __builtin_prefetch(table->old.data + table->bounds[line + (line < table->lines)]);
-        __builtin_prefetch(table->ids + line);
+        /* NO_LINE wraps round to 0. */
+        while ((line = line_in(table, *slots[i], hashes[i])) + 1 > table->lines) {
+            slots[i] = next_slot(table, slots[i]);
+        }
+        __builtin_prefetch(table->bounds + (ends[found] = line + 1));
+        found += line != NO_LINE;
+    }
+    for (size_t i = 0; i < found; i++) {
+        __builtin_prefetch(table->old.data + table->bounds[ends[i] - 1]);
+        __builtin_prefetch(table->old.data + table->bounds[ends[i]]);
+        __builtin_prefetch(table->ids + ends[i] - 1);
     }
 }
 
@@ -166,7 +180,7 @@ static void number_new_half(struct job *job, void *argument)
 {
     const struct half half = *(struct half *)argument;
     const struct table table = *half.table;
-    uint32_t bounds[1 + BATCH_LINES + LINE_ENDS_SPILL], hashes[BATCH_LINES], *vacancy;
+    uint32_t bounds[1 + BATCH_LINES + LINE_ENDS_SPILL], hashes[BATCH_LINES], *slots[BATCH_LINES];
     size_t old_line = 0, batch = LEAST_BATCH_LINES;
 
     bounds[0] = half.start;
@@ -174,9 +188,9 @@ static void number_new_half(struct job *job, void *argument)
         size_t count = min_size(batch, half.line_end - line), next = 0;
 
         hash_next(job, half.text, bounds, count, hashes);
-        prefetch_batch(&table, hashes, count);
+        prefetch_batch(&table, hashes, count, slots);
         for (size_t i = 0; i < count; i++) {
-            size_t first = look_up(&table, half.text, bounds + i, hashes[i], &vacancy);
+            size_t first = look_up(&table, half.text, bounds + i, hashes[i], &slots[i]);
 
             half.ids[line++] = first == NO_LINE ? table.distinct : table.ids[first];
 
