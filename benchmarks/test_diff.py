@@ -1,12 +1,14 @@
 """The diff core beside its peers: is it exact, and how much faster?"""
 
 import math
+import runpy
 import shutil
 import subprocess
 import sys
 import time
 from collections import defaultdict
 from functools import cache
+from pathlib import Path
 from statistics import geometric_mean
 
 import oracle
@@ -14,11 +16,17 @@ import pytest
 from rapidfuzz.distance import LCSseq
 
 import stella
-from stella.diff import _core, diff_files
+from stella.diff import _core, diff_files, is_binary
 
 # Each tool gets about this long on a pair, in as many rounds as fit. Its best round counts.
 SECONDS_EACH = 0.4
 ROUNDS = range(2, 1001)
+
+# The targets are set for these pairs together. On any others, Stella only has to win.
+STANDARD_PAIRS = {
+    *runpy.run_path(str(Path(__file__).with_name("shapes.py")))["SHAPES"],
+    *runpy.run_path(str(Path(__file__).with_name("real_pairs.py")))["PAIRS"],
+}
 
 GIT = ["git", "diff", "--no-index", "--no-ext-diff", "--no-color", "--text", "--minimal"]
 GNU = ["diff", "--text", "--minimal"]
@@ -108,7 +116,7 @@ class Race:
         return min([self.timeout, *right])
 
     def summarise(self, report, title, ours, peers):
-        """Print the table, and return each of our tools' geometric mean."""
+        """Print the table, and return each of our tools' ratios."""
         ratios = defaultdict(list)
         for name, seconds in self.seconds.items():
             if not seconds.keys() >= {*ours, *peers}:
@@ -124,7 +132,10 @@ class Race:
         for label, sum_up in [("lowest", min), ("geometric mean", geometric_mean)]:
             cells = {f"{tool} ratio": f"{sum_up(ratios[tool]):.1f}" for tool in ours}
             report(title, {"pair": label, **cells})
-        return {tool: geometric_mean(ratios[tool]) for tool in ours}
+        return ratios
+
+    def has_targets(self):
+        return self.seconds.keys() == STANDARD_PAIRS and _core.KERNELS[0] != "portable"
 
 
 @pytest.fixture(scope="module")
@@ -146,6 +157,8 @@ def test_counts_equal_the_oracles_on_every_kernel(pair):
 
 def test_the_patch_is_minimal_and_applies(pair, tmp_path):
     old, new = pair.old.read_bytes(), pair.new.read_bytes()
+    if old == new or is_binary(old) or is_binary(new):
+        pytest.skip("equal or binary files have no patch to apply")
     patch = stella.unified_diff(old, new, old_name="a/file", new_name="b/file")
     for command in (["git", "apply", "--whitespace=nowarn"], ["patch", "--binary", "-sfF0", "-p1"]):
         shutil.copyfile(pair.old, tmp_path / "file")
@@ -178,10 +191,12 @@ def test_time_to_counts(benchmark, counts, pair, tool):
         counts.wrong.add((pair.name, tool))
 
 
-def test_counts_come_ten_times_faster_than_from_any_exact_peer(counts, report):
+def test_counts_come_faster_than_from_any_exact_peer(counts, report):
     title = f"Two files to counts, in ms ({_core.KERNELS[0]} kernels)"
-    means = counts.summarise(report, title, ["stella"], [*COUNT_COMMANDS, "rapidfuzz"])
-    assert means["stella"] >= 10
+    ratios = counts.summarise(report, title, ["stella"], [*COUNT_COMMANDS, "rapidfuzz"])
+    mean, lowest = (20, 4) if counts.has_targets() else (1, 1)
+    assert geometric_mean(ratios["stella"]) >= mean
+    assert min(ratios["stella"]) >= lowest
 
 
 @pytest.mark.parametrize("tool", [*STELLA_PATCHES, *PATCH_COMMANDS])
@@ -194,7 +209,7 @@ def test_time_to_patch(benchmark, patches, pair, tool):
         pytest.skip("the peer ran out of time")
 
 
-def test_patches_come_three_times_faster_than_from_either_command(patches, report):
+def test_patches_come_faster_than_from_either_command(patches, report):
     title = f"Two files to a patch, in ms ({_core.KERNELS[0]} kernels)"
-    means = patches.summarise(report, title, list(STELLA_PATCHES), list(PATCH_COMMANDS))
-    assert min(means.values()) >= 3
+    ratios = patches.summarise(report, title, list(STELLA_PATCHES), list(PATCH_COMMANDS))
+    assert min(map(geometric_mean, ratios.values())) >= (3 if patches.has_targets() else 1)

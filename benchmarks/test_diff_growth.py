@@ -97,13 +97,12 @@ def block_move(rng, lines):
 # These kinds are known to miss the target for time. They must still meet the one for memory.
 KNOWN_MISSES = {
     scattered: "ten times the edits cost the O(NP) search a hundred times the steps",
-    lockfile: "a mild form of the quadratic case in docs/diff.md",
-    block_move: "a mild form of the quadratic case in docs/diff.md",
-    shuffled: "lookups are in random order, and only the small pair fits the CPU's cache",
 }
 
 
-@pytest.mark.parametrize("kind", [one_edit, hundred_edits, rewritten, *KNOWN_MISSES])
+@pytest.mark.parametrize(
+    "kind", [one_edit, hundred_edits, rewritten, lockfile, block_move, shuffled, *KNOWN_MISSES]
+)
 def test_ten_times_the_input_takes_15_times_the_time_and_12_the_memory(kind, tmp_path, report):
     paths, runs = (tmp_path / "old", tmp_path / "new"), []
     for lines in (SMALL_LINES, 10 * SMALL_LINES):
