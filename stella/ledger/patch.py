@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from stella.core.caches import cache_folder
 from stella.core.events import Emit, Event, Notice
 from stella.core.text import counted
-from stella.diff import hunks, is_binary, quote_name
+from stella.diff import hunks, is_binary, patch_name
 from stella.store import Store
 from stella.store.contents import load_content
 from stella.store.records import State, Transition, load_transitions
@@ -69,7 +69,7 @@ def _file_patch(
     body = hunks(old, new)
     if old_mode == new_mode and not body:
         return b""
-    old_name, new_name = quote_name(f"a/{path}"), quote_name(f"b/{path}")
+    old_name, new_name = patch_name(f"a/{path}"), patch_name(f"b/{path}")
     header = b"diff --git %s %s\n" % (old_name, new_name)
     if old_mode is None and new_mode is not None:
         header += b"new file mode %o\n" % new_mode
@@ -80,10 +80,5 @@ def _file_patch(
     elif old_mode != new_mode:
         header += b"old mode %o\nnew mode %o\n" % (old_mode or 0, new_mode or 0)
     if body:
-        header += b"--- %s\n+++ %s\n" % (_ended(old_name), _ended(new_name))
+        header += b"--- %s\n+++ %s\n" % (old_name, new_name)
     return header + body
-
-
-def _ended(name: bytes) -> bytes:
-    """`patch` reads a name with a space up to a tab."""
-    return name + b"\t" if b" " in name else name

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from stella.core.errors import StellaError
+from stella.core.errors import StellaError, StoreError
 from stella.core.events import Emit, Notice
 from stella.core.signals import uninterrupted
 from stella.ledger import disk
@@ -24,6 +24,10 @@ from stella.ledger.staging import stage
 from stella.store import Store, restores
 from stella.store.contents import has_content, load_content
 from stella.store.records import State, Transition, add_changes
+
+
+class UnfinishedRestore(StoreError):
+    """Its run must be left as if it had died, so that the next command takes it up."""
 
 
 def state_on_disk(root: Path, store: Store, path: str, *, save: bool) -> State | None:
@@ -64,7 +68,13 @@ class Restore:
     def carry_out(self, steps: Sequence[Transition], reason: str) -> None:
         with uninterrupted():
             restores.announce(self._store, self._run_id, reason, steps)
-            self._complete(steps, reason)
+            try:
+                self._complete(steps, reason)
+            except StoreError as error:
+                # Not even a failure could be recorded, so the steps are still announced.
+                raise UnfinishedRestore(
+                    f"{error}. The next command will finish restoring the files"
+                ) from None
 
     def resume(self) -> bool:
         """Finish this run's restore, if its process died in one."""

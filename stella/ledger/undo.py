@@ -10,7 +10,7 @@ from stella.core.text import counted, one_line
 from stella.ledger.cautions import sparing_arrivals, tell, warn_of_losses
 from stella.ledger.changes import counted_changes
 from stella.ledger.ledger import Ledger
-from stella.ledger.restoring import Restore, require_restorable, state_on_disk
+from stella.ledger.restoring import Restore, UnfinishedRestore, require_restorable, state_on_disk
 from stella.ledger.writer import Writer
 from stella.store import restores, runs
 from stella.store.records import Transition, load_transitions
@@ -62,6 +62,8 @@ def undo(ledger: Ledger, plan: UndoPlan) -> int:
             _require_possible(ledger, plan.run_id, plan.steps, save=True)
             restore = Restore(ledger.workspace.root, ledger.store, run.id, ledger.emit)
             restore.carry_out(plan.steps, _reason(plan.run_id))
+    except UnfinishedRestore:
+        raise
     except BaseException as error:
         ledger.end_run(run, "error" if isinstance(error, Exception) else "aborted", str(error))
         raise

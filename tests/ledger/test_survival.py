@@ -4,14 +4,16 @@ import json
 import signal
 import subprocess
 import sys
+from contextlib import closing
 from itertools import count
 
 import pytest
 from trees import populate, snapshot
 
 import stella
-from stella.ledger import Workspace
+from stella.ledger import Ledger, Workspace
 from stella.ledger.history import files_of, patch_of, recent_runs
+from stella.ledger.undo import plan_undo, undo
 
 # Sends itself a signal at the Nth step that reaches the disk or the store, and prints how it went.
 VICTIM = """
@@ -131,3 +133,23 @@ def test_a_change_by_another_program_during_an_edit_is_not_overwritten(session, 
     assert snapshot(root).keys() == {"f"}
     assert (root / "f").read_text() == "saved in an editor\n"
     assert session.files_touched == []
+
+
+def test_an_undo_that_the_store_cannot_record_says_that_it_will_be_finished(cli, root, monkeypatch):
+    def refuse(*_given, **_named):
+        raise stella.StoreError("the disk is full")
+
+    with stella.Session(root) as session:
+        session.call("write_file", {"path": "f", "content": "a\n"})
+    monkeypatch.setattr("stella.store.restores.conclude", refuse)
+
+    with (
+        closing(Ledger(Workspace(root), print)) as ledger,
+        pytest.raises(stella.StoreError, match="next command will finish"),
+    ):
+        undo(ledger, plan_undo(ledger, None))
+
+    assert [(run["status"], run["files"]) for run in cli.json("runs")["runs"]] == [
+        ("completed", 1)
+    ] * 2
+    assert snapshot(root) == {}
