@@ -22,7 +22,7 @@ class Folder:
         # Each watched folder's mode, and for each unwatched name whether it is a folder.
         self.folders: dict[str, int] = outline["folders"]
         self.unwatched: dict[str, bool] = outline["unwatched"]
-        self._stored_files = row.files if row else b"{}"
+        self.stored_files = row.files if row else b"{}"
         self.scope: Scope | None = None
         # It could not be listed, so what it holds is not known.
         self.is_unreadable = False
@@ -32,18 +32,18 @@ class Folder:
         """Decoded on first use: most folders are unchanged, and are never looked into."""
         return {
             name: Capture(Stamp(*stamp), *rest)
-            for name, (stamp, *rest) in json.loads(self._stored_files).items()
+            for name, (stamp, *rest) in json.loads(self.stored_files).items()
         }
 
     def digests(self) -> list[str]:
         if "files" in vars(self):
             return [file.digest for file in self.files.values()]
-        return pictures.digests_in(self._stored_files)
+        return pictures.digests_in(self.stored_files)
 
     def row(self, path: str) -> FolderRow:
         outline = json.dumps({"folders": self.folders, "unwatched": self.unwatched})
-        files = json.dumps(self.files, separators=(",", ":")).encode()
-        return FolderRow(path, self.fingerprint, outline, files)
+        self.stored_files = json.dumps(self.files, separators=(",", ":")).encode()
+        return FolderRow(path, self.fingerprint, outline, self.stored_files)
 
 
 class Picture:
@@ -79,9 +79,14 @@ class Picture:
                 pictures.save_folders(self._store, rows, removed=self._unstored - kept)
         self._unstored.clear()
 
-    def digests(self) -> Iterator[str]:
-        for folder in self.folders.values():
-            yield from folder.digests()
+    def digests_beyond_store(self) -> Iterator[str]:
+        """Of the folders that the store's copy does not have as they are here."""
+        self.store()
+        rows = pictures.load_folders(self._store) if self.is_current() else ()
+        stored = {row.path: row.files for row in rows}
+        for path, folder in self.folders.items():
+            if stored.get(path) != folder.stored_files:
+                yield from folder.digests()
 
     def captures(self) -> Iterator[Capture]:
         for folder in self.folders.values():

@@ -79,10 +79,12 @@ class Tracker:
         return sorted(survey.transitions, key=lambda change: change.path)
 
     def pictured_digests(self) -> Iterator[str]:
-        """The store's copy may not name them all: another session may have written over it."""
+        """Those that the store's copy lacks, as when another session has written over it.
+
+        Ask inside the transaction that reads that copy.
+        """
         if self._picture:
-            self._picture.store()
-            yield from self._picture.digests()
+            yield from self._picture.digests_beyond_store()
 
     def count_own_sweep(self) -> None:
         if self._picture:
