@@ -101,8 +101,8 @@ class Cell:
         if self.streams:
             self.streams.close()
         if self.process.release() or self._has_made_temp:
-            self._has_made_temp = False
             remove_temp_folder(self.temp)
+            self._has_made_temp = False
 
 
 def make_temp_folder() -> str:

@@ -5,6 +5,7 @@ import time
 import weakref
 
 from stella.core.errors import SandboxError
+from stella.core.signals import uninterrupted
 from stella.sandbox.backends import Ahead, Backend, Cell
 from stella.sandbox.layout import Plan
 from stella.sandbox.streams import Streams
@@ -36,6 +37,9 @@ class Cells:
                 if spare and spare.suits(plan):
                     return spare
                 self._spent += [spare] if spare else []
+            # A stop must not fall between making a folder and noting that it has to go.
+            with uninterrupted():
+                return self._build(backend, plan)
         return self._build(backend, plan)
 
     def prepare(self, backend: Backend, like: Cell, command: Command) -> None:
@@ -72,8 +76,8 @@ class Cells:
                 self._spent = [cell for cell in spent if cell.process.is_clearing()]
                 spent = [cell for cell in spent if cell not in self._spent]
         for cell in spent:
-            self._all.discard(cell)
             cell.release()
+            self._all.discard(cell)
 
     def close(self) -> None:
         with self._lock:
@@ -90,5 +94,5 @@ def _release_all(cells: set[Cell]) -> None:
     # One still in use belongs to a thread. Its init ends it when this process exits.
     for cell in list(cells):
         if not cell.is_in_use:
-            cells.discard(cell)
             cell.release()
+            cells.discard(cell)

@@ -11,7 +11,10 @@ MAX_DENIALS = 1000
 # Linux's values, which are the only ones that get here.
 _UNIX, _INET, _INET6 = 1, 2, 10
 # The C library asks these about users and hosts before it reads /etc.
-_ROUTINE_SOCKETS = r"(/var)?/run/(nscd|systemd/userdb)/|/var/lib/sss/pipes/nss"
+_ROUTINE_SOCKETS = (
+    *(f"{run}/{name}/" for run in ("/run", "/var/run") for name in ("nscd", "systemd/userdb")),
+    "/var/lib/sss/pipes/nss",
+)
 # The name that the kernel picks for a socket bound to no name.
 _AUTOMATIC_NAME = r"@[0-9a-f]{5}"
 _LOOPBACK_WITHOUT_PORT = ("127.0.0.1:0", "[::1]:0")
@@ -46,7 +49,7 @@ class Record:
         if address is None or family != _UNIX:
             # getaddrinfo connects to each of its answers, to sort them.
             return address not in _LOOPBACK_WITHOUT_PORT
-        if re.match(_ROUTINE_SOCKETS, address) or _identity(address) in self._own_sockets:
+        if address.startswith(_ROUTINE_SOCKETS) or _identity(address) in self._own_sockets:
             return False
         if address.startswith("@"):
             return not re.fullmatch(_AUTOMATIC_NAME, address)

@@ -13,6 +13,7 @@ from pathlib import Path
 from stella.core.errors import SandboxError
 from stella.core.options import GUARANTEES
 from stella.core.settings import SandboxSettings
+from stella.core.signals import uninterrupted
 from stella.core.text import one_line
 from stella.sandbox import claims, native
 from stella.sandbox.backends import (
@@ -74,7 +75,8 @@ def _probe_native(name: str) -> Backend:
     for records in (True, False) if release >= _RECORDING_KERNEL else (False,):
         backend = Backend(name, confinement=Confinement(name == "namespaces", abi, records))
         try:
-            with _Targets() as targets:
+            # It is over in milliseconds, and a stop in the middle would leave its folders behind.
+            with uninterrupted(), _Targets() as targets:
                 succeeded = _attempt_natively(backend, targets.plan, targets.arguments)
                 return _confirmed(backend, succeeded | targets.was_reached(), abi)
         except SetUpError as error:
