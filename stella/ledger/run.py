@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, TypeAlias
 
 from stella.core.confinement import Violation
-from stella.core.errors import StellaError
+from stella.core.errors import StellaError, StoreError
 from stella.core.events import Notice
 from stella.core.signals import uninterrupted
 from stella.ledger.changes import counted_changes, event_of
@@ -78,7 +78,8 @@ class Run(Touches):
                 with suppress(StellaError), self._writer.exclusive():
                     self._saved_state(change.path)
                 if not has_content(self.store, wanted):
-                    self._emit(Notice(f"run {self.id}'s {change.path} could not be saved"))
+                    what = f"run {self.id}'s {change.path} could not be saved"
+                    self._emit(Notice(f"{what}, so its patch will leave that file out"))
 
     def _steps_back(self, mark: Mark) -> list[Transition]:
         from stella.ledger.cautions import tell
@@ -110,13 +111,18 @@ class Run(Touches):
         if not transitions:
             return
         changes = counted_changes(self.store, transitions, reason, "shell", self._emit)
-        add_changes(self.store, self.id, transitions, changes)
         allowed = self._ledger.only_write
         for change in changes:
             self._emit(change)
             if allowed and not allowed.match(change.path):
                 detail = f"a command {VERBS[change.event]} {change.path}, outside {allowed}"
                 self.violations.append(Violation("only-write", detail))
+        try:
+            add_changes(self.store, self.id, transitions, changes)
+        except StoreError as error:
+            raise StoreError(
+                f"{error}. What this command changed is not in the ledger, and cannot be undone"
+            ) from None
         self._ledger.tidy(self)
 
 

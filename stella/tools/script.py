@@ -3,6 +3,8 @@
 import json
 import os
 import shlex
+from contextlib import suppress
+from dataclasses import replace
 from functools import lru_cache, partial
 from pathlib import Path
 
@@ -15,6 +17,7 @@ from stella.tools.command import Commands
 from stella.tools.manifest import (
     Manifest,
     ManifestError,
+    badly_saved,
     input_variable,
     read_tool_file,
     script_position,
@@ -123,7 +126,19 @@ def _run_hand_written(
         if not context.approve(f"{shlex.join(command.argv)} <<< {shlex.quote(given)}"):
             raise ToolError("the user did not allow this tool to run; ask them, or do without it")
     outcome = commands.run(command, context, confined=confined, reason=f"tool {manifest.name}")
+    if outcome.exit_code not in manifest.ok_exit_codes:
+        hints = _how_it_is_saved(script_of(manifest, context.workspace.root))
+        outcome = replace(outcome, hints=(*outcome.hints, *hints))
     return result_of(manifest, outcome)
+
+
+def _how_it_is_saved(script: Path | None) -> tuple[str, ...]:
+    """A spoiled `#!` line shows only as "command not found"."""
+    with suppress(ManifestError):
+        source = read_tool_file(script) if script else b""
+        if script and b"#!" in source[:8].replace(b"\0", b"") and (fault := badly_saved(source)):
+            return (f"{script.name} {fault}",)
+    return ()
 
 
 def _foundry_argv(manifest: Manifest, script: bytes) -> tuple[str, ...]:

@@ -266,3 +266,14 @@ def test_a_file_that_grows_between_two_calls_is_held_back(root, session, suffix)
         file.write("\n")
 
     assert "changed since its witness" in session.call("count", NOTES).output
+
+
+def test_a_hand_written_script_saved_with_crlf_is_told_so(root, session):
+    script = root / ".stella/tools/hello.sh"
+    script.parent.mkdir(parents=True)
+    script.write_bytes(b"#!/bin/sh\r\necho hello\r\n")
+    script.chmod(0o755)
+    manifest = f'name = "hello"\ndescription = "Greet"\ncommand = ["{script}"]\n'
+    script.with_suffix(".toml").write_text(manifest)
+
+    assert "hello.sh has CRLF line endings" in session.call("hello").output

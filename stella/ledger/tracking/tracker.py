@@ -170,8 +170,9 @@ class Tracker:
         if unsaved:
             self._emit(
                 Notice(
-                    f"{counted(unsaved, 'file')} could not be saved (unreadable, over 2 GiB, or "
-                    "past [ledger] max_saved_mb); a change to one cannot be counted or undone"
+                    f"{counted(unsaved, 'file')} could not be saved (unreadable, over 2 GiB, past "
+                    "[ledger] max_saved_mb, or no room on the disk); a change to one cannot be "
+                    "counted or undone"
                 )
             )
 
