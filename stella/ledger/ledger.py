@@ -17,7 +17,7 @@ from stella.ledger.sightings import Sightings
 from stella.ledger.workspace import Workspace
 from stella.ledger.writer import Writer
 from stella.store import Store, contents, pictures, runs
-from stella.store.locks import Lock
+from stella.store.locks import Lock, locked_runs, run_lock
 
 if TYPE_CHECKING:
     from stella.ledger.tracking import Tracker
@@ -50,7 +50,6 @@ class Ledger:
         self._tracker: Tracker | None = None
         self._lifeline: Lifeline | None = None
         self._session_id: int | None = None
-        # Each is held for as long as its run lasts, which is how others tell that it is alive.
         self._run_locks: dict[int, Lock] = {}
         try:
             if self.store.is_temporary:
@@ -160,17 +159,28 @@ class Ledger:
         return self._settings.max_saved_mb << 20
 
     def _hold(self, run_id: int) -> None:
-        self._run_locks[run_id] = self._lock_of(run_id)
+        self._run_locks[run_id] = run_lock(self.store, run_id)
         # Another process may be holding it for a moment, to see if an earlier try was alive.
         self._run_locks[run_id].acquire()
 
     def _recover(self) -> None:
-        for run_id in runs.unfinished_runs(self.store):
-            lock = self._lock_of(run_id)
+        unfinished = runs.unfinished_runs(self.store)
+        if strays := locked_runs(self.store).difference(unfinished):
+            self._discard_locks(strays)
+        for run_id in unfinished:
+            lock = run_lock(self.store, run_id)
             if lock.acquire(wait=False):
                 try:
                     self._end_dead_run(Run(run_id, self))
                 finally:
+                    lock.discard()
+
+    def _discard_locks(self, run_ids: set[int]) -> None:
+        """Their process died just before its run's start was committed, or just after its end."""
+        # A run takes its lock in the transaction that starts it, so none is starting meanwhile.
+        with self.store.transaction():
+            for run_id in run_ids.difference(runs.unfinished_runs(self.store)):
+                if (lock := run_lock(self.store, run_id)).acquire(wait=False):
                     lock.discard()
 
     def _end_dead_run(self, run: Run) -> None:
@@ -196,6 +206,3 @@ class Ledger:
     def _only_notices(self, event: Event) -> None:
         if isinstance(event, Notice):
             self.emit(event)
-
-    def _lock_of(self, run_id: int) -> Lock:
-        return Lock(self.store, f"run-{run_id}")

@@ -36,3 +36,18 @@ class Lock:
         """Release a lock whose name will never be used again."""
         self._path.unlink(missing_ok=True)
         self.release()
+
+
+def run_lock(store: Store, run_id: int) -> Lock:
+    """Held for as long as the run lasts, which is how others tell that it is alive."""
+    return Lock(store, f"run-{run_id}")
+
+
+def locked_runs(store: Store) -> set[int]:
+    """The runs that have a lock's file, held or not."""
+    try:
+        names = os.listdir(store.private)
+    except OSError as error:
+        raise store.cannot_write(error) from None
+    numbers = (name[4:-5] for name in names if name.startswith("run-") and name.endswith(".lock"))
+    return {int(number) for number in numbers if number.isdecimal()}

@@ -91,6 +91,8 @@ def _not_found(text: bytes, old: bytes) -> ToolError:
 
 
 def _advice(text: bytes, old: bytes) -> str:
+    if LF in old and LF not in text and b"\r" in text:
+        return r"its lines end in a bare CR, so write \r in place of each \n"
     shown = re.search(rb"\\x([89a-f][0-9a-f])", old)
     if shown and shown[0] not in text and int(shown[1], 16) in text:
         # Told to copy it exactly, a model would send the same call again.

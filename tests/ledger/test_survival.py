@@ -153,3 +153,13 @@ def test_an_undo_that_the_store_cannot_record_says_that_it_will_be_finished(cli,
         ("completed", 1)
     ] * 2
     assert snapshot(root) == {}
+
+
+def test_the_lock_of_a_run_killed_at_its_very_start_or_end_is_removed(session, root):
+    session.call("search", {})
+    session.end_turn()
+    session.call("search", {})
+    populate(root / ".stella/private", {"run-1.lock": "", "run-3.lock": ""})
+
+    assert recent_runs(Workspace(root), 1, print)[0].status == "running"
+    assert [path.name for path in root.glob(".stella/private/run-*")] == ["run-2.lock"]

@@ -158,6 +158,14 @@ def test_a_file_with_mixed_endings_gets_the_same_text_as_its_lf_twin(text, old, 
     assert replace(mixed, old, old, everywhere=True)[0] == mixed
 
 
+def test_a_file_whose_lines_end_in_a_bare_cr_says_how_to_edit_it(session, root):
+    (root / "f").write_bytes(b"a\rb\r")
+
+    assert "lines end in a bare CR" in edit(session, "a\nb", "c\nd").output
+    assert edit(session, "a\rb", "c\rd").ok
+    assert (root / "f").read_bytes() == b"c\rd\r"
+
+
 def test_the_mode_stays(session, root):
     (root / "f").write_text("a\n")
     (root / "f").chmod(0o755)
