@@ -20,7 +20,7 @@ from stella.core.text import well_formed
 from stella.providers import Provider, open_provider
 from stella.providers.recording import Recording
 from stella.store import Store
-from stella.store.conversations import load_conversation, save_conversation
+from stella.store.conversations import save_conversation
 from stella.tools import Context, Toolbox
 from stella.tools.command import Commands
 
@@ -60,10 +60,7 @@ class Agent:
         self._instructions = ""
 
     def resume(self, store: Store | None) -> None:
-        saved = load_conversation(store) if store else None
-        if saved is None:
-            raise UsageError("this workspace has no conversation yet; leave out --continue")
-        self._conversation = Conversation.from_json(saved)
+        self._conversation = Conversation.last_in(store)
 
     def take_text(self) -> str:
         """What the model last said in the turn that has just ended, however it ended."""

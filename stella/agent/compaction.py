@@ -157,7 +157,11 @@ def _transcribed(message: Message) -> str:
 
 
 def _compactable(conversation: Conversation) -> int:
-    return _size(conversation.messages, conversation.brief)
+    """Only what is new is measured, or each step would cost as much as all before it."""
+    count, size = conversation.measured
+    size += _size(conversation.messages[count:], conversation.brief)
+    conversation.measured = len(conversation.messages), size
+    return size
 
 
 def _size(messages: Sequence[Message], without: Prompt | None = None) -> int:

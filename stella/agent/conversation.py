@@ -10,6 +10,8 @@ from stella.core.errors import UsageError
 from stella.diff import digest
 from stella.providers import Answer, Message, Prompt, Reply, Request
 from stella.providers.draft import sendable_input
+from stella.store import Store
+from stella.store.conversations import load_conversation
 
 # Of the stored form. A key may be added without raising it, since unknown ones are ignored.
 _FORMAT = 1
@@ -28,9 +30,11 @@ class Conversation:
     room: int | None = None
     # A digest of the system prompt and the tools that the replies were made under.
     preamble: str = ""
+    # How many of the messages compaction has measured, and their bytes.
+    measured: tuple[int, int] = (0, 0)
 
     def begin(self, text: str) -> None:
-        self.brief = Prompt(text)
+        self.brief, self.measured = Prompt(text), (0, 0)
         self._close_open_calls()
         self.messages.append(self.brief)
 
@@ -55,6 +59,7 @@ class Conversation:
 
     def rewrite(self, messages: list[Message]) -> None:
         """Replace what was said with something that the model never saw in that form."""
+        self.measured = (0, 0)
         self.messages = [
             replace(each, stale=True) if isinstance(each, Reply) else each for each in messages
         ]
@@ -63,6 +68,12 @@ class Conversation:
         messages = [_fields(message) for message in self.messages]
         saved = {"preamble": self.preamble, "tasks": self.tasks, "messages": messages}
         return json.dumps({"format": _FORMAT, **saved})
+
+    @classmethod
+    def last_in(cls, store: Store | None) -> "Conversation":
+        if store is None or (text := load_conversation(store)) is None:
+            raise UsageError("this workspace has no conversation yet; leave out --continue")
+        return cls.from_json(text)
 
     @classmethod
     def from_json(cls, text: str) -> "Conversation":

@@ -20,6 +20,10 @@ class Preset:
     price_list: str | None = None
     url_variable: str | None = None
 
+    @property
+    def has_key(self) -> bool:
+        return any(map(_variable, self.key_variables))
+
 
 # With no model named, the first of these that has a key is used.
 PRESETS = {
@@ -103,7 +107,7 @@ def find_endpoint(settings: ModelSettings) -> Endpoint:
 
 def _default_name() -> str:
     for provider, preset in PRESETS.items():
-        if any(_variable(name) for name in preset.key_variables):
+        if preset.has_key:
             return f"{provider}/{preset.default_model}"
     raise UsageError(_NO_MODEL)
 

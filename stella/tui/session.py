@@ -19,10 +19,9 @@ from stella.foundry.catalog import Catalog
 from stella.foundry.workshop import Workshop
 from stella.ledger.undo import plan_undo, undo
 from stella.providers import Answer, Prompt
-from stella.providers.hosts import PRESETS
+from stella.providers.hosts import PRESETS, Preset
 from stella.session import Session
 from stella.store import Store, restores
-from stella.store.conversations import load_conversation
 from stella.store.records import load_transitions
 from stella.store.tasks import recent_tasks
 from stella.tools import Context
@@ -95,7 +94,7 @@ class ChatSession(Session):
             base_url = present.base_url
         if provider == "local" and base_url is None:
             raise UsageError("local/ needs the server's address: /model local/NAME URL")
-        keys = self._key_for(preset.key_variables if preset else ())
+        keys = self._key_for(preset) if preset else {}
         before = self._settings
         self._settings = replace(before, model=ModelSettings(name, base_url))
         # A key that was typed in is in the environment only while the model is being opened.
@@ -166,22 +165,20 @@ class ChatSession(Session):
         if store:
             self._post(updates.History(recent_tasks(store, _HISTORY_TASKS)))
         if self._must_resume:
-            if store is None or (saved := load_conversation(store)) is None:
-                raise UsageError("this workspace has no conversation yet; leave out --continue")
-            for update in _replay(Conversation.from_json(saved)):
+            for update in _replay(Conversation.last_in(store)):
                 self._post(update)
 
     def _has_model(self) -> bool:
-        variables = (name for preset in PRESETS.values() for name in preset.key_variables)
-        if self._settings.model != ModelSettings() or any(map(_is_set, variables)):
+        has_key = any(preset.has_key for preset in PRESETS.values())
+        if has_key or self._settings.model != ModelSettings():
             return True
         self._post(updates.NoModel())
         return False
 
-    def _key_for(self, variables: tuple[str, ...]) -> dict[str, str]:
-        if not variables or any(map(_is_set, variables)):
+    def _key_for(self, preset: Preset) -> dict[str, str]:
+        if preset.has_key or not preset.key_variables:
             return {}
-        variable = variables[0]
+        variable = preset.key_variables[0]
         body = "Paste the key. It is not saved, and no tool sees it."
         if key := self._ask(Question(f"{variable} is not set", body)).strip():
             if not (key.isascii() and key.isprintable()):
@@ -228,10 +225,6 @@ class ChatSession(Session):
             if wait([question.answer], _POLL_S).done:
                 return question.answer.result()
         raise Interrupted
-
-
-def _is_set(variable: str) -> bool:
-    return bool(os.environ.get(variable, "").strip())
 
 
 def _replay(conversation: Conversation) -> Iterator[Update]:

@@ -5,7 +5,9 @@ from itertools import pairwise
 
 import pytest
 from model_server import Fails, Says
+from scripts import DONE, call, scripted
 
+import stella
 from stella.core.errors import ProviderError, UsageError
 from stella.core.settings import ModelSettings
 from stella.providers import ContextTooLong
@@ -171,3 +173,16 @@ def test_a_damaged_conversation_is_a_clear_error(rig, content):
 
     with pytest.raises(UsageError, match="leave out --continue"):
         rig.agent().resume(rig.context.run.store)
+
+
+def test_each_message_is_measured_once_however_many_steps_follow(root, monkeypatch):
+    measured = []
+    monkeypatch.setattr(
+        "stella.agent.compaction.sendable_arguments", lambda call: measured.append(call.id) or ""
+    )
+    model = scripted(root, *(call("read_file", path=str(number)) for number in range(20)), DONE)
+
+    with stella.Session(root, model) as session:
+        session.run("Go.", pipeline=False)
+
+    assert len(measured) == len(set(measured)) == 20

@@ -1,5 +1,6 @@
 """What a chat or a server needs of a session that it drives from a worker thread."""
 
+import json
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -7,6 +8,7 @@ from model_server import Says
 from scripts import DONE, call, scripted
 
 import stella
+from stella.agent.conversation import Conversation
 
 
 def test_another_thread_can_cancel_a_turn_and_the_next_one_runs(root, server):
@@ -33,3 +35,18 @@ def test_the_front_end_is_asked_before_an_unconfined_command(root, allowed):
         session.run("Go.", pipeline=False)
 
     assert (asked, (root / "made").exists()) == (["touch made"], allowed)
+
+
+def test_a_conversation_in_format_1_stays_readable_and_a_newer_one_is_refused():
+    calls = [{"id": "1", "name": "search", "input": {"pattern": "a"}}]
+    reply = {"text": "", "calls": calls, "native": [], "author": "", "stale": False}
+    messages = [
+        {"type": "prompt", "text": "Go."},
+        {"type": "reply", **reply},
+        {"type": "answer", "call_id": "1", "ok": True, "output": "none"},
+    ]
+    saved = {"format": 1, "preamble": "", "tasks": ["Go."], "messages": messages}
+
+    assert json.loads(Conversation.from_json(json.dumps(saved)).to_json()) == saved
+    with pytest.raises(stella.UsageError, match="a newer Stella"):
+        Conversation.from_json(json.dumps({**saved, "format": 2}))
