@@ -38,7 +38,7 @@ def test_bash_agrees_with_every_shape_and_every_authored_script():
     while not counts or (sum(os.times()[:4]) < seconds and len(faults) < 20):
         rng = random.Random(f"{seed}/{counts['cases']}")
         faults += run_round([check_case(rng, counts) for _ in range(CASES_PER_ROUND)])
-    print(f"\n{dict(counts)} in {sum(os.times()[:4]):.0f} s of CPU", *faults, sep="\n")
+        print(f"{dict(counts)} in {sum(os.times()[:4]):.0f} s of CPU", flush=True)
 
     assert faults == []
     # Or a finder that refused everything would pass.
@@ -56,6 +56,7 @@ def run_round(cases):
             return next(case, [])
         except AssertionError as error:
             faults.append(str(error).partition("\n")[0])
+            print(faults[-1], flush=True)
             return []
 
     for case in cases:

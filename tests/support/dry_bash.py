@@ -16,21 +16,21 @@ exec 9>>calls
 PATH=$PWD/nothing HOME=$PWD/nothing V='two words' E= LC_ALL=C.UTF-8
 # Every glob gives no word, whatever files an earlier stage has made.
 GLOBIGNORE='*'; shopt -s nullglob
-note() {
+dry_note() {
     local IFS=$'\2'
     # One line is one write, so the stages of a pipeline cannot mix.
     builtin printf '%s\2%s\n' "$job" "${*//$'\n'/$'\1'}" >&9
     builtin return "$verdict"
 }
-command_not_found_handle() { note "$@"; }
-sub/build.sh() { note sub/build.sh "$@"; }
+command_not_found_handle() { dry_note "$@"; }
+sub/build.sh() { dry_note sub/build.sh "$@"; }
 for name in $(compgen -b); do
     case $name in
         builtin | local | exit) ;;
         # An authored script's own steps.
-        exec) definitions+='exec() { (($# == 0)) || note exec "$@"; };' ;;
+        exec) definitions+='exec() { (($# == 0)) || dry_note exec "$@"; };' ;;
         '[') definitions+='function [ { builtin true; };' ;;
-        *) definitions+="function $name { note '$name' \"\$@\"; };" ;;
+        *) definitions+="function $name { dry_note '$name' \"\$@\"; };" ;;
     esac
 done
 eval "$definitions"
