@@ -42,6 +42,10 @@ def random_lines(rng, count, alphabet, unique_share=0.0):
     return [line() for _ in range(count)]
 
 
+def numbered(word, count):
+    return [b"%b %d" % (word, number) for number in range(count)]
+
+
 def edited(rng, lines, edits, fresh):
     lines = lines.copy()
     for _ in range(edits):
@@ -137,15 +141,15 @@ def test_a_rare_line_can_reopen_columns_far_behind_to_frequent_ones(search):
 
 def test_anchors_settle_nothing_that_a_better_path_would_give_up():
     # Lines that occur once pull one way, and about as many common lines pull the other.
-    rng = random.Random(6)
-    for _ in range(400):
-        once = [b"once %d" % number for number in range(rng.randrange(60))]
-        common = rng.choices([b"{", b"}", b""][: rng.randint(1, 3)], k=rng.randrange(60))
-        old, new = (
-            edited(rng, side, rng.randrange(3), lambda count: [b"}"] * count)
-            for side in (once + common, common + once)
-        )
-        check(b"\n".join(old), b"\n".join(new), "anchors")
+    # The lead-in settles, or the round would not be thought worth keeping.
+    lead_in = numbered(b"lead", 60)
+    for count in range(1, 30):
+        for common in ([b"}"] * (count + more) for more in range(-1, 4)):
+            once = numbered(b"once", count)
+            old = [b"a", b"b", *lead_in, *once, *common]
+            new = [b"b", b"a", *lead_in, *common, *once]
+            for sides in [(old, new), (new, old), (old[::-1], new[::-1]), (new[::-1], old[::-1])]:
+                check(*map(b"\n".join, sides), "anchors")
 
 
 def test_a_band_wider_than_the_first_try_is_still_exact():
