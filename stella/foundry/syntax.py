@@ -38,6 +38,8 @@ _READ_BYTES = 256
 _GAP = re.compile(rb"(?:[ \t\n]|(?<=[ \t])\\\n)*")
 # To bash, this starts a redirect wherever it stands.
 _DESCRIPTOR = re.compile(rb"(?:[0-9]+|\{\S+\})[<>]")
+# tree-sitter also takes the option in `head -n2>f` for a descriptor.
+_NUMBER = re.compile("[0-9]{1,9}")
 _VARIABLE = r"\$(?:[A-Za-z]\w*|\{[A-Za-z]\w*\}|\?)"
 _PIECE = re.compile(
     rf"""'(?P<single>[^']*)'
@@ -78,20 +80,21 @@ def parse(source: bytes, bindings: Mapping[str, str] | None = None) -> list[Simp
     """`bindings` gives values to variables that stand alone in double quotes."""
     commands, position, redirect = [Simple()], 0, ""
     for node in _leaves(_sound_tree(source)):
-        gap = source[position : node.start_byte]
-        if not _GAP.fullmatch(source, position, node.start_byte):
-            raise UnsupportedError
+        gap = _gap(source, position, node.start_byte)
         position, raw = node.end_byte, source[node.start_byte : node.end_byte].decode()
         if b"\n" in gap.replace(b"\\\n", b"") and commands[-1].words:
             _join(commands, ";", redirect)
         current = commands[-1]
+        # Bash parts two words only at a space or an operator, whatever tree-sitter does.
+        is_glued = not (gap or redirect) and (current.words or current.assignments)
+        if is_glued and node.type not in (*_JOINTS, *_REDIRECTS):
+            raise UnsupportedError
         if node.type in _JOINTS:
             _join(commands, node.type, redirect)
-        elif node.type == "file_descriptor" or node.type in _REDIRECTS:
+        elif node.type in _REDIRECTS or (node.type == "file_descriptor" and _NUMBER.fullmatch(raw)):
             redirect += raw
         elif node.type != "comment":
-            is_glued = not (gap or redirect) and (current.words or current.assignments)
-            if is_glued or _DESCRIPTOR.match(source, node.start_byte):
+            if _DESCRIPTOR.match(source, node.start_byte):
                 raise UnsupportedError
             word = Word(node.start_byte, node.end_byte, raw, _decode(raw, bindings or {}))
             _add(current, word, node.type, redirect)
@@ -178,6 +181,12 @@ def _leaves(root: "Node") -> Iterator["Node"]:
             waiting += reversed(node.children)
         else:
             yield node
+
+
+def _gap(source: bytes, start: int, end: int) -> bytes:
+    if not _GAP.fullmatch(source, start, end):
+        raise UnsupportedError
+    return source[start:end]
 
 
 def _join(commands: list[Simple], joint: str, open_redirect: str) -> None:
