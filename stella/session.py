@@ -101,9 +101,14 @@ class Session:
     def call(self, name: str, arguments: Mapping[str, object] | None = None) -> ToolResult:
         """Call a tool exactly as the model would. Calls join one run until `end_turn`."""
         turn = self._turn or self._start("call", f"{name} {subject_of(arguments)}".strip())
-        if name.startswith(PREFIX):
-            self._servers.connect_in(turn)
-        result = self._toolbox.call(ToolCall(name, {} if arguments is None else arguments), turn)
+        call = ToolCall(name, {} if arguments is None else arguments)
+        try:
+            if name.startswith(PREFIX):
+                self._servers.connect_in(turn)
+            result = self._toolbox.call(call, turn)
+        except StellaError as error:
+            self._last_refusal = str(error)
+            raise
         self._last_refusal = None if result.ok else result.output.strip().rpartition("\n")[2]
         return result
 

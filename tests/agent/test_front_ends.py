@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from model_server import Says
 from scripts import DONE, call, scripted
+from toolkit import rows
 
 import stella
 from stella.agent.conversation import Conversation
@@ -50,3 +51,13 @@ def test_a_conversation_in_format_1_stays_readable_and_a_newer_one_is_refused():
     assert json.loads(Conversation.from_json(json.dumps(saved)).to_json()) == saved
     with pytest.raises(stella.UsageError, match="a newer Stella"):
         Conversation.from_json(json.dumps({**saved, "format": 2}))
+
+
+def test_a_run_whose_call_could_not_be_recorded_did_not_complete(root, session):
+    session.call("search", {"pattern": "a"})
+    rows(root, "CREATE TRIGGER full BEFORE INSERT ON bash_calls BEGIN SELECT no_room(); END")
+
+    with pytest.raises(stella.StoreError):
+        session.call("bash", {"command": "true"})
+
+    assert session.end_turn().status == "error"
