@@ -47,7 +47,7 @@ static void run_init(struct call *call)
     call->init_pid = 0;
 }
 
-static const char *last_path(const struct call *call)
+const char *temp_folder(const struct call *call)
 {
     const char *last = NULL;
     FOR_EACH_PATH (entry, call) {
@@ -59,7 +59,7 @@ static const char *last_path(const struct call *call)
 static void *keep(void *argument)
 {
     struct call *call = argument;
-    const char *temp = call->policy.makes_temp ? last_path(call) : NULL;
+    const char *temp = call->policy.makes_temp ? temp_folder(call) : NULL;
 
     if (is_ended_during_delay(call)) {
         close(call->far_end);

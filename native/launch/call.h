@@ -57,6 +57,9 @@ struct call {
 
 #define FOR_EACH_INHERITED(fd, call) for (const int *fd = (call)->policy.inherited; *fd != 0; fd++)
 
+/* call.c: a confined call's last path. */
+const char *temp_folder(const struct call *call);
+
 /* report.c */
 void send_report(int channel, const struct report *report);
 void report_failure(int channel, const char *step, const char *path);

@@ -113,6 +113,15 @@ static int exec_program(const struct call *call)
     }
 }
 
+/* A prepared call can wait for hours, and cleaners of /tmp remove empty folders. */
+static bool is_stale(const struct call *call)
+{
+    if (call->policy.namespaces) {
+        return !mounts_are_intact(call);
+    }
+    return call->policy.makes_temp && access(temp_folder(call), F_OK) < 0;
+}
+
 int command_main(void *argument)
 {
     struct call *call = argument;
@@ -133,7 +142,7 @@ int command_main(void *argument)
 
     /* All of the above can be done ahead. What follows is all that a prepared call still costs. */
     receive_descriptors();
-    if (call->policy.namespaces && !mounts_are_intact(call)) {
+    if (is_stale(call)) {
         send_report(CHANNEL_FD, &(struct report){.kind = REPORT_STALE});
         return CANNOT_RUN;
     }

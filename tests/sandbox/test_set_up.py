@@ -291,7 +291,8 @@ def test_a_call_runs_though_the_place_for_temporary_folders_has_gone(
     monkeypatch.setenv("TMPDIR", str(outside))
     sandbox = sandbox_of(machine.backend)
     command = Command(("sh", "-c", "touch $TMPDIR/file"), root)
-    sandbox.run(command, confined=True)
+    # Long enough for the next call's sandbox to be ready.
+    sandbox.run(Command(("sleep", "0.1"), root), confined=True)
 
     outside.rename(outside.with_name("moved"))
 
