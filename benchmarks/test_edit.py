@@ -105,8 +105,12 @@ def test_the_5000th_edit_costs_what_the_50th_did(tmp_path, layout, report):
             step(short, young, number)
         for number in range(4975):
             step(long, old, number)
-        pairs = [(step(short, young, 25 + n), step(long, old, 4975 + n)) for n in range(50)]
-    early, late = map(statistics.median, zip(*pairs, strict=True))
+        turns = [(short, young, 25, []), (long, old, 4975, [])]
+        for number in range(50):
+            # Each goes first half of the time, so that neither gains by its place.
+            for session, root, done, times in turns[:: 1 if number % 2 else -1]:
+                times.append(step(session, root, done + number))
+    early, late = (statistics.median(times) for *_, times in turns)
 
     times = {"50th, ms": f"{early * 1000:.2f}", "5,000th, ms": f"{late * 1000:.2f}"}
     report("Small edits in a long session", {"in": layout, **times, "ratio": f"{late / early:.2f}"})

@@ -91,9 +91,9 @@ def test_an_undo_that_fails_part_way_is_rolled_back(shell, root, monkeypatch):
     shell("echo x | tee -a a z new")
     after, real = snapshot(root), restoring.stage
 
-    def stage(folder, name, old, data, mode):
-        real(folder, name, old, data, mode)
-        if data == b"z\n":
+    def stage(folder, name, old, new, mode):
+        real(folder, name, old, new, mode)
+        if b"".join(new.pieces) == b"z\n":
             raise OSError(28, "No space left on device")
 
     monkeypatch.setattr(restoring, "stage", stage)
