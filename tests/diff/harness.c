@@ -7,6 +7,7 @@
  * Each seed makes one case, so a failure is repeated by `harness 0 SEED`.
  */
 #include <pthread.h>
+#include <signal.h>
 #include <stdatomic.h>
 #include <stdint.h>
 #include <stdio.h>
@@ -23,6 +24,12 @@
 /* Without its budget, that search would take most of the run. */
 #define MOST_WU_EDITS 200
 
+/* Scribbling turns a text into tiny lines of few kinds, which is the quadratic case. */
+#define MOST_SCRIBBLED_BYTES 40000
+
+/* A case that takes longer is taken to hang. */
+#define MOST_CASE_SECONDS 50
+
 static unsigned long long seed;
 static uint64_t random_state;
 
@@ -35,6 +42,11 @@ static void fail(const char *condition, int line)
 {
     fprintf(stderr, "seed %llu: line %d: not true: %s\n", seed, line, condition);
     exit(1);
+}
+
+static void on_alarm(int number)
+{
+    REQUIRE(number != SIGALRM);
 }
 
 static size_t below(size_t limit)
@@ -325,7 +337,7 @@ static void run_case(void)
     if (below(8) == 0) {
         check_files(old, new);
     }
-    if (below(32) == 0) {
+    if (below(24) == 0 && old.size + new.size <= MOST_SCRIBBLED_BYTES) {
         check_changing_texts(old, new);
     }
     free((void *)old.data);
@@ -341,7 +353,9 @@ int main(int count, char **arguments)
     time_t end = time(NULL) + atol(arguments[1]);
     unsigned long long first = seed = count > 2 ? strtoull(arguments[2], NULL, 10) : 0;
 
+    signal(SIGALRM, on_alarm);
     do {
+        alarm(MOST_CASE_SECONDS);
         run_case();
         seed++;
     } while (time(NULL) < end);
