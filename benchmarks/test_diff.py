@@ -51,7 +51,8 @@ COUNT_COMMANDS = {
 }
 PATCH_COMMANDS = {"git": GIT, "gnu": [*GNU, "--unified"]}
 COUNTS_IN_OUTPUT = {
-    "git": lambda output: tuple(map(int, output.split()[:2])) or (0, 0),
+    # For a binary file, git gives a dash in place of each count.
+    "git": lambda output: tuple(map(int, output.replace(b"-", b"-1").split()[:2])) or (0, 0),
     "gnu": lambda output: (output.count(b"\n> "), output.count(b"\n< ")),
 }
 RAPIDFUZZ_ALONE = [
