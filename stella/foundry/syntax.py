@@ -35,7 +35,7 @@ _PARSING_S, _PARSING_S_PER_BYTE = 0.1, 5e-6
 _READ_BYTES = 256
 
 # tree-sitter misreads a few forms without a word, so each word and each gap is read again here.
-_GAP = re.compile(rb"(?:[ \t\n]|(?<=[ \t])\\\n)*")
+_GAP = re.compile(rb"(?:[ \t]\\\n|[ \t\n])*")
 # To bash, this starts a redirect wherever it stands.
 _DESCRIPTOR = re.compile(rb"(?:[0-9]+|\{\S+\})[<>]")
 # tree-sitter also takes the option in `head -n2>f` for a descriptor.

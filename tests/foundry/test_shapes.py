@@ -125,6 +125,7 @@ def test_code_is_never_a_value(command):
         "ls 'a",
         "} seq 3",
         "%1 a",
+        "cat a\\ \\\nb",
         "head -qn2> a",
         "ls | sort | wc -l\nA=1 tail b || ls 2> c | wc 2> d >> e",
         pytest.param("a|" * 4000, id="a long broken pipeline"),
