@@ -165,7 +165,7 @@ class Pipeline:
 
     def _changes(self) -> list[Transition]:
         changes = self._run.changes_since(self._start.mark) if self._start else []
-        return [change for change in changes if not cache_folder(change.path)]
+        return [change for change in changes if not cache_folder(f"{change.path}/")]
 
     def _writing_calls(self) -> list[ToolEnd]:
         may_write = {spec.name for spec in self._turn.toolbox.specs() if not spec.read_only}

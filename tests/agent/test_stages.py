@@ -31,9 +31,10 @@ def test_the_judge_sees_the_evidence_and_not_the_workers_account(server, each_ri
     server.play(SINGLE, write("a.txt", "marker\n"), Says("I did it all."), verdict(True))
     orders = Orders(test_command="echo 7 checks ran")
 
-    ending = each_rig.agent().turn("Write a marker.", each_rig.context, orders)
+    agent = each_rig.agent()
+    ending = agent.turn("Write a marker.", each_rig.context, orders)
 
-    assert (ending.status, ending.text) == ("completed", "I did it all.")
+    assert (ending.status, agent.take_text()) == ("completed", "I did it all.")
     assert all(part in sent(server, 3) for part in ("Write a marker.", "+marker", "7 checks ran"))
     assert not any(part in sent(server, 3) for part in ("I did it all", "trust me", "write_file"))
 
