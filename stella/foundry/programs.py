@@ -128,7 +128,7 @@ _TABLE = {
                                   "-f -e -E --file --source --exec",
                                   evaluates=f"{_AWK_RUNS}|{_FROM_INPUT}"),
     "echo": Program("text"),
-    "printf": Program("- text", evaluates=r"(^| )-v|%[^ a-zA-Z]*[hlLjzt]*n"),
+    "printf": Program("- text", evaluates=r"(^| )-v|%[^ %a-zA-Z]*[hlLjzt]*n"),
     "seq sleep": Program("number", "-f|-s:-"),
     "which type": Program("name", answers=(1,)),
     "pgrep": Program("pattern", answers=(1,)),

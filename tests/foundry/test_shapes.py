@@ -186,3 +186,8 @@ def test_no_text_crashes_the_parser(pieces):
     for glue in ("", " "):
         if shape := shape_of(glue.join(pieces)):
             assert shape_of(shape.spliced([None] * len(shape.slots), str)).id == shape.id
+
+
+def test_a_printf_that_assigns_is_found_after_any_number_of_percent_signs():
+    assert shape_of(f"printf {'%' * 8001} a").risk is None
+    assert shape_of(f"printf {'%' * 8001}n a").risk
