@@ -22,7 +22,7 @@ struct run {
 struct kernels {
     const char *name;
 
-    /* The whole lines that both texts start with, up to the first that ends past STRIDE_BYTES. */
+    /* The whole lines that both texts start with. It may stop once it is past STRIDE_BYTES. */
     struct run (*same_lines)(struct text a, struct text b, bool any_ending);
 
     /* How many of the `size` bytes before `a_end` and `b_end` are equal, counting backward. */

@@ -126,6 +126,23 @@ def test_a_difference_is_seen_at_every_offset_in_a_block(search):
             check(line + a + line, line + b + line, search)
 
 
+@pytest.mark.parametrize("size", [0, 1, 62, 63, 64, 65, 128, 1500])
+def test_a_difference_is_seen_amid_lines_whose_endings_were_converted(size):
+    line, many = b"x" * size, b"".join(b"%d\n\n" % number for number in range(600))
+    for a, b in [
+        (line + b"\n", line + b"\r\n"),
+        (line + b"\n", line + b"\n"),
+        (line + b"\n", line + b"\ry\n"),
+        (line + b"\r\n", line + b"\r\r\n"),
+        (line + b"y\n", line + b"z\r\n"),
+        (b"y" + line + b"\n", b"z" + line + b"\r\n"),
+    ]:
+        converted = many.replace(b"\n", b"\r\n")
+        old, new = many + a + many, converted + b + converted
+        check(old, new, "any")
+        check(new, old, "any")
+
+
 @pytest.mark.parametrize("search", ["band", "band-threaded"])
 def test_a_rare_line_can_reopen_columns_far_behind_to_frequent_ones(search):
     rng = random.Random(5)

@@ -46,6 +46,27 @@ KERNEL static inline uint64_t newlines_at(struct text text, size_t at)
     return left >= BLOCK ? newline_bits(text.data + at) : last_newline_bits(text.data + at, left);
 }
 
+/* Most blocks end at most this many lines. Writing so many regardless spares a branch that the
+   CPU would often mispredict. */
+#define ENDS_AT_ONCE 4
+
+/* Write where each line of the block at `at` ends, and return how many do. */
+KERNEL static inline size_t store_ends(uint64_t newlines, size_t at, uint32_t *ends)
+{
+    size_t count = __builtin_popcountll(newlines);
+
+    do {
+        for (int i = 0; i < ENDS_AT_ONCE; i++) {
+            /* The top bit keeps the count defined once no newline is left. */
+            *ends++ = at + __builtin_ctzll(newlines | (uint64_t)1 << 63) + 1;
+            newlines &= newlines - 1;
+        }
+    } while (newlines);
+    return count;
+}
+
+#include "converted.h"
+
 enum ending {
     END_OF_TEXT = 0,
     LF = 1,
@@ -121,6 +142,9 @@ KERNEL static struct run same_lines(struct text a, struct text b, bool any_endin
             run.partial = i + equal - run.a_size;
             break;
         }
+        if (looks_converted(run)) {
+            pass_converted(&run, a, b);
+        }
         i = run.a_size;
         j = run.b_size;
     }
@@ -176,26 +200,12 @@ KERNEL static size_t line_end(struct text text, size_t at)
     return newlines ? at + __builtin_ctzll(newlines) + 1 : distant_line_end(text, at);
 }
 
-/* Most blocks end at most this many lines. Writing so many regardless spares a branch that the
-   CPU would often mispredict. */
-#define ENDS_AT_ONCE 4
-
 KERNEL static void line_ends(struct text text, size_t at, uint32_t *ends, size_t count)
 {
     size_t found = 0;
 
     for (; found < count && at < text.size; at += BLOCK) {
-        uint64_t newlines = newlines_at(text, at);
-        uint32_t *next = ends + found;
-
-        found += __builtin_popcountll(newlines);
-        do {
-            for (int i = 0; i < ENDS_AT_ONCE; i++) {
-                /* The top bit keeps the count defined once no newline is left. */
-                *next++ = at + __builtin_ctzll(newlines | (uint64_t)1 << 63) + 1;
-                newlines &= newlines - 1;
-            }
-        } while (newlines);
+        found += store_ends(newlines_at(text, at), at, ends + found);
     }
     for (; found < count; found++) {
         ends[found] = text.size;
