@@ -1,6 +1,6 @@
 """Real before/after file pairs, taken from pinned PyPI and npm releases.
 
-Usage: python real_pairs.py FOLDER [NAME ...]   writes NAME.old and NAME.new
+Usage: python real_pairs.py FOLDER [--others | NAME ...]   writes NAME.old and NAME.new
 Archives are cached in FOLDER/cache. Only wheels and npm tarballs are fetched, and
 nothing in them is run.
 """
@@ -52,9 +52,34 @@ PAIRS: dict[str, RealPair] = {
     ),
 }
 
+# The diff was tuned with the pairs above, and not with these. Keep it so.
+OTHERS: dict[str, RealPair] = {
+    "babel_standalone": RealPair(
+        "npm", "@babel/standalone", "7.22.5", "7.26.2", "package/babel.js"
+    ),
+    "bootstrap_css": RealPair(
+        "npm", "bootstrap", "5.1.3", "5.3.3", "package/dist/css/bootstrap.css"
+    ),
+    "echarts": RealPair("npm", "echarts", "5.4.3", "5.5.1", "package/dist/echarts.js"),
+    "emoji_json": RealPair("pypi", "emoji", "2.13.0", "2.14.1", "emoji/unicode_codes/emoji.json"),
+    "idna_table": RealPair("pypi", "idna", "3.4", "3.7", "idna/uts46data.py"),
+    "lib_dom": RealPair("npm", "typescript", "5.0.4", "5.6.3", "package/lib/lib.dom.d.ts"),
+    "mime_db": RealPair("npm", "mime-db", "1.45.0", "1.53.0", "package/db.json"),
+    "mypy_checker": RealPair("pypi", "mypy", "1.8.0", "1.13.0", "mypy/checker.py"),
+    "pdfjs_worker": RealPair(
+        "npm", "pdfjs-dist", "4.0.379", "4.8.69", "package/build/pdf.worker.mjs"
+    ),
+    "react_dom": RealPair(
+        "npm", "react-dom", "17.0.2", "18.3.1", "package/cjs/react-dom.development.js"
+    ),
+    "three_module": RealPair("npm", "three", "0.160.0", "0.169.0", "package/build/three.module.js"),
+    "vue_global": RealPair("npm", "vue", "3.4.38", "3.5.12", "package/dist/vue.global.js"),
+}
+KNOWN = PAIRS | OTHERS
+
 
 def _archive(pair: RealPair, version: str, cache: Path) -> Path:
-    folder = cache / f"{pair.registry}-{pair.package}-{version}"
+    folder = cache / f"{pair.registry}-{pair.package.replace('/', '-')}-{version}"
     if pair.registry == "pypi":
         pattern = "*.whl"
         command = [sys.executable, "-m", "pip", "download", "--quiet", "--no-deps"]
@@ -82,7 +107,7 @@ def _member(archive: Path, member: str) -> bytes:
 
 
 def load(name: str, cache: Path) -> tuple[bytes, bytes]:
-    pair = PAIRS[name]
+    pair = KNOWN[name]
     old = _member(_archive(pair, pair.old_version, cache), pair.member)
     new = _member(_archive(pair, pair.new_version, cache), pair.member)
     return old, new
@@ -92,10 +117,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description="Write NAME.old and NAME.new for each pair.")
     parser.add_argument("folder", type=Path)
     parser.add_argument("names", nargs="*", help=f"default: all of {', '.join(PAIRS)}")
+    parser.add_argument("--others", action="store_true", help=f"write {', '.join(OTHERS)} instead")
     args = parser.parse_args()
-    if unknown := [name for name in args.names if name not in PAIRS]:
+    if unknown := [name for name in args.names if name not in KNOWN]:
         parser.error(f"unknown pairs: {', '.join(unknown)}")
-    for name in args.names or PAIRS:
+    for name in args.names or (OTHERS if args.others else PAIRS):
         old, new = load(name, args.folder / "cache")
         (args.folder / f"{name}.old").write_bytes(old)
         (args.folder / f"{name}.new").write_bytes(new)
