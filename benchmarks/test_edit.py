@@ -51,6 +51,13 @@ def seconds(action, *arguments):
     return time.perf_counter() - started
 
 
+def use_memory(folder):
+    """A virtual machine may give free memory back to its host, and pay ten times a write to get it
+    again. The plain edit reuses what it frees, so that would fall on the saved contents alone."""
+    (folder / "ballast").write_bytes(b"x" * 4 * SIZE)
+    (folder / "ballast").unlink()
+
+
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_large_edit_costs_at_most_twice_a_plain_one(tmp_path, kind, report):
     text, ending = make_text(kind, SIZE), KINDS[kind][1]
@@ -62,6 +69,7 @@ def test_a_large_edit_costs_at_most_twice_a_plain_one(tmp_path, kind, report):
             for path in (ours, theirs):
                 path.unlink(missing_ok=True)
                 path.write_bytes(b"%d" % number + text)
+            use_memory(tmp_path)
             # In turns, so that a busy moment falls on both.
             plain_first = seconds(plain_edit, theirs, 0, ending)
             first = seconds(edit, session, ours.name, 0)
