@@ -1,7 +1,7 @@
 """How a whole command's time and memory grow with each kind of input. Linux only."""
 
 import json
-import os
+import shutil
 import subprocess
 import sys
 from contextlib import closing
@@ -12,15 +12,16 @@ from stella.store import Store, runs
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads the peak from /proc")
 
-# A child's ru_maxrss starts at its parent's size, so the command reads its own peak.
+# A child's ru_maxrss starts at its parent's size, so the command reads its own peak. The kernel's
+# time is left out: in a virtual machine, it is mostly that of getting fresh memory from the host.
 MEASURE = """
-import sys, time
+import resource, sys
 from stella.cli import main
 
 assert main(sys.argv[1:]) == 0
 with open("/proc/self/status") as status:
     peak = next(int(line.split()[1]) for line in status if line.startswith("VmHWM"))
-print(time.process_time(), peak / 1024)
+print(resource.getrusage(resource.RUSAGE_SELF).ru_utime, peak / 1024)
 """
 ROUNDS = 2
 # What is left after the empty command's share is taken off can be as small as the noise.
@@ -64,6 +65,28 @@ def tool_output_mib(root, count):
     return ["call", "bash", json.dumps({"command": f"yes | head -c {count}M"})]
 
 
+def large_file(root, megabytes):
+    half = f"{'A line of text. ' * 3}\n" * (megabytes * 10_000)
+    write(root / "large.txt", f"{half}middle\n{half}")
+
+
+def edit_mb(root, count):
+    large_file(root, count)
+    edit = {"path": "large.txt", "old_string": "middle", "new_string": "centre"}
+    return ["call", "edit_file", json.dumps(edit)]
+
+
+def search_mb(root, count):
+    large_file(root, count)
+    return ["call", "search", '{"pattern": "mid+le"}']
+
+
+def undo_mb(root, count):
+    command = [sys.executable, "-m", "stella", "--workspace", root, *edit_mb(root, count)]
+    subprocess.run(command, capture_output=True, check=True)
+    return ["undo", "--yes"]
+
+
 def runs_in_the_store(root, count):
     with closing(Store(root)) as store, store.transaction():
         for number in range(count):
@@ -73,15 +96,15 @@ def runs_in_the_store(root, count):
 
 
 def measure(kind, count, folder):
-    """The least CPU seconds and MiB of a few rounds, each in a new workspace."""
+    """The least user CPU seconds and MiB of a few rounds, each in a new workspace."""
     rounds = []
     for number in range(ROUNDS):
         root = folder / f"{count}-{number}"
         root.mkdir()
         command = [sys.executable, "-c", MEASURE, "--workspace", root, *kind(root, count)]
-        env = {**os.environ, "STELLA_HOME": str(folder / "home")}
-        done = subprocess.run(command, cwd=root, env=env, capture_output=True, check=True)
+        done = subprocess.run(command, cwd=root, capture_output=True, check=True)
         rounds.append([*map(float, done.stdout.split()[-2:])])
+        shutil.rmtree(root)
     return [min(column) for column in zip(*rounds, strict=True)]
 
 
@@ -92,14 +115,20 @@ def measure(kind, count, folder):
         (skills, 100),
         (script_steps, 200),
         (tool_output_mib, 50),
+        (edit_mb, 50),
+        (search_mb, 50),
+        (undo_mb, 50),
         (runs_in_the_store, 2000),
     ],
 )
-def test_ten_times_the_input_adds_at_most_15_times_the_cost(kind, usual, tmp_path, report):
+def test_ten_times_the_input_adds_at_most_15_times_the_cost(
+    kind, usual, tmp_path, report, monkeypatch
+):
+    monkeypatch.setenv("STELLA_HOME", str(tmp_path / "home"))
     least, small, large = (measure(kind, count, tmp_path) for count in (1, usual, 10 * usual))
     row = {"input": kind.__name__, "usual": f"{usual:,}"}
     for size, (seconds, mib) in {"one": least, "usual": small, "ten times": large}.items():
         row |= {f"{size}, s": f"{seconds:.2f}", f"{size}, MiB": f"{mib:.0f}"}
-    report("A whole command's CPU time and peak memory", row)
+    report("A whole command's user CPU time and peak memory", row)
     for column, noise in enumerate((NOISE_S, NOISE_MIB)):
         assert large[column] - least[column] <= 15 * max(small[column] - least[column], noise)
