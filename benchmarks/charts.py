@@ -37,7 +37,7 @@ CHARTS = {
     "diff-speed.svg": Chart(
         "Two files to line counts: times faster than the fastest exact peer (log scale)",
         "Pair",
-        ("Times faster", "With `STELLA_SIMD=portable`"),
+        ("AVX-512", "Portable"),
         (1, 3, 10, 30, 100, 300),
         is_logarithmic=True,
     ),
@@ -45,7 +45,7 @@ CHARTS = {
         "Running a two-line script: times a bare spawn (shorter is better)",
         "Launch",
         ("20 ms apart", "Back to back"),
-        (0, 1, 2, 4, 6, 8, 10),
+        (0, 1, 2, 4, 6, 8),
     ),
 }
 
