@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Callable, Iterator
 from itertools import chain, islice, product
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from stella.core.calls import ToolResult, ToolSpec
@@ -13,6 +14,7 @@ from stella.core.text import counted, one_line, well_formed
 from stella.diff import is_binary
 from stella.ledger import disk
 from stella.ledger.ignore import IgnoreRules, compile_glob, is_private
+from stella.ledger.repository import Repository
 from stella.tools.streaming import text_pieces
 from stella.tools.tool import Arguments, Context, Tool, object_schema
 
@@ -62,7 +64,7 @@ def _bounded(rows: Iterator[str]) -> list[str]:
 def _files(context: Context, start: str, unread: list[str]) -> Iterator[str]:
     """The files below `start` that no ignore file hides, in order. Links are not followed."""
     root = context.workspace.root
-    waiting = [(start, IgnoreRules.above(root / start, _IGNORE_FILES))]
+    waiting = [(start, _rules_above(root, start))]
     while waiting:
         context.stop_if_cancelled()
         folder, inherited = waiting.pop()
@@ -79,10 +81,27 @@ def _files(context: Context, start: str, unread: list[str]) -> Iterator[str]:
             if is_private(path) or rules.hides(entry.path, is_folder=is_folder):
                 continue
             if is_folder:
-                below.append((path, rules))
+                below.append((path, _passed_down(rules, entry.path)))
             elif entry.is_symlink() or entry.is_file():
                 yield path
         waiting += reversed(below)
+
+
+def _rules_above(root: Path, start: str) -> IgnoreRules:
+    """What a walk from the root would bring to `start`. A folder that is named is never hidden."""
+    rules, folder = IgnoreRules.above(root, _IGNORE_FILES), root
+    for name in Path(start).parts:
+        rules, folder = rules.inside(str(folder)), folder / name
+        if rules.hides(str(folder), is_folder=True):
+            rules = IgnoreRules(_IGNORE_FILES)
+        rules = _passed_down(rules, str(folder))
+    return rules
+
+
+def _passed_down(rules: IgnoreRules, folder: str) -> IgnoreRules:
+    """A repository inside another has only its own rules."""
+    nested = Repository.at(folder)
+    return IgnoreRules.of(nested, _IGNORE_FILES) if nested else rules
 
 
 def _glob_filter(glob: str | None, start: str) -> Callable[[str], bool]:

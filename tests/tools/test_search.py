@@ -94,6 +94,18 @@ def test_a_workspace_inside_a_repository_inherits_its_rules(root):
         assert find(session) == ["b.py"]
 
 
+@pytest.mark.parametrize("in_git", [False, True])
+def test_a_folder_is_searched_under_the_rules_that_apply_to_it_in_the_whole(session, root, in_git):
+    names = ["src/a.log", "src/b.py", "src/gen/c.py", "src/lib/d.log", "src/lib/e.tmp"]
+    populate(root, dict.fromkeys(names, ""))
+    populate(root, {".gitignore": "*.log\ngen/\n", "src/lib/.git/info/exclude": "*.tmp\n"})
+    populate(root, {".git/HEAD": ""} if in_git else {})
+
+    assert find(session, glob="src/") == find(session, path="src") == ["src/b.py", "src/lib/d.log"]
+    assert find(session, path="src/lib") == ["src/lib/d.log"]
+    assert find(session, path="src/gen") == ["src/gen/c.py"]
+
+
 def test_an_ignored_file_is_searched_when_it_is_named(session, root):
     populate(root, {".ignore": "*.log\n", "a.log": "needle\n"})
 
