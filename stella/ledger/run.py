@@ -1,6 +1,5 @@
 """One run: what its commands change, and the way back to an earlier point in it."""
 
-import os
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import TYPE_CHECKING, TypeAlias
@@ -132,11 +131,9 @@ class _Watch:
     def __init__(self, run: Run, ledger: "Ledger", reason: str) -> None:
         self._run, self._ledger, self._reason = run, ledger, reason
         self._tracker = ledger.tracker()
-        self._store_file = str(ledger.store.path)
 
     def __enter__(self) -> None:
-        if not os.access(self._store_file, os.F_OK):
-            self._ledger.revive()
+        self._ledger.revive()
         if self._tracker:
             self._tracker.before_command(self._run.id)
         # Last, since the tracker may just have saved some.
@@ -146,7 +143,7 @@ class _Watch:
         if self._tracker:
             is_calm = False
             try:
-                is_calm = self._tracker.is_up_to_date() and os.access(self._store_file, os.F_OK)
+                is_calm = self._tracker.is_up_to_date() and self._ledger.store.is_in_place()
             finally:
                 if not is_calm:
                     self._run._take_in(self._tracker, self._reason)

@@ -41,26 +41,22 @@ class Store:
     def is_writable(root: Path) -> bool:
         return folder.is_writable(root / STATE_FOLDER)
 
+    def is_in_place(self) -> bool:
+        """Whether `path` still names the file that is open. Rows written to any other are lost."""
+        return _inode_at(self.path) == self._inode
+
     def revive(self) -> bool:
         """Write the store out again if a command, such as `git clean -x`, has removed it.
 
         The open connection still has every row. Returns whether that was needed.
         """
-        if os.path.lexists(self.path):
+        if self.is_in_place():
             return False
-        copy = self.private / "revived.db"
-        try:
-            folder.lay_out(self.path.parent)
-            folder.create_private(copy)
-            with closing(sqlite3.connect(copy)) as target:
-                self._connection.backup(target)
-            # Before the new file is in place, or closing would remove its journal by name.
+        if os.path.lexists(self.path):
+            self._require_revived_by_another()
             self._connection.close()
-            copy.rename(self.path)
-        except OSError as error:
-            raise self.cannot_write(error) from None
-        except sqlite3.DatabaseError as error:
-            raise self._explain(error) from None
+        else:
+            self._write_out()
         self._connect(only_reads=False)
         return True
 
@@ -114,6 +110,31 @@ class Store:
         place = error.filename or self.path.parent
         return StoreError(f"cannot write {place}: {error.strerror}; {advice} and try again")
 
+    def _write_out(self) -> None:
+        copy = self.private / "revived.db"
+        try:
+            folder.lay_out(self.path.parent)
+            folder.create_private(copy)
+            with closing(sqlite3.connect(copy)) as target:
+                self._connection.backup(target)
+            # Before the new file is in place, or closing would remove its journal by name.
+            self._connection.close()
+            copy.rename(self.path)
+        except OSError as error:
+            raise self.cannot_write(error) from None
+        except sqlite3.DatabaseError as error:
+            raise self._explain(error) from None
+
+    def _require_revived_by_another(self) -> None:
+        """Another session may have written it out first. In any other store, ids would clash."""
+        with closing(Store(self.path.parent.parent)) as other:
+            for latest in self.query("SELECT id, started_at FROM runs ORDER BY id DESC LIMIT 1"):
+                if not other.query("SELECT 1 FROM runs WHERE id = ? AND started_at = ?", latest):
+                    raise StoreError(
+                        f"{self.path} was replaced while this session had it open, so the session "
+                        "can record nothing more; start Stella again"
+                    )
+
     def _place(self, state_folder: Path) -> None:
         self.path = state_folder / STORE_FILE
         self.private = state_folder / folder.PRIVATE_FOLDER
@@ -149,6 +170,7 @@ class Store:
         except sqlite3.DatabaseError as error:
             raise self._explain(error) from None
         self._cursor = self._connection.cursor()
+        self._inode = _inode_at(self.path)
         try:
             # Asked first, so that nothing is written to a file that turns out not to be ours.
             version = self._version()
@@ -202,6 +224,13 @@ class Store:
                     "one, or rescue its rows with sqlite3's .recover"
                 )
         return StoreError(f"{self.path} {advice}")
+
+
+def _inode_at(path: Path) -> int | None:
+    try:
+        return os.lstat(path).st_ino
+    except OSError:
+        return None
 
 
 def _code(error: sqlite3.DatabaseError) -> int:

@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+from contextlib import suppress
 
 from stella.store.connection import Store
 
@@ -34,7 +35,11 @@ class Lock:
 
     def discard(self) -> None:
         """Release a lock whose name will never be used again."""
-        self._path.unlink(missing_ok=True)
+        assert self._descriptor is not None
+        with suppress(FileNotFoundError):
+            # In a store that has replaced ours, the name is another run's.
+            if os.path.samestat(os.fstat(self._descriptor), os.lstat(self._path)):
+                self._path.unlink()
         self.release()
 
 

@@ -13,7 +13,7 @@ from trees import git, populate, snapshot
 import stella
 from stella.core.settings import Settings
 from stella.ledger import Workspace, capture
-from stella.ledger.history import files_of
+from stella.ledger.history import files_of, recent_runs
 from stella.ledger.repository import Repository
 from stella.ledger.tracking import survey, tracker
 from stella.sandbox import Command
@@ -294,6 +294,34 @@ def test_a_session_outlives_a_person_who_removes_its_store(shell, root, ends_tur
     shutil.rmtree(root / ".stella")
 
     assert shell("echo more >> large") == [("U", "large", 1, 0)]
+
+
+def test_a_session_follows_a_store_that_another_has_put_back(open_shell, root):
+    first, second = open_shell(), open_shell()
+    first("echo > a")
+    second("echo > b")
+    shutil.rmtree(root / ".stella")
+    first("echo > c")
+    second("echo > d")
+
+    records = [files_of(Workspace(root), run, print).shell_changes for run in (1, 2)]
+
+    assert [[record.path for record in each] for each in records] == [["a", "c"], ["b", "d"]]
+
+
+def test_a_session_whose_store_was_replaced_by_a_new_one_changes_nothing_more(open_shell, root):
+    old = open_shell()
+    old("echo > a")
+    shutil.rmtree(root / ".stella")
+    open_shell()("echo > b")
+
+    for call in [("bash", {"command": "echo > c"}), ("write_file", {"path": "c", "content": ""})]:
+        with pytest.raises(stella.StoreError, match="was replaced while this session had it open"):
+            old.session.call(*call)
+    old.session.close()
+
+    assert not (root / "c").exists()
+    assert [run.status for run in recent_runs(Workspace(root), 9, print)] == ["running"]
 
 
 @pytest.mark.parametrize("glob", ["{}/data", "{}/data/*", "./data/", "."])
