@@ -14,6 +14,8 @@ _LINE_BYTES = 4000
 # Leaves room for the closing note.
 _TEXT_BYTES = MAX_OUTPUT_BYTES - 512
 _BINARY_BYTES = 2000
+# The end of a longer line is not looked for, or a glance at a disk image would read all of it.
+_MEASURED_BYTES = 64 << 20
 
 
 def excerpt(pieces: Iterator[bytes], offset: int, limit: int) -> str:
@@ -31,6 +33,9 @@ def excerpt(pieces: Iterator[bytes], offset: int, limit: int) -> str:
             rows.append(f"[more lines follow; go on with offset={number}]")
             break
         rows.append(row)
+        if size > _MEASURED_BYTES:
+            rows.append(f"[more lines may follow; go on with offset={number + 1}]")
+            break
     return "\n".join(rows)
 
 
@@ -49,7 +54,7 @@ def _from_line(pieces: Iterator[bytes], offset: int) -> Iterator[bytes]:
 
 
 def _lines(pieces: Iterator[bytes]) -> Iterator[tuple[bytes, int]]:
-    """Each line's first bytes and its whole length, without its ending."""
+    """Each line's first bytes and its whole length, without its ending. A huge one is the last."""
     start, size, ends_in_cr = b"", 0, False
     for piece in pieces:
         position = 0
@@ -64,6 +69,8 @@ def _lines(pieces: Iterator[bytes]) -> Iterator[tuple[bytes, int]]:
                 yield start[: size - ends_in_cr], size - ends_in_cr
                 start, size, ends_in_cr = b"", 0, False
             position = end + 1
+        if size > _MEASURED_BYTES:
+            break
     if size:
         yield start, size
 
@@ -75,7 +82,8 @@ def _row(number: int, start: bytes, size: int, binary: bool) -> str:
         return f"{number}\t{one_line(text, 200)}"
     if size <= len(start):
         return f"{number}\t{text}"
+    length = f"{size:,} bytes" if size <= _MEASURED_BYTES else f"over {_MEASURED_BYTES >> 20} MiB"
     return (
-        f"{number}\t{text} [cut: this line has {size:,} bytes; search it, or go on in bash with "
+        f"{number}\t{text} [cut: this line has {length}; search it, or go on in bash with "
         f"sed -n {number}p FILE | cut -b {shown + 1}-{shown + len(start)}]"
     )

@@ -1,4 +1,5 @@
 import tracemalloc
+from itertools import chain, repeat
 from types import SimpleNamespace
 
 import pytest
@@ -82,6 +83,17 @@ def test_a_twenty_megabyte_line_is_cut_in_bounded_memory(session, root):
     assert result.output.endswith("\n2\tafter")
     assert len(result.output) < 5000
     assert result.peak < 8 << 20
+
+
+def test_a_huge_line_is_not_read_to_its_end():
+    def pieces():
+        yield from chain([b"first\n"], repeat(b"x" * (1 << 20), 100))
+        pytest.fail("it was read to its end")
+
+    assert excerpt(pieces(), 1, 1) == "1\tfirst\n[more lines follow; go on with offset=2]"
+    *_, cut, last = excerpt(pieces(), 1, 9).split("\n")
+    assert "this line has over 64 MiB" in cut
+    assert last == "[more lines may follow; go on with offset=3]"
 
 
 def test_an_empty_file_and_a_binary_one_say_what_they_are(session, root):
