@@ -3,12 +3,13 @@
 import os
 import stat
 import time
+from collections.abc import Callable
 from typing import NamedTuple
 
 from stella.core.encoding import LONGEST_MARK, declared_encoding
 from stella.core.errors import StoreError
 from stella.core.limits import MAX_FILE_BYTES
-from stella.diff import LineDelta, digest, file_delta, file_digest
+from stella.diff import LineDelta, compare_files, digest, file_digest
 from stella.ledger.encoding import text_delta
 from stella.store import Store, contents
 from stella.store.records import State
@@ -77,14 +78,16 @@ def capture(
     return Capture(stamp, found, is_saved, not stamp.may_have_changed_since(now))
 
 
-def saved_delta(store: Store, old: State | None, new: State | None) -> LineDelta | None:
+def saved_delta(
+    store: Store, old: State | None, new: State | None, progress: Callable[[float], None]
+) -> LineDelta | None:
     """The counts between two saved contents, or None if one is not saved."""
     before, after = (side.digest if side else None for side in (old, new))
     if before == after:
         return LineDelta(0, 0)
     old_file, new_file = _plain_file(store, before), _plain_file(store, after)
     if old_file and new_file:
-        return file_delta(old_file, new_file)
+        return compare_files(old_file, new_file, progress=progress)[0]
     old_data = contents.load_content(store, before) if before else b""
     new_data = contents.load_content(store, after) if after else b""
     return None if old_data is None or new_data is None else text_delta(old_data, new_data)

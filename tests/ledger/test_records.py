@@ -13,7 +13,11 @@ from trees import as_git_sees, git, populate, snapshot
 
 import stella
 from stella.ledger import Workspace
+from stella.ledger.changes import counted_changes
 from stella.ledger.history import files_of, patch_of
+from stella.store import Store
+from stella.store.contents import save_content
+from stella.store.records import State, Transition
 
 ODD_NAMES = ["with space.txt", "é😀.txt", "new\nline", 'q"uo\\te', "-dash", "tab\t", " lead"]
 if sys.platform == "linux":
@@ -186,3 +190,19 @@ def test_a_long_log_is_whole_and_in_order_during_its_run_and_after(session, root
     assert list(files_of(Workspace(root), None, print).files_touched) == session.files_touched
     logs = [json.loads(log) for (log,) in query(root, "SELECT events FROM files_touched")]
     assert [[touch["reason"] for touch in log] for log in logs] == [["make", *reasons]] * 2
+
+
+def test_a_count_that_runs_long_shows_its_progress(root):
+    def stop(notice):
+        raise TimeoutError(notice.message)
+
+    with closing(Store(root)) as store:
+        sides = []
+        for seed in range(2):
+            text = bytearray(b"\n" * 8_000_000)
+            text[::2] = random.Random(seed).randbytes(4_000_000).translate(b"abcdefgh" * 32)
+            save_content(store, digest := stella.digest(text), bytes(text))
+            sides.append(State(0o100644, digest))
+
+        with pytest.raises(TimeoutError, match=r"counting the changed lines of f: \d+%"):
+            counted_changes(store, [Transition("f", *sides)], "", "shell", stop)
