@@ -24,8 +24,7 @@ struct link {
     uint32_t previous, matches;
 };
 
-/* `best` is a Fenwick tree over the columns, of the link with the most matches that starts there.
- */
+/* `best` is a Fenwick tree over the columns: of the links that start there, the longest path. */
 struct links {
     struct link *all;
     size_t count;

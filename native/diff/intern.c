@@ -93,8 +93,7 @@ static inline uint32_t *next_slot(const struct table *table, uint32_t *slot)
     return slot + 1 < table->slots + table->size ? slot + 1 : table->slots;
 }
 
-/* The first old line equal to the one at `bound`. Starts at `*slot`, and leaves it where it ends.
- */
+/* The first old line equal to the one at `bound`. Probes from `*slot`, and moves it along. */
 static inline size_t look_up(const struct table *table, struct text text, const uint32_t *bound,
                              uint32_t hash, uint32_t **slot)
 {

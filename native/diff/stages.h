@@ -37,8 +37,7 @@ struct ends common_ends(struct job *job, struct text a, struct text b);
 size_t count_lines(struct job *job, struct text text);
 void measure_sides(struct job *job, struct side *old, struct side *new);
 
-/* Fill in where each line ends, given where the first starts. `bounds` is laid out for `line_at`.
- */
+/* Fill in where each line ends, given where the first starts, as `line_at` takes them. */
 void find_bounds(struct job *job, struct text text, uint32_t *bounds, size_t lines);
 
 /* wu.c. The first lines must differ. `lead` is how many more lines the new text has: a wrong guess
