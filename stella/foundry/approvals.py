@@ -13,7 +13,7 @@ from stella.core.scopes import user_scope
 from stella.core.text import well_formed
 from stella.core.tomlfile import parse_toml, read_source
 from stella.foundry.programs import PROGRAMS, UNKNOWN, Program, program_name
-from stella.foundry.syntax import Simple, UnsupportedError, Word, parse
+from stella.foundry.syntax import MAX_COMMAND_BYTES, Simple, UnsupportedError, Word, parse
 
 APPROVALS_FILE = "approvals.toml"
 # Switches of an interpreter that neither take a value nor read code from the input.
@@ -36,10 +36,12 @@ _PRINTS_LINES = r"-n \d+(,(\d+|\$))?p( [^-\s]\S*)*"
 
 def rules_for(command: str) -> tuple[str, ...] | None:
     """The rules that together cover a command, or None if no rule can."""
+    if len(command) > MAX_COMMAND_BYTES:
+        return None
     try:
         simples = parse(_without_input(command).encode())
         return tuple(dict.fromkeys(shlex.join(_rule(simple)) for simple in simples))
-    except (UnsupportedError, UnicodeError):
+    except (UnsupportedError, UnicodeError, RecursionError):
         return None
 
 
@@ -97,9 +99,8 @@ def _rule(simple: Simple) -> list[str]:
 def _is_harmless(operator: str, target: Word) -> bool:
     if target.text is None:
         return False
-    if operator.endswith("&"):
-        return target.text.isdigit()
-    return target.text == "/dev/null" or (operator == "<" and not target.text.startswith("/dev/"))
+    is_input = operator == "<" and not target.text.startswith("/dev/")
+    return is_input or operator.endswith("&") or target.text == "/dev/null"
 
 
 def _leading_words(words: Sequence[Word]) -> list[str]:

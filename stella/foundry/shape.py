@@ -111,8 +111,7 @@ def _writes_a_file(command: Simple, reading: Reading) -> bool:
 
 
 def _is_written(operator: str, target: Word) -> bool:
-    is_descriptor = operator.endswith("&") and re.fullmatch(r"[0-9]+|-", target.raw)
-    return ">" in operator and not is_descriptor and target.text != "/dev/null"
+    return ">" in operator and not operator.endswith("&") and target.text != "/dev/null"
 
 
 def _may_run_a_file(reading: Reading) -> bool:

@@ -39,7 +39,9 @@ _GAP = re.compile(rb"(?:[ \t]\\\n|[ \t\n])*")
 # To bash, this starts a redirect wherever it stands.
 _DESCRIPTOR = re.compile(rb"(?:[0-9]+|\{\S+\})[<>]")
 # tree-sitter also takes the option in `head -n2>f` for a descriptor.
-_NUMBER = re.compile("[0-9]{1,9}")
+_REDIRECT = re.compile(r"[0-9]{0,9}(<&?|>[>|&]?)|&>>?")
+# Bash keeps some of these for marks of its own, and tree-sitter takes others for spaces.
+_CONTROL = re.compile(rb"[\x00-\x08\x0b-\x1f\x7f]")
 _VARIABLE = r"\$(?:[A-Za-z]\w*|\{[A-Za-z]\w*\}|\?)"
 _PIECE = re.compile(
     rf"""'(?P<single>[^']*)'
@@ -49,6 +51,8 @@ _PIECE = re.compile(
     |{_VARIABLE}""",
     re.VERBOSE | re.ASCII,
 )
+# A glob, a `~` or braces. The group is atomic, or a row of `{,` would take cubic time.
+_PATTERN = re.compile(r"[*?\[]|(^|[=:])~|^[^{]*\{(?>.*?(,|\.\.)).*\}")
 # What these hold depends on the script around the command.
 _SCRIPT_VARIABLE = re.compile(r"\$\{?(STELLA_|BASH|PIPESTATUS|LINENO|FUNCNAME)")
 
@@ -73,6 +77,7 @@ class Simple:
         self.words: list[Word] = []
         self.redirects: list[tuple[str, Word]] = []
         self.joint = ""
+        # Both are 0 until it has a word or an assignment.
         self.start = self.end = 0
 
 
@@ -82,19 +87,19 @@ def parse(source: bytes, bindings: Mapping[str, str] | None = None) -> list[Simp
     for node in _leaves(_sound_tree(source)):
         gap = _gap(source, position, node.start_byte)
         position, raw = node.end_byte, source[node.start_byte : node.end_byte].decode()
-        if b"\n" in gap.replace(b"\\\n", b"") and commands[-1].words:
+        if b"\n" in gap.replace(b"\\\n", b"") and commands[-1].end:
             _join(commands, ";", redirect)
         current = commands[-1]
         # Bash parts two words only at a space or an operator, whatever tree-sitter does.
-        is_glued = not (gap or redirect) and (current.words or current.assignments)
+        is_glued = not (gap or redirect) and current.end
         if is_glued and node.type not in (*_JOINTS, *_REDIRECTS):
             raise UnsupportedError
         if node.type in _JOINTS:
             _join(commands, node.type, redirect)
-        elif node.type in _REDIRECTS or (node.type == "file_descriptor" and _NUMBER.fullmatch(raw)):
-            redirect += raw
+        elif node.type in (*_REDIRECTS, "file_descriptor"):
+            redirect += gap.decode() + raw if redirect else raw
         elif node.type != "comment":
-            if _DESCRIPTOR.match(source, node.start_byte):
+            if raw[:1] in ("", "#") or _DESCRIPTOR.match(source, node.start_byte):
                 raise UnsupportedError
             word = Word(node.start_byte, node.end_byte, raw, _decode(raw, bindings or {}))
             _add(current, word, node.type, redirect)
@@ -167,7 +172,7 @@ def _tree(source: bytes) -> "Node":
 
 def _sound_tree(source: bytes) -> "Node":
     is_too_large = len(source) > MAX_COMMAND_BYTES or source.count(b"|") > _MOST_BARS
-    if is_too_large or b"\r" in source or (root := _tree(source)).has_error:
+    if is_too_large or _CONTROL.search(source) or (root := _tree(source)).has_error:
         raise UnsupportedError
     return root
 
@@ -200,7 +205,7 @@ def _add(command: Simple, word: Word, kind: str, redirect: str) -> None:
     is_assignment = kind == "variable_assignment"
     if not (is_assignment or kind in _WORDS or kind in _EXPANSIONS):
         raise UnsupportedError
-    if redirect and command.words:
+    if command.words and _is_plain_redirect(redirect, word):
         command.redirects.append((redirect, word))
     elif redirect or command.redirects or (is_assignment and command.words):
         raise UnsupportedError
@@ -212,8 +217,15 @@ def _add(command: Simple, word: Word, kind: str, redirect: str) -> None:
     command.end = word.end
 
 
+def _is_plain_redirect(operator: str, target: Word) -> bool:
+    # Bash expands a file's name after `>&` twice, so quotes do not keep it from being code.
+    if operator.endswith("&") and not re.fullmatch("[0-9]{1,9}", target.raw):
+        return False
+    return bool(_REDIRECT.fullmatch(operator))
+
+
 def _finished(commands: list[Simple]) -> list[Simple]:
-    if not (commands[-1].words or commands[-1].assignments):
+    if not commands[-1].end:
         commands.pop()
     if not commands or not commands[-1].words or commands[-1].joint not in ("", ";"):
         raise UnsupportedError
@@ -249,7 +261,7 @@ def _decode(raw: str, bindings: Mapping[str, str]) -> str | None:
         else:
             text += piece[kind]
         bare += piece[0] if kind == "bare" else "_"
-    is_literal &= not re.search(r"[*?\[]|(^|[=:])~|\{.*(,|\.\.).*\}", bare)
+    is_literal &= not _PATTERN.search(bare)
     return text if is_literal else None
 
 

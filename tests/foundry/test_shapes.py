@@ -4,6 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from stella.foundry.approvals import rules_for
 from stella.foundry.shape import shape_of
 
 
@@ -96,7 +97,7 @@ def test_values_are_found_by_their_role(command, values):
         "jq -f -r CODE",
         "go vet -vettool CODE.x",
         "sort -o f.sh CODE && sh f.sh",
-        "cat CODE >& f.sh; sh f.sh",
+        "cat CODE &> f.sh; sh f.sh",
     ],
 )
 def test_code_is_never_a_value(command):
@@ -131,6 +132,12 @@ def test_code_is_never_a_value(command):
         pytest.param("a|" * 4000, id="a long broken pipeline"),
         "time ls a",
         "cat a >1> b",
+        "cat a >& '$(rm b)'",
+        "cat a >& -b",
+        "cat a <& b",
+        "A=1\nls a",
+        "ls a\x7f",
+        "ls a # \0",
         pytest.param("ls " + "!)" * 4000, id="slow to recover from"),
         pytest.param("ls " + "a" * 9000, id="too long"),
         "ls a &&",
@@ -186,6 +193,20 @@ def test_no_text_crashes_the_parser(pieces):
     for glue in ("", " "):
         if shape := shape_of(glue.join(pieces)):
             assert shape_of(shape.spliced([None] * len(shape.slots), str)).id == shape.id
+
+
+def test_braces_are_found_in_a_word_of_any_length():
+    word = "{a," * 2600
+
+    assert shape_of(f"ls {word}").arguments == (word,)
+    assert shape_of(f"ls {word}}}").arguments == ()
+
+
+@pytest.mark.parametrize(
+    "command", ["uv run " * 1100 + "ls", "python" + " -u" * 2600 + " a.py"], ids=["run", "switch"]
+)
+def test_a_chain_too_long_to_follow_has_no_shape_and_no_rule(command):
+    assert (shape_of(command), rules_for(command)) == (None, None)
 
 
 def test_a_printf_that_assigns_is_found_after_any_number_of_percent_signs():

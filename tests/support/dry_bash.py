@@ -12,14 +12,13 @@ from pathlib import Path
 import stella
 
 _DRIVER = r"""
-exec 9>>calls
-PATH=$PWD/nothing HOME=$PWD/nothing V='two words' E= LC_ALL=C.UTF-8
+dry_calls=$PWD/calls PATH=$PWD/nothing HOME=$PWD/nothing V='two words' E= LC_ALL=C.UTF-8
 # Every glob gives no word, whatever files an earlier stage has made.
 GLOBIGNORE='*'; shopt -s nullglob
 dry_note() {
     local IFS=$'\2'
     # One line is one write, so the stages of a pipeline cannot mix.
-    builtin printf '%s\2%s\n' "$job" "${*//$'\n'/$'\1'}" >&9
+    builtin printf '%s\2%s\n' "$job" "${*//$'\n'/$'\1'}" >>"$dry_calls"
     builtin return "$verdict"
 }
 command_not_found_handle() { dry_note "$@"; }
@@ -35,8 +34,9 @@ for name in $(compgen -b); do
 done
 eval "$definitions"
 """
-# A name with a slash is not looked up in PATH. These slashes cannot lead to a real program.
-_HARMLESS_SLASH = r"sub/|/dev/null"
+# A name with a slash is not looked up in PATH. These slashes lead to no real program, and to no
+# file outside the job's folder, as those of `$Vsub/a` and `/dev/null2` would.
+_HARMLESS_SLASH = r"(?<![\w$])sub/|>/dev/null(?![^ \t\n;|&])"
 
 
 @dataclass
@@ -54,7 +54,7 @@ class Job:
 
 
 def is_harmless(command):
-    return "/" not in re.sub(_HARMLESS_SLASH, "", command) and "\0" not in command
+    return not re.search("[/\0]", re.sub(_HARMLESS_SLASH, "", command.replace("\\\n", "")))
 
 
 def run_dry(jobs):
@@ -64,6 +64,7 @@ def run_dry(jobs):
         lines = [_prepare(root, number, job) for number, job in enumerate(jobs)]
         (root / "driver").write_text(_DRIVER + "\n".join(lines))
         argv = ["env", "-i", shutil.which("bash"), "--norc", "driver"]
+        (root / "calls").touch()
         outcome = stella.run_sandboxed(argv, cwd=root, timeout=600)
         assert outcome.exit_code == 0, outcome
         for line in (root / "calls").read_bytes().split(b"\n")[:-1]:

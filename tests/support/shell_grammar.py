@@ -91,6 +91,7 @@ _FEEDS = [
 _RUNNERS = ["sh", "bash -e", "bash +x", "python3", "python3 -u", "node", "perl -w", "ruby", "php"]
 _WRAPPERS = ["env", "env A=1", "timeout 5", "nice -n 1", "nohup", "uv run", "command", "sudo"]
 _REDIRECTS = ["2>&1", "> _", ">> _", "< _", "2>/dev/null", "&> _", ">| _", ">&2", "2> _", "<&-"]
+_REDIRECTS += [">& _", "<& _", "9> _"]
 _EXPANDED = ["*.c", "~", "$V", '"$V"', "${V}x", "{a,b}", "{1..3}", "$?", "a?", "[ab]", "x=~", "$E"]
 _JOINTS = [" | ", " | ", "|", " && ", "&&", " || ", "; ", ";", "\n", " |& ", " &&\n", " # note\n"]
 _SPLINTERS = [
