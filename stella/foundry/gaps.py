@@ -84,13 +84,12 @@ def gap_of(shape_id: str, calls: Sequence[BashCall], root: Path, max_examples: i
     shape = calls and shape_of(calls[0].command)
     if not shape or shape.id != shape_id:
         return None
-    roles = [slot.role for slot in shape.slots]
-    shape = shape_of(_best_sample(calls, roles, root).command) or shape
+    shape = shape_of(_best_sample(calls, shape, root).command) or shape
     # Positions that always held the same value as each other are one parameter.
     columns = [*zip(*(call.arguments for call in calls), strict=True)]
     parameters: dict[tuple[object, ...], Parameter] = {}
     names, uses = [], Counter[str]()
-    for role, column in zip(map(ROLES.__getitem__, roles), columns, strict=True):
+    for role, column in zip((ROLES[slot.role] for slot in shape.slots), columns, strict=True):
         key, values = (role.kind, column), tuple(dict.fromkeys(column))
         if len(values) > 1 and key not in parameters:
             uses[role.name] += 1
@@ -101,12 +100,14 @@ def gap_of(shape_id: str, calls: Sequence[BashCall], root: Path, max_examples: i
     return Gap(shape, tuple(names), tuple(parameters.values()), tuple(calls), examples)
 
 
-def _best_sample(calls: Sequence[BashCall], roles: list[str], root: Path) -> BashCall:
-    """The latest call that worked, and whose files are still there."""
-    worked = [call for call in calls if call.ok] or calls
+def _best_sample(calls: Sequence[BashCall], shape: Shape, root: Path) -> BashCall:
+    """The latest call that had a result, and whose files are still there."""
+    # A witness must print something, which `diff` does only when it exits with 1.
+    is_quiet = shape.readings[-1].program.is_quiet
+    worked = [call for call in calls if call.ok != is_quiet] or calls
     for call in worked:
         folder, is_whole = str(root), True
-        for role, value in zip(roles, call.arguments, strict=True):
+        for (role, _), value in zip(shape.slots, call.arguments, strict=True):
             if ROLES[role].name in ("path", "directory"):
                 is_whole &= any(os.path.exists(os.path.join(at, value)) for at in (root, folder))
             if role == "folder":

@@ -34,6 +34,8 @@ class Program(NamedTuple):
     runs: Literal["data", "script", "command"] = "data"
     # The exit codes that are an answer, such as no match or a failed test.
     answers: tuple[int, ...] = ()
+    # Whether it prints nothing when it exits with 0.
+    is_quiet: bool = False
     # Why a person must look first, if it is so for all arguments or for those that `when` finds.
     risk: str | None = None
     when: str = ""
@@ -101,7 +103,8 @@ _TABLE = {
     "sort": Program("path", "-k|--key:fields -t:delimiter -o|--output:output -S|-T:- "
                             "--compress-program:code", risk=OPAQUE, when=r"--co"),
     "tree": Program("folder", "-L:depth -I|-P:glob -o:output"),
-    "diff cmp": Program("path", "-U|-C:context -x|--exclude:glob -I:pattern", answers=(1,)),
+    "diff cmp": Program("path", "-U|-C:context -x|--exclude:glob -I:pattern", answers=(1,),
+                        is_quiet=True),
     "grep egrep fgrep": Program("pattern path", f"{_SEARCH} -N:context -d|-D:- "
                                 "--include|--exclude|--exclude-dir:glob", "-e -f --regexp --file",
                                 answers=(1,)),
@@ -180,7 +183,8 @@ _TABLE = {
                    risk=OPAQUE, when=r"(^| )(-c|--config-env|--exec-path)",
                    evaluates=r"(^| )(-c|--config-env|--exec-path)"),
     "git/*": Program(risk=UNSURE),
-    "git/log git/show git/diff git/shortlog git/rev-parse git/rev-list git/merge-base "
+    "git/diff": Program("revision", _GIT_SHOWS, answers=(1,)),
+    "git/log git/show git/shortlog git/rev-parse git/rev-list git/merge-base "
     "git/describe git/ls-tree git/cat-file": Program("revision", _GIT_SHOWS),
     "git/status git/ls-files git/add": Program("path"),
     "git/blame": Program("path", "-L:value"),

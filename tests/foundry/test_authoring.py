@@ -155,6 +155,22 @@ def test_an_exit_code_is_an_answer_only_from_the_program_that_it_belongs_to(root
     assert not is_ok("make --version | sort {}", path="missing")
 
 
+def test_a_comparison_is_witnessed_on_files_that_differ(root):
+    (root / "a").write_text("one\n")
+    (root / "b").write_text("two\n")
+    turn(root, ["diff a b", "diff a a"] * 3)
+
+    result = call(root, "diff", {"path": "b"})
+
+    assert (result.ok, result.output) == (True, "1c1\n< one\n---\n> two\n")
+
+
+def test_a_difference_is_an_answer_from_git_too():
+    pair = author(gap_for("git diff --exit-code a", "git diff --exit-code b"), "git_diff")
+
+    assert tomllib.loads(pair.manifest.decode())["ok_exit_codes"] == [0, 1]
+
+
 def test_line_zero_is_refused_input_and_no_launch(root):
     (root / "a").write_text("one\ntwo\n")
     turn(root, ["sed -n 1,2p a", "sed -n 2,2p a"] * 3)
