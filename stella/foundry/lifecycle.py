@@ -37,10 +37,10 @@ class Review:
 def adopt(workshop: Workshop, name: str) -> Adoption:
     """Witness the staged pair, or else the one in place. A pass makes it the current version."""
     folders = workshop.staging_folder, workshop.tools_folder
-    if not re.fullmatch(TOOL_NAME, name) or not any(is_present(each, name) for each in folders):
-        shown = one_line(name, 80)
+    _require_name(name)
+    if not any(is_present(each, name) for each in folders):
         raise StellaError(
-            f"there is no {shown} to adopt; stage {shown}.toml and {shown}.sh in {folders[0]}"
+            f"there is no {name} to adopt; stage {name}.toml and {name}.sh in {folders[0]}"
         )
     finish_placing(workshop)
     with workshop.locked():
@@ -146,11 +146,19 @@ def _refuse_to_overwrite(workshop: Workshop, name: str, pair: Pair, now: ToolSta
 def _adopted(workshop: Workshop, name: str) -> ToolState:
     if state := workshop.states().get(name):
         return state
-    shown = one_line(name, 80)
+    _require_name(name)
     raise StellaError(
-        f"{shown} is not an adopted foundry tool; `stella tools --foundry` lists those, and "
-        f"`stella tools --adopt {shown}` adopts a staged pair"
+        f"{name} is not an adopted foundry tool; `stella tools --foundry` lists those, and "
+        f"`stella tools --adopt {name}` adopts a staged pair"
     )
+
+
+def _require_name(name: str) -> None:
+    if not re.fullmatch(TOOL_NAME, name):
+        raise StellaError(
+            f"'{one_line(name, 80)}' is not a tool's name; give one that matches {TOOL_NAME}, "
+            "with no folder and no suffix"
+        )
 
 
 def _enablable(workshop: Workshop, state: ToolState) -> bytes:

@@ -172,6 +172,12 @@ def _manifest(table: dict[str, Any], path: Path) -> Manifest:
     if timeout_ms > MAX_TIMEOUT_MS:
         warnings.append(f"timeout_ms is capped at {MAX_TIMEOUT_MS}")
     spec = _spec(table)
+    # In TOML, a key that is added at the end of the file lands in the last table.
+    warnings += (
+        f"{key} is under [input_schema], where it does nothing; move it above the first table"
+        for key in ("command", "timeout_ms", "ok_exit_codes", "env")
+        if key in spec.input_schema
+    )
     foundry = None
     if "foundry" in table:
         warnings += _check_keys(table["foundry"], _FOUNDRY_KEYS, "[foundry] ")

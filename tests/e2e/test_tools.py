@@ -165,7 +165,8 @@ def test_without_isolation_the_manual_path_says_what_is_not_enforced(root, cli):
         (["--adopt", "x", "--yes"], 2, "only with --enable"),
         (["--to", "1"], 2, "only with --rollback"),
         (["--status", "--foundry"], 2, "do not go together"),
-        (["--adopt", "../x"], 1, "no ../x to adopt"),
+        (["--adopt", "../x"], 1, "is not a tool's name"),
+        (["--enable", "x.toml"], 1, "no folder and no suffix"),
         (["--rollback", "nothing"], 1, "not an adopted foundry tool"),
     ],
 )

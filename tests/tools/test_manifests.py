@@ -173,6 +173,13 @@ def test_validation_catches_a_script_that_cannot_run(root, folder, spoil, error)
     assert error in findings(root)[0]
 
 
+def test_validation_warns_of_a_key_that_was_added_below_the_schema(root, folder):
+    schema = "[input_schema]\nproperties.command = {}\ntimeout_ms = 5"
+    write_tool(folder, "count", "#!/bin/sh\n", schema=schema)
+
+    assert findings(root)[1].startswith("timeout_ms is under [input_schema]")
+
+
 def test_validation_warns_of_unquoted_input_a_long_timeout_and_an_unknown_key(root, folder):
     script = (
         "#!/usr/bin/env bash\nx=$STELLA_INPUT_A; [[ $STELLA_INPUT_B ]] # $STELLA_INPUT_C\n"
