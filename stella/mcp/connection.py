@@ -129,7 +129,8 @@ class Connection:
             client = Client(pipe_transport(*pipes), mode="legacy", **options)
             return await stack.enter_async_context(client)
         except* MCPError:
-            pass
+            if not self._sieve.has_heard_mcp:
+                raise
         return await stack.enter_async_context(Client(pipe_transport(*pipes), **options))
 
     async def _note_status(self, response: httpx2.Response) -> None:
@@ -148,9 +149,7 @@ class Connection:
             if is_lost and not future.done():
                 raise ToolError(self._why(None))
             if time.monotonic() - began > timeout and not future.done():
-                why = f"it did not answer within {timeout:g} s"
-                if stray := self._sieve.last_stray:
-                    why += f", but printed this, which is not MCP: {stray}"
+                why = f"it did not answer within {timeout:g} s{self._sieve.complaint}"
                 raise ToolError(without_secrets(why, self.server))
         return future.result()
 
@@ -162,8 +161,8 @@ class Connection:
             if self.service:
                 self.service.has_ended(within=_LAST_WORDS_S)
             error = _innermost(self._fault) or error
-            if self.service and not isinstance(error, LimitError):
-                error = ToolError(self.service.ending) if self.service.has_ended() else error
+            if self.service and self.service.has_ended() and not isinstance(error, LimitError):
+                error = ToolError(self.service.ending + self._sieve.complaint)
         if error is None:
             return "its connection is closed"
         if isinstance(error, MCPError) and error.__cause__:

@@ -56,6 +56,7 @@ async def _read(descriptor: int, heard: MemoryObjectSendStream[_Incoming], sieve
                 *lines, pending = pending.split(b"\n")
                 for message in filter(None, map(sieve.sift, lines)):
                     await heard.send(SessionMessage(message))
+            sieve.note_unfinished(pending)
             if len(pending) > MAX_MCP_MESSAGE_BYTES:
                 raise LimitError(TOO_LONG)
 

@@ -21,19 +21,32 @@ class Sieve:
         # Requests go one at a time, so only the latest can be waiting.
         self._awaited: types.RequestId | None = None
         self._strays = 0
-        self._last_stray = ""
+        self._last_stray = self._unfinished = ""
+        self.has_heard_mcp = False
 
     @property
-    def last_stray(self) -> str:
-        """What was printed in place of an answer to the latest request."""
-        return one_line(self._last_stray, _SHOWN_CHARACTERS)
+    def complaint(self) -> str:
+        """A clause on what was printed in place of an answer, to follow why none came."""
+        if text := self._unfinished:
+            what = "which has no line end, so it is not a JSON-RPC message"
+        elif text := self._last_stray:
+            what = "which is not JSON-RPC"
+        else:
+            return ""
+        return f", and printed this on stdout, {what}: {one_line(text, _SHOWN_CHARACTERS)}"
 
     def expect(self, request_id: types.RequestId) -> None:
-        self._awaited, self._last_stray = request_id, ""
+        self._awaited = request_id
+        # A program that is no server may have said all that it will before it is asked.
+        if self.has_heard_mcp:
+            self._last_stray = ""
+
+    def note_unfinished(self, line: bytearray) -> None:
+        self._unfinished = _text(line[: 4 * (_SHOWN_CHARACTERS + 1)])
 
     def sift(self, line: bytearray) -> types.JSONRPCMessage | None:
         """A broken answer becomes an error, or its request would wait out the timeout."""
-        text = line.decode(errors="replace").strip("\ufeff \t\r")
+        text = _text(line)
         if _LIKE_JSON.match(text) and (message := self._message(text)):
             self._strays = 0
             return message
@@ -49,6 +62,7 @@ class Sieve:
             value = json.loads(text)
             message = types.jsonrpc_message_adapter.validate_python(value, by_name=False)
             if not isinstance(message, types.JSONRPCError) or message.id is not None:
+                self.has_heard_mcp = True
                 return message
         if self._awaited is None or not self._is_meant_as_answer(text, value):
             return None
@@ -66,3 +80,7 @@ class Sieve:
         # A log line in JSON may have an id too, but it has other keys besides.
         is_bare = value.keys() <= {"id", "result", "error"}
         return value["id"] == self._awaited and (is_bare or "jsonrpc" in value)
+
+
+def _text(line: bytearray) -> str:
+    return line.decode(errors="replace").strip("\ufeff \t\r")

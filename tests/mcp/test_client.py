@@ -159,6 +159,27 @@ def test_a_server_that_never_answers_is_given_up(user_scope, root, script, monke
     assert "s is not available: it did not answer within 0.3 s" in notices(summary)
 
 
+def test_a_program_that_prints_other_text_is_quoted_in_its_notice(user_scope, session, monkeypatch):
+    monkeypatch.setattr("stella.mcp.servers.CONNECT_TIMEOUT_S", 1)
+    programs = {
+        "banner": ("echo Listening; sleep 60", "within 1 s, .* not JSON-RPC: Listening"),
+        "answer": ("read -r _; echo pardon; sleep 60", "within 1 s, .* not JSON-RPC: pardon"),
+        "prompt": ("printf Password:; sleep 60", "within 1 s, .* no line end.*: Password:"),
+        "usage": ("read -r _; echo usage; exit 2", "exit code 2, .* not JSON-RPC: usage"),
+        "broken": ("""read -r _; echo '{"jsonrpc"'; sleep 60""", "its answer is not JSON-RPC"),
+    }
+    configure(
+        user_scope,
+        **{name: {"cmd": "sh", "args": ["-c", code]} for name, (code, _) in programs.items()},
+    )
+
+    session.call("mcp__banner__any")
+
+    told = notices(session.end_turn())
+    for name, (_, cause) in programs.items():
+        assert re.search(f"{name} is not available: .*{cause}", told)
+
+
 def test_a_server_that_ignores_the_end_of_its_input_is_ended(user_scope, session):
     configure(user_scope, s="stubborn")
 
@@ -380,7 +401,7 @@ def test_a_timeout_shows_the_text_that_came_in_place_of_an_answer(plain, root):
     (root / "stella.toml").write_text("[run]\nbash_timeout_ms = 1000\n")
 
     with stella.Session(root) as session:
-        assert session.call("mcp__s__hang", {"first": "oops"}).output.endswith("not MCP: oops")
+        assert session.call("mcp__s__hang", {"first": "oops"}).output.endswith("JSON-RPC: oops")
 
 
 @pytest.mark.parametrize(
