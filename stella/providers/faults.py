@@ -15,6 +15,8 @@ MAX_RETRIES = 4
 FIRST_DELAY_S = 0.5
 # A host that asks for a longer wait than this ends the turn: nobody wants to sit through it.
 MAX_DELAY_S = 120.0
+# A shorter one is a stand-in, such as "x", and blanking it would garble the host's words.
+_SHORTEST_KEY = 8
 
 # No host has a status of its own for this, so it is known by its wording.
 _TOO_LONG = re.compile(
@@ -72,7 +74,8 @@ class Fault(Exception):
 
     def summary(self, endpoint: Endpoint) -> str:
         # Hosts do quote a key that they reject. It goes before the text is cut, or half would stay.
-        detail = self.detail.replace(endpoint.key, "[key]") if endpoint.key else self.detail
+        key = endpoint.key or ""
+        detail = self.detail.replace(key, "[key]") if len(key) >= _SHORTEST_KEY else self.detail
         detail = one_line(" ".join(detail.split()), 400).rstrip(".")
         return f"HTTP {self.status}: {detail}" if self.status else detail
 

@@ -119,11 +119,14 @@ def _base_url(provider: str, settings: ModelSettings) -> str:
         raise UsageError(
             f"{provider}/ needs the server's address; add --base-url, such as http://127.0.0.1:8080/v1"
         )
+    source = "the base URL" if settings.base_url else preset.url_variable
     if not _is_web_address(url):
-        source = "the base URL" if settings.base_url else preset.url_variable
         raise UsageError(
             f"{source} is not an http or https address; write it like http://127.0.0.1:8080/v1"
         )
+    # The SDKs would put the endpoint's path after it, inside the query.
+    if "?" in url or "#" in url:
+        raise UsageError(f"{source} cannot have a ? or # part; end it before that")
     return url.rstrip("/")
 
 

@@ -4,9 +4,9 @@ import subprocess
 import sys
 
 import pytest
-from model_server import Says
+from model_server import Fails, Says
 
-from stella.core.errors import UsageError
+from stella.core.errors import ProviderError, UsageError
 from stella.core.settings import ModelSettings
 from stella.providers.hosts import find_endpoint
 
@@ -45,6 +45,7 @@ def test_the_first_provider_with_a_key_is_used_and_has_a_price(connect, monkeypa
         ("local/small", "127.0.0.1:8080", "not an http or https address"),
         ("local/small", "http://127.0.0.1:port", "not an http or https address"),
         ("local/small", "http://[::1", "not an http or https address"),
+        ("local/small", "http://127.0.0.1:8080/v1?version=1", r"cannot have a \? or # part"),
         (None, "http://127.0.0.1:8080", "needs a model too"),
     ],
 )
@@ -60,6 +61,14 @@ def test_a_key_that_no_header_can_hold_is_refused_without_showing_it(connect, mo
         connect("openai/gpt-4o")
 
     assert "secret" not in str(caught.value)
+
+
+def test_a_stand_in_for_a_key_is_not_blanked_out_of_a_hosts_words(server, connect, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "x")
+    server.play(Fails(400, "max_tokens is unexpected"))
+
+    with pytest.raises(ProviderError, match="max_tokens is unexpected"):
+        connect("openai/small", f"{server.url}/v1").ask()
 
 
 @pytest.mark.parametrize("provider", KEYED)
