@@ -116,7 +116,9 @@ def _undo(stage: _Stage) -> Iterator[Scene]:
     before = file_digest(stage.root / _TABLE)
     yield Heading("It changes files with a shell command, and you take that back")
     command = f"grep -v Paris {_TABLE} > kept && mv kept {_TABLE} && rm NOTES.md"
-    yield stage.run("Drop the Paris stock", ("bash", {"command": command}))
+    summary = stage.run("Drop the Paris stock", ("bash", {"command": command}))
+    _require(_result(summary).ok, _result(summary).output)
+    yield summary
     _require(file_digest(stage.root / _TABLE) != before, "the command changed nothing")
     with closing(Ledger(Workspace(stage.root), lambda _: None)) as ledger:
         undo(ledger, plan_undo(ledger, None))

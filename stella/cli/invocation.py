@@ -129,7 +129,7 @@ def global_options(*, hidden: bool) -> list[click.Parameter]:
     return [
         option("--output-format", "Default: text.", type=click.Choice(FORMATS)),
         option("--workspace", "Default: the project around this folder.", metavar="DIR"),
-        option("--trust-project", "Obey all of the project's stella.toml.", is_flag=True),
+        option("--trust-project", "Obey all of the project's settings.", is_flag=True),
         *(
             option(each.flag, each.help, is_flag=True)
             if each.kind is SWITCH

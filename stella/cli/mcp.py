@@ -36,6 +36,10 @@ class _Add(StellaCommand):
             raise click.UsageError(f"{error.format_message()} {advice}", ctx) from None
 
 
+def _failure_keys(_message: str) -> dict[str, object]:
+    return dict.fromkeys(("name", "scope", "path"))
+
+
 @click.group("mcp", params=global_options(hidden=True), no_args_is_help=False)
 def command() -> None:
     """Use other servers' tools, or lend Stella's to another agent."""
@@ -74,7 +78,7 @@ def list_servers(invocation: Invocation) -> int:
     return 0
 
 
-@command.command("add", cls=_Add)
+@command.command("add", cls=_Add, failure_keys=_failure_keys)
 @click.argument("name")
 @click.argument("argv", metavar="[-- CMD...]", nargs=-1)
 @click.option("--env", metavar="NAME[=VALUE]", multiple=True, help="A variable for the command.")
@@ -117,7 +121,7 @@ def add(
     return _done(invocation, name, file, f"Added {name} to")
 
 
-@command.command("remove", cls=StellaCommand)
+@command.command("remove", cls=StellaCommand, failure_keys=_failure_keys)
 @click.argument("name")
 @_user_option
 @click.pass_obj

@@ -6,7 +6,7 @@ from stella.cli.invocation import Invocation, StellaCommand
 from stella.core.text import one_line
 
 
-@click.command("trust", cls=StellaCommand)
+@click.command("trust", cls=StellaCommand, failure_keys=lambda _: {"trusted": []})
 @click.pass_obj
 def command(invocation: Invocation) -> int:
     """Trust this project's settings and MCP servers, until they change."""

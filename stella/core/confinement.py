@@ -3,8 +3,6 @@
 from typing import Literal
 
 from stella.core.frozen import frozen
-from stella.core.options import BACKENDS as BACKENDS
-from stella.core.options import GUARANTEES as GUARANTEES
 
 
 @frozen

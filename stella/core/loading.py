@@ -17,7 +17,7 @@ from stella.core.tomlfile import parse_toml, read_source
 from stella.core.trust import is_trusted, record_trust
 
 _BY_NAME = {f"[{option.section}] {option.key}": option for option in OPTIONS}
-_BY_KEYWORD = {option.keyword: option for option in OPTIONS if option.keyword}
+_KEYWORDS = {"trust_project", *(option.keyword for option in OPTIONS if option.keyword)}
 _ALLOWLIST = _BY_NAME["[foundry] network_allowlist"]
 
 
@@ -32,9 +32,9 @@ class Request:
 
 def load_settings(root: Path, flags: Mapping[str, object], emit: Emit) -> Settings:
     """`flags` is keyed as `Session`'s keywords are. Warnings and ignored requests are notices."""
-    if unknown := flags.keys() - {*_BY_KEYWORD, "trust_project"}:
+    if unknown := flags.keys() - _KEYWORDS:
         name = min(unknown)
-        raise UsageError(f"there is no option {name}{_suggest(name, _BY_KEYWORD)}")
+        raise UsageError(f"there is no option {name}{_suggest(name, _KEYWORDS)}")
     trusts_all = trusts_project(flags)
     settings = _user_settings(root, emit)
     file = root / SETTINGS_FILE

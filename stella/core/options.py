@@ -127,7 +127,7 @@ OPTIONS = (
     Option("run", "budget", _DOLLARS,
            "--budget", "USD", "Stop once the run has cost this much."),
     Option("run", "max_steps", _whole(1, 1_000_000),
-           "--max-steps", "N", "Stop after this many model replies. Default: 200."),
+           "--max-steps", "N", "Stop after this many steps of work. Default: 200."),
     Option("run", "bash_timeout_ms", _whole(1, MAX_TIMEOUT_MS)),
     Option("sandbox", "scope", _one_of(*SCOPES),
            "--sandbox", "foundry|all", "With all, the model's bash calls are confined too.",

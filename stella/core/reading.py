@@ -37,7 +37,6 @@ def read_regular(path: str | os.PathLike[str], limit: int) -> bytes:
 
 def read_text_input(file: io.BufferedIOBase, limit: int, title: str, errors: str = "strict") -> str:
     """All of an input that the user named, which may be a pipe."""
-
     info = os.fstat(file.fileno())
     is_too_large = stat.S_ISREG(info.st_mode) and info.st_size - file.tell() > limit
     if is_too_large or len(data := _read_start(file, limit)) > limit:

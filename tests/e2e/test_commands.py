@@ -191,7 +191,14 @@ def test_the_demo_fails_where_the_network_is_not_denied(cli):
     done = cli("demo", "--sandbox-backend", "none")
 
     assert done.returncode == 1
-    assert "the demo failed" in done.stderr
+    assert re.search("the demo failed: .*network", done.stderr)
+
+
+@pytest.mark.parametrize("words", [["trust"], ["mcp", "add", "s", "cat"], ["mcp", "list"]])
+def test_a_failure_keeps_the_keys_of_the_document(cli, words):
+    failed = cli.json(*words, "--workspace", "missing", exit_code=2)
+
+    assert failed.keys() == {*cli.json(*words), "status", "reason"}
 
 
 def test_json_with_no_command_is_still_json(cli):
