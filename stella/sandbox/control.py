@@ -10,7 +10,7 @@ from typing import NamedTuple
 from stella.core.confinement import Violation
 from stella.core.errors import StellaError
 from stella.core.limits import MAX_SETTINGS_BYTES
-from stella.sandbox.layout import Layout, exists
+from stella.sandbox.layout import ControlPaths, Layout, exists
 from stella.sandbox.stamps import sameness_test, stamp_of
 
 # A file changed longer ago than its clock's tick cannot change again unnoticed. Times with no
@@ -25,11 +25,37 @@ class State(NamedTuple):
 
 
 class Snapshot(NamedTuple):
+    paths: ControlPaths
     states: dict[str, State]
-    # Of the layout's protected paths, those that exist.
+    # Of the protected paths, those that exist.
     protected: tuple[str, ...]
     # A short look at it all again. None if a file was changed too recently for that to tell.
     is_current: Callable[[], bool] | None
+
+    def again(self) -> "Snapshot":
+        return self if self.is_current and self.is_current() else _look(self.paths)
+
+    def violations(self) -> tuple[Violation, ...]:
+        """What has changed since."""
+        after = self.again()
+        if after is self:
+            return ()
+        found = []
+        for path in sorted({*self.states, *after.states}):
+            old, new = self.states.get(path), after.states.get(path)
+            if old != new and not self._is_gated(path, old, new):
+                verb = "created" if old is None else "removed" if new is None else "changed"
+                name = path.removeprefix(f"{self.paths.workspace}/")
+                found.append(
+                    Violation("control-files", f"{name} was {verb} during a confined call")
+                )
+        return tuple(found)
+
+    def _is_gated(self, path: str, *states: State | None) -> bool:
+        """A foundry tool's manifest grants nothing by being there, and Stella writes them too."""
+        return os.path.dirname(path) in self.paths.tool_folders and all(
+            state is None or _has_foundry_table(path, state) for state in states
+        )
 
 
 class ControlFiles:
@@ -38,57 +64,40 @@ class ControlFiles:
         self._last: Snapshot | None = None
 
     def snapshot(self) -> Snapshot:
+        """Some control files name others, so after any change they are all looked for anew."""
         last = self._last
-        if not (last and last.is_current and last.is_current()):
-            self._last = last = self._look()
-        return last
+        now = last.again() if last else None
+        if not (last and now and (now is last or now.states == last.states)):
+            now = _look(self._layout.control_paths())
+        self._last = now
+        return now
 
-    def violations(self, before: Snapshot) -> tuple[Violation, ...]:
-        after = self.snapshot()
-        if after is before:
-            return ()
-        found = []
-        for path in sorted({*before.states, *after.states}):
-            old, new = before.states.get(path), after.states.get(path)
-            if old != new and not self._is_gated(path, old, new):
-                verb = "created" if old is None else "removed" if new is None else "changed"
-                name = path.removeprefix(f"{self._layout.workspace}/")
-                found.append(
-                    Violation("control-files", f"{name} was {verb} during a confined call")
-                )
-        return tuple(found)
 
-    def _look(self) -> Snapshot:
-        layout, began = self._layout, time.time_ns()
-        folders = (*layout.hook_folders, *layout.tool_folders, layout.trust_folder)
-        # Folders first: an entry that comes after its folder's stamp spoils that stamp.
-        seen = {path: _status(path) for path in (*layout.protected, *folders)}
-        states = {}
-        for path in self._paths():
-            seen[path] = status = _status(path)
-            if status:
-                states[path] = State(status.st_mode, _content(path, status))
-        found = {path: status for path, status in seen.items() if status}
-        is_settled = all(_is_settled(status, began) for status in found.values())
-        # What is missing from a folder is covered by that folder's stamp, or by its absence.
-        missing = [p for p in seen if p not in found and p.rpartition("/")[0] not in seen]
-        protected = tuple(path for path in layout.protected if path in found)
-        return Snapshot(states, protected, sameness_test(found, missing) if is_settled else None)
+def _look(paths: ControlPaths) -> Snapshot:
+    began = time.time_ns()
+    folders = (*paths.hook_folders, *paths.tool_folders, paths.trust_folder)
+    # Folders first: an entry that comes after its folder's stamp spoils that stamp.
+    seen = {path: _status(path) for path in (*paths.protected, *folders)}
+    states = {}
+    for path in _files(paths):
+        seen[path] = status = _status(path)
+        if status:
+            states[path] = State(status.st_mode, _content(path, status))
+    found = {path: status for path, status in seen.items() if status}
+    is_settled = all(_is_settled(status, began) for status in found.values())
+    # What is missing from a folder is covered by that folder's stamp, or by its absence.
+    missing = [p for p in seen if p not in found and p.rpartition("/")[0] not in seen]
+    protected = tuple(path for path in paths.protected if path in found)
+    return Snapshot(paths, states, protected, sameness_test(found, missing) if is_settled else None)
 
-    def _paths(self) -> Iterator[str]:
-        layout = self._layout
-        yield from layout.control_files
-        for folder in layout.hook_folders:
-            yield from (f"{folder}/{name}" for name in _names(folder) if name[-7:] != ".sample")
-        for folder in layout.tool_folders:
-            yield from (f"{folder}/{name}" for name in _names(folder) if name[-5:] == ".toml")
-        yield from (f"{layout.trust_folder}/{name}" for name in _names(layout.trust_folder))
 
-    def _is_gated(self, path: str, *states: State | None) -> bool:
-        """A foundry tool's manifest grants nothing by being there, and Stella writes them too."""
-        return os.path.dirname(path) in self._layout.tool_folders and all(
-            state is None or _has_foundry_table(path, state) for state in states
-        )
+def _files(paths: ControlPaths) -> Iterator[str]:
+    yield from paths.files
+    for folder in paths.hook_folders:
+        yield from (f"{folder}/{name}" for name in _names(folder) if name[-7:] != ".sample")
+    for folder in paths.tool_folders:
+        yield from (f"{folder}/{name}" for name in _names(folder) if name[-5:] == ".toml")
+    yield from (f"{paths.trust_folder}/{name}" for name in _names(paths.trust_folder))
 
 
 def _is_settled(status: os.stat_result, now_ns: int) -> bool:

@@ -39,50 +39,62 @@ class Plan(NamedTuple):
     inodes: tuple[int, ...] = ()
 
 
+class ControlPaths(NamedTuple):
+    workspace: str
+    files: tuple[str, ...]
+    hook_folders: tuple[str, ...]
+    tool_folders: tuple[str, ...]
+    trust_folder: str
+    # What must be read-only to cover all of those.
+    protected: tuple[str, ...]
+
+
 class Layout:
-    """Read once, so that a command cannot widen the next one's sandbox by rewriting `.git`."""
+    """What is writable is read once, so that rewriting `.git` cannot widen the next sandbox."""
 
     def __init__(self, workspace: str, writable: Iterable[str]) -> None:
         self.workspace = workspace
-        dot_git = _nearest_dot_git(workspace)
-        git_folder = _common_folder(dot_git)
-        self.writable = (workspace, *writable, *([git_folder] if git_folder else []))
+        self._dot_git = _nearest_dot_git(workspace)
+        self._git_folder = git_folder = _common_folder(self._dot_git)
+        self._writable = (workspace, *writable, *([git_folder] if git_folder else []))
+        self._scopes = (f"{workspace}/{STATE_FOLDER}", os.path.realpath(user_scope()))
+        self._plans: dict[tuple[object, ...], Plan] = {}
 
-        repositories = dict.fromkeys([f"{workspace}/.git", *_repositories(git_folder)])
-        scopes = (f"{workspace}/{STATE_FOLDER}", os.path.realpath(user_scope()))
+    def control_paths(self) -> ControlPaths:
+        """As git's config has them now."""
+        workspace, dot_git, scopes = self.workspace, self._dot_git, self._scopes
+        own = f"{workspace}/.git"
+        repositories = dict.fromkeys([own, *_repositories(self._git_folder or own)])
         home = os.path.realpath(os.path.expanduser("~"))
         configs = [f"{each}/{name}" for each in repositories for name in _GIT_CONFIGS]
         configs = _with_includes([*configs, *_user_git_configs(home)])
-        self.hook_folders = (
+        hook_folders = (
             *(f"{each}/hooks" for each in repositories),
             *_moved_hooks(configs, os.path.dirname(dot_git), workspace),
         )
-        self.tool_folders = tuple(f"{scope}/tools" for scope in scopes)
         outside_scopes = (
             f"{workspace}/{SETTINGS_FILE}",
             *configs,
             *(f"{each}/{name}" for each in repositories for name in _GIT_POINTERS),
             *([] if os.path.isdir(dot_git) and not os.path.islink(dot_git) else [dot_git]),
         )
-        self.control_files = (
-            *outside_scopes,
-            *(f"{scope}/mcp.toml" for scope in scopes),
-            f"{scopes[1]}/{SETTINGS_FILE}",
+        in_scopes = (*(f"{scope}/mcp.toml" for scope in scopes), f"{scopes[1]}/{SETTINGS_FILE}")
+        covering = (*scopes, *outside_scopes, *hook_folders)
+        return ControlPaths(
+            workspace,
+            files=(*outside_scopes, *in_scopes),
+            hook_folders=hook_folders,
+            tool_folders=tuple(f"{scope}/tools" for scope in scopes),
+            trust_folder=f"{scopes[1]}/trusted",
+            protected=_outermost(path for each in covering for path in _spellings(each)),
         )
-        self.trust_folder = f"{scopes[1]}/trusted"
-        self.protected = _outermost(
-            path
-            for each in (*scopes, *outside_scopes, *self.hook_folders)
-            for path in _spellings(each)
-        )
-        self._plans: dict[tuple[object, ...], Plan] = {}
 
     def plan(self, view: str, present: tuple[str, ...]) -> Plan:
         """Only what exists can be mounted: `present` says which of the protected paths do."""
         if view == "read-only":
             return Plan()
         roots = {}
-        for path in self.writable if view == "workspace" else (self.workspace,):
+        for path in self._writable if view == "workspace" else (self.workspace,):
             try:
                 roots[path] = os.lstat(path).st_ino
             except OSError:
@@ -165,9 +177,9 @@ def _common_folder(dot_git: str) -> str | None:
     return target if is_ours and _is_repository(target) else None
 
 
-def _repositories(folder: str | None, depth: int = 0) -> Iterator[str]:
+def _repositories(folder: str, depth: int = 0) -> Iterator[str]:
     """A git folder, and those of its linked worktrees and submodules."""
-    if folder is None or depth > _MAX_SUBMODULE_DEPTH:
+    if depth > _MAX_SUBMODULE_DEPTH:
         return
     if depth == 0 or exists(f"{folder}/HEAD"):
         yield folder

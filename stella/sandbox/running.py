@@ -163,7 +163,7 @@ class Running:
         return replace(outcome, hints=tuple(notes)) if notes else outcome
 
     def _violations(self, terms: Terms, denials: tuple[Denial, ...]) -> tuple[Violation, ...]:
-        violations = terms.control_files.violations(terms.before)
+        violations = terms.before.violations()
         if not self._settings.fail_on_denial:
             return violations
         details = (

@@ -223,6 +223,22 @@ def test_hooks_and_config_are_followed_to_where_git_keeps_them(run, bare, machin
         assert [name in each.detail for each in outcome.violations] == [True] * (not is_stopped)
 
 
+@on(CURRENT)
+def test_a_repository_and_hooks_that_come_between_two_calls_are_followed(
+    machine, sandbox_of, bare, root
+):
+    sandbox = sandbox_of(machine.backend)
+    sandbox.run(Command(("true",), root), confined=True)
+    bare("git init -q && mkdir .husky && git config core.hooksPath .husky")
+    line = "echo a > a && git add a && echo added; echo x > .husky/pre-commit"
+
+    outcome = sandbox.run(Command(("sh", "-c", line), root), confined=True)
+
+    is_stopped = "control-files" in machine.promised
+    assert (outcome.stdout, outcome.exit_code != 0) == (b"added\n", is_stopped)
+    assert [".husky" in each.detail for each in outcome.violations] == [True] * (not is_stopped)
+
+
 @on(promising("control-files", CURRENT))
 def test_a_refused_change_to_gits_config_is_explained(run, repository):
     assert "git's config" in run("git config user.name Other").hints[-1]
