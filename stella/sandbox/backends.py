@@ -67,7 +67,7 @@ class Cell:
         if backend and ahead:
             self.temp = _new_name(ahead.temp_parent)
             self.process = NativeProcess(
-                plan, backend.confinement, self.temp, delay_ms=ahead.delay_ms, makes_temp=True
+                plan, backend.confinement, self.temp, delay_ms=ahead.delay_ms, is_ahead=True
             )
             return
         self.temp = make_temp_folder() if backend else ""

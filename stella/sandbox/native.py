@@ -36,11 +36,15 @@ class SetUpError(SandboxError):
     def __init__(self, step: str, number: int, path: str = "") -> None:
         self.step, self.errno = step, number
         self.reason = f"cannot {step}{f' ({path})' if path else ''}: {os.strerror(number)}"
-        super().__init__(f"the command was not started: {self.reason}; see stella doctor")
+        advice = "name another" if step == "enter the folder" else "see stella doctor"
+        super().__init__(f"the command was not started: {self.reason}; {advice}")
 
 
 class StaleError(SandboxError):
-    """A control file was replaced, or the temporary folder lost, after the sandbox was planned."""
+    """Nothing ran, and a new sandbox may well work."""
+
+    def __init__(self) -> None:
+        super().__init__("the sandbox or its files changed during the launch; try again")
 
 
 def landlock_abi() -> int:
@@ -56,8 +60,10 @@ class NativeProcess:
         *,
         may_linger: bool = False,
         delay_ms: int = 0,
-        makes_temp: bool = False,
+        is_ahead: bool = False,
     ) -> None:
+        """For one that `is_ahead` of its command, the launcher makes `temp` too."""
+        self._is_ahead = is_ahead
         self.ending: Ending | None = None
         self.record = Record()
         self._not_run: int | None = None
@@ -67,7 +73,7 @@ class NativeProcess:
         self._hides_memory = bool(
             confinement and not (confinement.namespaces or confinement.landlock_abi)
         )
-        policy, paths = _request(plan, confinement, may_linger, makes_temp, delay_ms)
+        policy, paths = _request(plan, confinement, may_linger, is_ahead, delay_ms)
         if confinement:
             paths += b"%c%s\0" % (lib.PATH_WRITABLE, os.fsencode(temp))
         self._call = lib.launch_prepare(policy, paths, len(paths))
@@ -88,6 +94,9 @@ class NativeProcess:
         *,
         is_probe: bool = False,
     ) -> None:
+        # Something killed it while it waited.
+        if self._is_ahead and lib.launch_is_cleared(self._call):
+            raise StaleError
         if self._hides_memory:
             self._is_hiding = True
             _hiding.change(+1)
@@ -120,8 +129,9 @@ class NativeProcess:
             self.record.note(_text(report.name), address, program, cwd, refused=report.refused)
         elif report.kind == lib.REPORT_NOT_RUN:
             self._not_run = report.number
-        elif report.kind == lib.REPORT_STALE:
-            raise StaleError("a control file was replaced during the launch; try again")
+        elif report.kind == lib.REPORT_STALE or self._is_ahead:
+            # Whatever stopped an earlier set-up may have passed.
+            raise StaleError
         else:
             raise SetUpError(_text(report.name), report.number, _text(report.path))
 

@@ -7,6 +7,7 @@ import socket
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -297,3 +298,25 @@ def test_a_call_runs_though_the_place_for_temporary_folders_has_gone(
     outside.rename(outside.with_name("moved"))
 
     assert [sandbox.run(command, confined=True).exit_code for _ in range(3)] == [0] * 3
+
+
+@on(named(*NATIVE))
+@pytest.mark.parametrize("mishap", ["failed", "killed"])
+def test_a_call_runs_though_the_sandbox_prepared_for_it_is_lost(machine, root, sandbox_of, mishap):
+    me, sandbox = psutil.Process(), sandbox_of(machine.backend)
+    command = Command(("echo", "ran"), root)
+    assert eventually(lambda: not me.children())
+    if mishap == "failed":
+        sandbox.run(command, confined=True)
+        # This call gets the good one, and the one that it prepares inherits the fault.
+        on_own_thread(
+            lambda: syscall_faults.fail("setsid"), lambda: sandbox.run(command, confined=True)
+        )
+    else:
+        sandbox.run(Command(("sleep", "0.05"), root), confined=True)
+        for init in me.children():
+            with suppress(psutil.NoSuchProcess):
+                init.kill()
+        assert eventually(lambda: not me.children())
+
+    assert sandbox.run(command, confined=True).stdout == b"ran\n"
