@@ -1,5 +1,6 @@
 """`stella.run_sandboxed`."""
 
+import math
 import os
 import threading
 import time
@@ -26,10 +27,13 @@ def run_sandboxed(
     """
     if isinstance(argv, str | bytes):
         raise UsageError('argv is a list of words, such as ["sh", "-c", "make test"]')
+    if timeout is not None and math.isnan(timeout):
+        raise UsageError("timeout is a number of seconds, or None for no limit")
     folder = Path(os.path.abspath(cwd))
     command = Command(tuple(map(os.fsdecode, argv)), folder, timeout, output_limit=_OUTPUT_BYTES)
+    place = folder, _identity(folder)
     try:
-        if sandbox := _streak.join(folder):
+        if sandbox := _streak.join(folder, place):
             return sandbox.run(command, confined=True)
         with closing(Sandbox(folder, SandboxSettings())) as sandbox:
             return sandbox.run(command, confined=True, is_last=True)
@@ -48,20 +52,20 @@ class _Streak:
 
     def reset(self) -> None:
         self._lock = threading.Lock()
-        self._folder: Path | None = None
+        self._place: object = None
         self._sandbox: Sandbox | None = None
         self._calls = 0
         self._last_call = 0.0
 
-    def join(self, folder: Path) -> Sandbox | None:
+    def join(self, folder: Path, place: object) -> Sandbox | None:
         with self._lock:
             self._calls += 1
             if self._sandbox is None:
-                if folder == self._folder and time.monotonic() - self._last_call < _IDLE_S:
+                if place == self._place and time.monotonic() - self._last_call < _IDLE_S:
                     self._sandbox = Sandbox(folder, SandboxSettings())
                     threading.Thread(target=self._close_when_idle, daemon=True).start()
-                self._folder = folder
-            return self._sandbox if folder == self._folder else None
+                self._place = place
+            return self._sandbox if place == self._place else None
 
     def leave(self) -> None:
         with self._lock:
@@ -80,6 +84,15 @@ class _Streak:
                     self._sandbox.close()
                     self._sandbox = None
                     return
+
+
+def _identity(folder: Path) -> tuple[int, int] | None:
+    """A symlink on the way may have been pointed elsewhere since the last call."""
+    try:
+        status = os.stat(folder)
+    except OSError:
+        return None
+    return status.st_dev, status.st_ino
 
 
 _streak = _Streak()

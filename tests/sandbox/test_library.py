@@ -6,6 +6,7 @@ import stat
 import subprocess
 import sys
 
+import psutil
 import pytest
 from confinements import AVAILABLE, eventually
 
@@ -22,6 +23,15 @@ def test_it_confines_a_command_to_its_folder(root):
 def test_a_string_is_not_taken_for_a_list_of_letters(root):
     with pytest.raises(stella.UsageError, match="list of words"):
         stella.run_sandboxed("make test", cwd=root)
+
+
+def test_a_bad_timeout_or_folder_is_refused_before_anything_runs(root):
+    with pytest.raises(stella.UsageError, match="number of seconds"):
+        stella.run_sandboxed(["touch", "ran"], cwd=root, timeout=float("nan"))
+    with pytest.raises(stella.SandboxError, match="missing"):
+        stella.run_sandboxed(["true"], cwd=root / "missing")
+
+    assert not (root / "ran").exists()
 
 
 def test_a_lone_call_leaves_nothing_and_a_loop_leaves_nothing_for_long(root, outside, monkeypatch):
@@ -49,6 +59,20 @@ def test_each_call_in_a_loop_gets_the_umask_and_the_folder_as_they_are_now(root)
             assert os.umask(mask) == mask
     finally:
         os.umask(before)
+
+
+def test_a_loop_follows_a_link_that_is_pointed_at_another_folder(root, outside):
+    link = root.with_name("current")
+    link.symlink_to(outside)
+    assert eventually(lambda: not psutil.Process().children())
+    for _ in range(3):
+        stella.run_sandboxed(["touch", outside / "control"], cwd=link)
+    link.unlink()
+    link.symlink_to(root)
+
+    stella.run_sandboxed(["touch", "here", outside / "there"], cwd=link)
+
+    assert (os.listdir(root), os.listdir(outside)) == (["here"], ["control"])
 
 
 def test_a_fork_in_the_middle_of_a_loop_takes_nothing_from_its_parent(root):
