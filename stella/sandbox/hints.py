@@ -13,24 +13,16 @@ from stella.sandbox.backends import Backend
 from stella.sandbox.denials import MAX_DENIALS, Record
 from stella.sandbox.values import Command, Outcome
 
-_REFUSED_WRITE = (b"read-only file system", b"permission denied", b"operation not permitted")
+_READ_ONLY = b"read-only file system"
+# How each backend refuses a write, in words that have other causes too. On `namespaces` the mounts
+# answer first, and only a device is left to Landlock.
+_REFUSAL = {
+    "namespaces": (b"permission denied", b"/dev/"),
+    "seccomp": (b"permission denied",),
+    "seatbelt": (b"operation not permitted",),
+}
 # These fail as a way of answering, and never over a write.
-_NEVER_WRITE = (
-    "false",
-    "test",
-    "[",
-    "grep",
-    "rg",
-    "diff",
-    "cmp",
-    "cat",
-    "ls",
-    "stat",
-    "which",
-    "jq",
-)
-_WRITES = "writes only to the workspace and $TMPDIR"
-_ADD_A_FOLDER = "add a folder with --writable DIR"
+_NEVER_WRITE = "false test [ grep rg diff cmp cat ls stat which jq".split()  # noqa: SIM905
 
 
 def not_run(command: Command, number: int) -> str:
@@ -117,17 +109,27 @@ def _cannot_serve(address: str, backend: Backend) -> str:
 def _about_writes(
     command: Command, outcome: Outcome, said: bytes | None, backend: Backend, record: Record
 ) -> Iterator[str]:
-    # A refused socket gives the same words as a refused write.
-    is_explained = bool(outcome.denials or record.refused_bind)
+    is_explained = (
+        bool(outcome.denials or record.refused_bind)
+        # A shell's codes for a program that could not run, or that a signal ended.
+        or 126 <= outcome.exit_code < 128 + signal.NSIG
+        or os.path.basename(command.argv[0]) in _NEVER_WRITE
+    )
     is_guarding = "control-files" in outcome.guarantees
+    but = " (not to .stella, or git's hooks and config)" if is_guarding else ""
+    rule = (
+        f"the sandbox writes only to the workspace and $TMPDIR{but}; "
+        "add an existing folder with --writable DIR"
+    )
     if said is None:
-        if not is_explained and os.path.basename(command.argv[0]) not in _NEVER_WRITE:
-            but = " (not to .stella, or git's hooks and config)" if is_guarding else ""
-            yield f"if a write was refused: the sandbox {_WRITES}{but}; {_ADD_A_FOLDER}"
+        if not is_explained:
+            yield f"if a write was refused: {rule}"
         return
-    said = said.lower()
-    if any(words in said for words in _REFUSED_WRITE[: 1 if is_explained else None]):
-        yield f"the sandbox {_WRITES}; {_ADD_A_FOLDER}"
+    said, words = said.lower(), _REFUSAL[backend.name]
+    if (backend.name == "namespaces" and _READ_ONLY in said) or (
+        not is_explained and any(all(each in line for each in words) for line in said.splitlines())
+    ):
+        yield rule
     if is_guarding and b"could not write config file" in said:
         yield "the sandbox keeps git's config from being changed; do that outside it"
     if b"cross-device" in said and backend.confinement and backend.confinement.landlock_abi == 1:

@@ -59,6 +59,7 @@ def test_a_failure_that_is_known_to_be_no_refused_write_gets_no_hint(shell, root
     log.write_text("an earlier job: Permission denied\n")
 
     assert shell("boxed diff <(echo a) <(echo b)").stderr == ""
+    assert "--writable" not in shell("boxed sh -c no-such-program").stderr
     shell("boxed sh -c 'echo 1 test failed >&2; exit 1' 2>> ../log")
     assert "--writable" not in log.read_text()
     shell("boxed touch ../outside 2>> ../log")

@@ -142,7 +142,15 @@ def test_the_temporary_folder_goes_whatever_was_left_in_it(run, outside):
 @on(promising("writes", CURRENT))
 def test_a_refused_write_gets_a_hint_and_another_failure_does_not(run, outside):
     assert "--writable" in run(f"touch {outside}/file").hints[0]
-    assert run("ls missing").hints == ()
+    for line in ("ls missing", "touch plain; ./plain"):
+        assert run(line).hints == (), line
+
+
+@on(named("namespaces"))
+def test_where_mounts_refuse_writes_a_closed_file_gets_no_hint(run):
+    outcome = run("touch closed; chmod 0 closed; echo x > closed")
+
+    assert (b"Permission denied" in outcome.stderr, outcome.hints) == (True, ())
 
 
 @on(named(*NATIVE) * IS_ROOT)
