@@ -56,7 +56,7 @@ def try_out(job: Job) -> float:
             if outcome.exit_code:
                 raise StellaError(
                     f"`{shown}` {failure(outcome.exit_code, outcome.stderr)}; give a command that "
-                    "succeeds in an empty folder, with absolute paths for its files"
+                    "succeeds again and again in an empty folder, with absolute paths for its files"
                 )
     if outcome.duration > _SLOWEST_S:
         raise StellaError(

@@ -7,6 +7,8 @@ import click
 from stella.cli.invocation import Invocation, StellaCommand
 from stella.cli.streams import Stream
 
+_NARROWEST, _WIDEST = 20, 80
+
 
 @click.command(
     "bench",
@@ -29,6 +31,8 @@ def command(invocation: Invocation, argv: tuple[str, ...], samples: int) -> int:
     CMD runs thousands of times in a temporary folder, with and without a sandbox. The default is a
     two-line shell script.
     """
+    from shutil import get_terminal_size
+
     from stella.bench import measure
     from stella.bench.table import lines
 
@@ -42,7 +46,8 @@ def command(invocation: Invocation, argv: tuple[str, ...], samples: int) -> int:
         invocation.document(vars(report))
     else:
         stdout = invocation.stdout
-        stdout.line("\n".join(lines(report, stdout.paint, has_command=bool(argv))))
+        width = min(max(get_terminal_size().columns, _NARROWEST), _WIDEST)
+        stdout.line("\n".join(lines(report, stdout.paint, width, has_command=bool(argv))))
     return 0
 
 

@@ -29,13 +29,12 @@ def test_it_times_every_backend_and_leaves_nothing_behind(cli, root, user_scope)
 def test_the_table_fits_a_terminal_and_says_why_a_wrapper_is_left_out(cli, root):
     (root / "bwrap").write_text("#!/bin/sh\necho no namespaces here >&2; exit 1\n")
     (root / "bwrap").chmod(0o755)
+    env = {**os.environ, "PATH": str(root), "COLUMNS": "60"}
 
-    done = cli(
-        "bench", "--samples=1", "--", shutil.which("true"), env={**os.environ, "PATH": str(root)}
-    )
+    done = cli("bench", "--samples=1", "--", shutil.which("true"), env=env)
 
     assert done.returncode == 0
-    assert max(map(len, done.stdout.splitlines())) <= 80
+    assert max(map(len, done.stdout.splitlines())) == 60
     assert done.stdout.count(f"foundry call, {AVAILABLE[0]}") == 2
     assert "Left out bubblewrap: exited with 1 (no namespaces here)" in done.stdout
     assert "Left out unshare -rn: not installed" in done.stdout
