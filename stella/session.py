@@ -195,8 +195,7 @@ class Session:
         assert self._ledger is not None
         with uninterrupted():
             self._turn = None
-            sandbox, violations = self._commands.take_account()
-            violations += tuple(turn.run.violations)
+            sandbox, violations = self._commands.take_account(turn.run)
             if violations:
                 status, reason = "error", "; ".join(each.detail for each in violations[:3])
             cost = cost_of(self._events)

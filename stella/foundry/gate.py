@@ -46,8 +46,7 @@ class Gate:
         self._workshop = workshop
         self._name = name
         self._paths = paths_of(workshop.tools_folder, name)
-        self._parsed: tuple[str, Manifest] | None = None
-        self._manifest_size = 0
+        self._parsed: tuple[bytes, Manifest] | None = None
         self._loaded: _Loaded | None = None
 
     def admit(self, state: ToolState) -> tuple[Manifest, bytes]:
@@ -61,10 +60,9 @@ class Gate:
         source = self._read(0, state.manifest_digest, state)
         # Bytes, not the path: the file could change between this check and the launch.
         script = self._read(1, state.script_digest, state)
-        self._manifest_size = len(source)
-        if self._parsed is None or self._parsed[0] != state.manifest_digest:
+        if self._parsed is None or self._parsed[0] != source:
             try:
-                self._parsed = state.manifest_digest, parse_manifest(source, self._paths[0])
+                self._parsed = source, parse_manifest(source, self._paths[0])
             except ManifestError as error:
                 raise HeldBackError(self._name, str(error)) from None
         return self._parsed[1], script
@@ -110,7 +108,8 @@ class Gate:
         if state is None:
             raise HeldBackError(self._name, "the store no longer has its adoption; adopt it again")
         manifest, script = self.admit(state)
-        sizes = self._manifest_size, len(script)
+        assert self._parsed is not None
+        sizes = len(self._parsed[0]), len(script)
         digests = state.manifest_digest, state.script_digest
         self._loaded = _Loaded(
             state,

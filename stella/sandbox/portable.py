@@ -58,17 +58,14 @@ class PortableProcess:
         except OSError as error:
             if error.filename is None or error.filename == cwd:
                 raise SandboxError(f"the command was not started: {error}") from None
-            self.refuse(error.errno or errno.EACCES)
+            self._is_started = True
+            self._waited = Ending.unrunnable(error.errno or errno.EACCES)
+            os.close(self._exited)
             return
         self._is_started = True
         self._leader = psutil.Process(child.pid)
         self._known.add(self._leader)
         threading.Thread(target=self._wait, args=[child], daemon=True).start()
-
-    def refuse(self, number: int) -> None:
-        self._is_started = True
-        self._waited = Ending((127 if number == errno.ENOENT else 126) << 8, not_run=number)
-        os.close(self._exited)
 
     def collect(self) -> None:
         os.read(self.fd, 1)

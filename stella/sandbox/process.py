@@ -1,5 +1,6 @@
 """What the supervisor needs of a launched command, however it was launched."""
 
+import errno
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
@@ -17,6 +18,10 @@ class Ending(NamedTuple):
     lingers: bool = False
     # exec's errno, if the program never ran.
     not_run: int | None = None
+
+    @classmethod
+    def unrunnable(cls, number: int) -> "Ending":
+        return cls((127 if number == errno.ENOENT else 126) << 8, not_run=number)
 
 
 class Process(Protocol):

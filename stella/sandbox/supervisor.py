@@ -1,6 +1,5 @@
 """Start a command in its cell, and see it to its end. The same for confined and unconfined ones."""
 
-import errno
 import os
 import select
 import threading
@@ -61,9 +60,7 @@ class Supervisor:
 
             if number := why_not_runnable(argv[0], cwd, env):
                 process.end()
-                process.ending = Ending(
-                    (127 if number == errno.ENOENT else 126) << 8, 0, False, number
-                )
+                process.ending = Ending.unrunnable(number)
                 return
         if command.passthrough:
             from stella.sandbox.terminal import Relay

@@ -8,6 +8,7 @@ from stella.core.confinement import SandboxReport, Violation
 from stella.core.errors import SandboxError
 from stella.core.events import Denied, Notice
 from stella.core.settings import SandboxSettings
+from stella.ledger import Run
 from stella.sandbox import Command, Outcome, Sandbox, Service
 from stella.store.denials import add_denials
 from stella.tools.tool import Context
@@ -80,8 +81,8 @@ class Commands:
             _record_denials(outcome, context)
         return outcomes
 
-    def take_account(self) -> tuple[SandboxReport, tuple[Violation, ...]]:
-        """What was launched since the last account, and which rules it broke."""
+    def take_account(self, run: Run | None = None) -> tuple[SandboxReport, tuple[Violation, ...]]:
+        """What was launched since the last account, and which rules it or the `run` broke."""
         outcomes, self._confined = self._confined, []
         unconfined, self._unconfined = self._unconfined, 0
         backend, guarantees = self._enforced(outcomes)
@@ -89,7 +90,7 @@ class Commands:
         report = SandboxReport(self._settings.scope, backend, guarantees, unconfined, denials)
         # Every service that was running sees the same change to a control file.
         violations = dict.fromkeys(each for outcome in outcomes for each in outcome.violations)
-        return report, tuple(violations)
+        return report, (*violations, *(run.violations if run else ()))
 
     def close(self) -> None:
         self._sandbox.close()

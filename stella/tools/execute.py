@@ -50,12 +50,11 @@ def execute(workspace: Workspace, settings: Settings, command: Command, emit: Em
             ledger.end_run(run, "error", str(error))
             raise
         except KeyboardInterrupt as stop:
-            for violation in (*commands.take_account()[1], *run.violations):
+            for violation in commands.take_account(run)[1]:
                 emit(Notice(f"{violation.rule} violation: {violation.detail}"))
             ledger.end_run(run, "aborted", str(as_interrupted(stop)))
             raise
-        _, violations = commands.take_account()
-        violations += tuple(run.violations)
+        _, violations = commands.take_account(run)
         code = _TIMED_OUT if outcome.timed_out else outcome.exit_code or int(bool(violations))
         ledger.end_run(run, "error" if code else "completed", f"exit code {code}" if code else None)
     for hint in outcome.hints:
