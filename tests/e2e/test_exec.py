@@ -312,3 +312,11 @@ def test_caches_share_one_line_of_the_summary_but_are_all_in_the_report(cli, roo
     assert "2 files in cache folders" in done.stderr
     assert ".pyc" not in done.stderr
     assert len(json.loads((root.parent / "report.json").read_text())["shell_changes"]) == 3
+
+
+def test_a_current_folder_that_is_gone_is_named(cli, root):
+    line = f'mkdir gone && cd gone && rmdir ../gone && "$0" exec --workspace {root} -- true'
+
+    done = subprocess.run(["sh", "-c", line, cli.path], cwd=root, capture_output=True, text=True)
+
+    assert (done.returncode, "folder no longer exists" in done.stderr) == (125, True)
