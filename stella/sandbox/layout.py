@@ -58,13 +58,15 @@ class Layout:
         self._git_folder = git_folder = _common_folder(self._dot_git)
         self._writable = (workspace, *writable, *([git_folder] if git_folder else []))
         self._scopes = (f"{workspace}/{STATE_FOLDER}", os.path.realpath(user_scope()))
+        self._repositories: tuple[str, ...] = (f"{workspace}/.git",)
         self._plans: dict[tuple[object, ...], Plan] = {}
 
     def control_paths(self) -> ControlPaths:
         """As git's config has them now."""
         workspace, dot_git, scopes = self.workspace, self._dot_git, self._scopes
-        own = f"{workspace}/.git"
-        repositories = dict.fromkeys([own, *_repositories(self._git_folder or own)])
+        # None is forgotten, or a command could hide one for a while by moving its HEAD.
+        found = _repositories(self._git_folder or f"{workspace}/.git")
+        self._repositories = repositories = tuple(dict.fromkeys([*self._repositories, *found]))
         home = os.path.realpath(os.path.expanduser("~"))
         configs = [f"{each}/{name}" for each in repositories for name in _GIT_CONFIGS]
         configs = _with_includes([*configs, *_user_git_configs(home)])
