@@ -59,7 +59,7 @@ const char *temp_folder(const struct call *call)
 static void *keep(void *argument)
 {
     struct call *call = argument;
-    const char *temp = call->policy.makes_temp ? temp_folder(call) : NULL;
+    const char *temp = call->policy.is_ahead ? temp_folder(call) : NULL;
 
     if (is_ended_during_delay(call)) {
         close(call->far_end);
@@ -109,6 +109,7 @@ struct call *launch_prepare(const struct policy *policy, const char *paths, size
         .umask = -1,
         .ruleset = -1,
         .listener = -1,
+        .host_mounts = -1,
         .paths_size = size,
     };
     memcpy(call->paths, paths, size);

@@ -41,6 +41,8 @@ struct call {
     atomic_int umask;
     int ruleset;
     int listener;
+    /* For a call prepared ahead: the list of the mounts that its own were copied from. */
+    int host_mounts;
 
     /* Set by launch_start. The folder comes just before argv[0]. */
     char **words;
@@ -78,7 +80,7 @@ int command_main(void *call);
 int run_probe(const struct call *call);
 
 /* namespaces.c */
-void enter_namespaces(const struct call *call);
+void enter_namespaces(struct call *call);
 bool mounts_are_intact(const struct call *call);
 
 /* landlock.c */

@@ -119,7 +119,7 @@ static bool is_stale(const struct call *call)
     if (call->policy.namespaces) {
         return !mounts_are_intact(call);
     }
-    return call->policy.makes_temp && access(temp_folder(call), F_OK) < 0;
+    return call->policy.is_ahead && access(temp_folder(call), F_OK) < 0;
 }
 
 int command_main(void *argument)

@@ -36,8 +36,9 @@ struct policy {
     int inherited[MAX_INHERITED];
     /* The Landlock features to use, or 0 for none. */
     int landlock_abi;
-    /* The last path is a folder for the launcher to make, and to remove if it is left empty. */
-    bool makes_temp;
+    /* It is prepared before its command is known. The last path is then a folder for the launcher
+     * to make, and to remove if it is left empty. */
+    bool is_ahead;
     /* Put off the set-up and the clearing up for this long, unless they are asked for sooner. */
     int delay_ms;
 };

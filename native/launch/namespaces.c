@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <limits.h>
 #include <net/if.h>
+#include <poll.h>
 #include <sched.h>
 #include <string.h>
 #include <sys/mount.h>
@@ -186,7 +187,7 @@ static void build_view(const struct call *call)
     must(mount("proc", "/proc", "proc", flags, NULL), "mount /proc");
 }
 
-void enter_namespaces(const struct call *call)
+void enter_namespaces(struct call *call)
 {
     write_setting("/proc/self/setgroups", "deny");
     map_to_itself("/proc/self/uid_map", call->uid);
@@ -194,13 +195,21 @@ void enter_namespaces(const struct call *call)
     if (call->policy.deny_network) {
         isolate_network();
     }
+    if (call->policy.is_ahead) {
+        long fd = open("/proc/self/mounts", O_RDONLY | O_CLOEXEC);
+        call->host_mounts = (int)must(fd, "watch the mounts");
+    }
     must(unshare(CLONE_NEWNS), "create the mount namespace");
     build_view(call);
 }
 
-/* Replacing a file from outside silently takes away the mount that was protecting it. */
 bool mounts_are_intact(const struct call *call)
 {
+    /* What has been mounted or unmounted outside since would not show in here. */
+    if (poll(&(struct pollfd){.fd = call->host_mounts, .events = POLLPRI}, 1, 0) != 0) {
+        return false;
+    }
+    /* Replacing a file from outside silently takes away the mount that was protecting it. */
     FOR_EACH_PATH (entry, call) {
         struct extended_status status;
         if (*entry != PATH_DEVICE &&

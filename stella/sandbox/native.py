@@ -215,13 +215,13 @@ def is_transient(error: SetUpError) -> bool:
 
 @lru_cache(maxsize=32)
 def _request(
-    plan: Plan, confinement: Confinement | None, may_linger: bool, makes_temp: bool, delay_ms: int
+    plan: Plan, confinement: Confinement | None, may_linger: bool, is_ahead: bool, delay_ms: int
 ) -> tuple[Any, bytes]:
     """The policy, and all the paths but the temporary folder."""
     policy = ffi.new("struct policy *")
     policy.shares_stdio, policy.shares_terminal = plan.shares_stdio, plan.shares_terminal
     policy.inherited = list(plan.inherited)
-    policy.may_linger, policy.makes_temp, policy.delay_ms = may_linger, makes_temp, delay_ms
+    policy.may_linger, policy.is_ahead, policy.delay_ms = may_linger, is_ahead, delay_ms
     if confinement is None:
         return policy, b""
     policy.confined, policy.deny_network = True, plan.deny_network

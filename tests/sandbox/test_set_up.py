@@ -320,3 +320,16 @@ def test_a_call_runs_though_the_sandbox_prepared_for_it_is_lost(machine, root, s
         assert eventually(lambda: not me.children())
 
     assert sandbox.run(command, confined=True).stdout == b"ran\n"
+
+
+@only_if({"namespaces", "unshare"} <= {*AVAILABLE})
+def test_a_prepared_call_sees_what_was_mounted_meanwhile(root):
+    script = """
+import os, stella
+for _ in range(2):
+    stella.run_sandboxed(["sleep", "0.03"])
+assert os.system("mkdir disk && mount -t tmpfs tmpfs disk && touch disk/file") == 0
+outcome = stella.run_sandboxed(["ls", "disk"])
+assert (outcome.backend, outcome.stdout) == ("namespaces", b"file\\n"), outcome
+"""
+    subprocess.run(["unshare", "-rm", sys.executable, "-c", script], cwd=root, check=True)
