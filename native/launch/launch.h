@@ -87,6 +87,9 @@ struct call;
 /* Whether each of `paths`, which a NUL ends, still has its stamp. */
 bool launch_stamps_match(const char *paths, const struct stamp *stamps, size_t count);
 
+/* Whether the file is on a tmpfs. */
+bool launch_is_in_memory(const char *path);
+
 /* The kernel's Landlock version, or 0. */
 int launch_landlock_abi(void);
 

@@ -1,8 +1,13 @@
 /* Tell whether files are as they were. Python asks twice in every call, about a dozen of them. */
 #include <string.h>
 #include <sys/stat.h>
+#include <sys/vfs.h>
 
 #include "launch.h"
+
+enum {
+    TMPFS_TYPE = 0x01021994
+};
 
 static bool matches(const char *path, const struct stamp *stamp)
 {
@@ -22,4 +27,10 @@ bool launch_stamps_match(const char *paths, const struct stamp *stamps, size_t c
         }
     }
     return true;
+}
+
+bool launch_is_in_memory(const char *path)
+{
+    struct statfs system;
+    return statfs(path, &system) == 0 && system.f_type == TMPFS_TYPE;
 }

@@ -11,7 +11,7 @@ from stella.core.confinement import Violation
 from stella.core.errors import StellaError
 from stella.core.limits import MAX_SETTINGS_BYTES
 from stella.sandbox.layout import ControlPaths, Layout, exists
-from stella.sandbox.stamps import sameness_test, stamp_of
+from stella.sandbox.stamps import can_change_unstamped, sameness_test, stamp_of
 
 # A file changed longer ago than its clock's tick cannot change again unnoticed. Times with no
 # fraction come from a file system that counts in seconds, or in twos.
@@ -84,11 +84,18 @@ def _look(paths: ControlPaths) -> Snapshot:
         if status:
             states[path] = State(status.st_mode, _content(path, status))
     found = {path: status for path, status in seen.items() if status}
-    is_settled = all(_is_settled(status, began) for status in found.values())
+    protected = tuple(path for path in paths.protected if path in found)
+    if not all(_is_settled(status, began) for status in found.values()):
+        return Snapshot(paths, states, protected, None)
     # What is missing from a folder is covered by that folder's stamp, or by its absence.
     missing = [p for p in seen if p not in found and p.rpartition("/")[0] not in seen]
-    protected = tuple(path for path in paths.protected if path in found)
-    return Snapshot(paths, states, protected, sameness_test(found, missing) if is_settled else None)
+    stamps_match = sameness_test(found, missing)
+    unsure = [path for path in states if states[path].content and can_change_unstamped(path)]
+
+    def all_match() -> bool:
+        return stamps_match() and all(_content(p, found[p]) == states[p].content for p in unsure)
+
+    return Snapshot(paths, states, protected, all_match if unsure else stamps_match)
 
 
 def _files(paths: ControlPaths) -> Iterator[str]:

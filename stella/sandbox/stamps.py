@@ -24,6 +24,11 @@ def sameness_test(
     return partial(lib.launch_stamps_match, paths, ffi.new("struct stamp[]", rows), len(rows))
 
 
+def can_change_unstamped(path: str) -> bool:
+    """On a tmpfs, a write through `mmap` need not move any of the file's times."""
+    return sys.platform == "linux" and bool(lib.launch_is_in_memory(os.fsencode(path)))
+
+
 def _are_same(found: list[str], stamps: Sequence[object], missing: Sequence[str]) -> bool:
     try:
         return list(map(stamp_of, map(os.stat, found))) == stamps and not any(map(exists, missing))

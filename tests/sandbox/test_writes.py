@@ -339,6 +339,20 @@ def test_a_change_is_seen_in_files_that_have_long_been_still(machine, sandbox_of
     assert [violations("sleep 0.1"), violations(line), violations("true")] == [0, 1, 0]
 
 
+@on(named("seccomp"))
+def test_a_change_that_moves_no_time_is_seen(machine, sandbox_of):
+    script = "import mmap; f = open('stella.toml', 'r+b'); m = mmap.mmap(f.fileno(), 0); m[1] += 1"
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
+        workspace = Path(folder)
+        (workspace / "stella.toml").write_text("#a")
+        sandbox = sandbox_of(machine.backend, workspace)
+        sandbox.run(Command(("sleep", "0.06"), workspace), confined=True)
+
+        outcome = sandbox.run(Command((*PYTHON, "-c", script), workspace), confined=True)
+
+    assert [each.rule for each in outcome.violations] == ["control-files"]
+
+
 @on(CURRENT)
 def test_a_new_control_file_is_a_violation_on_every_backend(run):
     assert [each.rule for each in run("mkfifo stella.toml").violations] == ["control-files"]
