@@ -174,8 +174,7 @@ static int send_descriptors(int channel, const int *fds, int count)
 
     while (sendmsg(channel, &message, MSG_NOSIGNAL) < 0) {
         if (errno != EINTR) {
-            /* If the set-up has failed already, its report is waiting and says more. */
-            return errno == EPIPE || errno == ECONNRESET ? 0 : errno;
+            return errno == ECONNRESET ? EPIPE : errno;
         }
     }
     return 0;

@@ -106,7 +106,8 @@ int launch_channel(const struct call *call);
 int launch_init_pid(const struct call *call);
 
 /* Give the call its command. `words` holds the folder, `argc` arguments and then the environment,
- * each ended by a NUL. Three or four `fds` become its descriptors from 0 up. Returns an errno.
+ * each ended by a NUL. Three or four `fds` become its descriptors from 0 up. Returns an errno,
+ * which is EPIPE if the call is already over.
  *
  * A probe runs no program. It makes the attempts of `enum attempt`, and its arguments are their
  * targets: a TCP port, a UDP port, a socket's path, a new file's path and a control file's. */

@@ -94,17 +94,19 @@ class NativeProcess:
         *,
         is_probe: bool = False,
     ) -> None:
-        # Something killed it while it waited.
-        if self._is_ahead and lib.launch_is_cleared(self._call):
-            raise StaleError
         if self._hides_memory:
             self._is_hiding = True
             _hiding.change(+1)
         words = os.fsencode("\0".join((cwd, *argv, ""))) + env
-        if error := lib.launch_start(
-            self._call, words, len(words), len(argv), fds, len(fds), is_probe
-        ):
+        error = lib.launch_start(self._call, words, len(words), len(argv), fds, len(fds), is_probe)
+        if not error:
+            return
+        self._stop_hiding()
+        if error != errno.EPIPE:
             raise SetUpError("hand over the command", error)
+        # It failed or was killed while it waited. If it is a new one, its report will say why.
+        if self._is_ahead:
+            raise StaleError
 
     def collect(self) -> None:
         report = self._report
@@ -120,9 +122,7 @@ class NativeProcess:
         elif report.kind == lib.REPORT_EXITED:
             self._is_gone = not report.lingers
             self.ending = Ending(report.number, report.cpu_seconds, report.lingers, self._not_run)
-            if self._is_hiding:
-                self._is_hiding = False
-                _hiding.change(-1)
+            self._stop_hiding()
         elif report.kind == lib.REPORT_ADDRESS:
             address = ffi.buffer(report.address, report.address_size)[:]
             program, cwd = _text(report.program), _text(report.path)
@@ -171,6 +171,11 @@ class NativeProcess:
             self.end()
         call, self._call = self._call, None
         return bool(lib.launch_release(call))
+
+    def _stop_hiding(self) -> None:
+        if self._is_hiding:
+            self._is_hiding = False
+            _hiding.change(-1)
 
     def _has_news(self, timeout_ms: int) -> bool:
         poller = select.poll()

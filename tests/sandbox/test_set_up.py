@@ -305,6 +305,11 @@ def test_a_call_runs_though_the_place_for_temporary_folders_has_gone(
 def test_a_call_runs_though_the_sandbox_prepared_for_it_is_lost(machine, root, sandbox_of, mishap):
     me, sandbox = psutil.Process(), sandbox_of(machine.backend)
     command = Command(("echo", "ran"), root)
+
+    def kill_waiting_command():
+        with suppress(psutil.NoSuchProcess):
+            return [each.kill() for init in me.children() for each in init.children()]
+
     assert eventually(lambda: not me.children())
     if mishap == "failed":
         sandbox.run(command, confined=True)
@@ -313,10 +318,8 @@ def test_a_call_runs_though_the_sandbox_prepared_for_it_is_lost(machine, root, s
             lambda: syscall_faults.fail("setsid"), lambda: sandbox.run(command, confined=True)
         )
     else:
-        sandbox.run(Command(("sleep", "0.05"), root), confined=True)
-        for init in me.children():
-            with suppress(psutil.NoSuchProcess):
-                init.kill()
+        sandbox.run(command, confined=True)
+        assert eventually(kill_waiting_command)
         assert eventually(lambda: not me.children())
 
     assert sandbox.run(command, confined=True).stdout == b"ran\n"
