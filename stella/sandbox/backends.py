@@ -2,6 +2,7 @@
 
 import os
 import sys
+import threading
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -57,6 +58,8 @@ class Cell:
         self.plan = plan
         self._pid, self._user = os.getpid(), os.geteuid()
         self.is_in_use = False
+        # The process may exit while another thread is closing the sandbox.
+        self._releasing = threading.Lock()
         self.prefix: list[str] = []
         self.streams: Streams | None = None
         self.process: Process
@@ -98,11 +101,12 @@ class Cell:
         # A fork of this process has the object, but the call is still its parent's.
         if self._pid != os.getpid():
             return
-        if self.streams:
-            self.streams.close()
-        if self.process.release() or self._has_made_temp:
-            remove_temp_folder(self.temp)
-            self._has_made_temp = False
+        with self._releasing:
+            if self.streams:
+                self.streams.close()
+            if self.process.release() or self._has_made_temp:
+                remove_temp_folder(self.temp)
+                self._has_made_temp = False
 
 
 def make_temp_folder() -> str:

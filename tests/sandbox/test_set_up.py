@@ -336,3 +336,14 @@ outcome = stella.run_sandboxed(["ls", "disk"])
 assert (outcome.backend, outcome.stdout) == ("namespaces", b"file\\n"), outcome
 """
     subprocess.run(["unshare", "-rm", sys.executable, "-c", script], cwd=root, check=True)
+
+
+@on(named(*NATIVE))
+def test_two_threads_may_close_one_sandbox(machine, root, sandbox_of):
+    """As when a program exits just as its loop of `run_sandboxed` is found idle."""
+    with ThreadPoolExecutor(2) as pool:
+        for _ in range(10):
+            sandbox = sandbox_of(machine.backend)
+            sandbox.run(Command(("true",), root), confined=True)
+
+            assert list(pool.map(Sandbox.close, [sandbox] * 2)) == [None] * 2
