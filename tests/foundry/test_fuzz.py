@@ -11,7 +11,7 @@ import time
 from collections import Counter
 from pathlib import Path
 
-from dry_bash import Job, is_harmless, run_dry
+from dry_bash import Job, is_harmless, is_noted, run_dry
 from shell_grammar import CODE, HOSTILE, VALUES, mangled, pumped, sound_command
 
 from stella.core.errors import ToolError
@@ -45,6 +45,15 @@ def test_bash_agrees_with_every_shape_and_every_authored_script():
     assert counts["run by bash"] > counts["cases"] / 4
     assert counts["authored"] > counts["cases"] / 20
     assert counts["values refused"] > 0 < counts["values accepted"]
+
+
+def test_a_missing_program_is_no_finding_even_if_its_error_goes_down_a_pipe():
+    job = Job("sub/ |& wc")
+
+    run_dry([job])
+
+    assert (job.calls, job.complaint) == ([["wc"]], "")
+    check_words(shape_of(job.script), job)
 
 
 def run_round(cases):
@@ -125,8 +134,8 @@ def check_words(shape, job):
     ]
     for call in job.calls:
         assert any(re.fullmatch(each, "\0" + "\0".join(call)) for each in patterns), told
-    # A redirect that fails keeps its program from running, and so does a slash in its name.
-    if not targets and "No such file" not in job.complaint:
+    # A redirect that fails keeps its program from running.
+    if not targets and all(is_noted(simple.words[0].text) for simple in shape.commands):
         assert len(job.calls) == programs_run(shape, job.verdict), told
 
 
