@@ -1,5 +1,6 @@
 """A real terminal to type into and read from: a tmux server of its own."""
 
+import os
 import re
 import subprocess
 import tempfile
@@ -22,7 +23,10 @@ class Terminal:
 
     def tmux(self, *arguments, check=True):
         command = ["tmux", "-u", "-f", "/dev/null", "-S", f"{self._folder.name}/socket", *arguments]
-        return subprocess.run(command, capture_output=True, encoding="utf-8", check=check).stdout
+        # Else tmux takes the user's login shell, which may be fish or nologin.
+        env = {**os.environ, "SHELL": "/bin/sh"}
+        done = subprocess.run(command, capture_output=True, encoding="utf-8", check=check, env=env)
+        return done.stdout
 
     def press(self, *keys):
         self.tmux("send-keys", *keys)
