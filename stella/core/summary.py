@@ -20,7 +20,7 @@ from stella.core.events import (
 from stella.core.frozen import frozen
 
 Status: TypeAlias = Literal["completed", "verification_failed", "aborted", "error"]
-_NOTHING_LAUNCHED = SandboxReport(None, None, (), 0, ())
+NOTHING_LAUNCHED = SandboxReport(None, None, (), 0, ())
 
 
 @frozen
@@ -71,7 +71,7 @@ class Summary:
     reason: str | None = None
     model: str | None = None
     events: tuple[Event, ...] = ()
-    sandbox: SandboxReport = _NOTHING_LAUNCHED
+    sandbox: SandboxReport = NOTHING_LAUNCHED
     violations: tuple[Violation, ...] = ()
     files_touched: tuple[FileRecord, ...] = ()
     shell_changes: tuple[FileRecord, ...] = ()
