@@ -1,12 +1,14 @@
 """A run's net change as a patch in git's format, made from the saved contents."""
 
 import stat
+from collections import Counter
 from collections.abc import Iterator
 
 from stella.core.caches import cache_folder
-from stella.core.events import Emit, Event, Notice
+from stella.core.events import Emit, Notice
 from stella.core.text import counted
 from stella.diff import hunks, is_binary, patch_name
+from stella.ledger.changes import event_of
 from stella.store import Store
 from stella.store.contents import load_content
 from stella.store.records import State, Transition, load_transitions
@@ -15,13 +17,18 @@ _GIT_LINK = 0o120000
 
 
 def run_patch(store: Store, run_id: int, emit: Emit) -> Iterator[bytes]:
-    about_caches: list[Event] = []
+    # With these in it, the patch would not apply wherever the project's checks have run.
+    caches: Counter[str] = Counter()
     for transition in load_transitions(store, run_id):
-        is_cache = cache_folder(transition.path)
-        yield path_patch(store, transition, about_caches.append if is_cache else emit)
-    if about_caches:
-        files = counted(len(about_caches), "binary or unsaved file")
-        emit(Notice(f"the patch leaves out {files} in cache folders"))
+        if folder := cache_folder(transition.path):
+            caches[folder] += event_of(transition) is not None
+        else:
+            yield path_patch(store, transition, emit)
+    if files := caches.total():
+        where = f"in {counted(len(caches), 'cache folder')}"
+        emit(
+            Notice(f"the patch leaves out {counted(files, 'file')} {where}, which the ledger lists")
+        )
 
 
 def path_patch(store: Store, transition: Transition, emit: Emit) -> bytes:

@@ -3,6 +3,7 @@
 import json
 import os
 import pty
+import re
 import shutil
 import sys
 from pathlib import Path
@@ -123,8 +124,9 @@ def test_a_cache_that_was_used_since_is_left_whole_and_blocks_nothing(cli, root)
 
     assert ".pytest_cache/ids" in listed.stdout
     assert patch.stderr.splitlines() == [
-        "stella: the patch leaves out 2 binary or unsaved files in cache folders"
+        "stella: the patch leaves out 4 files in 2 cache folders, which the ledger lists"
     ]
+    assert re.findall("^diff --git a/(.*) ", patch.stdout, re.M) == ["work"]
     assert "and 2 files in cache folders, and 1 folder" in undone.stdout
     assert "left as it is: .pytest_cache" in undone.stderr
     assert set(snapshot(root)) == {".pytest_cache", ".pytest_cache/.gitignore", ".pytest_cache/ids"}
