@@ -50,7 +50,7 @@ def mid_turn(root, script, cli):
     def start(*program):
         command = shlex.join([*map(str, program or [cli.path]), "--model", model])
         report = 'echo "exit $? $([ "$before" = "$(stty -g)" ] && echo restored)"; read _'
-        return Terminal(root, shlex.join(["sh", "-c", f"before=$(stty -g); {command}; {report}"]))
+        return Terminal(root, f"before=$(stty -g); {command}; {report}")
 
     return start
 

@@ -1,6 +1,5 @@
 """A real terminal to type into and read from: a tmux server of its own."""
 
-import os
 import re
 import subprocess
 import tempfile
@@ -12,7 +11,9 @@ class Terminal:
         # A socket's path must be short, so it cannot be in a test's own folder.
         self._folder = tempfile.TemporaryDirectory(prefix="stella-tmux-", dir="/tmp")
         width, height = map(str, size)
-        self.tmux("new-session", "-d", "-x", width, "-y", height, "-c", str(folder), command)
+        # Given one word, tmux would use the login shell, which may be fish or nologin.
+        argv = "sh", "-c", command
+        self.tmux("new-session", "-d", "-x", width, "-y", height, "-c", str(folder), *argv)
 
     def __enter__(self):
         return self
@@ -23,10 +24,7 @@ class Terminal:
 
     def tmux(self, *arguments, check=True):
         command = ["tmux", "-u", "-f", "/dev/null", "-S", f"{self._folder.name}/socket", *arguments]
-        # Else tmux takes the user's login shell, which may be fish or nologin.
-        env = {**os.environ, "SHELL": "/bin/sh"}
-        done = subprocess.run(command, capture_output=True, encoding="utf-8", check=check, env=env)
-        return done.stdout
+        return subprocess.run(command, capture_output=True, encoding="utf-8", check=check).stdout
 
     def press(self, *keys):
         self.tmux("send-keys", *keys)
