@@ -118,9 +118,17 @@ def _clear_report(path: Path) -> Path:
         path = Path(os.path.realpath(path.parent), path.name)
         if not _is_stream(path):
             path.unlink(missing_ok=True)
+            _try_writing(next(filter(Path.exists, path.parents)))
     except OSError as error:
         raise _unwritable(path, error) from None
     return path
+
+
+def _try_writing(folder: Path) -> None:
+    """Before the command has run. Only a real attempt hears from an outer sandbox."""
+    trial = folder / f".stella-{os.urandom(8).hex()}.tmp"
+    trial.touch(exist_ok=False)
+    trial.unlink()
 
 
 def _write_report(path: Path, report: "Execution | Mapping[str, object]") -> None:
@@ -152,4 +160,4 @@ def _is_stream(path: Path) -> bool:
 
 
 def _unwritable(path: Path, error: OSError) -> StellaError:
-    return StellaError(f"cannot write the report to {path}: {error.strerror}")
+    return StellaError(f"cannot write the report to {path}: {error.strerror}; name another place")

@@ -162,6 +162,13 @@ def test_an_earlier_report_never_stands_for_a_command_that_did_not_start(cli, ro
     assert (list(report), report["exit_code"], report["guarantees"]) == (list(earlier), 125, [])
 
 
+def test_a_report_that_cannot_be_written_stops_the_command_from_starting(cli, root):
+    done = cli("exec", "--report", "/proc/new/report.json", "--", "touch", "ran")
+
+    assert (done.returncode, "cannot write the report" in done.stderr) == (125, True)
+    assert not (root / "ran").exists()
+
+
 def test_a_report_goes_to_a_new_folder_or_in_its_turn_to_a_log(cli, root):
     line = '{ "$0" exec --report /dev/stdout true; echo after; } > ../log'
 
