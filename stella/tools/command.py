@@ -81,7 +81,11 @@ class Commands:
             _record_denials(outcome, context)
         return outcomes
 
-    def take_account(self, run: Run | None = None) -> tuple[SandboxReport, tuple[Violation, ...]]:
+    def backend(self) -> str | None:
+        """The one that a confined command would get, if any works."""
+        return self._enforced([])[0]
+
+    def take_account(self, run: Run) -> tuple[SandboxReport, tuple[Violation, ...]]:
         """What was launched since the last account, and which rules it or the `run` broke."""
         outcomes, self._confined = self._confined, []
         unconfined, self._unconfined = self._unconfined, 0
@@ -90,7 +94,7 @@ class Commands:
         report = SandboxReport(self._settings.scope, backend, guarantees, unconfined, denials)
         # Every service that was running sees the same change to a control file.
         violations = dict.fromkeys(each for outcome in outcomes for each in outcome.violations)
-        return report, (*violations, *(run.violations if run else ()))
+        return report, (*violations, *run.violations)
 
     def close(self) -> None:
         self._sandbox.close()

@@ -187,8 +187,7 @@ class ChatSession(Session):
         raise UsageError(f"no key was given; try again, or set {variable} before you start Stella")
 
     def _post_setup(self) -> None:
-        # Between turns the account is empty, but it names the backend.
-        backend = self._commands.take_account()[0].backend
+        backend = self._commands.backend()
         model = self._agent.model if self._agent else None
         self._post(updates.Setup(model, backend, self._commands.confines_all))
 

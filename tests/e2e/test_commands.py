@@ -201,5 +201,11 @@ def test_a_failure_keeps_the_keys_of_the_document(cli, words):
     assert failed.keys() == {*cli.json(*words), "status", "reason"}
 
 
+def test_a_call_that_cannot_start_has_an_empty_account_of_the_sandbox(cli):
+    failed, done = cli.json("call", exit_code=2), cli.json("call", "search")
+
+    assert failed["sandbox"].keys() == done["sandbox"].keys()
+
+
 def test_json_with_no_command_is_still_json(cli):
     assert "Missing command" in cli.json(exit_code=2)["reason"]
