@@ -1,7 +1,6 @@
 """A run's net change as a patch in git's format, made from the saved contents."""
 
 import stat
-from collections import Counter
 from collections.abc import Iterator
 
 from stella.core.caches import cache_folder
@@ -17,18 +16,18 @@ _GIT_LINK = 0o120000
 
 
 def run_patch(store: Store, run_id: int, emit: Emit) -> Iterator[bytes]:
-    # With these in it, the patch would not apply wherever the project's checks have run.
-    caches: Counter[str] = Counter()
+    left_out: list[object] = []
     for transition in load_transitions(store, run_id):
-        if folder := cache_folder(transition.path):
-            caches[folder] += event_of(transition) is not None
-        else:
+        if not cache_folder(transition.path):
             yield path_patch(store, transition, emit)
-    if files := caches.total():
-        where = f"in {counted(len(caches), 'cache folder')}"
-        emit(
-            Notice(f"the patch leaves out {counted(files, 'file')} {where}, which the ledger lists")
-        )
+        elif event_of(transition) == "C":
+            # It already exists wherever the project's checks have run, and git would refuse.
+            left_out.append(transition)
+        else:
+            yield path_patch(store, transition, left_out.append)
+    if left_out:
+        files = counted(len(left_out), "file")
+        emit(Notice(f"the patch leaves out {files} in cache folders, which the ledger lists"))
 
 
 def path_patch(store: Store, transition: Transition, emit: Emit) -> bytes:

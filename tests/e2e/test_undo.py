@@ -124,9 +124,17 @@ def test_a_cache_that_was_used_since_is_left_whole_and_blocks_nothing(cli, root)
 
     assert ".pytest_cache/ids" in listed.stdout
     assert patch.stderr.splitlines() == [
-        "stella: the patch leaves out 4 files in 2 cache folders, which the ledger lists"
+        "stella: the patch leaves out 4 files in cache folders, which the ledger lists"
     ]
     assert re.findall("^diff --git a/(.*) ", patch.stdout, re.M) == ["work"]
     assert "and 2 files in cache folders, and 1 folder" in undone.stdout
     assert "left as it is: .pytest_cache" in undone.stderr
     assert set(snapshot(root)) == {".pytest_cache", ".pytest_cache/.gitignore", ".pytest_cache/ids"}
+
+
+def test_a_patch_keeps_a_change_to_what_a_cache_folder_already_held(cli, root):
+    (root / "__pycache__").mkdir()
+    (root / "__pycache__/kept.py").write_text("a\n")
+    cli.json("call", "bash", json.dumps({"command": "echo b > __pycache__/kept.py"}))
+
+    assert cli("files", "--diff").stdout.endswith("-a\n+b\n")
