@@ -45,7 +45,7 @@ CHARTS = {
         "Running a two-line script: times a bare spawn (shorter is better)",
         "Launch",
         ("20 ms apart", "Back to back"),
-        (0, 1, 2, 4, 6, 8),
+        (0, 1, 2, 4, 6, 8, 10),
     ),
 }
 
