@@ -102,8 +102,8 @@ def kills(cli, root, tmp_path, request):
                 process.kill()
             where = landing(copy)
             tally[where] += 1
-            # A busy moment makes the work seem longer than it is.
-            span *= 1.02 if where else 0.8
+            # The first timing can be far out. A miss may have come too late, or too early.
+            span *= 1.02 if where else 0.8 if has_ended(copy) else 1.25
             yield copy
         print(f"\n{request.node.name}: {dict(tally)}")
 
