@@ -65,6 +65,7 @@ def command(
 ) -> int:
     """Run any command with the network denied."""
     from stella.core.loading import load_settings
+    from stella.core.scopes import current_folder
     from stella.sandbox import Command
     from stella.tools.execute import execute
 
@@ -74,7 +75,9 @@ def command(
     try:
         workspace, progress = invocation.workspace(), invocation.progress()
         settings = load_settings(workspace.root, invocation.flags, progress)
-        launch = Command(argv, _here(), timeout, passthrough=True, allow_network=allow_network)
+        launch = Command(
+            argv, current_folder(), timeout, passthrough=True, allow_network=allow_network
+        )
         execution = execute(workspace, settings, launch, progress)
     except StellaError:
         if report:
@@ -85,13 +88,6 @@ def command(
     if report:
         _write_report(report, execution)
     return execution.exit_code
-
-
-def _here() -> Path:
-    try:
-        return Path.cwd()
-    except FileNotFoundError:
-        raise StellaError("the current folder no longer exists; change to one that does") from None
 
 
 def _sum_up(invocation: Invocation, execution: "Execution") -> None:

@@ -19,13 +19,20 @@ def user_scope() -> Path:
     return (_home() or Path(os.devnull)) / STATE_FOLDER
 
 
+def current_folder() -> Path:
+    try:
+        return Path.cwd()
+    except FileNotFoundError:
+        raise UsageError("the current folder no longer exists; change to one that does") from None
+
+
 def find_workspace(named: str | os.PathLike[str] | None = None) -> Path:
     """The real path of the folder that was named, or else of the project around this one."""
     named = named or os.environ.get("STELLA_WORKSPACE")
-    try:
-        root = Path(os.path.realpath(named)) if named else _nearest_project(Path.cwd())
-    except FileNotFoundError:
-        raise UsageError("the current folder no longer exists; change to one that does") from None
+    if named:
+        root = Path(os.path.realpath(named if os.path.isabs(named) else current_folder() / named))
+    else:
+        root = _nearest_project(current_folder())
     if not os.path.isdir(root):
         raise UsageError(f"the workspace {root} is not a folder; give --workspace one that exists")
     if os.path.islink(root / STATE_FOLDER):
