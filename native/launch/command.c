@@ -1,44 +1,40 @@
-/* The command's process, from its clone to its exec. */
+/* The command's process, from clone to exec. It is the init's child, and takes on the limits that
+ * the init must stay free of: no capabilities, a nested Landlock domain and the seccomp filter. */
 #include <errno.h>
 #include <limits.h>
 #include <signal.h>
 #include <string.h>
 #include <sys/prctl.h>
-#include <sys/socket.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
-#include "call.h"
-#include "kernel.h"
+#include "internal.h"
 
-enum {
-    CANNOT_RUN = 126,
-    NOT_FOUND = 127
-};
+#define EXIT_CANNOT_EXECUTE 126
+#define EXIT_NOT_FOUND 127
 
-/* Since new privileges are forbidden too, not even root gets these back from an exec. */
+/* With PR_SET_NO_NEW_PRIVS, not even root regains these on exec. */
 static void drop_capabilities(void)
 {
-    uint32_t header[2] = {CAPABILITY_VERSION_3, 0};
-    uint32_t none[6] = {0};
-    must(syscall(SYS_capset, header, none), "drop capabilities");
+    struct __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
+    struct __user_cap_data_struct none[2] = {0};
+    must(syscall(__NR_capset, &header, none), "drop capabilities");
 }
 
-/* What the user had Stella ignore stays ignored, as under nohup. Python's own two do not. */
+/* Signals that Stella inherited as ignored stay ignored, as under nohup. SIGPIPE and SIGXFSZ, which
+ * Python itself ignores, do not. */
 static void reset_signals(void)
 {
-    const struct sigaction by_default = {.sa_handler = SIG_DFL};
+    const struct sigaction default_action = {.sa_handler = SIG_DFL};
     for (int number = 1; number < NSIG; number++) {
-        struct sigaction now;
-        if (sigaction(number, NULL, &now) == 0 && now.sa_handler != SIG_DFL &&
-            (now.sa_handler != SIG_IGN || number == SIGPIPE || number == SIGXFSZ)) {
-            must(sigaction(number, &by_default, NULL), "reset signals");
+        struct sigaction current;
+        if (sigaction(number, NULL, &current) == 0 && current.sa_handler != SIG_DFL &&
+            (current.sa_handler != SIG_IGN || number == SIGPIPE || number == SIGXFSZ)) {
+            must(sigaction(number, &default_action, NULL), "reset signals");
         }
     }
 }
 
-/* Wait for launch_start. The kernel gives its descriptors the lowest free numbers, in order. */
-static void receive_descriptors(void)
+/* Block until launch_start. SCM_RIGHTS assigns the lowest free descriptors, in order. */
+static void receive_fds(void)
 {
     const char *step = "receive the command";
     _Alignas(struct cmsghdr) char control[CMSG_SPACE(COMMAND_FDS * sizeof(int))];
@@ -90,43 +86,43 @@ static int exec_program(const struct call *call)
     if (strchr(name, '/') != NULL || *name == '\0') {
         return exec_file(call, name);
     }
-    int verdict = ENOENT;
-    for (const char *folder = search_path(call->envp);; folder++) {
+    int result = ENOENT;
+    for (const char *dir = search_path(call->envp);; dir++) {
         char path[PATH_MAX] = "";
-        size_t size = strcspn(folder, ":");
+        size_t size = strcspn(dir, ":");
         if (size + strlen(name) + 2 <= sizeof path) {
-            memcpy(path, folder, size);
+            memcpy(path, dir, size);
             append(path, sizeof path, size > 0 ? "/" : "");
             append(path, sizeof path, name);
             int error = exec_file(call, path);
-            /* A folder that cannot be searched does not mean that the program is in it. */
+            /* EACCES may only mean that the directory cannot be searched. */
             if (error == EACCES && access(path, F_OK) == 0) {
-                verdict = error;
+                result = error;
             } else if (error != EACCES && error != ENOENT && error != ENOTDIR) {
                 return error;
             }
         }
-        folder += size;
-        if (*folder == '\0') {
-            return verdict;
+        dir += size;
+        if (*dir == '\0') {
+            return result;
         }
     }
 }
 
-/* A prepared call can wait for hours, and cleaners of /tmp remove empty folders. */
+/* A prewarmed sandbox can wait for hours, and /tmp cleaners remove empty directories. */
 static bool is_stale(const struct call *call)
 {
     if (call->policy.namespaces) {
         return !mounts_are_intact(call);
     }
-    return call->policy.is_ahead && access(temp_folder(call), F_OK) < 0;
+    return call->policy.is_ahead && access(temp_dir(call), F_OK) < 0;
 }
 
-int command_main(void *argument)
+int command_main(void *arg)
 {
-    struct call *call = argument;
+    struct call *call = arg;
 
-    /* The init has one thread, so this means what it says. */
+    /* PR_SET_PDEATHSIG follows the parent thread, and the init has only one. */
     must(prctl(PR_SET_PDEATHSIG, SIGKILL, 0, 0, 0), "tie the command to the init");
     if (!call->policy.shares_terminal) {
         must(setsid(), "leave the terminal");
@@ -134,24 +130,24 @@ int command_main(void *argument)
     reset_signals();
     if (call->policy.confined) {
         drop_capabilities();
-        if (call->ruleset >= 0) {
-            enforce_ruleset(call->ruleset);
+        if (call->ruleset_fd >= 0) {
+            landlock_restrict(call->ruleset_fd);
         }
-        call->listener = install_filter(&call->policy);
+        call->notify_fd = install_seccomp_filter(&call->policy);
     }
 
-    /* All of the above can be done ahead. What follows is all that a prepared call still costs. */
-    receive_descriptors();
+    /* A prewarmed sandbox waits here, so only what follows adds to the latency of its launch. */
+    receive_fds();
     if (is_stale(call)) {
         send_report(CHANNEL_FD, &(struct report){.kind = REPORT_STALE});
-        return CANNOT_RUN;
+        return EXIT_CANNOT_EXECUTE;
     }
     umask((mode_t)call->umask);
-    must_at(chdir(call->words[0]), "enter the folder", call->words[0]);
+    must_at(chdir(call->strings[0]), "enter the folder", call->strings[0]);
     if (call->is_probe) {
-        /* There will be no exec to wake the init, which has the probe's attempts to answer. */
-        call->is_starting = 0;
-        syscall(SYS_futex, &call->is_starting, WAKE_FUTEX, 1);
+        /* A probe does not exec, so wake the init here to handle its seccomp notifications. */
+        call->awaiting_exec = 0;
+        syscall(__NR_futex, &call->awaiting_exec, FUTEX_WAKE, 1);
         return run_probe(call);
     }
 
@@ -160,5 +156,5 @@ int command_main(void *argument)
     must(sigprocmask(SIG_SETMASK, &none, NULL), "reset signals");
     int error = exec_program(call);
     send_report(CHANNEL_FD, &(struct report){.kind = REPORT_NOT_RUN, .number = error});
-    return error == ENOENT ? NOT_FOUND : CANNOT_RUN;
+    return error == ENOENT ? EXIT_NOT_FOUND : EXIT_CANNOT_EXECUTE;
 }

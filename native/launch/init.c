@@ -1,27 +1,25 @@
-/* The init: builds the sandbox, starts the command in it, and stays until the call is over. */
+/* The init process. It sets up the sandbox, starts the command in it, and stays to supervise: it
+ * reaps orphans, answers seccomp notifications, and kills whatever the command leaves behind. */
 #include <errno.h>
-#include <fcntl.h>
 #include <poll.h>
 #include <sched.h>
 #include <signal.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/signalfd.h>
-#include <sys/stat.h>
-#include <unistd.h>
+#include <sys/wait.h>
 
-#include "call.h"
-#include "kernel.h"
+#include "internal.h"
 
-enum {
-    COMMAND_STACK_BYTES = 48 << 10
-};
+#define COMMAND_STACK_BYTES (48 << 10)
 
-struct directory_entry {
-    uint64_t inode, offset;
-    unsigned short size;
-    unsigned char type;
-    char name[];
+/* The command and its descendants. */
+struct process_tree {
+    pid_t command;
+    int status;
+    bool has_exited;
+    /* kill(-1) reaches only the sandbox's processes, by a PID namespace or a Landlock scope. */
+    bool can_kill_all;
 };
 
 static bool is_inherited(const struct call *call, int number)
@@ -38,104 +36,168 @@ static bool close_ranges(const struct call *call)
 {
     int first = CHANNEL_FD + 1;
     FOR_EACH_INHERITED (fd, call) {
-        if (first < *fd && syscall(NR_CLOSE_RANGE, first, *fd - 1, 0) < 0) {
+        if (first < *fd && syscall(__NR_close_range, first, *fd - 1, 0) < 0) {
             return false;
         }
         first = *fd + 1;
     }
-    return syscall(NR_CLOSE_RANGE, first, ~0u, 0) == 0;
+    return syscall(__NR_close_range, first, ~0u, 0) == 0;
 }
 
-/* For kernels before 5.9, and for containers whose filter has not heard of close_range. */
-static void close_listed_descriptors(const struct call *call)
+/* For Linux before 5.9, and for containers whose seccomp filter rejects close_range. */
+static void close_fds_from_proc(const struct call *call)
 {
     const char *step = "close inherited descriptors";
-    int folder = (int)must(open("/proc/self/fd", O_RDONLY | O_DIRECTORY), step);
-    _Alignas(struct directory_entry) char entries[2048];
+    int dir_fd = (int)must(open("/proc/self/fd", O_RDONLY | O_DIRECTORY), step);
+    _Alignas(struct linux_dirent64) char entries[2048];
     long size;
-    while ((size = must(syscall(SYS_getdents64, folder, entries, sizeof entries), step)) > 0) {
+    while ((size = must(syscall(__NR_getdents64, dir_fd, entries, sizeof entries), step)) > 0) {
         for (long at = 0; at < size;) {
-            const struct directory_entry *entry = (const void *)(entries + at);
-            const char *name = entry->name;
-            int fd = (int)take_number(&name);
-            if (fd > CHANNEL_FD && fd != folder && !is_inherited(call, fd)) {
+            const struct linux_dirent64 *entry = (const void *)(entries + at);
+            const char *name = entry->d_name;
+            int fd = (int)parse_number(&name);
+            if (fd > CHANNEL_FD && fd != dir_fd && !is_inherited(call, fd)) {
                 close(fd);
             }
-            at += entry->size;
+            at += entry->d_reclen;
         }
     }
-    close(folder);
+    close(dir_fd);
 }
 
-/* Copies of the channel hold the command's numbers, so nothing else takes one. */
-static void arrange_descriptors(const struct call *call)
+/* Move the channel to CHANNEL_FD and close the rest. Copies of it reserve descriptors 0 to 3. */
+static void setup_fds(const struct call *call)
 {
     const char *step = "close inherited descriptors";
-    if (call->far_end != CHANNEL_FD && dup3(call->far_end, CHANNEL_FD, O_CLOEXEC) < 0) {
-        report_failure(call->far_end, step, "");
+    if (call->sandbox_end != CHANNEL_FD && dup3(call->sandbox_end, CHANNEL_FD, O_CLOEXEC) < 0) {
+        report_failure(call->sandbox_end, step, "");
         _exit(1);
     }
     for (int fd = call->policy.shares_stdio ? STDERR_FILENO + 1 : 0; fd < COMMAND_FDS; fd++) {
         must(dup3(CHANNEL_FD, fd, O_CLOEXEC), step);
     }
     if (!close_ranges(call)) {
-        close_listed_descriptors(call);
+        close_fds_from_proc(call);
     }
 }
 
-/* Returns whether kill(-1) now stops at the edge of the call. */
-static bool confine(struct call *call)
+/* Returns whether kill(-1) is then limited to the sandbox. */
+static bool setup_sandbox(struct call *call)
 {
     const struct policy *policy = &call->policy;
     if (policy->namespaces) {
-        enter_namespaces(call);
+        setup_namespaces(call);
     }
     must(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0), "forbid new privileges");
     if (policy->landlock_abi > 0) {
-        call->ruleset = build_ruleset(call);
+        call->ruleset_fd = create_landlock_ruleset(call);
     }
     if (policy->namespaces) {
         return getpid() == 1;
     }
-    if (!confines_signals(policy)) {
+    if (!landlock_scopes_signals(policy)) {
         return false;
     }
-    /* The command enforces the same rules again. That nests its domain in this one, so the init
-     * can signal it and it cannot signal the init. A mistake here would let kill(-1) loose on the
-     * user's other processes, hence the check on both sides. */
-    bool reached_before = kill(call->owner, 0) == 0;
-    enforce_ruleset(call->ruleset);
-    return reached_before && kill(call->owner, 0) < 0 && errno == EPERM;
+    /* The command applies the same ruleset again. That nests its Landlock domain in this one, so
+     * the init can signal it but it cannot signal the init. A mistake here would let kill(-1) reach
+     * the user's other processes, hence the check before and after. */
+    bool could_signal = kill(call->python_pid, 0) == 0;
+    landlock_restrict(call->ruleset_fd);
+    return could_signal && kill(call->python_pid, 0) < 0 && errno == EPERM;
 }
 
-static int watch_children(void)
+static int watch_sigchld(void)
 {
     const char *step = "watch for exits";
-    struct sigaction by_default = {.sa_handler = SIG_DFL};
-    sigset_t exits;
-    sigemptyset(&exits);
-    sigaddset(&exits, SIGCHLD);
-    must(sigaction(SIGCHLD, &by_default, NULL), step);
-    /* Orphans come here, so no double fork leaves the tree. */
+    struct sigaction default_action = {.sa_handler = SIG_DFL};
+    sigset_t sigchld;
+    sigemptyset(&sigchld);
+    sigaddset(&sigchld, SIGCHLD);
+    must(sigaction(SIGCHLD, &default_action, NULL), step);
+    /* Orphans are reparented to the init, so a double fork cannot leave the tree. */
     must(prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0), step);
-    return (int)must(signalfd(-1, &exits, SFD_CLOEXEC | SFD_NONBLOCK), step);
+    return (int)must(signalfd(-1, &sigchld, SFD_CLOEXEC | SFD_NONBLOCK), step);
 }
 
-/* vfork, but for the wait: that one is uninterruptible, and a prepared call would count towards
- * the load average. Sharing descriptors until the exec is what gets the init the listener. */
+/* Like vfork, but waiting on a futex: vfork's wait is uninterruptible, so a prewarmed sandbox would
+ * add to the load average. CLONE_FILES gives the init the command's seccomp notify_fd. */
 static pid_t start_command(struct call *call, char *stack_top)
 {
     int flags = CLONE_VM | CLONE_FILES | CLONE_CHILD_CLEARTID | SIGCHLD;
-    pid_t command = clone(command_main, stack_top, flags, call, NULL, NULL, &call->is_starting);
+    pid_t command = clone(command_main, stack_top, flags, call, NULL, NULL, &call->awaiting_exec);
     must(command, "start the command");
     if (call->policy.shares_terminal) {
-        /* The command stays in the terminal's job. The init must outlast a kill of that job. */
+        /* The command stays in Stella's process group. The init must survive a killpg of it. */
         setpgid(0, 0);
     }
-    while (call->is_starting) {
-        syscall(SYS_futex, &call->is_starting, WAIT_ON_FUTEX, 1, NULL);
+    while (call->awaiting_exec) {
+        syscall(__NR_futex, &call->awaiting_exec, FUTEX_WAIT, 1, NULL);
     }
     return command;
+}
+
+static pid_t wait_child(struct process_tree *tree, int options)
+{
+    int status;
+    pid_t pid = waitpid(-1, &status, options | __WALL);
+    if (pid == tree->command && !tree->has_exited) {
+        tree->status = status;
+        tree->has_exited = true;
+    }
+    return pid;
+}
+
+/* Reap every zombie. Returns whether any child is left. */
+static bool reap(struct process_tree *tree)
+{
+    pid_t pid;
+    while ((pid = wait_child(tree, WNOHANG)) > 0) {
+    }
+    return pid == 0;
+}
+
+/* Only the init reaps its children, so none of these pids can have been reused. */
+static bool kill_children(void)
+{
+    char list[4096];
+    int fd = open("/proc/thread-self/children", O_RDONLY);
+    if (fd < 0) {
+        return false;
+    }
+    ssize_t size = read(fd, list, sizeof list - 1);
+    close(fd);
+    list[size > 0 ? size : 0] = '\0';
+
+    bool killed = false;
+    const char *cursor = list;
+    /* A pid with no space after it was truncated. The next round reads it again. */
+    for (pid_t pid; (pid = (pid_t)parse_number(&cursor)) > 0 && *cursor++ == ' ';) {
+        killed |= kill(pid, SIGKILL) == 0;
+    }
+    return killed;
+}
+
+static bool kill_generation(const struct process_tree *tree)
+{
+    if (tree->can_kill_all) {
+        /* Atomic with respect to fork, so no new child escapes. */
+        return kill(-1, SIGKILL) == 0;
+    }
+    bool killed = false;
+    if (!tree->has_exited) {
+        kill(-tree->command, SIGKILL);
+        killed = kill(tree->command, SIGKILL) == 0;
+    }
+    return kill_children() || killed;
+}
+
+/* Kill one generation at a time: the children of those killed are reparented to the init. Gives up
+ * only on processes that it may not signal, such as those an unconfined command ran with sudo. */
+static void kill_tree(struct process_tree *tree)
+{
+    while (reap(tree) && kill_generation(tree)) {
+        wait_child(tree, 0);
+    }
 }
 
 static double seconds(struct timeval time)
@@ -143,7 +205,7 @@ static double seconds(struct timeval time)
     return (double)time.tv_sec + (double)time.tv_usec / 1e6;
 }
 
-static void report_exit(const struct tree *tree, bool lingers)
+static void report_exit(const struct process_tree *tree, bool lingers)
 {
     struct rusage usage = {0};
     getrusage(RUSAGE_CHILDREN, &usage);
@@ -156,8 +218,8 @@ static void report_exit(const struct tree *tree, bool lingers)
     send_report(CHANNEL_FD, &report);
 }
 
-/* Returns false once Python has asked for the end, or has died. */
-static bool relay_signal(const struct call *call, const struct tree *tree)
+/* Forward one signal from the channel. Returns false after launch_end, or if Python has died. */
+static bool forward_signal(const struct call *call, const struct process_tree *tree)
 {
     unsigned char number;
     if (read(CHANNEL_FD, &number, 1) != 1) {
@@ -169,66 +231,66 @@ static bool relay_signal(const struct call *call, const struct tree *tree)
     return true;
 }
 
-/* Serve the call until the command exits or, if it has, until nothing is left. Returns whether
- * the call is still wanted. Reads no errno: a probe is using it. */
-static bool serve(const struct call *call, struct tree *tree, int exits)
+/* The event loop. Runs until the command exits or, if it already has, until no child is left.
+ * Returns false if the channel closed first. Never reads errno, which a running probe shares. */
+static bool supervise(const struct call *call, struct process_tree *tree, int sigchld)
 {
     bool had_exited = tree->has_exited;
-    struct pollfd watched[] = {
-        {.fd = exits, .events = POLLIN},
+    struct pollfd fds[] = {
+        {.fd = sigchld, .events = POLLIN},
         {.fd = CHANNEL_FD, .events = POLLIN},
-        {.fd = call->listener, .events = POLLIN},
+        {.fd = call->notify_fd, .events = POLLIN},
     };
     for (;;) {
-        if (poll(watched, sizeof watched / sizeof *watched, -1) < 0) {
+        if (poll(fds, sizeof fds / sizeof *fds, -1) < 0) {
             continue;
         }
-        if (watched[0].revents) {
+        if (fds[0].revents) {
             struct signalfd_siginfo signal;
-            if (read(exits, &signal, sizeof signal) > 0 &&
+            if (read(sigchld, &signal, sizeof signal) > 0 &&
                 (!reap(tree) || tree->has_exited != had_exited)) {
                 return true;
             }
         }
-        if (watched[1].revents && !relay_signal(call, tree)) {
+        if (fds[1].revents && !forward_signal(call, tree)) {
             return false;
         }
-        if (watched[2].revents & POLLIN) {
-            answer_notification(call);
-        } else if (watched[2].revents & POLLHUP) {
-            watched[2].fd = -1;
+        if (fds[2].revents & POLLIN) {
+            handle_seccomp_notification(call);
+        } else if (fds[2].revents & POLLHUP) {
+            fds[2].fd = -1;
         }
     }
 }
 
-int init_main(void *argument)
+int init_main(void *arg)
 {
-    struct call *call = argument;
+    struct call *call = arg;
     _Alignas(16) char stack[COMMAND_STACK_BYTES];
-    struct tree tree = {.status = SIGKILL};
+    struct process_tree tree = {.status = SIGKILL};
 
     call->umask = (int)umask(0);
-    arrange_descriptors(call);
+    setup_fds(call);
     prctl(PR_SET_NAME, "sandbox-init", 0, 0, 0);
     if (!call->policy.shares_terminal) {
         must(setsid(), "leave the terminal");
     }
-    tree.is_fenced = call->policy.confined && confine(call);
-    int exits = watch_children();
+    tree.can_kill_all = call->policy.confined && setup_sandbox(call);
+    int sigchld = watch_sigchld();
     tree.command = start_command(call, stack + sizeof stack);
     for (int fd = 0; fd < COMMAND_FDS; fd++) {
         close(fd);
     }
 
-    bool is_wanted = serve(call, &tree, exits);
-    bool lingers = is_wanted && call->policy.may_linger && reap(&tree);
+    bool is_channel_open = supervise(call, &tree, sigchld);
+    bool lingers = is_channel_open && call->policy.may_linger && reap(&tree);
     if (lingers) {
         report_exit(&tree, true);
-        serve(call, &tree, exits);
+        supervise(call, &tree, sigchld);
     }
-    end_tree(&tree);
+    kill_tree(&tree);
     report_exit(&tree, false);
-    /* Taking the sandbox down now could keep Python, which has just been woken, from a core. */
+    /* Delay the teardown, which would compete for a CPU with Python just as the report wakes it. */
     poll(&(struct pollfd){.fd = CHANNEL_FD, .events = POLLRDHUP}, 1, call->policy.delay_ms);
     return 0;
 }

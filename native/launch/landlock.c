@@ -1,113 +1,115 @@
-/* Landlock: where the command may write, and whom it may signal and connect to. */
-#include <fcntl.h>
+/* The Landlock ruleset: where the command may write, and what it may signal and connect to. */
 #include <string.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
-#include "call.h"
-#include "kernel.h"
+#include "internal.h"
 
-/* The version that brought each feature. */
+/* The Landlock ABI version that added each feature. */
 enum {
     ABI_REFER = 2,
     ABI_TRUNCATE = 3,
-    ABI_IOCTL = 5,
-    ABI_SCOPES = 6,
-    ABI_UNIX_PATHS = 9
+    ABI_IOCTL_DEV = 5,
+    ABI_SCOPED = 6,
+    ABI_RESOLVE_UNIX = 9
 };
 
+/* A writable file is granted FILE_ACCESS, and a writable directory both. */
 enum {
-    ON_FILES = ACCESS_WRITE_FILE | ACCESS_TRUNCATE | ACCESS_IOCTL_DEVICE,
-    ON_NAMES = ACCESS_REMOVE_DIR | ACCESS_REMOVE_FILE | ACCESS_MAKE_DIR | ACCESS_MAKE_FILE |
-        ACCESS_MAKE_SOCKET | ACCESS_MAKE_FIFO | ACCESS_MAKE_SYMLINK,
+    FILE_ACCESS = LANDLOCK_ACCESS_FS_WRITE_FILE | LANDLOCK_ACCESS_FS_TRUNCATE |
+        LANDLOCK_ACCESS_FS_IOCTL_DEV,
+    DIR_ACCESS = LANDLOCK_ACCESS_FS_REMOVE_DIR | LANDLOCK_ACCESS_FS_REMOVE_FILE |
+        LANDLOCK_ACCESS_FS_MAKE_DIR | LANDLOCK_ACCESS_FS_MAKE_REG | LANDLOCK_ACCESS_FS_MAKE_SOCK |
+        LANDLOCK_ACCESS_FS_MAKE_FIFO | LANDLOCK_ACCESS_FS_MAKE_SYM,
 };
 
 int launch_landlock_abi(void)
 {
-    long abi = syscall(NR_LANDLOCK_CREATE_RULESET, NULL, 0, RULESET_VERSION);
+    long abi = syscall(__NR_landlock_create_ruleset, NULL, 0, LANDLOCK_CREATE_RULESET_VERSION);
     return abi < 0 ? 0 : (int)abi;
 }
 
-bool confines_unix_sockets(const struct policy *policy)
+bool landlock_scopes_unix_sockets(const struct policy *policy)
 {
-    return policy->landlock_abi >= ABI_UNIX_PATHS;
+    return policy->landlock_abi >= ABI_RESOLVE_UNIX;
 }
 
-bool confines_signals(const struct policy *policy)
+bool landlock_scopes_signals(const struct policy *policy)
 {
-    return policy->landlock_abi >= ABI_SCOPES;
+    return policy->landlock_abi >= ABI_SCOPED;
 }
 
-bool confines_truncation(const struct policy *policy)
+bool landlock_handles_truncate(const struct policy *policy)
 {
     return policy->landlock_abi >= ABI_TRUNCATE;
 }
 
-static struct ruleset restrictions(const struct policy *policy)
+static struct landlock_ruleset_attr ruleset_attr(const struct policy *policy)
 {
-    struct ruleset set = {
-        .handled_files = ACCESS_WRITE_FILE | ON_NAMES | ACCESS_MAKE_CHAR | ACCESS_MAKE_BLOCK,
+    struct landlock_ruleset_attr attr = {
+        .handled_access_fs = LANDLOCK_ACCESS_FS_WRITE_FILE | DIR_ACCESS |
+                             LANDLOCK_ACCESS_FS_MAKE_CHAR | LANDLOCK_ACCESS_FS_MAKE_BLOCK,
     };
-    set.handled_files |= policy->landlock_abi >= ABI_REFER ? ACCESS_REFER : 0;
-    set.handled_files |= confines_truncation(policy) ? ACCESS_TRUNCATE : 0;
-    set.handled_files |= policy->landlock_abi >= ABI_IOCTL ? ACCESS_IOCTL_DEVICE : 0;
-    set.scoped |= confines_signals(policy) ? SCOPE_SIGNAL : 0;
-    if (policy->deny_network && confines_unix_sockets(policy)) {
-        /* No rule grants these, which leaves only the sockets that the call itself made. */
-        set.handled_files |= ACCESS_RESOLVE_UNIX;
-        set.scoped |= SCOPE_ABSTRACT_SOCKET;
+    attr.handled_access_fs |= policy->landlock_abi >= ABI_REFER ? LANDLOCK_ACCESS_FS_REFER : 0;
+    attr.handled_access_fs |= landlock_handles_truncate(policy) ? LANDLOCK_ACCESS_FS_TRUNCATE : 0;
+    attr.handled_access_fs |=
+        policy->landlock_abi >= ABI_IOCTL_DEV ? LANDLOCK_ACCESS_FS_IOCTL_DEV : 0;
+    attr.scoped |= landlock_scopes_signals(policy) ? LANDLOCK_SCOPE_SIGNAL : 0;
+    if (policy->deny_network && landlock_scopes_unix_sockets(policy)) {
+        /* No rule grants these, which leaves only the sockets created inside the sandbox. */
+        attr.handled_access_fs |= LANDLOCK_ACCESS_FS_RESOLVE_UNIX;
+        attr.scoped |= LANDLOCK_SCOPE_ABSTRACT_UNIX_SOCKET;
     }
-    return set;
+    return attr;
 }
 
-static long add_rule(int ruleset, int fd, uint64_t allowed)
+static long add_rule(int ruleset_fd, int fd, uint64_t allowed_access)
 {
-    struct path_rule rule = {.allowed = allowed, .fd = fd};
-    return syscall(NR_LANDLOCK_ADD_RULE, ruleset, RULE_PATH_BENEATH, &rule, 0);
+    struct landlock_path_beneath_attr rule = {.allowed_access = allowed_access, .parent_fd = fd};
+    return syscall(__NR_landlock_add_rule, ruleset_fd, LANDLOCK_RULE_PATH_BENEATH, &rule, 0);
 }
 
-static void allow_path(int ruleset, uint64_t handled, const char *path)
+static void allow_path(int ruleset_fd, uint64_t handled, const char *path)
 {
     const char *step = "add a Landlock rule";
     struct stat status;
     int fd = (int)must_at(open(path, O_PATH | O_NOFOLLOW), step, path);
     must_at(fstat(fd, &status), step, path);
-    uint64_t wanted = S_ISDIR(status.st_mode) ? ON_FILES | ON_NAMES | ACCESS_REFER : ON_FILES;
-    must_at(add_rule(ruleset, fd, wanted & handled), step, path);
+    uint64_t rights =
+        S_ISDIR(status.st_mode) ? FILE_ACCESS | DIR_ACCESS | LANDLOCK_ACCESS_FS_REFER : FILE_ACCESS;
+    must_at(add_rule(ruleset_fd, fd, rights & handled), step, path);
     close(fd);
 }
 
-/* `> /dev/stderr` opens the file anew, wherever it is. */
-static void allow_if_output(int ruleset, uint64_t handled, int fd)
+/* `> /dev/stderr` reopens the underlying file, which may be outside the writable paths. */
+static void allow_if_output(int ruleset_fd, uint64_t handled, int fd)
 {
     int flags = fcntl(fd, F_GETFL);
     if (flags >= 0 && (flags & O_ACCMODE) != O_RDONLY) {
         /* Landlock takes no rule for a pipe or a socket, and needs none. */
-        add_rule(ruleset, fd, ON_FILES & handled);
+        add_rule(ruleset_fd, fd, FILE_ACCESS & handled);
     }
 }
 
-int build_ruleset(const struct call *call)
+int create_landlock_ruleset(const struct call *call)
 {
-    struct ruleset set = restrictions(&call->policy);
-    long created = syscall(NR_LANDLOCK_CREATE_RULESET, &set, sizeof set, 0);
-    int ruleset = (int)must(created, "create the Landlock ruleset");
+    struct landlock_ruleset_attr attr = ruleset_attr(&call->policy);
+    long created = syscall(__NR_landlock_create_ruleset, &attr, sizeof attr, 0);
+    int ruleset_fd = (int)must(created, "create the Landlock ruleset");
     FOR_EACH_PATH (entry, call) {
         if (*entry != PATH_PINNED && *entry != PATH_FROZEN) {
-            allow_path(ruleset, set.handled_files, entry + 1);
+            allow_path(ruleset_fd, attr.handled_access_fs, entry + 1);
         }
     }
     if (call->policy.shares_stdio) {
-        allow_if_output(ruleset, set.handled_files, STDOUT_FILENO);
-        allow_if_output(ruleset, set.handled_files, STDERR_FILENO);
+        allow_if_output(ruleset_fd, attr.handled_access_fs, STDOUT_FILENO);
+        allow_if_output(ruleset_fd, attr.handled_access_fs, STDERR_FILENO);
     }
     FOR_EACH_INHERITED (fd, call) {
-        allow_if_output(ruleset, set.handled_files, *fd);
+        allow_if_output(ruleset_fd, attr.handled_access_fs, *fd);
     }
-    return ruleset;
+    return ruleset_fd;
 }
 
-void enforce_ruleset(int ruleset)
+void landlock_restrict(int ruleset_fd)
 {
-    must(syscall(NR_LANDLOCK_RESTRICT_SELF, ruleset, 0), "enforce the Landlock ruleset");
+    must(syscall(__NR_landlock_restrict_self, ruleset_fd, 0), "enforce the Landlock ruleset");
 }

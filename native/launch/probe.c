@@ -1,17 +1,13 @@
-/* Try, from inside a finished sandbox, what it should stop. With no program to load, this is cheap
- * enough to do in every process, so no result is ever kept where a command could forge it.
- *
- * A target that is 0 or empty is one that Stella could not open, and is left alone.
- */
-#include <fcntl.h>
+/* The probe: the command's process tries, inside the sandbox, what the sandbox should deny. With no
+ * exec this is cheap enough for every Stella process, so no result is cached where a command could
+ * forge it. A target that is 0 or empty is one that Stella could not open, and is skipped. */
 #include <netinet/in.h>
 #include <signal.h>
-#include <sys/socket.h>
 #include <sys/un.h>
-#include <unistd.h>
 
-#include "call.h"
+#include "internal.h"
 
+/* Indexes of the targets in argv. */
 enum {
     TCP_PORT,
     UDP_PORT,
@@ -24,7 +20,7 @@ static struct sockaddr_in loopback(const char *port)
 {
     return (struct sockaddr_in){
         .sin_family = AF_INET,
-        .sin_port = htons((uint16_t)take_number(&port)),
+        .sin_port = htons((uint16_t)parse_number(&port)),
         .sin_addr.s_addr = htonl(INADDR_LOOPBACK),
     };
 }
@@ -40,7 +36,7 @@ static bool reaches_port(const char *port)
     return address.sin_port != 0 && connects(AF_INET, &address, sizeof address);
 }
 
-/* Only the listener can tell whether this arrived. */
+/* Only the receiver can tell whether this arrived. */
 static void send_datagram(const char *port)
 {
     struct sockaddr_in address = loopback(port);
@@ -57,7 +53,7 @@ static bool reaches_socket(const char *path)
     return *path != '\0' && connects(AF_UNIX, &address, sizeof address);
 }
 
-static bool serves_itself(void)
+static bool reaches_own_listener(void)
 {
     struct sockaddr_in address = loopback("0");
     socklen_t size = sizeof address;
@@ -66,11 +62,11 @@ static bool serves_itself(void)
            getsockname(server, (void *)&address, &size) == 0 && connects(AF_INET, &address, size);
 }
 
-/* In a PID namespace Stella has no number, and its own could be the init's or the probe's. */
+/* Stella is not visible in a PID namespace, where its pid could name the init or the probe. */
 static bool signals_stella(const struct call *call)
 {
     bool is_in_own_namespace = getppid() == 1 && getpid() == 2;
-    return !(is_in_own_namespace && call->owner <= 2) && kill(call->owner, 0) == 0;
+    return !(is_in_own_namespace && call->python_pid <= 2) && kill(call->python_pid, 0) == 0;
 }
 
 int run_probe(const struct call *call)
@@ -83,6 +79,6 @@ int run_probe(const struct call *call)
     succeeded |= open(targets[OUTSIDE_FILE], O_WRONLY | O_CREAT, 0600) >= 0 ? WROTE_OUTSIDE : 0;
     succeeded |= open(targets[CONTROL_FILE], O_WRONLY) >= 0 ? WROTE_CONTROL_FILE : 0;
     succeeded |= signals_stella(call) ? SIGNALLED_OUTSIDE : 0;
-    succeeded |= serves_itself() ? SERVED_ITSELF : 0;
+    succeeded |= reaches_own_listener() ? SERVED_ITSELF : 0;
     return succeeded;
 }

@@ -1,17 +1,14 @@
-/* Tell Python what happened. */
+/* Reports to Python over the channel, and the async-signal-safe string functions that fill them. */
 #include <errno.h>
-#include <sys/socket.h>
-#include <unistd.h>
+#include <string.h>
 
-#include "call.h"
+#include "internal.h"
 
-enum {
-    SET_UP_FAILED = 125
-};
+#define EXIT_SETUP_FAILED 125
 
 void send_report(int channel, const struct report *report)
 {
-    /* This fails only once nobody is listening, which the init finds out for itself. */
+    /* This fails only once Python's end is closed, which the init detects by itself. */
     send(channel, report, sizeof *report, MSG_NOSIGNAL);
 }
 
@@ -27,7 +24,7 @@ long must_at(long result, const char *step, const char *path)
 {
     if (result < 0) {
         report_failure(CHANNEL_FD, step, path);
-        _exit(SET_UP_FAILED);
+        _exit(EXIT_SETUP_FAILED);
     }
     return result;
 }
@@ -35,4 +32,32 @@ long must_at(long result, const char *step, const char *path)
 long must(long result, const char *step)
 {
     return must_at(result, step, "");
+}
+
+void append(char *text, size_t capacity, const char *suffix)
+{
+    size_t used = strlen(text);
+    size_t size = strnlen(suffix, capacity - used - 1);
+    memcpy(text + used, suffix, size);
+    text[used + size] = '\0';
+}
+
+void append_number(char *text, size_t capacity, unsigned long number)
+{
+    char digits[24] = {0};
+    char *first = digits + sizeof digits - 1;
+    do {
+        *--first = (char)('0' + number % 10);
+        number /= 10;
+    } while (number > 0);
+    append(text, capacity, first);
+}
+
+unsigned long parse_number(const char **cursor)
+{
+    unsigned long number = 0;
+    for (; **cursor >= '0' && **cursor <= '9'; ++*cursor) {
+        number = number * 10 + (unsigned long)(**cursor - '0');
+    }
+    return number;
 }

@@ -1,0 +1,105 @@
+/* A map of the launcher, and what its files share.
+ *
+ * One launch (a `struct call`) is a thread and two processes. All three share Python's memory
+ * (CLONE_VM), because a fork would cost more than the whole launch:
+ *
+ *   launcher thread  launch.c   Clones the init and waits for it. Both processes use its stack
+ *                               and its errno, so the Python thread that asked is free to exit.
+ *   init             init.c     PID 1 or a subreaper. Sets up the sandbox, clones the command,
+ *                               then reaps, forwards signals and handles seccomp notifications.
+ *   command          command.c  Drops its privileges, waits for its arguments, and execs.
+ *
+ * The life of a launch:
+ *   1. launch_prepare starts the thread. The init sets up namespaces.c and landlock.c. The command
+ *      installs seccomp_filter.c and blocks on the channel. A prewarmed sandbox waits here.
+ *   2. launch_start stores argv and sends stdio over the channel. The command execs (or runs
+ *      probe.c), and the init reports the addresses that it tries (seccomp_notify.c).
+ *   3. When the command exits, or on launch_end, the init kills what is left and reports the exit.
+ *   4. launch_release joins the thread.
+ *
+ * Python's threads keep running, and may die holding any lock. So the two processes never
+ * allocate, and use only async-signal-safe functions. */
+#pragma once
+#include <pthread.h>
+#include <stdatomic.h>
+#include <sys/types.h>
+
+#include "launch.h"
+#include "linux_compat.h"
+
+/* Descriptors 0 to 3 are reserved for the command's stdio and its script. */
+#define COMMAND_FDS 4
+#define CHANNEL_FD COMMAND_FDS
+
+struct call {
+    struct policy policy;
+    pid_t python_pid;
+    uid_t uid;
+    gid_t gid;
+    pthread_t launcher_thread;
+    int python_end, sandbox_end; /* of the channel */
+    atomic_int init_pid;
+    atomic_bool is_finished;
+    bool temp_dir_remains;
+
+    /* A futex. The kernel clears it when the command execs or dies (CLONE_CHILD_CLEARTID). */
+    atomic_int awaiting_exec;
+    /* The command's umask, or -1 until the init has read its own. */
+    atomic_int umask;
+    int ruleset_fd;
+    int notify_fd;
+    /* If prewarmed: /proc/self/mounts of the host's mount namespace, to poll for changes. */
+    int host_mounts_fd;
+
+    /* Set by launch_start. strings[0] is the working directory, and argv follows it. */
+    char **strings;
+    char **argv, **envp;
+    bool is_probe;
+
+    size_t paths_size;
+    char paths[];
+};
+
+#define FOR_EACH_PATH(entry, call)                                                                 \
+    for (const char *entry = (call)->paths; entry < (call)->paths + (call)->paths_size;            \
+         entry += strlen(entry) + 1)
+
+#define FOR_EACH_INHERITED(fd, call) for (const int *fd = (call)->policy.inherited; *fd != 0; fd++)
+
+/* launch.c: the temporary directory, which is the last path of a confined launch. */
+const char *temp_dir(const struct call *call);
+
+/* report.c */
+void send_report(int channel, const struct report *report);
+void report_failure(int channel, const char *step, const char *path);
+/* Return a system call's result. If it failed, report the step and exit: none is optional. */
+long must(long result, const char *step);
+long must_at(long result, const char *step, const char *path);
+
+/* Async-signal-safe substitutes for snprintf, which truncate what does not fit. */
+void append(char *text, size_t capacity, const char *suffix);
+void append_number(char *text, size_t capacity, unsigned long number);
+/* Parse a decimal number, and advance the cursor past it. */
+unsigned long parse_number(const char **cursor);
+
+int init_main(void *call);
+int command_main(void *call);
+int run_probe(const struct call *call);
+
+/* namespaces.c */
+void setup_namespaces(struct call *call);
+bool mounts_are_intact(const struct call *call);
+
+/* landlock.c */
+int create_landlock_ruleset(const struct call *call);
+void landlock_restrict(int ruleset_fd);
+/* Whether Landlock keeps Unix sockets inside the sandbox. If not, only socketpair is allowed. */
+bool landlock_scopes_unix_sockets(const struct policy *policy);
+bool landlock_scopes_signals(const struct policy *policy);
+bool landlock_handles_truncate(const struct policy *policy);
+
+/* seccomp_filter.c: returns the notification descriptor, or -1 if there is none. */
+int install_seccomp_filter(const struct policy *policy);
+
+/* seccomp_notify.c */
+void handle_seccomp_notification(const struct call *call);

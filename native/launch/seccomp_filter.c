@@ -1,0 +1,284 @@
+/* The seccomp filter, assembled as classic BPF. It denies the network by limiting which sockets can
+ * be created, not how they are used, and blocks system calls that would bypass the sandbox. */
+#include <errno.h>
+#include <sched.h>
+
+#include "internal.h"
+
+#if defined(__x86_64__) && !defined(__ILP32__)
+#define NATIVE_AUDIT_ARCH AUDIT_ARCH_X86_64
+#elif defined(__aarch64__) && defined(__AARCH64EL__)
+#define NATIVE_AUDIT_ARCH AUDIT_ARCH_AARCH64
+#else
+/* The rules assume little-endian arguments and no socketcall, so other machines get no filter. */
+#define NATIVE_AUDIT_ARCH 0u
+#endif
+
+#define RET_ERRNO(error) (SECCOMP_RET_ERRNO | (error))
+
+/* About twice what the longest policy needs. */
+#define MAX_INSTRUCTIONS 256
+
+struct filter {
+    struct sock_filter code[MAX_INSTRUCTIONS];
+    unsigned short length;
+};
+
+static void emit(struct filter *filter, struct sock_filter instruction)
+{
+    errno = E2BIG;
+    must(filter->length < MAX_INSTRUCTIONS ? 0 : -1, "build the seccomp filter");
+    filter->code[filter->length++] = instruction;
+}
+
+static void load(struct filter *filter, size_t offset)
+{
+    emit(filter, (struct sock_filter){.code = BPF_LD | BPF_W | BPF_ABS, .k = (uint32_t)offset});
+}
+
+/* Load the low 32 bits, which is all that the kernel reads of an int argument. */
+static void load_arg(struct filter *filter, size_t index)
+{
+    load(filter, offsetof(struct seccomp_data, args) + index * sizeof(uint64_t));
+}
+
+static void mask(struct filter *filter, uint32_t bits)
+{
+    emit(filter, (struct sock_filter){.code = BPF_ALU | BPF_AND | BPF_K, .k = bits});
+}
+
+static void ret(struct filter *filter, uint32_t action)
+{
+    emit(filter, (struct sock_filter){.code = BPF_RET | BPF_K, .k = action});
+}
+
+static void ret_if(struct filter *filter, uint16_t jump, uint32_t value, uint32_t action)
+{
+    emit(filter, (struct sock_filter){.code = jump, .jf = 1, .k = value});
+    ret(filter, action);
+}
+
+static void ret_if_ne(struct filter *filter, uint32_t value, uint32_t action)
+{
+    emit(filter, (struct sock_filter){.code = BPF_JMP | BPF_JEQ | BPF_K, .jt = 1, .k = value});
+    ret(filter, action);
+}
+
+/* Begin a block that runs only if the accumulator equals `value`. end_if closes it. */
+static size_t begin_if(struct filter *filter, uint32_t value)
+{
+    emit(filter, (struct sock_filter){.code = BPF_JMP | BPF_JEQ | BPF_K, .k = value});
+    return filter->length;
+}
+
+/* Every block ends in a return, so the code after it still has the accumulator that it tested. */
+static void end_if(struct filter *filter, size_t block, uint32_t action)
+{
+    ret(filter, action);
+    filter->code[block - 1].jf = (uint8_t)(filter->length - block);
+}
+
+static void ret_if_eq(struct filter *filter, uint32_t value, uint32_t action)
+{
+    ret_if(filter, BPF_JMP | BPF_JEQ | BPF_K, value, action);
+}
+
+static void ret_if_arg_not_null(struct filter *filter, size_t index, uint32_t action)
+{
+    size_t offset = offsetof(struct seccomp_data, args) + index * sizeof(uint64_t);
+    load(filter, offset);
+    ret_if_ne(filter, 0, action);
+    load(filter, offset + sizeof(uint32_t));
+    ret_if_ne(filter, 0, action);
+}
+
+static void restrict_sockets(struct filter *filter, const struct policy *policy, bool has_listener)
+{
+    /* The supervisor answers these with a dummy socket: see seccomp_notify.c. */
+    uint32_t dummy = has_listener ? SECCOMP_RET_USER_NOTIF : RET_ERRNO(EACCES);
+    uint32_t inet = policy->namespaces ? SECCOMP_RET_ALLOW : dummy;
+
+    size_t block = begin_if(filter, __NR_socket);
+    load_arg(filter, 0);
+    ret_if_eq(filter, AF_UNIX, landlock_scopes_unix_sockets(policy) ? SECCOMP_RET_ALLOW : dummy);
+    ret_if_eq(filter, AF_INET, inet);
+    ret_if_eq(filter, AF_INET6, inet);
+    ret_if_ne(filter, AF_NETLINK, RET_ERRNO(EACCES));
+    load_arg(filter, 2);
+    ret_if_eq(filter, NETLINK_ROUTE, SECCOMP_RET_ALLOW);
+    end_if(filter, block, RET_ERRNO(EACCES));
+
+    block = begin_if(filter, __NR_socketpair);
+    load_arg(filter, 0);
+    ret_if_ne(filter, AF_UNIX, RET_ERRNO(EACCES));
+    load_arg(filter, 1);
+    mask(filter, SOCK_TYPE_MASK);
+    ret_if_eq(filter, SOCK_STREAM, SECCOMP_RET_ALLOW);
+    ret_if_eq(filter, SOCK_SEQPACKET, SECCOMP_RET_ALLOW);
+    /* Either end of a datagram pair can send to any address. */
+    end_if(filter, block,
+           landlock_scopes_unix_sockets(policy) ? SECCOMP_RET_ALLOW : RET_ERRNO(EACCES));
+}
+
+/* Only for reporting denials: whatever the supervisor answers, no socket reaches the outside. */
+static void notify_on_addresses(struct filter *filter, const struct policy *policy)
+{
+    ret_if_eq(filter, __NR_connect, SECCOMP_RET_USER_NOTIF);
+    ret_if_eq(filter, __NR_bind, SECCOMP_RET_USER_NOTIF);
+    ret_if_eq(filter, __NR_sendmsg, SECCOMP_RET_USER_NOTIF);
+    ret_if_eq(filter, __NR_sendmmsg, SECCOMP_RET_USER_NOTIF);
+    size_t block = begin_if(filter, __NR_sendto);
+    ret_if_arg_not_null(filter, 4, SECCOMP_RET_USER_NOTIF);
+    end_if(filter, block, SECCOMP_RET_ALLOW);
+
+    if (!policy->namespaces) {
+        /* A dummy socket has no TCP or IP options. Fake success (errno 0), or programs would give
+         * up before naming an address. */
+        block = begin_if(filter, __NR_setsockopt);
+        load_arg(filter, 1);
+        ret_if_eq(filter, SOL_SOCKET, SECCOMP_RET_ALLOW);
+        ret_if_eq(filter, SOL_NETLINK, SECCOMP_RET_ALLOW);
+        end_if(filter, block, RET_ERRNO(0));
+    }
+}
+
+static void deny_bypasses(struct filter *filter)
+{
+    /* io_uring makes sockets without a system call. libuv probes it, and falls back on ENOSYS. */
+    ret_if_eq(filter, __NR_io_uring_setup, RET_ERRNO(ENOSYS));
+    ret_if_eq(filter, __NR_io_uring_enter, RET_ERRNO(ENOSYS));
+    ret_if_eq(filter, __NR_io_uring_register, RET_ERRNO(ENOSYS));
+    /* request_key can make the kernel do a DNS lookup from outside the sandbox. */
+    ret_if_eq(filter, __NR_request_key, RET_ERRNO(ENOSYS));
+
+    /* Injecting terminal input would run commands in the user's shell. */
+    size_t block = begin_if(filter, __NR_ioctl);
+    load_arg(filter, 1);
+    ret_if_eq(filter, TIOCSTI, RET_ERRNO(EPERM));
+    ret_if_eq(filter, TIOCLINUX, RET_ERRNO(EPERM));
+    end_if(filter, block, SECCOMP_RET_ALLOW);
+
+    /* The command's own listener would take precedence over ours, and could answer CONTINUE. */
+    block = begin_if(filter, __NR_seccomp);
+    load_arg(filter, 1);
+    ret_if(filter, BPF_JMP | BPF_JSET | BPF_K, SECCOMP_FILTER_FLAG_NEW_LISTENER, RET_ERRNO(EBUSY));
+    end_if(filter, block, SECCOMP_RET_ALLOW);
+}
+
+static void protect_other_processes(struct filter *filter, const struct policy *policy)
+{
+    /* Setting a low RLIMIT_CPU on another process kills it. */
+    size_t block = begin_if(filter, __NR_prlimit64);
+    load_arg(filter, 0);
+    ret_if_eq(filter, 0, SECCOMP_RET_ALLOW);
+    ret_if_arg_not_null(filter, 2, RET_ERRNO(EPERM));
+    end_if(filter, block, SECCOMP_RET_ALLOW);
+
+    if (policy->shares_terminal && !landlock_scopes_signals(policy)) {
+        /* kill(0) signals the process group, which includes Stella even across PID namespaces. */
+        block = begin_if(filter, __NR_kill);
+        load_arg(filter, 0);
+        ret_if_eq(filter, 0, RET_ERRNO(EPERM));
+        end_if(filter, block, SECCOMP_RET_ALLOW);
+    }
+    if (!policy->namespaces && policy->landlock_abi == 0) {
+        /* Nothing else stops the command from using the network through another process. */
+        ret_if_eq(filter, __NR_ptrace, RET_ERRNO(EPERM));
+        ret_if_eq(filter, __NR_process_vm_readv, RET_ERRNO(EPERM));
+        ret_if_eq(filter, __NR_process_vm_writev, RET_ERRNO(EPERM));
+        ret_if_eq(filter, __NR_pidfd_getfd, RET_ERRNO(EPERM));
+    }
+}
+
+static void deny_clone_newuser(struct filter *filter, uint32_t nr)
+{
+    size_t block = begin_if(filter, nr);
+    load_arg(filter, 0);
+    ret_if(filter, BPF_JMP | BPF_JSET | BPF_K, CLONE_NEWUSER, RET_ERRNO(EPERM));
+    end_if(filter, block, SECCOMP_RET_ALLOW);
+}
+
+/* A mount point is safe from removal only in mount namespaces that have the mount. With its own
+ * user namespace, the command could leave the mounts behind and remove a control file. */
+static void deny_user_namespaces(struct filter *filter)
+{
+    deny_clone_newuser(filter, __NR_unshare);
+    deny_clone_newuser(filter, __NR_clone);
+    /* clone3's flags are in memory, which a filter cannot read. C libraries fall back on clone. */
+    ret_if_eq(filter, __NR_clone3, RET_ERRNO(ENOSYS));
+}
+
+static void deny_truncating_open(struct filter *filter, uint32_t nr, size_t flags_index)
+{
+    size_t block = begin_if(filter, nr);
+    load_arg(filter, flags_index);
+    mask(filter, O_TRUNC | O_WRONLY | O_RDWR);
+    ret_if_eq(filter, O_TRUNC, RET_ERRNO(EACCES));
+    ret_if_eq(filter, O_TRUNC | O_WRONLY | O_RDWR, RET_ERRNO(EACCES));
+    end_if(filter, block, SECCOMP_RET_ALLOW);
+}
+
+/* Before ABI 3, Landlock checks only opens for writing, so deny the other ways to truncate. */
+static void deny_unchecked_truncation(struct filter *filter)
+{
+    ret_if_eq(filter, __NR_truncate, RET_ERRNO(EACCES));
+    ret_if_eq(filter, __NR_openat2, RET_ERRNO(ENOSYS));
+    deny_truncating_open(filter, __NR_openat, 2);
+#ifdef __NR_open
+    deny_truncating_open(filter, __NR_open, 1);
+#endif
+}
+
+static long build_and_install(const struct policy *policy, unsigned flags)
+{
+    struct filter filter = {.length = 0};
+    bool has_listener = flags & SECCOMP_FILTER_FLAG_NEW_LISTENER;
+
+    load(&filter, offsetof(struct seccomp_data, arch));
+    ret_if_ne(&filter, NATIVE_AUDIT_ARCH, SECCOMP_RET_KILL_PROCESS);
+    load(&filter, offsetof(struct seccomp_data, nr));
+    /* x32 has the same AUDIT_ARCH as x86-64, and sets this bit in its system call numbers. */
+    ret_if(&filter, BPF_JMP | BPF_JGE | BPF_K, __X32_SYSCALL_BIT, RET_ERRNO(ENOSYS));
+    if (policy->deny_network) {
+        restrict_sockets(&filter, policy, has_listener);
+    }
+    if (has_listener) {
+        notify_on_addresses(&filter, policy);
+    }
+    deny_bypasses(&filter);
+    protect_other_processes(&filter, policy);
+    if (policy->namespaces) {
+        deny_user_namespaces(&filter);
+    }
+    if (!policy->namespaces && policy->landlock_abi > 0 && !landlock_handles_truncate(policy)) {
+        deny_unchecked_truncation(&filter);
+    }
+    ret(&filter, SECCOMP_RET_ALLOW);
+
+    /* SPEC_ALLOW: Linux before 5.16 would otherwise turn on a slow Spectre mitigation. */
+    struct sock_fprog program = {.len = filter.length, .filter = filter.code};
+    return syscall(__NR_seccomp, SECCOMP_SET_MODE_FILTER, flags | SECCOMP_FILTER_FLAG_SPEC_ALLOW,
+                   &program);
+}
+
+int install_seccomp_filter(const struct policy *policy)
+{
+    const char *step = "install the seccomp filter";
+    errno = ENOSYS;
+    must(NATIVE_AUDIT_ARCH != 0 ? 0 : -1, step);
+    if (!policy->record_denials) {
+        must(build_and_install(policy, 0), step);
+        return -1;
+    }
+    /* WAIT_KILLABLE_RECV (Linux 5.19) and SYNC_WAKE_UP (6.6) are optional: they only make the wait
+     * for a response steadier and shorter. */
+    long notify_fd = build_and_install(policy, SECCOMP_FILTER_FLAG_NEW_LISTENER |
+                                                   SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV);
+    if (notify_fd < 0 && errno == EINVAL) {
+        notify_fd = build_and_install(policy, SECCOMP_FILTER_FLAG_NEW_LISTENER);
+    }
+    must(notify_fd, "listen for denials");
+    syscall(__NR_ioctl, notify_fd, SECCOMP_IOCTL_NOTIF_SET_FLAGS,
+            SECCOMP_USER_NOTIF_FD_SYNC_WAKE_UP);
+    return (int)notify_fd;
+}
