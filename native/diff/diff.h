@@ -1,9 +1,8 @@
 /*
- * Exact line counts and minimal patches. This is the whole interface of the core.
+ * The public interface of the diff core: exact line counts and minimal patches.
  *
- * Calls share no state that changes, so any number may run at once. An input may change during a
- * call, as a mapped file can: the answer is then worthless, but no stage trusts two reads of the
- * same byte to agree, so memory is never at risk.
+ * Any number of calls may run at once. An input may change during a call, as a mapped file can. The
+ * result is then meaningless, but memory-safe: no stage assumes that two reads of a byte agree.
  */
 #ifndef STELLA_DIFF_H
 #define STELLA_DIFF_H
@@ -22,31 +21,31 @@ struct text {
 enum diff_status {
     DIFF_OK,
     DIFF_NO_MEMORY,
-    DIFF_STOPPED,    /* a callback asked for it */
-    DIFF_TOO_LARGE,  /* see `culprit` */
-    DIFF_UNREADABLE, /* see `culprit` and `os_error` */
-    DIFF_UNSTABLE,   /* a buffer changed while its patch was written */
+    DIFF_CANCELLED,     /* by a callback */
+    DIFF_TOO_LARGE,     /* see `failed_side` */
+    DIFF_IO_ERROR,      /* see `failed_side` and `os_error` */
+    DIFF_INPUT_CHANGED, /* a buffer changed while its patch was written */
 };
 
-/* Small inputs never reach the later searches by themselves, so tests ask for them by name. */
+/* The LCS algorithms. Small inputs never reach the later ones, so a test can force each. */
 enum diff_search {
-    SEARCH_ANY, /* in a result: no search was needed */
+    SEARCH_ANY, /* in a result: trimming was enough */
     SEARCH_WU,
-    SEARCH_ANCHORS, /* in a result: they left nothing to search */
-    SEARCH_SPARSE,
-    SEARCH_BAND,
-    SEARCH_BAND_THREADED, /* also makes every other stage use its second thread */
+    SEARCH_ANCHORS, /* in a result: the anchors left nothing to search */
+    SEARCH_HUNT_SZYMANSKI,
+    SEARCH_BIT_PARALLEL,
+    SEARCH_THREADED, /* bit-parallel on two threads; if forced, every other stage uses two */
 };
 
 struct diff_request {
-    /* Makes room for a patch, or returns NULL to stop. Leave it unset to get counts only. */
-    char *(*reserve)(void *context, size_t size);
+    /* Allocates the patch, or returns NULL to cancel. Leave it unset to get counts only. */
+    char *(*alloc_patch)(void *context, size_t size);
     struct text header; /* goes before the first hunk */
     bool text_only;     /* give no patch if either side is binary */
 
-    /* Optional. Runs on the calling thread several times a second, and returns false to stop.
-       `done` is the share of a long search that is finished, or negative outside one. */
-    bool (*keep_going)(void *context, double done);
+    /* Optional. Called on the calling thread several times a second; returns false to cancel.
+       `progress` is the finished fraction of a long search, or negative outside one. */
+    bool (*on_progress)(void *context, double progress);
     void *context;
     size_t max_bytes;
 
@@ -61,13 +60,13 @@ struct diff_result {
     bool same_bytes;
     bool is_binary;
     enum diff_search search;
-    int culprit; /* 0 for the old side, 1 for the new */
+    int failed_side; /* 0 for the old side, 1 for the new */
     int os_error;
 };
 
-/* Call once, before anything else. `seed` is secret and random. */
+/* Call once, before anything else. `seed` keys the line hash, and must be secret and random. */
 #define DIFF_SEED_BYTES 80
-void diff_start(const char *seed);
+void diff_init(const char *seed);
 
 enum diff_status diff_texts(const struct diff_request *request, struct text old, struct text new,
                             struct diff_result *result);
@@ -77,7 +76,7 @@ enum diff_status diff_paths(const struct diff_request *request, const char *old,
 size_t diff_count_lines(struct text text);
 bool diff_is_binary(struct text text);
 
-/* The kernels that this CPU can run, the ones in use first, and NULL after the last. */
+/* The kernels that this CPU supports: rank 0 is the default, and past the last is NULL. */
 const struct kernels *diff_kernels(size_t rank);
 const char *diff_kernels_name(const struct kernels *kernels);
 

@@ -1,4 +1,4 @@
-/* Get two files into memory: large regular ones by mapping, and anything else by reading. */
+/* The diff of two paths. Large regular files are mapped, and anything else is read. */
 #include <errno.h>
 #include <fcntl.h>
 #include <poll.h>
@@ -6,7 +6,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "mapping.h"
+#include "runtime/mapping.h"
 #include "stages.h"
 
 #ifdef __APPLE__
@@ -14,107 +14,107 @@
 #endif
 
 /* Below this size, a copy costs less than setting up a mapping and tearing it down. */
-#define LEAST_MAPPED_BYTES ((size_t)512 << 10)
+#define MIN_MAPPED_BYTES ((size_t)512 << 10)
 
-/* Unless the copy must first fault its memory in. Many a process compares files only once. */
-#define LEAST_FIRST_MAPPED_BYTES ((size_t)32 << 10)
+/* In a process's first call, often its only one, a copy must also fault its buffer in. */
+#define FIRST_CALL_MIN_MAPPED_BYTES ((size_t)32 << 10)
 
-/* The first buffer for a file of unknown size: what a pipe holds. */
+/* The first buffer for a file of unknown size: the capacity of a pipe. */
 #define FIRST_READ_BYTES ((size_t)64 << 10)
 
-/* A signal that came just before a read would not end its wait, so the host is asked first if a
-   pipe stays silent this long. The read then waits by itself: macOS cannot poll a FIFO's end. */
+/* A signal that arrives just before read() does not interrupt it, so check for cancellation if a
+   pipe is silent this long. Then block in read(), as poll() on macOS misses a FIFO's EOF. */
 #define PIPE_WAIT_MS 50
 
 struct input {
     const char *path;
     int fd;
-    struct stat status;
+    struct stat st;
     struct text text;
     struct mapping *mapping;
-    char *grown; /* from malloc, for a file that outgrew its first buffer */
+    char *heap; /* from malloc, for a file that outgrew its first buffer */
 };
 
 struct inputs {
     struct input sides[2];
-    size_t least_mapped;
+    size_t min_mapped;
 };
 
-/* After a failed system call: return if it is worth another try. */
-static void excuse_or_fail(struct job *job)
+/* After a failed system call. Returns only if the call should be retried. */
+static void fail_unless_eintr(struct job *job)
 {
     if (errno != EINTR) {
         job->result->os_error = errno;
-        job_fail(job, DIFF_UNREADABLE);
+        job_fail(job, DIFF_IO_ERROR);
     }
-    job_ask_host(job);
+    job_report_progress(job);
 }
 
-static size_t read_some(struct job *job, const struct input *input, char *into, size_t room)
+static size_t read_some(struct job *job, const struct input *input, char *buffer, size_t capacity)
 {
-    struct pollfd waiting = {.fd = input->fd, .events = POLLIN};
+    struct pollfd readable = {.fd = input->fd, .events = POLLIN};
     ssize_t size;
 
-    if (!S_ISREG(input->status.st_mode) && poll(&waiting, 1, PIPE_WAIT_MS) <= 0) {
-        job_ask_host(job);
+    if (!S_ISREG(input->st.st_mode) && poll(&readable, 1, PIPE_WAIT_MS) <= 0) {
+        job_report_progress(job);
     }
-    while ((size = read(input->fd, into, min_size(room, STRIDE_BYTES))) < 0) {
-        excuse_or_fail(job);
+    while ((size = read(input->fd, buffer, min_size(capacity, CHUNK_BYTES))) < 0) {
+        fail_unless_eintr(job);
     }
-    /* A pipe that trickles takes time out of all proportion to its bytes. */
-    job_spend(job, S_ISREG(input->status.st_mode) ? (size_t)size : EFFORT_BETWEEN_CHECKS);
+    /* A read from a pipe can take any time, however few its bytes, so poll after each. */
+    job_tick(job, S_ISREG(input->st.st_mode) ? (size_t)size : TICKS_PER_POLL);
     return size;
 }
 
 static char *grow(struct job *job, struct input *input, char *buffer, size_t size, size_t capacity)
 {
-    char *grown = realloc(input->grown, capacity);
+    char *heap = realloc(input->heap, capacity);
 
-    if (!grown) {
+    if (!heap) {
         job_fail(job, DIFF_NO_MEMORY);
     }
-    if (!input->grown) {
-        memcpy(grown, buffer, size);
+    if (!input->heap) {
+        memcpy(heap, buffer, size);
     }
-    return input->grown = grown;
+    return input->heap = heap;
 }
 
-/* The size that was reported is only a hint: files in /proc say 0, and any file may change. */
+/* The size from fstat() is only a hint: files in /proc report 0, and any file may change. */
 static void read_whole(struct job *job, struct input *input, size_t hint, size_t limit)
 {
-    size_t capacity = hint ? hint + 1 : FIRST_READ_BYTES, size = 0, piece;
-    char *buffer = job_take(job, capacity, 1);
+    size_t capacity = hint ? hint + 1 : FIRST_READ_BYTES, size = 0, chunk;
+    char *buffer = job_alloc(job, capacity, 1);
 
     do {
         if (size == capacity) {
             capacity += min_size(capacity, limit + 1 - capacity);
             buffer = grow(job, input, buffer, size, capacity);
         }
-        piece = read_some(job, input, buffer + size, capacity - size);
-        size += piece;
+        chunk = read_some(job, input, buffer + size, capacity - size);
+        size += chunk;
         if (size > limit) {
             job_fail(job, DIFF_TOO_LARGE);
         }
-    } while (piece > 0 && size != hint);
+    } while (chunk > 0 && size != hint);
     input->text = (struct text){buffer, size};
 }
 
-static void load(struct job *job, struct input *input, size_t least_mapped)
+static void load(struct job *job, struct input *input, size_t min_mapped)
 {
     size_t limit = min_size(job->request->max_bytes, DIFF_MAX_BYTES);
 
     while ((input->fd = open(input->path, O_RDONLY | O_CLOEXEC | O_NOCTTY)) < 0) {
-        excuse_or_fail(job);
+        fail_unless_eintr(job);
     }
-    while (fstat(input->fd, &input->status) != 0) {
-        excuse_or_fail(job);
+    while (fstat(input->fd, &input->st) != 0) {
+        fail_unless_eintr(job);
     }
-    uint64_t size = S_ISREG(input->status.st_mode) ? input->status.st_size : 0;
+    uint64_t size = S_ISREG(input->st.st_mode) ? input->st.st_size : 0;
 
     if (size > limit) {
         job_fail(job, DIFF_TOO_LARGE);
     }
-    if (size >= least_mapped) {
+    if (size >= min_mapped) {
         input->mapping = map_file(input->fd, size, &input->text);
     }
     if (!input->mapping) {
@@ -122,51 +122,51 @@ static void load(struct job *job, struct input *input, size_t least_mapped)
     }
 }
 
-/* A pipe gives its bytes only once, even if it is named twice. */
+/* A pipe can be read only once, even if both paths name it. */
 static bool is_same_stream(const struct input *loaded, const char *path)
 {
-    struct stat status;
+    struct stat st;
 
-    return !S_ISREG(loaded->status.st_mode) && stat(path, &status) == 0 &&
-           status.st_dev == loaded->status.st_dev && status.st_ino == loaded->status.st_ino;
+    return !S_ISREG(loaded->st.st_mode) && stat(path, &st) == 0 && st.st_dev == loaded->st.st_dev &&
+           st.st_ino == loaded->st.st_ino;
 }
 
-/* A stream is read only the first time round. */
+/* On a retry, only the inputs that were mapped are loaded again. */
 static void load_and_compare(struct job *job, void *argument)
 {
     struct inputs *inputs = argument;
     struct input *old = &inputs->sides[0], *new = &inputs->sides[1];
 
     if (!old->text.data) {
-        job->result->culprit = 0;
-        load(job, old, inputs->least_mapped);
+        job->result->failed_side = 0;
+        load(job, old, inputs->min_mapped);
     }
     if (!new->text.data && is_same_stream(old, new->path)) {
         new->text = old->text;
     }
     if (!new->text.data) {
-        job->result->culprit = 1;
-        load(job, new, inputs->least_mapped);
+        job->result->failed_side = 1;
+        load(job, new, inputs->min_mapped);
     }
     compare(job, old->text, new->text);
 }
 
-/* Let go of a mapped file, and tell whether it held still. A copy always does. */
+/* Unmap the input, and return whether its file stayed unchanged. A copy counts as unchanged. */
 static bool release_mapping(struct input *input)
 {
-    struct stat now, *before = &input->status;
+    struct stat now, *before = &input->st;
 
     if (!input->mapping) {
         return true;
     }
-    bool held_still = unmap_file(input->mapping) && fstat(input->fd, &now) == 0 &&
-                      now.st_size == before->st_size &&
-                      now.st_mtim.tv_sec == before->st_mtim.tv_sec &&
-                      now.st_mtim.tv_nsec == before->st_mtim.tv_nsec;
+    bool is_unchanged = unmap_file(input->mapping) && fstat(input->fd, &now) == 0 &&
+                        now.st_size == before->st_size &&
+                        now.st_mtim.tv_sec == before->st_mtim.tv_sec &&
+                        now.st_mtim.tv_nsec == before->st_mtim.tv_nsec;
 
     close(input->fd);
     *input = (struct input){.path = input->path, .fd = -1};
-    return held_still;
+    return is_unchanged;
 }
 
 enum diff_status diff_paths(const struct diff_request *request, const char *old, const char *new,
@@ -175,23 +175,23 @@ enum diff_status diff_paths(const struct diff_request *request, const char *old,
     static atomic_bool has_run;
     struct inputs inputs = {
         {{.path = old, .fd = -1}, {.path = new, .fd = -1}},
-        atomic_exchange(&has_run, true) ? LEAST_MAPPED_BYTES : LEAST_FIRST_MAPPED_BYTES,
+        atomic_exchange(&has_run, true) ? MIN_MAPPED_BYTES : FIRST_CALL_MIN_MAPPED_BYTES,
     };
     struct job job = job_new(request, result);
     enum diff_status status = job_try(&job, load_and_compare, &inputs);
-    bool old_held_still = release_mapping(&inputs.sides[0]);
-    bool new_held_still = release_mapping(&inputs.sides[1]);
+    bool old_unchanged = release_mapping(&inputs.sides[0]);
+    bool new_unchanged = release_mapping(&inputs.sides[1]);
 
-    if ((status == DIFF_OK && !(old_held_still && new_held_still)) || status == DIFF_UNSTABLE) {
+    if ((status == DIFF_OK && !(old_unchanged && new_unchanged)) || status == DIFF_INPUT_CHANGED) {
         *result = (struct diff_result){0};
-        inputs.least_mapped = SIZE_MAX;
+        inputs.min_mapped = SIZE_MAX;
         status = job_try(&job, load_and_compare, &inputs);
     }
     for (struct input *input = inputs.sides; input < inputs.sides + 2; input++) {
         if (input->fd >= 0) {
             close(input->fd);
         }
-        free(input->grown);
+        free(input->heap);
     }
     arena_rewind(&job.arena, (struct arena){0});
     return status;

@@ -1,64 +1,57 @@
-/* The stages that work on text, in the order that diff.c calls them. */
+/* The stages of a diff that work on text. Those that work on line ids are in algorithms/lcs.h. */
 #ifndef STELLA_STAGES_H
 #define STELLA_STAGES_H
 
-#include "job.h"
+#include "runtime/job.h"
 
-/* Whole lines of one input. Two threads can each take a half. */
+/* Whole lines of one input, split at `middle` so that two threads can each take a half. */
 struct side {
     struct text text;
     size_t lines;
     size_t middle, lines_before_middle;
 };
 
-/* Bytes of the old input that give way to bytes of the new. Either range may be empty. */
+/* A byte range of the old input and the range of the new that replaces it. Either may be empty. */
 struct change {
     uint32_t old_start, old_end, new_start, new_end;
 };
 
-/* What a search found. `changes` is filled only for a patch, as offsets into the two sides. */
+/* An edit script. `changes` is filled only for a patch, as offsets into the two sides. */
 struct script {
     size_t added, removed;
     struct change *changes;
     size_t count;
 };
 
-/* What two texts share at their ends. `tail` is in bytes, and may begin in the middle of a line. */
+/* The common prefix and suffix of two texts. `suffix` is in bytes, and may start inside a line. */
 struct ends {
-    struct run head;
-    size_t tail;
+    struct prefix prefix;
+    size_t suffix;
     bool are_same_bytes;
 };
 
-/* scan.c */
-struct run common_prefix(struct job *job, struct text a, struct text b);
-size_t common_tail(struct job *job, struct text a, struct text b);
-struct ends common_ends(struct job *job, struct text a, struct text b);
+/* lines.c */
+struct prefix common_prefix(struct job *job, struct text a, struct text b);
+size_t common_suffix(struct job *job, struct text a, struct text b);
+struct ends trim_ends(struct job *job, struct text a, struct text b);
 size_t count_lines(struct job *job, struct text text);
-void measure_sides(struct job *job, struct side *old, struct side *new);
+void count_sides(struct job *job, struct side *old, struct side *new);
 
-/* Fill in where each line ends, given where the first starts, as `line_at` takes them. */
-void find_bounds(struct job *job, struct text text, uint32_t *bounds, size_t lines);
+/* Given `offsets[0]`, where the first line starts, fill in where each line ends. */
+void find_line_offsets(struct job *job, struct text text, uint32_t *offsets, size_t lines);
 
-/* wu.c. The first lines must differ. `lead` is how many more lines the new text has: a wrong guess
-   only costs time. Returns false, having taken no memory, if interning would be cheaper. */
-bool search_bytes(struct job *job, struct text old, struct text new, ptrdiff_t lead,
-                  struct script *script);
+/* algorithms/wu_onp.c. The first lines must differ. `delta` is how many more lines the new text
+   has; a wrong guess only costs time. Returns false, with nothing allocated, if over budget. */
+bool wu_diff(struct job *job, struct text old, struct text new, ptrdiff_t delta,
+             struct script *script);
 
-/* intern.c. Numbers the distinct old lines from 0 and returns how many there are. A new line that
-   is none of them gets that count as its id. */
-size_t intern(struct job *job, struct side old, struct side new, uint32_t *old_ids,
-              uint32_t *new_ids);
+/* algorithms/intern.c */
+struct script diff_interned(struct job *job, struct side old, struct side new);
 
-/* ids.c */
-struct script search_ids(struct job *job, struct side old, struct side new);
-
-/* script.c. Changes come in order, and an empty one is ignored. */
+/* patch.c. `add_change` takes changes in order, and ignores an empty one. */
 void add_change(struct script *script, struct change change);
-void join_changes(struct job *job, struct script *script, struct text old, struct text new);
-
-/* hunks.c */
-void write_patch(struct job *job, struct text old, struct text new, const struct script *script);
+void compact_changes(struct job *job, struct script *script, struct text old, struct text new);
+void emit_patch(struct job *job, struct text old, struct text new, const struct script *script);
 
 /* diff.c */
 void compare(struct job *job, struct text old, struct text new);

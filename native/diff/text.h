@@ -1,4 +1,4 @@
-/* Small helpers for sizes and spans of bytes. */
+/* Inline operations on sizes, byte spans and lines. */
 #ifndef STELLA_TEXT_H
 #define STELLA_TEXT_H
 
@@ -32,20 +32,20 @@ static inline bool starts_line(struct text text, size_t at)
     return at == 0 || text.data[at - 1] == '\n';
 }
 
-/* The line between `bound[0]` and `bound[1]`, without its ending if any ending will do. */
-static inline struct text line_at(struct text text, const uint32_t *bound, bool any_ending)
+/* The line from `offset[0]` to `offset[1]`, without its LF or CRLF if `ignore_eol`. */
+static inline struct text line_at(struct text text, const uint32_t *offset, bool ignore_eol)
 {
-    struct text line = slice(text, bound[0], bound[1]);
+    struct text line = slice(text, offset[0], offset[1]);
 
-    if (any_ending && __builtin_expect(line.size > 0 && line.data[line.size - 1] == '\n', true)) {
+    if (ignore_eol && __builtin_expect(line.size > 0 && line.data[line.size - 1] == '\n', true)) {
         line.size--;
-        /* An empty line looks at its own newline again, which spares a branch. */
+        /* An empty line tests its own LF again, which avoids a branch. */
         line.size -= (line.data[line.size - (line.size > 0)] == '\r') & (line.size > 0);
     }
     return line;
 }
 
-/* Eight bytes from any address, the first of them lowest. */
+/* An unaligned little-endian 64-bit load. */
 static inline uint64_t load_word(const void *bytes)
 {
     uint64_t word;

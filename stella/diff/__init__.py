@@ -1,8 +1,16 @@
-"""Exact line counts, minimal patches and digests."""
+"""Exact line counts, minimal unified diffs and SHA-256 digests, from the C core in native/diff."""
 
+# Annotations are quoted, not postponed: NamedTuple would compile its fields' types at each start.
+import os
+from typing import TYPE_CHECKING, NamedTuple
+
+from stella.diff import _core
 from stella.diff._core import digest, file_digest
-from stella.diff.counts import LineDelta, compare_files, count_lines, file_delta, line_delta
-from stella.diff.patches import diff_files, hunks, is_binary, patch_name, quote_name, unified_diff
+
+if TYPE_CHECKING:
+    from _typeshed import ReadableBuffer, StrOrBytesPath
+
+    from stella.diff._core import Progress
 
 __all__ = [
     "LineDelta",
@@ -19,3 +27,107 @@ __all__ = [
     "quote_name",
     "unified_diff",
 ]
+
+_NAMED_ESCAPES = dict(zip(b'\a\b\t\n\v\f\r"\\', b'abtnvfr"\\', strict=True))
+
+
+class LineDelta(NamedTuple):
+    """The fewest lines to add and to remove that turn one text into another."""
+
+    added: int
+    removed: int
+
+
+def line_delta(old: "ReadableBuffer | str", new: "ReadableBuffer | str") -> LineDelta:
+    """Count the lines added and removed. Line endings and the final newline do not count."""
+    return LineDelta(*_core.count_buffers(_encoded(old), _encoded(new)))
+
+
+def file_delta(old_path: "StrOrBytesPath", new_path: "StrOrBytesPath") -> LineDelta:
+    """Count the lines added and removed between two files, as `line_delta` does."""
+    added, removed, _ = _core.count_files(old_path, new_path, None)
+    return LineDelta(added, removed)
+
+
+def compare_files(
+    old_path: "StrOrBytesPath", new_path: "StrOrBytesPath", *, progress: "Progress | None" = None
+) -> tuple[LineDelta, bool]:
+    """Count the changed lines and tell whether any byte differs. Either path may be a pipe.
+
+    `progress` is called with the finished fraction, from 0 to 1, but only during a long search.
+    """
+    added, removed, same_bytes = _core.count_files(old_path, new_path, progress)
+    return LineDelta(added, removed), same_bytes
+
+
+def count_lines(data: "ReadableBuffer | str") -> int:
+    """The number of lines. A last line counts with or without its newline."""
+    return _core.count_lines(_encoded(data))
+
+
+def unified_diff(
+    old: "ReadableBuffer", new: "ReadableBuffer", *, old_name: str = "old", new_name: str = "new"
+) -> bytes:
+    """A minimal patch that turns `old` into `new` byte for byte, or `b""` if they are equal.
+
+    If either side is binary, the result is a one-line note instead.
+    """
+    patch = _core.patch_buffers(old, new, _header(old_name, new_name), True)
+    return _binary_note(old_name, new_name) if patch is None else patch
+
+
+def diff_files(
+    old_path: "StrOrBytesPath", new_path: "StrOrBytesPath", *, progress: "Progress | None" = None
+) -> bytes:
+    """`unified_diff` of two files, named by their paths. Either may be a pipe.
+
+    `progress` is called with the finished fraction, from 0 to 1, but only during a long search.
+    """
+    old_name, new_name = os.fsdecode(old_path), os.fsdecode(new_path)
+    patch = _core.patch_files(old_path, new_path, _header(old_name, new_name), progress)
+    return _binary_note(old_name, new_name) if patch is None else patch
+
+
+def hunks(old: "ReadableBuffer", new: "ReadableBuffer") -> bytes:
+    """Only the `@@` hunks of a minimal patch, even for binary content."""
+    return _core.patch_buffers(old, new, b"", False) or b""
+
+
+def is_binary(data: "ReadableBuffer") -> bool:
+    """Whether the first 8,000 bytes hold a NUL, which is how git decides."""
+    return _core.is_binary(data)
+
+
+def quote_name(name: str) -> bytes:
+    """A file name as git writes it: bare if it is plain ASCII, else as a C string."""
+    raw = os.fsencode(name)
+    escaped = b"".join(map(_escape, raw))
+    return raw if escaped == raw else b'"%b"' % escaped
+
+
+def patch_name(name: str) -> bytes:
+    """A file name for any line of a patch's header. A space is quoted too, as GNU diff does.
+
+    Unquoted, `patch` drops a trailing space, and cannot split a `diff --git` line that has one.
+    """
+    quoted = quote_name(name)
+    return b'"%b"' % quoted if b" " in quoted and not quoted.startswith(b'"') else quoted
+
+
+def _escape(byte: int) -> bytes:
+    if byte in _NAMED_ESCAPES:
+        return b"\\%c" % _NAMED_ESCAPES[byte]
+    return b"%c" % byte if 0x20 <= byte < 0x7F else b"\\%03o" % byte
+
+
+def _header(old_name: str, new_name: str) -> bytes:
+    return b"--- %b\n+++ %b\n" % (patch_name(old_name), patch_name(new_name))
+
+
+def _binary_note(old_name: str, new_name: str) -> bytes:
+    return b"Binary files %b and %b differ\n" % (quote_name(old_name), quote_name(new_name))
+
+
+def _encoded(text: "ReadableBuffer | str") -> "ReadableBuffer":
+    # Unlike surrogateescape, surrogatepass encodes every string, and no two alike.
+    return text.encode("utf-8", "surrogatepass") if isinstance(text, str) else text

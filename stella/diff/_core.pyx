@@ -1,5 +1,5 @@
 # cython: auto_pickle=False
-"""The bridge to native/diff: buffers in, the GIL released, and statuses out as exceptions."""
+"""Bindings for native/diff. They release the GIL, and raise its statuses as exceptions."""
 
 from cpython.buffer cimport PyBUF_SIMPLE, PyBuffer_Release, PyObject_GetBuffer
 from cpython.bytes cimport PyBytes_AsString, PyBytes_FromStringAndSize
@@ -16,7 +16,7 @@ cdef extern from "Python.h":
 
 
 cdef extern from "diff.h" nogil:
-    ctypedef bint flag "bool"
+    ctypedef bint c_bool "bool"
 
     enum: DIFF_SEED_BYTES
 
@@ -27,61 +27,61 @@ cdef extern from "diff.h" nogil:
         size_t size
 
     enum diff_status:
-        DIFF_OK, DIFF_NO_MEMORY, DIFF_STOPPED, DIFF_TOO_LARGE, DIFF_UNREADABLE, DIFF_UNSTABLE
+        DIFF_OK, DIFF_NO_MEMORY, DIFF_CANCELLED, DIFF_TOO_LARGE, DIFF_IO_ERROR, DIFF_INPUT_CHANGED
 
     enum diff_search:
         SEARCH_ANY
 
     struct diff_request:
-        char *(*reserve)(void *context, size_t size) noexcept nogil
+        char *(*alloc_patch)(void *context, size_t size) noexcept nogil
         text header
-        flag text_only
-        flag (*keep_going)(void *context, double done) noexcept nogil
+        c_bool text_only
+        c_bool (*on_progress)(void *context, double progress) noexcept nogil
         void *context
         size_t max_bytes
         const kernels *kernels
         diff_search search
-        flag colliding_hash
+        c_bool colliding_hash
 
     struct diff_result:
         size_t added, removed
-        flag same_bytes, is_binary
+        c_bool same_bytes, is_binary
         diff_search search
-        int culprit, os_error
+        int failed_side, os_error
 
-    void diff_start(const char *seed)
+    void diff_init(const char *seed)
     diff_status diff_texts(const diff_request *, text old, text new, diff_result *)
     diff_status diff_paths(const diff_request *, const char *old, const char *new, diff_result *)
     size_t diff_count_lines(text)
-    flag diff_is_binary(text)
+    c_bool diff_is_binary(text)
     const kernels *diff_kernels(size_t rank)
     const char *diff_kernels_name(const kernels *)
 
 
 cdef enum:
     # Python runs its signal handlers only between calls into hashlib.
-    DIGEST_STRIDE = 32 << 20
+    DIGEST_CHUNK = 32 << 20
     # Small enough to still be in the CPU's cache when it is digested.
     DIGEST_READ = 256 << 10
 
 # In the order of `enum diff_search`.
-SEARCHES = ("any", "wu", "anchors", "sparse", "band", "band-threaded")
+SEARCHES = ("any", "wu", "anchors", "hunt-szymanski", "bit-parallel", "threaded")
 
 
-cdef tuple _start():
+cdef tuple _init():
     cdef bytes seed = os.urandom(DIFF_SEED_BYTES)
-    diff_start(seed)
+    diff_init(seed)
     names = []
     while diff_kernels(len(names)):
         names.append(diff_kernels_name(diff_kernels(len(names))).decode("ascii"))
     return tuple(names)
 
 
-KERNELS = _start()
+KERNELS = _init()
 
 
 cdef class _Buffer:
-    """Holds an object's bytes in place."""
+    """A buffer-protocol view, which keeps an object's bytes from moving or being freed."""
 
     cdef Py_buffer view
     cdef text content
@@ -95,35 +95,35 @@ cdef class _Buffer:
 
 
 cdef class _Call:
-    """One call into the core, and what its callbacks leave behind."""
+    """One call into the core: its request, its result, and the state of its callbacks."""
 
     cdef diff_request request
     cdef diff_result result
     cdef object progress, error
-    cdef double shown
-    cdef bytes header, written
+    cdef double reported
+    cdef bytes header, output
 
     def __cinit__(self, progress=None):
         self.progress = progress
         self.request.context = <void *>self
-        self.request.keep_going = _keep_going
+        self.request.on_progress = _on_progress
         self.request.max_bytes = limits.MAX_FILE_BYTES
 
     cdef want_patch(self, bytes header, bint text_only):
         self.header = header
         self.request.header = text(header, len(header))
-        self.request.reserve = _reserve
+        self.request.alloc_patch = _alloc_patch
         self.request.text_only = text_only
 
-    cdef on_buffers(self, old, new):
-        cdef _Buffer before = _Buffer(old), after = _Buffer(new)
+    cdef diff_buffers(self, old, new):
+        cdef _Buffer old_buffer = _Buffer(old), new_buffer = _Buffer(new)
         cdef diff_status status
         with nogil:
-            status = diff_texts(&self.request, before.content, after.content, &self.result)
+            status = diff_texts(&self.request, old_buffer.content, new_buffer.content, &self.result)
         if status != DIFF_OK:
-            self.fail(status, ("the old text", "the new text")[self.result.culprit])
+            self.raise_error(status, ("the old text", "the new text")[self.result.failed_side])
 
-    cdef on_files(self, old_path, new_path):
+    cdef diff_files(self, old_path, new_path):
         cdef bytes old_name = _encoded_path(old_path), new_name = _encoded_path(new_path)
         cdef const char *old = old_name
         cdef const char *new = new_name
@@ -131,25 +131,25 @@ cdef class _Call:
         with nogil:
             status = diff_paths(&self.request, old, new, &self.result)
         if status != DIFF_OK:
-            self.fail(status, os.fspath((old_path, new_path)[self.result.culprit]))
+            self.raise_error(status, os.fspath((old_path, new_path)[self.result.failed_side]))
 
-    cdef fail(self, diff_status status, name):
-        if status == DIFF_STOPPED:
+    cdef raise_error(self, diff_status status, name):
+        if status == DIFF_CANCELLED:
             raise self.error
-        if status == DIFF_UNREADABLE:
+        if status == DIFF_IO_ERROR:
             raise OSError(self.result.os_error, os.strerror(self.result.os_error), name)
         if status == DIFF_TOO_LARGE:
             from stella.core.errors import LimitError
 
             raise LimitError(f"{os.fsdecode(name)} is over the 2 GiB limit for a diff; split it")
-        if status == DIFF_UNSTABLE:
+        if status == DIFF_INPUT_CHANGED:
             raise BufferError("a buffer changed while it was being compared; pass a copy")
         raise MemoryError("there is not enough memory for this diff; free some or split the input")
 
     cdef patch(self):
         if self.result.same_bytes:
             return b""
-        return None if self.result.is_binary else self.written
+        return None if self.result.is_binary else self.output
 
 
 cdef bytes _encoded_path(path):
@@ -160,25 +160,25 @@ cdef bytes _encoded_path(path):
     return encoded
 
 
-cdef flag _keep_going(void *context, double done) noexcept with gil:
+cdef c_bool _on_progress(void *context, double progress) noexcept with gil:
     cdef _Call call = <_Call>context
     try:
         PyErr_CheckSignals()
-        if done >= 0 and call.progress is not None:
-            # A search that has to widen its band starts again, but a meter should not run backward.
-            call.shown = min(1.0, max(call.shown, done))
-            call.progress(call.shown)
+        if progress >= 0 and call.progress is not None:
+            # A search restarts when it widens its band, but reported progress must not go back.
+            call.reported = min(1.0, max(call.reported, progress))
+            call.progress(call.reported)
     except BaseException as error:
         call.error = error
         return False
     return True
 
 
-cdef char *_reserve(void *context, size_t size) noexcept with gil:
+cdef char *_alloc_patch(void *context, size_t size) noexcept with gil:
     cdef _Call call = <_Call>context
     try:
-        call.written = PyBytes_FromStringAndSize(NULL, size)
-        return PyBytes_AsString(call.written)
+        call.output = PyBytes_FromStringAndSize(NULL, size)
+        return PyBytes_AsString(call.output)
     except BaseException as error:
         call.error = error
         return NULL
@@ -186,39 +186,39 @@ cdef char *_reserve(void *context, size_t size) noexcept with gil:
 
 def count_buffers(old, new):
     cdef _Call call = _Call()
-    call.on_buffers(old, new)
+    call.diff_buffers(old, new)
     return call.result.added, call.result.removed
 
 
 def count_files(old_path, new_path, progress):
     cdef _Call call = _Call(progress)
-    call.on_files(old_path, new_path)
+    call.diff_files(old_path, new_path)
     return call.result.added, call.result.removed, call.result.same_bytes
 
 
 def patch_buffers(old, new, bytes header not None, bint text_only):
     cdef _Call call = _Call()
     call.want_patch(header, text_only)
-    call.on_buffers(old, new)
+    call.diff_buffers(old, new)
     return call.patch()
 
 
 def patch_files(old_path, new_path, bytes header not None, progress):
     cdef _Call call = _Call(progress)
     call.want_patch(header, True)
-    call.on_files(old_path, new_path)
+    call.diff_files(old_path, new_path)
     return call.patch()
 
 
 def forced(old, new, *, kernel, search, patch=False, colliding_hash=False):
-    """For tests: the counts, the hunks if wanted, and the search that ran."""
+    """For tests: force a kernel and search. Returns the counts, hunks and search that ran."""
     cdef _Call call = _Call()
     call.request.kernels = diff_kernels(KERNELS.index(kernel))
     call.request.search = <diff_search><int>SEARCHES.index(search)
     call.request.colliding_hash = colliding_hash
     if patch:
         call.want_patch(b"", False)
-    call.on_buffers(old, new)
+    call.diff_buffers(old, new)
     return (call.result.added, call.result.removed), call.patch(), SEARCHES[call.result.search]
 
 
@@ -241,12 +241,12 @@ def digest(data):
 
     state = sha256()
     with memoryview(data) as whole:
-        if whole.nbytes <= DIGEST_STRIDE:
+        if whole.nbytes <= DIGEST_CHUNK:
             state.update(whole)
         else:
             with whole.cast("B") as flat:
-                for at in range(0, len(flat), DIGEST_STRIDE):
-                    state.update(flat[at : at + DIGEST_STRIDE])
+                for at in range(0, len(flat), DIGEST_CHUNK):
+                    state.update(flat[at : at + DIGEST_CHUNK])
                     PyErr_CheckSignals()
     return state.hexdigest()
 

@@ -18,23 +18,23 @@
 
 #include "diff.h"
 
-#define MOST_LINES 2500
-#define LONGEST_LINE 160
+#define MAX_LINES 2500
+#define MAX_LINE_BYTES 160
 
-/* Without its budget, that search would take most of the run. */
-#define MOST_WU_EDITS 200
+/* When forced, Wu's search has no budget, and would take most of the time on more edits. */
+#define MAX_WU_EDITS 200
 
-/* Scribbling turns a text into tiny lines of few kinds, which is the quadratic case. */
-#define MOST_SCRIBBLED_BYTES 40000
+/* Random writes turn a text into tiny lines of few kinds, which is the quadratic case. */
+#define MAX_MUTATED_BYTES 40000
 
-/* A case that takes longer is taken to hang. */
-#define MOST_CASE_SECONDS 50
+/* A case that takes longer counts as a hang. */
+#define MAX_CASE_SECONDS 50
 
 static unsigned long long seed;
 static uint64_t random_state;
 
 /* How many answers each search gave, to show that none goes untested. */
-static unsigned long long answers[SEARCH_BAND_THREADED + 1];
+static unsigned long long answers[SEARCH_THREADED + 1];
 
 #define REQUIRE(condition) ((condition) ? (void)0 : fail(#condition, __LINE__))
 
@@ -49,7 +49,7 @@ static void on_alarm(int number)
     REQUIRE(number != SIGALRM);
 }
 
-static size_t below(size_t limit)
+static size_t rand_below(size_t limit)
 {
     random_state = random_state * 6364136223846793005u + 1442695040888963407u;
     return (random_state >> 32) * limit >> 32;
@@ -61,62 +61,63 @@ static struct text copy_of(const char *bytes, size_t size)
     return (struct text){memcpy(malloc(size ? size : 1), bytes, size), size};
 }
 
-static struct text noise(void)
+static struct text random_bytes(void)
 {
     char bytes[200];
-    size_t size = below(below(2) ? 12 : sizeof bytes);
+    size_t size = rand_below(rand_below(2) ? 12 : sizeof bytes);
 
     for (size_t at = 0; at < size; at++) {
-        bytes[at] = "aa\0\xff\r\n\n"[below(7)];
+        bytes[at] = "aa\0\xff\r\n\n"[rand_below(7)];
     }
     return copy_of(bytes, size);
 }
 
-/* Lines come from a pool that favours a few and may drift along the text, or are one of a kind. */
+/* Lines are unique, or come from a skewed pool that may drift along the text. */
 struct style {
     size_t pool, drift_percent, unique_percent;
 };
 
 static uint32_t pick_line(struct style style, size_t at)
 {
-    if (below(100) < style.unique_percent) {
-        return below(1 << 30);
+    if (rand_below(100) < style.unique_percent) {
+        return rand_below(1 << 30);
     }
-    return at * style.drift_percent / 100 + below(1 + below(1 + below(style.pool)));
+    return at * style.drift_percent / 100 + rand_below(1 + rand_below(1 + rand_below(style.pool)));
 }
 
 static struct text render(const uint32_t *lines, size_t count)
 {
-    static char bytes[2 * MOST_LINES * LONGEST_LINE];
-    size_t size = 0, crlf_percent = (size_t[]){0, 0, 0, 3, 100}[below(5)];
+    static char bytes[2 * MAX_LINES * MAX_LINE_BYTES];
+    size_t size = 0, crlf_percent = (size_t[]){0, 0, 0, 3, 100}[rand_below(5)];
 
     for (size_t at = 0; at < count; at++) {
         if (lines[at]) {
             size += sprintf(bytes + size, "%*u", (int)(lines[at] * 37 % 150), lines[at]);
         }
-        size += sprintf(bytes + size, below(100) < crlf_percent ? "\r\n" : "\n");
+        size += sprintf(bytes + size, rand_below(100) < crlf_percent ? "\r\n" : "\n");
     }
-    return copy_of(bytes, size - (size > 0 && below(5) == 0));
+    return copy_of(bytes, size - (size > 0 && rand_below(5) == 0));
 }
 
 static void make_pair(struct text *old_text, struct text *new_text)
 {
-    static uint32_t old[MOST_LINES], new[2 * MOST_LINES];
-    struct style style = {(size_t[]){4, 9, 80, 3000}[below(4)], (size_t[]){0, 0, 5, 50}[below(4)],
-                          (size_t[]){0, 0, 10, 35, 70, 99}[below(6)]};
-    size_t old_count = below(below(4) ? 200 : MOST_LINES), new_count = 0;
-    size_t lines_per_edit = (size_t[]){1, 4, 30, 600}[below(4)];
+    static uint32_t old[MAX_LINES], new[2 * MAX_LINES];
+    struct style style = {(size_t[]){4, 9, 80, 3000}[rand_below(4)],
+                          (size_t[]){0, 0, 5, 50}[rand_below(4)],
+                          (size_t[]){0, 0, 10, 35, 70, 99}[rand_below(6)]};
+    size_t old_count = rand_below(rand_below(4) ? 200 : MAX_LINES), new_count = 0;
+    size_t lines_per_edit = (size_t[]){1, 4, 30, 600}[rand_below(4)];
 
     for (size_t at = 0; at < old_count; at++) {
         old[at] = pick_line(style, at);
     }
     for (size_t at = 0; at < old_count && new_count < 2 * old_count;) {
-        if (below(lines_per_edit) > 0) {
+        if (rand_below(lines_per_edit) > 0) {
             new[new_count++] = old[at++];
-        } else if (below(2)) {
+        } else if (rand_below(2)) {
             new[new_count++] = pick_line(style, at);
         } else {
-            at = below(4 * old_count / lines_per_edit + 4) ? at + 1 : below(old_count);
+            at = rand_below(4 * old_count / lines_per_edit + 4) ? at + 1 : rand_below(old_count);
         }
     }
     *old_text = render(old, old_count);
@@ -155,10 +156,10 @@ static size_t split(struct text text, bool with_endings, struct text *lines)
 
 static struct diff_result oracle(struct text old_text, struct text new_text, bool with_endings)
 {
-    static struct text old[MOST_LINES], new[2 * MOST_LINES];
+    static struct text old[MAX_LINES], new[2 * MAX_LINES];
     size_t old_count = split(old_text, with_endings, old);
     size_t new_count = split(new_text, with_endings, new);
-    uint32_t row[2 * MOST_LINES + 1] = {0};
+    uint32_t row[2 * MAX_LINES + 1] = {0};
 
     for (size_t i = 0; i < old_count; i++) {
         for (uint32_t j = 0, diagonal = 0; j < new_count; j++) {
@@ -180,9 +181,9 @@ static void check_patch(struct text patch, struct text old, struct text new,
 
     while (patch.size > 0) {
         struct text line = take_line(&patch), body = {line.data + 1, line.size - 1};
-        char mark = line.data[0], *after;
+        char marker = line.data[0], *after;
 
-        if (mark == '@') {
+        if (marker == '@') {
             size_t start = strtoul(line.data + 4, &after, 10);
 
             for (start -= memcmp(after, ",0", 2) != 0; old_line < start; old_line++) {
@@ -194,17 +195,17 @@ static void check_patch(struct text patch, struct text old, struct text new,
             take_line(&patch);
             body.size--;
         }
-        REQUIRE(mark == '+' || equal(body, take_line(&old)));
-        REQUIRE(mark == '-' || equal(body, take_line(&new)));
-        old_line += mark != '+';
-        added += mark == '+';
-        removed += mark == '-';
+        REQUIRE(marker == '+' || equal(body, take_line(&old)));
+        REQUIRE(marker == '-' || equal(body, take_line(&new)));
+        old_line += marker != '+';
+        added += marker == '+';
+        removed += marker == '-';
     }
     REQUIRE(equal(old, new));
     REQUIRE(added == expected.added && removed == expected.removed);
 }
 
-static char *reserve(void *context, size_t size)
+static char *alloc_patch(void *context, size_t size)
 {
     struct text *patch = context;
     char *bytes = malloc(size);
@@ -217,11 +218,11 @@ static char *reserve(void *context, size_t size)
 static void check_every_search(struct text old, struct text new)
 {
     struct diff_result counts = oracle(old, new, false), exact = oracle(old, new, true), result;
-    bool colliding_hash = old.size < 5000 && below(8) == 0;
+    bool colliding_hash = old.size < 5000 && rand_below(8) == 0;
 
     for (size_t rank = 0; diff_kernels(rank); rank++) {
-        for (enum diff_search search = SEARCH_ANY; search <= SEARCH_BAND_THREADED; search++) {
-            if (search == SEARCH_WU && counts.added + counts.removed > MOST_WU_EDITS) {
+        for (enum diff_search search = SEARCH_ANY; search <= SEARCH_THREADED; search++) {
+            if (search == SEARCH_WU && counts.added + counts.removed > MAX_WU_EDITS) {
                 continue;
             }
             struct text patch = {0};
@@ -236,7 +237,7 @@ static void check_every_search(struct text old, struct text new)
             REQUIRE(result.same_bytes == equal(old, new));
             answers[result.search]++;
 
-            request.reserve = reserve;
+            request.alloc_patch = alloc_patch;
             REQUIRE(diff_texts(&request, old, new, &result) == DIFF_OK);
             check_patch(patch, old, new, exact);
             free((void *)patch.data);
@@ -244,13 +245,12 @@ static void check_every_search(struct text old, struct text new)
     }
 }
 
-/* The first text goes through a file and the second through a pipe. */
 struct feed {
     struct text text;
     int fd;
 };
 
-static void *pour(void *argument)
+static void *write_and_close(void *argument)
 {
     struct feed *feed = argument;
 
@@ -259,6 +259,7 @@ static void *pour(void *argument)
     return NULL;
 }
 
+/* The old text goes through a file, and the new through a pipe. */
 static void check_files(struct text old, struct text new)
 {
     struct diff_request request = {.max_bytes = DIFF_MAX_BYTES};
@@ -267,12 +268,12 @@ static void check_files(struct text old, struct text new)
     int ends[2];
     pthread_t writer;
 
-    pour(&(struct feed){old, mkstemp(file)});
+    write_and_close(&(struct feed){old, mkstemp(file)});
     REQUIRE(pipe(ends) == 0);
     snprintf(stream, sizeof stream, "/dev/fd/%d", ends[0]);
     struct feed feed = {new, ends[1]};
 
-    REQUIRE(pthread_create(&writer, NULL, pour, &feed) == 0);
+    REQUIRE(pthread_create(&writer, NULL, write_and_close, &feed) == 0);
     REQUIRE(diff_paths(&request, file, stream, &result) == DIFF_OK);
     pthread_join(writer, NULL);
     close(ends[0]);
@@ -281,16 +282,16 @@ static void check_files(struct text old, struct text new)
     REQUIRE(result.added == expected.added && result.removed == expected.removed);
 }
 
-static atomic_bool is_scribbling;
+static atomic_bool is_mutating;
 
-static void *scribble(void *argument)
+static void *mutate_texts(void *argument)
 {
     const struct text *texts = argument;
 
-    while (is_scribbling) {
-        struct text text = texts[below(2)];
+    while (is_mutating) {
+        struct text text = texts[rand_below(2)];
 
-        ((volatile char *)text.data)[below(text.size)] = "\n\n\rx"[below(4)];
+        ((volatile char *)text.data)[rand_below(text.size)] = "\n\n\rx"[rand_below(4)];
     }
     return NULL;
 }
@@ -299,21 +300,21 @@ static void *scribble(void *argument)
 static void check_changing_texts(struct text old, struct text new)
 {
     struct text texts[] = {old, new}, patch = {0};
-    pthread_t scribbler;
+    pthread_t mutator;
 
-    is_scribbling = true;
-    REQUIRE(pthread_create(&scribbler, NULL, scribble, texts) == 0);
+    is_mutating = true;
+    REQUIRE(pthread_create(&mutator, NULL, mutate_texts, texts) == 0);
     for (int round = 0; round < 40; round++) {
-        struct diff_request request = {.reserve = round % 2 ? reserve : NULL,
+        struct diff_request request = {.alloc_patch = round % 2 ? alloc_patch : NULL,
                                        .context = &patch,
                                        .max_bytes = DIFF_MAX_BYTES,
-                                       .search = round % 4 < 2 ? SEARCH_ANY : SEARCH_BAND};
+                                       .search = round % 4 < 2 ? SEARCH_ANY : SEARCH_BIT_PARALLEL};
         enum diff_status status = diff_texts(&request, old, new, &(struct diff_result){0});
 
-        REQUIRE(status == DIFF_OK || status == DIFF_UNSTABLE);
+        REQUIRE(status == DIFF_OK || status == DIFF_INPUT_CHANGED);
     }
-    is_scribbling = false;
-    pthread_join(scribbler, NULL);
+    is_mutating = false;
+    pthread_join(mutator, NULL);
     free((void *)patch.data);
 }
 
@@ -324,20 +325,20 @@ static void run_case(void)
 
     random_state = seed * 0x9E3779B97F4A7C15u;
     for (size_t at = 0; at < sizeof secret; at++) {
-        secret[at] = (char)below(256);
+        secret[at] = (char)rand_below(256);
     }
-    diff_start(secret);
-    if (below(2)) {
-        old = noise();
-        new = noise();
+    diff_init(secret);
+    if (rand_below(2)) {
+        old = random_bytes();
+        new = random_bytes();
     } else {
         make_pair(&old, &new);
     }
     check_every_search(old, new);
-    if (below(8) == 0) {
+    if (rand_below(8) == 0) {
         check_files(old, new);
     }
-    if (below(24) == 0 && old.size + new.size <= MOST_SCRIBBLED_BYTES) {
+    if (rand_below(24) == 0 && old.size + new.size <= MAX_MUTATED_BYTES) {
         check_changing_texts(old, new);
     }
     free((void *)old.data);
@@ -355,7 +356,7 @@ int main(int count, char **arguments)
 
     signal(SIGALRM, on_alarm);
     do {
-        alarm(MOST_CASE_SECONDS);
+        alarm(MAX_CASE_SECONDS);
         run_case();
         seed++;
     } while (time(NULL) < end);
@@ -364,9 +365,9 @@ int main(int count, char **arguments)
     for (size_t rank = 0; diff_kernels(rank); rank++) {
         printf(" %s", diff_kernels_name(diff_kernels(rank)));
     }
-    printf("\nanswers by trimming %llu, wu %llu, anchors %llu, sparse %llu, band %llu, threaded "
-           "%llu\n",
-           answers[SEARCH_ANY], answers[SEARCH_WU], answers[SEARCH_ANCHORS], answers[SEARCH_SPARSE],
-           answers[SEARCH_BAND], answers[SEARCH_BAND_THREADED]);
+    printf("\nanswers by trimming %llu, wu %llu, anchors %llu, hunt-szymanski %llu, "
+           "bit-parallel %llu, threaded %llu\n",
+           answers[SEARCH_ANY], answers[SEARCH_WU], answers[SEARCH_ANCHORS],
+           answers[SEARCH_HUNT_SZYMANSKI], answers[SEARCH_BIT_PARALLEL], answers[SEARCH_THREADED]);
     return 0;
 }

@@ -48,17 +48,17 @@ def test_any_string_or_contiguous_buffer_is_accepted():
     assert line_delta(array("H", b"a\n"), bytearray()) == (0, 1)
 
 
-def test_a_buffer_is_let_go_even_after_an_error():
+def test_a_buffer_is_released_even_after_an_error():
     buffer = bytearray(b"a\n")
     with pytest.raises(TypeError):
         line_delta(buffer, None)
     buffer += b"still free to grow"
 
 
-def test_runs_longer_than_one_stride_of_the_scan_are_followed_to_their_end():
-    run = b"0123456789abcde\n" * 600_000
-    assert line_delta(run + b"a\n" + run, run + b"b\nc\n" + run) == (2, 1)
-    assert line_delta(b"a\n" + run + b"b", run.replace(b"\n", b"\r\n") + b"c") == (1, 2)
+def test_a_common_prefix_or_suffix_may_be_longer_than_one_chunk():
+    common = b"0123456789abcde\n" * 600_000
+    assert line_delta(common + b"a\n" + common, common + b"b\nc\n" + common) == (2, 1)
+    assert line_delta(b"a\n" + common + b"b", common.replace(b"\n", b"\r\n") + b"c") == (1, 2)
 
 
 def test_a_buffer_over_the_limit_is_refused_by_name():

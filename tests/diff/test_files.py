@@ -1,4 +1,4 @@
-"""Whatever can be opened can be compared or digested, and what cannot is named."""
+"""Comparing and digesting files, pipes and devices, and the errors for paths that fail."""
 
 import hashlib
 import os

@@ -1,4 +1,4 @@
-"""Patches read as usual, and real tools apply them byte for byte."""
+"""Patches are in the unified format, and `git apply` and `patch` apply them byte for byte."""
 
 import random
 import shutil

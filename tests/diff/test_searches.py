@@ -11,7 +11,7 @@ from stella.diff import _core
 
 each_search = pytest.mark.parametrize("search", _core.SEARCHES)
 
-# Few symbols, so that lines repeat and every kind of ending meets every other.
+# Few symbols, so that lines repeat and line endings occur in every combination.
 tiny_texts = st.lists(st.sampled_from([b"a", b"b", b"\r", b"\n", b"\n", b"\r\n"]), max_size=24).map(
     b"".join
 )
@@ -32,11 +32,11 @@ def check(old, new, search, *, length=oracle.rapidfuzz_length, **options):
     return ran
 
 
-def random_lines(rng, count, alphabet, unique_share=0.0):
+def random_lines(rng, count, alphabet, unique_fraction=0.0):
     def line():
         # As in real text, a few lines are frequent and many repeat now and then.
         repeated = int(alphabet ** rng.random()) - 1
-        number = rng.getrandbits(40) if rng.random() < unique_share else repeated
+        number = rng.getrandbits(40) if rng.random() < unique_fraction else repeated
         return b"x" * (number * 37 % 150) + b"%d" % number if number else b""
 
     return [line() for _ in range(count)]
@@ -68,15 +68,15 @@ def as_text(rng, lines):
     return text[:-1] if rng.random() < 0.2 else text
 
 
-def random_pair(rng, most_lines):
+def random_pair(rng, max_lines):
     kind = rng.choice([3, 6, 40, 3000]), rng.choice([0, 0, 0.7, 0.99])
 
     def fresh(count):
         return random_lines(rng, count, *kind)
 
-    old = fresh(rng.randrange(most_lines))
+    old = fresh(rng.randrange(max_lines))
     if rng.random() < 0.2:
-        new = fresh(rng.randrange(most_lines))
+        new = fresh(rng.randrange(max_lines))
     else:
         new = edited(rng, old, rng.choice([1, 3, 20]), fresh)
     return as_text(rng, old), as_text(rng, new)
@@ -89,12 +89,12 @@ def test_tiny_texts_match_the_dynamic_program(search, old, new):
 
 
 @each_search
-@pytest.mark.parametrize(("most_lines", "rounds"), [(150, 150), (3000, 25)])
-def test_edited_texts_match_rapidfuzz(search, most_lines, rounds):
-    rng = random.Random(most_lines)
+@pytest.mark.parametrize(("max_lines", "rounds"), [(150, 150), (3000, 25)])
+def test_edited_texts_match_rapidfuzz(search, max_lines, rounds):
+    rng = random.Random(max_lines)
     ran = set()
     for _ in range(rounds):
-        ran |= check(*random_pair(rng, most_lines), search)
+        ran |= check(*random_pair(rng, max_lines), search)
     assert search in ran or search == "any"
 
 
@@ -117,7 +117,7 @@ def test_lines_are_told_apart_when_every_hash_collides(search):
         check(*random_pair(rng, 200), search, colliding_hash=True)
 
 
-@pytest.mark.parametrize("search", ["wu", "band"])
+@pytest.mark.parametrize("search", ["wu", "bit-parallel"])
 def test_a_difference_is_seen_at_every_offset_in_a_block(search):
     for size in range(140):
         line = b"x" * size
@@ -143,8 +143,8 @@ def test_a_difference_is_seen_amid_lines_whose_endings_were_converted(size):
         check(new, old, "any")
 
 
-@pytest.mark.parametrize("search", ["band", "band-threaded"])
-def test_a_rare_line_can_reopen_columns_far_behind_to_frequent_ones(search):
+@pytest.mark.parametrize("search", ["bit-parallel", "threaded"])
+def test_masks_cover_a_skipped_word_again_once_a_rare_line_changes_it(search):
     rng = random.Random(5)
 
     def entry():
@@ -156,9 +156,9 @@ def test_a_rare_line_can_reopen_columns_far_behind_to_frequent_ones(search):
         check(b"".join(old), b"".join(new), search)
 
 
-def test_anchors_settle_nothing_that_a_better_path_would_give_up():
-    # Lines that occur once pull one way, and about as many common lines pull the other.
-    # The lead-in settles, or the round would not be thought worth keeping.
+def test_anchors_keep_no_match_that_a_longer_subsequence_lacks():
+    # The LCS is either the unique lines or about as many repeated lines, but not both.
+    # The lead-in gives the round enough proven matches that it is not abandoned.
     lead_in = numbered(b"lead", 60)
     for count in range(1, 30):
         for common in ([b"}"] * (count + more) for more in range(-1, 4)):
@@ -171,23 +171,23 @@ def test_anchors_settle_nothing_that_a_better_path_would_give_up():
 
 def test_a_band_wider_than_the_first_try_is_still_exact():
     rng = random.Random(4)
-    old = random_lines(rng, 60_000, 300, unique_share=0.3)
+    old = random_lines(rng, 60_000, 300, unique_fraction=0.3)
     new = edited(rng, old, 12, lambda count: rng.choices(old, k=count))
     for _ in range(3000):
         new.insert(rng.randrange(len(new)), new.pop(rng.randrange(len(new))))
-    assert check(b"\n".join(old), b"\n".join(new), "any") == {"band-threaded"}
+    assert check(b"\n".join(old), b"\n".join(new), "any") == {"threaded"}
 
 
 def test_each_kind_of_input_gets_the_search_that_suits_it():
     rng = random.Random(2)
-    code = random_lines(rng, 20_000, 4, unique_share=0.75)
+    code = random_lines(rng, 20_000, 4, unique_fraction=0.75)
     distinct = list(dict.fromkeys(code))
     pairs = {
         "wu": (code, [b"first", *code[:9000], *code[9002:], b"last"]),
-        "sparse": (distinct, rng.sample(distinct, len(distinct))),
+        "hunt-szymanski": (distinct, rng.sample(distinct, len(distinct))),
         "anchors": (code, code[:1000] + code[4000:] + code[1000:4000]),
-        "band": (random_lines(rng, 3000, 9), random_lines(rng, 3000, 9)),
-        "band-threaded": (random_lines(rng, 30_000, 9), random_lines(rng, 30_000, 9)),
+        "bit-parallel": (random_lines(rng, 3000, 9), random_lines(rng, 3000, 9)),
+        "threaded": (random_lines(rng, 30_000, 9), random_lines(rng, 30_000, 9)),
     }
     for search, (old, new) in pairs.items():
         assert check(b"\n".join(old), b"\n".join(new), "any") == {search}

@@ -28,10 +28,9 @@ KERNEL static inline uint64_t unequal_bits(const char *a, const char *b)
     return ~(equal_bytes(load(a), load(b)) | equal_bytes(load(a + 32), load(b + 32)) << 32);
 }
 
-#include "scan.h"
-#include "x86_hash.h"
-
+#define HASH_WITH_AVX2
 #include "hash.h"
+#include "scan.h"
 
 KERNEL static inline unsigned top_bits(__m256i lanes)
 {
@@ -44,9 +43,9 @@ KERNEL static inline unsigned top_bits(__m256i lanes)
 static _Alignas(32) const uint64_t spread[16][4] = {FOUR_FROM(0), FOUR_FROM(4), FOUR_FROM(8),
                                                     FOUR_FROM(12)};
 
-/* Lanes are added apart. With a bit for each lane that makes a carry and for each that would pass
-   one on, one small sum then tells which lanes receive a carry. */
-KERNEL static bool advance_row(uint64_t *bits, const uint64_t *mask, size_t words)
+/* Carry-lookahead addition: the lanes are added separately. With a bit for each lane that generates
+   a carry and for each that propagates one, a scalar sum tells which receive one. */
+KERNEL static bool lcs_next_row(uint64_t *bits, const uint64_t *mask, size_t words)
 {
     unsigned carry = 0;
 
@@ -54,18 +53,18 @@ KERNEL static bool advance_row(uint64_t *bits, const uint64_t *mask, size_t word
     for (size_t at = 0; at < words; at += 4) {
         __m256i word = load(bits + at), matched = _mm256_and_si256(word, load(mask + at));
         __m256i sum = _mm256_add_epi64(word, matched);
-        unsigned makes = top_bits(_mm256_or_si256(matched, _mm256_andnot_si256(sum, word)));
-        unsigned passes = top_bits(_mm256_cmpeq_epi64(sum, _mm256_set1_epi64x(-1)));
-        unsigned rippled = 2 * makes + passes + carry;
+        unsigned generate = top_bits(_mm256_or_si256(matched, _mm256_andnot_si256(sum, word)));
+        unsigned propagate = top_bits(_mm256_cmpeq_epi64(sum, _mm256_set1_epi64x(-1)));
+        unsigned carries = 2 * generate + propagate + carry;
 
-        /* A lane that passes is all ones and unmatched, so it stays so whatever is added to it. */
-        sum = _mm256_add_epi64(sum, load(spread[rippled & 15]));
+        /* A lane that propagates is all ones and unmatched, so the final OR restores it anyway. */
+        sum = _mm256_add_epi64(sum, load(spread[carries & 15]));
         _mm256_storeu_si256((void *)(bits + at),
                             _mm256_or_si256(sum, _mm256_xor_si256(word, matched)));
-        carry = rippled >> 4;
+        carry = carries >> 4;
     }
     return carry;
 }
 
-const struct kernels avx2_kernels = {"avx2", SCAN_KERNELS, hash_lines, advance_row};
+const struct kernels avx2_kernels = {"avx2", SCAN_KERNELS, hash_lines, lcs_next_row};
 #endif

@@ -23,13 +23,12 @@ KERNEL static inline uint64_t unequal_bits(const char *a, const char *b)
     return ~(uint64_t)_mm512_cmpeq_epi8_mask(_mm512_loadu_si512(a), _mm512_loadu_si512(b));
 }
 
-#include "scan.h"
-#include "x86_hash.h"
-
+#define HASH_WITH_AVX2
 #include "hash.h"
+#include "scan.h"
 
-/* Carries cross the lanes as in avx2.c. */
-KERNEL static bool advance_row(uint64_t *bits, const uint64_t *mask, size_t words)
+/* Carry-lookahead addition, as in avx2.c. */
+KERNEL static bool lcs_next_row(uint64_t *bits, const uint64_t *mask, size_t words)
 {
     const __m512i ones = _mm512_set1_epi64(-1);
     unsigned carry = 0;
@@ -38,16 +37,16 @@ KERNEL static bool advance_row(uint64_t *bits, const uint64_t *mask, size_t word
         __m512i word = _mm512_loadu_si512(bits + at);
         __m512i matched = _mm512_and_si512(word, _mm512_loadu_si512(mask + at));
         __m512i sum = _mm512_add_epi64(word, matched);
-        unsigned makes = (uint8_t)~_mm512_cmpge_epu64_mask(sum, word);
-        unsigned passes = _mm512_cmpeq_epi64_mask(sum, ones);
-        unsigned rippled = 2 * makes + passes + carry;
+        unsigned generate = (uint8_t)~_mm512_cmpge_epu64_mask(sum, word);
+        unsigned propagate = _mm512_cmpeq_epi64_mask(sum, ones);
+        unsigned carries = 2 * generate + propagate + carry;
 
-        sum = _mm512_mask_sub_epi64(sum, (uint8_t)rippled, sum, ones);
+        sum = _mm512_mask_sub_epi64(sum, (uint8_t)carries, sum, ones);
         _mm512_storeu_si512(bits + at, _mm512_or_si512(sum, _mm512_xor_si512(word, matched)));
-        carry = rippled >> 8;
+        carry = carries >> 8;
     }
     return carry;
 }
 
-const struct kernels avx512_kernels = {"avx512", SCAN_KERNELS, hash_lines, advance_row};
+const struct kernels avx512_kernels = {"avx512", SCAN_KERNELS, hash_lines, lcs_next_row};
 #endif

@@ -11,8 +11,8 @@ static inline uint8x16_t load(const char *bytes)
     return vld1q_u8((const uint8_t *)bytes);
 }
 
-/* NEON cannot gather one bit from each byte, so give each byte its weight and add neighbours. */
-static inline uint64_t gather_bits(const uint8x16_t flags[4])
+/* NEON has no movemask, so give each byte its bit's weight and add neighbours pairwise. */
+static inline uint64_t movemask(const uint8x16_t flags[4])
 {
     const uint8x16_t weights = vreinterpretq_u8_u64(vdupq_n_u64(0x8040201008040201));
     uint8x16_t low = vpaddq_u8(vandq_u8(flags[0], weights), vandq_u8(flags[1], weights));
@@ -29,7 +29,7 @@ static inline uint64_t newline_bits(const char *block)
     for (int i = 0; i < 4; i++) {
         flags[i] = vceqq_u8(load(block + 16 * i), vdupq_n_u8('\n'));
     }
-    return gather_bits(flags);
+    return movemask(flags);
 }
 
 static inline uint64_t unequal_bits(const char *a, const char *b)
@@ -39,13 +39,11 @@ static inline uint64_t unequal_bits(const char *a, const char *b)
     for (int i = 0; i < 4; i++) {
         flags[i] = vceqq_u8(load(a + 16 * i), load(b + 16 * i));
     }
-    return ~gather_bits(flags);
+    return ~movemask(flags);
 }
 
-#include "scan.h"
-#include "words.h"
-
 #include "hash.h"
+#include "scan.h"
 
-const struct kernels neon_kernels = {"neon", SCAN_KERNELS, hash_lines, advance_row};
+const struct kernels neon_kernels = {"neon", SCAN_KERNELS, hash_lines, scalar_lcs_next_row};
 #endif

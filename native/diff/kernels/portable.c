@@ -1,4 +1,4 @@
-/* Kernels for any CPU, eight bytes at a time in ordinary registers. */
+/* Kernels for any CPU, eight bytes at a time in general-purpose registers (SWAR). */
 #include "kernels.h"
 
 #define KERNEL
@@ -36,9 +36,21 @@ static inline uint64_t unequal_bits(const char *a, const char *b)
     return bits;
 }
 
-#include "scan.h"
-#include "words.h"
-
 #include "hash.h"
+#include "scan.h"
 
-const struct kernels portable_kernels = {"portable", SCAN_KERNELS, hash_lines, advance_row};
+bool scalar_lcs_next_row(uint64_t *bits, const uint64_t *mask, size_t words)
+{
+    uint64_t carry = 0;
+
+    for (size_t at = 0; at < words; at++) {
+        uint64_t word = bits[at], matched = word & mask[at], sum = word + matched;
+
+        bits[at] = (sum + carry) | (word ^ matched);
+        /* Written so that only the last two operations depend on the previous word. */
+        carry = (sum < word) | ((sum == UINT64_MAX) & carry);
+    }
+    return carry;
+}
+
+const struct kernels portable_kernels = {"portable", SCAN_KERNELS, hash_lines, scalar_lcs_next_row};

@@ -7,12 +7,10 @@
  *     uint64_t unequal_bits(const char *a, const char *b)
  */
 
-#define BLOCK 64
+/* NOINLINE keeps a rare path's buffers and saved registers out of the common one. */
+#define NOINLINE __attribute__((noinline))
 
-/* Keeps a rare path's buffers and saved registers out of the common one. */
-#define SELDOM __attribute__((noinline))
-
-/* A CPU's own prefetching stops at the end of each page, and a long scan would wait there. */
+/* The hardware prefetcher stops at the end of each page, where a long scan would stall. */
 #define PREFETCH_DISTANCE 2048
 
 KERNEL static inline void prefetch_ahead(const char *block, ptrdiff_t direction)
@@ -21,7 +19,7 @@ KERNEL static inline void prefetch_ahead(const char *block, ptrdiff_t direction)
 }
 
 /* A whole block may not be read at the end of a text, since the next page may not exist. */
-KERNEL SELDOM static uint64_t last_newline_bits(const char *bytes, size_t size)
+KERNEL NOINLINE static uint64_t last_newline_bits(const char *bytes, size_t size)
 {
     char block[BLOCK] = {0};
 
@@ -30,7 +28,7 @@ KERNEL SELDOM static uint64_t last_newline_bits(const char *bytes, size_t size)
 }
 
 /* Bytes from `size` on count as unequal. */
-KERNEL SELDOM static uint64_t last_unequal_bits(const char *a, const char *b, size_t size)
+KERNEL NOINLINE static uint64_t last_unequal_bits(const char *a, const char *b, size_t size)
 {
     char a_block[BLOCK] = {0}, b_block[BLOCK] = {0};
 
@@ -46,8 +44,8 @@ KERNEL static inline uint64_t newlines_at(struct text text, size_t at)
     return left >= BLOCK ? newline_bits(text.data + at) : last_newline_bits(text.data + at, left);
 }
 
-/* Most blocks end at most this many lines. Writing so many regardless spares a branch that the
-   CPU would often mispredict. */
+/* Most blocks end at most this many lines. Always storing this many avoids a branch that would
+   often be mispredicted. */
 #define ENDS_AT_ONCE 4
 
 /* Write where each line of the block at `at` ends, and return how many do. */
@@ -57,7 +55,7 @@ KERNEL static inline size_t store_ends(uint64_t newlines, size_t at, uint32_t *e
 
     do {
         for (int i = 0; i < ENDS_AT_ONCE; i++) {
-            /* The top bit keeps the count defined once no newline is left. */
+            /* The top bit keeps ctz defined once no newline is left. */
             *ends++ = at + __builtin_ctzll(newlines | (uint64_t)1 << 63) + 1;
             newlines &= newlines - 1;
         }
@@ -65,7 +63,71 @@ KERNEL static inline size_t store_ends(uint64_t newlines, size_t at, uint32_t *e
     return count;
 }
 
-#include "converted.h"
+/* A fast path for a text whose every LF became CRLF. There `prefix_lines` stops at each line, and
+   cannot start one before it has finished the last. Here the LF side gives the line offsets of
+   both, so that the CPU can overlap the comparisons. It is taken after this many such lines. */
+#define CRLF_STREAK_LINES 4
+
+/* Lines are found for this many bytes at once: a loop for each block would be mispredicted. */
+#define WINDOW (16 * BLOCK)
+
+/* Whether `crlf` starts with the `size` bytes that `lf` has before a bare LF, and then a CRLF. Both
+   must have a block to spare after those bytes. */
+KERNEL static inline bool is_crlf_copy(const char *lf, const char *crlf, size_t size)
+{
+    size_t at = 0;
+
+    for (; size - at >= BLOCK; at += BLOCK) {
+        if (unequal_bits(lf + at, crlf + at)) {
+            return false;
+        }
+    }
+    return !(unequal_bits(lf + at, crlf + at) & (((uint64_t)1 << (size - at)) - 1)) &&
+           memcmp(crlf + size, "\r\n", 2) == 0 && lf[size - (size > 0)] != '\r';
+}
+
+/* The common prefix of an LF text and its CRLF form. Lines near the end are left to the caller. */
+KERNEL static struct prefix crlf_prefix(struct text lf, struct text crlf)
+{
+    /* A window of empty lines is twice as long in the CRLF text. */
+    const size_t margin = 2 * WINDOW + BLOCK, last = min_size(lf.size, CHUNK_BYTES + margin);
+    size_t start = 0, lines = 0;
+
+    for (size_t at = 0; at + margin <= last && at + lines + margin <= crlf.size;) {
+        uint32_t ends[WINDOW + ENDS_AT_ONCE];
+        size_t count = 0;
+
+        for (size_t end = at + WINDOW; at < end; at += BLOCK) {
+            prefetch_ahead(lf.data + at, 1);
+            prefetch_ahead(crlf.data + at + lines, 1);
+            count += store_ends(newline_bits(lf.data + at), at, ends + count);
+        }
+        for (size_t line = 0; line < count; start = ends[line++], lines++) {
+            if (!is_crlf_copy(lf.data + start, crlf.data + start + lines, ends[line] - 1 - start)) {
+                return (struct prefix){start, start + lines, lines, 0};
+            }
+        }
+    }
+    return (struct prefix){start, start + lines, lines, 0};
+}
+
+KERNEL static inline bool is_crlf_streak(struct prefix prefix)
+{
+    return prefix.lines == CRLF_STREAK_LINES &&
+           max_size(prefix.a_size, prefix.b_size) - min_size(prefix.a_size, prefix.b_size) ==
+               prefix.lines;
+}
+
+KERNEL NOINLINE static void extend_crlf_prefix(struct prefix *prefix, struct text a, struct text b)
+{
+    bool a_has_lf = prefix->a_size < prefix->b_size;
+    struct text a_rest = text_from(a, prefix->a_size), b_rest = text_from(b, prefix->b_size);
+    struct prefix more = a_has_lf ? crlf_prefix(a_rest, b_rest) : crlf_prefix(b_rest, a_rest);
+
+    prefix->a_size += a_has_lf ? more.a_size : more.b_size;
+    prefix->b_size += a_has_lf ? more.b_size : more.a_size;
+    prefix->lines += more.lines;
+}
 
 enum ending {
     END_OF_TEXT = 0,
@@ -89,34 +151,34 @@ KERNEL static inline enum ending ending_at(struct text text, size_t at)
     return NO_ENDING;
 }
 
-/* The texts part at `i` and `j`. If only the ending of a line differs there, add it to the run. */
-KERNEL static inline bool pass_endings(struct run *run, struct text a, size_t i, struct text b,
-                                       size_t j, bool any_ending)
+/* The texts first differ at `i` and `j`. If only in a line's ending, add that line to `prefix`. */
+KERNEL static inline bool match_endings(struct prefix *prefix, struct text a, size_t i,
+                                        struct text b, size_t j, bool ignore_eol)
 {
     enum ending a_ending = ending_at(a, i), b_ending = ending_at(b, j);
 
-    if (a_ending == NO_ENDING || b_ending == NO_ENDING || (!any_ending && a_ending != b_ending)) {
+    if (a_ending == NO_ENDING || b_ending == NO_ENDING || (!ignore_eol && a_ending != b_ending)) {
         return false;
     }
-    if (i == run->a_size) {
+    if (i == prefix->a_size) {
         /* The end of a text is not an empty line. */
         if (a_ending == END_OF_TEXT || b_ending == END_OF_TEXT) {
             return false;
         }
     } else if (a.data[i - 1] == '\r' && (a_ending == LF || b_ending == LF)) {
-        /* That return is half an ending on one side, and content on the other. */
+        /* That CR is part of a CRLF on one side, and content on the other. */
         return false;
     }
-    *run = (struct run){i + a_ending, j + b_ending, run->lines + 1, 0};
+    *prefix = (struct prefix){i + a_ending, j + b_ending, prefix->lines + 1, 0};
     return true;
 }
 
-KERNEL static struct run same_lines(struct text a, struct text b, bool any_ending)
+KERNEL static struct prefix prefix_lines(struct text a, struct text b, bool ignore_eol)
 {
-    struct run run = {0};
+    struct prefix prefix = {0};
     size_t i = 0, j = 0;
 
-    while (run.a_size < STRIDE_BYTES) {
+    while (prefix.a_size < CHUNK_BYTES) {
         size_t left = min_size(a.size - i, b.size - j);
         uint64_t unequal = left >= BLOCK ? unequal_bits(a.data + i, b.data + j)
                                          : last_unequal_bits(a.data + i, b.data + j, left);
@@ -125,9 +187,9 @@ KERNEL static struct run same_lines(struct text a, struct text b, bool any_endin
         if (shared_newlines) {
             size_t end = BLOCK - __builtin_clzll(shared_newlines);
 
-            run.a_size = i + end;
-            run.b_size = j + end;
-            run.lines += __builtin_popcountll(shared_newlines);
+            prefix.a_size = i + end;
+            prefix.b_size = j + end;
+            prefix.lines += __builtin_popcountll(shared_newlines);
         }
         if (!unequal) {
             prefetch_ahead(a.data + i, 1);
@@ -138,20 +200,20 @@ KERNEL static struct run same_lines(struct text a, struct text b, bool any_endin
         }
         size_t equal = __builtin_ctzll(unequal);
 
-        if (!pass_endings(&run, a, i + equal, b, j + equal, any_ending)) {
-            run.partial = i + equal - run.a_size;
+        if (!match_endings(&prefix, a, i + equal, b, j + equal, ignore_eol)) {
+            prefix.partial = i + equal - prefix.a_size;
             break;
         }
-        if (looks_converted(run)) {
-            pass_converted(&run, a, b);
+        if (is_crlf_streak(prefix)) {
+            extend_crlf_prefix(&prefix, a, b);
         }
-        i = run.a_size;
-        j = run.b_size;
+        i = prefix.a_size;
+        j = prefix.b_size;
     }
-    return run;
+    return prefix;
 }
 
-KERNEL static size_t same_tail(const char *a_end, const char *b_end, size_t size)
+KERNEL static size_t suffix_bytes(const char *a_end, const char *b_end, size_t size)
 {
     size_t same = 0;
 
@@ -181,7 +243,7 @@ KERNEL static size_t count_newlines(struct text text)
     return count + __builtin_popcountll(newlines_at(text, at));
 }
 
-KERNEL SELDOM static size_t distant_line_end(struct text text, size_t at)
+KERNEL NOINLINE static size_t line_end_slow(struct text text, size_t at)
 {
     for (; at < text.size; at += BLOCK) {
         uint64_t newlines = newlines_at(text, at);
@@ -197,7 +259,7 @@ KERNEL static size_t line_end(struct text text, size_t at)
 {
     uint64_t newlines = text.size - at >= BLOCK ? newline_bits(text.data + at) : 0;
 
-    return newlines ? at + __builtin_ctzll(newlines) + 1 : distant_line_end(text, at);
+    return newlines ? at + __builtin_ctzll(newlines) + 1 : line_end_slow(text, at);
 }
 
 KERNEL static void line_ends(struct text text, size_t at, uint32_t *ends, size_t count)
@@ -212,4 +274,4 @@ KERNEL static void line_ends(struct text text, size_t at, uint32_t *ends, size_t
     }
 }
 
-#define SCAN_KERNELS same_lines, same_tail, count_newlines, line_end, line_ends
+#define SCAN_KERNELS prefix_lines, suffix_bytes, count_newlines, line_end, line_ends

@@ -1,4 +1,4 @@
-/* Faulting in fresh pages can cost more than a whole diff, so this reuses them where it can. */
+/* Page faults on fresh memory can cost more than a whole diff, so one block is reused. */
 #include "arena.h"
 
 #include <stdatomic.h>
@@ -25,15 +25,15 @@
 #define HUGE_PAGE_BYTES ((size_t)2 << 20)
 
 struct block {
-    _Alignas(CACHE_LINE) struct block *below;
-    size_t size, prepared;
+    _Alignas(CACHE_LINE) struct block *previous;
+    size_t size, prefaulted;
 };
 
-static struct block *_Atomic spare;
+static struct block *_Atomic cached_block;
 
-static struct block *open_block(size_t size)
+static struct block *map_block(size_t size)
 {
-    struct block *block = size == BLOCK_BYTES ? atomic_exchange(&spare, NULL) : NULL;
+    struct block *block = size == BLOCK_BYTES ? atomic_exchange(&cached_block, NULL) : NULL;
 
     if (block) {
         return block;
@@ -50,10 +50,10 @@ static struct block *open_block(size_t size)
     return block;
 }
 
-static void close_block(struct block *block)
+static void release_block(struct block *block)
 {
     if (block->size == BLOCK_BYTES) {
-        block = atomic_exchange(&spare, block);
+        block = atomic_exchange(&cached_block, block);
     }
     if (block) {
         ASAN_UNPOISON_MEMORY_REGION(block, block->size);
@@ -61,17 +61,17 @@ static void close_block(struct block *block)
     }
 }
 
-void *arena_take(struct arena *arena, size_t size)
+void *arena_alloc(struct arena *arena, size_t size)
 {
     size_t padded = (size + RED_ZONE + CACHE_LINE - 1) / CACHE_LINE * CACHE_LINE;
 
     if (!arena->block || padded > arena->block->size - arena->used) {
-        struct block *block = open_block(max_size(BLOCK_BYTES, sizeof *block + padded));
+        struct block *block = map_block(max_size(BLOCK_BYTES, sizeof *block + padded));
 
         if (!block) {
             return NULL;
         }
-        block->below = arena->block;
+        block->previous = arena->block;
         *arena = (struct arena){block, sizeof *block};
     }
     char *start = (char *)arena->block + arena->used;
@@ -81,13 +81,13 @@ void *arena_take(struct arena *arena, size_t size)
     return start;
 }
 
-void arena_prepare(struct arena arena)
+void arena_prefault(struct arena arena)
 {
-    /* Further on, huge pages do the same. A kernel that is too old refuses, which does no harm. */
+    /* Beyond this, huge pages have the same effect. An old kernel refuses, which is harmless. */
     size_t end = min_size(arena.used, HUGE_PAGE_BYTES);
 
-    if (end > arena.block->prepared) {
-        arena.block->prepared = end;
+    if (end > arena.block->prefaulted) {
+        arena.block->prefaulted = end;
 #ifdef MADV_POPULATE_WRITE
         madvise(arena.block, end, MADV_POPULATE_WRITE);
 #endif
@@ -100,8 +100,8 @@ void arena_rewind(struct arena *arena, struct arena mark)
         struct block *block = arena->block;
 
         ASAN_POISON_MEMORY_REGION(block + 1, arena->used - sizeof *block);
-        *arena = (struct arena){block->below, block->below ? block->below->size : 0};
-        close_block(block);
+        *arena = (struct arena){block->previous, block->previous ? block->previous->size : 0};
+        release_block(block);
     }
     if (mark.block) {
         ASAN_POISON_MEMORY_REGION((char *)mark.block + mark.used, arena->used - mark.used);

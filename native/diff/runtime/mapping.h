@@ -1,4 +1,4 @@
-/* Map a file in a way that survives its being cut short. */
+/* Read-only file mappings that survive truncation of the file. */
 #ifndef STELLA_MAPPING_H
 #define STELLA_MAPPING_H
 
@@ -9,7 +9,7 @@ struct mapping;
 /* NULL if the file cannot be mapped safely. It can still be read. */
 struct mapping *map_file(int fd, size_t size, struct text *text);
 
-/* Returns false if part of the file went missing, so that the text read as zeros. */
+/* Returns false if the file was truncated under the mapping, so that the text read as zeros. */
 bool unmap_file(struct mapping *mapping);
 
 #endif

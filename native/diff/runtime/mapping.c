@@ -1,8 +1,6 @@
-/*
- * Mapping a file is several times faster than copying it, but touching a page that is no longer in
- * the file raises SIGBUS. While any mapping is open, a handler answers that by putting zeros in
- * its place. The work runs on to its end, and the caller throws the answer away.
- */
+/* Mapping a file is several times faster than copying it, but touching a page that is no longer in
+   the file raises SIGBUS. While any mapping is open, a handler replaces the faulting mapping with
+   zero pages. The diff then runs to its end, and the caller discards the result. */
 #include "mapping.h"
 
 #include <errno.h>
@@ -13,29 +11,29 @@
 #include <sys/mman.h>
 
 /* Two for each diff that runs at once. Further files are copied. */
-#define MOST_MAPPINGS 64
+#define MAX_MAPPINGS 64
 
 struct mapping {
     char *_Atomic start; /* NULL while the entry is free */
     atomic_size_t size;
-    atomic_bool is_lost;
+    atomic_bool was_truncated;
 };
 
-static struct mapping mappings[MOST_MAPPINGS];
+static struct mapping mappings[MAX_MAPPINGS];
 
 /* The lock covers opening and closing. The handler takes no lock. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static size_t open_count;
-static struct sigaction displaced;
+static struct sigaction old_action;
 
 static bool replace_with_zeros(const void *address)
 {
-    for (struct mapping *entry = mappings; entry < mappings + MOST_MAPPINGS; entry++) {
+    for (struct mapping *entry = mappings; entry < mappings + MAX_MAPPINGS; entry++) {
         char *start = entry->start;
         size_t size = entry->size;
 
         if (start && (uintptr_t)address - (uintptr_t)start < size && start == entry->start) {
-            entry->is_lost = true;
+            entry->was_truncated = true;
             return mmap(start, size, PROT_READ, MAP_PRIVATE | MAP_ANON | MAP_FIXED, -1, 0) !=
                    MAP_FAILED;
         }
@@ -43,7 +41,7 @@ static bool replace_with_zeros(const void *address)
     return false;
 }
 
-static void on_bus_error(int number, siginfo_t *info, void *context)
+static void on_sigbus(int number, siginfo_t *info, void *context)
 {
     int saved_errno = errno;
     bool was_ours = replace_with_zeros(info->si_addr);
@@ -52,13 +50,13 @@ static void on_bus_error(int number, siginfo_t *info, void *context)
     if (was_ours) {
         return;
     }
-    if (displaced.sa_handler == SIG_DFL || displaced.sa_handler == SIG_IGN) {
-        sigaction(number, &displaced, NULL);
+    if (old_action.sa_handler == SIG_DFL || old_action.sa_handler == SIG_IGN) {
+        sigaction(number, &old_action, NULL);
         raise(number);
-    } else if (displaced.sa_flags & SA_SIGINFO) {
-        displaced.sa_sigaction(number, info, context);
+    } else if (old_action.sa_flags & SA_SIGINFO) {
+        old_action.sa_sigaction(number, info, context);
     } else {
-        displaced.sa_handler(number);
+        old_action.sa_handler(number);
     }
 }
 
@@ -66,51 +64,51 @@ static bool is_handler_ours(void)
 {
     struct sigaction current;
 
-    return sigaction(SIGBUS, NULL, &current) == 0 && current.sa_sigaction == on_bus_error;
+    return sigaction(SIGBUS, NULL, &current) == 0 && current.sa_sigaction == on_sigbus;
 }
 
-/* A handler that the host put over ours meanwhile is left alone, and then nothing is mapped. */
-static bool hold_handler(void)
+/* If the program has since installed its own handler, that stays, and nothing is mapped. */
+static bool install_handler(void)
 {
-    struct sigaction ours = {.sa_sigaction = on_bus_error, .sa_flags = SA_SIGINFO | SA_ONSTACK};
+    struct sigaction ours = {.sa_sigaction = on_sigbus, .sa_flags = SA_SIGINFO | SA_ONSTACK};
 
     sigemptyset(&ours.sa_mask);
-    return is_handler_ours() || (open_count == 0 && sigaction(SIGBUS, &ours, &displaced) == 0);
+    return is_handler_ours() || (open_count == 0 && sigaction(SIGBUS, &ours, &old_action) == 0);
 }
 
-static void take_lock(void)
+static void lock_mappings(void)
 {
     pthread_mutex_lock(&lock);
 }
 
-static void drop_lock(void)
+static void unlock_mappings(void)
 {
     pthread_mutex_unlock(&lock);
 }
 
-/* Otherwise a child could be born with the lock held by a thread that it does not have. */
-static void hold_lock_across_forks(void)
+/* Otherwise a forked child could inherit the lock from a thread that it does not have. */
+static void register_atfork(void)
 {
-    pthread_atfork(take_lock, drop_lock, drop_lock);
+    pthread_atfork(lock_mappings, unlock_mappings, unlock_mappings);
 }
 
-static struct mapping *watch(char *start, size_t size)
+static struct mapping *register_mapping(char *start, size_t size)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     struct mapping *entry = NULL;
 
-    pthread_once(&once, hold_lock_across_forks);
-    take_lock();
-    if (open_count < MOST_MAPPINGS && hold_handler()) {
+    pthread_once(&once, register_atfork);
+    lock_mappings();
+    if (open_count < MAX_MAPPINGS && install_handler()) {
         for (entry = mappings; entry->start;) {
             entry++;
         }
-        entry->is_lost = false;
+        entry->was_truncated = false;
         entry->size = size;
         entry->start = start;
         open_count++;
     }
-    drop_lock();
+    unlock_mappings();
     return entry;
 }
 
@@ -127,7 +125,7 @@ struct mapping *map_file(int fd, size_t size, struct text *text)
     if (start == MAP_FAILED) {
         return NULL;
     }
-    struct mapping *entry = watch(start, size);
+    struct mapping *entry = register_mapping(start, size);
 
     if (entry) {
         *text = (struct text){start, size};
@@ -141,14 +139,14 @@ bool unmap_file(struct mapping *mapping)
 {
     char *start = mapping->start;
     size_t size = mapping->size;
-    bool was_whole = !mapping->is_lost;
+    bool was_intact = !mapping->was_truncated;
 
-    take_lock();
+    lock_mappings();
     mapping->start = NULL;
     if (--open_count == 0 && is_handler_ours()) {
-        sigaction(SIGBUS, &displaced, NULL);
+        sigaction(SIGBUS, &old_action, NULL);
     }
-    drop_lock();
+    unlock_mappings();
     munmap(start, size);
-    return was_whole;
+    return was_intact;
 }

@@ -1,4 +1,4 @@
-"""The core among threads, signals, shrinking files and scarce memory."""
+"""The core under threads, signals, truncated files and memory limits."""
 
 import random
 import signal
@@ -35,7 +35,7 @@ def run_python(code, *arguments):
     return subprocess.run(command, capture_output=True, text=True, timeout=30, check=False)
 
 
-def test_threads_get_the_same_answers_as_one_alone(tmp_path):
+def test_threads_get_the_same_answers_as_a_single_thread(tmp_path):
     def compare(seed):
         old, new = (b"kept\n" * 120_000 + unrelated(seed + n, 2000) for n in range(2))
         (old_path := tmp_path / f"{seed}.old").write_bytes(old)
@@ -49,18 +49,18 @@ def test_threads_get_the_same_answers_as_one_alone(tmp_path):
 
 
 def test_a_long_search_reports_progress_and_an_error_there_stops_it(slow_pair):
-    shares = []
+    fractions = []
 
-    def progress(done):
-        shares.append(done)
-        if len(shares) == 4:
+    def progress(fraction):
+        fractions.append(fraction)
+        if len(fractions) == 4:
             raise ZeroDivisionError
 
     with pytest.raises(ZeroDivisionError):
         compare_files(*slow_pair, progress=progress)
-    assert shares == sorted(shares)
-    assert 0 <= shares[0] <= shares[-1] < 1
-    assert shares[-1] > 0
+    assert fractions == sorted(fractions)
+    assert 0 <= fractions[0] <= fractions[-1] < 1
+    assert fractions[-1] > 0
 
 
 @pytest.mark.parametrize(
@@ -75,7 +75,7 @@ def test_a_long_search_reports_progress_and_an_error_there_stops_it(slow_pair):
     ids=["counts", "patch", "silent pipe", "unopened fifo", "digest"],
 )
 def test_ctrl_c_stops_a_call(slow_pair, call):
-    # A Python thread sends the signal, which it can do only if the call has let go of the GIL.
+    # A Python thread sends the signal, which it can do only if the call has released the GIL.
     code = f"""
         import os, signal, sys, threading, stella.diff
         paths = sys.argv[1:]
@@ -91,25 +91,25 @@ def test_ctrl_c_stops_a_call(slow_pair, call):
 
 
 @pytest.mark.parametrize("size", [0, 6, (1 << 20) - 6])
-def test_a_file_cut_short_after_it_was_mapped_is_read_again(tmp_path, size):
+def test_a_file_truncated_after_it_was_mapped_is_read_again(tmp_path, size):
     (path := tmp_path / "old").write_bytes(b"x\n" * (1 << 19))
-    # The second side is opened only once the first is mapped, which fixes the moment of the cut.
+    # The FIFO is opened only after the file is mapped, so the truncation comes after too.
     code = """
         import os, sys, threading, stella
         path, fifo = sys.argv[1], sys.argv[1] + ".fifo"
         os.mkfifo(fifo)
-        def cut():
+        def truncate():
             with open(fifo, "wb") as pipe:
                 os.truncate(path, int(sys.argv[2]))
                 pipe.write(b"new\\n")
-        threading.Thread(target=cut).start()
+        threading.Thread(target=truncate).start()
         print(*stella.file_delta(path, fifo))
     """
     done = run_python(code, path, str(size))
     assert (done.returncode, done.stdout) == (0, f"1 {size // 2}\n")
 
 
-def test_a_bus_error_elsewhere_still_reaches_the_handler_that_was_there(tmp_path):
+def test_an_unrelated_sigbus_reaches_the_previous_handler(tmp_path):
     (path := tmp_path / "old").write_bytes(b"x\n" * (1 << 19))
     code = """
         import faulthandler, mmap, os, resource, sys, threading, stella
