@@ -15,13 +15,13 @@ import time
 from collections import Counter, defaultdict
 from pathlib import Path
 
-from stella.core.settings import FoundrySettings
+from stella.config.settings import FoundrySettings
 from stella.foundry.author import AuthorError, author, name_for, parameterised
 from stella.foundry.detect import missed_thresholds
 from stella.foundry.gaps import gap_of
 from stella.foundry.shape import shape_of
 from stella.foundry.syntax import syntax_error, unquoted_inputs
-from stella.store.shapes import BashCall, Tally
+from stella.store.bash_calls import BashCall, Tally
 from stella.tools.builtin import BUILTIN_NAMES
 from stella.tools.manifest import input_variable, parse_manifest
 from stella.tools.validation import InputCheck

@@ -13,8 +13,7 @@ import stella
 from stella.foundry import Foundry
 from stella.foundry.shape import shape_of
 from stella.store import Store, runs
-from stella.store.bash_calls import add_bash_call, unread_calls
-from stella.store.shapes import save_shapes
+from stella.store.bash_calls import add_bash_call, save_shapes, unread_calls
 
 PAST_CALLS = 100_000
 TURN_LIMIT_MS = 20

@@ -14,16 +14,17 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeAlias
 
+from stella.config.loading import isolated_home
+from stella.config.settings import Settings
 from stella.core.errors import StellaError
 from stella.core.events import Emit, Event, Notice, Text, ToolEnd
-from stella.core.newcomer import as_newcomer
-from stella.core.settings import Settings
-from stella.core.summary import Summary
+from stella.core.report import Summary
 from stella.diff import file_digest
 from stella.foundry.lifecycle import rollback
 from stella.foundry.workshop import Workshop
-from stella.ledger import Ledger, Workspace
+from stella.ledger import Ledger
 from stella.ledger.undo import plan_undo, undo
+from stella.policy import PathPolicy
 from stella.session import Session
 
 _LINES = 1_000_000
@@ -52,7 +53,7 @@ Scene: TypeAlias = Heading | Finding | Summary
 
 def tour(listener: Emit, backend: str | None) -> Iterator[Scene]:
     """The story, scene by scene. `listener` gets the runs' events in between."""
-    with as_newcomer("stella-demo-") as folder:
+    with isolated_home("stella-demo-") as folder:
         stage = _Stage(folder, listener, backend)
         yield from _exact_counts(stage)
         yield from _undo(stage)
@@ -120,7 +121,7 @@ def _undo(stage: _Stage) -> Iterator[Scene]:
     _require(_result(summary).ok, _result(summary).output)
     yield summary
     _require(file_digest(stage.root / _TABLE) != before, "the command changed nothing")
-    with closing(Ledger(Workspace(stage.root), lambda _: None)) as ledger:
+    with closing(Ledger(PathPolicy(stage.root), lambda _: None)) as ledger:
         undo(ledger, plan_undo(ledger, None))
     is_back = file_digest(stage.root / _TABLE) == before and (stage.root / "NOTES.md").exists()
     _require(is_back, "the undo did not bring the files back")

@@ -9,13 +9,12 @@ from typing import TYPE_CHECKING, Self
 from stella import __version__
 from stella.agent.orders import Orders
 from stella.agent.skills import Skills
+from stella.config.loading import load_settings, trusts_project
+from stella.config.locations import find_workspace
 from stella.core.calls import ToolCall, ToolResult, subject_of
 from stella.core.errors import StellaError, UsageError, as_interrupted
 from stella.core.events import Emit, Event, Failure, FileChange
-from stella.core.loading import load_settings, trusts_project
-from stella.core.scopes import find_workspace
-from stella.core.signals import uninterrupted
-from stella.core.summary import (
+from stella.core.report import (
     FileRecord,
     RunInterrupted,
     Status,
@@ -24,9 +23,11 @@ from stella.core.summary import (
     joined,
     records_of,
 )
+from stella.core.signals import uninterrupted
 from stella.foundry import Foundry
-from stella.ledger import Ledger, Workspace
+from stella.ledger import Ledger
 from stella.mcp import PREFIX, Servers
+from stella.policy import PathPolicy
 from stella.store import Store
 from stella.tools import Context, Toolbox
 from stella.tools.builtin import builtin_tools
@@ -55,14 +56,14 @@ class Session:
         self._approve = _approve
         self._events: list[Event] = []
         self._changes: list[FileChange] = []
-        self._workspace = Workspace(find_workspace(workspace))
-        root = self._workspace.root
+        root = find_workspace(workspace)
         self._settings = load_settings(root, {**options, "model": model}, self._emit)
+        self._paths = PathPolicy(root, self._settings.sandbox, self._settings.ledger)
         self._resources = ExitStack()
-        self._commands = Commands(root, self._settings.sandbox)
+        self._commands = Commands(self._paths, self._settings.sandbox)
         self._resources.callback(self._commands.close)
         self._toolbox = Toolbox(builtin_tools(self._commands, self._settings.run))
-        self._foundry = Foundry(self._workspace, self._settings, self._commands, self._toolbox)
+        self._foundry = Foundry(self._paths, self._settings, self._commands, self._toolbox)
         self._skills = Skills(root, self._toolbox)
         self._servers = Servers(
             root,
@@ -139,7 +140,7 @@ class Session:
         agent = self._open_agent()
         self.end_turn()
         if orders.resume:
-            agent.resume(self._open_ledger().store if Store.exists(self._workspace.root) else None)
+            agent.resume(self._open_ledger().store if Store.exists(self._paths.root) else None)
         turn = self._start("run", task, agent.model)
         try:
             self._servers.connect_in(turn)
@@ -168,13 +169,13 @@ class Session:
         if self._is_closed:
             raise UsageError("this session is closed; open a new one")
         if self._ledger is None:
-            self._ledger = Ledger(self._workspace, self._emit, self._settings.ledger)
+            self._ledger = Ledger(self._paths, self._emit, self._settings.ledger)
             self._resources.callback(self._ledger.close)
         return self._ledger
 
     def _start(self, kind: str, task: str, model: str | None = None) -> Context:
         run = self._open_ledger().start_run(kind, task, model)
-        self._turn = Context(self._workspace, run, self._emit, self._approve, threading.Event())
+        self._turn = Context(self._paths, run, self._emit, self._approve, threading.Event())
         self._last_refusal = None
         self._servers.start_turn()
         self._skills.refresh(self._emit)

@@ -12,10 +12,10 @@ from stella.agent.pipeline import Pipeline
 from stella.agent.skills import Skills
 from stella.agent.turn import Halted, Turn
 from stella.agent.verification import TestCommand
+from stella.config.settings import ModelSettings, Settings
 from stella.core.errors import ProviderError, UsageError
-from stella.core.settings import ModelSettings, Settings
+from stella.core.report import Status
 from stella.core.signals import uninterrupted
-from stella.core.summary import Status
 from stella.core.text import well_formed
 from stella.providers import Provider, open_provider
 from stella.providers.recording import Recording
@@ -116,7 +116,7 @@ class Agent:
     def _system(self, context: Context) -> str:
         # Read once: a change would void the prompt cache for the whole conversation.
         if not self._instructions:
-            self._instructions = system_prompt(context.workspace.root, context.emit)
+            self._instructions = system_prompt(context.paths.root, context.emit)
         return f"{self._instructions}\n\n{self._skills.catalogue()}".strip()
 
     def _open(self, model: ModelSettings) -> Provider:

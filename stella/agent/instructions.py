@@ -5,10 +5,10 @@ import os
 import sys
 from pathlib import Path
 
-from stella.core.encoding import NotTextError, text_of, with_lf
 from stella.core.events import Emit, Notice
-from stella.core.reading import read_regular
 from stella.core.text import well_formed
+from stella.fs.encoding import NotTextError, decode_text, with_lf
+from stella.fs.files import read_regular
 
 AGENTS_FILE = "AGENTS.md"
 MAX_AGENTS_BYTES = 32 << 10
@@ -64,6 +64,6 @@ def read_text(path: Path, limit: int, *, inside: Path | None) -> tuple[str, bool
     data = read_regular(target, limit)
     try:
         # A stray byte in prose costs one character, and the model reads past it.
-        return with_lf(text_of(data[:limit], errors="replace")), len(data) <= limit
+        return with_lf(decode_text(data[:limit], errors="replace")), len(data) <= limit
     except NotTextError as error:
         raise OSError(str(error)) from None

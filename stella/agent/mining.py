@@ -16,9 +16,9 @@ from stella.agent.verification import TEST_COMMAND
 from stella.core.calls import subject_of
 from stella.core.errors import ProviderError
 from stella.core.events import Event, Judged, Notice, Stage, ToolEnd, ToolStart
-from stella.core.jsonlines import append_record, last_lines
 from stella.core.text import head_and_tail, one_line, well_formed
 from stella.diff import digest
+from stella.fs.jsonlines import append_record, last_lines
 
 REFLECTIONS_FILE = "reflections.jsonl"
 RUNS_FOR_A_SKILL = 3
@@ -122,7 +122,7 @@ def _write_skill(turn: Turn, key: str, lesson: _Lesson) -> None:
 
     words = "-".join(re.findall(r"[a-z0-9]+", key)[:5])[:48].rstrip("-")
     name = "-".join(filter(None, ["mined", words, digest(key.encode())[:6]]))
-    scope = turn.context.workspace.root / PROJECT_SKILLS
+    scope = turn.context.paths.root / PROJECT_SKILLS
     if scope.is_symlink():
         raise OSError(f"{PROJECT_SKILLS} is a symlink, which Stella never writes through")
     try:

@@ -3,8 +3,8 @@
 import os
 from dataclasses import dataclass
 
+from stella.config.settings import Settings
 from stella.core.errors import UsageError
-from stella.core.settings import Settings
 
 
 @dataclass(frozen=True)

@@ -9,15 +9,15 @@ from stella.agent.instructions import prompt
 from stella.agent.loop import StepLoop
 from stella.agent.tampering import edited_tests
 from stella.agent.verification import TestCommand, TestRun
-from stella.core.caches import cache_folder
 from stella.core.events import Judged, Notice, Stage, Text, ToolEnd
 from stella.core.text import head_and_tail, one_line
+from stella.fs.paths import cache_folder
 from stella.providers import ContextTooLong
 from stella.store.records import Transition
 from stella.tools.files import DELETE_FILE, EDIT_FILE, WRITE_FILE
 
 if TYPE_CHECKING:
-    from stella.ledger import Mark
+    from stella.ledger import Checkpoint
 
 MAX_REVISIONS = 2
 # How much the stages hear of the turns before this one.
@@ -33,7 +33,7 @@ _FILE_WRITERS = {tool.spec.name for tool in (WRITE_FILE, EDIT_FILE, DELETE_FILE)
 class _Start:
     """The workspace before any change, and what the tests said of it."""
 
-    mark: "Mark"
+    mark: "Checkpoint"
     tests: TestRun | None
 
 
@@ -114,7 +114,7 @@ class Pipeline:
         if self._start is None:
             tests = self._tests.run(self._turn.context, "before") if self._tests else None
             # After the tests, so that what they leave behind is not taken for the model's work.
-            self._start = _Start(self._run.mark(), tests)
+            self._start = _Start(self._run.checkpoint(), tests)
         return self._start
 
     def _aim(self) -> list[str]:

@@ -9,11 +9,11 @@ from itertools import islice
 from pathlib import Path
 
 from stella.agent.instructions import NOT_UTF8, UNREADABLE, prompt, read_text
+from stella.config.locations import STATE_FOLDER, user_scope
 from stella.core.calls import ToolResult, ToolSpec
 from stella.core.errors import ToolError
 from stella.core.events import Emit, Notice
 from stella.core.limits import MAX_SETTINGS_BYTES
-from stella.core.scopes import STATE_FOLDER, user_scope
 from stella.core.text import well_formed
 from stella.tools import Context, Tool, Toolbox
 from stella.tools.tool import Arguments, object_schema

@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
+from stella.config.settings import RunSettings
 from stella.core.events import Event, Retry, Text, Usage
-from stella.core.settings import RunSettings
 from stella.core.text import counted
 from stella.providers import Provider, Reply, Request
 from stella.providers.recording import Recording

@@ -12,7 +12,6 @@ from stella.core.errors import ToolError
 from stella.core.events import ToolEnd, ToolStart
 from stella.core.limits import MAX_TIMEOUT_MS
 from stella.sandbox import Command
-from stella.store.records import load_transitions
 from stella.tools import Context
 from stella.tools.command import Commands
 
@@ -56,7 +55,7 @@ class TestCommand:
     def _launch(self, context: Context, confined: bool) -> TestRun:
         command = Command(
             argv=("bash" if shutil.which("bash") else "sh", "-c", "--", self.script),
-            cwd=context.workspace.root,
+            cwd=context.paths.root,
             timeout=MAX_TIMEOUT_MS / 1000,
             env=_environment(context),
             merge_output=True,
@@ -74,8 +73,8 @@ class TestCommand:
 def _environment(context: Context) -> dict[str, str]:
     """Python takes a cached module as current after an edit of the same size and second."""
     env = {"PYTHONDONTWRITEBYTECODE": "1"}
-    written = load_transitions(context.run.store, context.run.id, net=False)
-    modules = (context.workspace.root / each.path for each in written if each.path.endswith(".py"))
+    written = context.run.changed_paths()
+    modules = (context.paths.root / each for each in written if each.endswith(".py"))
     if any(map(_has_misleading_cache, modules)):
         # Not always, since every library is then compiled afresh too.
         env["PYTHONPYCACHEPREFIX"] = os.devnull

@@ -10,8 +10,8 @@ from importlib import import_module
 from typing import TypeAlias
 
 from stella.bench.job import TRIAL_TIMEOUT_S, Job, failure, make_project
+from stella.config.settings import SandboxSettings, Settings
 from stella.core.errors import StellaError
-from stella.core.settings import SandboxSettings, Settings
 from stella.core.text import one_line
 from stella.foundry import lifecycle
 from stella.foundry.workshop import Workshop
@@ -78,7 +78,9 @@ def _wrapper(job: Job, name: str, *options: str) -> Launch:
 def _backend(name: str, job: Job, stack: ExitStack) -> Launch:
     if gap := probe(name).why_not:
         raise StellaError(str(gap))
-    sandbox = stack.enter_context(closing(Sandbox(job.folder, SandboxSettings(backend=name))))
+    sandbox = stack.enter_context(
+        closing(Sandbox.standalone(job.folder, SandboxSettings(backend=name)))
+    )
     return lambda timeout: _check(
         sandbox.run(Command(job.argv, job.folder, timeout), confined=True)
     )
@@ -90,7 +92,7 @@ def _run_sandboxed(job: Job, timeout: float | None) -> None:
 
 def _first_launch(job: Job, timeout: float | None) -> None:
     """From reading the project's layout to clearing up, with only the probe done before."""
-    with closing(Sandbox(job.folder, SandboxSettings())) as sandbox:
+    with closing(Sandbox.standalone(job.folder)) as sandbox:
         _check(sandbox.run(Command(job.argv, job.folder, timeout), confined=True, is_last=True))
 
 

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 from stella.core.errors import StellaError
-from stella.core.settings import SandboxSettings
 from stella.core.text import one_line
 from stella.sandbox import Command, Sandbox
 
@@ -47,7 +46,7 @@ def make_project(folder: Path) -> Path:
 def try_out(job: Job) -> float:
     """How many seconds it takes. Raises if it cannot be timed."""
     shown = one_line(shlex.join(job.argv), 80)
-    with closing(Sandbox(job.folder, SandboxSettings())) as sandbox:
+    with closing(Sandbox.standalone(job.folder)) as sandbox:
         # The first run may have to wait for the disk.
         for _ in range(2):
             outcome = sandbox.run(Command(job.argv, job.folder, TRIAL_TIMEOUT_S), confined=False)

@@ -10,8 +10,8 @@ from statistics import median
 
 from stella.bench.contenders import BARE, Launch, contenders
 from stella.bench.job import TRIAL_TIMEOUT_S, make_job, try_out
+from stella.config.loading import isolated_home
 from stella.core.errors import StellaError
-from stella.core.newcomer import as_newcomer
 
 # A model takes far longer than this between calls.
 PAUSE_S = 0.02
@@ -87,7 +87,7 @@ def measure(
     """Time `argv`, or else a two-line script. `on_progress` is told the share that is done."""
     runners: list[_Runner] = []
     left_out: list[LeftOut] = []
-    with as_newcomer("stella-bench-") as top, ExitStack() as stack:
+    with isolated_home("stella-bench-") as top, ExitStack() as stack:
         job = make_job(argv, top)
         affordable = int(_TURN_S / try_out(job) / (1 + _BACK_TO_BACK_FACTOR))
         for name, set_up in contenders(job, stack):

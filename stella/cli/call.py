@@ -12,7 +12,7 @@ from stella.core.text import printable
 
 
 def _failure_keys(message: str) -> dict[str, object]:
-    from stella.core.summary import NOTHING_LAUNCHED
+    from stella.core.report import NOTHING_LAUNCHED
 
     lists = dict.fromkeys(("files_touched", "shell_changes", "violations"), ())
     return {"ok": False, "output": message, "run_id": None, "sandbox": NOTHING_LAUNCHED, **lists}

@@ -25,7 +25,7 @@ def command(invocation: Invocation, resume: bool) -> int:
 
 
 def start(invocation: Invocation, *, resume: bool) -> int:
-    from stella.core.summary import cost_of, records_of
+    from stella.core.report import cost_of, records_of
     from stella.tui import chat
 
     events = chat(invocation.named_workspace, invocation.flags, resume=resume)

@@ -7,11 +7,11 @@ import click
 
 from stella.cli.invocation import Invocation, StellaCommand
 from stella.cli.streams import Stream
-from stella.core.options import GUARANTEES
+from stella.config.options import GUARANTEES
 from stella.core.text import one_line
 
 if TYPE_CHECKING:
-    from stella.sandbox.survey import BackendReport, Survey
+    from stella.sandbox.diagnostics import BackendReport, Diagnosis
 
 _NAME_WIDTH = 12
 
@@ -23,14 +23,14 @@ _NAME_WIDTH = 12
 def command(invocation: Invocation) -> int:
     """Show what this machine really enforces, by a live probe."""
     from stella.cli.jsonform import dumps
-    from stella.core.loading import load_settings
-    from stella.core.scopes import find_workspace
-    from stella.sandbox.survey import survey
+    from stella.config.loading import load_settings
+    from stella.config.locations import find_workspace
+    from stella.sandbox.diagnostics import diagnose
     from stella.store.health import check_store
 
     root = find_workspace(invocation.named_workspace)
     loaded = load_settings(root, invocation.flags, invocation.progress())
-    found, store = survey(root, loaded.sandbox), check_store(root)
+    found, store = diagnose(root, loaded.sandbox), check_store(root)
     settings = {name: dict(vars(section)) for name, section in vars(loaded).items()}
     settings["model"]["base_url"] = _without_login(loaded.model.base_url)
     settings["sandbox"]["require"] = tuple(dict.fromkeys(("network", *loaded.sandbox.require)))
@@ -52,7 +52,7 @@ def command(invocation: Invocation) -> int:
     return int(bool(found.problems))
 
 
-def _table(stdout: Stream, found: "Survey") -> Iterator[str]:
+def _table(stdout: Stream, found: "Diagnosis") -> Iterator[str]:
     yield stdout.paint("  ".join([f"  {'backend':{_NAME_WIDTH}}", *GUARANTEES, "denials"]), "bold")
     for name, backend in found.backends.items():
         cells = [f"{'*' if name == found.backend else ' '} {name:{_NAME_WIDTH}}"]
@@ -76,7 +76,7 @@ def _gaps(backends: Mapping[str, "BackendReport"]) -> Iterator[str]:
             yield one_line(f"  {name} lacks {what}: {gap.reason}; {gap.remedy}")
 
 
-def _verdict(stdout: Stream, found: "Survey") -> Iterator[str]:
+def _verdict(stdout: Stream, found: "Diagnosis") -> Iterator[str]:
     for warning in found.warnings:
         yield stdout.paint(one_line(f"Warning: {warning}"), "yellow")
     for problem in found.problems:

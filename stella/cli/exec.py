@@ -64,8 +64,9 @@ def command(
     report: Path | None,
 ) -> int:
     """Run any command with the network denied."""
-    from stella.core.loading import load_settings
-    from stella.core.scopes import current_folder
+    from stella.config.loading import load_settings
+    from stella.config.locations import current_folder
+    from stella.policy import NetworkPolicy, PathPolicy
     from stella.sandbox import Command
     from stella.tools.execute import execute
 
@@ -74,11 +75,17 @@ def command(
     report = report and _clear_report(report)
     try:
         workspace, progress = invocation.workspace(), invocation.progress()
-        settings = load_settings(workspace.root, invocation.flags, progress)
+        settings = load_settings(workspace, invocation.flags, progress)
         launch = Command(
-            argv, current_folder(), timeout, passthrough=True, allow_network=allow_network
+            argv,
+            current_folder(),
+            timeout,
+            passthrough=True,
+            network=NetworkPolicy.ALLOW if allow_network else NetworkPolicy.DENY,
         )
-        execution = execute(workspace, settings, launch, progress)
+        execution = execute(
+            PathPolicy(workspace, settings.sandbox, settings.ledger), settings, launch, progress
+        )
     except StellaError:
         if report:
             with suppress(StellaError):

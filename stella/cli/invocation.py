@@ -3,17 +3,18 @@
 import os
 import signal
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from stella.cli.streams import Stream
-from stella.core.options import BACKENDS, GUARANTEES, OPTIONS, SCOPES, SWITCH
+from stella.config.locations import find_workspace
+from stella.config.options import BACKENDS, GUARANTEES, OPTIONS, SCOPES, SWITCH
 from stella.core.text import one_line, printable
 
 if TYPE_CHECKING:
     from stella.cli.progress import Progress
-    from stella.ledger import Workspace
 
 FORMATS = ("text", "json", "stream-json")
 _FORMAT_VARIABLE = "STELLA_OUTPUT_FORMAT"
@@ -40,11 +41,8 @@ class Invocation:
     def trouble_code(self) -> int | None:
         return self.command.trouble_code if self.command else None
 
-    def workspace(self) -> "Workspace":
-        from stella.core.scopes import find_workspace
-        from stella.ledger import Workspace
-
-        return Workspace(find_workspace(self.named_workspace))
+    def workspace(self) -> Path:
+        return find_workspace(self.named_workspace)
 
     def progress(self, *, narrate: bool = False) -> "Progress":
         from stella.cli.progress import Progress

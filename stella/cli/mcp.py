@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from stella.cli.invocation import Invocation, StellaCommand, global_options
+from stella.config.locations import find_workspace
 from stella.core.errors import UsageError
 from stella.core.events import Notice
-from stella.core.scopes import find_workspace
 from stella.core.text import one_line
 
 if TYPE_CHECKING:
@@ -49,7 +49,7 @@ def command() -> None:
 @click.pass_obj
 def list_servers(invocation: Invocation) -> int:
     """Show the configured servers, without starting them."""
-    from stella.core.loading import trusts_project
+    from stella.config.loading import trusts_project
     from stella.mcp.config import server_files
     from stella.mcp.masking import masked
 
@@ -96,7 +96,7 @@ def add(
     user: bool,
 ) -> int:
     """Add a server, and trust it."""
-    from stella.core.tomledit import editing_alone
+    from stella.config.toml import editing_alone
     from stella.mcp.config import checked_server
     from stella.mcp.editing import add_server
     from stella.mcp.masking import holds_secret
@@ -127,7 +127,7 @@ def add(
 @click.pass_obj
 def remove(invocation: Invocation, name: str, user: bool) -> int:
     """Remove a server."""
-    from stella.core.tomledit import editing_alone
+    from stella.config.toml import editing_alone
     from stella.mcp.editing import remove_server
 
     with editing_alone():

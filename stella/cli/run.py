@@ -12,7 +12,7 @@ from stella.core.limits import MAX_TASK_BYTES
 from stella.core.text import counted, printable
 
 if TYPE_CHECKING:
-    from stella.core.summary import Summary
+    from stella.core.report import Summary
 
 SCHEMA_VERSION = 1
 _EXIT_CODES = {"completed": 0, "verification_failed": 1, "error": 1, "aborted": 3}
@@ -38,7 +38,7 @@ def _keys(summary: "Summary", pipeline: bool) -> dict[str, object]:
 
 def _failure_keys(message: str) -> dict[str, object]:
     from stella.core.events import Failure
-    from stella.core.summary import Summary
+    from stella.core.report import Summary
 
     # The parser may have given up before it reached this flag.
     pipeline = "--no-pipeline" not in sys.argv
@@ -67,7 +67,7 @@ def _failure_keys(message: str) -> dict[str, object]:
 def command(invocation: Invocation, /, task: str, no_pipeline: bool, **flags: Any) -> int:
     """Have the model do a task, and check its work. `-` reads the task from stdin."""
     from stella.agent.orders import Orders
-    from stella.core.summary import RunInterrupted
+    from stella.core.report import RunInterrupted
     from stella.session import Session
 
     orders = Orders(pipeline=not no_pipeline, **flags)

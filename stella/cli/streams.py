@@ -62,7 +62,7 @@ def argument_or_stdin(argument: str, limit: int = MAX_JSON_BYTES) -> str:
         return argument
     if sys.stdin is None:
         raise UsageError("`-` reads from stdin, which is closed; pipe the text in")
-    from stella.core.reading import read_text_input
+    from stella.fs.files import read_text_input
 
     stdin = cast("io.BufferedIOBase", sys.stdin.buffer)
     return read_text_input(stdin, limit, "the input on stdin", "surrogateescape")

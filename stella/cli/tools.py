@@ -39,7 +39,7 @@ _BOTH_SCOPES = "\0"
 @click.pass_obj
 def command(invocation: Invocation, /, yes: bool, to: int | None, **actions: Any) -> int:
     """List the tools, and manage those that the foundry built."""
-    from stella.core.loading import load_settings
+    from stella.config.loading import load_settings
     from stella.foundry.workshop import Workshop
 
     chosen = {name: value for name, value in actions.items() if value not in (None, False)}
@@ -49,7 +49,7 @@ def command(invocation: Invocation, /, yes: bool, to: int | None, **actions: Any
         raise UsageError("--yes goes only with --enable")
     if to is not None and "rollback" not in chosen:
         raise UsageError("--to goes only with --rollback")
-    root = invocation.workspace().root
+    root = invocation.workspace()
     settings = load_settings(root, invocation.flags, invocation.progress())
     with closing(Workshop(root, settings)) as workshop:
         action, subject = next(iter(chosen.items()), ("list", None))

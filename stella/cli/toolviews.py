@@ -15,8 +15,7 @@ if TYPE_CHECKING:
     from stella.foundry.drafting import Draft
     from stella.foundry.lifecycle import Adoption, Review
     from stella.foundry.reports import ListedTool, NearMiss, Staged, ToolStatus
-    from stella.store.invocations import Launch
-    from stella.store.tools import Version, Witness
+    from stella.store.tools import InvocationRow, Version, Witness
 
 _WIDTH = 80
 _SHOWN_OUTPUT_LINES = 10
@@ -173,7 +172,7 @@ def _verdict(witness: "Witness") -> str:
     return f"witness {witness.result}" + (f": {witness.reason}" if witness.reason else "")
 
 
-def _launch(launch: "Launch") -> str:
+def _launch(launch: "InvocationRow") -> str:
     ending = "interrupted" if launch.ok is None else f"exit {launch.exit_status}"
     return (
         f"launch     {_when(launch.started_at)}  version {launch.version}  "

@@ -11,9 +11,9 @@ from stella.core.text import one_line
 def command(invocation: Invocation) -> int:
     """Trust this project's settings and MCP servers, until they change."""
     from stella.cli.jsonform import dumps
-    from stella.core.loading import Request, trust_project
-    from stella.core.scopes import SETTINGS_FILE, find_workspace
-    from stella.core.trust import record_trust
+    from stella.config.loading import Request, trust_project
+    from stella.config.locations import SETTINGS_FILE, find_workspace
+    from stella.config.trust import record_trust
     from stella.mcp.config import ServerFile
     from stella.mcp.masking import masked
 

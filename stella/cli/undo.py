@@ -9,12 +9,12 @@ import click
 from stella.cli.invocation import Invocation, StellaCommand
 from stella.cli.streams import confirmed
 from stella.cli.views import show_records
-from stella.core.caches import cache_folder
 from stella.core.errors import StellaError, UsageError
 from stella.core.text import counted, one_line
+from stella.fs.paths import cache_folder
 
 if TYPE_CHECKING:
-    from stella.core.summary import FileRecord
+    from stella.core.report import FileRecord
     from stella.ledger.undo import UndoPlan
 
 _UNWATCHED = "Files that are not watched, such as ignored ones, are not restored."
@@ -31,21 +31,24 @@ def _failure_keys(_message: str) -> dict[str, object]:
 @click.pass_obj
 def command(invocation: Invocation, run: int | None, dry_run: bool, yes: bool) -> int:
     """Take back all that a run changed. Repeat it to walk back."""
-    from stella.core.loading import load_settings
-    from stella.core.summary import records_of
+    from stella.config.loading import load_settings
+    from stella.core.report import records_of
     from stella.ledger import Ledger
     from stella.ledger.undo import nothing_to_undo, plan_undo, undo
+    from stella.policy import PathPolicy
     from stella.store import Store
 
     workspace, progress = invocation.workspace(), invocation.progress()
-    settings = load_settings(workspace.root, invocation.flags, progress)
-    if not Store.exists(workspace.root):
+    settings = load_settings(workspace, invocation.flags, progress)
+    if not Store.exists(workspace):
         raise nothing_to_undo(run)
-    if not Store.is_writable(workspace.root):
+    if not Store.is_writable(workspace):
         raise StellaError(
-            f"nothing was undone, because {workspace.root}/.stella is read-only; make it writable"
+            f"nothing was undone, because {workspace}/.stella is read-only; make it writable"
         )
-    with closing(Ledger(workspace, progress, settings.ledger)) as ledger:
+    with closing(
+        Ledger(PathPolicy(workspace, settings.sandbox, settings.ledger), progress, settings.ledger)
+    ) as ledger:
         plan = plan_undo(ledger, run)
         records = records_of(plan.changes, "file_tool")
         _show(invocation, plan, records)

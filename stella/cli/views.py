@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from stella.cli.streams import Stream
-from stella.core.caches import cache_folder
 from stella.core.text import counted, one_line, printable
+from stella.fs.paths import cache_folder
 
 if TYPE_CHECKING:
-    from stella.core.summary import FileRecord
+    from stella.core.report import FileRecord
 
 _PATCH_STYLES = {"+": "green", "-": "red", "@": "cyan"}
 # One long path does not push every other row's counts off the screen.

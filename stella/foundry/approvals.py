@@ -8,10 +8,10 @@ import shlex
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from stella.config.locations import user_scope
+from stella.config.toml import parse_toml, read_source
 from stella.core.errors import UsageError
-from stella.core.scopes import user_scope
 from stella.core.text import well_formed
-from stella.core.tomlfile import parse_toml, read_source
 from stella.foundry.programs import PROGRAMS, UNKNOWN, Program, program_name
 from stella.foundry.syntax import MAX_COMMAND_BYTES, Simple, UnsupportedError, Word, parse
 
@@ -60,7 +60,7 @@ class Approvals:
         return tuple(rule for rule in rules if rule not in allowed)
 
     def allow(self, rules: Iterable[str]) -> None:
-        from stella.core.tomledit import edit_toml, editing_alone
+        from stella.config.toml import edit_toml, editing_alone
 
         with editing_alone():
             source = read_source(self._file) or b""

@@ -1,10 +1,9 @@
 """Turn off a version of a tool that keeps failing."""
 
-from stella.core.settings import FoundrySettings
+from stella.config.settings import FoundrySettings
 from stella.core.text import counted
 from stella.store import Store
-from stella.store.invocations import latest_verdicts
-from stella.store.tools import ToolState, trip
+from stella.store.tools import ToolState, latest_verdicts, trip
 
 
 class Breaker:

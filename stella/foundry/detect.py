@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
-from stella.core.settings import FoundrySettings
+from stella.config.settings import FoundrySettings
 from stella.foundry.shape import shape_of
 from stella.foundry.workshop import Workshop
 from stella.store import Store
-from stella.store.shapes import Tally, Window, drafts, recent_window, save_shapes, tally
+from stella.store.bash_calls import Tally, Window, drafts, recent_window, save_shapes, tally
 
 # Of each shape, only this many of the latest calls count.
 DEPTH = 500

@@ -12,7 +12,7 @@ from stella.foundry.gaps import Gap, load_gap
 from stella.foundry.pairs import Pair, digests_in, is_present, write_pair
 from stella.foundry.witness import run_witness
 from stella.foundry.workshop import Workshop
-from stella.store.shapes import drafts, save_draft
+from stella.store.bash_calls import drafts, save_draft
 from stella.store.tools import Witness, save_witness, witness_of
 from stella.tools.builtin import BUILTIN_NAMES
 from stella.tools.manifest import manifests_in

@@ -1,11 +1,11 @@
 """What a session asks of the foundry, at the start and the end of each turn."""
 
+from stella.config.settings import Settings
 from stella.core.errors import StellaError
 from stella.core.events import Notice
-from stella.core.settings import Settings
 from stella.foundry.catalog import Catalog, Listing
 from stella.foundry.workshop import Workshop
-from stella.ledger import Workspace
+from stella.policy import PathPolicy
 from stella.store.bash_calls import unread_calls
 from stella.tools import Context, Toolbox
 from stella.tools.command import Commands
@@ -14,9 +14,9 @@ from stella.tools.script import hand_written_tool
 
 class Foundry:
     def __init__(
-        self, workspace: Workspace, settings: Settings, commands: Commands, toolbox: Toolbox
+        self, paths: PathPolicy, settings: Settings, commands: Commands, toolbox: Toolbox
     ) -> None:
-        self._root = workspace.root
+        self._root = paths.root
         self._settings = settings
         self._commands = commands
         self._toolbox = toolbox

@@ -10,12 +10,12 @@ from pathlib import Path
 from typing import Any
 
 from stella.core.events import Emit, Notice
-from stella.core.jsonlines import append_record, last_lines
 from stella.foundry.roles import INTEGER, ROLES, Role
 from stella.foundry.shape import Shape, shape_of
 from stella.foundry.workshop import Workshop
+from stella.fs.jsonlines import append_record, last_lines
 from stella.store import Store
-from stella.store.shapes import BashCall, Window, calls_of
+from stella.store.bash_calls import BashCall, Window, calls_of
 
 _FILE = "tool_gaps.jsonl"
 # Room for tens of thousands of gaps. One that falls out of it is recorded again if it recurs.

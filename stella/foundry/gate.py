@@ -13,8 +13,8 @@ from stella.diff import digest
 from stella.foundry.breaker import Breaker
 from stella.foundry.pairs import paths_of
 from stella.foundry.workshop import Workshop
-from stella.store.invocations import Launch, add_launch
-from stella.store.tools import ToolState, is_current, tool_state
+from stella.policy import NetworkPolicy
+from stella.store.tools import InvocationRow, ToolState, add_launch, is_current, tool_state
 from stella.tools import Context, Tool
 from stella.tools.command import Commands
 from stella.tools.manifest import Manifest, ManifestError, parse_manifest, read_tool_file
@@ -128,20 +128,21 @@ class Gate:
         if maker.manifest is not offered:
             # Another process changed the version in mid-turn, and perhaps the schema with it.
             arguments = InputCheck(maker.manifest.spec).checked(arguments)
-        command = maker.command(
-            arguments,
-            allow_network=name in self._workshop.policy.network_allowlist,
-            waive_network=not (state.needs_isolation or commands.confines_all),
-        )
+        network = NetworkPolicy.DENY
+        if name in self._workshop.policy.network_allowlist:
+            network = NetworkPolicy.ALLOW
+        elif not (state.needs_isolation or commands.confines_all):
+            network = NetworkPolicy.DENY_IF_POSSIBLE
+        command = maker.command(arguments, network)
         started = time.time()
         launch = (context.run.id, name, state.version, state.script_digest, state.gap_id, started)
         try:
             outcome = commands.run(command, context, confined=True, reason=f"tool {name}")
         except KeyboardInterrupt:
-            add_launch(store, Launch(*launch, _milliseconds(time.time() - started)))
+            add_launch(store, InvocationRow(*launch, _milliseconds(time.time() - started)))
             raise
         result = result_of(maker.manifest, outcome)
-        row = Launch(
+        row = InvocationRow(
             *launch,
             duration_ms=_milliseconds(outcome.duration),
             ok=result.ok,

@@ -5,8 +5,8 @@ import re
 import time
 from dataclasses import dataclass, replace
 
+from stella.config.options import TOOL_NAME
 from stella.core.errors import StellaError
-from stella.core.options import TOOL_NAME
 from stella.core.text import one_line
 from stella.foundry.gate import Gate, breaker_reason
 from stella.foundry.history import finish_placing, install, unstage

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from stella.core.encoding import declared_encoding
 from stella.core.errors import StellaError
 from stella.core.text import one_line
 from stella.foundry.syntax import syntax_error, unquoted_inputs
+from stella.fs.encoding import declared_encoding
 from stella.tools.manifest import (
     SHELLS,
     Manifest,
@@ -83,7 +83,7 @@ def _lint_hand_written(manifest: Manifest, root: Path) -> Iterator[Finding]:
     except ManifestError:
         # Too large for a script, or a program that may be run but not read.
         return
-    if b"\0" not in source or declared_encoding(source).mark:
+    if b"\0" not in source or declared_encoding(source).bom:
         interpreter = interpreter_of(source) if is_direct else (program,)
         yield from _lint_script(script.name, source, interpreter, is_direct=is_direct)
 

@@ -10,7 +10,7 @@ from stella.foundry.gaps import Gap, append_gap, load_gap, read_gaps
 from stella.foundry.lifecycle import enable, record_adoption
 from stella.foundry.pairs import Pair, digests_in
 from stella.foundry.workshop import Workshop
-from stella.store.shapes import drafts, save_draft
+from stella.store.bash_calls import drafts, save_draft
 from stella.store.tools import ToolState, bytes_of
 from stella.tools import Context
 from stella.tools.manifest import parse_manifest

@@ -10,9 +10,19 @@ from stella.core.events import Emit
 from stella.foundry.catalog import Catalog, HeldBack, Listing
 from stella.foundry.pairs import digests_in
 from stella.foundry.workshop import Workshop
-from stella.store.invocations import Launch, count_launches, latest_launches
-from stella.store.shapes import drafts, repeated_shapes, tally
-from stella.store.tools import ToolState, Version, Witness, load_witness, versions_of, witness_of
+from stella.policy import PathPolicy
+from stella.store.bash_calls import drafts, repeated_shapes, tally
+from stella.store.tools import (
+    InvocationRow,
+    ToolState,
+    Version,
+    Witness,
+    count_launches,
+    latest_launches,
+    load_witness,
+    versions_of,
+    witness_of,
+)
 from stella.tools.builtin import builtin_tools
 from stella.tools.command import Commands
 from stella.tools.manifest import manifests_in
@@ -41,7 +51,7 @@ class ToolStatus:
     # Launches since the last adoption. A rollback does not start the count again.
     uses: int
     versions: list[Version]
-    launches: list[Launch]
+    launches: list[InvocationRow]
 
 
 @dataclass(frozen=True)
@@ -63,7 +73,7 @@ def list_tools(
     workshop: Workshop, other_builtins: Iterable[ToolSpec]
 ) -> tuple[list[ListedTool], tuple[HeldBack, ...]]:
     listing = Catalog(workshop).listing()
-    with closing(Commands(workshop.root, workshop.settings.sandbox)) as commands:
+    with closing(Commands(PathPolicy(workshop.root), workshop.settings.sandbox)) as commands:
         specs = [("builtin", each.spec) for each in builtin_tools(commands, workshop.settings.run)]
     specs += [("builtin", spec) for spec in other_builtins]
     specs += [(each.source, each.manifest.spec) for each in listing.tools.values()]

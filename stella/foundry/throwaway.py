@@ -11,11 +11,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Literal, TypeAlias
 
+from stella.config.locations import STATE_FOLDER, STORE_FILE
+from stella.config.settings import SandboxSettings
 from stella.core.errors import SandboxError
-from stella.core.scopes import STATE_FOLDER, STORE_FILE
-from stella.core.settings import SandboxSettings
+from stella.fs.rmtree import rmtree
 from stella.sandbox import Command, Outcome, Sandbox
-from stella.sandbox.removal import remove_tree
 
 View: TypeAlias = Literal["overlay", "copy", "read-only"]
 
@@ -37,7 +37,7 @@ class Throwaway:
 
     def views(self) -> Iterator[View]:
         """The best view, then the one to try if a command fails on it."""
-        with closing(Sandbox(self._root, self._settings)) as sandbox:
+        with closing(Sandbox.standalone(self._root, self._settings)) as sandbox:
             has_overlay = sandbox.has_overlay()
         if has_overlay:
             yield "overlay"
@@ -56,10 +56,10 @@ class Throwaway:
             copy = self._copy_into(holder)
             return self._launch(copy, replace(command, cwd=copy, env=self._env(command, copy)))
         finally:
-            remove_tree(str(holder))
+            rmtree(str(holder))
 
     def _launch(self, root: Path, command: Command) -> Outcome:
-        with closing(Sandbox(root, self._settings)) as sandbox:
+        with closing(Sandbox.standalone(root, self._settings)) as sandbox:
             return sandbox.run(command, confined=True, cancel=self._cancel, is_last=True)
 
     def _copy_into(self, holder: Path) -> Path:

@@ -16,6 +16,7 @@ from stella.foundry.lint import lint_foundry_tool
 from stella.foundry.pairs import Pair, is_present
 from stella.foundry.throwaway import Throwaway, View
 from stella.foundry.workshop import Workshop
+from stella.policy import NetworkPolicy
 from stella.sandbox import Command, Outcome
 from stella.store.tools import Witness
 from stella.tools.manifest import Manifest, ManifestError, parse_manifest, read_tool_file
@@ -45,13 +46,15 @@ def run_witness(
             return replace(failed, reason=reason)
         assert manifest.foundry is not None
         failed = replace(failed, input=manifest.foundry.witness_input)
+        network = NetworkPolicy.DENY_IF_POSSIBLE if is_manual else NetworkPolicy.DENY
+        if is_manual and name in workshop.policy.network_allowlist:
+            network = NetworkPolicy.ALLOW
         command = command_for(
             manifest,
             InputCheck(manifest.spec).checked(failed.input),
             workshop.root,
             pair.script,
-            allow_network=is_manual and name in workshop.policy.network_allowlist,
-            waive_network=is_manual,
+            network,
         )
         throwaway = Throwaway(workshop.root, workshop.settings.sandbox, cancel)
         return _try_views(throwaway, manifest, command, failed)

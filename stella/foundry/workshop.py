@@ -5,9 +5,9 @@ from contextlib import closing, contextmanager
 from functools import cached_property
 from pathlib import Path
 
+from stella.config.locations import STATE_FOLDER, user_scope
+from stella.config.settings import Settings
 from stella.core.errors import SandboxError
-from stella.core.scopes import STATE_FOLDER, user_scope
-from stella.core.settings import Settings
 from stella.sandbox import Sandbox
 from stella.store import Store
 from stella.store.locks import Lock
@@ -45,7 +45,7 @@ class Workshop:
     @cached_property
     def not_enforced(self) -> tuple[str, ...]:
         """The parts of isolation that this machine lacks."""
-        with closing(Sandbox(self.root, self.settings.sandbox)) as sandbox:
+        with closing(Sandbox.standalone(self.root, self.settings.sandbox)) as sandbox:
             try:
                 _, guarantees = sandbox.enforced()
             except SandboxError:

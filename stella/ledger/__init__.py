@@ -1,7 +1,8 @@
 """What a run touched, and the only code that writes a user's file."""
 
+from stella.ledger.disk import require_within_limit
+from stella.ledger.files import VERBS, Splice, WriteResult
 from stella.ledger.ledger import Ledger
-from stella.ledger.run import Mark, Run
-from stella.ledger.workspace import Workspace
+from stella.ledger.run import Checkpoint, Run
 
-__all__ = ["Ledger", "Mark", "Run", "Workspace"]
+__all__ = ["VERBS", "Checkpoint", "Ledger", "Run", "Splice", "WriteResult", "require_within_limit"]

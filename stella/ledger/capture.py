@@ -6,55 +6,30 @@ import time
 from collections.abc import Callable
 from typing import NamedTuple
 
-from stella.core.encoding import LONGEST_MARK, declared_encoding
 from stella.core.errors import StoreError
 from stella.core.limits import MAX_FILE_BYTES
 from stella.diff import LineDelta, compare_files, digest, file_digest
+from stella.fs.encoding import MAX_BOM_BYTES, declared_encoding
+from stella.fs.statkey import StatKey
 from stella.ledger.encoding import text_delta
-from stella.store import Store, contents
-from stella.store.records import State
-
-# How long two changes can share a change time: Linux's clock ticks at least every 10 ms, and a
-# file system that keeps whole seconds may keep only the even ones.
-_TICK_NS = 20_000_000
-_COARSE_TICK_NS = 2_020_000_000
-
-
-class Stamp(NamedTuple):
-    """No program can set a change time, so an edit shows here even with its mtime put back."""
-
-    mode: int
-    size: int = 0
-    modified_ns: int = 0
-    changed_ns: int = 0
-    inode: int = 0
-
-    @classmethod
-    def of(cls, status: os.stat_result) -> "Stamp":
-        if stat.S_ISDIR(status.st_mode):
-            return cls(status.st_mode)
-        times = status.st_mtime_ns, status.st_ctime_ns
-        return cls(status.st_mode, status.st_size, *times, status.st_ino)
-
-    def may_have_changed_since(self, moment_ns: int) -> bool:
-        tick = _TICK_NS if self.changed_ns % 1_000_000_000 else _COARSE_TICK_NS
-        return self.changed_ns + tick >= moment_ns
+from stella.store import Store, blobs
+from stella.store.records import FileState
 
 
 class Capture(NamedTuple):
-    stamp: Stamp
+    stamp: StatKey
     digest: str
     is_saved: bool
     # Read so long after its last change that another change would give another stamp.
     is_settled: bool
 
     @property
-    def state(self) -> State:
-        return State(self.stamp.mode, self.digest)
+    def state(self) -> FileState:
+        return FileState(self.stamp.mode, self.digest)
 
 
 def capture(
-    store: Store, path: str, stamp: Stamp, *, save: bool, known: Capture | None
+    store: Store, path: str, stamp: StatKey, *, save: bool, known: Capture | None
 ) -> Capture | None:
     """Read the absolute `path`, inside the writer's lock. `known` is what it held before.
 
@@ -65,7 +40,7 @@ def capture(
     try:
         if stamp.size > MAX_FILE_BYTES:
             found, is_saved = _stand_in(stamp), False
-        elif stamp.size <= contents.INLINE_BYTES:
+        elif stamp.size <= blobs.INLINE_BYTES:
             found, is_saved = _small(store, path, stamp, save), save
         else:
             # The same size is often the same bytes, and reading them is cheaper than copying them.
@@ -75,11 +50,11 @@ def capture(
         return None
     except OSError:
         found, is_saved = _stand_in(stamp), False
-    return Capture(stamp, found, is_saved, not stamp.may_have_changed_since(now))
+    return Capture(stamp, found, is_saved, not stamp.is_racy(now))
 
 
 def saved_delta(
-    store: Store, old: State | None, new: State | None, progress: Callable[[float], None]
+    store: Store, old: FileState | None, new: FileState | None, progress: Callable[[float], None]
 ) -> LineDelta | None:
     """The counts between two saved contents, or None if one is not saved."""
     before, after = (side.digest if side else None for side in (old, new))
@@ -88,8 +63,8 @@ def saved_delta(
     old_file, new_file = _plain_file(store, before), _plain_file(store, after)
     if old_file and new_file:
         return compare_files(old_file, new_file, progress=progress)[0]
-    old_data = contents.load_content(store, before) if before else b""
-    new_data = contents.load_content(store, after) if after else b""
+    old_data = blobs.load_blob(store, before) if before else b""
+    new_data = blobs.load_blob(store, after) if after else b""
     return None if old_data is None or new_data is None else text_delta(old_data, new_data)
 
 
@@ -97,15 +72,15 @@ def _plain_file(store: Store, wanted: str | None) -> str | None:
     """A file that the diff core can read for itself, which spares loading and checking it."""
     if wanted is None:
         return os.devnull
-    file = contents.content_file(store, wanted)
+    file = blobs.content_file(store, wanted)
     try:
         with file.open("rb") as opened:
-            return None if declared_encoding(opened.read(LONGEST_MARK)).mark else str(file)
+            return None if declared_encoding(opened.read(MAX_BOM_BYTES)).bom else str(file)
     except OSError:
         return None
 
 
-def _small(store: Store, path: str, stamp: Stamp, save: bool) -> str:
+def _small(store: Store, path: str, stamp: StatKey, save: bool) -> str:
     if stat.S_ISLNK(stamp.mode):
         data = os.readlink(os.fsencode(path))
     else:
@@ -113,7 +88,7 @@ def _small(store: Store, path: str, stamp: Stamp, save: bool) -> str:
             data = file.readall() or b""
     found = digest(data)
     if save:
-        contents.save_content(store, found, data)
+        blobs.save_blob(store, found, data)
     return found
 
 
@@ -122,10 +97,10 @@ def _large(store: Store, path: str, save: bool, looks_same: bool) -> tuple[str, 
     try:
         if looks_same or not save:
             found = file_digest(path)
-            if (is_saved := contents.has_content(store, found)) or not save:
+            if (is_saved := blobs.has_blob(store, found)) or not save:
                 return found, is_saved
         try:
-            return contents.save_copy(store, descriptor), True
+            return blobs.save_copy(store, descriptor), True
         except StoreError:
             # A full disk costs this file its undo, and must not cost the ledger the change.
             return file_digest(path), False
@@ -142,5 +117,5 @@ def _open(path: str) -> int:
     return descriptor
 
 
-def _stand_in(stamp: Stamp) -> str:
+def _stand_in(stamp: StatKey) -> str:
     return digest(b"unread %d %d %d %d %d" % stamp)

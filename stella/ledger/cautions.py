@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from stella.core.events import Emit, Notice
 from stella.core.text import one_line
 from stella.store import Store
-from stella.store.contents import has_content
+from stella.store.blobs import has_blob
 from stella.store.records import Transition, outside_work
 
 _PATHS_NAMED = 20
@@ -29,7 +29,7 @@ def warn_of_losses(store: Store, run_id: int, steps: Sequence[Transition], emit:
         step.path
         for step in steps
         if step.old and step.old.digest and not step.keeps_content
-        if not has_content(store, step.old.digest)
+        if not has_blob(store, step.old.digest)
     ]
     tell(emit, "not saved, so a redo may not bring it back", unsaved)
 

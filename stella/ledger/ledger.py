@@ -4,19 +4,18 @@ from contextlib import suppress
 from itertools import chain
 from typing import TYPE_CHECKING
 
+from stella.config.settings import LedgerSettings
 from stella.core.errors import StellaError, StoreError, UsageError
 from stella.core.events import Emit, Event, Notice
-from stella.core.settings import LedgerSettings
+from stella.core.report import Status
 from stella.core.signals import uninterrupted
-from stella.core.summary import Status
 from stella.core.text import counted
 from stella.ledger import retention
-from stella.ledger.globs import Globs
+from stella.ledger.files import Sightings
 from stella.ledger.run import Run
-from stella.ledger.sightings import Sightings
-from stella.ledger.workspace import Workspace
 from stella.ledger.writer import Writer
-from stella.store import Store, contents, pictures, runs
+from stella.policy import PathPolicy
+from stella.store import Store, blobs, pictures, runs
 from stella.store.locks import Lock, locked_runs, run_lock
 
 if TYPE_CHECKING:
@@ -27,7 +26,7 @@ if TYPE_CHECKING:
 class Ledger:
     def __init__(
         self,
-        workspace: Workspace,
+        paths: PathPolicy,
         emit: Emit,
         settings: LedgerSettings | None = None,
         *,
@@ -35,25 +34,23 @@ class Ledger:
     ) -> None:
         self._has_one_command = has_one_command
         self._settings = settings = settings or LedgerSettings()
-        self.only_write = Globs(settings.only_write, workspace.root)
-        self._watched = Globs(settings.watch, workspace.root)
-        if self.only_write and not settings.track:
+        if paths.only_write and not settings.track:
             raise UsageError(
                 "--only-write cannot be kept with --no-track, which hides what commands change; "
                 "remove one of them"
             )
-        self.store = Store(workspace.root)
-        self.workspace = workspace
+        self.store = Store(paths.root)
+        self.paths = paths
         self.emit = emit
         self.sightings = Sightings()
-        self._writer = Writer(workspace.root, self.store)
+        self._writer = Writer(paths.root, self.store)
         self._tracker: Tracker | None = None
         self._lifeline: Lifeline | None = None
         self._session_id: int | None = None
         self._run_locks: dict[int, Lock] = {}
         try:
             if self.store.is_temporary:
-                emit(Notice(f"{workspace.root}/.stella is read-only, so no ledger will be kept"))
+                emit(Notice(f"{paths.root}/.stella is read-only, so no ledger will be kept"))
             self._recover()
         except BaseException:
             self.close()
@@ -87,8 +84,7 @@ class Ledger:
         if self._tracker is None and self._settings.track:
             from stella.ledger.tracking import Tracker
 
-            root, cap = self.workspace.root, self._cap
-            self._tracker = Tracker(root, self.store, self._watched, cap, self.emit)
+            self._tracker = Tracker(self.paths, self.store, self._cap, self.emit)
             if not self._has_one_command:
                 self._tracker.listen()
         return self._tracker
@@ -121,14 +117,14 @@ class Ledger:
         if self._lifeline:
             with suppress(StoreError), self._writer.exclusive():
                 for descriptor in self._lifeline.descriptors():
-                    contents.save_copy(self.store, descriptor)
+                    blobs.save_copy(self.store, descriptor)
             self._lifeline.release()
         return True
 
     def recover_from_removal(self) -> None:
         """Take the runs' locks again, and say what could not be put back."""
         notice = "a command removed .stella; the ledger was put back"
-        if lost := contents.forget_lost(self.store):
+        if lost := blobs.forget_lost(self.store):
             notice += (
                 f", but without {counted(lost, 'saved content')} of over 128 KiB: a run that "
                 "changed such a file cannot be undone"
@@ -189,9 +185,9 @@ class Ledger:
         from stella.store import restores
 
         with self._writer.exclusive():
-            contents.discard_incoming(self.store)
+            blobs.discard_incoming(self.store)
             try:
-                if Restore(self.workspace.root, self.store, run.id, self._only_notices).resume():
+                if Restore(self.paths.root, self.store, run.id, self._only_notices).resume():
                     self.emit(Notice(f"run {run.id} died while restoring files; that is now done"))
             except StellaError as error:
                 self.emit(Notice(f"run {run.id} died while restoring files, and {error}"))

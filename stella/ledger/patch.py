@@ -3,14 +3,14 @@
 import stat
 from collections.abc import Iterator
 
-from stella.core.caches import cache_folder
 from stella.core.events import Emit, Notice
 from stella.core.text import counted
 from stella.diff import hunks, is_binary, patch_name
+from stella.fs.paths import cache_folder
 from stella.ledger.changes import event_of
 from stella.store import Store
-from stella.store.contents import load_content
-from stella.store.records import State, Transition, load_transitions
+from stella.store.blobs import load_blob
+from stella.store.records import FileState, Transition, load_transitions
 
 _GIT_LINK = 0o120000
 
@@ -50,7 +50,7 @@ def path_patch(store: Store, transition: Transition, emit: Emit) -> bytes:
     return b""
 
 
-def _git_mode(state: State | None) -> int | None:
+def _git_mode(state: FileState | None) -> int | None:
     """Git knows links, programs and other files. It has no entry for a folder."""
     if state is None or stat.S_ISDIR(state.mode):
         return None
@@ -63,10 +63,10 @@ def _is_same_kind(old_mode: int | None, new_mode: int | None) -> bool:
     return (old_mode == _GIT_LINK) == (new_mode == _GIT_LINK)
 
 
-def _content(store: Store, state: State | None) -> bytes | None:
+def _content(store: Store, state: FileState | None) -> bytes | None:
     if state is None or stat.S_ISDIR(state.mode):
         return b""
-    return load_content(store, state.digest) if state.digest else None
+    return load_blob(store, state.digest) if state.digest else None
 
 
 def _file_patch(

@@ -14,40 +14,41 @@ from pathlib import Path
 from stella.core.errors import StellaError, StoreError
 from stella.core.events import Emit, Notice
 from stella.core.signals import uninterrupted
-from stella.ledger import disk
-from stella.ledger.capture import Stamp, capture
+from stella.fs.files import lstat_at, lstat_beneath, open_beneath, open_parent
+from stella.fs.paths import folders_above
+from stella.fs.replace import AtomicReplace, Metadata
+from stella.fs.statkey import StatKey
+from stella.ledger.capture import capture
 from stella.ledger.cautions import tell
 from stella.ledger.changes import counted_changes
-from stella.ledger.content import Content
-from stella.ledger.ignore import is_private
-from stella.ledger.staging import stage
+from stella.policy import is_internal
 from stella.store import Store, restores
-from stella.store.contents import has_content, load_content
-from stella.store.records import State, Transition, add_changes
+from stella.store.blobs import has_blob, load_blob
+from stella.store.records import FileState, Transition, add_changes
 
 
 class UnfinishedRestore(StoreError):
     """Its run must be left as if it had died, so that the next command takes it up."""
 
 
-def state_on_disk(root: Path, store: Store, path: str, *, save: bool) -> State | None:
+def state_on_disk(root: Path, store: Store, path: str, *, save: bool) -> FileState | None:
     try:
-        status = disk.status_of(root, path)
+        status = lstat_beneath(root, path)
     except OSError as error:
         raise StellaError(f"cannot look at {path}: {error.strerror}; mend that first") from None
     if status is None or not (stat.S_ISREG(status.st_mode) or stat.S_ISLNK(status.st_mode)):
-        return status and State(status.st_mode)
-    now = capture(store, str(root / path), Stamp.of(status), save=save, known=None)
+        return status and FileState(status.st_mode)
+    now = capture(store, str(root / path), StatKey.of(status), save=save, known=None)
     return now.state if now else None
 
 
 def require_restorable(store: Store, steps: Iterable[Transition]) -> None:
     for step in steps:
         # A store can arrive with a cloned repository, so its rows may not reach git's hooks.
-        if any(map(is_private, [*disk.folders_above(step.path.casefold()), step.path.casefold()])):
+        if any(map(is_internal, [*folders_above(step.path.casefold()), step.path.casefold()])):
             raise StellaError(f"{store.path} is damaged (it names {step.path}); move it away")
         wanted = step.new and step.new.digest
-        if wanted and not step.keeps_content and not has_content(store, wanted):
+        if wanted and not step.keeps_content and not has_blob(store, wanted):
             raise StellaError(
                 f"nothing was restored, because the old content of {step.path} is not saved: it "
                 "was unreadable, over 2 GiB, removed with .stella, or dropped to keep under "
@@ -130,7 +131,7 @@ class Restore:
             if now in (step.old, step.new) or (is_between and _has_folder(step)):
                 yield step
 
-    def _state(self, path: str) -> State | None:
+    def _state(self, path: str) -> FileState | None:
         return state_on_disk(self._root, self._store, path, save=False)
 
     def _apply(self, steps: Sequence[Transition]) -> set[str]:
@@ -155,16 +156,16 @@ class Restore:
 
     def _open_up(self, path: str) -> None:
         """A read-only folder must take its files before it gets its mode."""
-        status = disk.status_of(self._root, path)
+        status = lstat_beneath(self._root, path)
         if status and stat.S_ISDIR(status.st_mode) and ~status.st_mode & stat.S_IRWXU:
             self._set_mode(path, status.st_mode | stat.S_IRWXU)
 
     def _clear(self, step: Transition) -> bool:
         """Remove what a rename could not replace."""
-        status = disk.status_of(self._root, step.path)
+        status = lstat_beneath(self._root, step.path)
         if status is None or (step.new and _is_folder(step.new) == stat.S_ISDIR(status.st_mode)):
             return True
-        with disk.parent_of(self._root, step.path) as (folder, name):
+        with open_parent(self._root, step.path) as (folder, name):
             try:
                 (os.rmdir if stat.S_ISDIR(status.st_mode) else os.unlink)(name, dir_fd=folder)
             except OSError as error:
@@ -176,39 +177,42 @@ class Restore:
     def _make(self, step: Transition) -> None:
         if step.new is None:
             return
-        with disk.parent_of(self._root, step.path, make=True) as (folder, name):
-            status = disk.status_at(folder, name)
+        with open_parent(self._root, step.path, create=True) as (folder, name):
+            status = lstat_at(folder, name)
             if _is_folder(step.new):
                 if status is None:
                     os.mkdir(name, 0o700, dir_fd=folder)
             elif status and stat.S_ISREG(status.st_mode) and step.keeps_content:
                 os.chmod(name, stat.S_IMODE(step.new.mode), dir_fd=folder)
             else:
-                self._stage(folder, step.path, step.new)
-                os.rename(self._staged_name, name, src_dir_fd=folder, dst_dir_fd=folder)
+                staged = AtomicReplace(name, self._staged_name, folder)
+                self._stage(staged, step.path, step.new)
+                staged.commit()
 
-    def _stage(self, folder: int, path: str, wanted: State) -> None:
-        data = load_content(self._store, wanted.digest or "")
+    def _stage(self, staged: AtomicReplace, path: str, wanted: FileState) -> None:
+        data = load_blob(self._store, wanted.digest or "")
         if data is None:
             raise OSError(errno.ENOENT, "its saved content is missing or damaged")
         if stat.S_ISLNK(wanted.mode):
-            os.symlink(data, self._staged_name, dir_fd=folder)
+            staged.symlink(data)
         else:
-            old = disk.attributes_of(self._root, path)
-            stage(folder, self._staged_name, old, Content(data), wanted.mode)
+            old = None
+            with suppress(OSError), open_beneath(self._root, path) as file:
+                old = Metadata.of(file.fileno())
+            staged.write([data], like=old, mode=wanted.mode)
 
     def _set_mode(self, path: str, mode: int) -> None:
-        with disk.parent_of(self._root, path) as (folder, name):
+        with open_parent(self._root, path) as (folder, name):
             if stat.S_IMODE(os.lstat(name, dir_fd=folder).st_mode) != stat.S_IMODE(mode):
                 os.chmod(name, stat.S_IMODE(mode), dir_fd=folder)
 
     def _discard_staged(self, steps: Iterable[Transition]) -> None:
         for step in steps:
-            with suppress(OSError), disk.parent_of(self._root, step.path) as (folder, _):
+            with suppress(OSError), open_parent(self._root, step.path) as (folder, _):
                 os.unlink(self._staged_name, dir_fd=folder)
 
 
-def _is_folder(state: State | None) -> bool:
+def _is_folder(state: FileState | None) -> bool:
     return state is not None and stat.S_ISDIR(state.mode)
 
 

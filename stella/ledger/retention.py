@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from stella.store import Store, contents, pictures, runs
+from stella.store import Store, blobs, pictures, runs
 from stella.store.records import saved_digests_by_run
 
 # A sweep looks at every content, so it waits until they have grown by a part of what is kept.
@@ -22,7 +22,7 @@ def sweep(store: Store, cap: int, run_id: int, pinned: Iterable[str]) -> bool:
         # Another run may need a content that it has told nobody about yet.
         if runs.unfinished_runs(store) != [run_id]:
             return False
-        sizes = contents.sizes(store)
+        sizes = blobs.sizes(store)
         kept = {*pinned, *pictures.pictured_digests(store)}
         total = sum(sizes.get(each, 0) for each in kept)
         for age, digests in enumerate(saved_digests_by_run(store)):
@@ -30,6 +30,6 @@ def sweep(store: Store, cap: int, run_id: int, pinned: Iterable[str]) -> bool:
             if age and total > cap:
                 break
             kept |= digests
-        contents.remove(store, sizes.keys() - kept)
+        blobs.remove(store, sizes.keys() - kept)
         pictures.count_sweep(store)
     return True

@@ -4,35 +4,38 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import TYPE_CHECKING, TypeAlias
 
-from stella.core.confinement import Violation
 from stella.core.errors import StellaError, StoreError
 from stella.core.events import Notice
+from stella.core.report import Violation
 from stella.core.signals import uninterrupted
 from stella.ledger.changes import counted_changes, event_of
-from stella.ledger.touches import VERBS, Touches
-from stella.store.contents import has_content
-from stella.store.records import State, Transition, add_changes, load_transitions
+from stella.ledger.files import VERBS, RecordedFiles
+from stella.ledger.writer import Writer
+from stella.store.blobs import has_blob
+from stella.store.records import FileState, Transition, add_changes, load_transitions
 
 if TYPE_CHECKING:
     from stella.ledger.ledger import Ledger
     from stella.ledger.tracking import Tracker
 
 # What each path that the run had changed by then held. Any other still had its first old state.
-Mark: TypeAlias = Mapping[str, State | None]
+Checkpoint: TypeAlias = Mapping[str, FileState | None]
 
 
-class Run(Touches):
+class Run:
     def __init__(self, run_id: int, ledger: "Ledger") -> None:
-        super().__init__(run_id, ledger)
+        self.id, self.store, self.files = run_id, ledger.store, RecordedFiles(run_id, ledger)
+        self._ledger, self._paths, self._emit = ledger, ledger.paths, ledger.emit
+        self._writer, self._sightings = Writer(ledger.paths.root, ledger.store), ledger.sightings
         self.violations: list[Violation] = []
         # Contents that a mark needs, and that no row of the store names.
         self.pinned: set[str] = set()
 
-    def watching(self, reason: str) -> "_Watch":
+    def track_changes(self, reason: str) -> "_Watch":
         """Record what changes in the workspace during the block, however it ends."""
         return _Watch(self, self._ledger, reason)
 
-    def mark(self) -> Mark:
+    def checkpoint(self) -> Checkpoint:
         """The workspace as it is now, to compare with or to come back to."""
         with self._writer.exclusive():
             changed = load_transitions(self.store, self.id, net=False)
@@ -40,14 +43,18 @@ class Run(Touches):
         self.pinned.update(state.digest for state in mark.values() if state and state.digest)
         return mark
 
-    def changes_since(self, mark: Mark) -> list[Transition]:
+    def changed_paths(self) -> list[str]:
+        """Every path that the run has changed, even if it has changed it back."""
+        return [each.path for each in load_transitions(self.store, self.id, net=False)]
+
+    def changes_since(self, mark: Checkpoint) -> list[Transition]:
         since = (
             Transition(each.path, mark.get(each.path, each.old), each.new)
             for each in load_transitions(self.store, self.id, net=False)
         )
         return [each for each in since if each.old != each.new]
 
-    def patch_since(self, mark: Mark) -> Iterator[tuple[str, bytes]]:
+    def patch_since(self, mark: Checkpoint) -> Iterator[tuple[str, bytes]]:
         """Each changed file with its patch, which is empty for a binary or unsaved one."""
         from stella.ledger.patch import path_patch
 
@@ -56,7 +63,7 @@ class Run(Touches):
             if event_of(change):
                 yield change.path, path_patch(self.store, change, lambda _: None)
 
-    def restore(self, mark: Mark, reason: str) -> None:
+    def restore(self, mark: Checkpoint, reason: str) -> None:
         """Take back what this run changed since the mark. The ledger keeps both directions."""
         from stella.ledger.cautions import sparing_arrivals
         from stella.ledger.restoring import Restore, require_restorable
@@ -64,7 +71,7 @@ class Run(Touches):
         with self._writer.exclusive():
             steps = sparing_arrivals(self.store, self.id, self._steps_back(mark), self._emit)
             require_restorable(self.store, steps)
-            Restore(self._workspace.root, self.store, self.id, self._emit).carry_out(steps, reason)
+            Restore(self._paths.root, self.store, self.id, self._emit).carry_out(steps, reason)
         for step in steps:
             self._sightings.forget(step.path)
 
@@ -73,14 +80,14 @@ class Run(Touches):
         for change in load_transitions(self.store, self.id):
             wanted = change.new and change.new.digest
             # Another run that has replaced the file since saved this as its own old content.
-            if wanted and not has_content(self.store, wanted):
+            if wanted and not has_blob(self.store, wanted):
                 with suppress(StellaError), self._writer.exclusive():
                     self._saved_state(change.path)
-                if not has_content(self.store, wanted):
+                if not has_blob(self.store, wanted):
                     what = f"run {self.id}'s {change.path} could not be saved"
                     self._emit(Notice(f"{what}, so its patch will leave that file out"))
 
-    def _steps_back(self, mark: Mark) -> list[Transition]:
+    def _steps_back(self, mark: Checkpoint) -> list[Transition]:
         from stella.ledger.cautions import tell
 
         steps, left = [], []
@@ -94,10 +101,10 @@ class Run(Touches):
         tell(self._emit, "left as it is, since something else has changed it", left)
         return steps
 
-    def _saved_state(self, path: str) -> State | None:
+    def _saved_state(self, path: str) -> FileState | None:
         from stella.ledger.restoring import state_on_disk
 
-        return state_on_disk(self._workspace.root, self.store, path, save=True)
+        return state_on_disk(self._paths.root, self.store, path, save=True)
 
     def _take_in(self, tracker: "Tracker", reason: str) -> None:
         with uninterrupted():
@@ -110,10 +117,10 @@ class Run(Touches):
         if not transitions:
             return
         changes = counted_changes(self.store, transitions, reason, "shell", self._emit)
-        allowed = self._ledger.only_write
+        allowed = self._paths.only_write
         for change in changes:
             self._emit(change)
-            if allowed and not allowed.match(change.path):
+            if not self._paths.allows_change(change.path):
                 detail = f"a command {VERBS[change.event]} {change.path}, outside {allowed}"
                 self.violations.append(Violation("only-write", detail))
         try:

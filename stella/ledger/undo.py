@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from stella.core.caches import cache_folder
 from stella.core.errors import StellaError
 from stella.core.events import FileChange
 from stella.core.text import counted, one_line
+from stella.fs.paths import cache_folder
 from stella.ledger.cautions import sparing_arrivals, tell, warn_of_losses
 from stella.ledger.changes import counted_changes
 from stella.ledger.ledger import Ledger
@@ -44,7 +44,7 @@ def plan_undo(ledger: Ledger, run_id: int | None) -> UndoPlan:
         raise StellaError(f"run {target.run_id} changed nothing; `stella runs` lists the others")
     back = [Transition(step.path, step.new, step.old) for step in steps]
     back = sparing_arrivals(store, target.run_id, back, ledger.emit)
-    with Writer(ledger.workspace.root, store).exclusive():
+    with Writer(ledger.paths.root, store).exclusive():
         back = _sparing_caches(ledger, back)
         _require_possible(ledger, target.run_id, back, save=False)
     warn_of_losses(store, target.run_id, back, ledger.emit)
@@ -57,10 +57,10 @@ def undo(ledger: Ledger, plan: UndoPlan) -> int:
     run = ledger.start_run("undo", _reason(plan.run_id))
     try:
         restores.note_undo(ledger.store, run.id, plan.run_id)
-        with Writer(ledger.workspace.root, ledger.store).exclusive():
+        with Writer(ledger.paths.root, ledger.store).exclusive():
             # Again, since a person may have been looking at the plan for a while.
             _require_possible(ledger, plan.run_id, plan.steps, save=True)
-            restore = Restore(ledger.workspace.root, ledger.store, run.id, ledger.emit)
+            restore = Restore(ledger.paths.root, ledger.store, run.id, ledger.emit)
             restore.carry_out(plan.steps, _reason(plan.run_id))
     except UnfinishedRestore:
         raise
@@ -78,7 +78,7 @@ def nothing_to_undo(run_id: int | None) -> StellaError:
 
 def _sparing_caches(ledger: Ledger, steps: Sequence[Transition]) -> list[Transition]:
     """Any later check rewrites a cache, and that must not stand in the way of the real work."""
-    root, store = ledger.workspace.root, ledger.store
+    root, store = ledger.paths.root, ledger.store
     caches = {step.path: cache_folder(f"{step.path}/") for step in steps}
     # The whole folder, since a part of a cache may be wrong, and may no longer ignore itself.
     used = {
@@ -94,7 +94,7 @@ def _sparing_caches(ledger: Ledger, steps: Sequence[Transition]) -> list[Transit
 def _require_possible(
     ledger: Ledger, run_id: int, steps: Sequence[Transition], *, save: bool
 ) -> None:
-    root, store = ledger.workspace.root, ledger.store
+    root, store = ledger.paths.root, ledger.store
     require_restorable(store, steps)
     changed = [s.path for s in steps if state_on_disk(root, store, s.path, save=save) != s.old]
     if changed:
@@ -110,3 +110,11 @@ def _require_possible(
 
 def _reason(run_id: int) -> str:
     return f"undo run {run_id}"
+
+
+def can_undo(ledger: Ledger, run_id: int) -> bool:
+    """Whether the run changed something, and is neither undone nor an undo."""
+    target = restores.find_target(ledger.store, run_id)
+    if target is None or target.undone_by or restores.target_of(ledger.store, run_id):
+        return False
+    return bool(load_transitions(ledger.store, run_id))

@@ -14,15 +14,17 @@ from pathlib import Path
 from stella.core.errors import StoreError, ToolError
 from stella.core.events import FileChange
 from stella.core.signals import uninterrupted
-from stella.ledger import disk
+from stella.fs.files import lstat_at, open_parent
+from stella.fs.paths import folders_above
+from stella.fs.replace import AtomicReplace
+from stella.fs.statkey import StatKey
 from stella.ledger.content import Content
 from stella.ledger.disk import Entry
-from stella.ledger.staging import stage
 from stella.store import Store
-from stella.store.contents import discard_incoming, save_content
+from stella.store.blobs import discard_incoming, save_blob
 from stella.store.locks import Lock
 from stella.store.pending import Effect, PendingWrite, announce, conclude, pending_writes
-from stella.store.records import State, Transition, load_transition
+from stella.store.records import FileState, Transition, load_transition
 
 
 class Writer:
@@ -54,7 +56,7 @@ class Writer:
 
     def is_as_left(self, path: str, now: Entry) -> bool:
         """What this writer left at a path need not be digested again."""
-        return self._written.get(path) == disk.signature(now.status)
+        return self._written.get(path) == StatKey.of(now.status)
 
     def apply(
         self,
@@ -73,23 +75,24 @@ class Writer:
         happened = False
         try:
             announce(self._store, write)
-            with disk.parent_of(self._root, path, make=old is None) as (folder, name):
-                mode = stage(folder, _staged_name(write), old, new) if new else 0
+            with open_parent(self._root, path, create=old is None) as (folder, name):
+                staged = AtomicReplace(name, _staged_name(write), folder)
+                mode = staged.write(new.pieces, like=old.metadata if old else None) if new else 0
                 before = self._save_first(run_id, path, old)
                 # Only now, so that both writes overlap the work on this digest.
-                changed = Transition(path, before, State(mode, new.digest) if new else None)
+                changed = Transition(path, before, FileState(mode, new.digest) if new else None)
                 write = replace(write, effect=Effect(change, (*self._made(folders), changed)))
                 announce(self._store, write)
-                _require_unchanged(path, old, disk.status_at(folder, name))
+                _require_unchanged(path, old, lstat_at(folder, name))
                 with uninterrupted():
                     if new is None:
                         os.unlink(name, dir_fd=folder)
                     else:
-                        os.rename(_staged_name(write), name, src_dir_fd=folder, dst_dir_fd=folder)
+                        staged.commit()
                     happened = True
                     on_done(change)
-                if status := disk.status_at(folder, name):
-                    self._written[path] = disk.signature(status)
+                if status := lstat_at(folder, name):
+                    self._written[path] = StatKey.of(status)
         finally:
             # If the store fails now, the write stays announced and the next command records it.
             with uninterrupted(), suppress(StoreError):
@@ -108,36 +111,36 @@ class Writer:
         if write.effect is None:
             return False
         try:
-            with disk.parent_of(self._root, write.path) as (folder, name):
-                is_staged = disk.status_at(folder, _staged_name(write)) is not None
-                now = disk.status_at(folder, name)
+            with open_parent(self._root, write.path) as (folder, name):
+                is_staged = lstat_at(folder, _staged_name(write)) is not None
+                now = lstat_at(folder, name)
         except OSError:
             # Someone has since removed the folder. Naming the change is the safer guess.
             return True
         return not is_staged and (now and now.st_ino) != write.old_inode
 
     def _clean_up(self, write: PendingWrite) -> None:
-        with suppress(OSError), disk.parent_of(self._root, write.path) as (folder, _):
+        with suppress(OSError), open_parent(self._root, write.path) as (folder, _):
             os.unlink(_staged_name(write), dir_fd=folder)
-        for made in disk.folders_above(write.path)[::-1][: write.new_folders]:
-            with suppress(OSError), disk.parent_of(self._root, made) as (folder, name):
+        for made in folders_above(write.path)[::-1][: write.new_folders]:
+            with suppress(OSError), open_parent(self._root, made) as (folder, name):
                 os.rmdir(name, dir_fd=folder)
 
-    def _save_first(self, run_id: int, path: str, old: Entry | None) -> State | None:
+    def _save_first(self, run_id: int, path: str, old: Entry | None) -> FileState | None:
         """Save the old content if this is the run's first change to the path."""
         if old is None:
             return None
         if earlier := load_transition(self._store, run_id, path):
             return earlier.new if self.is_as_left(path, old) else old.state
-        save_content(self._store, old.content.digest, old.data)
+        save_blob(self._store, old.content.digest, old.data)
         return old.state
 
     def _missing_folders(self, path: str) -> list[str]:
-        return [each for each in disk.folders_above(path) if not os.path.lexists(self._root / each)]
+        return [each for each in folders_above(path) if not os.path.lexists(self._root / each)]
 
     def _made(self, folders: list[str]) -> Iterator[Transition]:
         for folder in folders:
-            yield Transition(folder, None, State(os.lstat(self._root / folder).st_mode))
+            yield Transition(folder, None, FileState(os.lstat(self._root / folder).st_mode))
 
 
 def _staged_name(write: PendingWrite) -> str:
@@ -146,5 +149,5 @@ def _staged_name(write: PendingWrite) -> str:
 
 def _require_unchanged(path: str, old: Entry | None, now: os.stat_result | None) -> None:
     """Editors and other programs do not take our lock."""
-    if (old and disk.signature(old.status)) != (now and disk.signature(now)):
+    if (old and StatKey.of(old.status)) != (now and StatKey.of(now)):
         raise ToolError(f"another program changed {path} during this call; read it and try again")

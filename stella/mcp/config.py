@@ -7,12 +7,12 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
 
+from stella.config.locations import STATE_FOLDER, user_scope
+from stella.config.toml import parse_toml, read_source
+from stella.config.trust import is_trusted
 from stella.core.errors import UsageError
 from stella.core.events import Emit, Notice
-from stella.core.scopes import STATE_FOLDER, user_scope
 from stella.core.text import one_line
-from stella.core.tomlfile import parse_toml, read_source
-from stella.core.trust import is_trusted
 
 Scope: TypeAlias = Literal["project", "user"]
 

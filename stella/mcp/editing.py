@@ -5,10 +5,10 @@ from collections.abc import Callable
 import tomlkit
 from tomlkit.items import InlineTable
 
+from stella.config.toml import edit_toml
+from stella.config.trust import record_trust
 from stella.core.errors import UsageError
 from stella.core.events import Emit
-from stella.core.tomledit import edit_toml
-from stella.core.trust import record_trust
 from stella.mcp.config import Server, ServerFile
 
 

@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from stella.core.scopes import user_scope
+from stella.config.locations import user_scope
 from stella.mcp.config import WORKSPACE_VARIABLE, Server, expanded
 from stella.sandbox import Command
 

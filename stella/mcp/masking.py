@@ -7,7 +7,7 @@ from dataclasses import replace
 from itertools import groupby
 
 from stella.mcp.config import VARIABLE, Server
-from stella.sandbox.environment import is_secret
+from stella.sandbox import is_secret
 
 _MASK = "***"
 # Secrets are matched piece by piece, since a long message may have been cut inside one.

@@ -9,10 +9,10 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from stella.config.settings import RunSettings
 from stella.core.calls import ToolResult
 from stella.core.errors import StellaError, ToolError
 from stella.core.events import Emit, Notice
-from stella.core.settings import RunSettings
 from stella.core.text import one_line
 from stella.mcp.config import Server, usable_servers
 from stella.mcp.launching import command_for
@@ -84,7 +84,7 @@ class Servers:
         emit = context.emit
         new = [] if self._has_started else usable_servers(self._root, self._trusts_project, emit)
         has_any = new or self._connections
-        with context.run.watching("starting MCP servers") if has_any else nullcontext():
+        with context.run.track_changes("starting MCP servers") if has_any else nullcontext():
             self._start(new, emit)
             self._is_counted = False
             self.connect(emit, context.cancel)
@@ -183,7 +183,7 @@ class Servers:
                 raise ToolError("the user did not allow this tool; ask them, or do without it")
         earlier = len(context.run.violations)
         try:
-            with context.run.watching(f"tool {name}"):
+            with context.run.track_changes(f"tool {name}"):
                 reply = connection.call(remote_name, arguments, self._call_timeout, context.cancel)
             is_ok, output = not reply.is_error, text_of(reply)
         except ToolError as error:

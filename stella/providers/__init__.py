@@ -1,6 +1,6 @@
 """Models, behind one interface."""
 
-from stella.core.settings import ModelSettings
+from stella.config.settings import ModelSettings
 from stella.providers.conversation import (
     Answer,
     ContextTooLong,

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 from urllib.parse import urlsplit
 
+from stella.config.settings import ModelSettings
 from stella.core.errors import UsageError
-from stella.core.settings import ModelSettings
 
 Format: TypeAlias = Literal["messages", "responses", "chat"]
 

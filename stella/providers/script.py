@@ -7,12 +7,12 @@ from collections import defaultdict, deque
 from typing import Any
 
 from stella.core.calls import ToolCall
-from stella.core.encoding import with_lf
 from stella.core.errors import ProviderError, UsageError
 from stella.core.events import Emit, Notice, Text, Usage
 from stella.core.limits import MAX_JSON_BYTES
-from stella.core.reading import read_text_input
 from stella.core.text import one_line, well_formed
+from stella.fs.encoding import with_lf
+from stella.fs.files import read_text_input
 from stella.providers.conversation import STRICT_JSON, Json, Reply, Request
 
 # Files that are joined end to end keep their byte order marks.

@@ -129,9 +129,9 @@ def remove_temp_folder(folder: str) -> None:
     except FileNotFoundError:
         return
     except OSError:
-        from stella.sandbox.removal import remove_tree
+        from stella.fs.rmtree import rmtree
 
-        remove_tree(folder)
+        rmtree(folder)
 
 
 def _new_name(parent: str) -> str:

@@ -2,7 +2,7 @@
 
 import errno
 
-from stella.core.options import GUARANTEES
+from stella.config.options import GUARANTEES
 from stella.sandbox.backends import Gap
 from stella.sandbox.native import SetUpError
 

@@ -7,10 +7,12 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
-from stella.core.confinement import Violation
 from stella.core.errors import StellaError
 from stella.core.limits import MAX_SETTINGS_BYTES
-from stella.sandbox.layout import ControlPaths, Layout, exists
+from stella.core.report import Violation
+from stella.fs.paths import lexists
+from stella.policy import ControlPaths
+from stella.sandbox.layout import Layout
 from stella.sandbox.stamps import can_change_unstamped, sameness_test, stamp_of
 
 # A file changed longer ago than its clock's tick cannot change again unnoticed. Times with no
@@ -114,7 +116,7 @@ def _is_settled(status: os.stat_result, now_ns: int) -> bool:
 
 def _status(path: str) -> os.stat_result | None:
     """Of what a link points to, or of the link itself if that is nothing."""
-    for look in (os.stat, os.lstat) if exists(path) else ():
+    for look in (os.stat, os.lstat) if lexists(path) else ():
         with suppress(OSError):
             return look(path)
     return None
@@ -122,7 +124,7 @@ def _status(path: str) -> os.stat_result | None:
 
 def _names(folder: str) -> list[str]:
     try:
-        return os.listdir(folder) if exists(folder) else []
+        return os.listdir(folder) if lexists(folder) else []
     except OSError:
         return []
 
@@ -145,7 +147,7 @@ def _content(path: str, status: os.stat_result) -> bytes | tuple[int, ...]:
 def _has_foundry_table(path: str, state: State) -> bool:
     from pathlib import Path
 
-    from stella.core.tomlfile import parse_toml
+    from stella.config.toml import parse_toml
 
     try:
         return isinstance(state.content, bytes) and isinstance(

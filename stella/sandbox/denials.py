@@ -5,7 +5,7 @@ import re
 import stat
 import sys
 
-from stella.core.confinement import Denial
+from stella.core.report import Denial
 
 MAX_DENIALS = 1000
 # Linux's values, which are the only ones that get here.

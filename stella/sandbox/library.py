@@ -9,7 +9,6 @@ from contextlib import closing
 from pathlib import Path
 
 from stella.core.errors import UsageError
-from stella.core.settings import SandboxSettings
 from stella.sandbox.sandbox import Sandbox
 from stella.sandbox.values import Command, Outcome
 
@@ -35,7 +34,7 @@ def run_sandboxed(
     try:
         if sandbox := _streak.join(folder, place):
             return sandbox.run(command, confined=True)
-        with closing(Sandbox(folder, SandboxSettings())) as sandbox:
+        with closing(Sandbox.standalone(folder)) as sandbox:
             return sandbox.run(command, confined=True, is_last=True)
     finally:
         _streak.leave()
@@ -62,7 +61,7 @@ class _Streak:
             self._calls += 1
             if self._sandbox is None:
                 if place == self._place and time.monotonic() - self._last_call < _IDLE_S:
-                    self._sandbox = Sandbox(folder, SandboxSettings())
+                    self._sandbox = Sandbox.standalone(folder)
                     threading.Thread(target=self._close_when_idle, daemon=True).start()
                 self._place = place
             return self._sandbox if place == self._place else None

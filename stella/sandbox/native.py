@@ -214,7 +214,7 @@ _hiding = _Hiding()
 
 
 def is_transient(error: SetUpError) -> bool:
-    """Running out of something says nothing of what the machine allows."""
+    """RunningCommand out of something says nothing of what the machine allows."""
     return error.errno in (errno.EAGAIN, errno.EMFILE, errno.ENFILE, errno.ENOMEM)
 
 

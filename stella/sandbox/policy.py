@@ -3,10 +3,11 @@
 import sys
 from collections.abc import Iterator
 
+from stella.config.settings import SandboxSettings
 from stella.core.errors import SandboxError
-from stella.core.settings import SandboxSettings
+from stella.fs.paths import is_within
+from stella.policy import NetworkPolicy
 from stella.sandbox.backends import Backend, Gap
-from stella.sandbox.layout import is_within
 from stella.sandbox.probe import probe
 from stella.sandbox.values import Command
 
@@ -34,9 +35,9 @@ def admit(
     backend: Backend, settings: SandboxSettings, command: Command, workspace: str
 ) -> tuple[str, ...]:
     """The guarantees that will hold for this command. Raises if they are not enough."""
-    if command.allow_network:
+    if command.network is NetworkPolicy.ALLOW:
         backend = _with_network(backend)
-    is_waived = command.allow_network or command.waive_network
+    is_waived = command.network is not NetworkPolicy.DENY
     reasons = [*shortfall(backend, settings, is_waived=is_waived)]
     if command.view == "overlay" and backend.name != "namespaces":
         reasons.append(f"the {backend.name} backend has no overlay of the workspace")

@@ -10,9 +10,9 @@ from contextlib import ExitStack, suppress
 from functools import cache
 from pathlib import Path
 
+from stella.config.options import GUARANTEES
+from stella.config.settings import SandboxSettings
 from stella.core.errors import SandboxError
-from stella.core.options import GUARANTEES
-from stella.core.settings import SandboxSettings
 from stella.core.signals import uninterrupted
 from stella.core.text import one_line
 from stella.sandbox import claims, native

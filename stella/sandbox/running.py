@@ -8,8 +8,8 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple, TypeAlias
 
-from stella.core.confinement import Denial, Violation
-from stella.core.settings import SandboxSettings
+from stella.config.settings import SandboxSettings
+from stella.core.report import Denial, Violation
 from stella.core.signals import uninterrupted
 from stella.core.text import one_line
 from stella.sandbox import hints
@@ -35,7 +35,7 @@ class Terms(NamedTuple):
     before: Snapshot
 
 
-class Running:
+class RunningCommand:
     def __init__(
         self,
         cell: Cell,
@@ -89,13 +89,13 @@ class Running:
         except KeyboardInterrupt:
             if terms and account:
                 with uninterrupted():
-                    account(self.take_news())
+                    account(self.drain_report())
             raise
         if terms and account:
             account(outcome)
         return outcome
 
-    def take_news(self) -> Outcome:
+    def drain_report(self) -> Outcome:
         """What a confined command has tried since this was last asked. It need not have ended."""
         terms = self._terms
         assert terms is not None

@@ -6,8 +6,9 @@ from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
+from stella.config.settings import SandboxSettings
 from stella.core.errors import SandboxError
-from stella.core.settings import SandboxSettings
+from stella.policy import NetworkPolicy, PathPolicy
 from stella.sandbox.backends import Backend
 from stella.sandbox.cells import Cells
 from stella.sandbox.control import ControlFiles
@@ -16,7 +17,7 @@ from stella.sandbox.hints import closed_to_root
 from stella.sandbox.layout import Layout, Plan
 from stella.sandbox.native import StaleError
 from stella.sandbox.policy import admit, choose_backend
-from stella.sandbox.running import Account, Running, Terms
+from stella.sandbox.running import Account, RunningCommand, Terms
 from stella.sandbox.streams import refuse_network_stdio
 from stella.sandbox.values import Command, Outcome
 
@@ -26,13 +27,19 @@ _UNCONFINED = Plan()
 class Sandbox:
     """Several threads may run commands at once."""
 
-    def __init__(self, workspace: Path, settings: SandboxSettings) -> None:
+    def __init__(self, paths: PathPolicy, settings: SandboxSettings) -> None:
         self._settings = settings
-        self._layout = Layout(os.path.realpath(workspace), map(str, settings.writable))
+        self._layout = Layout(paths)
         self._control_files = ControlFiles(self._layout)
         self._environment = Environment(settings.pass_env)
         self._cells = Cells()
-        self._admitted: dict[tuple[str, bool, bool], tuple[str, ...]] = {}
+        self._admitted: dict[tuple[str, NetworkPolicy], tuple[str, ...]] = {}
+
+    @classmethod
+    def standalone(cls, workspace: Path, settings: SandboxSettings | None = None) -> "Sandbox":
+        """A sandbox that shares its `PathPolicy` with nothing else."""
+        settings = settings or SandboxSettings()
+        return cls(PathPolicy(Path(os.path.realpath(workspace)), settings), settings)
 
     def enforced(self) -> tuple[str, tuple[str, ...]]:
         """The backend's name, and the guarantees that its probe confirmed."""
@@ -57,11 +64,11 @@ class Sandbox:
         confined: bool,
         cancel: threading.Event | None = None,
         is_last: bool = False,
-        account: Account | None = None,
+        on_report: Account | None = None,
     ) -> Outcome:
         """Run a command to its end. Setting `cancel` ends its tree, and raises `Interrupted`.
 
-        `account` is told of a confined command's guarantees, denials and violations, even if it
+        `on_report` is told of a confined command's guarantees, denials and violations, even if it
         was interrupted. Unless this `is_last`, the next call's sandbox is built in the background.
         """
         if command.passthrough and any("/fd/" in word for word in command.argv):
@@ -69,15 +76,15 @@ class Sandbox:
 
             with lent(command.argv) as (argv, inherited):
                 running = self._start(replace(command, argv=argv), confined, inherited=inherited)
-                return running.wait(cancel, account=account)
+                return running.wait(cancel, account=on_report)
         try:
-            return self._start(command, confined).wait(cancel, not is_last, account)
+            return self._start(command, confined).wait(cancel, not is_last, on_report)
         except StaleError:
             # The next one was prepared like the one that failed.
             self._cells.discard_spare()
-            return self._start(command, confined).wait(cancel, account=account)
+            return self._start(command, confined).wait(cancel, account=on_report)
 
-    def launch(self, command: Command, *, confined: bool) -> Running:
+    def launch(self, command: Command, *, confined: bool) -> RunningCommand:
         """Start a long-lived command, to talk to through `take_pipes` while a thread `wait`s."""
         self._cells.discard_spare()
         return self._start(command, confined, is_conversation=True)
@@ -109,14 +116,14 @@ class Sandbox:
         *,
         is_conversation: bool = False,
         inherited: tuple[int, ...] = (),
-    ) -> Running:
+    ) -> RunningCommand:
         terms, plan = None, _UNCONFINED
         if confined:
             held = self._admit(command)
             before = self._control_files.snapshot()
             plan = self._layout.plan(command.view, before.protected)
             terms = Terms(self._backend, held, self._layout.workspace, self._control_files, before)
-            if command.allow_network:
+            if command.network is NetworkPolicy.ALLOW:
                 plan = plan._replace(deny_network=False)
             if command.passthrough and "network" in held:
                 refuse_network_stdio()
@@ -129,14 +136,14 @@ class Sandbox:
             )
 
         cell = self._cells.take(terms and terms.backend, plan)
-        running = Running(cell, self._cells, command, self._settings, terms)
+        running = RunningCommand(cell, self._cells, command, self._settings, terms)
         # `pass_env` is for the user's commands. A server is given a secret only by name.
         environment = Environment(()) if is_conversation else self._environment
         running.start(environment, is_conversation=is_conversation)
         return running
 
     def _admit(self, command: Command) -> tuple[str, ...]:
-        asked = command.view, command.allow_network, command.waive_network
+        asked = command.view, command.network
         if asked not in self._admitted:
             workspace = self._layout.workspace
             self._admitted[asked] = admit(self._backend, self._settings, command, workspace)

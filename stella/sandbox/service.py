@@ -5,18 +5,18 @@ from contextlib import closing, suppress
 
 from stella.core.errors import Interrupted, StellaError
 from stella.core.text import one_line
-from stella.sandbox.running import Running
+from stella.sandbox.running import RunningCommand
 
 _LAST_WORDS_BYTES = 300
 
 
 class Service:
-    def __init__(self, running: Running) -> None:
+    def __init__(self, running: RunningCommand) -> None:
         # Taken before the supervisor starts, or it would read the answers as output.
         stdin, stdout = running.take_pipes()
         self.stdin = open(stdin, "wb", buffering=0)  # noqa: SIM115 - closed by `close`
         self.stdout = open(stdout, "rb", buffering=0)  # noqa: SIM115
-        self.take_news = running.take_news
+        self.drain_report = running.drain_report
         self.accept_control_files = running.accept_control_files
         # Why it is gone, as a clause.
         self.ending = "it was stopped"
@@ -38,7 +38,7 @@ class Service:
                 self._stop.set()
                 self._thread.join()
 
-    def _supervise(self, running: Running) -> None:
+    def _supervise(self, running: RunningCommand) -> None:
         try:
             with suppress(Interrupted):
                 outcome = running.wait(self._stop)

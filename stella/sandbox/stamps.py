@@ -6,8 +6,8 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from operator import attrgetter
 
+from stella.fs.paths import lexists
 from stella.sandbox._launch import ffi, lib
-from stella.sandbox.layout import exists
 
 stamp_of = attrgetter("st_ino", "st_size", "st_ctime_ns")
 
@@ -31,6 +31,6 @@ def can_change_unstamped(path: str) -> bool:
 
 def _are_same(found: list[str], stamps: Sequence[object], missing: Sequence[str]) -> bool:
     try:
-        return list(map(stamp_of, map(os.stat, found))) == stamps and not any(map(exists, missing))
+        return list(map(stamp_of, map(os.stat, found))) == stamps and not any(map(lexists, missing))
     except OSError:
         return False

@@ -6,8 +6,8 @@ import threading
 import time
 from typing import TYPE_CHECKING, NamedTuple
 
+from stella.config.settings import SandboxSettings
 from stella.core.errors import Interrupted, SandboxError
-from stella.core.settings import SandboxSettings
 from stella.sandbox.backends import Cell
 from stella.sandbox.process import Ending
 from stella.sandbox.usage import Usage

@@ -4,7 +4,7 @@ import time
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from stella.core.settings import SandboxSettings
+from stella.config.settings import SandboxSettings
 from stella.sandbox.process import Process
 
 if TYPE_CHECKING:

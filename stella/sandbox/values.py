@@ -5,8 +5,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
-from stella.core.confinement import Denial, Violation
 from stella.core.limits import MAX_OUTPUT_BYTES
+from stella.core.report import Denial, Violation
+from stella.policy import NetworkPolicy
 
 # Stands in `Command.argv` for the path of `Command.script`. No real argument can hold a NUL.
 SCRIPT = "\0script"
@@ -25,7 +26,7 @@ class Command:
     # Inherit Stella's own stdio, terminal and whole environment.
     passthrough: bool = False
     merge_output: bool = False
-    allow_network: bool = False
+    network: NetworkPolicy = NetworkPolicy.DENY
     # Bytes kept of each stream: its head and its tail.
     output_limit: int = MAX_OUTPUT_BYTES
     # Bytes that the command reads from a file that nobody can swap or change, so the bytes that
@@ -37,9 +38,6 @@ class Command:
     # `writable` folders and a git folder elsewhere are read-only. A view that the backend cannot
     # give is a `SandboxError`.
     view: Literal["workspace", "overlay", "read-only"] = "workspace"
-    # Launch even where the network cannot be denied, unless the user asked for that guarantee.
-    # It is still denied wherever it can be.
-    waive_network: bool = False
 
 
 @dataclass(frozen=True)

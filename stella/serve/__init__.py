@@ -7,9 +7,9 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
+from stella.config.locations import find_workspace
 from stella.core.errors import UsageError
 from stella.core.events import Emit
-from stella.core.scopes import find_workspace
 from stella.serve.desk import Desk
 
 

@@ -14,7 +14,7 @@ from typing import Any
 from stella.core.calls import ToolResult, ToolSpec
 from stella.core.errors import Interrupted, StellaError
 from stella.core.events import Emit, Event, ToolStart
-from stella.core.summary import Status
+from stella.core.report import Status
 from stella.foundry.catalog import Catalog
 from stella.foundry.workshop import Workshop
 from stella.mcp import PREFIX

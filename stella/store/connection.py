@@ -9,8 +9,8 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
+from stella.config.locations import STATE_FOLDER, STORE_FILE
 from stella.core.errors import StoreError
-from stella.core.scopes import STATE_FOLDER, STORE_FILE
 from stella.store import folder
 from stella.store.migrations import APPLICATION_ID, FORMAT, migrations
 

@@ -5,8 +5,8 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
+from stella.config.locations import STORE_FILE
 from stella.core.errors import StoreError
-from stella.core.scopes import STORE_FILE
 
 PRIVATE_FOLDER = "private"
 CONTENTS_FOLDER = "contents"

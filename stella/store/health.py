@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from stella.config.locations import STATE_FOLDER, STORE_FILE
 from stella.core.errors import StoreError
-from stella.core.scopes import STATE_FOLDER, STORE_FILE
 from stella.store.connection import Store
 
 

@@ -8,7 +8,7 @@ from typing import Any, Literal, TypeAlias
 
 from stella.core.events import FileChange, Source
 from stella.core.frozen import frozen
-from stella.core.summary import FileRecord, Touch
+from stella.core.report import FileRecord, Touch
 from stella.core.text import well_formed
 from stella.store.connection import Store
 from stella.store.paths import loaded_path, path_to_json, stored_path
@@ -22,7 +22,7 @@ OutsideWork: TypeAlias = Literal["moved_in", "edited"]
 
 
 @frozen
-class State:
+class FileState:
     """What is at a path: `st_mode`, and the digest of a file's bytes or of a link's target."""
 
     mode: int
@@ -34,8 +34,8 @@ class Transition:
     """None stands for nothing at the path."""
 
     path: str
-    old: State | None
-    new: State | None
+    old: FileState | None
+    new: FileState | None
 
     def to_json(self) -> list[object]:
         """The columns of `transitions`, for a restore or a write that is not yet recorded."""
@@ -182,9 +182,9 @@ def _load(store: Store, condition: str, values: list[object]) -> list[Transition
     return [Transition(loaded_path(row[0]), _state(*row[1:3]), _state(*row[3:])) for row in rows]
 
 
-def _columns(state: State | None) -> tuple[int | None, str | None]:
+def _columns(state: FileState | None) -> tuple[int | None, str | None]:
     return (state.mode, state.digest) if state else (None, None)
 
 
-def _state(mode: int | None, digest: str | None) -> State | None:
-    return None if mode is None else State(mode, digest)
+def _state(mode: int | None, digest: str | None) -> FileState | None:
+    return None if mode is None else FileState(mode, digest)

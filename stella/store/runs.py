@@ -1,8 +1,10 @@
 """Sessions and their runs."""
 
 import time
+from collections.abc import Sequence
 
 from stella.core.frozen import frozen
+from stella.core.report import Denial
 from stella.core.text import well_formed
 from stella.store.connection import Store
 from stella.store.records import join_pending_touches
@@ -71,3 +73,24 @@ def recent_runs(store: Store, limit: int) -> list[RunRow]:
         [min(limit, _LARGEST_ID)],
     )
     return [RunRow(*row) for row in rows]
+
+
+def recent_tasks(store: Store, limit: int) -> tuple[str, ...]:
+    """Each task once, with the latest last."""
+    rows = store.query(
+        "SELECT task FROM runs WHERE kind = 'run' GROUP BY task ORDER BY max(id) DESC LIMIT ?",
+        [limit],
+    )
+    return tuple(str(task) for (task,) in reversed(rows))
+
+
+def add_denials(store: Store, run_id: int, denials: Sequence[Denial]) -> None:
+    if denials:
+        store.execute_many(
+            "INSERT INTO denials (run_id, call, address, program) VALUES (?, ?, ?, ?)",
+            [(run_id, each.call, _text(each.address), _text(each.program)) for each in denials],
+        )
+
+
+def _text(name: str | None) -> str | None:
+    return name and well_formed(name)

@@ -47,7 +47,7 @@ def _run(
     command = Command(
         # `--`, so that a command starting with a dash is not read as bash's own option.
         argv=("bash" if shutil.which("bash") else "sh", "-c", "--", script),
-        cwd=context.workspace.root,
+        cwd=context.paths.root,
         timeout=timeout_ms / 1000,
         merge_output=True,
         output_limit=_OUTPUT_BYTES,

@@ -1,6 +1,6 @@
 """The tools that every session has."""
 
-from stella.core.settings import RunSettings
+from stella.config.settings import RunSettings
 from stella.tools.bash import bash_tool
 from stella.tools.command import Commands
 from stella.tools.files import DELETE_FILE, EDIT_FILE, READ_FILE, WRITE_FILE

@@ -2,23 +2,23 @@
 
 import shlex
 from dataclasses import replace
-from pathlib import Path
 
-from stella.core.confinement import SandboxReport, Violation
+from stella.config.settings import SandboxSettings
 from stella.core.errors import SandboxError
 from stella.core.events import Denied, Notice
-from stella.core.settings import SandboxSettings
+from stella.core.report import SandboxReport, Violation
 from stella.ledger import Run
+from stella.policy import PathPolicy
 from stella.sandbox import Command, Outcome, Sandbox, Service
-from stella.store.denials import add_denials
+from stella.store.runs import add_denials
 from stella.tools.tool import Context
 
 
 class Commands:
     """A session's commands. The account is kept in memory, where no command can alter it."""
 
-    def __init__(self, root: Path, settings: SandboxSettings) -> None:
-        self._sandbox = Sandbox(root, settings)
+    def __init__(self, paths: PathPolicy, settings: SandboxSettings) -> None:
+        self._sandbox = Sandbox(paths, settings)
         if settings.fail_on_denial:
             # A run that could not see a denial must not pass for one that had none.
             self._sandbox.check()
@@ -45,9 +45,9 @@ class Commands:
         earlier = len(context.run.violations)
         told: list[Outcome] = []
         try:
-            with context.run.watching(reason or shlex.join(command.argv)):
+            with context.run.track_changes(reason or shlex.join(command.argv)):
                 outcome = self._sandbox.run(
-                    command, confined=confined, cancel=context.cancel, account=told.append
+                    command, confined=confined, cancel=context.cancel, on_report=told.append
                 )
         finally:
             self._confined += told
@@ -75,7 +75,7 @@ class Commands:
         """Account for what the confined services did since the last check."""
         services = self._confined_services
         self._confined_services = [each for each in services if not each.has_ended()]
-        outcomes = [each.take_news() for each in services]
+        outcomes = [each.drain_report() for each in services]
         self._confined += outcomes
         for outcome in outcomes:
             _record_denials(outcome, context)

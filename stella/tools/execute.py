@@ -4,13 +4,13 @@ import shlex
 import threading
 from contextlib import closing
 
-from stella.core.confinement import Denial, Violation
+from stella.config.settings import Settings
 from stella.core.errors import StellaError, as_interrupted
 from stella.core.events import Emit, Event, Notice
 from stella.core.frozen import frozen
-from stella.core.settings import Settings
-from stella.core.summary import FileRecord, records_of
-from stella.ledger import Ledger, Workspace
+from stella.core.report import Denial, FileRecord, Violation, records_of
+from stella.ledger import Ledger
+from stella.policy import PathPolicy
 from stella.sandbox import Command
 from stella.tools.command import Commands
 from stella.tools.tool import Context
@@ -31,7 +31,7 @@ class Execution:
     shell_changes: tuple[FileRecord, ...]
 
 
-def execute(workspace: Workspace, settings: Settings, command: Command, emit: Emit) -> Execution:
+def execute(paths: PathPolicy, settings: Settings, command: Command, emit: Emit) -> Execution:
     events: list[Event] = []
 
     def record(event: Event) -> None:
@@ -39,11 +39,11 @@ def execute(workspace: Workspace, settings: Settings, command: Command, emit: Em
         emit(event)
 
     with (
-        closing(Ledger(workspace, record, settings.ledger, has_one_command=True)) as ledger,
-        closing(Commands(workspace.root, settings.sandbox)) as commands,
+        closing(Ledger(paths, record, settings.ledger, has_one_command=True)) as ledger,
+        closing(Commands(paths, settings.sandbox)) as commands,
     ):
         run = ledger.start_run("exec", shlex.join(command.argv))
-        context = Context(workspace, run, record, lambda _: True, threading.Event())
+        context = Context(paths, run, record, lambda _: True, threading.Event())
         try:
             outcome = commands.run(command, context, confined=True)
         except StellaError as error:

@@ -1,15 +1,12 @@
 """The file tools: read, write, edit and delete. The ledger does the touching and the recording."""
 
 from stella.core.calls import ToolResult, ToolSpec
-from stella.core.encoding import Encoding, declared_encoding
 from stella.core.errors import ToolError
 from stella.core.text import counted
-from stella.ledger.encoding import decode
-from stella.ledger.splice import Splice
-from stella.ledger.touches import VERBS, Written
+from stella.fs.encoding import Encoding, declared_encoding, to_utf8, utf8_chunks
+from stella.ledger import VERBS, Splice, WriteResult
 from stella.tools.excerpt import DEFAULT_LINES, excerpt
 from stella.tools.replacement import replace_all, replace_one
-from stella.tools.streaming import text_pieces
 from stella.tools.tool import Arguments, Context, Tool, object_schema
 
 _PATH = {"type": "string", "minLength": 1, "description": "Relative to the workspace"}
@@ -18,20 +15,22 @@ _REASON = {"type": "string", "description": "Why, in a few words"}
 
 def _read(arguments: Arguments, context: Context) -> ToolResult:
     offset, limit = int(arguments.get("offset", 1)), int(arguments.get("limit", DEFAULT_LINES))
-    with context.run.reading(arguments["path"], arguments.get("reason")) as file:
-        return ToolResult(ok=True, output=excerpt(text_pieces(file, context), offset, limit))
+    with context.run.files.open(arguments["path"], arguments.get("reason")) as file:
+        return ToolResult(
+            ok=True, output=excerpt(context.cancellable(utf8_chunks(file)), offset, limit)
+        )
 
 
 def _write(arguments: Arguments, context: Context) -> ToolResult:
     content = _utf8(arguments, "content")
 
     def make(old: bytes) -> bytes:
-        encoding = decode(old)[1]
+        encoding = to_utf8(old)[1]
         # A mark in the content would otherwise stand twice.
-        text = content.removeprefix("\ufeff".encode()) if encoding.mark else content
+        text = content.removeprefix("\ufeff".encode()) if encoding.bom else content
         return _encoded(text, encoding)
 
-    return _report(context.run.write(arguments["path"], arguments.get("reason"), make))
+    return _report(context.run.files.write(arguments["path"], arguments.get("reason"), make))
 
 
 def _edit(arguments: Arguments, context: Context) -> ToolResult:
@@ -46,18 +45,18 @@ def _edit(arguments: Arguments, context: Context) -> ToolResult:
             edited, places = replace_all(text, old_string, new_string)
             return _encoded(edited, encoding)
         splice = replace_one(text, old_string, new_string)
-        return _encoded(splice.applied(text), encoding) if encoding.mark else splice
+        return _encoded(splice.applied(text), encoding) if encoding.bom else splice
 
-    written = context.run.edit(arguments["path"], arguments.get("reason"), make)
+    written = context.run.files.edit(arguments["path"], arguments.get("reason"), make)
     return _report(written, f" in {counted(places, 'place')}" if everywhere else "")
 
 
 def _editable(data: bytes, old_string: bytes) -> tuple[bytes, Encoding]:
     declared = declared_encoding(data)
-    if not declared.codec and old_string[0] not in declared.mark:
+    if not declared.codec and old_string[0] not in declared.bom:
         # No match can start in the mark, so two copies of the file are spared by leaving it on.
         return data, Encoding()
-    text, encoding = decode(data)
+    text, encoding = to_utf8(data)
     if encoding != declared:
         # Edited as bytes, every character after the change could shift out of step.
         raise ToolError(
@@ -68,7 +67,7 @@ def _editable(data: bytes, old_string: bytes) -> tuple[bytes, Encoding]:
 
 
 def _delete(arguments: Arguments, context: Context) -> ToolResult:
-    return _report(context.run.delete(arguments["path"], arguments.get("reason")))
+    return _report(context.run.files.delete(arguments["path"], arguments.get("reason")))
 
 
 def _utf8(arguments: Arguments, key: str) -> bytes:
@@ -85,7 +84,7 @@ def _encoded(text: bytes, encoding: Encoding) -> bytes:
         raise ToolError(f"the file is {encoding.codec}, so the new text must be Unicode") from None
 
 
-def _report(written: Written, detail: str = "") -> ToolResult:
+def _report(written: WriteResult, detail: str = "") -> ToolResult:
     change = written.change
     counts = f"+{change.lines_added} -{change.lines_removed}"
     output = f"{VERBS[change.event]} {change.path}{detail} ({counts})"

@@ -8,13 +8,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from stella.config.options import TOOL_NAME
+from stella.config.toml import parse_toml, read_source
 from stella.core.calls import ToolSpec
-from stella.core.encoding import declared_encoding
 from stella.core.errors import StellaError, UsageError
 from stella.core.limits import MAX_TIMEOUT_MS
-from stella.core.options import TOOL_NAME
 from stella.core.text import nearest, one_line
-from stella.core.tomlfile import parse_toml, read_source
+from stella.fs.encoding import declared_encoding
 from stella.tools.builtin import BUILTIN_NAMES
 from stella.tools.validation import InputCheck, is_too_deep
 
@@ -120,7 +120,7 @@ def read_tool_file(path: Path) -> bytes:
 
 def badly_saved(script: bytes) -> str | None:
     """What a Windows editor did to a script that keeps a shell, or the kernel, from reading it."""
-    if declared_encoding(script).mark:
+    if declared_encoding(script).bom:
         return "starts with a BOM; save it as UTF-8 without one"
     if b"\r\n" in script or (b"\r" in script and b"\n" not in script):
         return "has CRLF line endings; save it with LF"

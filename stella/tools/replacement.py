@@ -9,8 +9,7 @@ from itertools import islice
 from stella.core.errors import ToolError
 from stella.core.limits import MAX_FILE_BYTES
 from stella.diff import count_lines
-from stella.ledger.disk import require_within_limit
-from stella.ledger.splice import Splice
+from stella.ledger import Splice, require_within_limit
 from stella.tools.endings import CRLF, LF, ending_at, places_of, spans_across_endings, with_endings
 
 _LINES_NAMED = 5

@@ -12,6 +12,7 @@ from stella.core.calls import ToolResult
 from stella.core.errors import ToolError
 from stella.core.limits import MAX_OUTPUT_BYTES
 from stella.core.text import one_line
+from stella.policy import NetworkPolicy
 from stella.sandbox import SCRIPT, Command, Outcome
 from stella.tools.command import Commands
 from stella.tools.manifest import (
@@ -68,9 +69,7 @@ class CommandMaker:
         self._argv = manifest.command if script is None else _foundry_argv(manifest, script)
         self._env = {**manifest.env, "STELLA_TOOL_DIR": os.path.dirname(manifest.path)}
 
-    def command(
-        self, arguments: Arguments, *, allow_network: bool = False, waive_network: bool = False
-    ) -> Command:
+    def command(self, arguments: Arguments, network: NetworkPolicy = NetworkPolicy.DENY) -> Command:
         variables, unfit = _input_variables(self.manifest, arguments)
         if unfit:
             _refuse_if_read(unfit, self.script or _code_of(self.manifest, self._root))
@@ -82,8 +81,7 @@ class CommandMaker:
             env=self._env | variables,
             output_limit=_OUTPUT_BYTES,
             script=self.script,
-            allow_network=allow_network,
-            waive_network=waive_network,
+            network=network,
         )
 
 
@@ -92,9 +90,9 @@ def command_for(
     arguments: Arguments,
     root: Path,
     script: bytes | None = None,
-    **network: bool,
+    network: NetworkPolicy = NetworkPolicy.DENY,
 ) -> Command:
-    return CommandMaker(manifest, root, script).command(arguments, **network)
+    return CommandMaker(manifest, root, script).command(arguments, network)
 
 
 def result_of(manifest: Manifest, outcome: Outcome) -> ToolResult:
@@ -119,7 +117,7 @@ def result_of(manifest: Manifest, outcome: Outcome) -> ToolResult:
 def _run_hand_written(
     manifest: Manifest, commands: Commands, arguments: Arguments, context: Context
 ) -> ToolResult:
-    command = command_for(manifest, arguments, context.workspace.root)
+    command = command_for(manifest, arguments, context.paths.root)
     confined = commands.confines_all
     if not confined:
         given = command.stdin.decode().rstrip()
@@ -127,7 +125,7 @@ def _run_hand_written(
             raise ToolError("the user did not allow this tool to run; ask them, or do without it")
     outcome = commands.run(command, context, confined=confined, reason=f"tool {manifest.name}")
     if outcome.exit_code not in manifest.ok_exit_codes:
-        hints = _how_it_is_saved(script_of(manifest, context.workspace.root))
+        hints = _how_it_is_saved(script_of(manifest, context.paths.root))
         outcome = replace(outcome, hints=(*outcome.hints, *hints))
     return result_of(manifest, outcome)
 

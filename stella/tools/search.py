@@ -12,10 +12,11 @@ from stella.core.errors import ToolError
 from stella.core.limits import MAX_OUTPUT_BYTES
 from stella.core.text import counted, one_line, well_formed
 from stella.diff import is_binary
-from stella.ledger import disk
-from stella.ledger.ignore import IgnoreRules, compile_glob, is_private
-from stella.ledger.repository import Repository
-from stella.tools.streaming import text_pieces
+from stella.fs.encoding import utf8_chunks
+from stella.fs.files import open_beneath
+from stella.git.ignore import IgnoreRules, compile_glob
+from stella.git.repository import Repository
+from stella.policy import is_internal
 from stella.tools.tool import Arguments, Context, Tool, object_schema
 
 if TYPE_CHECKING:
@@ -31,14 +32,14 @@ _PATTERN_TIMEOUT_S = 5.0
 
 
 def _search(arguments: Arguments, context: Context) -> ToolResult:
-    start = context.workspace.resolve(arguments.get("path") or ".")
+    start = context.paths.resolve_for_reading(arguments.get("path") or ".")
     pattern = _compile(arguments["pattern"]) if arguments.get("pattern") else None
     unread: list[str] = []
-    if os.path.isdir(context.workspace.root / start):
+    if os.path.isdir(context.paths.root / start):
         wanted = _glob_filter(arguments.get("glob"), start)
         paths: Iterator[str] = filter(wanted, _files(context, start, unread))
         rows = paths if pattern is None else _matches_in_all(paths, pattern, context, unread)
-    elif not os.path.lexists(context.workspace.root / start):
+    elif not os.path.lexists(context.paths.root / start):
         raise ToolError(f"there is no file or folder {start}; search without a path to list files")
     else:
         rows = iter([start]) if pattern is None else _matches_in_one(start, pattern, context)
@@ -63,7 +64,7 @@ def _bounded(rows: Iterator[str]) -> list[str]:
 
 def _files(context: Context, start: str, unread: list[str]) -> Iterator[str]:
     """The files below `start` that no ignore file hides, in order. Links are not followed."""
-    root = context.workspace.root
+    root = context.paths.root
     waiting = [(start, _rules_above(root, start))]
     while waiting:
         context.stop_if_cancelled()
@@ -78,7 +79,7 @@ def _files(context: Context, start: str, unread: list[str]) -> Iterator[str]:
         for entry in entries:
             path = os.path.join(folder, entry.name)
             is_folder = entry.is_dir(follow_symlinks=False)
-            if is_private(path) or rules.hides(entry.path, is_folder=is_folder):
+            if is_internal(path) or rules.hides(entry.path, is_folder=is_folder):
                 continue
             if is_folder:
                 below.append((path, _passed_down(rules, entry.path)))
@@ -146,7 +147,7 @@ def _matches_in_all(
     paths: Iterator[str], pattern: "regex.Pattern[str]", context: Context, unread: list[str]
 ) -> Iterator[str]:
     for path in paths:
-        if not os.path.islink(context.workspace.root / path):
+        if not os.path.islink(context.paths.root / path):
             try:
                 yield from _matches(path, pattern, context, skip_binary=True)
             except OSError:
@@ -163,8 +164,8 @@ def _matches_in_one(path: str, pattern: "regex.Pattern[str]", context: Context) 
 def _matches(
     path: str, pattern: "regex.Pattern[str]", context: Context, *, skip_binary: bool
 ) -> Iterator[str]:
-    with disk.open_file(context.workspace.root, path) as file:
-        pieces = text_pieces(file, context)
+    with open_beneath(context.paths.root, path) as file:
+        pieces = context.cancellable(utf8_chunks(file))
         first = next(pieces, b"")
         if skip_binary and is_binary(first):
             return

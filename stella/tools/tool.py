@@ -1,13 +1,14 @@
 """What a tool is, and what it is given."""
 
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from stella.core.errors import Interrupted
 from stella.core.events import Emit
 from stella.core.frozen import frozen
-from stella.ledger import Run, Workspace
+from stella.ledger import Run
+from stella.policy import PathPolicy
 
 if TYPE_CHECKING:
     from stella.core.calls import ToolResult, ToolSpec
@@ -17,7 +18,7 @@ Arguments: TypeAlias = Mapping[str, Any]
 
 @frozen
 class Context:
-    workspace: Workspace
+    paths: PathPolicy
     run: Run
     emit: Emit
     # Asked with the whole command, before one runs outside the sandbox.
@@ -28,6 +29,12 @@ class Context:
     def stop_if_cancelled(self) -> None:
         if self.cancel.is_set():
             raise Interrupted
+
+    def cancellable(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
+        """The same chunks, with a check for cancellation before each."""
+        for chunk in chunks:
+            self.stop_if_cancelled()
+            yield chunk
 
 
 @frozen

@@ -9,11 +9,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from stella.core.errors import StellaError
-from stella.diff import digest, hunks, is_binary
-from stella.ledger import disk
+from stella.diff import hunks, is_binary
+from stella.ledger.history import content_of
 from stella.store import Store
-from stella.store.contents import load_content
-from stella.store.records import State, load_transition
+from stella.store.records import load_transition
 
 _BLOCK_BYTES = 1 << 14
 _HEADER = re.compile(rb"@@ -\d+(?:,\d+)? \+(\d+)")
@@ -75,7 +74,7 @@ def net_change(root: Path, run_ids: Sequence[int], path: str) -> Patch | str:
             before, after = steps[0].old, steps[-1].new
             if before == after:
                 return "It is as it was before this chat."
-            old, new = _content(root, store, path, before), _content(root, store, path, after)
+            old, new = content_of(root, store, path, before), content_of(root, store, path, after)
     except (StellaError, OSError, MemoryError) as error:
         return f"The diff cannot be shown: {error or 'out of memory'}"
     if old is None or new is None:
@@ -85,16 +84,6 @@ def net_change(root: Path, run_ids: Sequence[int], path: str) -> Patch | str:
     if before and after and old == new:
         return f"Its mode went from {stat.filemode(before.mode)} to {stat.filemode(after.mode)}."
     return Patch(hunks(old, new)) if old != new else "It is an empty file."
-
-
-def _content(root: Path, store: Store, path: str, state: State | None) -> bytes | None:
-    if state is None or stat.S_ISDIR(state.mode):
-        return b""
-    if state.digest and (saved := load_content(store, state.digest)) is not None:
-        return saved
-    # What a file tool wrote is saved only when its run ends.
-    entry = disk.read_entry(root, path)
-    return entry.data if entry and digest(entry.data) == state.digest else None
 
 
 def _number_after(lines: bytes, number: int) -> int:

@@ -8,22 +8,21 @@ from dataclasses import replace
 
 from stella.agent.conversation import Conversation
 from stella.agent.orders import Orders
+from stella.config.settings import ModelSettings
 from stella.core.calls import ToolCall
 from stella.core.errors import Interrupted, StellaError, UsageError
 from stella.core.events import Notice, Text, ToolEnd, ToolStart
-from stella.core.settings import ModelSettings
-from stella.core.summary import RunInterrupted, Summary
+from stella.core.report import RunInterrupted, Summary
 from stella.core.text import counted, one_line
 from stella.foundry.approvals import Approvals
 from stella.foundry.catalog import Catalog
 from stella.foundry.workshop import Workshop
-from stella.ledger.undo import plan_undo, undo
+from stella.ledger.undo import can_undo, plan_undo, undo
 from stella.providers import Answer, Prompt
 from stella.providers.hosts import PRESETS, Preset
 from stella.session import Session
-from stella.store import Store, restores
-from stella.store.records import load_transitions
-from stella.store.tasks import recent_tasks
+from stella.store import Store
+from stella.store.runs import recent_tasks
 from stella.tools import Context
 from stella.tui import updates
 from stella.tui.updates import Choice, Question, Update
@@ -47,7 +46,7 @@ class ChatSession(Session):
         model = options.pop("model", None)
         assert model is None or isinstance(model, str)
         super().__init__(workspace, model, _listener=post, _approve=self._allows, **options)
-        self.root = self._workspace.root
+        self.root = self._paths.root
         self.run_ids: list[int] = []
         self.interrupted = threading.Event()
         self._post = post
@@ -192,11 +191,7 @@ class ChatSession(Session):
         self._post(updates.Setup(model, backend, self._commands.confines_all))
 
     def _can_undo(self, run_id: int) -> bool:
-        store = self._open_ledger().store
-        target = restores.find_target(store, run_id)
-        if target is None or target.undone_by or restores.target_of(store, run_id):
-            return False
-        return bool(load_transitions(store, run_id))
+        return can_undo(self._open_ledger(), run_id)
 
     def _allows(self, command: str) -> bool:
         missing = None

@@ -16,7 +16,7 @@ class StatusLine(Widget):
     def __init__(self, workspace: str) -> None:
         super().__init__()
         self._setup: Setup | None = None
-        self._workspace = one_line(workspace)
+        self._paths = one_line(workspace)
         self._cost: float | None = 0.0
         self._tokens = 0
 
@@ -49,7 +49,7 @@ class StatusLine(Widget):
         facts = row(dot, cost, dot, sandbox)
         model = (one_line(setup.model), "cyan") if setup.model else ("no model", "bold red")
         line = Strip.join([clipped(row(model), max(width - facts.cell_length, 12)), facts])
-        for extra in [f"{self._tokens:,} tokens"] * bool(self._tokens) + [self._workspace]:
+        for extra in [f"{self._tokens:,} tokens"] * bool(self._tokens) + [self._paths]:
             if (longer := Strip.join([line, row(dot, (extra, "dim"))])).cell_length <= width:
                 line = longer
         return line

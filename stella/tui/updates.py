@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
 from stella.core.events import Event
-from stella.core.summary import Summary
+from stella.core.report import Summary
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 from stella import __version__
-from stella.core.summary import Summary
+from stella.core.report import Summary
 from stella.core.text import counted
 from stella.tui.blocks import Block, Listing, Note
 

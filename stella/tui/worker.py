@@ -7,7 +7,7 @@ from typing import TypeAlias
 
 from stella.core.errors import StellaError
 from stella.core.events import Event, Failure, FileChange, Text, Usage
-from stella.core.summary import Summary
+from stella.core.report import Summary
 from stella.tui.markdown import Preloader
 from stella.tui.session import ChatSession
 from stella.tui.updates import Crashed, Finished, Update

@@ -8,8 +8,15 @@ from model_server import FORMATS, ModelServer
 from stella.agent.agent import Agent
 from stella.agent.orders import Orders
 from stella.agent.skills import Skills
-from stella.core.settings import LedgerSettings, ModelSettings, RunSettings, Settings, SkillSettings
-from stella.ledger import Ledger, Workspace
+from stella.config.settings import (
+    LedgerSettings,
+    ModelSettings,
+    RunSettings,
+    Settings,
+    SkillSettings,
+)
+from stella.ledger import Ledger
+from stella.policy import PathPolicy
 from stella.tools import Context, Toolbox
 from stella.tools.command import Commands
 from stella.tools.files import READ_FILE, WRITE_FILE
@@ -26,16 +33,18 @@ class Rig:
         self.toolbox = Toolbox([READ_FILE, WRITE_FILE])
         self._model = model
         self._resources = resources
-        workspace = Workspace(root)
+        workspace = PathPolicy(root)
         ledger = resources.enter_context(closing(Ledger(workspace, self._emit, LedgerSettings())))
         run = ledger.start_run("run", "a test")
         resources.callback(ledger.end_run, run, "completed")
         self.context = Context(workspace, run, self._emit, lambda _: True, threading.Event())
 
     def agent(self, **limits):
-        root = self.context.workspace.root
+        root = self.context.paths.root
         settings = Settings(self._model, RunSettings(**limits), skills=SkillSettings(mining=False))
-        commands = self._resources.enter_context(closing(Commands(root, settings.sandbox)))
+        commands = self._resources.enter_context(
+            closing(Commands(self.context.paths, settings.sandbox))
+        )
         agent = Agent(settings, self.toolbox, commands, Skills(root, self.toolbox))
         return self._resources.enter_context(closing(agent))
 

@@ -8,8 +8,8 @@ from model_server import Fails, Says
 from scripts import DONE, call, scripted
 
 import stella
+from stella.config.settings import ModelSettings
 from stella.core.errors import ProviderError, UsageError
-from stella.core.settings import ModelSettings
 from stella.providers import ContextTooLong
 from stella.store.conversations import save_conversation
 from stella.tools.files import DELETE_FILE

@@ -8,7 +8,7 @@ from model_server import Fails, Says
 from stella.agent.orders import Orders
 from stella.agent.tampering import edited_tests
 from stella.core.errors import ProviderError
-from stella.store.records import State, Transition
+from stella.store.records import FileState, Transition
 
 SINGLE = Says("", [("classify", {"task_class": "single_task"})])
 MULTI = Says("", [("classify", {"task_class": "multi_step"})])
@@ -44,7 +44,7 @@ def test_the_worker_gets_the_plan_and_then_the_evidence_against_it(server, each_
     server.play(write("test_a.py"), write("a.txt"), Says("Done."))
     server.play(verdict(False, "It lacks a title."), Says("It has one."), verdict(True))
     orders = Orders(test_command="echo $((6 * 7)) reasons; test -e a.txt")
-    (each_rig.context.workspace.root / "test_a.py").write_text("old\n")
+    (each_rig.context.paths.root / "test_a.py").write_text("old\n")
 
     assert each_rig.agent().turn("Write.", each_rig.context, orders).status == "completed"
 
@@ -67,8 +67,8 @@ def test_past_64_kib_the_judge_gets_counts_per_file(server, rig, root):
 
     def change_more(event):
         if event.type == "tool_result":
-            rig.context.run.write("big.txt", None, lambda _: b"a line of text\n" * 5000)
-            rig.context.run.write("image.bin", None, lambda _: b"\0\1\2")
+            rig.context.run.files.write("big.txt", None, lambda _: b"a line of text\n" * 5000)
+            rig.context.run.files.write("image.bin", None, lambda _: b"\0\1\2")
 
     rig.listener = change_more
     rig.turn(pipeline=True)
@@ -174,7 +174,7 @@ def test_a_judge_that_cannot_be_reached_is_an_error_and_not_a_verdict(server, ri
     ],
 )
 def test_which_changes_could_bend_the_tests(command, path, when_edited, when_created):
-    state = State(0o100644, "digest")
+    state = FileState(0o100644, "digest")
 
     assert bool(edited_tests(command, [Transition(path, state, state)])) == when_edited
     assert bool(edited_tests(command, [Transition(path, state, None)])) == when_edited

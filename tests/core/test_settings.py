@@ -4,10 +4,10 @@ from pathlib import Path
 import pytest
 
 from stella import UsageError
-from stella.core.loading import load_settings, trust_project
-from stella.core.options import OPTIONS
-from stella.core.scopes import find_workspace
-from stella.core.settings import Settings
+from stella.config.loading import load_settings, trust_project
+from stella.config.locations import find_workspace
+from stella.config.options import OPTIONS
+from stella.config.settings import Settings
 
 
 @pytest.fixture

@@ -16,7 +16,7 @@ from trees import need, populate
 
 import stella
 from stella.cli import stella as group
-from stella.core.options import OPTIONS
+from stella.config.options import OPTIONS
 
 CHECKOUT = Path(__file__).parents[2]
 PAGES = ["README.md", *sorted(f"docs/{page.name}" for page in CHECKOUT.glob("docs/*.md"))]

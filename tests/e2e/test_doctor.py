@@ -7,7 +7,7 @@ import sys
 import syscall_faults
 from confinements import AVAILABLE, NATIVE, Machine, only_if
 
-from stella.core.options import BACKENDS, GUARANTEES
+from stella.config.options import BACKENDS, GUARANTEES
 
 
 def test_every_backend_has_its_guarantees_or_a_reason_and_a_remedy(cli, root):

@@ -5,8 +5,8 @@ import json
 import pytest
 
 import stella
+from stella.config.toml import parse_toml
 from stella.core.errors import UsageError
-from stella.core.tomlfile import parse_toml
 from stella.providers.script import ScriptProvider
 
 SKILL = "---\nname: menu\ndescription: The café's menu\n---\nCrème.\n"

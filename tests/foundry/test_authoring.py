@@ -15,7 +15,7 @@ from toolkit import call, turn
 from stella.foundry.author import author, name_for
 from stella.foundry.gaps import gap_of
 from stella.foundry.shape import shape_of
-from stella.store.shapes import BashCall
+from stella.store.bash_calls import BashCall
 from stella.tools.manifest import input_variable
 
 REFUSED = 64

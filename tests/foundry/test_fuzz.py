@@ -21,7 +21,7 @@ from stella.foundry.gaps import gap_of
 from stella.foundry.roles import ROLES
 from stella.foundry.shape import shape_of
 from stella.foundry.syntax import MAX_COMMAND_BYTES, PIPES
-from stella.store.shapes import BashCall
+from stella.store.bash_calls import BashCall
 from stella.tools.manifest import input_variable, parse_manifest
 from stella.tools.validation import InputCheck
 

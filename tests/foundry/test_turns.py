@@ -7,8 +7,8 @@ import pytest
 from toolkit import call, disable, notices, rows, turn, workshop, write_tool
 
 import stella
+from stella.config.loading import load_settings
 from stella.core.errors import UsageError
-from stella.core.loading import load_settings
 from stella.foundry.drafting import draft_by_id
 from stella.foundry.reports import gap_report
 

@@ -6,10 +6,11 @@ from trees import as_git_sees, git, snapshot
 
 import stella
 from stella.core.events import FileChange, Notice
-from stella.ledger import Ledger, Workspace
+from stella.ledger import Ledger
 from stella.ledger.history import patch_of
 from stella.ledger.tracking import Tracker
 from stella.ledger.undo import plan_undo, undo
+from stella.policy import PathPolicy
 
 
 @pytest.fixture(params=["events", "rescan"])
@@ -41,13 +42,13 @@ class Shell:
 
     def undo(self, run_id=None):
         self.session.end_turn()
-        with closing(Ledger(Workspace(self.root), self.events.append)) as ledger:
+        with closing(Ledger(PathPolicy(self.root), self.events.append)) as ledger:
             return undo(ledger, plan_undo(ledger, run_id))
 
     def assert_patch_applies(self, copy):
         """`copy` holds the files as they were before the latest run."""
         self.session.end_turn()
-        if patch := b"".join(patch_of(Workspace(self.root), None, pytest.fail)):
+        if patch := b"".join(patch_of(self.root, None, pytest.fail)):
             git(copy, "apply", input=patch)
         assert as_git_sees(snapshot(copy)) == as_git_sees(snapshot(self.root))
 

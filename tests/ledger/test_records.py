@@ -12,12 +12,11 @@ import pytest
 from trees import as_git_sees, git, populate, snapshot
 
 import stella
-from stella.ledger import Workspace
 from stella.ledger.changes import counted_changes
 from stella.ledger.history import files_of, patch_of
 from stella.store import Store
-from stella.store.contents import save_content
-from stella.store.records import State, Transition
+from stella.store.blobs import save_blob
+from stella.store.records import FileState, Transition
 
 ODD_NAMES = ["with space.txt", "é😀.txt", "new\nline", 'q"uo\\te', "-dash", "tab\t", " lead"]
 if sys.platform == "linux":
@@ -31,7 +30,7 @@ def query(root, sql):
 
 def patch(root, run_id=None):
     notices = []
-    text = b"".join(patch_of(Workspace(root), run_id, notices.append))
+    text = b"".join(patch_of(root, run_id, notices.append))
     return text, [notice.message for notice in notices]
 
 
@@ -79,9 +78,7 @@ def test_a_session_adds_up_its_runs_and_each_run_keeps_its_own(session, root):
 
     assert [record.crud_events for record in session.files_touched] == [("C", "U", "R")]
     for summary in (first, second):
-        assert (
-            files_of(Workspace(root), summary.run_id, print).files_touched == summary.files_touched
-        )
+        assert files_of(root, summary.run_id, print).files_touched == summary.files_touched
     assert second.files_touched[0].crud_events == ("U", "R")
 
 
@@ -183,11 +180,11 @@ def test_a_long_log_is_whole_and_in_order_during_its_run_and_after(session, root
         for name in "gf":
             session.call("read_file", {"path": name, "reason": reason})
 
-    assert list(files_of(Workspace(root), None, print).files_touched) == session.files_touched
+    assert list(files_of(root, None, print).files_touched) == session.files_touched
     assert query(root, "SELECT count(*) > 0 FROM pending_touches") == [(1,)]
     session.end_turn()
 
-    assert list(files_of(Workspace(root), None, print).files_touched) == session.files_touched
+    assert list(files_of(root, None, print).files_touched) == session.files_touched
     logs = [json.loads(log) for (log,) in query(root, "SELECT events FROM files_touched")]
     assert [[touch["reason"] for touch in log] for log in logs] == [["make", *reasons]] * 2
 
@@ -201,8 +198,8 @@ def test_a_count_that_runs_long_shows_its_progress(root):
         for seed in range(2):
             text = bytearray(b"\n" * 8_000_000)
             text[::2] = random.Random(seed).randbytes(4_000_000).translate(b"abcdefgh" * 32)
-            save_content(store, digest := stella.digest(text), bytes(text))
-            sides.append(State(0o100644, digest))
+            save_blob(store, digest := stella.digest(text), bytes(text))
+            sides.append(FileState(0o100644, digest))
 
         with pytest.raises(TimeoutError, match=r"counting the changed lines of f: \d+%"):
             counted_changes(store, [Transition("f", *sides)], "", "shell", stop)

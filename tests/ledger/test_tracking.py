@@ -11,11 +11,12 @@ import pytest
 from trees import git, populate, snapshot
 
 import stella
-from stella.core.settings import Settings
-from stella.ledger import Workspace, capture
+from stella.config.settings import Settings
+from stella.git.repository import Repository
+from stella.ledger import capture
 from stella.ledger.history import files_of, recent_runs
-from stella.ledger.repository import Repository
 from stella.ledger.tracking import survey, tracker
+from stella.policy import PathPolicy
 from stella.sandbox import Command
 from stella.tools.execute import execute
 
@@ -68,7 +69,7 @@ def test_a_file_tool_and_a_command_each_keep_their_own_list(shell, root):
 
     assert [(each.path, each.crud_events) for each in summary.files_touched] == [("f", ("C",))]
     assert [(each.path, each.crud_events) for each in summary.shell_changes] == [("f", ("U",))]
-    assert files_of(Workspace(root), None, print).shell_changes == summary.shell_changes
+    assert files_of(root, None, print).shell_changes == summary.shell_changes
 
 
 def test_a_command_that_fails_or_times_out_is_still_accounted_for(shell):
@@ -304,7 +305,7 @@ def test_a_session_follows_a_store_that_another_has_put_back(open_shell, root):
     first("echo > c")
     second("echo > d")
 
-    records = [files_of(Workspace(root), run, print).shell_changes for run in (1, 2)]
+    records = [files_of(root, run, print).shell_changes for run in (1, 2)]
 
     assert [[record.path for record in each] for each in records] == [["a", "c"], ["b", "d"]]
 
@@ -321,7 +322,7 @@ def test_a_session_whose_store_was_replaced_by_a_new_one_changes_nothing_more(op
     old.session.close()
 
     assert not (root / "c").exists()
-    assert [run.status for run in recent_runs(Workspace(root), 9, print)] == ["running"]
+    assert [run.status for run in recent_runs(root, 9, print)] == ["running"]
 
 
 @pytest.mark.parametrize("glob", ["{}/data", "{}/data/*", "./data/", "."])
@@ -367,5 +368,5 @@ def test_a_lone_command_in_a_large_tree_is_seen_as_well(root, monkeypatch):
     command = Command(("sh", "-c", "echo b >> d/f"), root)
 
     for _ in range(2):
-        [change] = execute(Workspace(root), Settings(), command, print).shell_changes
+        [change] = execute(PathPolicy(root), Settings(), command, print).shell_changes
         assert (change.path, change.lines_added) == ("d/f", 1)

@@ -13,7 +13,7 @@ import pytest
 from trees import as_git_sees, changes_between, populate, snapshot
 
 import stella
-from stella.ledger import Workspace, capture, restoring, retention
+from stella.ledger import capture, restoring, retention
 from stella.ledger.history import files_of, patch_of, recent_runs
 
 MIB = 1 << 20
@@ -161,13 +161,13 @@ def test_a_kill_at_each_step_of_an_undo_is_finished_or_never_began(open_shell, t
             break
         assert victim.returncode == -signal.SIGKILL
 
-        latest = recent_runs(Workspace(root), 1, print)[0]
+        latest = recent_runs(root, 1, print)[0]
 
         now = snapshot(root)
         endings.add(now == before)
         assert now in (before, after)
         if now == before:
-            records = files_of(Workspace(root), None, print).files_touched
+            records = files_of(root, None, print).files_touched
             listed = [(r.crud_events[0], r.path, r.lines_added, r.lines_removed) for r in records]
             assert (latest.status, listed) == ("completed", changes_between(after, before))
     assert endings == {True, False}
@@ -177,7 +177,7 @@ def test_a_run_comes_back_to_a_mark_and_keeps_both_directions(shell, root):
     populate(root, {"a": "a\n", "b": "b\n"})
     shell.session.call("write_file", {"path": "a", "content": "before the mark\n"})
     run = shell.session._turn.run
-    mark, marked = run.mark(), snapshot(root)
+    mark, marked = run.checkpoint(), snapshot(root)
     shell.session.call("write_file", {"path": "a", "content": "after\n"})
     shell("rm b; mkdir d; echo c > d/c")
 
@@ -217,9 +217,9 @@ def test_past_the_cap_the_oldest_runs_go_first_and_their_rows_stay(open_shell, r
         shell.session.end_turn()
 
     assert saved_bytes(root) <= 4 * MIB
-    patches = [b"".join(patch_of(Workspace(root), run, print)) for run in range(1, 6)]
+    patches = [b"".join(patch_of(root, run, print)) for run in range(1, 6)]
     assert [bool(patch) for patch in patches] == [False, False, False, True, True]
-    assert files_of(Workspace(root), 1, print).shell_changes[0].lines_added == 1
+    assert files_of(root, 1, print).shell_changes[0].lines_added == 1
 
 
 def test_the_latest_run_is_kept_even_past_the_cap(open_shell, root, user_scope):
@@ -346,7 +346,7 @@ def test_the_plan_names_what_no_redo_can_bring_back(shell, root, monkeypatch):
 def test_coming_back_to_a_mark_leaves_what_a_person_changed_since(shell, root):
     shell("true")
     run = shell.session._turn.run
-    mark = run.mark()
+    mark = run.checkpoint()
     shell("echo x | tee a b")
     (root / "a").write_text("mine\n")
 

@@ -4,8 +4,8 @@ from contextlib import ExitStack, closing
 import pytest
 from model_server import FORMATS, ModelServer
 
+from stella.config.settings import ModelSettings
 from stella.core.calls import ToolResult, ToolSpec
-from stella.core.settings import ModelSettings
 from stella.providers import Answer, Prompt, Request, open_provider
 
 TOOLS = (ToolSpec("write_file", "Write a file.", {"type": "object"}),)

@@ -6,8 +6,8 @@ import sys
 import pytest
 from model_server import Fails, Says
 
+from stella.config.settings import ModelSettings
 from stella.core.errors import ProviderError, UsageError
-from stella.core.settings import ModelSettings
 from stella.providers.hosts import find_endpoint
 
 KEYED = ["anthropic", "openai", "openrouter", "gemini"]
@@ -119,7 +119,7 @@ def test_a_script_loads_no_sdk_and_no_price_list(tmp_path):
     (tmp_path / "s.jsonl").write_text('{"text": "Hi."}')
     code = """
 import sys, stella.agent
-from stella.core.settings import ModelSettings
+from stella.config.settings import ModelSettings
 from stella.providers import Request, open_provider
 open_provider(ModelSettings("script/s.jsonl")).reply(Request("", ()), print, None)
 sys.exit(", ".join({"anthropic", "openai", "genai_prices"} & set(sys.modules)) or 0)

@@ -9,7 +9,7 @@ import pytest
 from confinements import KERNEL_ABI, Sleepers
 from listeners import Listener
 
-from stella.core.settings import SandboxSettings
+from stella.config.settings import SandboxSettings
 from stella.sandbox import Command, Sandbox, native
 from stella.sandbox.probe import probe
 
@@ -28,7 +28,7 @@ def machine(request, monkeypatch):
 @pytest.fixture
 def sandbox_of(root, request):
     def make(backend, workspace=root, **settings):
-        sandbox = Sandbox(workspace, SandboxSettings(backend=backend, **settings))
+        sandbox = Sandbox.standalone(workspace, SandboxSettings(backend=backend, **settings))
         request.addfinalizer(sandbox.close)
         return sandbox
 

@@ -12,7 +12,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from stella.core.settings import SandboxSettings
+from stella.config.settings import SandboxSettings
 from stella.sandbox import Command, Sandbox
 
 ADDRESS, RESOLVER = "192.0.2.7", "127.0.0.53"
@@ -39,7 +39,7 @@ web = socket.create_server((ADDRESS, 80))
 dns = socket.socket(type=socket.SOCK_DGRAM)
 dns.bind((RESOLVER, 53))
 
-sandbox = Sandbox(Path.cwd(), SandboxSettings(backend=sys.argv[1]))
+sandbox = Sandbox.standalone(Path.cwd(), SandboxSettings(backend=sys.argv[1]))
 options = {"RES_OPTIONS": "timeout:1 attempts:1"}
 command = Command((sys.executable, "-I", "-S", "-c", CLIENT), Path.cwd(), 60, env=options)
 outcome = sandbox.run(command, confined=True)

@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 from confinements import AVAILABLE, CURRENT, KERNEL_ABI, NATIVE, OLDER, PYTHON, named, on
 
-from stella.core.confinement import Denial
 from stella.core.errors import SandboxError
+from stella.core.report import Denial
 from stella.sandbox.denials import MAX_DENIALS
 
 ROUTES = (*PYTHON, Path(__file__).with_name("routes.py"))

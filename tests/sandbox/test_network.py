@@ -20,6 +20,7 @@ from confinements import (
     promising,
 )
 
+from stella.policy import NetworkPolicy
 from stella.sandbox import Command
 
 ROUTES = (*PYTHON, Path(__file__).with_name("routes.py"))
@@ -122,8 +123,8 @@ def test_an_inheritable_connection_is_not_inherited(run, bare, listen):
 def test_an_allowed_command_reaches_the_network_and_keeps_the_rest(run, machine, listen, outside):
     listener = listen("tcp4")
 
-    outcome = run([*ROUTES, "tcp4", listener.target], allow_network=True)
-    run(f"touch {outside}/file", allow_network=True)
+    outcome = run([*ROUTES, "tcp4", listener.target], network=NetworkPolicy.ALLOW)
+    run(f"touch {outside}/file", network=NetworkPolicy.ALLOW)
 
     assert listener.was_reached(wait=5)
     lost = ("network", "host-sockets", "private-loopback")
@@ -135,7 +136,7 @@ def test_an_allowed_command_reaches_the_network_and_keeps_the_rest(run, machine,
 def test_a_waiver_does_not_open_a_network_that_can_be_denied(run, listen):
     listener = listen("tcp4")
 
-    outcome = run([*ROUTES, "tcp4", listener.target], waive_network=True)
+    outcome = run([*ROUTES, "tcp4", listener.target], network=NetworkPolicy.DENY_IF_POSSIBLE)
 
     assert "network" in outcome.guarantees
     assert not listener.was_reached()

@@ -36,10 +36,10 @@ def as_stella(machine, body):
         "-c",
         f"""
 import os, pathlib
-from stella.core.settings import SandboxSettings
+from stella.config.settings import SandboxSettings
 from stella.sandbox import Command, Sandbox, native
 native.landlock_abi = lambda: {machine.abi}
-sandbox = Sandbox(pathlib.Path.cwd(), SandboxSettings(backend="{machine.backend}"))
+sandbox = Sandbox.standalone(pathlib.Path.cwd(), SandboxSettings(backend="{machine.backend}"))
 def run(line, confined=True):
     return sandbox.run(Command(("bash", "-c", line), pathlib.Path.cwd(), 60), confined=confined)
 {body}""",

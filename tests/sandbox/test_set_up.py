@@ -30,8 +30,9 @@ from confinements import (
 from syscall_faults import CLONE_NEWUSER, AnyBit
 
 import stella
+from stella.config.settings import SandboxSettings
 from stella.core.errors import SandboxError
-from stella.core.settings import SandboxSettings
+from stella.policy import NetworkPolicy
 from stella.sandbox import Command, Sandbox, backends, native, wrappers
 from stella.sandbox.layout import Plan
 from stella.sandbox.probe import probe
@@ -97,7 +98,7 @@ def test_ci_has_the_backends_that_it_is_meant_to_test():
 @on([*CURRENT, *OLDER, Machine("none")])
 def test_the_guarantees_reported_are_those_documented(machine, run, sandbox_of):
     assert sandbox_of(machine.backend).enforced() == (machine.backend, machine.promised)
-    assert run("true", waive_network=True).guarantees == machine.promised
+    assert run("true", network=NetworkPolicy.DENY_IF_POSSIBLE).guarantees == machine.promised
 
 
 @only_if(NATIVE)
@@ -218,13 +219,13 @@ def test_only_the_default_guarantee_can_be_waived(run, root):
             run("touch ran", **fields)
         assert not (root / "ran").exists()
 
-    assert run("true", waive_network=True).exit_code == 0
+    assert run("true", network=NetworkPolicy.DENY_IF_POSSIBLE).exit_code == 0
 
 
 @on(promising("network", CURRENT))
 def test_an_allowance_does_not_beat_a_requirement(run):
     with pytest.raises(SandboxError, match="allowed the network"):
-        run("true", allow_network=True, settings={"require": ("network",)})
+        run("true", network=NetworkPolicy.ALLOW, settings={"require": ("network",)})
 
 
 @on(named(*NATIVE))
@@ -245,7 +246,7 @@ def test_many_launches_from_eight_threads_leak_nothing(machine, root, outside, m
     # An earlier test's loop of run_sandboxed may still have its sandbox.
     assert eventually(lambda: not me.children())
     before = holdings()
-    sandbox = Sandbox(root, SandboxSettings(backend=machine.backend))
+    sandbox = Sandbox.standalone(root, SandboxSettings(backend=machine.backend))
     with ThreadPoolExecutor(8) as pool:
         outputs = list(pool.map(launch, range(launches)))
     sandbox.close()
@@ -258,9 +259,9 @@ def test_many_launches_from_eight_threads_leak_nothing(machine, root, outside, m
 def test_a_sandbox_that_is_never_closed_still_cleans_up(machine, root, outside):
     script = f"""
 from pathlib import Path
-from stella.core.settings import SandboxSettings
+from stella.config.settings import SandboxSettings
 from stella.sandbox import Command, Sandbox
-sandbox = Sandbox(Path.cwd(), SandboxSettings(backend="{machine.backend}"))
+sandbox = Sandbox.standalone(Path.cwd(), SandboxSettings(backend="{machine.backend}"))
 sandbox.run(Command(("true",), Path.cwd()), confined=True)
 """
     env = {**os.environ, "TMPDIR": str(outside)}

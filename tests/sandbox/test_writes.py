@@ -22,6 +22,7 @@ from confinements import (
 )
 
 from stella.core.errors import Interrupted, SandboxError
+from stella.policy import NetworkPolicy
 from stella.sandbox import Command
 
 _PY = " ".join(PYTHON)
@@ -312,7 +313,7 @@ def test_a_prepared_sandbox_is_not_used_after_a_control_file_changed(
 def test_where_control_files_are_open_a_change_is_a_violation(run, root, line, detail):
     make_project(root)
 
-    violations = run(line, waive_network=True).violations
+    violations = run(line, network=NetworkPolicy.DENY_IF_POSSIBLE).violations
 
     expected = [("control-files", f"{detail} during a confined call")] if detail else []
     assert [(each.rule, each.detail) for each in violations] == expected
@@ -333,7 +334,7 @@ def test_a_change_is_seen_in_files_that_have_long_been_still(machine, sandbox_of
     sandbox = sandbox_of(machine.backend)
 
     def violations(line):
-        command = Command(("sh", "-c", line), root, waive_network=True)
+        command = Command(("sh", "-c", line), root, network=NetworkPolicy.DENY_IF_POSSIBLE)
         return len(sandbox.run(command, confined=True).violations)
 
     assert [violations("sleep 0.1"), violations(line), violations("true")] == [0, 1, 0]
@@ -407,7 +408,7 @@ def test_a_read_only_view_can_be_read_and_not_written(run, root):
 @on([Machine("none")])
 def test_a_read_only_view_is_refused_where_writes_are_not_held(run):
     with pytest.raises(SandboxError, match="read-only"):
-        run("true", view="read-only", waive_network=True)
+        run("true", view="read-only", network=NetworkPolicy.DENY_IF_POSSIBLE)
 
 
 @on(named(*NATIVE))

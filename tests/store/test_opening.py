@@ -5,7 +5,7 @@ import pytest
 
 from stella import StoreError
 from stella.store import Store, connection, runs
-from stella.store.contents import load_content, save_content, save_copy
+from stella.store.blobs import load_blob, save_blob, save_copy
 from stella.store.migrations import FORMAT, migrations
 
 
@@ -101,11 +101,11 @@ def test_a_content_that_does_not_match_its_digest_is_not_returned(root, size):
 
     data = b"x" * size
     with closing(Store(root)) as store:
-        save_content(store, digest(data), data)
-        save_content(store, digest(b"other"), data)
+        save_blob(store, digest(data), data)
+        save_blob(store, digest(b"other"), data)
 
-        assert load_content(store, digest(data)) == data
-        assert load_content(store, digest(b"other")) is None
+        assert load_blob(store, digest(data)) == data
+        assert load_blob(store, digest(b"other")) is None
 
 
 def test_a_file_is_saved_where_python_cannot_ask_the_kernel_to_copy_it(root, monkeypatch):
@@ -114,4 +114,4 @@ def test_a_file_is_saved_where_python_cannot_ask_the_kernel_to_copy_it(root, mon
     (root / "f").write_bytes(data)
 
     with closing(Store(root)) as store, (root / "f").open("rb") as file:
-        assert load_content(store, save_copy(store, file.fileno())) == data
+        assert load_blob(store, save_copy(store, file.fileno())) == data

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import psutil
 import pytest
 
-from stella.core.options import GUARANTEES
+from stella.config.options import GUARANTEES
 from stella.sandbox import native
 from stella.sandbox.policy import BEST_FIRST
 from stella.sandbox.probe import probe

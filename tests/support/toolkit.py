@@ -7,7 +7,7 @@ from contextlib import closing, contextmanager
 import pytest
 
 import stella
-from stella.core.loading import load_settings
+from stella.config.loading import load_settings
 from stella.foundry import lifecycle
 from stella.foundry.workshop import Workshop
 

@@ -13,8 +13,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from stella.core.errors import ToolError
+from stella.ledger import Splice
 from stella.ledger.encoding import text_delta
-from stella.ledger.splice import Splice
 from stella.tools.endings import spans_across_endings
 from stella.tools.replacement import replace_all, replace_one
 

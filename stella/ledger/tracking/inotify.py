@@ -7,7 +7,7 @@ import select
 import struct
 import sys
 
-from stella.core.scopes import STATE_FOLDER, STORE_FILE
+from stella.config.locations import STATE_FOLDER, STORE_FILE
 
 _MODIFY, _ATTRIB, _CLOSE_WRITE = 0x2, 0x4, 0x8
 _MOVED_FROM, _MOVED_TO, _CREATE, _DELETE = 0x40, 0x80, 0x100, 0x200

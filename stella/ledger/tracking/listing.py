@@ -3,7 +3,7 @@
 import os
 import struct
 
-from stella.ledger.capture import Stamp
+from stella.fs.statkey import StatKey
 from stella.ledger.tracking._listing import list_folder
 
 __all__ = ["list_folder", "stamps_in"]
@@ -12,7 +12,7 @@ _RECORD = struct.Struct("=IqqIqIQI")
 _SECOND_NS = 1_000_000_000
 
 
-def stamps_in(listing: bytes) -> dict[str, Stamp]:
+def stamps_in(listing: bytes) -> dict[str, StatKey]:
     stamps = {}
     end = 0
     while end < len(listing):
@@ -21,5 +21,5 @@ def stamps_in(listing: bytes) -> dict[str, Stamp]:
         )
         end += _RECORD.size + length
         times = modified * _SECOND_NS + modified_ns, changed * _SECOND_NS + changed_ns
-        stamps[os.fsdecode(listing[end - length : end])] = Stamp(mode, size, *times, inode)
+        stamps[os.fsdecode(listing[end - length : end])] = StatKey(mode, size, *times, inode)
     return stamps

@@ -8,8 +8,9 @@ import json
 from collections.abc import Iterator
 from functools import cached_property
 
-from stella.ledger.capture import Capture, Stamp
-from stella.ledger.tracking.scope import Scope
+from stella.fs.statkey import StatKey
+from stella.ledger.capture import Capture
+from stella.policy import FolderRules
 from stella.store import Store, pictures
 from stella.store.pictures import FolderRow
 
@@ -23,7 +24,7 @@ class Folder:
         self.folders: dict[str, int] = outline["folders"]
         self.unwatched: dict[str, bool] = outline["unwatched"]
         self.stored_files = row.files if row else b"{}"
-        self.scope: Scope | None = None
+        self.scope: FolderRules | None = None
         # It could not be listed, so what it holds is not known.
         self.is_unreadable = False
 
@@ -31,7 +32,7 @@ class Folder:
     def files(self) -> dict[str, Capture]:
         """Decoded on first use: most folders are unchanged, and are never looked into."""
         return {
-            name: Capture(Stamp(*stamp), *rest)
+            name: Capture(StatKey(*stamp), *rest)
             for name, (stamp, *rest) in json.loads(self.stored_files).items()
         }
 

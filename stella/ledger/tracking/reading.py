@@ -10,10 +10,10 @@ from stella.core.limits import MAX_FILE_BYTES
 from stella.core.text import counted
 from stella.ledger.capture import Capture, capture
 from stella.ledger.tracking.picture import Picture
-from stella.ledger.tracking.scope import Scopes
 from stella.ledger.tracking.survey import Survey
+from stella.policy import WatchRules
 from stella.store import Store, pictures
-from stella.store.contents import INLINE_BYTES
+from stella.store.blobs import INLINE_BYTES
 
 # Small files are saved this many to a transaction: few commits, and no long wait for others.
 _BATCH = 500
@@ -34,7 +34,7 @@ def room_for(store: Store, picture: Picture, survey: Survey, cap: int) -> int:
 
 
 def read_suspects(
-    store: Store, picture: Picture, scopes: Scopes, survey: Survey, room: float, emit: Emit
+    store: Store, picture: Picture, scopes: WatchRules, survey: Survey, room: float, emit: Emit
 ) -> dict[str, Capture | None]:
     """Inside the writer's lock."""
     progress = _Progress(len(survey.suspects), emit)

@@ -1,24 +1,24 @@
 """One comparison of the picture with the disk, by stamps alone. It finds the files to read."""
 
+import hashlib
 import os
 import stat
 from collections.abc import Callable, Mapping
 from enum import Enum, auto
 from typing import NamedTuple
 
-from stella.ledger.capture import Capture, Stamp
-from stella.ledger.ignore import is_private
-from stella.ledger.tracking.fingerprints import fingerprint_of
+from stella.fs.statkey import StatKey
+from stella.ledger.capture import Capture
 from stella.ledger.tracking.listing import list_folder, stamps_in
 from stella.ledger.tracking.picture import Folder, Picture
-from stella.ledger.tracking.scope import Scope, Scopes
-from stella.store.records import State, Transition
+from stella.policy import FolderRules, WatchRules, is_internal
+from stella.store.records import FileState, Transition
 
 
 class Suspect(NamedTuple):
     """A file whose bytes must decide whether it changed."""
 
-    stamp: Stamp
+    stamp: StatKey
     # Off where the picture cannot say what was there before, as for a file that was ignored.
     has_past: bool
 
@@ -36,7 +36,7 @@ class Survey:
     def __init__(
         self,
         picture: Picture,
-        scopes: Scopes,
+        scopes: WatchRules,
         on_folder: Callable[[str], None],
         *,
         blames: bool,
@@ -48,7 +48,7 @@ class Survey:
         self._on_folder = on_folder
         self._blames = blames
         self._salt = salt
-        self._waiting: list[tuple[str, Scope, _Past]] = []
+        self._waiting: list[tuple[str, FolderRules, _Past]] = []
         self._listed: set[str] = set()
         self._fingerprints: dict[str, str] = {}
         self.suspects: dict[str, Suspect] = {}
@@ -59,10 +59,10 @@ class Survey:
         self.newcomers: dict[str, int] = {}
         # Why each of these paths is beyond the ledger.
         self.uncaptured: dict[str, str] = {}
-        self.special_files: dict[str, Stamp] = {}
+        self.special_files: dict[str, StatKey] = {}
 
     def look_everywhere(self) -> None:
-        self._waiting.append(("", self._scopes.outermost, _Past.KNOWN))
+        self._waiting.append(("", self._scopes.root_rules, _Past.KNOWN))
         self._list_waiting()
         for path in self._picture.folders.keys() - self._listed:
             del self._picture.folders[path]
@@ -124,7 +124,7 @@ class Survey:
     ) -> None:
         parent, _, name = path.rpartition("/")
         if is_other or folder.folders.get(name) != status.st_mode:
-            self._compare(parent, name, Stamp.of(status), _Past.KNOWN, is_nominated=True)
+            self._compare(parent, name, StatKey.of(status), _Past.KNOWN, is_nominated=True)
 
     def _has_other_names(self) -> bool:
         """A write is reported under the name that it used, but changes every hard link."""
@@ -140,7 +140,7 @@ class Survey:
         while self._waiting:
             self._list(*self._waiting.pop())
 
-    def _list(self, path: str, inherited: Scope, past: _Past) -> None:
+    def _list(self, path: str, inherited: FolderRules, past: _Past) -> None:
         self._listed.add(path)
         folder = self._picture.folders.get(path) or self._picture.folders.setdefault(path, Folder())
         self._on_folder(path)
@@ -158,7 +158,9 @@ class Survey:
         if folder.scope is None:
             is_new = self._blames and past is _Past.NONE
             folder.scope = self._scopes.enter(inherited, path, listing, is_new=is_new)
-        fingerprint = fingerprint_of(self._salt + folder.scope.key + listing)
+        fingerprint = hashlib.blake2b(
+            self._salt + folder.scope.key + listing, digest_size=32
+        ).hexdigest()
         if fingerprint == folder.fingerprint and not self._insisted_on(path, folder):
             self._waiting += [(_join(path, name), folder.scope, past) for name in folder.folders]
             return
@@ -172,14 +174,20 @@ class Survey:
             _join(parent, name)
             for name, is_folder in folder.unwatched.items()
             if folder.scope
-            and self._scopes.insists_on(folder.scope, _join(parent, name), is_folder=is_folder)
+            and self._scopes.is_forced(folder.scope, _join(parent, name), is_folder=is_folder)
         ]
 
     def _compare(
-        self, parent: str, name: str, now: Stamp | None, past: _Past, *, is_nominated: bool = False
+        self,
+        parent: str,
+        name: str,
+        now: StatKey | None,
+        past: _Past,
+        *,
+        is_nominated: bool = False,
     ) -> None:
         path, folder = _join(parent, name), self._picture.folders[parent]
-        if is_private(path):
+        if is_internal(path):
             return
         assert folder.scope is not None
         if now and stat.S_IFMT(now.mode) not in (stat.S_IFREG, stat.S_IFLNK, stat.S_IFDIR):
@@ -202,7 +210,7 @@ class Survey:
         elif now is not None and (is_nominated or self._must_read(folder.files.get(name), now)):
             self.suspects.setdefault(path, Suspect(now, past is not _Past.UNKNOWN))
 
-    def _must_read(self, known: Capture | None, now: Stamp) -> bool:
+    def _must_read(self, known: Capture | None, now: StatKey) -> bool:
         if known is None or known.stamp != now or not known.is_settled:
             return True
         # There may be room for it by now.
@@ -216,8 +224,8 @@ class Survey:
             folder.folders[name] = mode
             self._picture.note_change(parent)
             if past is not _Past.UNKNOWN:
-                old = None if old_mode is None else State(old_mode)
-                self.transitions.append(Transition(path, old, State(mode)))
+                old = None if old_mode is None else FileState(old_mode)
+                self.transitions.append(Transition(path, old, FileState(mode)))
                 past = _Past.KNOWN if old else _Past.NONE
         self._waiting.append((path, folder.scope, past))
 
@@ -233,7 +241,7 @@ class Survey:
                 self.transitions.append(Transition(path, file.state, None))
                 self.departed.append(file.stamp.inode)
             if mode := folder.folders.pop(name, None):
-                self.transitions.append(Transition(path, State(mode), None))
+                self.transitions.append(Transition(path, FileState(mode), None))
                 below = self._picture.folders.pop(path, None) or Folder()
                 self._picture.note_change(path)
                 going += [(path, below, each) for each in (*below.files, *below.folders)]

@@ -3,20 +3,18 @@
 import math
 import time
 from collections.abc import Iterator
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from stella.core.events import Emit, Notice
 from stella.core.text import counted
 from stella.ledger.capture import Capture
-from stella.ledger.globs import Globs
 from stella.ledger.tracking.arrivals import Arrivals
 from stella.ledger.tracking.picture import Picture
-from stella.ledger.tracking.scope import Scopes
 from stella.ledger.tracking.survey import Survey
 from stella.ledger.writer import Writer
+from stella.policy import PathPolicy, WatchRules
 from stella.store import Store
-from stella.store.contents import load_content
+from stella.store.blobs import load_blob
 from stella.store.records import Transition, load_transition, note_outside_work
 
 if TYPE_CHECKING:
@@ -29,15 +27,15 @@ _LARGE_PICTURE_BYTES = 1 << 20
 
 
 class Tracker:
-    def __init__(self, root: Path, store: Store, globs: Globs, cap: int, emit: Emit) -> None:
-        self._root = root
+    def __init__(self, paths: PathPolicy, store: Store, cap: int, emit: Emit) -> None:
+        self._root = paths.root
         self._store = store
         self._emit = emit
-        self._globs = globs
+        self._paths = paths
         self._cap = cap
-        self._salt = repr((globs.globs, cap)).encode()
+        self._salt = repr((paths.watch.globs, cap)).encode()
         self._picture: Picture | None = None
-        self._scopes: Scopes | None = None
+        self._scopes: WatchRules | None = None
         self._inotify: Inotify | None = None
         self._run_id: int | None = None
         self._arrivals: Arrivals | None = None
@@ -111,7 +109,7 @@ class Tracker:
         if self._picture and self._scopes and nominated is not None:
             for path in nominated:
                 self._scopes.note_change(path.rpartition("/")[2])
-            if not self._scopes.are_outdated():
+            if not self._scopes.is_stale():
                 return True
         self._scopes = None
         for folder in self._picture.folders.values() if self._picture else ():
@@ -123,14 +121,14 @@ class Tracker:
         self._picture = picture = self._picture or Picture(self._store)
         if is_first and self._inotify is None and picture.stored_bytes > _LARGE_PICTURE_BYTES:
             self.listen()
-        self._scopes = scopes = self._scopes or Scopes(self._root, self._globs, self._earlier)
+        self._scopes = scopes = self._scopes or self._paths.watch_rules(self._earlier)
         self._is_whole = False
         survey = Survey(picture, scopes, self._watch, blames=blames, salt=self._salt)
-        is_tracking_more, scopes.may_track_more = scopes.check_indexes(), False
+        is_tracking_more, scopes.index_changed = scopes.check_indexes(), False
         if nominated is None:
             survey.look_everywhere()
             # Where events were lost, a change to an ignore file may have been among them.
-            scopes.are_doubtful |= not is_new_scopes
+            scopes.may_be_stale |= not is_new_scopes
         else:
             tracked = dict.fromkeys(survey.newly_tracked() if is_tracking_more else (), True)
             survey.look_at(nominated | tracked)
@@ -141,7 +139,7 @@ class Tracker:
         if is_first:
             picture.store()
         for path, stamp in survey.special_files.items():
-            if blames and stamp.may_have_changed_since(self._started_ns):
+            if blames and stamp.is_racy(self._started_ns):
                 survey.uncaptured[path] = "it is a FIFO, socket or device"
         self._name(survey.uncaptured)
         return survey
@@ -154,7 +152,7 @@ class Tracker:
             if path in changed and self._arrivals.is_moved_in(f"{self._root}/{path}", inode):
                 note_outside_work(self._store, self._run_id or 0, path, "moved_in")
 
-    def _read(self, picture: Picture, scopes: Scopes, survey: Survey, *, blames: bool) -> None:
+    def _read(self, picture: Picture, scopes: WatchRules, survey: Survey, *, blames: bool) -> None:
         from stella.ledger.tracking.reading import read_suspects, room_for
 
         with Writer(self._root, self._store).exclusive():
@@ -182,7 +180,7 @@ class Tracker:
         suspect = survey.suspects[path]
         old, new = (each.state if each else None for each in (before, now))
         if not suspect.has_past:
-            if suspect.stamp.may_have_changed_since(self._started_ns):
+            if suspect.stamp.is_racy(self._started_ns):
                 survey.uncaptured[path] = "it was not watched before this command"
         elif old != new:
             survey.transitions.append(Transition(path, old, new))
@@ -196,7 +194,7 @@ class Tracker:
         if change is None:
             return None
         wanted = change.old and change.old.digest
-        return (load_content(self._store, wanted) if wanted else None) or b""
+        return (load_blob(self._store, wanted) if wanted else None) or b""
 
     def _name(self, uncaptured: dict[str, str]) -> None:
         for path, why in list(uncaptured.items())[:_PATHS_NAMED]:

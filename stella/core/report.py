@@ -4,7 +4,6 @@ from collections.abc import Iterable
 from itertools import groupby
 from typing import Literal, TypeAlias
 
-from stella.core.confinement import SandboxReport, Violation
 from stella.core.errors import Interrupted
 from stella.core.events import (
     Crud,
@@ -18,6 +17,36 @@ from stella.core.events import (
     Usage,
 )
 from stella.core.frozen import frozen
+
+
+@frozen
+class Denial:
+    """One attempt to reach an address that the sandbox refused."""
+
+    call: str
+    address: str | None
+    program: str | None
+
+
+@frozen
+class Violation:
+    """A broken rule. Any violation makes its run an error."""
+
+    rule: Literal["only-write", "denial", "control-files"]
+    detail: str
+
+
+@frozen
+class SandboxReport:
+    """What a run's launches were held to: the guarantees are those that every confined one had."""
+
+    # None for a run that could not start, whose settings may not have been read.
+    scope: str | None
+    backend: str | None
+    guarantees: tuple[str, ...]
+    unconfined_launches: int
+    denials: tuple[Denial, ...]
+
 
 Status: TypeAlias = Literal["completed", "verification_failed", "aborted", "error"]
 NOTHING_LAUNCHED = SandboxReport(None, None, (), 0, ())

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from stella.core.limits import MAX_FILE_BYTES
-from stella.ledger.disk import signature
+from stella.fs.statkey import StatKey
 
 _HEADER = struct.Struct(">4sII")
 # Each entry starts with ten 32-bit fields of `stat`, an object id and 16 bits of flags.
@@ -117,6 +117,6 @@ def _read(file: str) -> bytes:
 
 def _signature(file: str) -> tuple[int, ...] | None:
     try:
-        return signature(os.stat(file))
+        return StatKey.of(os.stat(file))
     except OSError:
         return None

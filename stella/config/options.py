@@ -6,16 +6,10 @@ import re
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from stella.core.guarantees import Guarantee
 from stella.core.limits import MAX_TIMEOUT_MS
 
-GUARANTEES = (
-    "network",
-    "host-sockets",
-    "writes",
-    "control-files",
-    "process-tree",
-    "private-loopback",
-)
+GUARANTEES = tuple(each.value for each in Guarantee)
 BACKENDS = ("namespaces", "seccomp", "unshare", "seatbelt", "none")
 SCOPES = ("foundry", "all")
 TOOL_NAME = r"[a-z][a-z0-9_]{1,63}"

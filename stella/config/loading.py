@@ -1,20 +1,22 @@
 """Work out the settings in force: user scope, then project, then variables, then flags."""
 
 import os
+import tempfile
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from stella.config.locations import SETTINGS_FILE, user_scope
+from stella.config.options import FOLDERS, OPTIONS, SWITCH, Kind, Option
+from stella.config.settings import FoundrySettings, Settings
+from stella.config.toml import parse_toml, read_source
+from stella.config.trust import is_trusted, record_trust
 from stella.core.errors import UsageError
 from stella.core.events import Emit, Notice
 from stella.core.frozen import frozen
-from stella.core.options import FOLDERS, OPTIONS, SWITCH, Kind, Option
-from stella.core.scopes import SETTINGS_FILE, user_scope
-from stella.core.settings import FoundrySettings, Settings
 from stella.core.text import nearest, one_line
-from stella.core.tomlfile import parse_toml, read_source
-from stella.core.trust import is_trusted, record_trust
 
 _BY_NAME = {f"[{option.section}] {option.key}": option for option in OPTIONS}
 _KEYWORDS = {"trust_project", *(option.keyword for option in OPTIONS if option.keyword)}
@@ -171,3 +173,19 @@ def _with(settings: Settings, option: Option, value: Any) -> Settings:
 
 def _suggest(name: str, known: Iterable[str]) -> str:
     return f"; the nearest is {nearest(name, known)}"
+
+
+@contextmanager
+def isolated_home(prefix: str) -> Iterator[Path]:
+    """Gives the folder, which holds the user scope. Only the choice of backend carries over."""
+    before = dict(os.environ)
+    with tempfile.TemporaryDirectory(prefix=prefix) as folder:
+        try:
+            for option in OPTIONS:
+                if option.variable and option.key != "backend":
+                    os.environ.pop(option.variable, None)
+            os.environ["STELLA_HOME"] = os.path.join(folder, "home")
+            yield Path(os.path.realpath(folder))
+        finally:
+            os.environ.clear()
+            os.environ.update(before)

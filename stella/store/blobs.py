@@ -19,15 +19,15 @@ _PIECE_BYTES = 1 << 20
 _INCOMING = "incoming"
 
 
-def has_content(store: Store, digest: str) -> bool:
+def has_blob(store: Store, digest: str) -> bool:
     rows = store.query("SELECT data IS NOT NULL FROM contents WHERE digest = ?", [digest])
     return bool(rows) and (bool(rows[0][0]) or content_file(store, digest).exists())
 
 
-def save_content(store: Store, digest: str, data: bytes) -> None:
+def save_blob(store: Store, digest: str, data: bytes) -> None:
     if len(data) <= INLINE_BYTES:
         _add_row(store, digest, len(data), data)
-    elif not has_content(store, digest):
+    elif not has_blob(store, digest):
         with _incoming(store) as file:
             file.write(data)
             _keep_incoming(store, file, digest)
@@ -43,7 +43,7 @@ def save_copy(store: Store, descriptor: int) -> str:
     return digest
 
 
-def load_content(store: Store, digest: str) -> bytes | None:
+def load_blob(store: Store, digest: str) -> bytes | None:
     """The saved bytes, or None if they are gone or no longer match their digest."""
     for (inline,) in store.query("SELECT data FROM contents WHERE digest = ?", [digest]):
         try:

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from stella.core.errors import UsageError
-from stella.ledger.ignore import compile_glob
+from stella.git.ignore import compile_glob
 
 
 class Globs:

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from stella.config.options import BACKENDS
+from stella.config.settings import SandboxSettings
 from stella.core.errors import SandboxError
-from stella.core.options import BACKENDS
-from stella.core.settings import SandboxSettings
 from stella.sandbox.backends import Backend
 from stella.sandbox.hints import closed_to_root
 from stella.sandbox.policy import choose_backend, shortfall
@@ -31,7 +31,7 @@ class BackendReport:
 
 
 @dataclass(frozen=True)
-class Survey:
+class Diagnosis:
     # The one that a confined command would get, if any.
     backend: str | None
     backends: Mapping[str, BackendReport]
@@ -40,15 +40,15 @@ class Survey:
     warnings: tuple[str, ...]
 
 
-def survey(workspace: Path, settings: SandboxSettings) -> Survey:
+def diagnose(workspace: Path, settings: SandboxSettings) -> Diagnosis:
     backends = {name: _report(probe(name)) for name in BACKENDS}
     try:
         chosen = choose_backend(settings)
     except SandboxError as error:
-        return Survey(None, backends, (str(error),), ())
+        return Diagnosis(None, backends, (str(error),), ())
     closed = closed_to_root(chosen, str(workspace))
     problems = tuple(shortfall(chosen, settings))
-    return Survey(chosen.name, backends, problems, (closed,) if closed else ())
+    return Diagnosis(chosen.name, backends, problems, (closed,) if closed else ())
 
 
 def _report(backend: Backend) -> BackendReport:

@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 
 from stella.core.errors import UsageError
+from stella.fs.paths import find_upward, home_folder
 
 SETTINGS_FILE = "stella.toml"
 STATE_FOLDER = ".stella"
@@ -16,7 +17,7 @@ def user_scope() -> Path:
     if named := os.environ.get("STELLA_HOME"):
         return Path(os.path.abspath(os.path.expanduser(named)))
     # An account with no home gets a path that cannot exist, never one relative to a project.
-    return (_home() or Path(os.devnull)) / STATE_FOLDER
+    return Path(home_folder() or os.devnull, STATE_FOLDER)
 
 
 def current_folder() -> Path:
@@ -32,7 +33,8 @@ def find_workspace(named: str | os.PathLike[str] | None = None) -> Path:
     if named:
         root = Path(os.path.realpath(named if os.path.isabs(named) else current_folder() / named))
     else:
-        root = _nearest_project(current_folder())
+        start = current_folder()
+        root = Path(find_upward(str(start), *_MARKERS, skip_home=True) or start)
     if not os.path.isdir(root):
         raise UsageError(f"the workspace {root} is not a folder; give --workspace one that exists")
     if os.path.islink(root / STATE_FOLDER):
@@ -41,19 +43,3 @@ def find_workspace(named: str | os.PathLike[str] | None = None) -> Path:
             "remove it or make it a real folder"
         )
     return root
-
-
-def _nearest_project(start: Path) -> Path:
-    home = _home()
-    for folder in (start, *start.parents):
-        # Dotfiles kept in git would otherwise make the whole home folder everyone's workspace.
-        if folder == home and folder != start:
-            continue
-        if any(os.path.lexists(folder / marker) for marker in _MARKERS):
-            return folder
-    return start
-
-
-def _home() -> Path | None:
-    home = os.path.expanduser("~")
-    return Path(os.path.realpath(home)) if os.path.isabs(home) else None

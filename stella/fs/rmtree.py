@@ -7,7 +7,7 @@ from contextlib import suppress
 _AS_FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 
 
-def remove_tree(folder: str) -> None:
+def rmtree(folder: str) -> None:
     """`shutil.rmtree` gives up on a read-only folder, as Go's caches are, and on a very deep one.
 
     Each subfolder is moved to the top before it is emptied, so depth costs nothing.

@@ -3,8 +3,8 @@
 import os
 from pathlib import Path
 
+from stella.config.locations import user_scope
 from stella.core.errors import StellaError
-from stella.core.scopes import user_scope
 
 
 def is_trusted(file: Path, source: bytes) -> bool:

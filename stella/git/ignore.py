@@ -10,8 +10,7 @@ from pathlib import Path
 
 from stella.core.frozen import frozen
 from stella.core.limits import MAX_SETTINGS_BYTES
-from stella.core.scopes import STATE_FOLDER
-from stella.ledger.repository import Repository
+from stella.git.repository import Repository
 
 _CLASSES = {
     "alnum": "0-9A-Za-z",
@@ -85,15 +84,6 @@ class IgnoreRules:
     def _rules(self) -> list[_Rule]:
         """The strongest first: a deeper file beats a higher one, a later line an earlier one."""
         return [rule for folder, source in self.sources for rule in _compile(folder, source)]
-
-
-def is_private(path: str) -> bool:
-    """Whether a workspace path is git's folder or Stella's own state, wherever it is nested."""
-    folder, _, name = path.rpartition("/")
-    if name == ".git":
-        return True
-    in_state = folder.rpartition("/")[2] == STATE_FOLDER
-    return in_state and (name in ("private", ".gitignore") or name.startswith("store.db"))
 
 
 def compile_glob(glob: str) -> re.Pattern[str] | None:

@@ -2,24 +2,60 @@
 
 import os
 import re
+from collections.abc import Callable
 from pathlib import Path
 
+from stella.config.locations import SETTINGS_FILE, STATE_FOLDER, STORE_FILE, user_scope
+from stella.config.settings import LedgerSettings, SandboxSettings
 from stella.core.errors import ToolError
-from stella.core.frozen import frozen
-from stella.core.scopes import SETTINGS_FILE, STATE_FOLDER, STORE_FILE, user_scope
+from stella.policy.control_files import ControlFileFinder, ControlPaths
+from stella.policy.globs import Globs
+from stella.policy.watch import WatchRules
 
 _STAGING_FOLDER = f"{STATE_FOLDER}/tools/proposed/"
 # PATH_MAX on Linux.
 _PATH_BYTES = 4096
 
 
-@frozen
-class Workspace:
-    """`root` is a real path: absolute, with no symlink in it."""
+class PathPolicy:
+    """Which paths of one workspace may be read, written and watched."""
 
-    root: Path
+    def __init__(
+        self,
+        root: Path,
+        sandbox: SandboxSettings | None = None,
+        ledger: LedgerSettings | None = None,
+    ) -> None:
+        """`root` is a real path: absolute, with no symlink in it."""
+        sandbox, ledger = sandbox or SandboxSettings(), ledger or LedgerSettings()
+        self.root = root
+        self.only_write = Globs(ledger.only_write, root)
+        self.watch = Globs(ledger.watch, root)
+        self._finder = ControlFileFinder(str(root))
+        git_folder = [self._finder.git_folder] if self._finder.git_folder else []
+        # Read once, so that a command that rewrites `.git` cannot widen the next sandbox.
+        self.writable_folders = (str(root), *map(str, sandbox.writable), *git_folder)
 
-    def resolve(self, spelled: str, *, follow: bool = True) -> str:
+    def control_paths(self) -> ControlPaths:
+        """The control files, as git's config has them now."""
+        return self._finder.control_paths()
+
+    def allows_change(self, path: str) -> bool:
+        """Whether `--only-write` lets a run change this workspace path."""
+        return not self.only_write or self.only_write.match(path)
+
+    def watch_rules(self, original: Callable[[str], bytes | None]) -> WatchRules:
+        """The rules for one run. `original` gives what a file that the run changed held before."""
+        return WatchRules(self.root, self.watch, original)
+
+    def is_readable_project_file(self, path: Path) -> bool:
+        """Whether a project's file, such as AGENTS.md, is not a link to one outside it."""
+        return self._relative(os.path.realpath(path)) is not None
+
+    def resolve_for_reading(self, spelled: str) -> str:
+        return self._resolve(spelled)
+
+    def _resolve(self, spelled: str, *, follow: bool = True) -> str:
         """The relative POSIX path of what `spelled` reaches; "" for the root itself.
 
         With `follow` off, a symlink in the last place stands for itself.
@@ -44,11 +80,15 @@ class Workspace:
         return path
 
     def resolve_for_writing(self, spelled: str, *, follow: bool = True) -> str:
-        path = self.resolve(spelled, follow=follow)
+        path = self._resolve(spelled, follow=follow)
         if not path or os.path.basename(spelled) in ("", ".", ".."):
             raise ToolError(f"{spelled} names a folder; give the path of a file")
         if owner := self.protector(path):
             raise ToolError(f"{path} belongs to {owner}; ask the user to change it themselves")
+        if not self.allows_change(path):
+            raise ToolError(
+                f"{path} may not be changed; this run may write only to {self.only_write}"
+            )
         return path
 
     def protector(self, path: str) -> str | None:
@@ -88,3 +128,12 @@ class Workspace:
         if unescaped != raw and os.path.lexists(os.path.join(bytes(self.root), raw)):
             return os.fsdecode(raw)
         return os.fsdecode(unescaped)
+
+
+def is_internal(path: str) -> bool:
+    """Whether a workspace path is git's folder or Stella's own state, wherever it is nested."""
+    folder, _, name = path.rpartition("/")
+    if name == ".git":
+        return True
+    in_state = folder.rpartition("/")[2] == STATE_FOLDER
+    return in_state and (name in ("private", ".gitignore") or name.startswith("store.db"))

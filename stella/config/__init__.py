@@ -1,0 +1,1 @@
+"""Settings: the table of options, where their files are, loading them, and trust."""

@@ -1,0 +1,15 @@
+"""What may be read, written, watched and reached. Other packages enforce what this one decides."""
+
+from stella.policy.control_files import ControlPaths
+from stella.policy.network import NetworkPolicy
+from stella.policy.paths import PathPolicy, is_internal
+from stella.policy.watch import FolderRules, WatchRules
+
+__all__ = [
+    "ControlPaths",
+    "FolderRules",
+    "NetworkPolicy",
+    "PathPolicy",
+    "WatchRules",
+    "is_internal",
+]
