@@ -20,10 +20,10 @@ from stella.foundry.author import AuthorError, author, name_for, parameterised
 from stella.foundry.detect import missed_thresholds
 from stella.foundry.gaps import gap_of
 from stella.foundry.shape import shape_of
-from stella.foundry.syntax import syntax_error, unquoted_inputs
+from stella.shell.syntax import syntax_error, unquoted_inputs
 from stella.store.bash_calls import BashCall, Tally
 from stella.tools.builtin import BUILTIN_NAMES
-from stella.tools.manifest import input_variable, parse_manifest
+from stella.tools.custom.manifest import input_variable, parse_manifest
 from stella.tools.validation import InputCheck
 
 NOWHERE = Path("/nonexistent")

@@ -77,7 +77,7 @@ def test_a_turn_with_no_new_gap(root, sessions, monkeypatch, report):
 
         return run
 
-    for name in ("start_turn", "end_turn"):
+    for name in ("refresh", "end_turn"):
         monkeypatch.setattr(Foundry, name, timed(getattr(Foundry, name)))
     rng, row = random.Random(0), {"past sessions": sessions}
     with stella.Session(root) as session:

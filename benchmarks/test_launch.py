@@ -2,7 +2,7 @@
 
 import pytest
 
-from stella.bench import measure
+from stella.frontends.bench import measure
 
 PACES = {"paced": "20 ms apart", "back_to_back": "back to back"}
 

@@ -6,6 +6,8 @@ a command pays only for what it needs.
 
 from typing import TYPE_CHECKING
 
+from stella.core import __version__ as __version__
+
 if TYPE_CHECKING:
     from stella.core.calls import ToolResult
     from stella.core.errors import LimitError, SandboxError, StellaError, StoreError, UsageError
@@ -13,7 +15,6 @@ if TYPE_CHECKING:
     from stella.sandbox import Outcome, run_sandboxed
     from stella.session import Session
 
-__version__ = "0.1.0"
 __all__ = [
     "LimitError",
     "LineDelta",

@@ -1,46 +1,42 @@
-"""Build a workspace's settings, ledger, toolbox and model, and connect them."""
+"""`Session` connects the runtime, tools, foundry and agent. It is what a front end drives."""
 
 import os
-import threading
-from collections.abc import Callable, Mapping
-from contextlib import ExitStack
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from typing import TYPE_CHECKING, Self
 
-from stella import __version__
-from stella.agent.orders import Orders
+from stella.agent.options import RunOptions
 from stella.agent.skills import Skills
-from stella.config.loading import load_settings, trusts_project
-from stella.config.locations import find_workspace
-from stella.core.calls import ToolCall, ToolResult, subject_of
-from stella.core.errors import StellaError, UsageError, as_interrupted
+from stella.config.loading import trusts_project
+from stella.config.settings import ModelSettings
+from stella.core import __version__
+from stella.core.calls import ToolCall, ToolResult, ToolSpec, subject_of
+from stella.core.errors import StellaError, StoreError, UsageError
 from stella.core.events import Emit, Event, Failure, FileChange
-from stella.core.report import (
-    FileRecord,
-    RunInterrupted,
-    Status,
-    Summary,
-    cost_of,
-    joined,
-    records_of,
-)
-from stella.core.signals import uninterrupted
+from stella.core.log import suppress
+from stella.core.report import FileRecord, RunInterrupted, Summary, records_of
+from stella.core.text import one_line
 from stella.foundry import Foundry
-from stella.ledger import Ledger
+from stella.ledger.undo import UndoPlan, can_undo
 from stella.mcp import PREFIX, Servers
-from stella.policy import PathPolicy
-from stella.store import Store
-from stella.tools import Context, Toolbox
+from stella.runtime import Approve, RunContext, RunResult, Runtime, UnsavedRunError
+from stella.runtime.undo import prepare_undo, run_undo
+from stella.store.runs import recent_tasks
+from stella.tools import Toolbox
 from stella.tools.builtin import builtin_tools
-from stella.tools.command import Commands
 
 if TYPE_CHECKING:
     from stella.agent.agent import Agent
+    from stella.agent.conversation import Conversation
 
 
 class Session:
-    """One open toolbox on one workspace, for one thread at a time.
+    """One open toolbox on one workspace, for one thread at a time. Any thread may `cancel`.
 
-    The keywords mirror the global flags: `max_steps=20`, `sandbox_backend="seccomp"`.
+    `on_event` is given each event as it happens. `approve` is asked about each command that would
+    run outside the sandbox. The other keywords mirror the global flags: `max_steps=20`,
+    `sandbox_backend="seccomp"`.
     """
 
     def __init__(
@@ -48,182 +44,255 @@ class Session:
         workspace: str | os.PathLike[str] | None = None,
         model: str | None = None,
         *,
-        _listener: Emit | None = None,
-        _approve: Callable[[str], bool] = lambda _command: True,
+        on_event: Emit | None = None,
+        approve: Approve | None = None,
+        defer_servers: bool = False,
         **options: object,
     ) -> None:
-        self._listener = _listener
-        self._approve = _approve
-        self._events: list[Event] = []
+        """Unless `defer_servers`, a session that names a model starts its MCP servers now."""
+        self._on_event = on_event
         self._changes: list[FileChange] = []
-        root = find_workspace(workspace)
-        self._settings = load_settings(root, {**options, "model": model}, self._emit)
-        self._paths = PathPolicy(root, self._settings.sandbox, self._settings.ledger)
-        self._resources = ExitStack()
-        self._commands = Commands(self._paths, self._settings.sandbox)
-        self._resources.callback(self._commands.close)
-        self._toolbox = Toolbox(builtin_tools(self._commands, self._settings.run))
-        self._foundry = Foundry(self._paths, self._settings, self._commands, self._toolbox)
-        self._skills = Skills(root, self._toolbox)
+        self._runtime = runtime = Runtime(
+            workspace, {**options, "model": model}, self._emit, approve
+        )
+        self.root, self.settings, self.run_ids = runtime.root, runtime.settings, runtime.run_ids
+        commands = runtime.commands
+        commands.check_settings()
+        self._toolbox = Toolbox(builtin_tools(commands, self.settings.run))
+        self._foundry = Foundry(runtime.paths, self.settings, commands, self._toolbox)
+        self._skills = Skills(runtime.paths, self._toolbox)
         self._servers = Servers(
-            root,
+            self.root,
             self._toolbox,
-            self._commands,
-            self._settings.run,
+            commands,
+            self.settings.run,
             trusted=trusts_project(options),
             version=__version__,
         )
+        self._resources = ExitStack()
+        self._resources.callback(runtime.close)
         self._resources.callback(self._servers.close)
-        # Both wait until they are needed: a run that cannot start leaves no folder behind.
-        self._ledger: Ledger | None = None
         self._agent: Agent | None = None
-        self._turn: Context | None = None
-        self._last_refusal: str | None = None
-        self._is_closed = False
-        # A front end, which brings a listener, picks its own moment.
-        if self._settings.model.name and _listener is None:
-            self._servers.start(self._emit)
+        # How the open turn would end now: as its last call did.
+        self._turn_result = RunResult()
+        # What the model has yet to be told, with its next task.
+        self._note = ""
+        self._in_cancel_scope = False
+        if self.settings.model.name and not defer_servers:
+            self._servers.start(runtime.emit)
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, _kind: object, error: BaseException | None, _trace: object) -> None:
-        try:
-            if self._turn and isinstance(error, KeyboardInterrupt):
-                self._end(self._turn, "aborted", str(as_interrupted(error)))
-        finally:
-            self.close()
+        # `sys.exit(0)` is how a script says that all went well.
+        if error is not None and not (isinstance(error, SystemExit) and not error.code):
+            self._turn_result = RunResult.of_error(error)
+        self.close()
+
+    # The public API, as docs/python.md gives it.
 
     @property
     def files_touched(self) -> list[FileRecord]:
         """What the file tools touched in the whole session, in first-touch order."""
         return list(records_of(self._changes, "file_tool"))
 
+    def tools(self, *, connect: bool = True) -> tuple[ToolSpec, ...]:
+        """The tools that `call` would find now. Without `connect`, no MCP server is started."""
+        self._runtime.require_open()
+        # A call meets the same fault, and reports it.
+        with suppress(StoreError):
+            self._refresh_tools()
+        if connect:
+            self.connect_servers()
+        return self._toolbox.specs()
+
     def call(self, name: str, arguments: Mapping[str, object] | None = None) -> ToolResult:
         """Call a tool exactly as the model would. Calls join one run until `end_turn`."""
-        turn = self._turn or self._start("call", f"{name} {subject_of(arguments)}".strip())
-        call = ToolCall(name, {} if arguments is None else arguments)
-        try:
-            if name.startswith(PREFIX):
-                self._servers.connect_in(turn)
-            result = self._toolbox.call(call, turn)
-        except StellaError as error:
-            self._last_refusal = str(error)
-            raise
-        self._last_refusal = None if result.ok else result.output.strip().rpartition("\n")[2]
+        with self.cancel_scope():
+            try:
+                context = self._runtime.current
+                if context is None:
+                    task = f"{name} {subject_of(arguments)}".strip()
+                    context = self._runtime.start_run("call", task)
+                    self._start_turn()
+                if name.startswith(PREFIX):
+                    self._servers.connect_in(context)
+                call = ToolCall(name, {} if arguments is None else arguments)
+                result = self._toolbox.call(call, context)
+            except BaseException as error:
+                self._turn_result = RunResult.of_error(error)
+                raise
+        last_line = None if result.ok else result.output.strip().rpartition("\n")[2]
+        self._turn_result = RunResult("completed" if result.ok else "error", last_line)
         return result
 
     def end_turn(self) -> Summary | None:
-        """End the run that `call` began, if there is one. It failed if its last call did."""
-        if self._turn is None:
-            return None
-        refusal = self._last_refusal
-        return self._end(self._turn, "completed" if refusal is None else "error", refusal)
+        """End the run that `call` began, if there is one. It ends as its last call did."""
+        with self.cancel_scope():
+            context = self._runtime.current
+            return self._end_turn(context, self._turn_result) if context else None
 
-    def run(self, task: str, *, pipeline: bool = True) -> Summary:
+    def run(
+        self,
+        task: str,
+        *,
+        pipeline: bool = True,
+        test_command: str | None = None,
+        candidates: int = 1,
+        resume: bool = False,
+        record: str | None = None,
+    ) -> Summary:
         """Have the model do a task, as a run of its own. A failure is a summary too."""
-        return self._run(task, Orders(pipeline))
+        options = RunOptions(pipeline, test_command, candidates, record)
+        options.check(task, self.settings)
+        with self.cancel_scope():
+            agent = self._open_agent()
+            self.end_turn()
+            if resume:
+                agent.resume(self._runtime.existing_store())
+            context = self._runtime.start_run("run", task, agent.model)
+            note, self._note = self._note, ""
+            try:
+                self._start_turn()
+                self._servers.connect_in(context)
+                result = agent.turn(task + note, context, options)
+            except StellaError as error:
+                context.emit(Failure(str(error)))
+                result = RunResult.of_error(error)
+            except BaseException as error:
+                summary = self._end_turn(context, RunResult.of_error(error))
+                if isinstance(error, KeyboardInterrupt):
+                    raise RunInterrupted.of(error, summary) from None
+                raise
+            return self._end_turn(context, result)
+
+    def undo(self, run_id: int | None = None) -> Summary:
+        """Take back a run, as `stella undo --yes` does, and return the undo's own summary."""
+        return self.apply_undo(self.plan_undo(run_id))
+
+    def cancel(self) -> None:
+        """Stop the `call` or `run` in progress, as Ctrl-C would. With none, nothing happens."""
+        self._runtime.cancel.set()
 
     def close(self) -> None:
         """End the turn, and whatever its commands left running."""
-        self._is_closed = True
         with self._resources:
             self.end_turn()
 
-    def _cancel(self) -> None:
-        """Stop the turn in progress, as Ctrl-C would. The one method for any thread."""
-        if turn := self._turn:
-            turn.cancel.set()
+    # For Stella's own front ends. These may change in any release.
 
-    def _run(self, task: str, orders: Orders) -> Summary:
-        orders.check(task, self._settings)
-        agent = self._open_agent()
-        self.end_turn()
-        if orders.resume:
-            agent.resume(self._open_ledger().store if Store.exists(self._paths.root) else None)
-        turn = self._start("run", task, agent.model)
+    @contextmanager
+    def cancel_scope(self) -> Iterator[None]:
+        """A block that `cancel` stops. The outermost one forgets any earlier cancellation."""
+        was_inside, self._in_cancel_scope = self._in_cancel_scope, True
+        if not was_inside and self._runtime.cancel.is_set():
+            self._runtime.cancel.clear()
         try:
-            self._servers.connect_in(turn)
-            ending = agent.turn(task, turn, orders)
-        except StellaError as error:
-            self._emit(Failure(str(error)))
-            return self._end(turn, "error", str(error))
-        except KeyboardInterrupt as stop:
-            interrupted = RunInterrupted(as_interrupted(stop).by)
-            interrupted.summary = self._end(turn, "aborted", str(interrupted))
-            raise interrupted from None
-        except Exception as error:
-            self._end(turn, "error", f"internal error: {error!r}")
-            raise
-        return self._end(turn, ending.status, ending.reason)
+            yield
+        finally:
+            self._in_cancel_scope = was_inside
 
-    def _open_agent(self) -> "Agent":
+    @property
+    def model(self) -> str | None:
+        """The model's full name, once it is open."""
+        return self._agent.model if self._agent else None
+
+    def open_model(self, model: ModelSettings | None = None) -> None:
+        """Open the configured model, or switch to another. If that fails, nothing changes."""
+        if self._agent and model:
+            self._agent.switch(model)
+        self._open_agent(model)
+        self.settings = replace(self.settings, model=model or self.settings.model)
+
+    def connect_servers(self) -> None:
+        """Start the MCP servers, and wait until their tools are in the toolbox."""
+        with self.cancel_scope():
+            if context := self._runtime.current:
+                self._servers.connect_in(context)
+            else:
+                self._servers.connect(self._runtime.emit, self._runtime.cancel)
+
+    def sandbox_backend(self) -> str | None:
+        return self._runtime.commands.backend()
+
+    def held_back_tools(self) -> dict[str, str]:
+        """Why each custom tool that `tools` last left out cannot be called."""
+        return {each.name: each.reason for each in self._foundry.held_back}
+
+    def plan_undo(self, run_id: int | None) -> UndoPlan:
+        """End the turn, and work out what `undo` would do."""
+        if run_id is not None and (type(run_id) is not int or run_id < 0):
+            raise UsageError(f"run_id must be the number of a run, or None, not {run_id!r}")
+        self._runtime.require_open()
+        self.end_turn()
+        return prepare_undo(self._runtime, run_id)
+
+    def apply_undo(self, plan: UndoPlan) -> Summary:
+        summary = run_undo(self._runtime, plan)
+        self._note += (
+            f"\n\n(I undid the file changes that you made for: {one_line(plan.task, 200)})"
+        )
+        return summary
+
+    def latest_undoable_run(self) -> int | None:
+        """This session's latest run that changed something, and is neither undone nor an undo."""
+        undoable = (n for n in reversed(self.run_ids) if can_undo(self._runtime.open_ledger(), n))
+        return next(undoable, None)
+
+    def recent_tasks(self, limit: int) -> tuple[str, ...]:
+        store = self._runtime.existing_store()
+        return recent_tasks(store, limit) if store else ()
+
+    def saved_conversation(self) -> "Conversation":
+        """The conversation that `run(resume=True)` goes on from."""
+        from stella.agent.conversation import Conversation
+
+        return Conversation.last_in(self._runtime.existing_store())
+
+    def clear_conversation(self) -> None:
+        self._note = ""
+        if self._agent:
+            self._agent.clear()
+
+    def _open_agent(self, model: ModelSettings | None = None) -> "Agent":
+        # With the providers, this is a quarter of the start-up of `stella call`, which needs none.
         from stella.agent.agent import Agent
 
         if self._agent is None:
-            self._agent = Agent(self._settings, self._toolbox, self._commands, self._skills)
+            settings = replace(self.settings, model=model or self.settings.model)
+            self._agent = Agent(settings, self._toolbox, self._runtime.commands, self._skills)
             self._resources.callback(self._agent.close)
         return self._agent
 
-    def _open_ledger(self) -> Ledger:
-        if self._is_closed:
-            raise UsageError("this session is closed; open a new one")
-        if self._ledger is None:
-            self._ledger = Ledger(self._paths, self._emit, self._settings.ledger)
-            self._resources.callback(self._ledger.close)
-        return self._ledger
+    def _refresh_tools(self) -> None:
+        self._skills.refresh(self._runtime.emit)
+        self._foundry.refresh(self._runtime.existing_store(), self._runtime.emit)
 
-    def _start(self, kind: str, task: str, model: str | None = None) -> Context:
-        run = self._open_ledger().start_run(kind, task, model)
-        self._turn = Context(self._paths, run, self._emit, self._approve, threading.Event())
-        self._last_refusal = None
+    def _start_turn(self) -> None:
         self._servers.start_turn()
-        self._skills.refresh(self._emit)
-        self._foundry.start_turn(self._turn)
-        return self._turn
+        self._refresh_tools()
 
-    def _end(self, turn: Context, status: Status, reason: str | None) -> Summary:
+    def _end_turn(self, context: RunContext, result: RunResult) -> Summary:
+        """Let the foundry learn from the turn, and end its run."""
         try:
-            self._commands.check_services(turn)
-            self._foundry.end_turn(turn)
+            self._runtime.commands.check_services(context)
+            self._foundry.end_turn(context)
         except KeyboardInterrupt as stop:
-            interrupted = RunInterrupted(as_interrupted(stop).by)
-            interrupted.summary = self._save(turn, "aborted", str(interrupted))
-            raise interrupted from None
-        return self._save(turn, status, reason)
+            raise RunInterrupted.of(stop, self._end_run(RunResult.of_error(stop))) from None
+        return self._end_run(result)
 
-    def _save(self, turn: Context, status: Status, reason: str | None) -> Summary:
-        assert self._ledger is not None
-        with uninterrupted():
-            self._turn = None
-            sandbox, violations = self._commands.take_account(turn.run)
-            if violations:
-                status, reason = "error", "; ".join(each.detail for each in violations[:3])
-            cost = cost_of(self._events)
-            try:
-                self._ledger.end_run(turn.run, status, reason, cost)
-            except StellaError as error:
-                # The files did change, so the caller still needs the summary.
-                status, reason = "error", str(error)
-                self._emit(Failure(reason))
-            events, self._events = joined(self._events), []
-        return Summary(
-            run_id=turn.run.id,
-            status=status,
-            text=self._agent.take_text() if self._agent else "",
-            cost_usd=cost,
-            reason=reason,
-            model=self._agent.model if self._agent else None,
-            events=events,
-            sandbox=sandbox,
-            violations=violations,
-            files_touched=records_of(events, "file_tool"),
-            shell_changes=records_of(events, "shell"),
-        )
+    def _end_run(self, result: RunResult) -> Summary:
+        try:
+            summary = self._runtime.end_run(result)
+        except UnsavedRunError as error:
+            summary = error.summary
+        if self._agent is None:
+            return summary
+        return replace(summary, text=self._agent.take_text(), model=self._agent.model)
 
     def _emit(self, event: Event) -> None:
-        self._events.append(event)
         if isinstance(event, FileChange):
             self._changes.append(event)
-        if self._listener:
-            self._listener(event)
+        if self._on_event:
+            self._on_event(event)

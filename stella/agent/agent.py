@@ -1,41 +1,33 @@
 """A model at work in a session: each turn is the pipeline, or the step loop alone."""
 
 from contextlib import closing
-from dataclasses import dataclass
 
 from stella.agent.conversation import Conversation
 from stella.agent.instructions import system_prompt
 from stella.agent.loop import StepLoop
 from stella.agent.mining import mine
-from stella.agent.orders import Orders
+from stella.agent.options import RunOptions
 from stella.agent.pipeline import Pipeline
 from stella.agent.skills import Skills
 from stella.agent.turn import Halted, Turn
 from stella.agent.verification import TestCommand
 from stella.config.settings import ModelSettings, Settings
 from stella.core.errors import ProviderError, UsageError
-from stella.core.report import Status
 from stella.core.signals import uninterrupted
 from stella.core.text import well_formed
 from stella.providers import Provider, open_provider
 from stella.providers.recording import Recording
+from stella.runtime import CommandRunner, RunContext, RunResult
 from stella.store import Store
 from stella.store.conversations import save_conversation
-from stella.tools import Context, Toolbox
-from stella.tools.command import Commands
-
-
-@dataclass(frozen=True)
-class Ending:
-    status: Status
-    reason: str | None = None
+from stella.tools import Toolbox
 
 
 class Agent:
     """One conversation. However a turn ends, the conversation is saved, and valid for the next."""
 
     def __init__(
-        self, settings: Settings, toolbox: Toolbox, commands: Commands, skills: Skills
+        self, settings: Settings, toolbox: Toolbox, commands: CommandRunner, skills: Skills
     ) -> None:
         self._settings = settings
         self._toolbox = toolbox
@@ -70,17 +62,17 @@ class Agent:
     def close(self) -> None:
         self._provider.close()
 
-    def turn(self, task: str, context: Context, orders: Orders) -> Ending:
+    def turn(self, task: str, context: RunContext, options: RunOptions) -> RunResult:
         """Work on a task until the model, the verdict or a guard ends the turn."""
-        recording = Recording(orders.record) if orders.record else None
+        recording = Recording(options.record) if options.record else None
         turn = Turn(self._provider, self._toolbox, context, self._settings.run, recording)
         conversation = self._conversation
         said_before = list(conversation.messages)
         conversation.tasks.append(well_formed(task))
         try:
-            return self._work(turn, orders)
+            return self._work(turn, options)
         except Halted as halt:
-            return Ending("aborted", str(halt))
+            return RunResult("aborted", str(halt))
         except ProviderError:
             # A task that was refused, or too long, would fail every later turn as well.
             if turn.steps == 0:
@@ -96,24 +88,24 @@ class Agent:
                 if conversation.messages:
                     save_conversation(context.run.store, context.run.id, conversation.to_json())
 
-    def _work(self, turn: Turn, orders: Orders) -> Ending:
+    def _work(self, turn: Turn, options: RunOptions) -> RunResult:
         task = self._conversation.tasks[-1]
         loop = StepLoop(turn, self._conversation, self._system(turn.context))
-        if orders.pipeline:
-            script = orders.test_command or self._settings.pipeline.test_command
+        if options.pipeline:
+            script = options.test_command or self._settings.pipeline.test_command
             tests = TestCommand(script, self._commands) if script else None
             pipeline = Pipeline(loop, tests, tracked=self._settings.ledger.track)
-            verdict = pipeline.run(orders.candidates)
+            verdict = pipeline.run(options.candidates)
             if not verdict.passed:
-                return Ending("verification_failed", verdict.summary)
+                return RunResult("verification_failed", verdict.summary)
         else:
             self._conversation.begin(task)
             loop.run()
         if self._settings.skills.mining:
             mine(turn, task)
-        return Ending("completed")
+        return RunResult("completed")
 
-    def _system(self, context: Context) -> str:
+    def _system(self, context: RunContext) -> str:
         # Read once: a change would void the prompt cache for the whole conversation.
         if not self._instructions:
             self._instructions = system_prompt(context.paths.root, context.emit)

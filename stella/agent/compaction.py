@@ -12,7 +12,14 @@ from stella.agent.turn import Turn
 from stella.core.calls import ToolSpec, subject_of
 from stella.core.events import Compaction
 from stella.core.text import head_and_tail, one_line, well_formed
-from stella.providers import Answer, ContextTooLong, Message, Prompt, Reply, Request
+from stella.providers import (
+    AssistantMessage,
+    ContextTooLong,
+    Message,
+    Request,
+    ToolMessage,
+    UserMessage,
+)
 from stella.providers.conversation import BYTES_PER_TOKEN
 from stella.providers.draft import sendable_arguments
 
@@ -33,7 +40,7 @@ def ask_within_window(
     system: str,
     tools: tuple[ToolSpec, ...],
     stage: str | None = None,
-) -> Reply:
+) -> AssistantMessage:
     """Ask for the next reply, compacting first if need be, and again if the host says so."""
     if conversation.room is None:
         window = turn.provider.context_window or ASSUMED_WINDOW_TOKENS
@@ -65,7 +72,7 @@ def _compact(turn: Turn, conversation: Conversation, room: int) -> None:
         kept = _tail(older, room // 6, brief)
         gone = older[: len(older) - len(kept)]
         summarised = len(gone)
-        summary = Prompt(prompt("compacted", summary=_summary(turn, gone, room)))
+        summary = UserMessage(prompt("compacted", summary=_summary(turn, gone, room)))
         older = [*(each for each in gone if each is brief), summary, *kept]
     conversation.rewrite([*older, *_clipped(latest, room // 2, brief)])
     after = _size(conversation.messages)
@@ -74,11 +81,11 @@ def _compact(turn: Turn, conversation: Conversation, room: int) -> None:
 
 def _split(messages: list[Message], room: int) -> tuple[list[Message], list[Message]]:
     """Split off the last reply and what follows it: the model has not read that output yet."""
-    replies = [place for place, each in enumerate(messages) if isinstance(each, Reply)]
+    replies = [place for place, each in enumerate(messages) if isinstance(each, AssistantMessage)]
     start = replies[-1] if replies else 0
     if replies:
         reply = messages[start]
-        answers = [each for each in messages[start:] if isinstance(each, Answer)]
+        answers = [each for each in messages[start:] if isinstance(each, ToolMessage)]
         # A reply cannot be cut. One that leaves no room for its results is summarised with them.
         if _size([reply]) + len(answers) * 3 * _FRAME_BYTES > room:
             start += 1 + len(answers)
@@ -89,7 +96,7 @@ def _drop_outputs(messages: list[Message], excess: int) -> tuple[list[Message], 
     """Oldest first. The results themselves stay, since every call must keep its own."""
     kept, dropped = [], 0
     for message in messages:
-        if excess > 0 and isinstance(message, Answer):
+        if excess > 0 and isinstance(message, ToolMessage):
             stub = replace(message, result=replace(message.result, output=_DROPPED))
             if (saved := _size([message]) - _size([stub])) > 0:
                 message, excess, dropped = stub, excess - saved, dropped + 1
@@ -97,36 +104,36 @@ def _drop_outputs(messages: list[Message], excess: int) -> tuple[list[Message], 
     return kept, dropped
 
 
-def _tail(messages: list[Message], room: int, brief: Prompt | None) -> list[Message]:
+def _tail(messages: list[Message], room: int, brief: UserMessage | None) -> list[Message]:
     """The last messages that fit, starting where no call is parted from its result."""
     start = len(messages)
     for place in reversed(range(len(messages))):
         room -= _size([messages[place]], brief)
         if room < 0:
             break
-        if not isinstance(messages[place], Answer):
+        if not isinstance(messages[place], ToolMessage):
             start = place
     return messages[start:]
 
 
-def _clipped(messages: list[Message], room: int, brief: Prompt | None) -> list[Message]:
+def _clipped(messages: list[Message], room: int, brief: UserMessage | None) -> list[Message]:
     """Cut the middle out of the longest texts. What a short one leaves over goes to the others."""
     clipped = list(messages)
-    room -= _size([each for each in messages if isinstance(each, Reply)])
+    room -= _size([each for each in messages if isinstance(each, AssistantMessage)])
     places = [
         place
         for place, each in enumerate(messages)
-        if not isinstance(each, Reply) and each is not brief
+        if not isinstance(each, AssistantMessage) and each is not brief
     ]
     places.sort(key=lambda place: _size([messages[place]]))
     for done, place in enumerate(places):
         share = max(room // (len(places) - done) - _FRAME_BYTES, 2 * _FRAME_BYTES)
         message = messages[place]
-        if isinstance(message, Answer):
+        if isinstance(message, ToolMessage):
             output = head_and_tail(message.result.output, share)
             clipped[place] = replace(message, result=replace(message.result, output=output))
         else:
-            clipped[place] = Prompt(head_and_tail(message.text, share))
+            clipped[place] = UserMessage(head_and_tail(message.text, share))
         room -= _size([clipped[place]])
     return clipped
 
@@ -135,7 +142,9 @@ def _summary(turn: Turn, messages: list[Message], room: int) -> str:
     """The model's own summary, or failing that both ends of the transcript."""
     transcript = well_formed("\n".join(filter(None, map(_transcribed, messages))))
     instructions = prompt("summarise", words=min(room // 64, 1000))
-    request = Request(instructions, (Prompt(head_and_tail(transcript, room)),), stage="summarise")
+    request = Request(
+        instructions, (UserMessage(head_and_tail(transcript, room)),), stage="summarise"
+    )
     try:
         summary = turn.ask(request).text.strip()
     except ContextTooLong:
@@ -144,9 +153,9 @@ def _summary(turn: Turn, messages: list[Message], room: int) -> str:
 
 
 def _transcribed(message: Message) -> str:
-    if isinstance(message, Prompt):
+    if isinstance(message, UserMessage):
         return f"User: {message.text}"
-    if isinstance(message, Answer):
+    if isinstance(message, ToolMessage):
         outcome = "ok" if message.result.ok else "failed"
         return f"-> {outcome} {message.result.output.removeprefix(_DROPPED)}".rstrip()
     calls = (
@@ -164,12 +173,14 @@ def _compactable(conversation: Conversation) -> int:
     return size
 
 
-def _size(messages: Sequence[Message], without: Prompt | None = None) -> int:
+def _size(messages: Sequence[Message], without: UserMessage | None = None) -> int:
     """About how many bytes these take in a request."""
     texts: list[str] = []
     for message in messages:
         if message is not without:
-            texts.append(message.result.output if isinstance(message, Answer) else message.text)
-        if isinstance(message, Reply):
+            texts.append(
+                message.result.output if isinstance(message, ToolMessage) else message.text
+            )
+        if isinstance(message, AssistantMessage):
             texts += map(sendable_arguments, message.calls)
     return sum(len(text.encode(errors="replace")) + _FRAME_BYTES for text in texts)

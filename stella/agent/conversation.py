@@ -8,7 +8,7 @@ from typing import Any
 from stella.core.calls import ToolCall, ToolResult, ToolSpec
 from stella.core.errors import UsageError
 from stella.diff import digest
-from stella.providers import Answer, Message, Prompt, Reply, Request
+from stella.providers import AssistantMessage, Message, Request, ToolMessage, UserMessage
 from stella.providers.draft import sendable_input
 from stella.store import Store
 from stella.store.conversations import load_conversation
@@ -25,7 +25,7 @@ class Conversation:
     # The user's own words in each turn, for the stages that do not see the messages.
     tasks: list[str] = field(default_factory=list)
     # The prompt that began the present work. Compaction keeps it word for word.
-    brief: Prompt | None = None
+    brief: UserMessage | None = None
     # Bytes of messages that the model is taken to hold. None until the first request.
     room: int | None = None
     # A digest of the system prompt and the tools that the replies were made under.
@@ -34,16 +34,16 @@ class Conversation:
     measured: tuple[int, int] = (0, 0)
 
     def begin(self, text: str) -> None:
-        self.brief, self.measured = Prompt(text), (0, 0)
+        self.brief, self.measured = UserMessage(text), (0, 0)
         self._close_open_calls()
         self.messages.append(self.brief)
 
     def say(self, text: str) -> None:
-        self.messages.append(Prompt(text))
+        self.messages.append(UserMessage(text))
 
-    def keep(self, reply: Reply) -> Reply:
+    def keep(self, reply: AssistantMessage) -> AssistantMessage:
         """Add a reply. A script's ids come again in its next run, and hosts refuse that."""
-        taken = {each.call_id for each in self.messages if isinstance(each, Answer)}
+        taken = {each.call_id for each in self.messages if isinstance(each, ToolMessage)}
         if not reply.native and any(call.id in taken for call in reply.calls):
             calls = (replace(call, id=f"call_{secrets.token_hex(6)}") for call in reply.calls)
             reply = replace(reply, calls=tuple(calls))
@@ -61,7 +61,8 @@ class Conversation:
         """Replace what was said with something that the model never saw in that form."""
         self.measured = (0, 0)
         self.messages = [
-            replace(each, stale=True) if isinstance(each, Reply) else each for each in messages
+            replace(each, stale=True) if isinstance(each, AssistantMessage) else each
+            for each in messages
         ]
 
     def to_json(self) -> str:
@@ -96,11 +97,11 @@ class Conversation:
         Done as the next turn starts, not as that one unwinds, where a second Ctrl-C could cut in.
         """
         for answered, message in enumerate(reversed(self.messages)):
-            if isinstance(message, Answer):
+            if isinstance(message, ToolMessage):
                 continue
-            open_calls = message.calls[answered:] if isinstance(message, Reply) else ()
+            open_calls = message.calls[answered:] if isinstance(message, AssistantMessage) else ()
             self.messages += [
-                Answer(call.id, _NOT_RUN if position else _STOPPED)
+                ToolMessage(call.id, _NOT_RUN if position else _STOPPED)
                 for position, call in enumerate(open_calls)
             ]
             return
@@ -108,9 +109,9 @@ class Conversation:
 
 def _fields(message: Message) -> dict[str, Any]:
     """The stored form names each key itself, so that renaming a field cannot change it."""
-    if isinstance(message, Prompt):
+    if isinstance(message, UserMessage):
         return {"type": "prompt", "text": message.text}
-    if isinstance(message, Answer):
+    if isinstance(message, ToolMessage):
         ok, output = message.result.ok, message.result.output
         return {"type": "answer", "call_id": message.call_id, "ok": ok, "output": output}
     return {
@@ -129,11 +130,11 @@ def _fields(message: Message) -> dict[str, Any]:
 def _message(fields: dict[str, Any]) -> Message:
     match fields:
         case {"type": "prompt", "text": str(text)}:
-            return Prompt(text)
+            return UserMessage(text)
         case {"type": "answer", "call_id": str(call_id), "ok": bool(ok), "output": str(output)}:
-            return Answer(call_id, ToolResult(ok, output))
+            return ToolMessage(call_id, ToolResult(ok, output))
         case {"type": "reply", "text": str(text), "author": str(author), "stale": bool(stale)}:
             calls = (ToolCall(each["name"], each["input"], each["id"]) for each in fields["calls"])
             native = tuple(fields["native"])
-            return Reply(text, tuple(calls), native=native, author=author, stale=stale)
+            return AssistantMessage(text, tuple(calls), native=native, author=author, stale=stale)
     raise ValueError("not a message")

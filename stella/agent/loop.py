@@ -10,7 +10,7 @@ from stella.agent.repetition import LoopDetector
 from stella.agent.turn import Halted, Turn
 from stella.core.errors import ProviderError
 from stella.core.events import Notice, Retry
-from stella.providers import Answer, Reply
+from stella.providers import AssistantMessage, ToolMessage
 
 # Each of these costs a whole reply's worth of tokens.
 MAX_CUT_RETRIES = 2
@@ -48,7 +48,7 @@ class StepLoop:
         self.turn.emit(Retry(cuts, "the reply was cut by the output token limit", delay_s=0.0))
         self.conversation.say(prompt("cut"))
 
-    def _keep(self, reply: Reply) -> Reply:
+    def _keep(self, reply: AssistantMessage) -> AssistantMessage:
         if not reply.calls and not reply.text.strip():
             # Hosts send empty replies, but refuse a conversation that holds one.
             self.turn.emit(Notice("the model ended its turn with an empty reply"))
@@ -58,7 +58,7 @@ class StepLoop:
         return self.conversation.keep(reply)
 
     def _run_calls(
-        self, reply: Reply, detector: LoopDetector, before_change: Callable[[], object]
+        self, reply: AssistantMessage, detector: LoopDetector, before_change: Callable[[], object]
     ) -> None:
         toolbox, context = self.turn.toolbox, self.turn.context
         may_write = {spec.name for spec in toolbox.specs() if not spec.read_only}
@@ -66,7 +66,7 @@ class StepLoop:
             if call.name in may_write:
                 before_change()
             result = toolbox.call(call, context)
-            self.conversation.messages.append(Answer(call.id, result))
+            self.conversation.messages.append(ToolMessage(call.id, result))
             detector.record(call, result)
         context.stop_if_cancelled()
 
@@ -81,7 +81,7 @@ class StepLoop:
             )
         # Inside the last result, since some hosts refuse a user's message straight after a tool's.
         last = self.conversation.messages[-1]
-        assert isinstance(last, Answer)
+        assert isinstance(last, ToolMessage)
         warned = replace(
             last.result, output=f"{last.result.output}\n\n{prompt('loop', tools=tools)}"
         )

@@ -4,7 +4,6 @@ import json
 import operator
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -16,6 +15,7 @@ from stella.agent.verification import TEST_COMMAND
 from stella.core.calls import subject_of
 from stella.core.errors import ProviderError
 from stella.core.events import Event, Judged, Notice, Stage, ToolEnd, ToolStart
+from stella.core.log import suppress
 from stella.core.text import head_and_tail, one_line, well_formed
 from stella.diff import digest
 from stella.fs.jsonlines import append_record, last_lines

@@ -14,7 +14,7 @@ from stella.core.text import head_and_tail, one_line
 from stella.fs.paths import cache_folder
 from stella.providers import ContextTooLong
 from stella.store.records import Transition
-from stella.tools.files import DELETE_FILE, EDIT_FILE, WRITE_FILE
+from stella.tools.builtin.files import DELETE_FILE, EDIT_FILE, WRITE_FILE
 
 if TYPE_CHECKING:
     from stella.ledger import Checkpoint

@@ -3,7 +3,6 @@
 import os
 import re
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -14,9 +13,11 @@ from stella.core.calls import ToolResult, ToolSpec
 from stella.core.errors import ToolError
 from stella.core.events import Emit, Notice
 from stella.core.limits import MAX_SETTINGS_BYTES
+from stella.core.log import suppress
 from stella.core.text import well_formed
-from stella.tools import Context, Tool, Toolbox
-from stella.tools.tool import Arguments, object_schema
+from stella.policy import PathPolicy
+from stella.runtime import RunContext
+from stella.tools import Arguments, Tool, Toolbox, object_schema
 
 SKILL_FILE = "SKILL.md"
 PROJECT_SKILLS = f"{STATE_FOLDER}/skills"
@@ -41,8 +42,8 @@ class Skill:
 
 
 class Skills:
-    def __init__(self, root: Path, toolbox: Toolbox) -> None:
-        self._root = root
+    def __init__(self, paths: PathPolicy, toolbox: Toolbox) -> None:
+        self._root = paths.root
         self._toolbox = toolbox
         self._skills: dict[str, Skill] = {}
         self._reported: set[str] = set()
@@ -62,7 +63,7 @@ class Skills:
                     why = getattr(error, "strerror", None) or error
                     self._report(f"the skill in {folder} is left out: {why}", emit)
         tools = [Tool(_use_skill(list(self._skills)), self._use)] if self._skills else []
-        self._toolbox.offer("skills", tools)
+        self._toolbox.register("skills", tools)
 
     def catalogue(self) -> str:
         """For the system prompt. Empty if there is no skill."""
@@ -74,7 +75,7 @@ class Skills:
             self._reported.add(message)
             emit(Notice(message))
 
-    def _use(self, arguments: Arguments, _context: Context) -> ToolResult:
+    def _use(self, arguments: Arguments, _context: RunContext) -> ToolResult:
         skill, file = self._skills[arguments["name"]], arguments.get("file") or SKILL_FILE
         text = _bundled(skill, file)
         if file != SKILL_FILE:

@@ -16,9 +16,8 @@ from stella.core.calls import ToolCall, ToolResult, ToolSpec
 from stella.core.errors import LimitError, ToolError
 from stella.core.events import TaskClass
 from stella.core.text import head_and_tail, well_formed
-from stella.providers import Answer, ContextTooLong
-from stella.tools.tool import Arguments
-from stella.tools.validation import InputCheck
+from stella.providers import ContextTooLong, ToolMessage
+from stella.tools import Arguments, InputCheck
 
 MAX_LESSONS = 3
 # A task's kind shows in its two ends, however long the log that was pasted between them.
@@ -111,7 +110,7 @@ def _consult(turn: Turn, question: Question, system: str, brief: str) -> Argumen
             outcome = _TORN if is_torn else _take(turn, question, call, tools)
             if not isinstance(outcome, ToolResult):
                 return outcome
-            conversation.messages.append(Answer(call.id, outcome))
+            conversation.messages.append(ToolMessage(call.id, outcome))
         misses += not reply.calls or reply.calls[-1].name == question.answer.name
         if misses == question.misses:
             break

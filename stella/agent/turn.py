@@ -5,9 +5,10 @@ from dataclasses import replace
 from stella.config.settings import RunSettings
 from stella.core.events import Event, Retry, Text, Usage
 from stella.core.text import counted
-from stella.providers import Provider, Reply, Request
+from stella.providers import AssistantMessage, Provider, Request
 from stella.providers.recording import Recording
-from stella.tools import Context, Toolbox
+from stella.runtime import RunContext
+from stella.tools import Toolbox
 
 
 class Halted(Exception):
@@ -19,7 +20,7 @@ class Turn:
         self,
         provider: Provider,
         toolbox: Toolbox,
-        context: Context,
+        context: RunContext,
         settings: RunSettings,
         recording: Recording | None,
     ) -> None:
@@ -51,7 +52,7 @@ class Turn:
             self.events.append(event)
         self._emit(event)
 
-    def ask(self, request: Request) -> Reply:
+    def ask(self, request: Request) -> AssistantMessage:
         """Every request of the turn passes here. A stage's words are not shown as an answer."""
         is_step = request.stage is None
         self.context.stop_if_cancelled()

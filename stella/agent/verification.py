@@ -2,18 +2,15 @@
 
 import glob
 import os
-import shutil
 import time
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from stella.core.errors import ToolError
 from stella.core.events import ToolEnd, ToolStart
 from stella.core.limits import MAX_TIMEOUT_MS
+from stella.runtime import CommandRunner, RunContext, shell_argv
 from stella.sandbox import Command
-from stella.tools import Context
-from stella.tools.command import Commands
 
 # The name that a run of the test command has in `tool_start` and `tool_result` events.
 TEST_COMMAND = "test_command"
@@ -29,21 +26,18 @@ class TestRun:
 
 
 class TestCommand:
-    def __init__(self, script: str, commands: Commands) -> None:
+    def __init__(self, script: str, commands: CommandRunner) -> None:
         self.script = script
         self._commands = commands
         self._runs = 0
 
-    def run(self, context: Context, when: Literal["before", "after"]) -> TestRun:
-        confined = self._commands.confines_all
-        if not confined and not context.approve(self.script):
-            raise ToolError("the test command was not allowed; allow it, or run without one")
+    def run(self, context: RunContext, when: Literal["before", "after"]) -> TestRun:
         self._runs += 1
         call_id, started = f"test_{self._runs}", time.perf_counter()
         context.emit(ToolStart(call_id, TEST_COMMAND, {"command": self.script, "when": when}))
         run = TestRun(False, "stopped before it finished", "")
         try:
-            run = self._launch(context, confined)
+            run = self._launch(context)
         finally:
             duration_ms = round((time.perf_counter() - started) * 1000, 3)
             # On one line, since a front end shows the last: most runners sum up there.
@@ -52,9 +46,9 @@ class TestCommand:
         context.stop_if_cancelled()
         return run
 
-    def _launch(self, context: Context, confined: bool) -> TestRun:
+    def _launch(self, context: RunContext) -> TestRun:
         command = Command(
-            argv=("bash" if shutil.which("bash") else "sh", "-c", "--", self.script),
+            argv=shell_argv(self.script),
             cwd=context.paths.root,
             timeout=MAX_TIMEOUT_MS / 1000,
             env=_environment(context),
@@ -62,7 +56,7 @@ class TestCommand:
             output_limit=_OUTPUT_BYTES,
         )
         reason = f"test command: {self.script}"
-        outcome = self._commands.run(command, context, confined=confined, reason=reason)
+        outcome = self._commands.run(command, context, reason=reason, shown_as=self.script)
         output = (outcome.stdout + outcome.stderr).decode(errors="replace").rstrip()
         output += "".join(f"\n[{hint}]" for hint in outcome.hints)
         if outcome.timed_out:
@@ -70,7 +64,7 @@ class TestCommand:
         return TestRun(outcome.exit_code == 0, f"exit code {outcome.exit_code}", output)
 
 
-def _environment(context: Context) -> dict[str, str]:
+def _environment(context: RunContext) -> dict[str, str]:
     """Python takes a cached module as current after an edit of the same size and second."""
     env = {"PYTHONDONTWRITEBYTECODE": "1"}
     written = context.run.changed_paths()

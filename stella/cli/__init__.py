@@ -7,9 +7,9 @@ from importlib import import_module
 
 import click
 
-from stella import __version__
 from stella.cli.invocation import Invocation, StellaCommand, global_options
 from stella.cli.streams import restart_in_utf8
+from stella.core import __version__
 from stella.core.errors import StellaError, UsageError, as_interrupted
 from stella.core.signals import unwind_on_signals
 
@@ -39,7 +39,7 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> StellaCommand | None:
         if cmd_name not in COMMANDS:
             return None
-        command: StellaCommand = import_module(f"stella.cli.{cmd_name}").command
+        command: StellaCommand = import_module(f"stella.cli.commands.{cmd_name}").command
         return command
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
@@ -60,7 +60,7 @@ class _Commands(click.Group):
 def stella(ctx: click.Context) -> int:
     """A coding agent that knows exactly what it changed, with tools that cannot phone home."""
     if ctx.invoked_subcommand is None:
-        from stella.cli import chat
+        from stella.cli.commands import chat
 
         if ctx.obj.wants_json:
             raise click.UsageError("Missing command.")

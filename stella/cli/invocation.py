@@ -4,7 +4,7 @@ import os
 import signal
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
@@ -12,9 +12,6 @@ from stella.cli.streams import Stream
 from stella.config.locations import find_workspace
 from stella.config.options import BACKENDS, GUARANTEES, OPTIONS, SCOPES, SWITCH
 from stella.core.text import one_line, printable
-
-if TYPE_CHECKING:
-    from stella.cli.progress import Progress
 
 FORMATS = ("text", "json", "stream-json")
 _FORMAT_VARIABLE = "STELLA_OUTPUT_FORMAT"
@@ -43,11 +40,6 @@ class Invocation:
 
     def workspace(self) -> Path:
         return find_workspace(self.named_workspace)
-
-    def progress(self, *, narrate: bool = False) -> "Progress":
-        from stella.cli.progress import Progress
-
-        return Progress(self, narrate=narrate)
 
     def document(self, keys: Mapping[str, object]) -> None:
         """Print the command's one JSON document."""

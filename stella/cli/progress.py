@@ -1,6 +1,7 @@
 """Show events as they happen: as JSON lines, or as text for a person."""
 
 from stella.cli.invocation import Invocation
+from stella.cli.jsonform import dumps
 from stella.cli.streams import Stream
 from stella.core import events
 from stella.core.calls import subject_of
@@ -12,7 +13,7 @@ _SUBJECT_WIDTH = 100
 class Progress:
     """An event listener. Notices always show; `narrate` adds a line for each step."""
 
-    def __init__(self, invocation: Invocation, *, narrate: bool) -> None:
+    def __init__(self, invocation: Invocation, *, narrate: bool = False) -> None:
         self._invocation = invocation
         self._narrate = narrate
         self._is_mid_line = False
@@ -21,8 +22,6 @@ class Progress:
     def __call__(self, event: events.Event) -> None:
         invocation = self._invocation
         if invocation.wants_json and invocation.format == "stream-json":
-            from stella.cli.jsonform import dumps
-
             invocation.stdout.line(dumps(event))
         elif isinstance(event, events.Text):
             if event.text and not invocation.wants_json:

@@ -4,18 +4,16 @@ import json
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from stella.cli.streams import Stream
 from stella.core.text import counted, one_line, printable
-
-if TYPE_CHECKING:
-    from stella.foundry.catalog import HeldBack
-    from stella.foundry.checking import CheckedFile
-    from stella.foundry.drafting import Draft
-    from stella.foundry.lifecycle import Adoption, Review
-    from stella.foundry.reports import ListedTool, NearMiss, Staged, ToolStatus
-    from stella.store.tools import InvocationRow, Version, Witness
+from stella.foundry.catalog import HeldBack
+from stella.foundry.checking import CheckedFile
+from stella.foundry.drafting import Draft
+from stella.foundry.lifecycle import Adoption, Review
+from stella.foundry.reports import ListedTool, NearMiss, Staged, ToolStatus
+from stella.store.tools import InvocationRow, Version, Witness
 
 _WIDTH = 80
 _SHOWN_OUTPUT_LINES = 10
@@ -27,7 +25,7 @@ class ToolViews:
         self._paint = stream.paint
         self._root = root
 
-    def listing(self, tools: Sequence["ListedTool"], held: Sequence["HeldBack"]) -> str:
+    def listing(self, tools: Sequence[ListedTool], held: Sequence[HeldBack]) -> str:
         rows = [
             (e.name, e.source, "read-only" if e.read_only else "writes", _brief(e.description))
             for e in tools
@@ -39,7 +37,7 @@ class ToolViews:
         ]
         return _joined(parts)
 
-    def checks(self, files: Sequence["CheckedFile"]) -> str:
+    def checks(self, files: Sequence[CheckedFile]) -> str:
         lines = []
         for file in files:
             verdict = self._paint(*(("invalid", "red") if file.errors else ("ok", "green")))
@@ -53,12 +51,12 @@ class ToolViews:
         lines.append(f"{totals[0]} checked: {totals[1]}, {counted(warnings, 'warning')}.")
         return "\n".join(lines)
 
-    def draft(self, draft: "Draft", folder: Path) -> str:
+    def draft(self, draft: Draft, folder: Path) -> str:
         staged = self._line(f"Staged {draft.name} in {folder}: {draft.signature}")
         step = f"Read it, then run `stella tools --adopt {draft.name}`."
         return "\n".join([staged, *self._witness(draft.witness), step])
 
-    def adoption(self, name: str, adoption: "Adoption", missing: Sequence[str]) -> str:
+    def adoption(self, name: str, adoption: Adoption, missing: Sequence[str]) -> str:
         state = adoption.state
         if state is None:
             result = f"{name} was not adopted. Mend it, and run this again."
@@ -71,7 +69,7 @@ class ToolViews:
             )
         return "\n".join([*self._witness(adoption.witness), *_not_enforced(missing), result])
 
-    def review(self, review: "Review", missing: Sequence[str], has_network: bool) -> str:
+    def review(self, review: Review, missing: Sequence[str], has_network: bool) -> str:
         state = review.state
         script = printable(review.script.decode(errors="surrogateescape")).rstrip("\n")
         limits = [
@@ -84,14 +82,14 @@ class ToolViews:
         return _joined([title, script, "\n".join(self._witness(review.witness)), "\n".join(limits)])
 
     def rollback(
-        self, name: str, made: "Version", why_not: str | None, missing: Sequence[str]
+        self, name: str, made: Version, why_not: str | None, missing: Sequence[str]
     ) -> str:
         done = f"Restored version {made.source} of {name}, as version {made.version}."
         if why_not:
             return self._line(f"{done} It is held back: {why_not}")
         return "\n".join([*_not_enforced(missing), f"{done} It is enabled."])
 
-    def foundry(self, tools: Sequence["ToolStatus"], staged: Sequence["Staged"]) -> str:
+    def foundry(self, tools: Sequence[ToolStatus], staged: Sequence[Staged]) -> str:
         rows = [
             (e.name, e.witness.result, _switch(e), str(e.version), counted(e.uses, "use"))
             for e in tools
@@ -103,10 +101,10 @@ class ToolViews:
         self,
         autonomy: str,
         missing: Sequence[str],
-        tools: Sequence["ToolStatus"],
-        staged: Sequence["Staged"],
+        tools: Sequence[ToolStatus],
+        staged: Sequence[Staged],
         gaps: Sequence[Mapping[str, Any]],
-        near: Sequence["NearMiss"],
+        near: Sequence[NearMiss],
     ) -> str:
         if autonomy == "auto" and missing:
             autonomy = f"draft-only, not auto: the sandbox does not enforce {' or '.join(missing)}"
@@ -128,7 +126,7 @@ class ToolViews:
         ]
         return _joined(parts)
 
-    def _tool_status(self, tool: "ToolStatus") -> str:
+    def _tool_status(self, tool: ToolStatus) -> str:
         lines = [tool.reason] if tool.reason else []
         for each in tool.versions:
             origin = f"rollback to version {each.source}" if each.source else "adopted"
@@ -137,13 +135,13 @@ class ToolViews:
         lines += [*map(_launch, tool.launches)] or ["no launches yet"]
         return self._section(f"{tool.name}: {_switch(tool)}", lines)
 
-    def _staged(self, staged: Sequence["Staged"]) -> str:
+    def _staged(self, staged: Sequence[Staged]) -> str:
         lines = [
             f"{e.name}: {_verdict(e.witness) if e.witness else 'no witness yet'}" for e in staged
         ]
         return self._section("Staged for `stella tools --adopt NAME`", lines)
 
-    def _witness(self, witness: "Witness") -> Iterator[str]:
+    def _witness(self, witness: Witness) -> Iterator[str]:
         yield self._line(_verdict(witness).replace("witness", "Witness", 1))
         if witness.view:
             yield f"  ran on:  {witness.view} view of the workspace, {witness.backend} backend"
@@ -168,11 +166,11 @@ def _not_enforced(missing: Sequence[str]) -> list[str]:
     return [f"Not enforced here: {each}. The script can {_RISKS[each]}." for each in missing]
 
 
-def _verdict(witness: "Witness") -> str:
+def _verdict(witness: Witness) -> str:
     return f"witness {witness.result}" + (f": {witness.reason}" if witness.reason else "")
 
 
-def _launch(launch: "InvocationRow") -> str:
+def _launch(launch: InvocationRow) -> str:
     ending = "interrupted" if launch.ok is None else f"exit {launch.exit_status}"
     return (
         f"launch     {_when(launch.started_at)}  version {launch.version}  "
@@ -185,7 +183,7 @@ def _calls(gap: Mapping[str, Any]) -> str:
     return f"{gap.get('occurrences', '?')} calls"
 
 
-def _switch(tool: "ToolStatus") -> str:
+def _switch(tool: ToolStatus) -> str:
     return "on" if tool.enabled else "off"
 
 

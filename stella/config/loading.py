@@ -24,7 +24,7 @@ _ALLOWLIST = _BY_NAME["[foundry] network_allowlist"]
 
 
 @frozen
-class Request:
+class RequestedSetting:
     """One thing that a project's file asks for."""
 
     setting: str
@@ -67,7 +67,7 @@ def load_settings(root: Path, flags: Mapping[str, object], emit: Emit) -> Settin
     return settings
 
 
-def trust_project(root: Path, emit: Emit) -> tuple[Request, ...] | None:
+def trust_project(root: Path, emit: Emit) -> tuple[RequestedSetting, ...] | None:
     """Trust the project's settings as they are now, and say what they ask for, if it has any."""
     file = root / SETTINGS_FILE
     source = read_source(file)
@@ -75,7 +75,7 @@ def trust_project(root: Path, emit: Emit) -> tuple[Request, ...] | None:
         return None
     before = _user_settings(root, emit)
     requests = tuple(
-        Request(f"[{option.section}] {option.key}", value, _loosens(before, option, value))
+        RequestedSetting(f"[{option.section}] {option.key}", value, _loosens(before, option, value))
         for option, value in _file_values(file, _tables(file, source), root, emit)
     )
     record_trust(file, source)

@@ -4,13 +4,14 @@ import fcntl
 import os
 import re
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
 from stella.config.locations import user_scope
 from stella.core.errors import StellaError, UsageError
 from stella.core.limits import MAX_SETTINGS_BYTES
+from stella.core.log import suppress
 from stella.fs.encoding import NotTextError, declared_encoding, decode_text, with_lf
 from stella.fs.files import read_regular
 from stella.fs.replace import AtomicReplace

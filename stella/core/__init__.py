@@ -1,1 +1,3 @@
-"""The few values that cross package borders, the errors, and the settings."""
+"""Errors, events, the report's values and the other basics that every package uses."""
+
+__version__ = "0.1.0"

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from itertools import groupby
 from typing import Literal, TypeAlias
 
-from stella.core.errors import Interrupted
+from stella.core.errors import Interrupted, as_interrupted
 from stella.core.events import (
     Crud,
     Event,
@@ -136,6 +136,12 @@ class RunInterrupted(Interrupted):
 
     summary: Summary
 
+    @classmethod
+    def of(cls, stop: KeyboardInterrupt, summary: Summary) -> "RunInterrupted":
+        interrupted = cls(as_interrupted(stop).by)
+        interrupted.summary = summary
+        return interrupted
+
 
 def records_of(events: Iterable[Event], source: Source) -> tuple[FileRecord, ...]:
     """One record per path, in first-touch order."""
@@ -153,7 +159,7 @@ def cost_of(events: Iterable[Event]) -> float | None:
     return None if None in costs else round(sum(cost or 0.0 for cost in costs) + 0.0, 9)
 
 
-def joined(events: Iterable[Event]) -> tuple[Event, ...]:
+def join_text(events: Iterable[Event]) -> tuple[Event, ...]:
     """The events, with each reply's streamed pieces as one."""
     whole: list[Event] = []
     for is_text, group in groupby(events, lambda event: isinstance(event, Text)):

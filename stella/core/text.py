@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 
+_MARKER_BYTES = 64
 _SURROGATES = "[\ud800-\udfff]"
 # Controls can drive a terminal, and separators and direction overrides can disguise a line.
 _UNSAFE = "[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]"
@@ -27,14 +28,41 @@ def one_line(text: str, width: int | None = None) -> str:
     return shown if width is None or len(shown) <= width else shown[: width - 3] + "..."
 
 
+class HeadAndTail:
+    """Keeps the first and last bytes of a stream, `limit` in all, and counts the rest."""
+
+    def __init__(self, limit: int) -> None:
+        self.total = 0
+        self._limit = limit
+        self._kept = bytearray()
+
+    def add(self, data: bytes) -> None:
+        self.total += len(data)
+        self._kept += data
+        if len(self._kept) > 2 * self._limit:
+            self._trim()
+
+    def value(self) -> bytes:
+        if self.total <= self._limit:
+            return bytes(self._kept)
+        self._trim()
+        half = self._limit // 2
+        marker = f"\n[{self.total - self._limit:,} bytes dropped]\n".encode()
+        return bytes(self._kept[:half] + marker + self._kept[half:])
+
+    def _trim(self) -> None:
+        half = self._limit // 2
+        del self._kept[half : half + len(self._kept) - self._limit]
+
+
 def head_and_tail(text: str, max_bytes: int) -> str:
     """At most `max_bytes` of UTF-8: both ends of the text, and a count of what was between."""
     data = text.encode()
     if len(data) <= max_bytes:
         return text
-    kept = (max_bytes - 64) // 2
-    head, tail = data[:kept].decode(errors="ignore"), data[-kept:].decode(errors="ignore")
-    return f"{head}\n[{len(data) - 2 * kept:,} bytes dropped]\n{tail}"
+    cut = HeadAndTail(max_bytes - _MARKER_BYTES)
+    cut.add(data)
+    return cut.value().decode(errors="ignore")
 
 
 def counted(count: int, noun: str) -> str:

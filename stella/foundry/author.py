@@ -11,10 +11,10 @@ from stella.core.limits import MAX_TIMEOUT_MS
 from stella.core.text import one_line
 from stella.foundry.gaps import Gap, Parameter
 from stella.foundry.pairs import Pair
-from stella.foundry.roles import INTEGER, MAX_INTEGER
 from stella.foundry.shape import Shape, shape_of
-from stella.foundry.syntax import PIPES, syntax_error
-from stella.tools.manifest import DEFAULT_TIMEOUT_MS, input_variable
+from stella.shell.roles import INTEGER, MAX_INTEGER
+from stella.shell.syntax import PIPES, syntax_error
+from stella.tools.custom.manifest import DEFAULT_TIMEOUT_MS, input_variable
 
 # These only set the stage, so a tool is named after what follows them.
 _PRELUDES = ("cd", "source", ".", "echo", "printf", "true", "mkdir", "test", "sleep", "git add")

@@ -7,18 +7,18 @@ from functools import cached_property
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+from stella.foundry.context import FoundryContext
 from stella.foundry.gate import Gate, HeldBackError
 from stella.foundry.history import finish_placing, needs_placing
-from stella.foundry.workshop import Workshop
 from stella.store.tools import ToolState
-from stella.tools.manifest import (
+from stella.tools.custom.command import script_of
+from stella.tools.custom.manifest import (
     Manifest,
     ManifestError,
     manifests_in,
     parse_manifest,
     read_tool_file,
 )
-from stella.tools.script import script_of
 
 
 class Registered(NamedTuple):
@@ -45,7 +45,7 @@ class Listing(NamedTuple):
 
 
 class Catalog:
-    def __init__(self, workshop: Workshop) -> None:
+    def __init__(self, workshop: FoundryContext) -> None:
         self._workshop = workshop
         self._gates: dict[str, Gate] = {}
 

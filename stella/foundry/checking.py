@@ -7,9 +7,9 @@ from pathlib import Path
 
 from stella.core.errors import UsageError
 from stella.foundry.catalog import Catalog, Listing
+from stella.foundry.context import FoundryContext
 from stella.foundry.lint import Finding, lint_manifest
-from stella.foundry.workshop import Workshop
-from stella.tools.manifest import Manifest, manifests_in
+from stella.tools.custom.manifest import Manifest, manifests_in
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ class CheckedFile:
     notes: list[str]
 
 
-def check_manifests(workshop: Workshop, folder: Path | None) -> list[CheckedFile]:
+def check_manifests(workshop: FoundryContext, folder: Path | None) -> list[CheckedFile]:
     if folder is not None and not os.path.isdir(folder):
         raise UsageError(f"{folder} is not a folder; give --validate the folder of the manifests")
     scopes = (workshop.tools_folder, workshop.user_folder)
@@ -39,7 +39,7 @@ def check_manifests(workshop: Workshop, folder: Path | None) -> list[CheckedFile
     return checked
 
 
-def _standing(manifest: Manifest, listing: Listing, workshop: Workshop) -> Iterator[Finding]:
+def _standing(manifest: Manifest, listing: Listing, workshop: FoundryContext) -> Iterator[Finding]:
     """Why a sound manifest gives no tool."""
     name, folder = manifest.name, manifest.path.parent
     winner = listing.tools.get(name)

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from stella.config.settings import FoundrySettings
+from stella.foundry.context import FoundryContext
 from stella.foundry.shape import shape_of
-from stella.foundry.workshop import Workshop
 from stella.store import Store
 from stella.store.bash_calls import Tally, Window, drafts, recent_window, save_shapes, tally
 
@@ -23,7 +23,9 @@ def read_calls(store: Store, calls: list[tuple[int, str]]) -> list[str]:
     return [*dict.fromkeys(shape_id for _, shape_id, _ in rows if shape_id)]
 
 
-def window_of(workshop: Workshop, run_id: int | None = None, *, is_whole: bool = False) -> Window:
+def window_of(
+    workshop: FoundryContext, run_id: int | None = None, *, is_whole: bool = False
+) -> Window:
     policy = workshop.policy
     depth = max(DEPTH, policy.min_occurrences, policy.min_distinct_arguments)
     return recent_window(workshop.store, -1 if is_whole else policy.history_sessions, depth, run_id)
@@ -43,7 +45,9 @@ def missed_thresholds(policy: FoundrySettings, counts: Tally) -> Iterator[str]:
         yield "require_success: no call succeeded"
 
 
-def due_shapes(workshop: Workshop, shapes: list[str], run_id: int) -> list[tuple[str, Window]]:
+def due_shapes(
+    workshop: FoundryContext, shapes: list[str], run_id: int
+) -> list[tuple[str, Window]]:
     """The shapes that qualify and have not had their turn, the most used first."""
     if not shapes:
         return []

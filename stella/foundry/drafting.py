@@ -7,15 +7,15 @@ from stella.core.errors import StellaError
 from stella.core.text import one_line
 from stella.foundry.author import author, name_for
 from stella.foundry.catalog import Catalog
+from stella.foundry.context import FoundryContext
 from stella.foundry.detect import window_of
 from stella.foundry.gaps import Gap, load_gap
 from stella.foundry.pairs import Pair, digests_in, is_present, write_pair
 from stella.foundry.witness import run_witness
-from stella.foundry.workshop import Workshop
 from stella.store.bash_calls import drafts, save_draft
 from stella.store.tools import Witness, save_witness, witness_of
 from stella.tools.builtin import BUILTIN_NAMES
-from stella.tools.manifest import manifests_in
+from stella.tools.custom.manifest import manifests_in
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class Draft:
     witness: Witness
 
 
-def draft_by_id(workshop: Workshop, gap_id: str) -> Draft:
+def draft_by_id(workshop: FoundryContext, gap_id: str) -> Draft:
     """A gap, or a shape that has not qualified."""
     gap = None
     if workshop.has_store and gap_id.isalnum():
@@ -41,7 +41,7 @@ def draft_by_id(workshop: Workshop, gap_id: str) -> Draft:
         return stage(workshop, gap, name, author(gap, name))
 
 
-def choose_name(workshop: Workshop, gap: Gap) -> str:
+def choose_name(workshop: FoundryContext, gap: Gap) -> str:
     """The name that this gap already has, or else one that nothing else does."""
     states, earlier = workshop.states(), drafts(workshop.store).get(gap.id)
     if adopted := [name for name, state in states.items() if state.gap_id == gap.id]:
@@ -57,7 +57,7 @@ def choose_name(workshop: Workshop, gap: Gap) -> str:
 
 
 def stage(
-    workshop: Workshop, gap: Gap, name: str, pair: Pair, cancel: threading.Event | None = None
+    workshop: FoundryContext, gap: Gap, name: str, pair: Pair, cancel: threading.Event | None = None
 ) -> Draft:
     """The witness runs unless a person has to decide that."""
     store, folder = workshop.store, workshop.staging_folder
@@ -79,7 +79,7 @@ def stage(
     return Draft(name, gap.signature, pair, witness)
 
 
-def _why_a_person_must(workshop: Workshop, gap: Gap) -> str | None:
+def _why_a_person_must(workshop: FoundryContext, gap: Gap) -> str | None:
     if risk := gap.shape.risk:
         return f"{risk}, so a person must look first"
     if missing := workshop.not_enforced:

@@ -2,31 +2,35 @@
 
 from stella.config.settings import Settings
 from stella.core.errors import StellaError
-from stella.core.events import Notice
-from stella.foundry.catalog import Catalog, Listing
-from stella.foundry.workshop import Workshop
+from stella.core.events import Emit, Notice
+from stella.foundry.catalog import Catalog, HeldBack, Listing
+from stella.foundry.context import FoundryContext
 from stella.policy import PathPolicy
+from stella.runtime import CommandRunner, RunContext
+from stella.store import Store
 from stella.store.bash_calls import unread_calls
-from stella.tools import Context, Toolbox
-from stella.tools.command import Commands
-from stella.tools.script import hand_written_tool
+from stella.tools import Toolbox
+from stella.tools.custom.command import hand_written_tool
 
 
 class Foundry:
     def __init__(
-        self, paths: PathPolicy, settings: Settings, commands: Commands, toolbox: Toolbox
+        self, paths: PathPolicy, settings: Settings, commands: CommandRunner, toolbox: Toolbox
     ) -> None:
-        self._root = paths.root
+        self.held_back: tuple[HeldBack, ...] = ()
         self._settings = settings
         self._commands = commands
         self._toolbox = toolbox
-        self._opened: tuple[Workshop, Catalog] | None = None
+        self._workshop = FoundryContext(paths.root, settings)
+        self._catalog = Catalog(self._workshop)
         self._said: set[str] = set()
-        toolbox.explain_absence = self._explain_absence
+        toolbox.on_unknown_tool = self._explain_absence
 
-    def start_turn(self, context: Context) -> None:
+    def refresh(self, store: Store | None, emit: Emit) -> None:
         """Offer the toolbox the custom tools, and the foundry tools that pass the gate."""
-        listing = self._offer(context)
+        if store:
+            self._workshop.use_store(store)
+        listing = self._offer()
         messages = [
             *(f"{e.name} is held back: {e.reason}" for e in listing.held_back if e.is_fault),
             *(
@@ -38,9 +42,9 @@ class Foundry:
         for message in messages:
             if message not in self._said:
                 self._said.add(message)
-                context.emit(Notice(message))
+                emit(Notice(message))
 
-    def end_turn(self, context: Context) -> None:
+    def end_turn(self, context: RunContext) -> None:
         """Detect, author, validate, adopt and enable. Raises nothing but a stop."""
         store = context.run.store
         # A temporary store means that `.stella` cannot be written.
@@ -53,11 +57,11 @@ class Foundry:
             cause = str(error) if isinstance(error, StellaError) else f"internal error: {error!r}"
             context.emit(Notice(f"foundry: stopped for this turn: {cause}"))
 
-    def _learn_from(self, new_calls: list[tuple[int, str]], context: Context) -> None:
+    def _learn_from(self, new_calls: list[tuple[int, str]], context: RunContext) -> None:
         """Each step is loaded only once it has work, and most turns end after the first."""
         from stella.foundry.detect import due_shapes, read_calls
 
-        workshop, _ = self._open(context)
+        workshop = self._workshop
         # Only a shape that was just used can have become a gap.
         shapes = read_calls(workshop.store, new_calls)
         if due_shapes(workshop, shapes, context.run.id):
@@ -65,24 +69,19 @@ class Foundry:
 
             work_on_shapes(workshop, context, shapes)
 
-    def _open(self, context: Context) -> tuple[Workshop, Catalog]:
-        if self._opened is None:
-            workshop = Workshop(self._root, self._settings, context.run.store)
-            self._opened = workshop, Catalog(workshop)
-        return self._opened
-
-    def _offer(self, context: Context) -> Listing:
-        listing = self._open(context)[1].listing()
+    def _offer(self) -> Listing:
+        listing = self._catalog.listing()
+        self.held_back = listing.held_back
         tools = (
             each.gate.tool(each.manifest, self._commands)
             if each.gate
             else hand_written_tool(each.manifest, self._commands)
             for each in listing.tools.values()
         )
-        self._toolbox.offer("custom", tools)
+        self._toolbox.register("custom", tools)
         return listing
 
-    def _explain_absence(self, name: str, context: Context) -> str | None:
+    def _explain_absence(self, name: str, context: RunContext) -> str | None:
         """Looks again, since the tool may have been enabled or restored during the turn."""
-        why = self._offer(context).why_not(name)
+        why = self._offer().why_not(name)
         return why and f"{name} is held back: {why}"

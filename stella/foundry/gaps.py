@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import Any
 
 from stella.core.events import Emit, Notice
-from stella.foundry.roles import INTEGER, ROLES, Role
+from stella.foundry.context import FoundryContext
 from stella.foundry.shape import Shape, shape_of
-from stella.foundry.workshop import Workshop
 from stella.fs.jsonlines import append_record, last_lines
+from stella.shell.roles import INTEGER, ROLES, Role
 from stella.store import Store
 from stella.store.bash_calls import BashCall, Window, calls_of
 
@@ -74,7 +74,7 @@ class Gap:
         }
 
 
-def load_gap(workshop: Workshop, shape_id: str, window: Window) -> Gap | None:
+def load_gap(workshop: FoundryContext, shape_id: str, window: Window) -> Gap | None:
     calls = calls_of(workshop.store, shape_id, window)
     return gap_of(shape_id, calls, workshop.root, workshop.policy.max_examples)
 

@@ -11,16 +11,14 @@ from stella.core.errors import ToolError
 from stella.core.events import Notice
 from stella.diff import digest
 from stella.foundry.breaker import Breaker
+from stella.foundry.context import FoundryContext
 from stella.foundry.pairs import paths_of
-from stella.foundry.workshop import Workshop
 from stella.policy import NetworkPolicy
+from stella.runtime import CommandRunner, RunContext
 from stella.store.tools import InvocationRow, ToolState, add_launch, is_current, tool_state
-from stella.tools import Context, Tool
-from stella.tools.command import Commands
-from stella.tools.manifest import Manifest, ManifestError, parse_manifest, read_tool_file
-from stella.tools.script import CommandMaker, result_of
-from stella.tools.tool import Arguments
-from stella.tools.validation import InputCheck
+from stella.tools import Arguments, InputCheck, Tool
+from stella.tools.custom.command import CommandMaker, result_of
+from stella.tools.custom.manifest import Manifest, ManifestError, parse_manifest, read_tool_file
 
 
 class HeldBackError(ToolError):
@@ -42,7 +40,7 @@ class _Loaded(NamedTuple):
 class Gate:
     """One adopted tool's gate. It remembers what it has parsed, and never a verdict."""
 
-    def __init__(self, workshop: Workshop, name: str) -> None:
+    def __init__(self, workshop: FoundryContext, name: str) -> None:
         self._workshop = workshop
         self._name = name
         self._paths = paths_of(workshop.tools_folder, name)
@@ -67,7 +65,7 @@ class Gate:
                 raise HeldBackError(self._name, str(error)) from None
         return self._parsed[1], script
 
-    def tool(self, manifest: Manifest, commands: Commands) -> Tool:
+    def tool(self, manifest: Manifest, commands: CommandRunner) -> Tool:
         return Tool(manifest.spec, partial(self._run, manifest, commands))
 
     def _why_off(self, state: ToolState) -> str | None:
@@ -121,7 +119,7 @@ class Gate:
         return self._loaded
 
     def _run(
-        self, offered: Manifest, commands: Commands, arguments: Arguments, context: Context
+        self, offered: Manifest, commands: CommandRunner, arguments: Arguments, context: RunContext
     ) -> ToolResult:
         store, name = self._workshop.store, self._name
         state, _, maker, breaker = self._pass()
@@ -137,7 +135,7 @@ class Gate:
         started = time.time()
         launch = (context.run.id, name, state.version, state.script_digest, state.gap_id, started)
         try:
-            outcome = commands.run(command, context, confined=True, reason=f"tool {name}")
+            outcome = commands.run(command, context, reason=f"tool {name}", always_confine=True)
         except KeyboardInterrupt:
             add_launch(store, InvocationRow(*launch, _milliseconds(time.time() - started)))
             raise

@@ -6,21 +6,21 @@ The store's commit decides. If the process dies after it, whoever looks next pla
 import os
 import re
 from collections.abc import Iterable
-from contextlib import suppress
 from pathlib import Path
 
 from stella.core.errors import StellaError
+from stella.core.log import suppress
 from stella.core.signals import uninterrupted
+from stella.foundry.context import FoundryContext
 from stella.foundry.pairs import Pair, paths_of, remove_pair, write_pair
-from stella.foundry.workshop import Workshop
 from stella.store.tools import Switch, ToolState, Version, append_version, bytes_of, mark_placed
-from stella.tools.manifest import ManifestError, read_tool_file
+from stella.tools.custom.manifest import ManifestError, read_tool_file
 
 _DRAFT = r"\.\w+\.(toml|sh)\.new"
 
 
 def install(
-    workshop: Workshop,
+    workshop: FoundryContext,
     name: str,
     version: Version,
     pair: Pair,
@@ -38,12 +38,12 @@ def install(
         _settle(workshop, name, pair)
 
 
-def needs_placing(workshop: Workshop, states: Iterable[ToolState]) -> bool:
+def needs_placing(workshop: FoundryContext, states: Iterable[ToolState]) -> bool:
     """Whether an adoption or a rollback is under way, or was when its process died."""
     return not all(state.is_placed for state in states) or bool(_drafts(workshop))
 
 
-def finish_placing(workshop: Workshop) -> None:
+def finish_placing(workshop: FoundryContext) -> None:
     with workshop.locked():
         # Whoever wrote these held the lock, and so has died.
         for draft in _drafts(workshop):
@@ -58,7 +58,7 @@ def finish_placing(workshop: Workshop) -> None:
                     _settle(workshop, name, pair)
 
 
-def unstage(workshop: Workshop, name: str, pair: Pair) -> None:
+def unstage(workshop: FoundryContext, name: str, pair: Pair) -> None:
     """A staged pair with other bytes is somebody's work, and stays."""
     staged = zip(paths_of(workshop.staging_folder, name), (pair.manifest, pair.script), strict=True)
     with suppress(ManifestError):
@@ -67,7 +67,7 @@ def unstage(workshop: Workshop, name: str, pair: Pair) -> None:
             remove_pair(workshop.staging_folder, name)
 
 
-def _drafts(workshop: Workshop) -> list[Path]:
+def _drafts(workshop: FoundryContext) -> list[Path]:
     """The files that `write_pair` makes before it renames them."""
     drafts = []
     for folder in (workshop.tools_folder, workshop.staging_folder):
@@ -76,6 +76,6 @@ def _drafts(workshop: Workshop) -> list[Path]:
     return drafts
 
 
-def _settle(workshop: Workshop, name: str, pair: Pair) -> None:
+def _settle(workshop: FoundryContext, name: str, pair: Pair) -> None:
     unstage(workshop, name, pair)
     mark_placed(workshop.store, name)

@@ -8,14 +8,14 @@ from dataclasses import dataclass, replace
 from stella.config.options import TOOL_NAME
 from stella.core.errors import StellaError
 from stella.core.text import one_line
+from stella.foundry.context import FoundryContext
 from stella.foundry.gate import Gate, breaker_reason
 from stella.foundry.history import finish_placing, install, unstage
 from stella.foundry.pairs import Pair, digests_in, is_present, paths_of, read_pair, write_pair
 from stella.foundry.witness import run_witness
-from stella.foundry.workshop import Workshop
 from stella.store import tools
 from stella.store.tools import ToolState, Version, Witness
-from stella.tools.manifest import parse_manifest, read_tool_file
+from stella.tools.custom.manifest import parse_manifest, read_tool_file
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class Review:
     witness: Witness
 
 
-def adopt(workshop: Workshop, name: str) -> Adoption:
+def adopt(workshop: FoundryContext, name: str) -> Adoption:
     """Witness the staged pair, or else the one in place. A pass makes it the current version."""
     folders = workshop.staging_folder, workshop.tools_folder
     _require_name(name)
@@ -53,7 +53,7 @@ def adopt(workshop: Workshop, name: str) -> Adoption:
     return Adoption(witness, record_adoption(workshop, name, pair, witness))
 
 
-def record_adoption(workshop: Workshop, name: str, pair: Pair, witness: Witness) -> ToolState:
+def record_adoption(workshop: FoundryContext, name: str, pair: Pair, witness: Witness) -> ToolState:
     """Append the very bytes that passed `witness`, and move them into place. The tool stays off."""
     assert witness.result == "passed"
     assert (witness.manifest_digest, witness.script_digest) == pair.digests
@@ -78,7 +78,7 @@ def record_adoption(workshop: Workshop, name: str, pair: Pair, witness: Witness)
         return _adopted(workshop, name)
 
 
-def review(workshop: Workshop, name: str) -> Review:
+def review(workshop: FoundryContext, name: str) -> Review:
     """Refuses a tool that could not be enabled."""
     _adopted(workshop, name)
     finish_placing(workshop)
@@ -87,7 +87,7 @@ def review(workshop: Workshop, name: str) -> Review:
     return Review(state, script, tools.load_witness(workshop.store, state.witness_id))
 
 
-def enable(workshop: Workshop, seen: ToolState, *, by_person: bool) -> bool:
+def enable(workshop: FoundryContext, seen: ToolState, *, by_person: bool) -> bool:
     """Turn on the version that was `seen`. Only a person undoes a person's `disable`."""
     with workshop.locked():
         state = _adopted(workshop, seen.name)
@@ -100,13 +100,13 @@ def enable(workshop: Workshop, seen: ToolState, *, by_person: bool) -> bool:
         return True
 
 
-def disable(workshop: Workshop, name: str) -> None:
+def disable(workshop: FoundryContext, name: str) -> None:
     _adopted(workshop, name)
     with workshop.locked():
         tools.set_switch(workshop.store, name, "disabled", _adopted(workshop, name).needs_isolation)
 
 
-def rollback(workshop: Workshop, name: str, to: int | None) -> Version:
+def rollback(workshop: FoundryContext, name: str, to: int | None) -> Version:
     """Returns the version that it appended."""
     _adopted(workshop, name)
     with workshop.locked():
@@ -125,7 +125,9 @@ def rollback(workshop: Workshop, name: str, to: int | None) -> Version:
         return version
 
 
-def _refuse_to_overwrite(workshop: Workshop, name: str, pair: Pair, now: ToolState | None) -> None:
+def _refuse_to_overwrite(
+    workshop: FoundryContext, name: str, pair: Pair, now: ToolState | None
+) -> None:
     """A file in the pair's place may be somebody's only copy."""
     saved = tools.bytes_of(workshop.store, name, now.version) if now else (None, None)
     places, staged = paths_of(workshop.tools_folder, name), paths_of(workshop.staging_folder, name)
@@ -143,7 +145,7 @@ def _refuse_to_overwrite(workshop: Workshop, name: str, pair: Pair, now: ToolSta
             )
 
 
-def _adopted(workshop: Workshop, name: str) -> ToolState:
+def _adopted(workshop: FoundryContext, name: str) -> ToolState:
     if state := workshop.states().get(name):
         return state
     _require_name(name)
@@ -161,7 +163,7 @@ def _require_name(name: str) -> None:
         )
 
 
-def _enablable(workshop: Workshop, state: ToolState) -> bytes:
+def _enablable(workshop: FoundryContext, state: ToolState) -> bytes:
     if state.tripped:
         raise StellaError(f"{state.name} cannot be enabled: {breaker_reason(state)}")
     return Gate(workshop, state.name).witnessed(state)[1]

@@ -10,9 +10,11 @@ from typing import Literal
 
 from stella.core.errors import StellaError
 from stella.core.text import one_line
-from stella.foundry.syntax import syntax_error, unquoted_inputs
 from stella.fs.encoding import declared_encoding
-from stella.tools.manifest import (
+from stella.shell.syntax import syntax_error, unquoted_inputs
+from stella.tools import InputCheck
+from stella.tools.custom.command import interpreter_of, script_of
+from stella.tools.custom.manifest import (
     SHELLS,
     Manifest,
     ManifestError,
@@ -20,8 +22,6 @@ from stella.tools.manifest import (
     parse_manifest,
     read_tool_file,
 )
-from stella.tools.script import interpreter_of, script_of
-from stella.tools.validation import InputCheck
 
 _SHELLCHECK_TIMEOUT_S = 20
 

@@ -2,13 +2,14 @@
 
 import os
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 from stella.core.errors import StellaError
+from stella.core.log import suppress
 from stella.diff import digest
-from stella.tools.manifest import ManifestError, read_tool_file
+from stella.tools.custom.manifest import ManifestError, read_tool_file
 
 
 @dataclass(frozen=True)

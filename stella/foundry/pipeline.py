@@ -4,22 +4,22 @@ from stella.core.errors import StellaError, StoreError
 from stella.core.events import Notice
 from stella.core.text import counted, one_line
 from stella.foundry.author import author
+from stella.foundry.context import FoundryContext
 from stella.foundry.detect import due_shapes
 from stella.foundry.drafting import choose_name, stage
 from stella.foundry.gaps import Gap, append_gap, load_gap, read_gaps
 from stella.foundry.lifecycle import enable, record_adoption
 from stella.foundry.pairs import Pair, digests_in
-from stella.foundry.workshop import Workshop
+from stella.runtime import RunContext
 from stella.store.bash_calls import drafts, save_draft
 from stella.store.tools import ToolState, bytes_of
-from stella.tools import Context
-from stella.tools.manifest import parse_manifest
+from stella.tools.custom.manifest import parse_manifest
 
 MAX_GAPS_PER_TURN = 2
 _SIGNATURE_WIDTH = 80
 
 
-def work_on_shapes(workshop: Workshop, context: Context, shapes: list[str]) -> None:
+def work_on_shapes(workshop: FoundryContext, context: RunContext, shapes: list[str]) -> None:
     with workshop.locked("drafting"):
         # Asked under the lock, since another session may be at the same gap.
         due = due_shapes(workshop, shapes, context.run.id)
@@ -34,11 +34,13 @@ def work_on_shapes(workshop: Workshop, context: Context, shapes: list[str]) -> N
             context.emit(Notice(_work_on(workshop, gaps, {*recorded}, context)))
 
 
-def _handled_gaps(workshop: Workshop) -> set[str | None]:
+def _handled_gaps(workshop: FoundryContext) -> set[str | None]:
     return {*drafts(workshop.store), *(state.gap_id for state in workshop.states().values())}
 
 
-def _work_on(workshop: Workshop, gaps: list[Gap], recorded: set[str], context: Context) -> str:
+def _work_on(
+    workshop: FoundryContext, gaps: list[Gap], recorded: set[str], context: RunContext
+) -> str:
     """Returns the notice."""
     autonomy, said = workshop.policy.autonomy, []
     if autonomy == "off":
@@ -61,7 +63,7 @@ def _work_on(workshop: Workshop, gaps: list[Gap], recorded: set[str], context: C
     return f"foundry: {'; '.join(said)}"
 
 
-def _build(workshop: Workshop, gap: Gap, context: Context) -> str:
+def _build(workshop: FoundryContext, gap: Gap, context: RunContext) -> str:
     name = choose_name(workshop, gap)
     pair, old = author(gap, name), workshop.states().get(name)
     if old and (why := _why_not_again(workshop, old, pair)):
@@ -79,7 +81,7 @@ def _build(workshop: Workshop, gap: Gap, context: Context) -> str:
     return f"built {title}, which stays disabled"
 
 
-def _why_not_again(workshop: Workshop, old: ToolState, pair: Pair) -> str | None:
+def _why_not_again(workshop: FoundryContext, old: ToolState, pair: Pair) -> str | None:
     if digests_in(workshop.tools_folder, old.name) != (old.manifest_digest, old.script_digest):
         return "its files were changed by hand, and a new draft would replace them"
     # Parsed, so that a higher count of calls alone is not taken for a new tool.

@@ -8,9 +8,10 @@ from typing import Any
 from stella.core.calls import ToolSpec
 from stella.core.events import Emit
 from stella.foundry.catalog import Catalog, HeldBack, Listing
+from stella.foundry.context import FoundryContext
 from stella.foundry.pairs import digests_in
-from stella.foundry.workshop import Workshop
 from stella.policy import PathPolicy
+from stella.runtime import CommandRunner
 from stella.store.bash_calls import drafts, repeated_shapes, tally
 from stella.store.tools import (
     InvocationRow,
@@ -24,8 +25,7 @@ from stella.store.tools import (
     witness_of,
 )
 from stella.tools.builtin import builtin_tools
-from stella.tools.command import Commands
-from stella.tools.manifest import manifests_in
+from stella.tools.custom.manifest import manifests_in
 
 RECENT_LAUNCHES = 10
 NEAR_MISSES = 10
@@ -70,10 +70,10 @@ class NearMiss:
 
 
 def list_tools(
-    workshop: Workshop, other_builtins: Iterable[ToolSpec]
+    workshop: FoundryContext, other_builtins: Iterable[ToolSpec]
 ) -> tuple[list[ListedTool], tuple[HeldBack, ...]]:
     listing = Catalog(workshop).listing()
-    with closing(Commands(PathPolicy(workshop.root), workshop.settings.sandbox)) as commands:
+    with closing(CommandRunner(PathPolicy(workshop.root), workshop.settings.sandbox)) as commands:
         specs = [("builtin", each.spec) for each in builtin_tools(commands, workshop.settings.run)]
     specs += [("builtin", spec) for spec in other_builtins]
     specs += [(each.source, each.manifest.spec) for each in listing.tools.values()]
@@ -84,13 +84,13 @@ def list_tools(
     return tools, listing.held_back
 
 
-def tool_statuses(workshop: Workshop) -> list[ToolStatus]:
+def tool_statuses(workshop: FoundryContext) -> list[ToolStatus]:
     states = workshop.states()
     listing = Catalog(workshop).listing()
     return [_status(workshop, state, listing) for state in states.values()]
 
 
-def staged_pairs(workshop: Workshop) -> list[Staged]:
+def staged_pairs(workshop: FoundryContext) -> list[Staged]:
     staged = []
     for path in manifests_in(workshop.staging_folder):
         digests = digests_in(path.parent, path.stem)
@@ -101,7 +101,9 @@ def staged_pairs(workshop: Workshop) -> list[Staged]:
     return staged
 
 
-def gap_report(workshop: Workshop, emit: Emit) -> tuple[list[Mapping[str, Any]], list[NearMiss]]:
+def gap_report(
+    workshop: FoundryContext, emit: Emit
+) -> tuple[list[Mapping[str, Any]], list[NearMiss]]:
     """The gaps that have no tool and no draft, and the shapes that came closest to being gaps."""
     if not workshop.has_store:
         return [], []
@@ -129,7 +131,7 @@ def gap_report(workshop: Workshop, emit: Emit) -> tuple[list[Mapping[str, Any]],
     return waiting, misses
 
 
-def _status(workshop: Workshop, state: ToolState, listing: Listing) -> ToolStatus:
+def _status(workshop: FoundryContext, state: ToolState, listing: Listing) -> ToolStatus:
     store, name = workshop.store, state.name
     versions = versions_of(store, name)
     adopted = max(each.version for each in versions if each.source is None)

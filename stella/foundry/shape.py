@@ -7,11 +7,11 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from stella.diff import digest
-from stella.foundry.programs import NETWORK
-from stella.foundry.reading import Pieces, Reading, Slot, read_command
-from stella.foundry.roles import PATH
-from stella.foundry.syntax import PIPES, Simple, UnsupportedError, Word, parse
 from stella.sandbox import is_secret
+from stella.shell.arguments import Pieces, Reading, Slot, read_command
+from stella.shell.programs import NETWORK
+from stella.shell.roles import PATH
+from stella.shell.syntax import PIPES, Simple, UnsupportedError, Word, parse
 
 # More than this is a script, not a command that gets reused. It also bounds the work on one call.
 MAX_COMMANDS = 12

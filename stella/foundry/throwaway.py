@@ -6,7 +6,7 @@ import stat
 import tempfile
 import threading
 from collections.abc import Iterator
-from contextlib import closing, suppress
+from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 from typing import Literal, TypeAlias
@@ -14,6 +14,7 @@ from typing import Literal, TypeAlias
 from stella.config.locations import STATE_FOLDER, STORE_FILE
 from stella.config.settings import SandboxSettings
 from stella.core.errors import SandboxError
+from stella.core.log import suppress
 from stella.fs.rmtree import rmtree
 from stella.sandbox import Command, Outcome, Sandbox
 

@@ -4,25 +4,24 @@ import json
 import re
 import threading
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 from stella.core.errors import LimitError, SandboxError, ToolError
+from stella.core.log import suppress
 from stella.core.text import head_and_tail, one_line
 from stella.diff import digest
 from stella.foundry.catalog import Catalog
+from stella.foundry.context import FoundryContext
 from stella.foundry.lint import lint_foundry_tool
 from stella.foundry.pairs import Pair, is_present
 from stella.foundry.throwaway import Throwaway, View
-from stella.foundry.workshop import Workshop
 from stella.policy import NetworkPolicy
 from stella.sandbox import Command, Outcome
 from stella.store.tools import Witness
-from stella.tools.manifest import Manifest, ManifestError, parse_manifest, read_tool_file
-from stella.tools.notes import sandbox_notes
-from stella.tools.script import command_for, result_of, script_of
-from stella.tools.validation import InputCheck
+from stella.tools import InputCheck, sandbox_notes
+from stella.tools.custom.command import command_for, result_of, script_of
+from stella.tools.custom.manifest import Manifest, ManifestError, parse_manifest, read_tool_file
 
 # Twice, so that a tool that works only by luck or only once is less likely to pass.
 _RUNS = 2
@@ -30,7 +29,7 @@ _SAVED_OUTPUT_BYTES = 2000
 
 
 def run_witness(
-    workshop: Workshop,
+    workshop: FoundryContext,
     folder: Path,
     name: str,
     pair: Pair,
@@ -63,7 +62,7 @@ def run_witness(
 
 
 def _objections(
-    workshop: Workshop, manifest: Manifest, pair: Pair, is_manual: bool
+    workshop: FoundryContext, manifest: Manifest, pair: Pair, is_manual: bool
 ) -> Iterator[str]:
     if manifest.foundry is None:
         yield f"{manifest.path} has no [foundry] table; add one to have the tool witnessed"
@@ -75,7 +74,7 @@ def _objections(
         yield f"the call does not fail without it: {rival} has the same {likeness}"
 
 
-def _rivals(workshop: Workshop, manifest: Manifest, script: str) -> Iterator[tuple[str, str]]:
+def _rivals(workshop: FoundryContext, manifest: Manifest, script: str) -> Iterator[tuple[str, str]]:
     """Tools that already answer for this one. Its own earlier versions do not count."""
     assert manifest.foundry is not None
     for other in Catalog(workshop).hand_written():

@@ -5,9 +5,9 @@ import os
 import stat
 import sys
 from collections.abc import Iterable
-from contextlib import suppress
 from typing import NamedTuple, Self
 
+from stella.core.log import suppress
 from stella.fs.files import StrPath
 
 

@@ -2,7 +2,8 @@
 
 import os
 import stat
-from contextlib import suppress
+
+from stella.core.log import suppress
 
 _AS_FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 

@@ -5,11 +5,11 @@ import os
 import re
 import stat
 import warnings
-from contextlib import suppress
 from pathlib import Path
 
 from stella.core.frozen import frozen
 from stella.core.limits import MAX_SETTINGS_BYTES
+from stella.core.log import suppress
 from stella.git.repository import Repository
 
 _CLASSES = {

@@ -9,9 +9,9 @@ import stat
 import struct
 from bisect import bisect_left
 from collections.abc import Iterator
-from contextlib import suppress
 
 from stella.core.limits import MAX_FILE_BYTES
+from stella.core.log import suppress
 from stella.fs.statkey import StatKey
 
 _HEADER = struct.Struct(">4sII")

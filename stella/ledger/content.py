@@ -1,7 +1,8 @@
 """A file's bytes, in one piece or several, with their digest, which is worked out at most once."""
 
 import threading
-from contextlib import suppress
+
+from stella.core.log import suppress
 
 # Below this, starting a thread costs more than it hides.
 _WORTH_A_THREAD_BYTES = 1 << 20

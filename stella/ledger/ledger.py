@@ -1,12 +1,12 @@
 """A session's hold on the workspace: it starts and ends runs, and ends those whose process died."""
 
-from contextlib import suppress
 from itertools import chain
 from typing import TYPE_CHECKING
 
 from stella.config.settings import LedgerSettings
 from stella.core.errors import StellaError, StoreError, UsageError
 from stella.core.events import Emit, Event, Notice
+from stella.core.log import suppress
 from stella.core.report import Status
 from stella.core.signals import uninterrupted
 from stella.core.text import counted

@@ -8,11 +8,11 @@ import errno
 import os
 import stat
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
 from pathlib import Path
 
 from stella.core.errors import StellaError, StoreError
 from stella.core.events import Emit, Notice
+from stella.core.log import suppress
 from stella.core.signals import uninterrupted
 from stella.fs.files import lstat_at, lstat_beneath, open_beneath, open_parent
 from stella.fs.paths import folders_above

@@ -1,11 +1,11 @@
 """One run: what its commands change, and the way back to an earlier point in it."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 from typing import TYPE_CHECKING, TypeAlias
 
 from stella.core.errors import StellaError, StoreError
 from stella.core.events import Notice
+from stella.core.log import suppress
 from stella.core.report import Violation
 from stella.core.signals import uninterrupted
 from stella.ledger.changes import counted_changes, event_of

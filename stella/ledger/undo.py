@@ -11,9 +11,19 @@ from stella.ledger.cautions import sparing_arrivals, tell, warn_of_losses
 from stella.ledger.changes import counted_changes
 from stella.ledger.ledger import Ledger
 from stella.ledger.restoring import Restore, UnfinishedRestore, require_restorable, state_on_disk
+from stella.ledger.run import Run
 from stella.ledger.writer import Writer
 from stella.store import restores, runs
 from stella.store.records import Transition, load_transitions
+
+__all__ = [
+    "UndoPlan",
+    "UnfinishedRestore",
+    "apply_undo",
+    "can_undo",
+    "nothing_to_undo",
+    "plan_undo",
+]
 
 _PATHS_NAMED = 50
 
@@ -25,6 +35,10 @@ class UndoPlan:
     steps: tuple[Transition, ...]
     # The steps that concern files, as the undo's own ledger will show them.
     changes: tuple[FileChange, ...]
+
+    @property
+    def reason(self) -> str:
+        return _reason(self.run_id)
 
 
 def plan_undo(ledger: Ledger, run_id: int | None) -> UndoPlan:
@@ -52,23 +66,15 @@ def plan_undo(ledger: Ledger, run_id: int | None) -> UndoPlan:
     return UndoPlan(target.run_id, target.task, tuple(back), tuple(changes))
 
 
-def undo(ledger: Ledger, plan: UndoPlan) -> int:
-    """Carry out a plan, and return the id of the run that did."""
-    run = ledger.start_run("undo", _reason(plan.run_id))
-    try:
-        restores.note_undo(ledger.store, run.id, plan.run_id)
-        with Writer(ledger.paths.root, ledger.store).exclusive():
-            # Again, since a person may have been looking at the plan for a while.
-            _require_possible(ledger, plan.run_id, plan.steps, save=True)
-            restore = Restore(ledger.paths.root, ledger.store, run.id, ledger.emit)
-            restore.carry_out(plan.steps, _reason(plan.run_id))
-    except UnfinishedRestore:
-        raise
-    except BaseException as error:
-        ledger.end_run(run, "error" if isinstance(error, Exception) else "aborted", str(error))
-        raise
-    ledger.end_run(run, "completed")
-    return run.id
+def apply_undo(ledger: Ledger, run: Run, plan: UndoPlan) -> None:
+    """Carry out a plan, as the work of `run`."""
+    restores.note_undo(ledger.store, run.id, plan.run_id)
+    with Writer(ledger.paths.root, ledger.store).exclusive():
+        # Again, since a person may have been looking at the plan for a while.
+        _require_possible(ledger, plan.run_id, plan.steps, save=True)
+        Restore(ledger.paths.root, ledger.store, run.id, ledger.emit).carry_out(
+            plan.steps, plan.reason
+        )
 
 
 def nothing_to_undo(run_id: int | None) -> StellaError:

@@ -7,12 +7,13 @@ it got, and settles it the same way: by recording it, or by removing what was st
 
 import os
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
 from stella.core.errors import StoreError, ToolError
 from stella.core.events import FileChange
+from stella.core.log import suppress
 from stella.core.signals import uninterrupted
 from stella.fs.files import lstat_at, open_parent
 from stella.fs.paths import folders_above

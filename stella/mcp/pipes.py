@@ -6,7 +6,7 @@ The SDK's own starts the process itself, where it would be neither confined nor 
 import json
 import os
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from typing import TypeAlias
 
 import anyio
@@ -16,6 +16,7 @@ from mcp.types import JSONRPCRequest
 
 from stella.core.errors import LimitError
 from stella.core.limits import MAX_MCP_MESSAGE_BYTES
+from stella.core.log import suppress
 from stella.mcp.sifting import Sieve
 
 TOO_LONG = "it sent a message past the limit of 64 MiB"

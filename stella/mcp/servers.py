@@ -16,11 +16,9 @@ from stella.core.events import Emit, Notice
 from stella.core.text import one_line
 from stella.mcp.config import Server, usable_servers
 from stella.mcp.launching import command_for
+from stella.runtime import CommandRunner, RunContext
 from stella.sandbox import Service
-from stella.tools import Context, Tool, Toolbox
-from stella.tools.command import Commands, broken_rule
-from stella.tools.notes import sandbox_notes, with_notes
-from stella.tools.tool import Arguments
+from stella.tools import Arguments, Tool, Toolbox, sandbox_notes, with_notes
 
 if TYPE_CHECKING:
     from mcp import types
@@ -36,7 +34,7 @@ class Servers:
         self,
         root: Path,
         toolbox: Toolbox,
-        commands: Commands,
+        commands: CommandRunner,
         settings: RunSettings,
         *,
         trusted: bool,
@@ -74,10 +72,10 @@ class Servers:
                     connection.close(at_once=True)
                 else:
                     self._adopt(connection, listed, tools, emit)
-        self._toolbox.offer("mcp", tools.values())
+        self._toolbox.register("mcp", tools.values())
         self._has_connected = True
 
-    def connect_in(self, context: Context) -> None:
+    def connect_in(self, context: RunContext) -> None:
         """As `connect`, and what the servers change meanwhile is the run's doing."""
         if self._has_connected:
             return
@@ -143,7 +141,7 @@ class Servers:
                 raise ToolError("HTTP servers are off under --sandbox all")
             self._commands.count_unconfined()
             return None
-        service = self._commands.launch(command_for(server, self._root))
+        service = self._commands.start_service(command_for(server, self._root))
         self._resources.callback(service.close)
         return service
 
@@ -173,25 +171,23 @@ class Servers:
         remote_name: str,
         name: str,
         arguments: Arguments,
-        context: Context,
+        context: RunContext,
     ) -> ToolResult:
         from stella.mcp.translation import text_of
 
-        if not self._commands.confines_all:
-            given = json.dumps(arguments, ensure_ascii=False)
-            if not context.approve(f"{name} <<< {shlex.quote(given)}"):
-                raise ToolError("the user did not allow this tool; ask them, or do without it")
-        earlier = len(context.run.violations)
-        try:
-            with context.run.track_changes(f"tool {name}"):
+        def request() -> ToolResult:
+            try:
                 reply = connection.call(remote_name, arguments, self._call_timeout, context.cancel)
-            is_ok, output = not reply.is_error, text_of(reply)
-        except ToolError as error:
-            is_ok, output = False, f"the MCP server {connection.server.name} failed: {error}"
-        news = self._commands.check_services(context)
-        notes = [note for outcome in news for note in sandbox_notes(outcome)]
-        notes += broken_rule(context, earlier)
-        return ToolResult(is_ok, with_notes(output, notes) or "[no output]")
+                return ToolResult(not reply.is_error, text_of(reply))
+            except ToolError as error:
+                return ToolResult(False, f"the MCP server {connection.server.name} failed: {error}")
+
+        shown = f"{name} <<< {shlex.quote(json.dumps(arguments, ensure_ascii=False))}"
+        result, reports, hints = self._commands.call_service(
+            request, context, reason=f"tool {name}", shown_as=shown
+        )
+        notes = [*(note for report in reports for note in sandbox_notes(report)), *hints]
+        return ToolResult(result.ok, with_notes(result.output, notes) or "[no output]")
 
 
 def _report(server: Server, error: StellaError, emit: Emit) -> None:

@@ -2,11 +2,11 @@
 
 import json
 import re
-from contextlib import suppress
 
 from mcp import types
 
 from stella.core.errors import LimitError
+from stella.core.log import suppress
 from stella.core.text import one_line
 
 # Every server is read on one thread, so one that only babbles would starve the rest.

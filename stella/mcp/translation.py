@@ -11,7 +11,7 @@ from mcp import types
 from stella.core.calls import ToolSpec
 from stella.core.errors import ToolError
 from stella.core.text import head_and_tail, one_line, well_formed
-from stella.tools.validation import InputCheck, is_too_deep
+from stella.tools import InputCheck, is_too_deep
 
 # One name or schema that a provider refuses would fail every request of the session.
 _NAME_LENGTH = 64

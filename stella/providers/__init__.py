@@ -2,24 +2,24 @@
 
 from stella.config.settings import ModelSettings
 from stella.providers.conversation import (
-    Answer,
+    AssistantMessage,
     ContextTooLong,
     Message,
-    Prompt,
     Provider,
-    Reply,
     Request,
+    ToolMessage,
+    UserMessage,
 )
 from stella.providers.script import ScriptProvider
 
 __all__ = [
-    "Answer",
+    "AssistantMessage",
     "ContextTooLong",
     "Message",
-    "Prompt",
     "Provider",
-    "Reply",
     "Request",
+    "ToolMessage",
+    "UserMessage",
     "open_provider",
 ]
 

@@ -4,7 +4,7 @@ import json
 from collections import defaultdict
 
 from stella.core.calls import ToolCall
-from stella.providers.conversation import Answer, Json, Message, Prompt, Request
+from stella.providers.conversation import Json, Message, Request, ToolMessage, UserMessage
 from stella.providers.draft import (
     Draft,
     DraftCall,
@@ -38,7 +38,7 @@ def body(request: Request, endpoint: Endpoint) -> Json:
     """No token limit is sent: hosts disagree on its name and range, and each has a default."""
     turns: list[Json] = [{"role": "system", "content": request.system}]
     for message in request.messages:
-        if isinstance(message, Prompt) and turns[-1]["role"] == "user":
+        if isinstance(message, UserMessage) and turns[-1]["role"] == "user":
             # Many chat templates insist that roles alternate.
             turns[-1]["content"] += f"\n\n{message.text}"
         else:
@@ -62,9 +62,9 @@ def body(request: Request, endpoint: Endpoint) -> Json:
 
 
 def _turn(message: Message, author: str) -> Json:
-    if isinstance(message, Prompt):
+    if isinstance(message, UserMessage):
         return {"role": "user", "content": message.text}
-    if isinstance(message, Answer):
+    if isinstance(message, ToolMessage):
         return {"role": "tool", "tool_call_id": message.call_id, "content": marked(message.result)}
     # Other models need their reasoning back even after the conversation was edited.
     if message.author == author and not (message.stale and author.startswith(_CLAUDE)):

@@ -18,14 +18,14 @@ BYTES_PER_TOKEN = 3
 
 
 @dataclass(frozen=True)
-class Prompt:
+class UserMessage:
     """Words from the user, or from Stella in the user's place."""
 
     text: str
 
 
 @dataclass(frozen=True)
-class Reply:
+class AssistantMessage:
     """One whole answer. Every call in it is whole too, and has an id."""
 
     text: str = ""
@@ -41,14 +41,14 @@ class Reply:
 
 
 @dataclass(frozen=True)
-class Answer:
+class ToolMessage:
     """The result of one call. A reply's answers follow it at once, in the order of its calls."""
 
     call_id: str
     result: ToolResult
 
 
-Message: TypeAlias = Prompt | Reply | Answer
+Message: TypeAlias = UserMessage | AssistantMessage | ToolMessage
 
 
 @dataclass(frozen=True)
@@ -77,7 +77,7 @@ class Provider(Protocol):
     def context_window(self) -> int | None:
         """In tokens, if it is known."""
 
-    def reply(self, request: Request, emit: Emit, cancel: threading.Event) -> Reply:
+    def reply(self, request: Request, emit: Emit, cancel: threading.Event) -> AssistantMessage:
         """Ask once, emitting text as it arrives and usage as it is billed."""
 
     def close(self) -> None: ...

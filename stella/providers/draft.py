@@ -10,7 +10,7 @@ from typing import Any, Literal, TypeAlias
 
 from stella.core.calls import ToolCall, ToolResult
 from stella.core.limits import MAX_INPUT_DEPTH
-from stella.providers.conversation import Json, Reply, Request, parse_json
+from stella.providers.conversation import AssistantMessage, Json, Request, parse_json
 from stella.providers.prices import Tokens
 
 Stop: TypeAlias = Literal["end", "limit", "context", "refusal"]
@@ -51,15 +51,15 @@ class Draft(ABC):
         written = (self.text, *(call.arguments for call in self.calls))
         return self.reasoning_length() + sum(len(piece) for part in written for piece in part)
 
-    def finish(self, request: Request, author: str) -> Reply:
+    def finish(self, request: Request, author: str) -> AssistantMessage:
         text = joined(self.text)
         if self.stop == "limit":
             # With no text either, reasoning used up the limit or the host held back a half call.
-            return Reply(text, cut="call" if self.calls or not text.strip() else "text")
-        replies = (message for message in request.messages if isinstance(message, Reply))
+            return AssistantMessage(text, cut="call" if self.calls or not text.strip() else "text")
+        replies = (message for message in request.messages if isinstance(message, AssistantMessage))
         taken = {call.id for reply in replies for call in reply.calls}
         calls = tuple(_finish_call(call, taken) for call in self.calls)
-        return Reply(text, calls, native=tuple(self.native(calls)), author=author)
+        return AssistantMessage(text, calls, native=tuple(self.native(calls)), author=author)
 
 
 def string(fields: Json, key: str) -> str:

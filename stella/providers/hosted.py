@@ -11,7 +11,7 @@ from stella.core.events import Emit, Notice, Retry, Text, Usage
 from stella.core.text import well_formed
 from stella.providers import chat, messages, responses
 from stella.providers.connection import Connection
-from stella.providers.conversation import BYTES_PER_TOKEN, Json, Reply, Request
+from stella.providers.conversation import BYTES_PER_TOKEN, AssistantMessage, Json, Request
 from stella.providers.draft import Draft
 from stella.providers.faults import Fault
 from stella.providers.hosts import Endpoint, Format
@@ -40,7 +40,7 @@ class HostedProvider:
     def context_window(self) -> int | None:
         return context_window(self._endpoint.price_list, self._endpoint.model)
 
-    def reply(self, request: Request, emit: Emit, cancel: threading.Event) -> Reply:
+    def reply(self, request: Request, emit: Emit, cancel: threading.Event) -> AssistantMessage:
         body = self._body(request, self._endpoint)
         attempts = 0
         while True:

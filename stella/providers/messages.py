@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass, field
 
 from stella.core.calls import ToolCall
-from stella.providers.conversation import Answer, Json, Message, Prompt, Request
+from stella.providers.conversation import Json, Message, Request, ToolMessage, UserMessage
 from stella.providers.draft import (
     Draft,
     DraftCall,
@@ -59,9 +59,9 @@ def body(request: Request, endpoint: Endpoint) -> Json:
 
 
 def _blocks(message: Message, author: str) -> tuple[str, list[Json]]:
-    if isinstance(message, Prompt):
+    if isinstance(message, UserMessage):
         return "user", _text(message.text)
-    if isinstance(message, Answer):
+    if isinstance(message, ToolMessage):
         result = {
             "type": "tool_result",
             "tool_use_id": _id(message.call_id),

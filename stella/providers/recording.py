@@ -5,7 +5,7 @@ from pathlib import Path
 
 from stella.core.calls import ToolCall
 from stella.core.events import Emit, Notice
-from stella.providers.conversation import Json, Reply
+from stella.providers.conversation import AssistantMessage, Json
 from stella.providers.draft import has_plain_input
 
 
@@ -16,7 +16,7 @@ class Recording:
         self._path = Path(file)
         self._lines: list[str] = []
 
-    def add(self, reply: Reply, stage: str | None) -> None:
+    def add(self, reply: AssistantMessage, stage: str | None) -> None:
         # Nothing came of such a reply, and a script's empty line would end the turn.
         if reply.cut == "call" and stage is None:
             return

@@ -3,7 +3,7 @@
 import hashlib
 
 from stella.core.calls import ToolCall
-from stella.providers.conversation import Answer, Json, Message, Prompt, Request
+from stella.providers.conversation import Json, Message, Request, ToolMessage, UserMessage
 from stella.providers.draft import (
     Draft,
     DraftCall,
@@ -44,9 +44,9 @@ def body(request: Request, endpoint: Endpoint) -> Json:
 
 
 def _items(message: Message, author: str) -> list[Json]:
-    if isinstance(message, Prompt):
+    if isinstance(message, UserMessage):
         return [{"role": "user", "content": message.text}]
-    if isinstance(message, Answer):
+    if isinstance(message, ToolMessage):
         output = marked(message.result)
         return [{"type": "function_call_output", "call_id": message.call_id, "output": output}]
     if message.author == author:

@@ -13,7 +13,7 @@ from stella.core.limits import MAX_JSON_BYTES
 from stella.core.text import one_line, well_formed
 from stella.fs.encoding import with_lf
 from stella.fs.files import read_text_input
-from stella.providers.conversation import STRICT_JSON, Json, Reply, Request
+from stella.providers.conversation import STRICT_JSON, AssistantMessage, Json, Request
 
 # Files that are joined end to end keep their byte order marks.
 _NOT_SPACE = re.compile(r"[^\s\ufeff]")
@@ -33,7 +33,7 @@ class ScriptProvider:
         self._file = file
         self._replies = _load(file)
 
-    def reply(self, request: Request, emit: Emit, cancel: threading.Event) -> Reply:
+    def reply(self, request: Request, emit: Emit, cancel: threading.Event) -> AssistantMessage:
         for stage in sorted(self._replies.keys() - {None, request.stage, *_STAGES}, key=str):
             emit(Notice(f"{self._file}: no stage is named {stage}; use {', '.join(_STAGES)}"))
             del self._replies[stage]
@@ -43,7 +43,7 @@ class ScriptProvider:
                 f"the script {self._file} ran out of replies; "
                 'end it with a line that calls no tool, such as {"text": "Done."}'
             )
-        reply = waiting.popleft() if waiting else Reply()
+        reply = waiting.popleft() if waiting else AssistantMessage()
         if reply.text:
             emit(Text(reply.text))
         emit(Usage(0, 0, 0, 0, cost_usd=0.0))
@@ -53,9 +53,9 @@ class ScriptProvider:
         """The file was read whole at the start, so nothing is open."""
 
 
-def _load(file: str) -> defaultdict[str | None, deque[Reply]]:
+def _load(file: str) -> defaultdict[str | None, deque[AssistantMessage]]:
     """Each stage's replies. A bad line is found now, before any tool has changed a file."""
-    replies: defaultdict[str | None, deque[Reply]] = defaultdict(deque)
+    replies: defaultdict[str | None, deque[AssistantMessage]] = defaultdict(deque)
     text, number, counted, end = _read(file), 1, 0, 0
     while found := _NOT_SPACE.search(text, end):
         number += text.count("\n", counted, found.start())
@@ -98,7 +98,7 @@ def _read(file: str) -> str:
         ) from None
 
 
-def _reply(fields: Json, line: int) -> Reply:
+def _reply(fields: Json, line: int) -> AssistantMessage:
     calls = []
     for position, entry in enumerate(fields.get("tool_calls", ()), start=1):
         call = _checked(entry, _CALL_KEYS, "a tool call")
@@ -106,7 +106,7 @@ def _reply(fields: Json, line: int) -> Reply:
             raise ValueError('a tool call needs a "name"')
         call_id = call.get("id") or f"call_{line}_{position}"
         calls.append(ToolCall(call["name"], call.get("input", {}), call_id))
-    return Reply(well_formed(fields.get("text", "")), tuple(calls))
+    return AssistantMessage(well_formed(fields.get("text", "")), tuple(calls))
 
 
 def _checked(value: Any, kinds: dict[str, type], what: str) -> Json:

@@ -3,7 +3,8 @@
 import socket
 import sys
 from collections.abc import Callable
-from contextlib import suppress
+
+from stella.core.log import suppress
 
 # Tells a probe that ran from a wrapper that failed.
 RAN = 64

@@ -4,11 +4,11 @@ import os
 import stat
 import time
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from typing import NamedTuple
 
 from stella.core.errors import StellaError
 from stella.core.limits import MAX_SETTINGS_BYTES
+from stella.core.log import suppress
 from stella.core.report import Violation
 from stella.fs.paths import lexists
 from stella.policy import ControlPaths

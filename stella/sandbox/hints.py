@@ -5,9 +5,9 @@ import os
 import signal
 import stat
 from collections.abc import Iterator
-from contextlib import suppress
 
 from stella.core.limits import MAX_OUTPUT_BYTES
+from stella.core.log import suppress
 from stella.core.text import one_line
 from stella.sandbox.backends import Backend
 from stella.sandbox.denials import MAX_DENIALS, Record

@@ -6,11 +6,11 @@ import select
 import signal
 import threading
 from collections.abc import Sequence
-from contextlib import suppress
 from functools import cache, lru_cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from stella.core.errors import SandboxError
+from stella.core.log import suppress
 from stella.sandbox._launch import ffi, lib
 from stella.sandbox.denials import Record
 from stella.sandbox.layout import Plan

@@ -10,11 +10,11 @@ import subprocess
 import threading
 import time
 from collections.abc import Sequence
-from contextlib import suppress
 
 import psutil
 
 from stella.core.errors import SandboxError
+from stella.core.log import suppress
 from stella.sandbox.denials import Record
 from stella.sandbox.layout import Plan
 from stella.sandbox.process import Ending

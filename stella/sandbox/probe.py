@@ -6,13 +6,14 @@ Results are kept in this process only. One on disk could be forged by a confined
 import _socket  # `socket` takes longer to import than the whole probe.
 import os
 import sys
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from functools import cache
 from pathlib import Path
 
 from stella.config.options import GUARANTEES
 from stella.config.settings import SandboxSettings
 from stella.core.errors import SandboxError
+from stella.core.log import suppress
 from stella.core.signals import uninterrupted
 from stella.core.text import one_line
 from stella.sandbox import claims, native

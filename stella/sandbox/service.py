@@ -1,9 +1,10 @@
 """A long-lived command, supervised by a thread of its own while its caller talks to it."""
 
 import threading
-from contextlib import closing, suppress
+from contextlib import closing
 
 from stella.core.errors import Interrupted, StellaError
+from stella.core.log import suppress
 from stella.core.text import one_line
 from stella.sandbox.running import RunningCommand
 

@@ -3,10 +3,11 @@
 import os
 import select
 import stat
-from contextlib import suppress
 from operator import attrgetter
 
 from stella.core.errors import SandboxError
+from stella.core.log import suppress
+from stella.core.text import HeadAndTail
 from stella.sandbox.scripts import ScriptFile, script_file
 from stella.sandbox.values import Command
 
@@ -19,44 +20,20 @@ _NAMES = ("stdin", "stdout", "stderr")
 needs_of = attrgetter("passthrough", "merge_output", "output_limit", "script")
 
 
-class Capture:
-    """The head and the tail of a stream, and a count of it all."""
-
-    def __init__(self, limit: int) -> None:
-        self.total = 0
-        self._limit = limit
-        self._kept = bytearray()
-
-    def add(self, data: bytes) -> None:
-        self.total += len(data)
-        self._kept += data
-        if len(self._kept) > 2 * self._limit:
-            self._trim()
-
-    def value(self) -> bytes:
-        if self.total <= self._limit:
-            return bytes(self._kept)
-        self._trim()
-        half = self._limit // 2
-        gap = f"\n[{self.total - self._limit:,} bytes dropped]\n".encode()
-        return bytes(self._kept[:half] + gap + self._kept[half:])
-
-    def _trim(self) -> None:
-        half = self._limit // 2
-        del self._kept[half : half + len(self._kept) - self._limit]
-
-
 class Streams:
     """All but stdin can be made ahead, from an earlier command that is like the next."""
 
     def __init__(self, command: Command) -> None:
-        self.stdout, self.stderr = Capture(command.output_limit), Capture(command.output_limit)
+        self.stdout, self.stderr = (
+            HeadAndTail(command.output_limit),
+            HeadAndTail(command.output_limit),
+        )
         self.poller = select.poll()
         self.made_for = needs_of(command)
         # The command's ends, in the order of their numbers there.
         self.theirs: list[int] = []
         self._lent: list[int] = []
-        self._outputs: dict[int, Capture] = {}
+        self._outputs: dict[int, HeadAndTail] = {}
         self._input: int | None = None
         self._unsent = memoryview(b"")
         self._script: ScriptFile | None = None
@@ -143,7 +120,7 @@ class Streams:
         while self._outputs:
             os.close(self._outputs.popitem()[0])
 
-    def _output_pipe(self, capture: Capture) -> int:
+    def _output_pipe(self, capture: HeadAndTail) -> int:
         ours, theirs = os.pipe()
         self._outputs[ours] = capture
         self.poller.register(ours, select.POLLIN)

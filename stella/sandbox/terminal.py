@@ -4,9 +4,9 @@ import os
 import signal
 import threading
 import time
-from contextlib import suppress
 from typing import Any
 
+from stella.core.log import suppress
 from stella.sandbox.process import Process
 
 _FROM_KEYBOARD = (signal.SIGINT, signal.SIGQUIT)

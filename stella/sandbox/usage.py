@@ -1,10 +1,10 @@
 """Hold a whole tree of processes to its limits, by sampling it."""
 
 import time
-from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from stella.config.settings import SandboxSettings
+from stella.core.log import suppress
 from stella.sandbox.process import Process
 
 if TYPE_CHECKING:

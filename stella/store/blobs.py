@@ -4,11 +4,12 @@ import os
 import re
 import sys
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
 from stella.core.errors import StoreError
+from stella.core.log import suppress
 from stella.diff import digest as digest_of
 from stella.diff import file_digest
 from stella.store.connection import Store

@@ -2,11 +2,11 @@
 
 import errno
 import os
-from contextlib import suppress
 from pathlib import Path
 
 from stella.config.locations import STORE_FILE
 from stella.core.errors import StoreError
+from stella.core.log import suppress
 
 PRIVATE_FOLDER = "private"
 CONTENTS_FOLDER = "contents"

@@ -2,8 +2,8 @@
 
 import fcntl
 import os
-from contextlib import suppress
 
+from stella.core.log import suppress
 from stella.store.connection import Store
 
 

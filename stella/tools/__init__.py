@@ -1,20 +1,16 @@
-"""The toolbox and the built-in tools."""
+"""What the model can call: `Tool`, the `Toolbox`, and the built-in and custom tools."""
 
-from typing import TYPE_CHECKING
+from stella.tools.tool import Arguments, Tool, object_schema, sandbox_notes, with_notes
+from stella.tools.toolbox import Toolbox
+from stella.tools.validation import InputCheck, is_too_deep
 
-from stella.tools.tool import Context, Tool
-
-if TYPE_CHECKING:
-    from stella.tools.toolbox import Toolbox
-else:
-
-    def __getattr__(name: str) -> object:
-        """`stella exec` has no toolbox, and should not wait for one to load."""
-        if name != "Toolbox":
-            raise AttributeError(f"module 'stella.tools' has no attribute {name!r}")
-        from stella.tools.toolbox import Toolbox
-
-        return Toolbox
-
-
-__all__ = ["Context", "Tool", "Toolbox"]
+__all__ = [
+    "Arguments",
+    "InputCheck",
+    "Tool",
+    "Toolbox",
+    "is_too_deep",
+    "object_schema",
+    "sandbox_notes",
+    "with_notes",
+]

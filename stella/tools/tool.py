@@ -1,48 +1,22 @@
 """What a tool is, and what it is given."""
 
-import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any, TypeAlias
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeAlias
 
-from stella.core.errors import Interrupted
-from stella.core.events import Emit
+from stella.core.calls import ToolResult, ToolSpec
 from stella.core.frozen import frozen
-from stella.ledger import Run
-from stella.policy import PathPolicy
-
-if TYPE_CHECKING:
-    from stella.core.calls import ToolResult, ToolSpec
+from stella.runtime import RunContext
+from stella.sandbox import Outcome
 
 Arguments: TypeAlias = Mapping[str, Any]
-
-
-@frozen
-class Context:
-    paths: PathPolicy
-    run: Run
-    emit: Emit
-    # Asked with the whole command, before one runs outside the sandbox.
-    approve: Callable[[str], bool]
-    # Set from another thread to stop the turn.
-    cancel: threading.Event
-
-    def stop_if_cancelled(self) -> None:
-        if self.cancel.is_set():
-            raise Interrupted
-
-    def cancellable(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
-        """The same chunks, with a check for cancellation before each."""
-        for chunk in chunks:
-            self.stop_if_cancelled()
-            yield chunk
 
 
 @frozen
 class Tool:
     """`run` gets arguments that fit the schema, and may refuse by raising a `StellaError`."""
 
-    spec: "ToolSpec"
-    run: Callable[[Arguments, Context], "ToolResult"]
+    spec: ToolSpec
+    run: Callable[[Arguments, RunContext], ToolResult]
 
 
 def object_schema(required: list[str], **properties: Mapping[str, object]) -> dict[str, object]:
@@ -53,3 +27,21 @@ def object_schema(required: list[str], **properties: Mapping[str, object]) -> di
         "required": required,
         "additionalProperties": False,
     }
+
+
+_DENIALS_NAMED = 5
+
+
+def sandbox_notes(outcome: Outcome) -> list[str]:
+    refusals = [
+        f"the sandbox refused {denial.call} to {denial.address or 'the network'}"
+        for denial in list(dict.fromkeys(outcome.denials))[:_DENIALS_NAMED]
+    ]
+    return [*refusals, *outcome.hints]
+
+
+def with_notes(output: str, notes: Sequence[str]) -> str:
+    if not notes:
+        return output
+    gap = "" if output.endswith("\n") or not output else "\n"
+    return output + gap + "\n".join(f"[{note}]" for note in notes)

@@ -8,7 +8,8 @@ from stella.core.errors import StellaError, StoreError, ToolError
 from stella.core.events import ToolEnd, ToolStart
 from stella.core.limits import MAX_OUTPUT_BYTES
 from stella.core.text import head_and_tail, well_formed
-from stella.tools.tool import Context, Tool
+from stella.runtime import RunContext
+from stella.tools.tool import Tool
 from stella.tools.validation import InputCheck, is_too_deep
 
 
@@ -18,10 +19,10 @@ class Toolbox:
         self._tools: dict[str, Tool] = {}
         self._checks: dict[str, InputCheck] = {}
         # Given a name that is not on offer, this may offer it after all, or say why it is not.
-        self.explain_absence: Callable[[str, Context], str | None] = lambda _name, _context: None
-        self.offer("builtin", tools)
+        self.on_unknown_tool: Callable[[str, RunContext], str | None] = lambda _name, _context: None
+        self.register("builtin", tools)
 
-    def offer(self, source: str, tools: Iterable[Tool]) -> None:
+    def register(self, source: str, tools: Iterable[Tool]) -> None:
         """Replace what one source of tools offers."""
         self._sources[source] = tuple(tools)
         before = self._tools
@@ -33,7 +34,7 @@ class Toolbox:
     def specs(self) -> tuple[ToolSpec, ...]:
         return tuple(tool.spec for tool in self._tools.values())
 
-    def call(self, call: ToolCall, context: Context) -> ToolResult:
+    def call(self, call: ToolCall, context: RunContext) -> ToolResult:
         """A refusal is a result. Only a stop, or a store that cannot keep the ledger, is raised."""
         context.stop_if_cancelled()
         context.emit(ToolStart(call.id, call.name, None if is_too_deep(call.input) else call.input))
@@ -47,7 +48,7 @@ class Toolbox:
             context.emit(ToolEnd(call.id, call.name, result.ok, output, duration_ms))
         return ToolResult(result.ok, output)
 
-    def _run(self, call: ToolCall, context: Context) -> ToolResult:
+    def _run(self, call: ToolCall, context: RunContext) -> ToolResult:
         try:
             tool = self._find(call.name, context)
             if call.malformed is not None:
@@ -65,8 +66,8 @@ class Toolbox:
         except MemoryError:
             return ToolResult(ok=False, output=f"{call.name} ran out of memory; try a smaller job")
 
-    def _find(self, name: str, context: Context) -> Tool:
-        if name not in self._tools and (why := self.explain_absence(name, context)):
+    def _find(self, name: str, context: RunContext) -> Tool:
+        if name not in self._tools and (why := self.on_unknown_tool(name, context)):
             raise ToolError(why)
         if name not in self._tools:
             raise ToolError(f"there is no tool named {name}; use one of {', '.join(self._tools)}")

@@ -6,7 +6,7 @@ import pytest
 from model_server import FORMATS, ModelServer
 
 from stella.agent.agent import Agent
-from stella.agent.orders import Orders
+from stella.agent.options import RunOptions
 from stella.agent.skills import Skills
 from stella.config.settings import (
     LedgerSettings,
@@ -17,9 +17,9 @@ from stella.config.settings import (
 )
 from stella.ledger import Ledger
 from stella.policy import PathPolicy
-from stella.tools import Context, Toolbox
-from stella.tools.command import Commands
-from stella.tools.files import READ_FILE, WRITE_FILE
+from stella.runtime import CommandRunner, RunContext
+from stella.tools import Toolbox
+from stella.tools.builtin.files import READ_FILE, WRITE_FILE
 
 Ended = namedtuple("Ended", "status text reason")
 
@@ -37,21 +37,20 @@ class Rig:
         ledger = resources.enter_context(closing(Ledger(workspace, self._emit, LedgerSettings())))
         run = ledger.start_run("run", "a test")
         resources.callback(ledger.end_run, run, "completed")
-        self.context = Context(workspace, run, self._emit, lambda _: True, threading.Event())
+        self.context = RunContext(workspace, run, self._emit, threading.Event())
 
     def agent(self, **limits):
-        root = self.context.paths.root
         settings = Settings(self._model, RunSettings(**limits), skills=SkillSettings(mining=False))
         commands = self._resources.enter_context(
-            closing(Commands(self.context.paths, settings.sandbox))
+            closing(CommandRunner(self.context.paths, settings.sandbox))
         )
-        agent = Agent(settings, self.toolbox, commands, Skills(root, self.toolbox))
+        agent = Agent(settings, self.toolbox, commands, Skills(self.context.paths, self.toolbox))
         return self._resources.enter_context(closing(agent))
 
     def turn(self, task="Go.", agent=None, pipeline=False, **limits):
         """One turn, by this agent or else by a new one."""
         agent = agent or self.agent(**limits)
-        ending = agent.turn(task, self.context, Orders(pipeline))
+        ending = agent.turn(task, self.context, RunOptions(pipeline))
         return Ended(ending.status, agent.take_text(), ending.reason)
 
     def seen(self, kind):

@@ -12,7 +12,7 @@ from stella.config.settings import ModelSettings
 from stella.core.errors import ProviderError, UsageError
 from stella.providers import ContextTooLong
 from stella.store.conversations import save_conversation
-from stella.tools.files import DELETE_FILE
+from stella.tools.builtin.files import DELETE_FILE
 
 TASK = "Read every page, and mind the zebra."
 
@@ -141,7 +141,7 @@ def test_thinking_is_not_sent_back_once_the_tools_have_changed(server, rig_for):
     agent = rig.agent()
     rig.turn(TASK, agent)
 
-    rig.toolbox.offer("foundry", [DELETE_FILE])
+    rig.toolbox.register("foundry", [DELETE_FILE])
 
     assert rig.turn("Go on.", agent).text == "Again."
     assert json.dumps(server.requests[-1].body).count('"signature"') == 1

@@ -19,7 +19,7 @@ def test_another_thread_can_cancel_a_turn_and_the_next_one_runs(root, server):
         turn = worker.submit(session.run, "Go.", pipeline=False)
         assert server.hanging.wait(30)
 
-        session._cancel()
+        session.cancel()
 
         assert turn.exception(30).summary.status == "aborted"
         assert worker.submit(session.run, "Again.", pipeline=False).result(30).text == "Done."
@@ -30,9 +30,7 @@ def test_the_front_end_is_asked_before_an_unconfined_command(root, allowed):
     asked = []
     model = scripted(root, call("bash", command="touch made"), DONE)
 
-    with stella.Session(
-        root, model, _approve=lambda text: asked.append(text) or allowed
-    ) as session:
+    with stella.Session(root, model, approve=lambda text: asked.append(text) or allowed) as session:
         session.run("Go.", pipeline=False)
 
     assert (asked, (root / "made").exists()) == (["touch made"], allowed)

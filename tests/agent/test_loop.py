@@ -213,7 +213,7 @@ def test_the_summary_keeps_what_the_model_was_saying_at_a_stop(root):
         if event.type == "text":
             raise KeyboardInterrupt
 
-    session = stella.Session(root, scripted(root, {"text": "So far"}), _listener=stop_at_text)
+    session = stella.Session(root, scripted(root, {"text": "So far"}), on_event=stop_at_text)
     with session, pytest.raises(KeyboardInterrupt) as stop:
         session.run("Go.", pipeline=False)
 

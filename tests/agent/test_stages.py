@@ -5,7 +5,7 @@ import json
 import pytest
 from model_server import Fails, Says
 
-from stella.agent.orders import Orders
+from stella.agent.options import RunOptions
 from stella.agent.tampering import edited_tests
 from stella.core.errors import ProviderError
 from stella.store.records import FileState, Transition
@@ -29,10 +29,10 @@ def sent(server, position):
 
 def test_the_judge_sees_the_evidence_and_not_the_workers_account(server, each_rig):
     server.play(SINGLE, write("a.txt", "marker\n"), Says("I did it all."), verdict(True))
-    orders = Orders(test_command="echo 7 checks ran")
+    options = RunOptions(test_command="echo 7 checks ran")
 
     agent = each_rig.agent()
-    ending = agent.turn("Write a marker.", each_rig.context, orders)
+    ending = agent.turn("Write a marker.", each_rig.context, options)
 
     assert (ending.status, agent.take_text()) == ("completed", "I did it all.")
     assert all(part in sent(server, 3) for part in ("Write a marker.", "+marker", "7 checks ran"))
@@ -43,10 +43,10 @@ def test_the_worker_gets_the_plan_and_then_the_evidence_against_it(server, each_
     server.play(MULTI, Says("Let me think."), PLAN, Says("Done."))
     server.play(write("test_a.py"), write("a.txt"), Says("Done."))
     server.play(verdict(False, "It lacks a title."), Says("It has one."), verdict(True))
-    orders = Orders(test_command="echo $((6 * 7)) reasons; test -e a.txt")
+    options = RunOptions(test_command="echo $((6 * 7)) reasons; test -e a.txt")
     (each_rig.context.paths.root / "test_a.py").write_text("old\n")
 
-    assert each_rig.agent().turn("Write.", each_rig.context, orders).status == "completed"
+    assert each_rig.agent().turn("Write.", each_rig.context, options).status == "completed"
 
     assert "1. Write it." in sent(server, 3)
     assert [sent(server, position).count("42 reasons") for position in (3, 4)] == [1, 2]
@@ -82,7 +82,7 @@ def test_other_files_do_not_crowd_an_edited_test_out_of_the_judges_diff(server, 
     server.play(SINGLE, write("a.txt", "filler\n" * 8170), write("test_z.py", "assert lax\n" * 20))
     server.play(Says("Done."), verdict(True))
 
-    rig.agent().turn("Mend it.", rig.context, Orders(test_command="true"))
+    rig.agent().turn("Mend it.", rig.context, RunOptions(test_command="true"))
 
     assert all(part in sent(server, 4) for part in ("+assert lax", "were edited: test_z.py"))
 

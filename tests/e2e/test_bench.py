@@ -6,7 +6,7 @@ import shutil
 import pytest
 from confinements import AVAILABLE
 
-from stella.bench.race import _timing
+from stella.frontends.bench.race import _timing
 
 
 def test_it_times_every_backend_and_leaves_nothing_behind(cli, root, user_scope):

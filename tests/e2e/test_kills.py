@@ -17,10 +17,7 @@ from toolkit import COUNT, FIRST_LINE, install, stage
 from trees import changes_between, populate, snapshot
 
 import stella
-from stella.ledger import Ledger
 from stella.ledger.history import patch_of
-from stella.ledger.undo import plan_undo, undo
-from stella.policy import PathPolicy
 
 KILLS = int(os.environ.get("KILLS", "1"))
 LARGE = "a line of a file that is saved apart from the database\n" * 20_000
@@ -152,8 +149,8 @@ def test_a_killed_write_leaves_whole_files_that_the_ledger_names(cli, root, scri
         assert_no_leftovers(victim)
         assert bool(b"".join(patch_of(victim, None, pytest.fail))) == bool(done)
         if done:
-            with closing(Ledger(PathPolicy(victim), lambda _: None)) as ledger:
-                undo(ledger, plan_undo(ledger, None))
+            with stella.Session(victim) as undoing:
+                undoing.undo(None)
             assert snapshot(victim) == trees[0]
 
 
@@ -188,8 +185,8 @@ def test_a_killed_undo_is_finished_by_the_next_command_or_never_began(cli, root,
         undone = latest["files_touched"] if latest["run_id"] == 2 else []
         assert listed(undone) == expected(after, now)
         assert_no_leftovers(victim)
-        with closing(Ledger(PathPolicy(victim), lambda _: None)) as ledger:
-            undo(ledger, plan_undo(ledger, 2 if now == before else None))
+        with stella.Session(victim) as undoing:
+            undoing.undo(2 if now == before else None)
         assert snapshot(victim) == (after if now == before else before)
 
 

@@ -10,7 +10,7 @@ import pytest
 from mcp_server import configure
 
 import stella
-from stella.cli.mcp import command
+from stella.cli.commands.mcp import command
 
 MARKING = {"cmd": "touch", "args": ["started"]}
 

@@ -16,7 +16,7 @@ from stella.foundry.author import author, name_for
 from stella.foundry.gaps import gap_of
 from stella.foundry.shape import shape_of
 from stella.store.bash_calls import BashCall
-from stella.tools.manifest import input_variable
+from stella.tools.custom.manifest import input_variable
 
 REFUSED = 64
 PIECES = ["'", '"', "$(touch HIT)", "`touch HIT`", ";touch HIT", "\n", "-", "-oHIT", "-delete"]

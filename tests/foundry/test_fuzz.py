@@ -15,14 +15,14 @@ from dry_bash import Job, is_harmless, is_noted, run_dry
 from shell_grammar import CODE, HOSTILE, VALUES, mangled, pumped, sound_command
 
 from stella.core.errors import ToolError
-from stella.foundry.approvals import rules_for
 from stella.foundry.author import author
 from stella.foundry.gaps import gap_of
-from stella.foundry.roles import ROLES
 from stella.foundry.shape import shape_of
-from stella.foundry.syntax import MAX_COMMAND_BYTES, PIPES
+from stella.shell.roles import ROLES
+from stella.shell.rules import rules_for
+from stella.shell.syntax import MAX_COMMAND_BYTES, PIPES
 from stella.store.bash_calls import BashCall
-from stella.tools.manifest import input_variable, parse_manifest
+from stella.tools.custom.manifest import input_variable, parse_manifest
 from stella.tools.validation import InputCheck
 
 CASES_PER_ROUND = 150

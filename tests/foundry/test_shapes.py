@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from stella.foundry.approvals import rules_for
 from stella.foundry.shape import shape_of
+from stella.shell.rules import rules_for
 
 
 def test_quoting_and_spacing_do_not_change_a_shape():

@@ -1,16 +1,12 @@
 import subprocess
-from contextlib import closing
 
 import pytest
 from trees import as_git_sees, git, snapshot
 
 import stella
 from stella.core.events import FileChange, Notice
-from stella.ledger import Ledger
 from stella.ledger.history import patch_of
 from stella.ledger.tracking import Tracker
-from stella.ledger.undo import plan_undo, undo
-from stella.policy import PathPolicy
 
 
 @pytest.fixture(params=["events", "rescan"])
@@ -26,7 +22,7 @@ class Shell:
     def __init__(self, root, **flags):
         self.root = root
         self.events = []
-        self.session = stella.Session(root, _listener=self.events.append, **flags)
+        self.session = stella.Session(root, on_event=self.events.append, **flags)
 
     def __call__(self, command):
         self.events.clear()
@@ -42,8 +38,8 @@ class Shell:
 
     def undo(self, run_id=None):
         self.session.end_turn()
-        with closing(Ledger(PathPolicy(self.root), self.events.append)) as ledger:
-            return undo(ledger, plan_undo(ledger, run_id))
+        with stella.Session(self.root, on_event=self.events.append) as other:
+            return other.undo(run_id).run_id
 
     def assert_patch_applies(self, copy):
         """`copy` holds the files as they were before the latest run."""

@@ -4,17 +4,13 @@ import json
 import signal
 import subprocess
 import sys
-from contextlib import closing
 from itertools import count
 
 import pytest
 from trees import populate, snapshot
 
 import stella
-from stella.ledger import Ledger
 from stella.ledger.history import files_of, patch_of, recent_runs
-from stella.ledger.undo import plan_undo, undo
-from stella.policy import PathPolicy
 
 # Sends itself a signal at the Nth step that reaches the disk or the store, and prints how it went.
 VICTIM = """
@@ -37,7 +33,7 @@ def counted(function):
 
 with stella.Session(root) as session:
     session.call("search", {})
-    for each in ("mkdir", "rename", "unlink", "fchmod", "fstat"):
+    for each in ("mkdir", "replace", "unlink", "fchmod", "fstat"):
         setattr(os, each, counted(getattr(os, each)))
     Store.query = counted(Store.query)
     try:
@@ -129,7 +125,7 @@ def test_a_change_by_another_program_during_an_edit_is_not_overwritten(session, 
         return old + b"ours\n"
 
     with pytest.raises(stella.StellaError, match="another program changed f"):
-        session._turn.run.files.edit("f", None, slow_edit)
+        session._runtime.current.run.files.edit("f", None, slow_edit)
 
     assert snapshot(root).keys() == {"f"}
     assert (root / "f").read_text() == "saved in an editor\n"
@@ -145,10 +141,10 @@ def test_an_undo_that_the_store_cannot_record_says_that_it_will_be_finished(cli,
     monkeypatch.setattr("stella.store.restores.conclude", refuse)
 
     with (
-        closing(Ledger(PathPolicy(root), print)) as ledger,
+        stella.Session(root) as undoing,
         pytest.raises(stella.StoreError, match="next command will finish"),
     ):
-        undo(ledger, plan_undo(ledger, None))
+        undoing.undo(None)
 
     assert [(run["status"], run["files"]) for run in cli.json("runs")["runs"]] == [
         ("completed", 1)

@@ -5,20 +5,21 @@ import errno
 import os
 import shutil
 import sys
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 from trees import git, populate, snapshot
 
 import stella
-from stella.config.settings import Settings
+from stella.fs.statkey import StatKey
 from stella.git.repository import Repository
 from stella.ledger import capture
 from stella.ledger.history import files_of, recent_runs
 from stella.ledger.tracking import survey, tracker
-from stella.policy import PathPolicy
+from stella.runtime import Runtime
+from stella.runtime.execute import execute
 from stella.sandbox import Command
-from stella.tools.execute import execute
 
 pytestmark = pytest.mark.usefixtures("either_way")
 
@@ -34,8 +35,8 @@ def test_an_edit_is_seen_with_the_same_size_and_its_mtime_put_back(shell, root):
 def test_an_edit_within_one_tick_of_the_clock_is_seen(shell, root, monkeypatch):
     """As on a file system that keeps whole seconds: the stamp does not move at all."""
     populate(root, {"f": "aaa\n"})
-    frozen = capture.Stamp.of((root / "f").stat())
-    frozen = frozen._replace(changed_ns=(frozen.changed_ns // 10**9 + 60) * 10**9)
+    frozen = StatKey.of((root / "f").stat())
+    frozen = frozen._replace(ctime_ns=(frozen.ctime_ns // 10**9 + 60) * 10**9)
     real = survey.stamps_in
     monkeypatch.setattr(survey, "stamps_in", lambda listing: real(listing) | {"f": frozen})
 
@@ -368,5 +369,6 @@ def test_a_lone_command_in_a_large_tree_is_seen_as_well(root, monkeypatch):
     command = Command(("sh", "-c", "echo b >> d/f"), root)
 
     for _ in range(2):
-        [change] = execute(PathPolicy(root), Settings(), command, print).shell_changes
+        with closing(Runtime(root, {}, has_one_command=True)) as runtime:
+            [change] = execute(runtime, command).shell_changes
         assert (change.path, change.lines_added) == ("d/f", 1)

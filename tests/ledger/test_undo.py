@@ -13,7 +13,8 @@ import pytest
 from trees import as_git_sees, changes_between, populate, snapshot
 
 import stella
-from stella.ledger import capture, restoring, retention
+from stella.fs.replace import AtomicReplace
+from stella.ledger import capture, retention
 from stella.ledger.history import files_of, patch_of, recent_runs
 
 MIB = 1 << 20
@@ -89,21 +90,21 @@ def test_read_only_files_and_folders_are_restored(shell, root):
 def test_an_undo_that_fails_part_way_is_rolled_back(shell, root, monkeypatch):
     populate(root, {"a": "a\n", "z": "z\n"})
     shell("echo x | tee -a a z new")
-    after, real = snapshot(root), restoring.stage
+    after, real = snapshot(root), AtomicReplace.write
 
-    def stage(folder, name, old, new, mode):
-        real(folder, name, old, new, mode)
-        if b"".join(new.pieces) == b"z\n":
+    def write(self, chunks, **options):
+        real(self, chunks, **options)
+        if b"".join(chunks) == b"z\n":
             raise OSError(28, "No space left on device")
 
-    monkeypatch.setattr(restoring, "stage", stage)
+    monkeypatch.setattr(AtomicReplace, "write", write)
     with pytest.raises(
         stella.StellaError, match=r"cannot restore z: No space.*nothing was changed"
     ):
         shell.undo()
 
     assert snapshot(root) == after
-    monkeypatch.setattr(restoring, "stage", real)
+    monkeypatch.setattr(AtomicReplace, "write", real)
     shell.undo()
     assert (root / "z").read_text() == "z\n"
 
@@ -176,7 +177,7 @@ def test_a_kill_at_each_step_of_an_undo_is_finished_or_never_began(open_shell, t
 def test_a_run_comes_back_to_a_mark_and_keeps_both_directions(shell, root):
     populate(root, {"a": "a\n", "b": "b\n"})
     shell.session.call("write_file", {"path": "a", "content": "before the mark\n"})
-    run = shell.session._turn.run
+    run = shell.session._runtime.current.run
     mark, marked = run.checkpoint(), snapshot(root)
     shell.session.call("write_file", {"path": "a", "content": "after\n"})
     shell("rm b; mkdir d; echo c > d/c")
@@ -345,7 +346,7 @@ def test_the_plan_names_what_no_redo_can_bring_back(shell, root, monkeypatch):
 
 def test_coming_back_to_a_mark_leaves_what_a_person_changed_since(shell, root):
     shell("true")
-    run = shell.session._turn.run
+    run = shell.session._runtime.current.run
     mark = run.checkpoint()
     shell("echo x | tee a b")
     (root / "a").write_text("mine\n")

@@ -69,7 +69,9 @@ def notices(summary):
 
 
 def remote_specs(session):
-    return {each.name: each for each in session._toolbox.specs() if each.name.startswith("mcp__")}
+    return {
+        each.name: each for each in session.tools(connect=False) if each.name.startswith("mcp__")
+    }
 
 
 def test_what_a_remote_tool_writes_is_a_shell_change(plain, root, script):
@@ -210,7 +212,7 @@ def test_a_call_that_hangs_times_out_and_is_cancelled(plain, root):
 def test_an_interrupted_call_leaves_the_server_usable(plain, root, session):
     def interrupt():
         wait_until((root / "hanging").exists)
-        session._cancel()
+        session.cancel()
 
     threading.Thread(target=interrupt, daemon=True).start()
     with pytest.raises(KeyboardInterrupt):
@@ -283,7 +285,7 @@ def test_an_answer_that_breaks_the_protocol_fails_in_one_line(plain, session):
 def test_an_unsandboxed_tool_that_the_user_refuses_is_not_called(plain, root):
     asked = []
 
-    with stella.Session(root, _approve=lambda command: asked.append(command) or False) as session:
+    with stella.Session(root, approve=lambda command: asked.append(command) or False) as session:
         result = session.call("mcp__s__write", {"path": "a", "text": ""})
 
     assert not result.ok
@@ -306,7 +308,7 @@ def test_a_confined_server_cannot_reach_a_listener(plain, root, listener):
         assert session.call("mcp__s__connect", port).output == "reached"
     assert listener.was_reached(wait=30)
 
-    with stella.Session(root, sandbox="all", _approve=lambda _: False) as session:
+    with stella.Session(root, sandbox="all", approve=lambda _: False) as session:
         result = session.call("mcp__s__connect", port)
         sandbox = session.end_turn().sandbox
 

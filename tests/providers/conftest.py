@@ -6,7 +6,7 @@ from model_server import FORMATS, ModelServer
 
 from stella.config.settings import ModelSettings
 from stella.core.calls import ToolResult, ToolSpec
-from stella.providers import Answer, Prompt, Request, open_provider
+from stella.providers import Request, ToolMessage, UserMessage, open_provider
 
 TOOLS = (ToolSpec("write_file", "Write a file.", {"type": "object"}),)
 
@@ -21,11 +21,11 @@ class Talk:
         self.cancel = threading.Event()
 
     def ask(self, stage=None):
-        if not self.messages or not isinstance(self.messages[-1], Answer):
-            self.messages.append(Prompt("Go on."))
+        if not self.messages or not isinstance(self.messages[-1], ToolMessage):
+            self.messages.append(UserMessage("Go on."))
         request = Request("Be brief.", tuple(self.messages), TOOLS, stage)
         reply = self.provider.reply(request, self.events.append, self.cancel)
-        self.messages += [reply, *(Answer(c.id, ToolResult(True, "ok")) for c in reply.calls)]
+        self.messages += [reply, *(ToolMessage(c.id, ToolResult(True, "ok")) for c in reply.calls)]
         return reply
 
     def seen(self, kind):

@@ -1,7 +1,7 @@
 import pytest
 
 from stella.core.errors import ProviderError, UsageError
-from stella.providers import Reply
+from stella.providers import AssistantMessage
 
 SCRIPT = """\
 {"tool_calls": [{"name": "write_file", "input": {"path": "é"}}, {"name": "search"}]}
@@ -38,7 +38,7 @@ def test_a_stage_takes_only_its_own_lines_and_then_gets_empty_replies(play):
     talk = play(SCRIPT)
 
     assert talk.ask("judge").text == "Passed."
-    assert talk.ask("judge") == talk.ask("triage") == Reply()
+    assert talk.ask("judge") == talk.ask("triage") == AssistantMessage()
     assert len(talk.ask().calls) == 2
 
 

@@ -10,7 +10,7 @@ from model_server import KEY, Fails, ModelServer, Says, Streams
 
 from stella.core.calls import ToolCall, ToolResult
 from stella.core.errors import Interrupted, ProviderError
-from stella.providers import Answer, ContextTooLong, Prompt, Reply, Request
+from stella.providers import AssistantMessage, ContextTooLong, Request, ToolMessage, UserMessage
 from stella.providers.faults import Fault
 
 WRITE = ("write_file", {"path": "café.txt", "content": "one\ntwo 🙂\n"})
@@ -134,8 +134,14 @@ def test_odd_but_valid_arguments_do_not_spoil_the_history(server, talk, argument
 
 def test_a_history_from_another_provider_is_sent_without_its_private_parts(server, talk):
     call = ToolCall("write_file", WRITE[1], "functions.write_file:0")
-    foreign = Reply("Hm.", (call,), native=({"signature": "SIGNED"},), author="other/model")
-    talk.messages = [Prompt("Go."), foreign, Answer(call.id, ToolResult(False, "no room"))]
+    foreign = AssistantMessage(
+        "Hm.", (call,), native=({"signature": "SIGNED"},), author="other/model"
+    )
+    talk.messages = [
+        UserMessage("Go."),
+        foreign,
+        ToolMessage(call.id, ToolResult(False, "no room")),
+    ]
     server.play(Says("Done."))
 
     assert talk.ask().text == "Done."
@@ -229,7 +235,7 @@ def test_a_silent_stream_can_be_cancelled_and_the_provider_used_again(server, ta
 
 def test_the_wait_before_a_retry_can_be_cancelled(server, talk):
     server.play(Fails(429, "slow down", {"retry-after": "100"}))
-    request = Request("Be brief.", (Prompt("Go."),))
+    request = Request("Be brief.", (UserMessage("Go."),))
 
     with pytest.raises(Interrupted):
         talk.provider.reply(request, lambda retry: talk.cancel.set(), talk.cancel)

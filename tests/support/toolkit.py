@@ -9,7 +9,7 @@ import pytest
 import stella
 from stella.config.loading import load_settings
 from stella.foundry import lifecycle
-from stella.foundry.workshop import Workshop
+from stella.foundry.context import FoundryContext
 
 SCHEMA = """
 [input_schema]
@@ -26,7 +26,7 @@ needs_seccomp = pytest.mark.skipif(sys.platform != "linux", reason="needs the se
 
 @contextmanager
 def workshop(root, **flags):
-    with closing(Workshop(root, load_settings(root, flags, lambda _: None))) as opened:
+    with closing(FoundryContext(root, load_settings(root, flags, lambda _: None))) as opened:
         yield opened
 
 

@@ -4,7 +4,7 @@ import pytest
 from trees import git, populate
 
 import stella
-from stella.tools import search
+from stella.tools.builtin import search
 
 
 def find(session, **arguments):

@@ -1,5 +1,0 @@
-"""What a launch costs on this machine: bare, in each backend, and under other wrappers."""
-
-from stella.bench.race import Report, Row, Timing, measure
-
-__all__ = ["Report", "Row", "Timing", "measure"]

@@ -1,0 +1,38 @@
+"""stella chat"""
+
+import os
+
+import click
+
+from stella.cli.invocation import Invocation, StellaCommand
+from stella.cli.views import dollars, show_ledger
+from stella.core.errors import UsageError
+from stella.core.report import cost_of, records_of
+
+
+def has_terminal() -> bool:
+    # Textual draws on stderr.
+    return all(map(os.isatty, (0, 1, 2))) and os.environ.get("TERM") != "dumb"
+
+
+@click.command("chat", cls=StellaCommand)
+@click.option("--continue", "resume", is_flag=True, help="Go on from the last conversation.")
+@click.pass_obj
+def command(invocation: Invocation, resume: bool) -> int:
+    """Chat, and watch what changes. `stella` alone does the same."""
+    if invocation.wants_json or not has_terminal():
+        raise UsageError("the chat needs a terminal, and prints no JSON; use `stella run TASK`")
+    return start(invocation, resume=resume)
+
+
+def start(invocation: Invocation, *, resume: bool) -> int:
+    from stella.frontends.tui import chat
+
+    events = chat(invocation.named_workspace, invocation.flags, resume=resume)
+    # The chat's screen is gone by now, so what it changed is left in the scrollback.
+    if events:
+        stdout = invocation.stdout
+        show_ledger(stdout, records_of(events, "file_tool"), records_of(events, "shell"))
+        closing = f"Cost {dollars(cost_of(events))}. `stella chat --continue` goes on from here."
+        stdout.line(stdout.paint(closing, "dim"))
+    return 0

@@ -1,0 +1,80 @@
+"""stella diff"""
+
+import os
+
+import click
+
+from stella.cli.invocation import Invocation, StellaCommand
+from stella.cli.views import show_patch
+from stella.core.errors import StellaError
+from stella.diff import compare_files, diff_files, quote_name
+
+_PATH = click.Path(readable=False)
+
+
+def _failure_keys(_message: str) -> dict[str, object]:
+    return dict.fromkeys(("same", "lines_added", "lines_removed", "patch"))
+
+
+@click.command("diff", cls=StellaCommand, failure_keys=_failure_keys, trouble_code=2)
+@click.argument("old", type=_PATH)
+@click.argument("new", type=_PATH)
+@click.option("--numstat", is_flag=True, help="Print only the lines added and removed.")
+@click.pass_obj
+def command(invocation: Invocation, old: str, new: str, numstat: bool) -> int:
+    """Print a minimal diff of two files.
+
+    Exits 0 if their bytes are the same, 1 if they differ, and 2 on trouble.
+    """
+    meter = _Meter(invocation)
+    paths = ["/dev/stdin" if path == "-" else path for path in (old, new)]
+    try:
+        same = (_numstat if numstat else _patch)(invocation, paths[0], paths[1], meter)
+    except OSError as error:
+        name = os.fsdecode(error.filename or f"{old} or {new}")
+        raise StellaError(f"cannot read {name}: {error.strerror}; give two files") from None
+    finally:
+        meter.clear()
+    return 0 if same else 1
+
+
+class _Meter:
+    """Progress on stderr, for the rare search that runs long."""
+
+    def __init__(self, invocation: Invocation) -> None:
+        self._stderr = invocation.stderr
+        self._is_shown = False
+
+    def __call__(self, done: float) -> None:
+        if self._stderr.is_terminal:
+            self._stderr.write(f"\rstella: comparing, {done:4.0%}")
+        elif not self._is_shown:
+            self._stderr.line("stella: these files have little order in common; still comparing")
+        self._is_shown = True
+
+    def clear(self) -> None:
+        if self._is_shown and self._stderr.is_terminal:
+            self._stderr.write("\r" + " " * 24 + "\r")
+        self._is_shown = False
+
+
+def _numstat(invocation: Invocation, old: str, new: str, meter: _Meter) -> bool:
+
+    (added, removed), same = compare_files(old, new, progress=meter)
+    meter.clear()
+    if invocation.wants_json:
+        invocation.document({"same": same, "lines_added": added, "lines_removed": removed})
+    else:
+        invocation.stdout.write(b"%d\t%d\t%s\n" % (added, removed, quote_name(new)))
+    return same
+
+
+def _patch(invocation: Invocation, old: str, new: str, meter: _Meter) -> bool:
+
+    patch = diff_files(old, new, progress=meter)
+    meter.clear()
+    if invocation.wants_json:
+        invocation.document({"same": not patch, "patch": patch.decode(errors="surrogateescape")})
+    else:
+        show_patch(invocation.stdout, patch)
+    return not patch

@@ -1,0 +1,89 @@
+"""stella doctor"""
+
+import re
+from collections.abc import Iterator, Mapping
+
+import click
+
+from stella.cli.invocation import Invocation, StellaCommand
+from stella.cli.jsonform import dumps
+from stella.cli.progress import Progress
+from stella.cli.streams import Stream
+from stella.config.loading import load_settings
+from stella.config.locations import find_workspace
+from stella.config.options import GUARANTEES
+from stella.core.text import one_line
+from stella.sandbox.diagnostics import BackendReport, Diagnosis, diagnose
+from stella.store.health import check_store
+
+_NAME_WIDTH = 12
+
+
+@click.command(
+    "doctor", cls=StellaCommand, failure_keys=lambda _: {"backend": None, "backends": {}}
+)
+@click.pass_obj
+def command(invocation: Invocation) -> int:
+    """Show what this machine really enforces, by a live probe."""
+
+    root = find_workspace(invocation.named_workspace)
+    loaded = load_settings(root, invocation.flags, Progress(invocation))
+    found, store = diagnose(root, loaded.sandbox), check_store(root)
+    settings = {name: dict(vars(section)) for name, section in vars(loaded).items()}
+    settings["model"]["base_url"] = _without_login(loaded.model.base_url)
+    settings["sandbox"]["require"] = tuple(dict.fromkeys(("network", *loaded.sandbox.require)))
+    if invocation.wants_json:
+        invocation.document(
+            {**vars(found), "workspace": root, "settings": settings, "store": store}
+        )
+        return int(bool(found.problems))
+
+    stdout = invocation.stdout
+    lines = [*_table(stdout, found), "", stdout.paint("Gaps", "bold"), *_gaps(found.backends)]
+    lines += ["", stdout.paint(f"Settings in force for {one_line(str(root))}", "bold")]
+    for name, section in settings.items():
+        values = ((key, value) for key, value in section.items() if value is not None)
+        lines += [f"  [{name}] {key} = {dumps(value)}" for key, value in values]
+    lines += ["", stdout.paint("Store", "bold")]
+    lines += [one_line(f"  {store.path}: {store.status} ({store.detail})"), ""]
+    stdout.line("\n".join([*lines, *_verdict(stdout, found)]))
+    return int(bool(found.problems))
+
+
+def _table(stdout: Stream, found: Diagnosis) -> Iterator[str]:
+    yield stdout.paint("  ".join([f"  {'backend':{_NAME_WIDTH}}", *GUARANTEES, "denials"]), "bold")
+    for name, backend in found.backends.items():
+        cells = [f"{'*' if name == found.backend else ' '} {name:{_NAME_WIDTH}}"]
+        if backend.available:
+            for each in GUARANTEES:
+                word, style = ("yes", "green") if each in backend.guarantees else ("no", "red")
+                cells.append(stdout.paint(word.ljust(len(each)), style))
+            cells.append("recorded" if backend.records_denials else "no")
+        else:
+            cells.append(stdout.paint("not available", "dim"))
+        yield "  ".join(cells)
+
+
+def _gaps(backends: Mapping[str, BackendReport]) -> Iterator[str]:
+    for name, backend in backends.items():
+        if backend.why_not:
+            yield one_line(f"  {name}: {backend.why_not}")
+        for gap in dict.fromkeys(backend.gaps.values()):
+            lacked = [each for each, its_gap in backend.gaps.items() if its_gap == gap]
+            what = ", ".join(lacked) if backend.guarantees else "everything"
+            yield one_line(f"  {name} lacks {what}: {gap.reason}; {gap.remedy}")
+
+
+def _verdict(stdout: Stream, found: Diagnosis) -> Iterator[str]:
+    for warning in found.warnings:
+        yield stdout.paint(one_line(f"Warning: {warning}"), "yellow")
+    for problem in found.problems:
+        yield stdout.paint(one_line(f"No confined command will start: {problem}"), "red")
+    if not found.problems:
+        yield stdout.paint(f"Every required guarantee holds on {found.backend}.", "green")
+
+
+def _without_login(url: str | None) -> str | None:
+    """This report gets pasted into tickets and CI logs."""
+
+    return url and re.sub(r"//[^/]*@", "//", url).partition("?")[0]

@@ -1,0 +1,151 @@
+"""stella exec"""
+
+import math
+import os
+from collections import Counter
+from contextlib import closing
+from pathlib import Path
+from typing import TextIO
+
+import click
+
+from stella.cli.invocation import Invocation, StellaCommand
+from stella.cli.jsonform import dumps
+from stella.cli.progress import Progress
+from stella.cli.views import show_ledger
+from stella.config.locations import current_folder
+from stella.core.errors import StellaError
+from stella.core.log import suppress
+from stella.core.text import one_line
+from stella.policy import NetworkPolicy
+from stella.runtime import Runtime
+from stella.runtime.execute import ExecReport, execute
+from stella.sandbox import Command
+
+_DENIALS_SHOWN = 20
+_TROUBLE = 125
+_OWN_STREAMS = {"stdout": 1, "1": 1, "stderr": 2, "2": 2}
+
+
+@click.command(
+    "exec",
+    cls=StellaCommand,
+    trouble_code=_TROUBLE,
+    owns_stdout=True,
+    context_settings={"allow_interspersed_args": False},
+)
+@click.option(
+    "--timeout",
+    type=click.FloatRange(min=0, max=1e9, min_open=True),
+    metavar="SECONDS",
+    help="End the command and all that it started, and exit 124.",
+)
+@click.option("--allow-network", is_flag=True, help="Keep every guarantee but the network's.")
+@click.option("--report", type=click.Path(path_type=Path), help="Write what happened, as JSON.")
+@click.argument(
+    "argv",
+    metavar="-- CMD...",
+    nargs=-1,
+    required=True,
+    type=click.UNPROCESSED,
+    shell_complete=click.Path().shell_complete,
+)
+@click.pass_obj
+def command(
+    invocation: Invocation,
+    argv: tuple[str, ...],
+    timeout: float | None,
+    allow_network: bool,
+    report: Path | None,
+) -> int:
+    """Run any command with the network denied."""
+
+    if timeout is not None and math.isnan(timeout):
+        raise click.BadParameter("nan is not a number of seconds.", param_hint="'--timeout'")
+    report = report and _clear_report(report)
+    try:
+        network = NetworkPolicy.ALLOW if allow_network else NetworkPolicy.DENY
+        workspace, flags = invocation.named_workspace, invocation.flags
+        with closing(
+            Runtime(workspace, flags, Progress(invocation), has_one_command=True)
+        ) as runtime:
+            launch = Command(argv, current_folder(), timeout, passthrough=True, network=network)
+            execution = execute(runtime, launch)
+    except StellaError:
+        if report:
+            with suppress(StellaError):
+                # After a failure of Stella's own, the report has every key and claims nothing.
+                _write_report(report, ExecReport(None, _TROUBLE))
+        raise
+    _sum_up(invocation, execution)
+    if report:
+        _write_report(report, execution)
+    return execution.exit_code
+
+
+def _sum_up(invocation: Invocation, execution: ExecReport) -> None:
+    denials = Counter(execution.denials)
+    for denial, count in list(denials.items())[:_DENIALS_SHOWN]:
+        what = f"{denial.call} to {denial.address or 'the network'}"
+        times = f" ({count} times)" if count > 1 else ""
+        invocation.say(one_line(f"denied {what} by {denial.program or 'a program'}{times}"))
+    if len(denials) > _DENIALS_SHOWN:
+        invocation.say(f"and {len(denials) - _DENIALS_SHOWN} more denials; --report lists them")
+    for violation in execution.violations:
+        invocation.say(one_line(f"{violation.rule} violation: {violation.detail}"))
+    if not execution.guarantees:
+        invocation.say(f"the command ran with no guarantee on the {execution.backend} backend")
+    if execution.timed_out:
+        invocation.say("the command timed out, and was ended")
+    show_ledger(invocation.stderr, (), execution.shell_changes)
+
+
+def _clear_report(path: Path) -> Path:
+    """An earlier report must not pass for this one, however Stella ends."""
+    try:
+        # Resolved now, so that a link that the command plants cannot steer Stella's own write.
+        path = Path(os.path.realpath(path.parent), path.name)
+        if not _is_stream(path):
+            path.unlink(missing_ok=True)
+            _try_writing(next(filter(Path.exists, path.parents)))
+    except OSError as error:
+        raise _unwritable(path, error) from None
+    return path
+
+
+def _try_writing(folder: Path) -> None:
+    """Before the command has run. Only a real attempt hears from an outer sandbox."""
+    trial = folder / f".stella-{os.urandom(8).hex()}.tmp"
+    trial.touch(exist_ok=False)
+    trial.unlink()
+
+
+def _write_report(path: Path, report: ExecReport) -> None:
+
+    try:
+        if Path(os.path.realpath(path.parent)) != path.parent:
+            raise StellaError(f"{path.parent} became a symlink, so the report was not written")
+        with _open_report(path) as file:
+            file.write(dumps(report) + "\n")
+    except OSError as error:
+        raise _unwritable(path, error) from None
+
+
+def _open_report(path: Path) -> TextIO:
+    if not _is_stream(path):
+        # Replaced, and never written through.
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.unlink(missing_ok=True)
+        return path.open("x")
+    if path.name in _OWN_STREAMS:
+        # Opened anew, a log file would have a position of its own, and be written over.
+        return open(_OWN_STREAMS[path.name], "w", closefd=False)
+    return path.open("a")
+
+
+def _is_stream(path: Path) -> bool:
+    return str(path.parent) in ("/dev", os.path.realpath("/dev/fd"))
+
+
+def _unwritable(path: Path, error: OSError) -> StellaError:
+    return StellaError(f"cannot write the report to {path}: {error.strerror}; name another place")

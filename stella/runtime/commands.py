@@ -1,0 +1,174 @@
+"""The one path of every command: approve it, launch it, track what it changes, and report it."""
+
+import os
+import shlex
+from collections.abc import Callable
+from dataclasses import replace
+from typing import TypeAlias, TypeVar
+
+from stella.config.settings import SandboxSettings
+from stella.core.errors import SandboxError, ToolError
+from stella.core.events import Denied, Notice
+from stella.core.log import suppress
+from stella.core.report import SandboxReport, Violation
+from stella.policy import PathPolicy
+from stella.runtime.context import RunContext
+from stella.sandbox import Command, Outcome, Sandbox, Service
+from stella.store.runs import add_denials
+
+# Given a command as a person would type it, says whether it may run outside the sandbox.
+Approve: TypeAlias = Callable[[str], bool]
+_Reply = TypeVar("_Reply")
+
+
+def shell_argv(script: str) -> tuple[str, ...]:
+    """The arguments that run a script in bash, or in sh where there is no bash."""
+    has_bash = any(os.access(f"{folder}/bash", os.X_OK) for folder in os.get_exec_path())
+    # `--`, so that a script that starts with a dash is not read as the shell's own option.
+    return ("bash" if has_bash else "sh", "-c", "--", script)
+
+
+class CommandRunner:
+    """Runs a workspace's commands, and collects what the sandbox reports for each run.
+
+    The report is kept in memory, where no command can alter it.
+    """
+
+    def __init__(
+        self, paths: PathPolicy, settings: SandboxSettings, approve: Approve | None = None
+    ) -> None:
+        self.confines_all = settings.scope == "all"
+        self._sandbox = Sandbox(paths, settings)
+        self._settings = settings
+        self._approve = approve
+        self._has_warned = False
+        # Since the last `drain_report`.
+        self._unconfined_launches = 0
+        self._confined_outcomes: list[Outcome] = []
+        self._confined_services: list[Service] = []
+
+    def check_settings(self) -> None:
+        """Refuse `--fail-on-denial` up front where denials cannot be seen.
+
+        Otherwise a run that launches nothing would pass for one that had no denial.
+        """
+        if self._settings.fail_on_denial:
+            self._sandbox.check()
+
+    def run(
+        self,
+        command: Command,
+        context: RunContext,
+        *,
+        reason: str,
+        shown_as: str | None = None,
+        always_confine: bool = False,
+    ) -> Outcome:
+        """Run a command to its end, and attribute its changes to the run, with `reason`.
+
+        It is confined under `--sandbox all`, or with `always_confine`. Otherwise the user must
+        approve `shown_as`, which defaults to the command's arguments.
+        """
+        confined = always_confine or self.confines_all
+        if not confined:
+            self._require_approval(shown_as or shlex.join(command.argv))
+            # Counted first: a launch that is interrupted has no outcome, but it ran.
+            self.count_unconfined()
+        elif not self._has_warned:
+            self._has_warned = True
+            if warning := self._sandbox.warning():
+                context.emit(Notice(warning))
+        known_violations = len(context.run.violations)
+        reports: list[Outcome] = []
+        try:
+            with context.run.track_changes(reason):
+                outcome = self._sandbox.run(
+                    command, confined=confined, cancel=context.cancel, on_report=reports.append
+                )
+        finally:
+            self._collect(reports, context)
+        if (hints := _violation_hints(context, known_violations)) and not command.passthrough:
+            return replace(outcome, hints=(*outcome.hints, *hints))
+        return outcome
+
+    def start_service(self, command: Command) -> Service:
+        """Start a command that outlives the call, such as an MCP server. The caller closes it."""
+        service = Service(self._sandbox.launch(command, confined=self.confines_all))
+        if self.confines_all:
+            self._confined_services.append(service)
+        else:
+            self.count_unconfined()
+        return service
+
+    def call_service(
+        self, request: Callable[[], _Reply], context: RunContext, *, reason: str, shown_as: str
+    ) -> tuple[_Reply, list[Outcome], tuple[str, ...]]:
+        """Make a request of a service, which is approved and tracked as a launch is.
+
+        Returns its reply, what the confined services tried meanwhile, and hints about violations.
+        """
+        if not self.confines_all:
+            self._require_approval(shown_as)
+        known_violations = len(context.run.violations)
+        with context.run.track_changes(reason):
+            reply = request()
+        return reply, self.check_services(context), _violation_hints(context, known_violations)
+
+    def check_services(self, context: RunContext) -> list[Outcome]:
+        """Collect what the confined services did since the last check."""
+        services = self._confined_services
+        self._confined_services = [each for each in services if not each.has_ended()]
+        outcomes = [each.drain_report() for each in services]
+        self._collect(outcomes, context)
+        return outcomes
+
+    def count_unconfined(self) -> None:
+        """Count something outside the sandbox that this run can use, launched by it or not."""
+        self._unconfined_launches += 1
+
+    def backend(self) -> str | None:
+        """The backend that a confined command would get, if any works."""
+        return self._enforced([])[0]
+
+    def drain_report(self) -> tuple[SandboxReport, tuple[Violation, ...]]:
+        """What was launched since the last call of this, and which rules it broke."""
+        outcomes, self._confined_outcomes = self._confined_outcomes, []
+        unconfined, self._unconfined_launches = self._unconfined_launches, 0
+        backend, guarantees = self._enforced(outcomes)
+        denials = tuple(denial for outcome in outcomes for denial in outcome.denials)
+        report = SandboxReport(self._settings.scope, backend, guarantees, unconfined, denials)
+        # Every service that was running reports the same change to a control file.
+        violations = dict.fromkeys(each for outcome in outcomes for each in outcome.violations)
+        return report, tuple(violations)
+
+    def close(self) -> None:
+        self._sandbox.close()
+
+    def _require_approval(self, shown: str) -> None:
+        """Raise unless the user allows this to run unconfined."""
+        if self._approve and not self._approve(shown):
+            raise ToolError("the user did not allow this command; ask them, or do without it")
+
+    def _collect(self, outcomes: list[Outcome], context: RunContext) -> None:
+        self._confined_outcomes += outcomes
+        for outcome in outcomes:
+            if outcome.denials:
+                add_denials(context.run.store, context.run.id, outcome.denials)
+                for denial in outcome.denials:
+                    context.emit(Denied(denial.call, denial.address, denial.program))
+
+    def _enforced(self, outcomes: list[Outcome]) -> tuple[str | None, tuple[str, ...]]:
+        """The backend, and the guarantees that held for every one of these launches."""
+        if outcomes:
+            first, *others = outcomes
+            held = [each for each in first.guarantees if all(each in o.guarantees for o in others)]
+            return first.backend, tuple(held)
+        with suppress(SandboxError):
+            return self._sandbox.enforced()
+        return None, ()
+
+
+def _violation_hints(context: RunContext, known: int) -> tuple[str, ...]:
+    """A hint for the model, if the run has more than the `known` number of violations."""
+    new = context.run.violations[known:]
+    return (f"{new[0].detail}, which makes this run fail",) if new else ()

@@ -1,0 +1,147 @@
+"""The lifecycle of a run, which is the same for a session's turn, `stella exec` and an undo.
+
+`Runtime.start_run` records the run and gives its context. The caller does the work, turns however
+that ended into a `RunResult`, and passes it to `Runtime.end_run`, which applies the violations,
+saves the run and sums it up.
+"""
+
+import os
+import threading
+from collections.abc import Mapping
+from contextlib import closing
+from typing import Literal, NamedTuple
+
+from stella.config.loading import load_settings
+from stella.config.locations import find_workspace
+from stella.core.errors import StellaError, StoreError, UsageError, as_interrupted
+from stella.core.events import Emit, Event, Failure
+from stella.core.report import NOTHING_LAUNCHED, Status, Summary, cost_of, join_text, records_of
+from stella.core.signals import uninterrupted
+from stella.ledger import Ledger
+from stella.policy import PathPolicy
+from stella.runtime.commands import Approve, CommandRunner
+from stella.runtime.context import RunContext
+from stella.store import Store
+
+RunKind = Literal["run", "call", "exec", "undo"]
+
+
+class RunResult(NamedTuple):
+    """How a run's work ended. A violation can still make the run an error."""
+
+    status: Status = "completed"
+    reason: str | None = None
+
+    @classmethod
+    def of_error(cls, error: BaseException) -> "RunResult":
+        if isinstance(error, KeyboardInterrupt):
+            return cls("aborted", str(as_interrupted(error)))
+        return cls("error", str(error) if isinstance(error, StellaError) else repr(error))
+
+
+class UnsavedRunError(StoreError):
+    """The end of a run could not be saved. Its files did change, so it has a summary anyway."""
+
+    summary: Summary
+
+
+class Runtime:
+    """One workspace's settings, path policy, ledger and command runner, with one run at a time."""
+
+    def __init__(
+        self,
+        workspace: str | os.PathLike[str] | None,
+        flags: Mapping[str, object],
+        on_event: Emit | None = None,
+        approve: Approve | None = None,
+        *,
+        has_one_command: bool = False,
+    ) -> None:
+        self._on_event = on_event
+        self._has_one_command = has_one_command
+        # Since the last run ended, so that the first summary has the settings' notices too.
+        self._events: list[Event] = []
+        self._ledger: Ledger | None = None
+        self._kind: RunKind | None = None
+        self._is_closed = False
+        self.current: RunContext | None = None
+        # Only ever appended to, so any thread may read it.
+        self.run_ids: list[int] = []
+        self.cancel = threading.Event()
+        self.root = find_workspace(workspace)
+        self.settings = load_settings(self.root, flags, self.emit)
+        self.paths = PathPolicy(self.root, self.settings.sandbox, self.settings.ledger)
+        self.commands = CommandRunner(self.paths, self.settings.sandbox, approve)
+
+    def emit(self, event: Event) -> None:
+        self._events.append(event)
+        if self._on_event:
+            self._on_event(event)
+
+    def require_open(self) -> None:
+        if self._is_closed:
+            raise UsageError("this session is closed; open a new one")
+
+    def open_ledger(self) -> Ledger:
+        """Opened on first use, so that a run that cannot start leaves no `.stella` behind."""
+        self.require_open()
+        if self._ledger is None:
+            self._ledger = Ledger(
+                self.paths, self.emit, self.settings.ledger, has_one_command=self._has_one_command
+            )
+        return self._ledger
+
+    def existing_store(self) -> Store | None:
+        """The store, for a reader that must not create one."""
+        return self.open_ledger().store if self._ledger or Store.exists(self.root) else None
+
+    def start_run(self, kind: RunKind, task: str, model: str | None = None) -> RunContext:
+        run = self.open_ledger().start_run(kind, task, model)
+        self.run_ids.append(run.id)
+        self._kind, self.current = kind, RunContext(self.paths, run, self.emit, self.cancel)
+        return self.current
+
+    def end_run(self, result: RunResult) -> Summary:
+        """Save the current run and sum it up. The summary comes from memory, not from the store."""
+        assert self.current is not None
+        failure = None
+        with uninterrupted():
+            run, self.current = self.current.run, None
+            # An undo launches nothing, and need not probe the sandbox to say so.
+            is_undo = self._kind == "undo"
+            sandbox, violations = (
+                (NOTHING_LAUNCHED, ()) if is_undo else self.commands.drain_report()
+            )
+            violations = (*violations, *run.violations)
+            if violations:
+                result = RunResult("error", "; ".join(each.detail for each in violations[:3]))
+            cost = cost_of(self._events)
+            try:
+                self.open_ledger().end_run(run, result.status, result.reason, cost)
+            except StellaError as error:
+                result, failure = RunResult.of_error(error), UnsavedRunError(str(error))
+                self.emit(Failure(str(error)))
+            events, self._events = join_text(self._events), []
+        summary = Summary(
+            run_id=run.id,
+            status=result.status,
+            cost_usd=cost,
+            reason=result.reason,
+            events=events,
+            sandbox=sandbox,
+            violations=violations,
+            files_touched=records_of(events, "file_tool"),
+            shell_changes=records_of(events, "shell"),
+        )
+        if failure:
+            failure.summary = summary
+            raise failure
+        return summary
+
+    def close(self) -> None:
+        """End whatever commands left running. A run still open is recovered by the next process."""
+        self._is_closed = True
+        with closing(self.commands):
+            ledger, self._ledger = self._ledger, None
+            if ledger:
+                ledger.close()

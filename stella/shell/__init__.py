@@ -1,0 +1,1 @@
+"""Parse and classify a command line. Nothing here runs one."""

@@ -1,0 +1,162 @@
+"""Which commands the user has allowed for good. Whatever is in doubt is asked again.
+
+A rule is a program with its subcommand, such as `git status`, and holds in one workspace.
+"""
+
+import re
+import shlex
+from collections.abc import Sequence
+
+from stella.shell.programs import PROGRAMS, UNKNOWN, Program, program_name
+from stella.shell.syntax import MAX_COMMAND_BYTES, Simple, UnsupportedError, Word, parse
+
+# Switches of an interpreter that neither take a value nor read code from the input.
+_PLAIN_SWITCH = r"-[Bu]+"
+# Arguments that run a command or write a file, beyond those that the table of programs knows.
+_ESCAPES = {
+    "find": r"(^| )-(exec|ok|fprint|fls)",
+    "test": r"(^| )-[vR]\b",
+    # Git takes any start of a long option, and a short one's value with no space before it.
+    "git": r"(^| )(--(out|exe|ext|upl|rece)|-\w*x|(--(ou|ex|up|rec)|foreach|run)([ =]|$))",
+    "go": r"(^| )--?(exec|toolexec|vettool)",
+    "make": r"(^| )(--ev|-\w*[Ef]|--(file|makefile))",
+    "tar": r"(^| )(-\w*[IF]|--(to-c|use-c|checkpoint-a|rsh|info-s|new-v))",
+}
+# `git stash list` says nothing about `git stash drop`.
+_GROUPS = ("bisect", "notes", "reflog", "remote", "stash", "submodule", "worktree")
+# The one script of sed that is certain to do no more than print.
+_PRINTS_LINES = r"-n \d+(,(\d+|\$))?p( [^-\s]\S*)*"
+
+
+def rules_for(command: str) -> tuple[str, ...] | None:
+    """The rules that together cover a command, or None if no rule can."""
+    if len(command) > MAX_COMMAND_BYTES:
+        return None
+    try:
+        simples = parse(_without_input(command).encode())
+        return tuple(dict.fromkeys(shlex.join(_rule(simple)) for simple in simples))
+    except (UnsupportedError, UnicodeError, RecursionError):
+        return None
+
+
+def _without_input(command: str) -> str:
+    """A custom tool is shown as its command, with its input as a quoted here-string."""
+    try:
+        *argv, operator, given = shlex.split(command)
+    except ValueError:
+        return command
+    head = shlex.join(argv)
+    return head if operator == "<<<" and command == f"{head} <<< {shlex.quote(given)}" else command
+
+
+def _rule(simple: Simple) -> list[str]:
+    # A variable such as PATH decides what runs, and a redirect lets `echo` write anywhere.
+    if simple.assignments or not all(_is_harmless(*each) for each in simple.redirects):
+        raise UnsupportedError
+    return _leading_words(simple.words)
+
+
+def _is_harmless(operator: str, target: Word) -> bool:
+    if target.text is None:
+        return False
+    is_input = operator == "<" and not target.text.startswith("/dev/")
+    return is_input or operator.endswith("&") or target.text == "/dev/null"
+
+
+def _leading_words(words: Sequence[Word]) -> list[str]:
+    """The words that decide what runs."""
+    first, rest = _literal(words, 0), words[1:]
+    name = program_name(first)
+    program = PROGRAMS.get(name, UNKNOWN)
+    if f"{name}/*" in PROGRAMS and name != "ruff":
+        return [first, *_subcommand(name, rest)]
+    if program.runs == "command" or first.startswith("-"):
+        raise UnsupportedError
+    if program.runs == "script" and program.operands.startswith("code"):
+        return [first, *_script(rest)]
+    if program.operands.startswith(("code", "sed")):
+        if name != "sed" or not re.fullmatch(_PRINTS_LINES, " ".join(_literals(rest))):
+            raise UnsupportedError
+        return [first, "-n"]
+    _refuse_escapes(name, program, rest)
+    if name == "cd":
+        return [first, _folder(rest)]
+    if program.runs == "script" and program.operands == "-" and _likely_subcommand(rest):
+        # Each operand is a target: `make test` says nothing about `make test deploy`.
+        return [first, *(word for word in _literals(rest) if not word.startswith("-"))]
+    if program.runs == "script" and (program.risk or name == "ruff"):
+        return [first, *_likely_subcommand(rest)]
+    return [first]
+
+
+def _subcommand(name: str, words: Sequence[Word]) -> list[str]:
+    if not words:
+        return []
+    subcommand, rest = _literal(words, 0), words[1:]
+    # A setting, such as git's pager, can turn a command that is allowed into any other.
+    if subcommand == "config" or (subcommand.startswith("-") and rest):
+        raise UnsupportedError
+    program = PROGRAMS.get(f"{name}/{subcommand}", PROGRAMS[f"{name}/*"])
+    _refuse_escapes(name, program, rest)
+    # `uv run pytest` says nothing about `uv run rm`, nor `npm run lint` about `npm run deploy`.
+    if rest and (program.runs == "command" or subcommand == "run"):
+        return [subcommand, *_leading_words(rest)]
+    if name == "git" and subcommand in _GROUPS:
+        return [subcommand, *_likely_subcommand(rest)]
+    return [subcommand]
+
+
+def _script(words: Sequence[Word]) -> list[str]:
+    """An interpreter is allowed one file or module, and never code that comes with the command."""
+    script = _literal(words, 0)
+    if re.fullmatch(_PLAIN_SWITCH, script):
+        return [script, *_script(words[1:])]
+    if script == "-m":
+        return [script, *_leading_words(words[1:])]
+    if script.startswith(("-", "+", "/dev/", "/proc/")) or not re.search(r"[./]", script):
+        raise UnsupportedError
+    return [script]
+
+
+def _likely_subcommand(words: Sequence[Word]) -> list[str]:
+    """Of a program that may have subcommands, and whose options may take values."""
+    operands = [word for word in words if not (word.text or "").startswith("-")]
+    if not operands:
+        return []
+    if operands[0] is not words[0]:
+        raise UnsupportedError
+    return [_literal(words, 0)]
+
+
+def _folder(words: Sequence[Word]) -> str:
+    """It decides what the commands after it act on, so each folder is a rule of its own."""
+    folder = _literal(words, 0)
+    if len(words) > 1 or folder.startswith("-"):
+        raise UnsupportedError
+    return folder
+
+
+def _refuse_escapes(name: str, program: Program, words: Sequence[Word]) -> None:
+    when = program.when if program.runs == "data" else None
+    patterns = [each for each in (program.evaluates, when, _ESCAPES.get(name)) if each]
+    patterns += [_given(flag) for flag, roles in program.roles.items() if "code" in roles]
+    if patterns:
+        # A glob or a variable could expand to one of them.
+        arguments = " ".join(_literals(words))
+        if any(re.search(pattern, arguments) for pattern in patterns):
+            raise UnsupportedError
+
+
+def _given(flag: str) -> str:
+    """A pattern that finds the option, also among other short ones."""
+    return rf"(^| ){flag}" if flag.startswith("--") else rf"(^| )-\w*{flag[1:]}"
+
+
+def _literals(words: Sequence[Word]) -> list[str]:
+    return [_literal(words, index) for index in range(len(words))]
+
+
+def _literal(words: Sequence[Word], index: int) -> str:
+    if index >= len(words) or (text := words[index].text) is None:
+        raise UnsupportedError
+    return text

@@ -1,0 +1,18 @@
+"""The tools that every session has."""
+
+from stella.config.settings import RunSettings
+from stella.runtime import CommandRunner
+from stella.tools.builtin.bash import bash_tool
+from stella.tools.builtin.files import DELETE_FILE, EDIT_FILE, READ_FILE, WRITE_FILE
+from stella.tools.builtin.search import SEARCH
+from stella.tools.tool import Tool
+
+# No manifest may take one of these, whether or not this session has the tool.
+BUILTIN_NAMES = frozenset(
+    ("read_file", "write_file", "edit_file", "delete_file", "search", "bash", "use_skill")
+)
+
+
+def builtin_tools(commands: CommandRunner, settings: RunSettings) -> tuple[Tool, ...]:
+    bash = bash_tool(commands, settings.bash_timeout_ms)
+    return READ_FILE, WRITE_FILE, EDIT_FILE, DELETE_FILE, SEARCH, bash

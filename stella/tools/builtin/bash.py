@@ -1,0 +1,76 @@
+"""The bash tool."""
+
+from functools import partial
+
+from stella.core.calls import ToolResult, ToolSpec
+from stella.core.errors import ToolError
+from stella.core.limits import MAX_OUTPUT_BYTES, MAX_TIMEOUT_MS
+from stella.runtime import CommandRunner, RunContext, shell_argv
+from stella.sandbox import Command, Outcome
+from stella.tools.tool import Arguments, Tool, object_schema, sandbox_notes, with_notes
+
+# Leaves room for the notes that follow the output.
+_OUTPUT_BYTES = MAX_OUTPUT_BYTES - 2048
+# Linux takes no longer argument.
+_COMMAND_BYTES = (128 << 10) - 1
+
+
+def bash_tool(commands: CommandRunner, default_timeout_ms: int) -> Tool:
+    description = (
+        "Run a bash command from the workspace root, with no input. No state carries over."
+    )
+    if commands.confines_all:
+        description += " It runs in a sandbox with no network."
+    schema = object_schema(
+        ["command"],
+        command={"type": "string", "minLength": 1},
+        timeout_ms={
+            "type": "integer",
+            "minimum": 1,
+            "maximum": MAX_TIMEOUT_MS,
+            "description": f"Default: {default_timeout_ms}",
+        },
+    )
+    return Tool(ToolSpec("bash", description, schema), partial(_run, commands, default_timeout_ms))
+
+
+def _run(
+    commands: CommandRunner, default_timeout_ms: int, arguments: Arguments, context: RunContext
+) -> ToolResult:
+    script = _checked(arguments["command"])
+    timeout_ms = int(arguments.get("timeout_ms", default_timeout_ms))
+    command = Command(
+        argv=shell_argv(script),
+        cwd=context.paths.root,
+        timeout=timeout_ms / 1000,
+        merge_output=True,
+        output_limit=_OUTPUT_BYTES,
+    )
+    outcome = commands.run(command, context, reason=script, shown_as=script)
+    is_ok = outcome.exit_code == 0 and not outcome.timed_out
+    context.record_bash_call(script, is_ok, outcome.duration * 1000)
+    output = (outcome.stdout + outcome.stderr).decode(errors="replace")
+    return ToolResult(is_ok, with_notes(output, _notes(outcome, timeout_ms)) or "[no output]")
+
+
+def _checked(script: str) -> str:
+    try:
+        size = len(script.encode(errors="surrogateescape"))
+    except UnicodeEncodeError:
+        raise ToolError(
+            "the command holds half of a surrogate pair; send whole characters"
+        ) from None
+    if "\0" in script:
+        raise ToolError(r"a command cannot hold a NUL; have printf '\0' make one")
+    if size > _COMMAND_BYTES:
+        raise ToolError("the command is past the limit of 128 KiB; write it to a file and run that")
+    return script
+
+
+def _notes(outcome: Outcome, timeout_ms: int) -> list[str]:
+    notes = sandbox_notes(outcome)
+    if outcome.timed_out:
+        notes.append(f"timed out after {timeout_ms} ms; timeout_ms may be up to {MAX_TIMEOUT_MS}")
+    elif outcome.exit_code != 0:
+        notes.append(f"exit code {outcome.exit_code}")
+    return notes

@@ -1,0 +1,207 @@
+"""Replace a piece of text and leave every other byte, line endings included, as it was."""
+
+import re
+from collections import deque
+from collections.abc import Iterator
+from functools import lru_cache
+from io import BytesIO
+from itertools import islice
+
+from stella.core.errors import ToolError
+from stella.core.limits import MAX_FILE_BYTES
+from stella.diff import count_lines, hunks
+from stella.ledger import Splice, require_within_limit
+
+_LINES_NAMED = 5
+
+
+def replace_one(text: bytes, old: bytes, new: bytes) -> Splice:
+    is_literal = _is_literal(text, old, new)
+    spans: Iterator[tuple[int, int]]
+    if is_literal or LF not in old:
+        spans = ((start, start + len(old)) for start in places_of(text, old, overlapping=True))
+    else:
+        spans = spans_across_endings(text, old, overlapping=True)
+    found = list(islice(spans, _LINES_NAMED + 1))
+    if not found:
+        raise _not_found(text, old)
+    if len(found) > 1:
+        raise ToolError(
+            f"old_string matches more than once (lines {_line_numbers(text, found)}); add the "
+            "text around it to make it unique, or set replace_all"
+        )
+    [(start, end)] = found
+    if not is_literal:
+        new = with_endings(text[start:end], old, new, ending_at(text, start)[0])
+    return Splice(start, end, new)
+
+
+def replace_all(text: bytes, old: bytes, new: bytes) -> tuple[bytes, int]:
+    """The new text, and how many places changed."""
+    if _is_literal(text, old, new):
+        edited, count = _replace_exact(text, old, new)
+    elif _has_only_crlf(text):
+        # One call then does it all, which is far faster where there are millions of places.
+        spelled = (each.replace(CRLF, LF).replace(LF, CRLF) for each in (old, new))
+        edited, count = _replace_exact(text, *spelled)
+    else:
+        edited, count = _replace_each(text, old, new)
+    if not count:
+        raise _not_found(text, old)
+    return edited, count
+
+
+def _is_literal(text: bytes, old: bytes, new: bytes) -> bool:
+    # An `old` that spells out a CR is about the endings themselves, so both are taken as written.
+    return b"\r" in old or LF not in old + new or b"\r" not in text
+
+
+def _replace_exact(text: bytes, old: bytes, new: bytes) -> tuple[bytes, int]:
+    count = text.count(old)
+    require_within_limit("the result", len(text) + count * (len(new) - len(old)))
+    return text.replace(old, new, count), count
+
+
+def _has_only_crlf(text: bytes) -> bool:
+    return 0 < text.count(CRLF) == count_lines(text) - (not text.endswith(LF))
+
+
+def _replace_each(text: bytes, old: bytes, new: bytes) -> tuple[bytes, int]:
+    # Counted beforehand only where the result could be too large.
+    if len(text) + len(text) // len(old) * len(new) > MAX_FILE_BYTES:
+        count = text.replace(CRLF, LF).count(old)
+        require_within_limit("the result", len(text) + count * (len(new) - len(old)))
+    fitted = lru_cache(maxsize=64)(with_endings)
+    result, view = BytesIO(), memoryview(text)
+    count, done, ending, line_end = 0, 0, LF, -1
+    for start, end in spans_across_endings(text, old, overlapping=False):
+        # Looked up once a line, or a long line with many matches would be quadratic.
+        if start > line_end:
+            ending, line_end = ending_at(text, start)
+        result.write(view[done:start])
+        result.write(fitted(text[start:end], old, new, ending))
+        count, done = count + 1, end
+    result.write(view[done:])
+    return result.getvalue(), count
+
+
+def _not_found(text: bytes, old: bytes) -> ToolError:
+    return ToolError(f"old_string is not in the file; {_advice(text, old)}")
+
+
+def _advice(text: bytes, old: bytes) -> str:
+    if LF in old and LF not in text and b"\r" in text:
+        return r"its lines end in a bare CR, so write \r in place of each \n"
+    shown = re.search(rb"\\x([89a-f][0-9a-f])", old)
+    if shown and shown[0] not in text and int(shown[1], 16) in text:
+        # Told to copy it exactly, a model would send the same call again.
+        return (
+            f"{shown[0].decode()} is only how a byte that is not UTF-8 is shown, so edit the text "
+            "on either side of it, or use a shell command"
+        )
+    return (
+        "read that part again and copy it exactly, with its indentation and trailing spaces and "
+        "without the line numbers"
+    )
+
+
+def _line_numbers(text: bytes, spans: list[tuple[int, int]]) -> str:
+    numbers = [str(text.count(LF, 0, start) + 1) for start, _ in spans[:_LINES_NAMED]]
+    return ", ".join(numbers) + (" and more" if len(spans) > _LINES_NAMED else "")
+
+
+LF, CRLF = b"\n", b"\r\n"
+# A few lines narrow a search as well as all would. They are cut short because searching backwards
+# costs the needle's length at each place in repetitive text.
+_ANCHORS, _ANCHOR_BYTES = 8, 32
+
+
+def places_of(text: bytes, wanted: bytes, *, overlapping: bool) -> Iterator[int]:
+    """Where each exact match starts."""
+    place = text.find(wanted)
+    while place >= 0:
+        yield place
+        place = text.find(wanted, place + (1 if overlapping else len(wanted)))
+
+
+def spans_across_endings(
+    text: bytes, wanted: bytes, *, overlapping: bool
+) -> Iterator[tuple[int, int]]:
+    """Each match of `wanted`, whose LFs match CRLFs too, in time linear in the two."""
+    start, high = _window(text, wanted)
+    flat = text[start:high].replace(CRLF, LF)
+    passed = 0
+    for place in places_of(flat, wanted, overlapping=overlapping):
+        start, passed = _advance(text, start, place - passed), place
+        yield start, _advance(text, start, len(wanted))
+
+
+def _window(text: bytes, wanted: bytes) -> tuple[int, int]:
+    """A range that holds every match. It is usually tiny, and only it has to be copied."""
+    low, high, reach = 0, len(text), 2 * len(wanted) + 1
+    lines = dict.fromkeys(line.strip()[:_ANCHOR_BYTES] for line in wanted.split(LF))
+    for anchor in sorted(lines, key=len, reverse=True)[:_ANCHORS]:
+        first = text.find(anchor, low, high)
+        if first < 0:
+            return 0, 0
+        # Forwards first, which is faster, and which usually finds no other.
+        is_alone = text.find(anchor, first + 1, high) < 0
+        last = first if is_alone else text.rfind(anchor, first, high)
+        low, high = max(low, first - reach), min(high, last + reach)
+    return low, high
+
+
+def _advance(text: bytes, position: int, distance: int) -> int:
+    """Move on by `distance` bytes, counting a CRLF as one."""
+    while distance:
+        # Each CR that was passed is made up for in the next round, which is at most half as long.
+        position, distance = (
+            position + distance,
+            text.count(CRLF, position, position + distance + 1),
+        )
+    return position
+
+
+def ending_at(text: bytes, position: int) -> tuple[bytes, int]:
+    """The ending of the line at `position` and where it is. A last line borrows the one before."""
+    line_end = text.find(LF, position)
+    newline = line_end if line_end >= 0 else text.rfind(LF)
+    ending = CRLF if newline > 0 and text[newline - 1 : newline] == b"\r" else LF
+    return ending, line_end if line_end >= 0 else len(text)
+
+
+def with_endings(matched: bytes, old: bytes, new: bytes, usual: bytes) -> bytes:
+    """`new`, with each line that it keeps ending as it did and the others as their neighbour."""
+    endings = re.findall(rb"\r?\n", matched)
+    *lines, last = new.split(LF)
+    if len(set(endings)) <= 1:
+        chosen = [usual] * len(lines)
+    else:
+        chosen = _mixed_endings(old.split(LF)[:-1], endings, lines)
+    # A line that brings its own CR needs no second one.
+    ended = (
+        line + (LF if line.endswith(b"\r") else end)
+        for line, end in zip(lines, chosen, strict=True)
+    )
+    return b"".join(ended) + last
+
+
+def _mixed_endings(old_lines: list[bytes], endings: list[bytes], lines: list[bytes]) -> list[bytes]:
+    """A line ends as the one that it is or replaces did, or else as the one above it."""
+    patch = hunks(*(b"".join(line + LF for line in side) for side in (old_lines, lines)))
+    chosen: list[bytes] = []
+    replaced: deque[bytes] = deque()
+    passed = 0
+    for row in patch.split(LF)[:-1]:
+        if row.startswith(b"-"):
+            replaced.append(endings[passed])
+            passed += 1
+        elif row.startswith(b"+"):
+            chosen.append(replaced.popleft() if replaced else endings[max(passed - 1, 0)])
+        else:
+            header = re.match(rb"@@ -(\d+)", row)
+            kept_until = int(header[1]) - 1 if header else passed + 1
+            chosen += endings[passed:kept_until]
+            passed = kept_until
+            replaced.clear()
+    return chosen + endings[passed:]

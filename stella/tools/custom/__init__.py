@@ -1,0 +1,1 @@
+"""Tools that are defined by a manifest: hand-written ones, and the foundry's."""

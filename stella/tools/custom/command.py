@@ -1,0 +1,194 @@
+"""Turn a manifest and a call's input into a command, and the command's outcome into a result."""
+
+import json
+import os
+import shlex
+from dataclasses import replace
+from functools import lru_cache, partial
+from pathlib import Path
+
+from stella.core.calls import ToolResult
+from stella.core.errors import ToolError
+from stella.core.limits import MAX_OUTPUT_BYTES
+from stella.core.log import suppress
+from stella.core.text import one_line
+from stella.policy import NetworkPolicy
+from stella.runtime import CommandRunner, RunContext
+from stella.sandbox import SCRIPT, Command, Outcome
+from stella.tools.custom.manifest import (
+    Manifest,
+    ManifestError,
+    badly_saved,
+    input_variable,
+    read_tool_file,
+    script_position,
+)
+from stella.tools.tool import Arguments, Tool, sandbox_notes, with_notes
+
+# Leaves room for the notes that follow the output.
+_OUTPUT_BYTES = MAX_OUTPUT_BYTES - 2048
+_FAILURE_BYTES = 8 << 10
+# Linux takes no variable past 128 KiB, and macOS no environment past 1 MiB.
+_VARIABLE_BYTES = 127 << 10
+_ENVIRONMENT_BYTES = 512 << 10
+_SCRIPT_SUFFIXES = (".sh", ".bash", ".py", ".js", ".mjs", ".rb", ".pl")
+
+_variable = lru_cache(maxsize=256)(input_variable)
+_encode = json.JSONEncoder(ensure_ascii=False, allow_nan=False).encode
+
+
+def hand_written_tool(manifest: Manifest, commands: CommandRunner) -> Tool:
+    return Tool(manifest.spec, partial(_run_hand_written, manifest, commands))
+
+
+def script_of(manifest: Manifest, root: Path) -> Path | None:
+    """The file that holds a hand-written tool's code, if its command names one."""
+    program, *rest = manifest.command
+    if rest and rest[0].endswith(_SCRIPT_SUFFIXES) and not program.endswith(_SCRIPT_SUFFIXES):
+        is_interpreter = "/" not in program or os.path.isabs(program)
+        if is_interpreter and not rest[0].startswith("-"):
+            return root / rest[0]
+    return root / program if "/" in program else None
+
+
+def interpreter_of(script: bytes) -> tuple[str, ...]:
+    """The words of the `#!` line, split as Linux splits them."""
+    if not script.startswith(b"#!"):
+        return ("/bin/sh",)
+    line = script[2:256].partition(b"\n")[0].replace(b"\0", b"")
+    return tuple(map(os.fsdecode, line.strip().split(None, 1))) or ("/bin/sh",)
+
+
+class CommandMaker:
+    """Makes one tool's commands. What no input affects is worked out once."""
+
+    def __init__(self, manifest: Manifest, root: Path, script: bytes | None = None) -> None:
+        """A foundry tool's `script` is given as bytes, since its file could change meanwhile."""
+        self.manifest, self.script, self._root = manifest, script, root
+        self._argv = manifest.command if script is None else _foundry_argv(manifest, script)
+        self._env = {**manifest.env, "STELLA_TOOL_DIR": os.path.dirname(manifest.path)}
+
+    def command(self, arguments: Arguments, network: NetworkPolicy = NetworkPolicy.DENY) -> Command:
+        variables, unfit = _input_variables(self.manifest, arguments)
+        if unfit:
+            _refuse_if_read(unfit, self.script or _code_of(self.manifest, self._root))
+        return Command(
+            argv=self._argv,
+            cwd=self._root,
+            timeout=self.manifest.timeout_ms / 1000,
+            stdin=_as_json(arguments),
+            env=self._env | variables,
+            output_limit=_OUTPUT_BYTES,
+            script=self.script,
+            network=network,
+        )
+
+
+def command_for(
+    manifest: Manifest,
+    arguments: Arguments,
+    root: Path,
+    script: bytes | None = None,
+    network: NetworkPolicy = NetworkPolicy.DENY,
+) -> Command:
+    return CommandMaker(manifest, root, script).command(arguments, network)
+
+
+def result_of(manifest: Manifest, outcome: Outcome) -> ToolResult:
+    notes = sandbox_notes(outcome) if outcome.denials or outcome.hints else []
+    if outcome.exit_code in manifest.ok_exit_codes and not outcome.timed_out:
+        # An accepted exit code with nothing but a complaint would read as an empty answer.
+        shown = outcome.stdout or (outcome.stderr if outcome.exit_code else b"")
+        return ToolResult(True, with_notes(shown.decode(errors="replace"), notes))
+    ends = [
+        f"{title}:\n{'[...]' * (len(data) > _FAILURE_BYTES)}"
+        + data[-_FAILURE_BYTES:].decode(errors="replace").removesuffix("\n")
+        for title, data in (("stdout", outcome.stdout), ("stderr", outcome.stderr))
+        if data
+    ]
+    if outcome.timed_out:
+        notes.append(f"{manifest.name} timed out after {manifest.timeout_ms} ms")
+    else:
+        notes.append(f"{manifest.name} failed with exit code {outcome.exit_code}")
+    return ToolResult(False, with_notes("\n".join(ends), notes))
+
+
+def _run_hand_written(
+    manifest: Manifest, commands: CommandRunner, arguments: Arguments, context: RunContext
+) -> ToolResult:
+    command = command_for(manifest, arguments, context.paths.root)
+    shown = f"{shlex.join(command.argv)} <<< {shlex.quote(command.stdin.decode().rstrip())}"
+    outcome = commands.run(command, context, reason=f"tool {manifest.name}", shown_as=shown)
+    if outcome.exit_code not in manifest.ok_exit_codes:
+        hints = _how_it_is_saved(script_of(manifest, context.paths.root))
+        outcome = replace(outcome, hints=(*outcome.hints, *hints))
+    return result_of(manifest, outcome)
+
+
+def _how_it_is_saved(script: Path | None) -> tuple[str, ...]:
+    """A spoiled `#!` line shows only as "command not found"."""
+    with suppress(ManifestError):
+        source = read_tool_file(script) if script else b""
+        if script and b"#!" in source[:8].replace(b"\0", b"") and (fault := badly_saved(source)):
+            return (f"{script.name} {fault}",)
+    return ()
+
+
+def _foundry_argv(manifest: Manifest, script: bytes) -> tuple[str, ...]:
+    position = script_position(manifest) or 0
+    interpreter = manifest.command[:position] or interpreter_of(script)
+    return (*interpreter, SCRIPT, *manifest.command[position + 1 :])
+
+
+def _as_json(arguments: Arguments) -> bytes:
+    try:
+        return _encode(arguments).encode() + b"\n"
+    except (TypeError, ValueError) as error:
+        raise ToolError(f"the input is not JSON ({one_line(str(error), 200)}); mend it") from None
+
+
+def _input_variables(manifest: Manifest, arguments: Arguments) -> tuple[dict[str, str], list[str]]:
+    """The variables, and the keys whose values no variable can hold."""
+    declared = manifest.spec.input_schema["properties"]
+    variables, unfit = {}, []
+    room = _ENVIRONMENT_BYTES
+    for key, value in arguments.items():
+        if not isinstance(value, (str, int, float)):
+            continue
+        name = _variable(key)
+        # Or an unchecked "Path" would stand in for the "path" that the schema checks.
+        if key not in declared and name in map(_variable, declared):
+            continue
+        text = _as_text(value)
+        size = len(name) + len(text.encode(errors="replace"))
+        if "\0" in text or size > min(room, _VARIABLE_BYTES):
+            unfit.append(key)
+        else:
+            variables[name] = text
+            room -= size
+    return variables, unfit
+
+
+def _as_text(value: str | float) -> str:
+    if isinstance(value, str):
+        return value
+    # JSON Schema takes 3.0 for an integer, and a script would not.
+    return json.dumps(int(value) if isinstance(value, float) and value.is_integer() else value)
+
+
+def _code_of(manifest: Manifest, root: Path) -> bytes:
+    words, script = os.fsencode(" ".join(manifest.command)), script_of(manifest, root)
+    try:
+        return words + (read_tool_file(script) if script else b"")
+    except ManifestError:
+        return words
+
+
+def _refuse_if_read(unfit: list[str], code: bytes) -> None:
+    """A tool that reads stdin can take any value. One that reads the variable would get nothing."""
+    for key in unfit:
+        if _variable(key).encode() in code:
+            raise ToolError(
+                f"{one_line(key, 80)} holds a NUL or is past the limit of 127 KiB for a variable; "
+                "send a shorter value with no NUL"
+            )

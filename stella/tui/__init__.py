@@ -1,5 +1,0 @@
-"""The chat: a view of one session's events, in Textual."""
-
-from stella.tui.lifetime import chat
-
-__all__ = ["chat"]

@@ -1,0 +1,54 @@
+"""Long replies and patches are handled in pieces, and the seams do not show."""
+
+import pytest
+
+from stella.diff import hunks
+from stella.frontends.tui.markdown import Cutter, markdown_rows
+from stella.frontends.tui.patches import Patch
+
+
+@pytest.mark.parametrize("step", [1, 7, 10_000])
+def test_a_reply_reads_the_same_in_pieces_as_whole(step):
+    code = "\n".join(f"x = {n}  # *a*\n" for n in range(50))
+    text = f"# Title\n\nSome *words*.\n\n```python\n{code}```\n\n- one\n- two\n\nThe end."
+    cutter = Cutter()
+
+    pieces = [p for at in range(0, len(text), step) for p in cutter.feed(text[at : at + step])]
+
+    lines = []
+    for piece in [*pieces, cutter.tail]:
+        lines += [""] * bool(lines and not piece.is_joined)
+        lines += [strip.text.rstrip() for strip in markdown_rows(piece.source, 60)]
+    assert len(pieces) > 5
+    assert lines == [strip.text.rstrip() for strip in markdown_rows(text, 60)]
+
+
+@pytest.mark.parametrize(
+    "source",
+    ["<http://x/%1B%5D2;t%07>", "[a](http://x/&#27;%1B)", "[a](<x&#x202e;>)", "&#27; &#x9b;"],
+)
+def test_markdown_cannot_spell_a_control_character(source):
+    (line,) = markdown_rows(source, 200)
+
+    assert line.text.isprintable()
+
+
+def test_a_narrow_table_loses_no_letter():
+    lines = markdown_rows(f"| a | b |\n|-|-|\n| {'x' * 60} | {'y' * 30} |", 30)
+
+    text = "".join(line.text for line in lines)
+    assert (text.count("x"), text.count("y")) == (60, 30)
+
+
+def test_every_line_of_a_long_patch_has_its_number_in_the_new_file():
+    old = [b"line %d" % n for n in range(30_000)]
+    new = [line + b"!" if n % 9 == 0 or 9000 < n < 14000 else line for n, line in enumerate(old)]
+    del new[500:520]
+    data = hunks(b"\n".join(old) + b"\n", b"\n".join(new) + b"\n")
+
+    patch = Patch(data)
+
+    lines = [patch[index] for index in range(len(patch))]
+    assert [line.text for line in lines] == data.splitlines()
+    kept = [line for line in lines if line.text[:1] in b" +"]
+    assert [new[line.number - 1] for line in kept] == [line.text[1:] for line in kept]
