@@ -1,9 +1,7 @@
 """Work out the settings in force: user scope, then project, then variables, then flags."""
 
 import os
-import tempfile
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -173,19 +171,3 @@ def _with(settings: Settings, option: Option, value: Any) -> Settings:
 
 def _suggest(name: str, known: Iterable[str]) -> str:
     return f"; the nearest is {nearest(name, known)}"
-
-
-@contextmanager
-def isolated_home(prefix: str) -> Iterator[Path]:
-    """Gives the folder, which holds the user scope. Only the choice of backend carries over."""
-    before = dict(os.environ)
-    with tempfile.TemporaryDirectory(prefix=prefix) as folder:
-        try:
-            for option in OPTIONS:
-                if option.variable and option.key != "backend":
-                    os.environ.pop(option.variable, None)
-            os.environ["STELLA_HOME"] = os.path.join(folder, "home")
-            yield Path(os.path.realpath(folder))
-        finally:
-            os.environ.clear()
-            os.environ.update(before)

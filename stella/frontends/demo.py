@@ -14,7 +14,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeAlias
 
-from stella.config.loading import isolated_home
 from stella.config.settings import Settings
 from stella.core.errors import StellaError
 from stella.core.events import Emit, Event, Notice, Text, ToolEnd
@@ -22,6 +21,7 @@ from stella.core.report import Summary
 from stella.diff import file_digest
 from stella.foundry.context import FoundryContext
 from stella.foundry.lifecycle import rollback
+from stella.frontends.isolated_home import isolated_home
 from stella.session import Session
 
 _LINES = 1_000_000

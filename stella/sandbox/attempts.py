@@ -3,8 +3,7 @@
 import socket
 import sys
 from collections.abc import Callable
-
-from stella.core.log import suppress
+from contextlib import suppress
 
 # Tells a probe that ran from a wrapper that failed.
 RAN = 64

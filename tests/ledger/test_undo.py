@@ -138,7 +138,7 @@ def counted(function):
         return function(*given, **named)
     return call
 
-for each in ("mkdir", "rmdir", "rename", "unlink", "symlink", "chmod", "fchmod"):
+for each in ("mkdir", "rmdir", "replace", "unlink", "symlink", "chmod", "fchmod"):
     setattr(os, each, counted(getattr(os, each)))
 restores.announce, restores.conclude = counted(restores.announce), counted(restores.conclude)
 sys.exit(main(["undo", "--yes"]))

@@ -11,6 +11,7 @@ from confinements import AVAILABLE, CURRENT, KERNEL_ABI, NATIVE, OLDER, PYTHON, 
 
 from stella.core.errors import SandboxError
 from stella.core.report import Denial
+from stella.policy import NetworkPolicy
 from stella.sandbox.denials import MAX_DENIALS
 
 ROUTES = (*PYTHON, Path(__file__).with_name("routes.py"))
@@ -140,17 +141,17 @@ def test_fail_on_denial_makes_a_denial_a_violation(run, listen):
 
 @on(CURRENT)
 def test_fail_on_denial_refuses_to_start_where_nothing_would_be_recorded(run, machine, root):
-    allow_network = machine.backend in NATIVE
+    network = NetworkPolicy.ALLOW if machine.backend in NATIVE else NetworkPolicy.DENY
 
     with pytest.raises(SandboxError, match="--fail-on-denial needs a record"):
-        run("touch ran", settings={"fail_on_denial": True}, allow_network=allow_network)
+        run("touch ran", settings={"fail_on_denial": True}, network=network)
 
     assert not (root / "ran").exists()
 
 
 @on(named(*NATIVE))
-@pytest.mark.parametrize("allow_network", [False, True])
-def test_a_command_gets_no_seccomp_listener_of_its_own(run, bare, allow_network):
+@pytest.mark.parametrize("network", [NetworkPolicy.DENY, NetworkPolicy.ALLOW])
+def test_a_command_gets_no_seccomp_listener_of_its_own(run, bare, network):
     script = """
 import ctypes, os, struct
 libc = ctypes.CDLL(None, use_errno=True)
@@ -160,4 +161,4 @@ number = 277 if os.uname().machine == "aarch64" else 317
 print(libc.syscall(number, 1, 8, struct.pack("HP", 1, ctypes.addressof(allow))) >= 0)
 """
     assert bare([*PYTHON, "-c", script]) == b"True\n"
-    assert run([*PYTHON, "-c", script], allow_network=allow_network).stdout == b"False\n"
+    assert run([*PYTHON, "-c", script], network=network).stdout == b"False\n"

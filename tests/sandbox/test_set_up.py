@@ -120,7 +120,7 @@ def test_a_failed_step_stops_the_launch_and_is_named(
         ("sh", "-c", "echo > ran"),
         root,
         view="overlay" if "overlay" in step else "workspace",
-        allow_network="filter" in step,
+        network=NetworkPolicy.ALLOW if "filter" in step else NetworkPolicy.DENY,
     )
     sandbox.enforced()
 
@@ -214,7 +214,10 @@ def test_no_path_becomes_a_part_of_the_macos_profile():
 
 @on([Machine("none")])
 def test_only_the_default_guarantee_can_be_waived(run, root):
-    for fields in ({}, {"waive_network": True, "settings": {"require": ("network",)}}):
+    for fields in (
+        {},
+        {"network": NetworkPolicy.DENY_IF_POSSIBLE, "settings": {"require": ("network",)}},
+    ):
         with pytest.raises(SandboxError, match="network guarantee is required"):
             run("touch ran", **fields)
         assert not (root / "ran").exists()

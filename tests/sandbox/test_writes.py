@@ -367,7 +367,7 @@ def test_an_interrupted_call_is_still_checked(machine, sandbox_of, root):
     with ThreadPoolExecutor(1) as pool:
         pool.submit(lambda: (eventually((root / "stella.toml").exists), cancel.set()))
         with pytest.raises(Interrupted):
-            sandbox.run(command, confined=True, cancel=cancel, account=told.append)
+            sandbox.run(command, confined=True, cancel=cancel, on_report=told.append)
 
     [outcome] = told
     assert outcome.guarantees == machine.promised

@@ -47,13 +47,13 @@ def run(*arguments):
 
 
 def die_after_the_next_rename():
-    rename = os.rename
+    rename = os.replace
 
     def rename_and_die(*given, **named):
         rename(*given, **named)
         os.kill(os.getpid(), signal.SIGKILL)
 
-    os.rename = rename_and_die
+    os.replace = rename_and_die
 
 
 def in_child(action):

@@ -8,10 +8,10 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field
 from statistics import median
 
-from stella.config.loading import isolated_home
 from stella.core.errors import StellaError
 from stella.frontends.bench.contenders import BARE, Launch, contenders
 from stella.frontends.bench.job import TRIAL_TIMEOUT_S, make_job, try_out
+from stella.frontends.isolated_home import isolated_home
 
 # A model takes far longer than this between calls.
 PAUSE_S = 0.02
