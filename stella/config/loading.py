@@ -1,4 +1,8 @@
-"""Work out the settings in force: user scope, then project, then variables, then flags."""
+"""Work out the settings in force: user scope, then project, then variables, then flags.
+
+A project's file is a stranger's input until the user trusts it. Until then, each of its values
+that would loosen the user's own settings is ignored, with a notice.
+"""
 
 import os
 from collections.abc import Iterable, Iterator, Mapping
@@ -7,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from stella.config.locations import SETTINGS_FILE, user_scope
-from stella.config.options import FOLDERS, OPTIONS, SWITCH, Kind, Option
+from stella.config.options import FOLDERS, OPTIONS, SWITCH, Option, ValueType
 from stella.config.settings import FoundrySettings, Settings
 from stella.config.toml import parse_toml, read_source
 from stella.config.trust import is_trusted, record_trust
@@ -16,73 +20,95 @@ from stella.core.events import Emit, Notice
 from stella.core.frozen import frozen
 from stella.core.text import nearest, one_line
 
-_BY_NAME = {f"[{option.section}] {option.key}": option for option in OPTIONS}
+_BY_NAME = {option.name: option for option in OPTIONS}
 _KEYWORDS = {"trust_project", *(option.keyword for option in OPTIONS if option.keyword)}
-_ALLOWLIST = _BY_NAME["[foundry] network_allowlist"]
+_MODEL, _BASE_URL = _BY_NAME["[model] name"], _BY_NAME["[model] base_url"]
+_AUTONOMY, _ALLOWLIST = _BY_NAME["[foundry] autonomy"], _BY_NAME["[foundry] network_allowlist"]
 
 
 @frozen
 class RequestedSetting:
-    """One thing that a project's file asks for."""
+    """One value that a project's file asks for, as `stella trust` shows it."""
 
     setting: str
     value: Any
     needs_trust: bool
 
 
+class _ProjectFile:
+    """A project's `stella.toml`, read once, so that the bytes checked are the bytes used."""
+
+    def __init__(self, root: Path, user: Settings, emit: Emit) -> None:
+        self.path = root / SETTINGS_FILE
+        self.source = read_source(self.path)
+        tables = _tables(self.path, self.source)
+        self.has_foundry = "foundry" in tables
+        self.values = dict(_file_values(self.path, tables, root, emit))
+        # A [foundry] table that names no autonomy asks for the default, which may be more.
+        if self.has_foundry and _loosens(user, _AUTONOMY, FoundrySettings.autonomy):
+            self.values.setdefault(_AUTONOMY, FoundrySettings.autonomy)
+
+
 def load_settings(root: Path, flags: Mapping[str, object], emit: Emit) -> Settings:
-    """`flags` is keyed as `Session`'s keywords are. Warnings and ignored requests are notices."""
+    """The settings for a workspace. `flags` is keyed as `Session`'s keywords are."""
     if unknown := flags.keys() - _KEYWORDS:
         name = min(unknown)
         raise UsageError(f"there is no option {name}{_suggest(name, _KEYWORDS)}")
     trusts_all = trusts_project(flags)
-    settings = _user_settings(root, emit)
-    file = root / SETTINGS_FILE
-    source = read_source(file)
-    tables = _tables(file, source)
+    settings = user = _user_settings(root, emit)
+    project, overrides = _ProjectFile(root, user, emit), dict(_overrides(flags))
 
     def is_refused(option: Option) -> bool:
-        if trusts_all or is_trusted(file, source or b""):
+        if trusts_all or is_trusted(project.path, project.source or b""):
             return False
-        name = f"[{option.section}] {option.key}"
-        emit(Notice(f"ignored {name} in {file}: the project is not trusted (see stella trust)"))
+        why = "the project is not trusted (see stella trust)"
+        emit(Notice(f"ignored {option.name} in {project.path}: {why}"))
         return True
 
-    if "foundry" in tables:
-        # One policy: half of the user's and half of the project's would be nobody's.
-        settings = replace(settings, foundry=FoundrySettings())
-    for option, value in _file_values(file, tables, root, emit):
-        # Whether the allowlist needs trust depends on the scope, which a flag may yet set.
-        if option is _ALLOWLIST or not (_loosens(settings, option, value) and is_refused(option)):
+    if _MODEL in overrides:
+        project.values.pop(_MODEL, None)
+    # No other provider's key may go to the user's host, however the user named that.
+    user = _with(user, _BASE_URL, overrides.get(_BASE_URL, user.model.base_url))
+    if project.has_foundry:
+        # It replaces the user's as a whole, since a mix of the two would be nobody's policy.
+        settings = replace(settings, foundry=FoundrySettings(autonomy=user.foundry.autonomy))
+    for option, value in project.values.items():
+        # Whether the allowlist needs trust depends on the sandbox's scope, so that comes last.
+        if option is _ALLOWLIST or not (_loosens(user, option, value) and is_refused(option)):
             settings = _with(settings, option, value)
-    for option, value in _given_values(flags):
-        settings = _with(settings, option, value)
-    if settings.sandbox.fail_on_denial:
-        settings = replace(settings, sandbox=replace(settings.sandbox, scope="all"))
-    allows_network = "foundry" in tables and settings.foundry.network_allowlist
-    if allows_network and settings.sandbox.scope == "all" and is_refused(_ALLOWLIST):
+    settings = _overridden(settings, overrides)
+    if (
+        project.values.get(_ALLOWLIST)
+        and settings.sandbox.scope == "all"
+        and is_refused(_ALLOWLIST)
+    ):
         settings = _with(settings, _ALLOWLIST, ())
     return settings
 
 
 def trust_project(root: Path, emit: Emit) -> tuple[RequestedSetting, ...] | None:
     """Trust the project's settings as they are now, and say what they ask for, if it has any."""
-    file = root / SETTINGS_FILE
-    source = read_source(file)
-    if source is None:
+    user = _user_settings(root, emit)
+    project = _ProjectFile(root, user, emit)
+    if project.source is None:
         return None
-    before = _user_settings(root, emit)
-    requests = tuple(
-        RequestedSetting(f"[{option.section}] {option.key}", value, _loosens(before, option, value))
-        for option, value in _file_values(file, _tables(file, source), root, emit)
+    record_trust(project.path, project.source)
+    return tuple(
+        RequestedSetting(option.name, value, _loosens(user, option, value))
+        for option, value in project.values.items()
     )
-    record_trust(file, source)
-    return requests
+
+
+def trusts_project(flags: Mapping[str, object]) -> bool:
+    """Whether `--trust-project` or its variable trusts all of the project's files."""
+    if (value := flags.get("trust_project")) is not None:
+        return bool(_parsed(SWITCH, value, "--trust-project"))
+    variable = "STELLA_TRUST_PROJECT"
+    return bool(_parsed(SWITCH, os.environ.get(variable) or False, variable))
 
 
 def _user_settings(root: Path, emit: Emit) -> Settings:
-    file = user_scope() / SETTINGS_FILE
-    settings = Settings()
+    file, settings = user_scope() / SETTINGS_FILE, Settings()
     for option, value in _file_values(file, _tables(file, read_source(file)), root, emit):
         settings = _with(settings, option, value)
     return settings
@@ -98,70 +124,71 @@ def _file_values(
     for section, table in tables.items():
         if isinstance(table, dict):
             named = {f"[{section}] {key}": value for key, value in table.items()}
-        elif any(option.section == section for option in OPTIONS):
-            # `sandbox = "all"` is a natural slip, and ignoring it would leave commands unconfined.
-            keys = ", ".join(option.key for option in OPTIONS if option.section == section)
+        elif keys := ", ".join(option.key for option in OPTIONS if option.section == section):
+            # `sandbox = "all"` is an easy mistake, and ignoring it would leave commands unconfined.
             raise UsageError(f"{file}: {section} must be a [{section}] table, with the keys {keys}")
         else:
             named = {section: table}
         for name, value in named.items():
             if option := _BY_NAME.get(name):
-                yield option, _checked(option.kind, value, f"{file}: {name}", root)
+                yield option, _checked(option.type, value, f"{file}: {name}", root)
             else:
                 emit(Notice(f"{file}: unknown key {name}{_suggest(name, _BY_NAME)}"))
 
 
-def _given_values(flags: Mapping[str, object]) -> Iterator[tuple[Option, Any]]:
+def _overrides(flags: Mapping[str, object]) -> Iterator[tuple[Option, Any]]:
+    """The values of flags and variables. A flag hides its variable, unless the two accumulate."""
     for option in OPTIONS:
-        keyword = option.keyword or ""
-        if (value := flags.get(keyword)) is not None:
-            value = _given(option.kind, value, str(option.flag))
-        elif text := option.variable and os.environ.get(option.variable):
-            value = _given(option.kind, text, str(option.variable))
-        else:
-            continue
-        yield option, not value if keyword.startswith("no_") else value
+        keyword, variable = option.keyword or "", option.variable or ""
+        sources = ((flags.get(keyword), option.flag), (os.environ.get(variable) or None, variable))
+        values = (
+            _parsed(option.type, raw, str(where)) for raw, where in sources if raw is not None
+        )
+        if (value := sum(values, ()) if option.accumulates else next(values, None)) is not None:
+            yield option, not value if keyword.startswith("no_") else value
 
 
-def trusts_project(flags: Mapping[str, object]) -> bool:
-    """Whether a flag or its variable vouches for all of the project's files."""
-    if (value := flags.get("trust_project")) is not None:
-        return bool(_given(SWITCH, value, "--trust-project"))
-    variable = "STELLA_TRUST_PROJECT"
-    return bool(_given(SWITCH, os.environ.get(variable) or False, variable))
+def _overridden(settings: Settings, overrides: Mapping[Option, Any]) -> Settings:
+    for option, value in overrides.items():
+        if option.accumulates:
+            in_files = getattr(getattr(settings, option.section), option.key)
+            value = tuple(dict.fromkeys((*in_files, *value)))
+        settings = _with(settings, option, value)
+    if settings.sandbox.fail_on_denial:
+        settings = replace(settings, sandbox=replace(settings.sandbox, scope="all"))
+    return settings
 
 
-def _given(kind: Kind, value: object, where: str) -> Any:
+def _parsed(value_type: ValueType, value: object, where: str) -> Any:
     """A flag's, variable's or keyword's value, which may still be text."""
     if isinstance(value, str):
         try:
-            parsed = kind.parse(value)
+            parsed = value_type.parse(value)
         except ValueError:
-            raise _bad_value(kind, value, where) from None
+            raise _bad_value(value_type, value, where) from None
         # An unset shell variable must not pass for "no limit".
-        if kind.is_list and not parsed:
-            raise _bad_value(kind, value, where)
+        if value_type.is_list and not parsed:
+            raise _bad_value(value_type, value, where)
         value = parsed
-    elif kind.is_list and isinstance(value, list | tuple):
+    elif value_type.is_list and isinstance(value, list | tuple):
         value = [os.fspath(item) if isinstance(item, os.PathLike) else item for item in value]
-    return _checked(kind, value, where, Path())
+    return _checked(value_type, value, where, Path())
 
 
-def _checked(kind: Kind, value: Any, where: str, base: Path) -> Any:
-    if not kind.accepts(value):
-        raise _bad_value(kind, value, where)
-    if kind is FOLDERS:
+def _checked(value_type: ValueType, value: Any, where: str, base: Path) -> Any:
+    if not value_type.accepts(value):
+        raise _bad_value(value_type, value, where)
+    if value_type is FOLDERS:
         return tuple(Path(os.path.realpath(base / os.path.expanduser(name))) for name in value)
-    return tuple(value) if kind.is_list else value
+    return tuple(value) if value_type.is_list else value
 
 
-def _bad_value(kind: Kind, value: object, where: str) -> UsageError:
-    return UsageError(f"{where} must be {kind.allowed}, not {one_line(repr(value), 80)}")
+def _bad_value(value_type: ValueType, value: object, where: str) -> UsageError:
+    return UsageError(f"{where} must be {value_type.description}, not {one_line(repr(value), 80)}")
 
 
-def _loosens(settings: Settings, option: Option, value: Any) -> bool:
-    before = getattr(getattr(settings, option.section), option.key)
-    return option.loosens is not None and option.loosens(before, value)
+def _loosens(user: Settings, option: Option, value: Any) -> bool:
+    return option.loosens is not None and option.loosens(getattr(user, option.section), value)
 
 
 def _with(settings: Settings, option: Option, value: Any) -> Settings:

@@ -1,4 +1,4 @@
-"""Find the two folders that settings and state belong to: the user's and the workspace."""
+"""Where settings and state live: the user scope, and the workspace."""
 
 import os
 from pathlib import Path
@@ -28,7 +28,7 @@ def current_folder() -> Path:
 
 
 def find_workspace(named: str | os.PathLike[str] | None = None) -> Path:
-    """The real path of the folder that was named, or else of the project around this one."""
+    """The real path of the named folder, or else of the project around the current one."""
     named = named or os.environ.get("STELLA_WORKSPACE")
     if named:
         root = Path(os.path.realpath(named if os.path.isabs(named) else current_folder() / named))

@@ -1,6 +1,8 @@
-"""Every setting, once: its key, flag and variable, what it accepts, and what loosens it."""
+"""The table of settings: each one's key, flag and variable, its type, and when it needs trust.
 
-import operator
+To add a setting, add a row to `OPTIONS` and a field to its section in `settings.py`.
+"""
+
 import os
 import re
 from collections.abc import Callable
@@ -11,6 +13,9 @@ from stella.core.limits import MAX_TIMEOUT_MS
 
 GUARANTEES = tuple(each.value for each in Guarantee)
 BACKENDS = ("namespaces", "seccomp", "unshare", "seatbelt", "none")
+# From the least to the most that the foundry may do unasked.
+AUTONOMIES = ("off", "draft-only", "auto")
+KEYLESS_PROVIDERS = ("ollama", "local")
 SCOPES = ("foundry", "all")
 TOOL_NAME = r"[a-z][a-z0-9_]{1,63}"
 
@@ -20,10 +25,10 @@ _SWITCH_WORDS = {
 }
 
 
-class Kind(NamedTuple):
+class ValueType(NamedTuple):
     """The values that a setting takes."""
 
-    allowed: str
+    description: str
     accepts: Callable[[Any], bool]
     # Reads a flag's or a variable's text. May raise ValueError.
     parse: Callable[[str], object] = str
@@ -31,16 +36,24 @@ class Kind(NamedTuple):
 
 
 class Option(NamedTuple):
+    """One setting."""
+
     section: str
     key: str
-    kind: Kind
+    type: ValueType
     flag: str | None = None
     metavar: str | None = None
     help: str = ""
-    # Whether going from the first value to the second gives a project more than the user did.
+    # Given the user's own section of the settings, whether a project's value needs trust.
     loosens: Callable[[Any, Any], bool] | None = None
     # For a setting that has a variable but no flag.
     own_variable: str | None = None
+    # A flag or variable adds to the files' list instead of replacing it.
+    accumulates: bool = False
+
+    @property
+    def name(self) -> str:
+        return f"[{self.section}] {self.key}"
 
     @property
     def keyword(self) -> str | None:
@@ -55,50 +68,52 @@ def _is_text(value: object) -> bool:
     return isinstance(value, str) and bool(value.strip()) and "\0" not in value
 
 
-def _matching(allowed: str, pattern: str) -> Kind:
-    return Kind(allowed, lambda value: _is_text(value) and bool(re.fullmatch(pattern, value)))
+def _matching(description: str, pattern: str) -> ValueType:
+    return ValueType(
+        description, lambda value: _is_text(value) and bool(re.fullmatch(pattern, value))
+    )
 
 
-def _one_of(*words: str) -> Kind:
-    return Kind("one of " + ", ".join(words), lambda value: value in words)
+def _one_of(*words: str) -> ValueType:
+    return ValueType("one of " + ", ".join(words), lambda value: value in words)
 
 
-def _whole(low: int, high: int) -> Kind:
-    return Kind(
+def _integer(low: int, high: int) -> ValueType:
+    return ValueType(
         f"a whole number from {low} to {high}",
         lambda value: type(value) is int and low <= value <= high,
         int,
     )
 
 
-def _list_of(item: Kind, separator: str) -> Kind:
-    return Kind(
-        f"a list, each {item.allowed}",
+def _list_of(item: ValueType, separator: str) -> ValueType:
+    return ValueType(
+        f"a list, each {item.description}",
         lambda value: isinstance(value, list | tuple) and all(map(item.accepts, value)),
         lambda text: [part.strip() for part in text.split(separator) if part.strip()],
         is_list=True,
     )
 
 
-SWITCH = Kind(
+SWITCH = ValueType(
     "true or false",
     lambda value: isinstance(value, bool),
     lambda text: _SWITCH_WORDS.get(text.lower(), text),
 )
-FOLDERS = _list_of(Kind("a folder's path", _is_text), os.pathsep)
+FOLDERS = _list_of(ValueType("a folder's path", _is_text), os.pathsep)
 _GLOBS = _list_of(
     _matching("a pattern as in .gitignore, such as src/**, with no leading ! or #", r"[^!#].*"),
     os.pathsep,
 )
-_DOLLARS = Kind(
+_DOLLARS = ValueType(
     "a number of US dollars above 0",
     lambda value: type(value) in (int, float) and 0 < value < float("inf"),
     float,
 )
-_RATIO = Kind(
+_RATIO = ValueType(
     "a number, 0 or more", lambda value: type(value) in (int, float) and 0 <= value < float("inf")
 )
-_SHARE = Kind(
+_SHARE = ValueType(
     "a number above 0 and at most 1", lambda value: type(value) in (int, float) and 0 < value <= 1
 )
 _TOOL_NAMES = _list_of(_matching(f"a tool's name, matching {TOOL_NAME}", TOOL_NAME), ",")
@@ -108,62 +123,81 @@ def _adds(before: Any, after: Any) -> bool:
     return not set(after) <= set(before)
 
 
-def _raises(before: int | None, after: int) -> bool:
-    return before is not None and after > before
+def _raises(limit: float | None, value: float) -> bool:
+    return limit is not None and value > limit
+
+
+def _is_unsafe_model(user: Any, name: str) -> bool:
+    """A script is a list of commands, and another provider's key would go to the user's URL."""
+    provider = name.partition("/")[0]
+    if provider == "script":
+        return bool(name != user.name)
+    is_same = provider == (user.name or "").partition("/")[0]
+    return bool(user.base_url) and not is_same and provider not in KEYLESS_PROVIDERS
 
 
 # fmt: off
 OPTIONS = (
     Option("model", "name", _matching("PROVIDER/NAME, such as ollama/qwen3", r"(?s)[^/]+/.+"),
-           "--model", "PROVIDER/NAME", "The model. Default: the first provider with a key."),
+           "--model", "PROVIDER/NAME", "The model. Default: the first provider with a key.",
+           loosens=_is_unsafe_model),
     Option("model", "base_url", _matching("an http:// or https:// URL", r"https?://[^/\s]+\S*"),
-           "--base-url", "URL", "Where the model is served.", loosens=operator.ne),
+           "--base-url", "URL", "Where the model is served.",
+           loosens=lambda user, url: url != user.base_url),
     Option("run", "budget", _DOLLARS,
-           "--budget", "USD", "Stop once the run has cost this much."),
-    Option("run", "max_steps", _whole(1, 1_000_000),
+           "--budget", "USD", "Stop once the run has cost this much.",
+           loosens=lambda user, budget: _raises(user.budget, budget)),
+    Option("run", "max_steps", _integer(1, 1_000_000),
            "--max-steps", "N", "Stop after this many steps of work. Default: 200."),
-    Option("run", "bash_timeout_ms", _whole(1, MAX_TIMEOUT_MS)),
+    Option("run", "bash_timeout_ms", _integer(1, MAX_TIMEOUT_MS)),
     Option("sandbox", "scope", _one_of(*SCOPES),
            "--sandbox", "foundry|all", "With all, the model's bash calls are confined too.",
-           loosens=lambda before, after: (before, after) == ("all", "foundry")),
+           loosens=lambda user, scope: (user.scope, scope) == ("all", "foundry")),
     Option("sandbox", "backend", _one_of(*BACKENDS),
            "--sandbox-backend", "NAME", "How to confine. Default: the best that works.",
-           loosens=lambda before, after: after not in (before, BACKENDS[0])),
+           loosens=lambda user, backend: backend not in (user.backend, BACKENDS[0])),
     Option("sandbox", "require", _list_of(_one_of(*GUARANTEES), ","),
            "--require", "GUARANTEE,...", "Refuse to launch without these guarantees.",
-           loosens=lambda before, after: _adds(after, before)),
+           loosens=lambda user, require: _adds(require, user.require), accumulates=True),
     Option("sandbox", "fail_on_denial", SWITCH,
            "--fail-on-denial", None, "Confine everything, and fail if anything is denied.",
-           loosens=operator.gt),
+           loosens=lambda user, fails: user.fail_on_denial and not fails),
     Option("sandbox", "writable", FOLDERS,
-           "--writable", "DIR", "Let confined commands write here too. Repeatable.", loosens=_adds),
+           "--writable", "DIR", "Let confined commands write here too. Repeatable.",
+           loosens=lambda user, folders: _adds(user.writable, folders)),
     Option("sandbox", "pass_env", _list_of(_matching("a variable's name", r"[^=\s]+"), ","),
-           "--pass-env", "NAME", "Pass this secret variable to tools. Repeatable.", loosens=_adds),
-    Option("sandbox", "memory_mb", _whole(1, 1 << 30), loosens=_raises),
-    Option("sandbox", "max_processes", _whole(1, 1 << 22), loosens=_raises),
+           "--pass-env", "NAME", "Pass this secret variable to tools. Repeatable.",
+           loosens=lambda user, names: _adds(user.pass_env, names)),
+    Option("sandbox", "memory_mb", _integer(1, 1 << 30),
+           loosens=lambda user, limit: _raises(user.memory_mb, limit)),
+    Option("sandbox", "max_processes", _integer(1, 1 << 22),
+           loosens=lambda user, limit: _raises(user.max_processes, limit)),
     Option("ledger", "only_write", _GLOBS,
            "--only-write", "GLOB", "Allow changes to these paths alone. Repeatable.",
-           loosens=lambda before, after: bool(before) and (not after or _adds(before, after))),
+           loosens=lambda user, globs:
+               bool(user.only_write) and (not globs or _adds(user.only_write, globs))),
     Option("ledger", "watch", _GLOBS,
            "--watch", "GLOB", "Track these ignored paths too. Repeatable.",
-           loosens=lambda before, after: _adds(after, before)),
+           loosens=lambda user, globs: _adds(globs, user.watch)),
     Option("ledger", "track", SWITCH,
-           "--no-track", None, "Do not track what commands change.", loosens=operator.gt),
-    # Less would cost the user their undo, and more their disk.
-    Option("ledger", "max_saved_mb", _whole(0, 1 << 30), loosens=operator.ne),
-    Option("foundry", "autonomy", _one_of("auto", "draft-only", "off"),
-           own_variable="STELLA_FOUNDRY_AUTONOMY"),
-    Option("foundry", "min_occurrences", _whole(0, 1_000_000)),
-    Option("foundry", "min_distinct_arguments", _whole(0, 1_000_000)),
+           "--no-track", None, "Do not track what commands change.",
+           loosens=lambda user, tracks: user.track and not tracks),
+    # A lower cap would drop the user's undo history, and a higher one could fill their disk.
+    Option("ledger", "max_saved_mb", _integer(0, 1 << 30),
+           loosens=lambda user, limit: limit != user.max_saved_mb),
+    Option("foundry", "autonomy", _one_of(*AUTONOMIES), own_variable="STELLA_FOUNDRY_AUTONOMY",
+           loosens=lambda user, level: AUTONOMIES.index(level) > AUTONOMIES.index(user.autonomy)),
+    Option("foundry", "min_occurrences", _integer(0, 1_000_000)),
+    Option("foundry", "min_distinct_arguments", _integer(0, 1_000_000)),
     Option("foundry", "min_reuse_ratio", _RATIO),
     Option("foundry", "require_success", SWITCH),
-    Option("foundry", "max_examples", _whole(1, 1_000_000)),
-    Option("foundry", "history_sessions", _whole(1, 1_000_000)),
-    Option("foundry", "breaker_consecutive_failures", _whole(1, 1_000_000)),
-    Option("foundry", "breaker_window", _whole(1, 1_000_000)),
+    Option("foundry", "max_examples", _integer(1, 1_000_000)),
+    Option("foundry", "history_sessions", _integer(1, 1_000_000)),
+    Option("foundry", "breaker_consecutive_failures", _integer(1, 1_000_000)),
+    Option("foundry", "breaker_window", _integer(1, 1_000_000)),
     Option("foundry", "breaker_failure_rate", _SHARE),
-    Option("foundry", "network_allowlist", _TOOL_NAMES, loosens=lambda _, after: bool(after)),
-    Option("pipeline", "test_command", Kind("a shell command", _is_text)),
+    Option("foundry", "network_allowlist", _TOOL_NAMES, loosens=lambda _, names: bool(names)),
+    Option("pipeline", "test_command", ValueType("a shell command", _is_text)),
     Option("skills", "mining", SWITCH),
 )
 # fmt: on

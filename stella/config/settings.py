@@ -8,12 +8,16 @@ from stella.core.frozen import frozen
 
 @frozen
 class ModelSettings:
+    """The `[model]` table."""
+
     name: str | None = None
     base_url: str | None = None
 
 
 @frozen
 class RunSettings:
+    """The `[run]` table."""
+
     budget: float | None = None
     max_steps: int = 200
     bash_timeout_ms: int = 120_000
@@ -21,6 +25,8 @@ class RunSettings:
 
 @frozen
 class SandboxSettings:
+    """The `[sandbox]` table."""
+
     scope: Literal["foundry", "all"] = "foundry"
     backend: str | None = None
     # What the user asked for, which is never waived. `network` is required by default even when
@@ -35,6 +41,8 @@ class SandboxSettings:
 
 @frozen
 class LedgerSettings:
+    """The `[ledger]` table."""
+
     # Empty allows every path.
     only_write: tuple[str, ...] = ()
     watch: tuple[str, ...] = ()
@@ -44,6 +52,8 @@ class LedgerSettings:
 
 @frozen
 class FoundrySettings:
+    """The `[foundry]` table."""
+
     autonomy: Literal["auto", "draft-only", "off"] = "auto"
     min_occurrences: int = 3
     min_distinct_arguments: int = 2
@@ -59,16 +69,22 @@ class FoundrySettings:
 
 @frozen
 class PipelineSettings:
+    """The `[pipeline]` table."""
+
     test_command: str | None = None
 
 
 @frozen
 class SkillSettings:
+    """The `[skills]` table."""
+
     mining: bool = True
 
 
 @frozen
 class Settings:
+    """All the settings of a session."""
+
     model: ModelSettings = ModelSettings()
     run: RunSettings = RunSettings()
     sandbox: SandboxSettings = SandboxSettings()

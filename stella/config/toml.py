@@ -16,8 +16,8 @@ from stella.fs.encoding import NotTextError, declared_encoding, decode_text, wit
 from stella.fs.files import read_regular
 from stella.fs.replace import AtomicReplace
 
-# What a line that does not parse may hold, and what to do about it.
-_SLIPS = {
+# Patterns for a line that does not parse, each with the advice to give.
+_COMMON_MISTAKES = {
     "[\u2018\u2019\u201c\u201d\u201e]": "replace its curly quotes with straight ones",
     "[\xa0\u200b\u202f\u3000\ufeff]": "it holds an invisible character or an odd space; retype it",
     r'"[^"]*\\': "a backslash starts an escape here; write \\\\, or use 'single quotes'",
@@ -36,7 +36,7 @@ def read_source(path: Path) -> bytes | None:
     except (FileNotFoundError, NotADirectoryError):
         return None
     except OSError as error:
-        raise UsageError(f"cannot read {path}: {error.strerror}; mend or remove it") from None
+        raise UsageError(f"cannot read {path}: {error.strerror}; fix or remove it") from None
     if len(source) > MAX_SETTINGS_BYTES:
         raise UsageError(f"{path} is past the limit of 1 MiB; shorten it")
     return source
@@ -52,18 +52,18 @@ def parse_toml(source: bytes, path: Path) -> dict[str, Any]:
         raise UsageError(f"{path}: {error}") from None
     except tomli.TOMLDecodeError as error:
         line = text.split("\n")[error.lineno - 1][:1000]
-        steps = (step for slip, step in _SLIPS.items() if re.search(slip, line))
-        step = next(steps, "mend that line")
+        steps = (step for mistake, step in _COMMON_MISTAKES.items() if re.search(mistake, line))
+        step = next(steps, "fix that line")
         raise UsageError(f"{path} is not valid TOML: {error}; {step}") from None
     except RecursionError:
         raise UsageError(f"{path} is not valid TOML: it is nested too deeply; flatten it") from None
     except ValueError:
-        raise UsageError(f"{path} holds a number with too many digits; mend it") from None
+        raise UsageError(f"{path} holds a number with too many digits; fix it") from None
 
 
 @contextmanager
 def editing_alone() -> Iterator[None]:
-    """Hold this from the reading of a file until it is saved, so that no edit is lost."""
+    """A lock to hold from reading a file until saving it, so that no edit is lost."""
     with ExitStack() as stack:
         # Some file systems have no locks, and a write that needs this folder reports its fault.
         with suppress(OSError):
@@ -75,7 +75,7 @@ def editing_alone() -> Iterator[None]:
 
 
 def edit_toml(path: Path, source: bytes, change: Callable[[Any], object]) -> bytes:
-    """Save the file with the change, whole or not at all. `source` has been parsed before."""
+    """Apply a change and save the file atomically. Comments, encoding and line endings stay."""
     import tomlkit
     from tomlkit.exceptions import TOMLKitError
 

@@ -1,18 +1,20 @@
-"""Remember which bytes of a project's files the user has agreed to."""
+"""Trust records: the digest of each project file that the user has accepted."""
 
 import os
 from pathlib import Path
 
 from stella.config.locations import user_scope
 from stella.core.errors import StellaError
+from stella.core.limits import MAX_SETTINGS_BYTES
+from stella.core.log import suppress
+from stella.fs.files import read_regular
 
 
 def is_trusted(file: Path, source: bytes) -> bool:
-    """Takes the bytes that the caller parsed, so the file cannot change between check and use."""
-    try:
-        return _record(file).read_bytes() == _entry(file, source)
-    except OSError:
-        return False
+    """Whether these bytes are trusted. The caller parses the same ones, so none are swapped in."""
+    with suppress(OSError):
+        return read_regular(_record(file), MAX_SETTINGS_BYTES) == _entry(file, source)
+    return False
 
 
 def record_trust(file: Path, source: bytes) -> None:
@@ -39,6 +41,7 @@ def _entry(file: Path, source: bytes) -> bytes:
 
 
 def _sha256(data: bytes) -> str:
+    # It loads OpenSSL, which most commands never need.
     import hashlib
 
     return hashlib.sha256(data).hexdigest()

@@ -188,3 +188,21 @@ def test_a_state_folder_that_is_a_link_is_refused(root, tmp_path):
 def test_text_that_names_nothing_is_not_an_empty_list(root, text):
     with pytest.raises(UsageError, match="--only-write must be"):
         load_settings(root, {"only_write": text}, print)
+
+
+def test_what_a_file_a_variable_and_a_flag_require_all_holds(load, monkeypatch):
+    monkeypatch.setenv("STELLA_REQUIRE", "process-tree,writes")
+
+    sandbox = load(user="[sandbox]\nrequire = ['writes']", require=["network"]).sandbox
+
+    assert sorted(sandbox.require) == ["network", "process-tree", "writes"]
+
+
+def test_a_flag_does_not_drop_the_guarantee_that_a_file_requires(cli, root):
+    command = ["exec", "--allow-network", "--require", "process-tree", "--", "touch", "ran"]
+    (root / "stella.toml").write_text("[sandbox]\nrequire = ['network']")
+
+    done = cli(*command)
+
+    assert (done.returncode, (root / "ran").exists()) == (125, False)
+    assert "the network guarantee is required" in done.stderr
