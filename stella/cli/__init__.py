@@ -13,7 +13,7 @@ from stella.core import __version__
 from stella.core.errors import StellaError, UsageError, as_interrupted
 from stella.core.signals import unwind_on_signals
 
-# Summed up here, so that `stella --help` need not load them.
+# The summaries are here, so that `stella --help` need not import the commands.
 COMMANDS = {
     "chat": "Chat, and watch what changes.",
     "run": "Have the model do a task, and check its work.",
@@ -79,7 +79,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         code = stella.main(arguments, "stella", obj=invocation, standalone_mode=False) or 0
     except click.ClickException as error:
-        invocation.salvage(arguments, stella)
+        invocation.recover_from_usage_error(arguments, stella)
         code = invocation.fail(_usage_message(error), UsageError.exit_code)
     except StellaError as error:
         code = invocation.fail(str(error), invocation.trouble_code or error.exit_code)

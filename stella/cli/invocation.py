@@ -15,13 +15,15 @@ from stella.core.text import one_line, printable
 
 FORMATS = ("text", "json", "stream-json")
 _FORMAT_VARIABLE = "STELLA_OUTPUT_FORMAT"
-_LISTS = {option.keyword: option.kind for option in OPTIONS if option.kind.is_list}
-_WORDS = {"--sandbox": SCOPES, "--sandbox-backend": BACKENDS, "--require": GUARANTEES}
+_LISTS = {option.keyword: option.type for option in OPTIONS if option.type.is_list}
+_CHOICES = {"--sandbox": SCOPES, "--sandbox-backend": BACKENDS, "--require": GUARANTEES}
 # In a script, `--only-write "$UNSET"` must not come to mean every path.
 _EMPTY = "it is empty; give a value, or leave the option out."
 
 
 class Invocation:
+    """One run of the `stella` command: its streams, its output format and its global flags."""
+
     def __init__(self) -> None:
         self.stdout, self.stderr = Stream(1), Stream(2)
         self.format = os.environ.get(_FORMAT_VARIABLE) or "text"
@@ -58,18 +60,23 @@ class Invocation:
             self.document({**keys, "status": status, "reason": message})
         return code
 
-    def salvage(self, arguments: Sequence[str], group: click.Group) -> None:
-        """After a usage error, find what the parser never reached: the format and the command."""
-        ours = list(arguments[: arguments.index("--")] if "--" in arguments else arguments)
-        for word, following in zip(ours, [*ours[1:], ""], strict=False):
-            if word.partition("=")[0] == "--output-format":
-                self.format = word.partition("=")[2] or following
-            if self.command is None:
-                found = group.get_command(click.Context(group), word)
-                self.command = found if isinstance(found, StellaCommand) else None
+    def recover_from_usage_error(self, arguments: Sequence[str], command: click.Command) -> None:
+        """Find what the parser may not have reached: the output format and the command."""
+        is_value = False
+        for word, following in zip(arguments, [*arguments[1:], ""], strict=False):
+            flag, has_value, value = word.partition("=")
+            if word == "--" and not isinstance(command, click.Group):
+                break
+            if flag == "--output-format":
+                self.format = value if has_value else following
+            elif isinstance(command, click.Group) and not is_value:
+                command = command.get_command(click.Context(command), word) or command
+            options = (each for each in command.params if isinstance(each, click.Option))
+            is_value = any(word in each.opts and not each.is_flag for each in options)
+        self.command = command if isinstance(command, StellaCommand) else None
 
     def finish(self, code: int) -> int:
-        """The exit code, given that output may have been lost."""
+        """The exit code to use: `code`, unless writing the output failed."""
         if isinstance(self.stdout.failure, BrokenPipeError):
             return code or 128 + signal.SIGPIPE
         if self.stdout.failure:
@@ -89,7 +96,11 @@ class StellaCommand(click.Command):
         owns_stdout: bool = False,
         **options: Any,
     ) -> None:
-        """`failure_keys` gives the JSON keys that even a command that could not start keeps."""
+        """`failure_keys` gives the command's JSON keys for when it fails.
+
+        `trouble_code` is its exit code for Stella's own errors, as `diff` and `env` have one. A
+        command that `owns_stdout` never prints JSON there.
+        """
         options["epilog"] = "`stella --help` lists the options that every command takes."
         super().__init__(*arguments, **options)
         # Left out of the command's help, but click would leave a hidden one out of completion too.
@@ -109,11 +120,11 @@ class StellaCommand(click.Command):
 
 def global_options(*, hidden: bool) -> list[click.Parameter]:
     def option(flag: str, help: str, **details: Any) -> click.Option:
-        details = {"default": None, "expose_value": False, "callback": _remember, **details}
+        details = {"default": None, "expose_value": False, "callback": _store_flag, **details}
         if details.get("metavar") == "DIR":
             details["shell_complete"] = click.Path(file_okay=False).shell_complete
-        elif flag in _WORDS:
-            details["shell_complete"] = click.Choice(_WORDS[flag]).shell_complete
+        elif flag in _CHOICES:
+            details["shell_complete"] = click.Choice(_CHOICES[flag]).shell_complete
         return click.Option([flag], help=help, hidden=hidden, **details)
 
     return [
@@ -122,15 +133,15 @@ def global_options(*, hidden: bool) -> list[click.Parameter]:
         option("--trust-project", "Obey all of the project's settings.", is_flag=True),
         *(
             option(each.flag, each.help, is_flag=True)
-            if each.kind is SWITCH
-            else option(each.flag, each.help, metavar=each.metavar, multiple=each.kind.is_list)
+            if each.type is SWITCH
+            else option(each.flag, each.help, metavar=each.metavar, multiple=each.type.is_list)
             for each in OPTIONS
             if each.flag
         ),
     ]
 
 
-def _remember(ctx: click.Context, parameter: click.Parameter, value: Any) -> None:
+def _store_flag(ctx: click.Context, parameter: click.Parameter, value: Any) -> None:
     if value is None or value == () or ctx.resilient_parsing:
         return
     invocation: Invocation = ctx.obj

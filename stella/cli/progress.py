@@ -43,7 +43,7 @@ class Progress:
 def _step(event: events.Event, stream: Stream) -> str | None:
     match event:
         case events.Stage():
-            return stream.paint(event.name, "bold") + stream.paint(_occasion(event), "dim")
+            return stream.paint(event.name, "bold") + stream.paint(_stage_detail(event), "dim")
         case events.Judged(passed=False, summary=summary):
             return f"  {stream.paint('not passed:', 'red')} {one_line(summary, 3 * _SUBJECT_WIDTH)}"
         case events.Compaction(tokens_before=before, tokens_after=after):
@@ -70,7 +70,7 @@ def _step(event: events.Event, stream: Stream) -> str | None:
     return None
 
 
-def _occasion(stage: events.Stage) -> str:
+def _stage_detail(stage: events.Stage) -> str:
     if stage.name != "execute":
         return ""
     parts = [f"candidate {stage.candidate}"] if stage.candidate > 1 else []

@@ -1,4 +1,4 @@
-"""The standard streams, such that a closed pipe or a full disk never unwinds a run half-way."""
+"""The standard streams. A closed pipe or a full disk loses output, but never stops a run."""
 
 import io
 import os
@@ -11,7 +11,7 @@ from stella.core.limits import MAX_JSON_BYTES
 
 
 class Stream:
-    """Unbuffered UTF-8, whatever the locale. After a failure, further output is dropped."""
+    """An unbuffered UTF-8 output, whatever the locale. After a failure it drops the rest."""
 
     def __init__(self, descriptor: int) -> None:
         self._descriptor = descriptor
@@ -62,6 +62,7 @@ def argument_or_stdin(argument: str, limit: int = MAX_JSON_BYTES) -> str:
         return argument
     if sys.stdin is None:
         raise UsageError("`-` reads from stdin, which is closed; pipe the text in")
+    # Not at the top, since `stella --help` and `stella diff` load this module too.
     from stella.fs.files import read_text_input
 
     stdin = cast("io.BufferedIOBase", sys.stdin.buffer)
@@ -69,9 +70,9 @@ def argument_or_stdin(argument: str, limit: int = MAX_JSON_BYTES) -> str:
 
 
 def restart_in_utf8() -> None:
-    """Start this process again if Python took its locale to mean that names are not UTF-8.
+    """Restart this process in UTF-8 mode if the locale gives Python another file name encoding.
 
     Stella prints and stores names as UTF-8 everywhere. Python can be told so only as it starts.
     """
-    if sys.getfilesystemencoding() != "utf-8" and "utf8" not in sys._xoptions:
+    if sys.getfilesystemencoding() != "utf-8" and not sys.flags.utf8_mode:
         os.execv(sys.executable, [sys.executable, "-X", "utf8", *sys.orig_argv[1:]])

@@ -22,7 +22,7 @@ def show_ledger(
     *,
     in_full: bool = False,
 ) -> None:
-    """Unless `in_full`, caches share one line, so that they cannot bury the work."""
+    """Print both lists. Unless `in_full`, the files in cache folders share one line."""
     if files_touched:
         show_records(stream, "Files touched", files_touched)
     if shell_changes:
@@ -48,7 +48,7 @@ def show_records(stream: Stream, title: str, records: Sequence["FileRecord"]) ->
 
 
 def show_patch(stream: Stream, patch: bytes) -> None:
-    """A file or a pipe gets the exact bytes. A terminal gets text that cannot drive it."""
+    """Print a patch: its exact bytes, or on a terminal in colour with controls escaped."""
     if not stream.is_terminal:
         stream.write(patch)
         return

@@ -209,3 +209,27 @@ def test_a_call_that_cannot_start_has_an_empty_account_of_the_sandbox(cli):
 
 def test_json_with_no_command_is_still_json(cli):
     assert "Missing command" in cli.json(exit_code=2)["reason"]
+
+
+@pytest.mark.parametrize(
+    ("words", "key"),
+    [
+        ("--output-format json --workspace exec runs --bogus", "runs"),
+        ("--workspace exec --bogus runs --output-format=json", "runs"),
+        ("--output-format json --model run files --bogus", "files_touched"),
+        ("--output-format json mcp --workspace serve list --bogus", "servers"),
+        ("--output-format json mcp add exec --bogus", "scope"),
+    ],
+)
+def test_a_value_that_is_also_a_commands_name_does_not_cost_an_error_its_json(cli, words, key):
+    done = cli(*words.split())
+
+    document = json.loads(done.stdout)
+    assert (done.returncode, document["status"], key in document) == (2, "error", True)
+
+
+@pytest.mark.parametrize("words", ["--workspace runs exec --bogus", "--bogus mcp serve"])
+def test_a_command_that_owns_stdout_prints_no_json_for_a_usage_error(cli, words):
+    done = cli("--output-format", "json", *words.split())
+
+    assert (done.returncode, done.stdout) == (2, "")

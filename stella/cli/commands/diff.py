@@ -26,7 +26,7 @@ def command(invocation: Invocation, old: str, new: str, numstat: bool) -> int:
 
     Exits 0 if their bytes are the same, 1 if they differ, and 2 on trouble.
     """
-    meter = _Meter(invocation)
+    meter = _ProgressMeter(invocation)
     paths = ["/dev/stdin" if path == "-" else path for path in (old, new)]
     try:
         same = (_numstat if numstat else _patch)(invocation, paths[0], paths[1], meter)
@@ -38,7 +38,7 @@ def command(invocation: Invocation, old: str, new: str, numstat: bool) -> int:
     return 0 if same else 1
 
 
-class _Meter:
+class _ProgressMeter:
     """Progress on stderr, for the rare search that runs long."""
 
     def __init__(self, invocation: Invocation) -> None:
@@ -58,7 +58,7 @@ class _Meter:
         self._is_shown = False
 
 
-def _numstat(invocation: Invocation, old: str, new: str, meter: _Meter) -> bool:
+def _numstat(invocation: Invocation, old: str, new: str, meter: _ProgressMeter) -> bool:
 
     (added, removed), same = compare_files(old, new, progress=meter)
     meter.clear()
@@ -69,7 +69,7 @@ def _numstat(invocation: Invocation, old: str, new: str, meter: _Meter) -> bool:
     return same
 
 
-def _patch(invocation: Invocation, old: str, new: str, meter: _Meter) -> bool:
+def _patch(invocation: Invocation, old: str, new: str, meter: _ProgressMeter) -> bool:
 
     patch = diff_files(old, new, progress=meter)
     meter.clear()

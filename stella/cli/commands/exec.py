@@ -70,38 +70,38 @@ def command(
             Runtime(workspace, flags, Progress(invocation), has_one_command=True)
         ) as runtime:
             launch = Command(argv, current_folder(), timeout, passthrough=True, network=network)
-            execution = execute(runtime, launch)
+            result = execute(runtime, launch)
     except StellaError:
         if report:
             with suppress(StellaError):
                 # After a failure of Stella's own, the report has every key and claims nothing.
                 _write_report(report, ExecReport(None, _TROUBLE))
         raise
-    _sum_up(invocation, execution)
+    _print_summary(invocation, result)
     if report:
-        _write_report(report, execution)
-    return execution.exit_code
+        _write_report(report, result)
+    return result.exit_code
 
 
-def _sum_up(invocation: Invocation, execution: ExecReport) -> None:
-    denials = Counter(execution.denials)
+def _print_summary(invocation: Invocation, result: ExecReport) -> None:
+    denials = Counter(result.denials)
     for denial, count in list(denials.items())[:_DENIALS_SHOWN]:
         what = f"{denial.call} to {denial.address or 'the network'}"
         times = f" ({count} times)" if count > 1 else ""
         invocation.say(one_line(f"denied {what} by {denial.program or 'a program'}{times}"))
     if len(denials) > _DENIALS_SHOWN:
         invocation.say(f"and {len(denials) - _DENIALS_SHOWN} more denials; --report lists them")
-    for violation in execution.violations:
+    for violation in result.violations:
         invocation.say(one_line(f"{violation.rule} violation: {violation.detail}"))
-    if not execution.guarantees:
-        invocation.say(f"the command ran with no guarantee on the {execution.backend} backend")
-    if execution.timed_out:
+    if not result.guarantees:
+        invocation.say(f"the command ran with no guarantee on the {result.backend} backend")
+    if result.timed_out:
         invocation.say("the command timed out, and was ended")
-    show_ledger(invocation.stderr, (), execution.shell_changes)
+    show_ledger(invocation.stderr, (), result.shell_changes)
 
 
 def _clear_report(path: Path) -> Path:
-    """An earlier report must not pass for this one, however Stella ends."""
+    """Remove an earlier report, which must not pass for this one however Stella ends."""
     try:
         # Resolved now, so that a link that the command plants cannot steer Stella's own write.
         path = Path(os.path.realpath(path.parent), path.name)
@@ -114,7 +114,7 @@ def _clear_report(path: Path) -> Path:
 
 
 def _try_writing(folder: Path) -> None:
-    """Before the command has run. Only a real attempt hears from an outer sandbox."""
+    """Fail before the command runs. `os.access` would not see an outer sandbox's rules."""
     trial = folder / f".stella-{os.urandom(8).hex()}.tmp"
     trial.touch(exist_ok=False)
     trial.unlink()
