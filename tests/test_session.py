@@ -1,15 +1,27 @@
-"""What a chat or a server needs of a session that it drives from a worker thread."""
+"""`Session`'s public members, as a program or a front end uses them."""
 
-import json
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from model_server import Says
-from scripts import DONE, call, scripted
-from toolkit import rows
+from model_server import ModelServer, Says
+from scripts import DONE, call, judge, scripted, triage, write
+from toolkit import COUNT, rows, write_tool
+from trees import populate, snapshot
+from waiting import wait_until
 
 import stella
-from stella.agent.conversation import Conversation
+
+
+@pytest.fixture
+def server():
+    with ModelServer() as server:
+        yield server
+    assert server.broken_rules == []
+
+
+def statuses(root):
+    return [status for (status,) in rows(root, "SELECT status FROM runs ORDER BY id")]
 
 
 def test_another_thread_can_cancel_a_turn_and_the_next_one_runs(root, server):
@@ -25,30 +37,166 @@ def test_another_thread_can_cancel_a_turn_and_the_next_one_runs(root, server):
         assert worker.submit(session.run, "Again.", pipeline=False).result(30).text == "Done."
 
 
+def test_a_cancelled_call_keeps_its_changes_and_aborts_its_run(root, session):
+    threading.Thread(target=lambda: (wait_until((root / "a").exists), session.cancel())).start()
+
+    with pytest.raises(KeyboardInterrupt):
+        session.call("bash", {"command": "touch a; sleep 600"})
+
+    summary = session.end_turn()
+    assert (summary.status, [each.path for each in summary.shell_changes]) == ("aborted", ["a"])
+
+
+def test_a_cancellation_with_nothing_in_progress_stops_nothing_later(root, script):
+    with stella.Session(root, script("Done.")) as session:
+        session.cancel()
+        assert session.call("bash", {"command": "true"}).ok
+        session.cancel()
+        assert session.call("bash", {"command": "true"}).ok
+        session.cancel()
+        assert session.run("Go.", pipeline=False).status == "completed"
+
+
+def test_on_event_gets_each_event_of_the_summary(root):
+    seen = []
+    with stella.Session(root, on_event=seen.append) as session:
+        session.call("write_file", {"path": "a", "content": "x\n"})
+        assert [event.type for event in seen] == ["tool_start", "file_change", "tool_result"]
+        assert session.end_turn().events == tuple(seen)
+
+
 @pytest.mark.parametrize("allowed", [True, False])
 def test_the_front_end_is_asked_before_an_unconfined_command(root, allowed):
     asked = []
     model = scripted(root, call("bash", command="touch made"), DONE)
 
     with stella.Session(root, model, approve=lambda text: asked.append(text) or allowed) as session:
-        session.run("Go.", pipeline=False)
+        summary = session.run("Go.", pipeline=False)
 
     assert (asked, (root / "made").exists()) == (["touch made"], allowed)
+    assert summary.sandbox.unconfined_launches == allowed
 
 
-def test_a_conversation_in_format_1_stays_readable_and_a_newer_one_is_refused():
-    calls = [{"id": "1", "name": "search", "input": {"pattern": "a"}}]
-    reply = {"text": "", "calls": calls, "native": [], "author": "", "stale": False}
-    messages = [
-        {"type": "prompt", "text": "Go."},
-        {"type": "reply", **reply},
-        {"type": "answer", "call_id": "1", "ok": True, "output": "none"},
-    ]
-    saved = {"format": 1, "preamble": "", "tasks": ["Go."], "messages": messages}
+def test_a_custom_tool_and_the_test_command_need_approval_too(root):
+    write_tool(root / ".stella/tools", "count", "#!/bin/sh\ntouch counted\n")
+    asked = []
+    model = scripted(root, triage("single_task"), DONE)
 
-    assert json.loads(Conversation.from_json(json.dumps(saved)).to_json()) == saved
-    with pytest.raises(stella.UsageError, match="a newer Stella"):
-        Conversation.from_json(json.dumps({**saved, "format": 2}))
+    with stella.Session(root, model, approve=lambda text: bool(asked.append(text))) as session:
+        assert not session.call("count", {"path": "a"}).ok
+        summary = session.run("Go.", test_command="touch tested")
+
+    assert asked == [f"""{root}/.stella/tools/count.sh <<< '{{"path": "a"}}'""", "touch tested"]
+    assert (summary.status, "did not allow" in summary.reason) == ("error", True)
+    assert snapshot(root).keys().isdisjoint({"counted", "tested"})
+
+
+def test_run_takes_a_test_command_and_candidates(root):
+    # Each candidate gets one attempt and two revisions.
+    wrong = [write("a", "wrong\n"), DONE, write("a", "still\n"), DONE, write("a", "no\n"), DONE]
+    model = scripted(root, triage("single_task"), *wrong, write("a", "right\n"), DONE, judge(True))
+
+    with stella.Session(root, model) as session:
+        summary = session.run("Go.", test_command="grep -q right a", candidates=2)
+
+    assert (summary.status, summary.candidates_run) == ("completed", 2)
+    assert (root / "a").read_text() == "right\n"
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"candidates": 0}, {"candidates": "2"}, {"test_command": ["pytest"]}, {"test_command": " "}],
+)
+def test_run_refuses_options_that_cannot_work_before_it_starts(root, script, options):
+    with stella.Session(root, script("Done.")) as session, pytest.raises(stella.UsageError):
+        session.run("Go.", **options)
+
+    assert not (root / ".stella").exists()
+
+
+def test_tools_lists_just_what_can_be_called(root, session):
+    populate(root, {"notes.txt": "a\n"})
+    write_tool(root / ".stella/tools", "early", COUNT)
+    listed = {tool.name: tool for tool in session.tools()}
+    assert (listed["read_file"].read_only, listed["early"].description) == (True, "A tool")
+    assert not (root / ".stella/store.db").exists()
+
+    write_tool(root / ".stella/tools", "late", COUNT)
+
+    assert [tool.name for tool in session.tools()] == list(listed)
+    assert session.call("early", {"path": "notes.txt"}).ok
+    assert "no tool named late" in session.call("late", {"path": "notes.txt"}).output
+
+
+def test_undo_ends_the_turn_walks_back_and_can_be_redone(root, session):
+    session.call("write_file", {"path": "a", "content": "1\n"})
+    session.end_turn()
+    session.call("bash", {"command": "echo 2 >> a"})
+
+    first = session.undo()
+    assert (first.status, first.files_touched[0].lines_removed) == ("completed", 1)
+    assert (root / "a").read_text() == "1\n"
+    second = session.undo()
+    assert not (root / "a").exists()
+    with pytest.raises(stella.StellaError, match="no run is left"):
+        session.undo()
+
+    session.undo(second.run_id)
+    assert (root / "a").read_text() == "1\n"
+
+
+def test_undo_with_nothing_to_undo_makes_no_store(root, session):
+    with pytest.raises(stella.StellaError, match="no run is left"):
+        session.undo()
+    with pytest.raises(stella.UsageError, match="run_id"):
+        session.undo("1")
+
+    assert not (root / ".stella").exists()
+
+
+def test_the_model_is_told_of_an_undo_with_its_next_task(root, server):
+    server.play(Says("", [("write_file", {"path": "a", "content": ""})]), Says("Done."), Says("Ok"))
+    with stella.Session(root, "local/m", base_url=f"{server.url}/v1") as session:
+        session.run("Make a.", pipeline=False)
+        session.undo()
+        session.run("Next.", pipeline=False)
+
+    assert "I undid" in server.requests[-1].body["messages"][-1]["content"]
+    assert rows(root, "SELECT task FROM runs ORDER BY id DESC LIMIT 1") == [("Next.",)]
+
+
+@pytest.mark.parametrize(
+    ("error", "status"),
+    [
+        (ValueError("boom"), "error"),
+        (stella.UsageError("bad"), "error"),
+        (SystemExit(3), "error"),
+        (KeyboardInterrupt(), "aborted"),
+        (SystemExit(0), "completed"),
+    ],
+    ids=repr,
+)
+def test_a_with_block_that_ends_on_an_exception_records_it(root, error, status):
+    def work():
+        with stella.Session(root) as session:
+            session.call("write_file", {"path": "a", "content": ""})
+            session.end_turn()
+            session.call("write_file", {"path": "b", "content": ""})
+            raise error
+
+    with pytest.raises(type(error)):
+        work()
+
+    assert statuses(root) == ["completed", status]
+
+
+def test_a_closed_session_refuses_work(root):
+    session = stella.Session(root)
+    session.close()
+
+    for work in (session.tools, session.undo, lambda: session.call("search")):
+        with pytest.raises(stella.UsageError, match="closed"):
+            work()
 
 
 def test_a_run_whose_call_could_not_be_recorded_did_not_complete(root, session):

@@ -7,6 +7,8 @@ from typing import Any
 
 @dataclass(frozen=True)
 class ToolSpec:
+    """A tool as the model sees it."""
+
     name: str
     description: str
     input_schema: Mapping[str, Any]
@@ -26,7 +28,7 @@ class ToolCall:
 
 @dataclass(frozen=True)
 class ToolResult:
-    """What a call gave. A refusal is a result too, with the reason as its output."""
+    """The result of a call. A refusal is a result too, with the reason as its output."""
 
     ok: bool
     output: str

@@ -45,5 +45,5 @@ class Interrupted(KeyboardInterrupt):
 
 
 def as_interrupted(stop: KeyboardInterrupt) -> Interrupted:
-    """Python's own Ctrl-C, in a program that has not installed Stella's handlers."""
+    """Convert the plain `KeyboardInterrupt` of a program without Stella's signal handlers."""
     return stop if isinstance(stop, Interrupted) else Interrupted()

@@ -12,6 +12,8 @@ TaskClass: TypeAlias = Literal["simple_lookup", "single_task", "multi_step"]
 
 @frozen
 class Event:
+    """Something that happened in a run. `type` is its name in JSON."""
+
     type: ClassVar[str]
 
 
@@ -20,7 +22,7 @@ Emit: TypeAlias = Callable[[Event], None]
 
 @frozen
 class Stage(Event):
-    """A stage begins. `candidate` counts from 1, and is 0 outside an attempt at the task."""
+    """A pipeline stage begins. `candidate` counts from 1, and is 0 outside an attempt."""
 
     type = "stage"
     name: str
@@ -49,6 +51,8 @@ class Text(Event):
 
 @frozen
 class ToolStart(Event):
+    """A tool call, or a run of the test command, begins."""
+
     type = "tool_start"
     id: str
     name: str
@@ -57,6 +61,8 @@ class ToolStart(Event):
 
 @frozen
 class ToolEnd(Event):
+    """A tool call ends, with the output that the model gets."""
+
     type = "tool_result"
     id: str
     name: str
@@ -67,7 +73,7 @@ class ToolEnd(Event):
 
 @frozen
 class FileChange(Event):
-    """One touch of one file, as the ledger recorded it."""
+    """One read or change of one file, as the ledger recorded it."""
 
     type = "file_change"
     path: str
@@ -80,6 +86,8 @@ class FileChange(Event):
 
 @frozen
 class Denied(Event):
+    """The sandbox denied a confined command access to an address."""
+
     type = "denial"
     call: str
     address: str | None
@@ -100,7 +108,7 @@ class Usage(Event):
 
 @frozen
 class Retry(Event):
-    """A request is being sent again. Text streamed from the failed attempt is void."""
+    """A request is being sent again. Discard the text streamed from the failed attempt."""
 
     type = "retry"
     attempt: int
@@ -110,6 +118,8 @@ class Retry(Event):
 
 @frozen
 class LoopDetected(Event):
+    """The model repeats the same calls. It is warned first, and then the run is aborted."""
+
     type = "loop_detected"
     tools: tuple[str, ...]
     aborted: bool
@@ -128,11 +138,15 @@ class Compaction(Event):
 
 @frozen
 class Notice(Event):
+    """Something that the user should know, and that does not stop the run."""
+
     type = "notice"
     message: str
 
 
 @frozen
 class Failure(Event):
+    """An error that ends the run."""
+
     type = "error"
     message: str

@@ -1,8 +1,8 @@
-"""Frozen dataclasses that cost next to nothing to define.
+"""Frozen dataclasses that are cheap to define, for the modules that `stella exec` loads.
 
 `dataclass(frozen=True)` writes and compiles six methods for each class. For the fifty classes that
 `stella exec` loads, that took longer than all the rest of its work. These share one set instead,
-which makes each instance a microsecond slower: so this is for the modules that `exec` loads.
+which makes each instance a microsecond slower.
 """
 
 from dataclasses import MISSING, FrozenInstanceError, dataclass, fields
@@ -18,11 +18,11 @@ def frozen(cls: _Class) -> _Class:
     # Without one, `dataclass` makes a docstring by inspecting the signature.
     cls.__doc__ = cls.__doc__ or cls.__name__
     dataclass(cls, init=False, repr=False, eq=False)
-    cls._defaults = {field.name: field.default for field in fields(cls)}
-    cls._required = tuple(name for name, value in cls._defaults.items() if value is MISSING)
-    for name, method in _METHODS.items():
+    defaults = {field.name: field.default for field in fields(cls)}
+    required = tuple(name for name, value in defaults.items() if value is MISSING)
+    for name, member in {**_METHODS, "_defaults": defaults, "_required": required}.items():
         if name not in vars(cls):
-            setattr(cls, name, method)
+            setattr(cls, name, member)
     return cls
 
 

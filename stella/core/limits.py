@@ -1,4 +1,4 @@
-"""The documented limits. Past one comes a quick refusal that names it."""
+"""The documented limits. Input past one is refused at once, with a message that names it."""
 
 MAX_FILE_BYTES = 2 << 30
 MAX_SETTINGS_BYTES = 1 << 20
@@ -6,6 +6,6 @@ MAX_INPUT_DEPTH = 64
 MAX_OUTPUT_BYTES = 64 << 10
 MAX_TIMEOUT_MS = 600_000
 MAX_TASK_BYTES = 16 << 20
-# Of a tool's input on stdin, and of a script that stands in for the model.
+# Of a tool's input on stdin, and of a scripted model's file.
 MAX_JSON_BYTES = 256 << 20
 MAX_MCP_MESSAGE_BYTES = 64 << 20

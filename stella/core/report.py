@@ -38,7 +38,7 @@ class Violation:
 
 @frozen
 class SandboxReport:
-    """What a run's launches were held to: the guarantees are those that every confined one had."""
+    """How a run's commands were confined. The guarantees held for every confined one."""
 
     # None for a run that could not start, whose settings may not have been read.
     scope: str | None
@@ -54,6 +54,8 @@ NOTHING_LAUNCHED = SandboxReport(None, None, (), 0, ())
 
 @frozen
 class Touch:
+    """One read or change of a file, within its `FileRecord`."""
+
     event: Crud
     reason: str
     lines_added: int
@@ -62,7 +64,7 @@ class Touch:
 
 @frozen
 class FileRecord:
-    """Every touch of one path. The totals are the sums of the events'."""
+    """Everything that a run did to one path. The totals are the sums over its events."""
 
     path: str
     crud_events: tuple[Crud, ...]
@@ -84,6 +86,8 @@ class FileRecord:
 
 @frozen
 class Verdict:
+    """Whether the work passed. `deterministic` means that no model decided."""
+
     passed: bool
     deterministic: bool
     summary: str
@@ -91,7 +95,7 @@ class Verdict:
 
 @frozen
 class Summary:
-    """The pipeline's figures are read from the events, so they hold however the run ended."""
+    """What a run did. The pipeline's figures come from the events, however the run ended."""
 
     run_id: int | None
     status: Status
@@ -111,7 +115,7 @@ class Summary:
 
     @property
     def verdict(self) -> Verdict | None:
-        """None if there was none, or if the work went on after the last one."""
+        """The last verdict, or None if there was none or the work went on after it."""
         for event in reversed(self.events):
             if isinstance(event, Judged):
                 return Verdict(event.passed, event.deterministic, event.summary)
@@ -132,7 +136,7 @@ class Summary:
 
 
 class RunInterrupted(Interrupted):
-    """A stop that came during a run. The ledger is saved, and `summary` says how far it got."""
+    """An interruption of a run. The ledger is saved, and `summary` says how far it got."""
 
     summary: Summary
 
@@ -154,13 +158,13 @@ def records_of(events: Iterable[Event], source: Source) -> tuple[FileRecord, ...
 
 
 def cost_of(events: Iterable[Event]) -> float | None:
-    """None if any reply had no known price."""
+    """The total cost in US dollars, or None if any reply had no known price."""
     costs = [event.cost_usd for event in events if isinstance(event, Usage)]
     return None if None in costs else round(sum(cost or 0.0 for cost in costs) + 0.0, 9)
 
 
 def join_text(events: Iterable[Event]) -> tuple[Event, ...]:
-    """The events, with each reply's streamed pieces as one."""
+    """The events, with the streamed pieces of each reply joined into one."""
     whole: list[Event] = []
     for is_text, group in groupby(events, lambda event: isinstance(event, Text)):
         if is_text:

@@ -1,4 +1,4 @@
-"""Stop on a signal by unwinding, except across the few steps that must happen together."""
+"""Turn SIGINT, SIGTERM and SIGHUP into an exception, and defer it in critical sections."""
 
 import signal
 import threading
@@ -8,12 +8,12 @@ from types import FrameType
 
 from stella.core.errors import Interrupted
 
-_STOPS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 def unwind_on_signals() -> None:
     """Make SIGTERM and SIGHUP save the ledger as Ctrl-C does. Only for Stella's own process."""
-    for number in _STOPS:
+    for number in _STOP_SIGNALS:
         # `nohup` and a shell's `&` ignore a signal on purpose.
         if signal.getsignal(number) is not signal.SIG_IGN:
             signal.signal(number, _interrupt)
@@ -21,7 +21,7 @@ def unwind_on_signals() -> None:
 
 @contextmanager
 def uninterrupted() -> Iterator[None]:
-    """Hold back a stop until the block ends.
+    """Defer those signals until the block ends.
 
     A signal mask would not do: another thread takes the signal, and Python still runs its handler
     in the main one.
@@ -32,7 +32,7 @@ def uninterrupted() -> Iterator[None]:
     arrived: list[int] = []
     handlers = {
         number: signal.signal(number, lambda number, _: arrived.append(number))
-        for number in _STOPS
+        for number in _STOP_SIGNALS
         if callable(signal.getsignal(number))
     }
     try:

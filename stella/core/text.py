@@ -1,4 +1,4 @@
-"""Keep text from a model, file or tool as text, wherever it is shown or stored."""
+"""Escape and shorten text from a model, file or tool, for display and for storage."""
 
 import re
 from collections.abc import Iterable
@@ -66,6 +66,7 @@ def head_and_tail(text: str, max_bytes: int) -> str:
 
 
 def counted(count: int, noun: str) -> str:
+    """Such as "1 file" or "2,000 files"."""
     return f"{count:,} {noun}" + ("" if count == 1 else "s")
 
 

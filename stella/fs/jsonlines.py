@@ -1,4 +1,4 @@
-"""Stella's own logs in JSON Lines. A torn line costs only itself."""
+"""Append to and read Stella's own JSON Lines files. A torn line does not spoil the others."""
 
 import json
 import os

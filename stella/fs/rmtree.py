@@ -1,4 +1,4 @@
-"""Remove whatever a command left in its temporary folder."""
+"""Remove a tree of any depth and with any modes, such as a command's temporary folder."""
 
 import os
 import stat

@@ -1,8 +1,7 @@
 """What the model can call: `Tool`, the `Toolbox`, and the built-in and custom tools."""
 
 from stella.tools.tool import Arguments, Tool, object_schema, sandbox_notes, with_notes
-from stella.tools.toolbox import Toolbox
-from stella.tools.validation import InputCheck, is_too_deep
+from stella.tools.toolbox import InputCheck, Toolbox, is_too_deep
 
 __all__ = [
     "Arguments",

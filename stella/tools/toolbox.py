@@ -1,29 +1,37 @@
 """The one path of every tool call: validate, run, bound the output, and emit the events."""
 
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
+from typing import TYPE_CHECKING, Any
 
 from stella.core.calls import ToolCall, ToolResult, ToolSpec
-from stella.core.errors import StellaError, StoreError, ToolError
+from stella.core.errors import LimitError, StellaError, StoreError, ToolError
 from stella.core.events import ToolEnd, ToolStart
-from stella.core.limits import MAX_OUTPUT_BYTES
+from stella.core.limits import MAX_INPUT_DEPTH, MAX_OUTPUT_BYTES
 from stella.core.text import head_and_tail, well_formed
 from stella.runtime import RunContext
 from stella.tools.tool import Tool
-from stella.tools.validation import InputCheck, is_too_deep
+
+if TYPE_CHECKING:
+    from jsonschema_rs import ValidationError
+
+_MAX_PROBLEMS = 5
+_SCALARS = frozenset((str, int, float, bool))
 
 
 class Toolbox:
+    """The tools of a session, from all their sources, by name."""
+
     def __init__(self, tools: Iterable[Tool]) -> None:
         self._sources: dict[str, tuple[Tool, ...]] = {}
         self._tools: dict[str, Tool] = {}
         self._checks: dict[str, InputCheck] = {}
-        # Given a name that is not on offer, this may offer it after all, or say why it is not.
+        # Called for a name that is not registered. It may register the tool, or say why not.
         self.on_unknown_tool: Callable[[str, RunContext], str | None] = lambda _name, _context: None
         self.register("builtin", tools)
 
     def register(self, source: str, tools: Iterable[Tool]) -> None:
-        """Replace what one source of tools offers."""
+        """Replace the tools of one source, such as the MCP servers."""
         self._sources[source] = tuple(tools)
         before = self._tools
         self._tools = {tool.spec.name: tool for each in self._sources.values() for tool in each}
@@ -35,7 +43,7 @@ class Toolbox:
         return tuple(tool.spec for tool in self._tools.values())
 
     def call(self, call: ToolCall, context: RunContext) -> ToolResult:
-        """A refusal is a result. Only a stop, or a store that cannot keep the ledger, is raised."""
+        """Call a tool. A refusal is a result: only an interruption or a `StoreError` is raised."""
         context.stop_if_cancelled()
         context.emit(ToolStart(call.id, call.name, None if is_too_deep(call.input) else call.input))
         started = time.perf_counter()
@@ -72,3 +80,81 @@ class Toolbox:
         if name not in self._tools:
             raise ToolError(f"there is no tool named {name}; use one of {', '.join(self._tools)}")
         return self._tools[name]
+
+
+class InputCheck:
+    """Checks a call's input against a tool's schema, with errors that a model can act on."""
+
+    def __init__(self, spec: ToolSpec) -> None:
+        import jsonschema_rs
+
+        self._spec = spec
+        # By default a validator would fetch a remote `$ref`.
+        self._validator = jsonschema_rs.validator_for(dict(spec.input_schema), offline=True)
+
+    def checked(self, given: Any) -> Mapping[str, Any]:
+        """The arguments to run the tool with, or a `ToolError`."""
+        # Nearly every input is flat and right, and this is on the path of every call.
+        if _is_flat(given) and self._is_valid(given):
+            return dict(given)
+        if not isinstance(given, Mapping):
+            raise self._refusal("it must be a JSON object")
+        if is_too_deep(given):
+            raise LimitError(
+                f"the input is past the limit of {MAX_INPUT_DEPTH} levels of nesting; flatten it"
+            )
+        arguments = {key: value for key, value in given.items() if not self._is_unset(key, value)}
+        try:
+            problems = [_describe(error) for error in self._validator.iter_errors(arguments)]
+        except ValueError as error:
+            raise self._refusal(f"it is not JSON ({error})") from None
+        if problems:
+            raise self._refusal("; ".join(problems[:_MAX_PROBLEMS]))
+        return arguments
+
+    def _is_valid(self, arguments: dict[str, Any]) -> bool:
+        try:
+            return self._validator.is_valid(arguments)
+        except ValueError:
+            return False
+
+    def _is_unset(self, key: str, value: object) -> bool:
+        """Many models send null for an optional argument that they mean to leave out."""
+        schema = self._spec.input_schema
+        if value is not None or key in schema.get("required", ()):
+            return False
+        declared = schema.get("properties", {}).get(key)
+        kind = declared.get("type") if isinstance(declared, Mapping) else None
+        return isinstance(kind, str) and kind != "null"
+
+    def _refusal(self, problem: str) -> ToolError:
+        names = ", ".join(self._spec.input_schema.get("properties", ())) or "no arguments"
+        return ToolError(f"invalid input for {self._spec.name}: {problem}. It takes {names}.")
+
+
+def is_too_deep(value: object) -> bool:
+    """Whether a JSON value is nested past the documented limit."""
+    if _is_flat(value):
+        return False
+    level: list[object] = [value]
+    for _ in range(MAX_INPUT_DEPTH + 1):
+        # By identity, so that a Python caller's cycles cannot multiply.
+        containers = {id(each): each for each in level if isinstance(each, Mapping | list | tuple)}
+        if not containers:
+            return False
+        level = [
+            item
+            for container in containers.values()
+            for item in (container.values() if isinstance(container, Mapping) else container)
+        ]
+    return True
+
+
+def _is_flat(value: object) -> bool:
+    return type(value) is dict and _SCALARS.issuperset(map(type, value.values()))
+
+
+def _describe(error: "ValidationError") -> str:
+    message = head_and_tail(well_formed(error.message), 300)
+    place = ".".join(map(str, error.instance_path))
+    return f"{place}: {message}" if place else message

@@ -7,7 +7,7 @@ from stella.tools.builtin.files import DELETE_FILE, EDIT_FILE, READ_FILE, WRITE_
 from stella.tools.builtin.search import SEARCH
 from stella.tools.tool import Tool
 
-# No manifest may take one of these, whether or not this session has the tool.
+# No manifest may use one of these names, whether or not this session has the tool.
 BUILTIN_NAMES = frozenset(
     ("read_file", "write_file", "edit_file", "delete_file", "search", "bash", "use_skill")
 )

@@ -1,4 +1,4 @@
-"""The bash tool."""
+"""The `bash` tool."""
 
 from functools import partial
 
@@ -11,7 +11,7 @@ from stella.tools.tool import Arguments, Tool, object_schema, sandbox_notes, wit
 
 # Leaves room for the notes that follow the output.
 _OUTPUT_BYTES = MAX_OUTPUT_BYTES - 2048
-# Linux takes no longer argument.
+# Linux's limit for one argument, MAX_ARG_STRLEN, less its NUL.
 _COMMAND_BYTES = (128 << 10) - 1
 
 

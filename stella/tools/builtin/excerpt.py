@@ -14,22 +14,22 @@ _LINE_BYTES = 4000
 # Leaves room for the closing note.
 _TEXT_BYTES = MAX_OUTPUT_BYTES - 512
 _BINARY_BYTES = 2000
-# The end of a longer line is not looked for, or a glance at a disk image would read all of it.
+# The end of a longer line is not searched for, or one line of a disk image would read it all.
 _MEASURED_BYTES = 64 << 20
 
 
-def excerpt(pieces: Iterator[bytes], offset: int, limit: int) -> str:
-    first = next(pieces, None)
+def excerpt(chunks: Iterator[bytes], offset: int, limit: int) -> str:
+    first = next(chunks, None)
     if first is None:
         return "[the file is empty]"
     binary = is_binary(first)
     rows = ["[this is a binary file; a shell command such as od shows it better]"] if binary else []
-    room = _BINARY_BYTES if binary else _TEXT_BYTES
-    lines = _lines(_from_line(chain([first], pieces), offset))
+    bytes_left = _BINARY_BYTES if binary else _TEXT_BYTES
+    lines = _lines(_from_line(chain([first], chunks), offset))
     for number, (start, size) in enumerate(lines, offset):
         row = _row(number, start, size, binary)
-        room -= len(row.encode()) + 1
-        if number > offset and (number >= offset + limit or room < 0):
+        bytes_left -= len(row.encode()) + 1
+        if number > offset and (number >= offset + limit or bytes_left < 0):
             rows.append(f"[more lines follow; go on with offset={number}]")
             break
         rows.append(row)
@@ -39,32 +39,32 @@ def excerpt(pieces: Iterator[bytes], offset: int, limit: int) -> str:
     return "\n".join(rows)
 
 
-def _from_line(pieces: Iterator[bytes], offset: int) -> Iterator[bytes]:
-    """Skip to a line by counting whole pieces, which is far faster than splitting them."""
+def _from_line(chunks: Iterator[bytes], offset: int) -> Iterator[bytes]:
+    """Skip to a line by counting whole chunks, which is far faster than splitting them."""
     passed, is_mid_line = 0, False
-    for piece in pieces:
-        is_mid_line = not piece.endswith(b"\n")
-        newlines = count_lines(piece) - is_mid_line
+    for chunk in chunks:
+        is_mid_line = not chunk.endswith(b"\n")
+        newlines = count_lines(chunk) - is_mid_line
         to_skip = offset - 1 - passed
-        if to_skip <= newlines and (rest := piece.split(b"\n", to_skip)[-1]):
-            return chain([rest], pieces)
+        if to_skip <= newlines and (rest := chunk.split(b"\n", to_skip)[-1]):
+            return chain([rest], chunks)
         passed += newlines
     length = counted(passed + is_mid_line, "line")
     raise ToolError(f"offset {offset} is past the end: the file has {length}")
 
 
-def _lines(pieces: Iterator[bytes]) -> Iterator[tuple[bytes, int]]:
-    """Each line's first bytes and its whole length, without its ending. A huge one is the last."""
+def _lines(chunks: Iterator[bytes]) -> Iterator[tuple[bytes, int]]:
+    """Each line's first bytes and its whole length, without its ending. Stops after a huge one."""
     start, size, ends_in_cr = b"", 0, False
-    for piece in pieces:
+    for chunk in chunks:
         position = 0
-        while position < len(piece):
-            newline = piece.find(b"\n", position)
-            end = len(piece) if newline < 0 else newline
+        while position < len(chunk):
+            newline = chunk.find(b"\n", position)
+            end = len(chunk) if newline < 0 else newline
             if end > position:
-                start += piece[position : min(end, position + _LINE_BYTES - len(start))]
+                start += chunk[position : min(end, position + _LINE_BYTES - len(start))]
                 size += end - position
-                ends_in_cr = piece[end - 1] == ord("\r")
+                ends_in_cr = chunk[end - 1] == ord("\r")
             if newline >= 0:
                 yield start[: size - ends_in_cr], size - ends_in_cr
                 start, size, ends_in_cr = b"", 0, False

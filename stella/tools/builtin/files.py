@@ -1,4 +1,4 @@
-"""The file tools: read, write, edit and delete. The ledger does the touching and the recording."""
+"""The file tools: read, write, edit and delete. The ledger does the I/O and records it."""
 
 from stella.core.calls import ToolResult, ToolSpec
 from stella.core.errors import ToolError
@@ -25,13 +25,13 @@ def _read(arguments: Arguments, context: RunContext) -> ToolResult:
 def _write(arguments: Arguments, context: RunContext) -> ToolResult:
     content = _utf8(arguments, "content")
 
-    def make(old: bytes) -> bytes:
+    def transform(old: bytes) -> bytes:
         encoding = to_utf8(old)[1]
-        # A mark in the content would otherwise stand twice.
+        # A BOM in the content would otherwise be written twice.
         text = content.removeprefix("\ufeff".encode()) if encoding.bom else content
         return _encoded(text, encoding)
 
-    return _report(context.run.files.write(arguments["path"], arguments.get("reason"), make))
+    return _report(context.run.files.write(arguments["path"], arguments.get("reason"), transform))
 
 
 def _edit(arguments: Arguments, context: RunContext) -> ToolResult:
@@ -39,7 +39,7 @@ def _edit(arguments: Arguments, context: RunContext) -> ToolResult:
     everywhere = arguments.get("replace_all", False)
     places = 0
 
-    def make(old: bytes) -> bytes | Splice:
+    def transform(old: bytes) -> bytes | Splice:
         nonlocal places
         text, encoding = _editable(old, old_string)
         if everywhere:
@@ -48,18 +48,18 @@ def _edit(arguments: Arguments, context: RunContext) -> ToolResult:
         splice = replace_one(text, old_string, new_string)
         return _encoded(splice.applied(text), encoding) if encoding.bom else splice
 
-    written = context.run.files.edit(arguments["path"], arguments.get("reason"), make)
+    written = context.run.files.edit(arguments["path"], arguments.get("reason"), transform)
     return _report(written, f" in {counted(places, 'place')}" if everywhere else "")
 
 
 def _editable(data: bytes, old_string: bytes) -> tuple[bytes, Encoding]:
     declared = declared_encoding(data)
     if not declared.codec and old_string[0] not in declared.bom:
-        # No match can start in the mark, so two copies of the file are spared by leaving it on.
+        # No match can start in the BOM, and leaving it in place saves two copies of the file.
         return data, Encoding()
     text, encoding = to_utf8(data)
     if encoding != declared:
-        # Edited as bytes, every character after the change could shift out of step.
+        # Edited as bytes, every character after the change could be misaligned.
         raise ToolError(
             f"the file's byte order mark says {declared.codec}, but the rest is not valid as "
             "that; repair it with a shell command, or replace it with write_file"

@@ -13,13 +13,18 @@ from stella.diff import count_lines, hunks
 from stella.ledger import Splice, require_within_limit
 
 _LINES_NAMED = 5
+LF, CRLF = b"\n", b"\r\n"
+# A few lines of the wanted text narrow the search as well as all of them would. They are cut short
+# because `rfind` costs the needle's length at each position in repetitive text.
+_ANCHORS, _ANCHOR_BYTES = 8, 32
 
 
 def replace_one(text: bytes, old: bytes, new: bytes) -> Splice:
+    """The edit that replaces the only match of `old`."""
     is_literal = _is_literal(text, old, new)
     spans: Iterator[tuple[int, int]]
     if is_literal or LF not in old:
-        spans = ((start, start + len(old)) for start in places_of(text, old, overlapping=True))
+        spans = ((start, start + len(old)) for start in _find_all(text, old, overlapping=True))
     else:
         spans = spans_across_endings(text, old, overlapping=True)
     found = list(islice(spans, _LINES_NAMED + 1))
@@ -32,7 +37,7 @@ def replace_one(text: bytes, old: bytes, new: bytes) -> Splice:
         )
     [(start, end)] = found
     if not is_literal:
-        new = with_endings(text[start:end], old, new, ending_at(text, start)[0])
+        new = _with_line_endings(text[start:end], old, new, _line_ending_at(text, start)[0])
     return Splice(start, end, new)
 
 
@@ -71,13 +76,13 @@ def _replace_each(text: bytes, old: bytes, new: bytes) -> tuple[bytes, int]:
     if len(text) + len(text) // len(old) * len(new) > MAX_FILE_BYTES:
         count = text.replace(CRLF, LF).count(old)
         require_within_limit("the result", len(text) + count * (len(new) - len(old)))
-    fitted = lru_cache(maxsize=64)(with_endings)
+    fitted = lru_cache(maxsize=64)(_with_line_endings)
     result, view = BytesIO(), memoryview(text)
     count, done, ending, line_end = 0, 0, LF, -1
     for start, end in spans_across_endings(text, old, overlapping=False):
         # Looked up once a line, or a long line with many matches would be quadratic.
         if start > line_end:
-            ending, line_end = ending_at(text, start)
+            ending, line_end = _line_ending_at(text, start)
         result.write(view[done:start])
         result.write(fitted(text[start:end], old, new, ending))
         count, done = count + 1, end
@@ -110,13 +115,7 @@ def _line_numbers(text: bytes, spans: list[tuple[int, int]]) -> str:
     return ", ".join(numbers) + (" and more" if len(spans) > _LINES_NAMED else "")
 
 
-LF, CRLF = b"\n", b"\r\n"
-# A few lines narrow a search as well as all would. They are cut short because searching backwards
-# costs the needle's length at each place in repetitive text.
-_ANCHORS, _ANCHOR_BYTES = 8, 32
-
-
-def places_of(text: bytes, wanted: bytes, *, overlapping: bool) -> Iterator[int]:
+def _find_all(text: bytes, wanted: bytes, *, overlapping: bool) -> Iterator[int]:
     """Where each exact match starts."""
     place = text.find(wanted)
     while place >= 0:
@@ -131,7 +130,7 @@ def spans_across_endings(
     start, high = _window(text, wanted)
     flat = text[start:high].replace(CRLF, LF)
     passed = 0
-    for place in places_of(flat, wanted, overlapping=overlapping):
+    for place in _find_all(flat, wanted, overlapping=overlapping):
         start, passed = _advance(text, start, place - passed), place
         yield start, _advance(text, start, len(wanted))
 
@@ -154,7 +153,7 @@ def _window(text: bytes, wanted: bytes) -> tuple[int, int]:
 def _advance(text: bytes, position: int, distance: int) -> int:
     """Move on by `distance` bytes, counting a CRLF as one."""
     while distance:
-        # Each CR that was passed is made up for in the next round, which is at most half as long.
+        # The next round adds one byte for each CRLF passed, and is at most half as long.
         position, distance = (
             position + distance,
             text.count(CRLF, position, position + distance + 1),
@@ -162,15 +161,15 @@ def _advance(text: bytes, position: int, distance: int) -> int:
     return position
 
 
-def ending_at(text: bytes, position: int) -> tuple[bytes, int]:
-    """The ending of the line at `position` and where it is. A last line borrows the one before."""
+def _line_ending_at(text: bytes, position: int) -> tuple[bytes, int]:
+    """The ending of the line at `position` and where it is. A last line uses the one before's."""
     line_end = text.find(LF, position)
     newline = line_end if line_end >= 0 else text.rfind(LF)
     ending = CRLF if newline > 0 and text[newline - 1 : newline] == b"\r" else LF
     return ending, line_end if line_end >= 0 else len(text)
 
 
-def with_endings(matched: bytes, old: bytes, new: bytes, usual: bytes) -> bytes:
+def _with_line_endings(matched: bytes, old: bytes, new: bytes, usual: bytes) -> bytes:
     """`new`, with each line that it keeps ending as it did and the others as their neighbour."""
     endings = re.findall(rb"\r?\n", matched)
     *lines, last = new.split(LF)
