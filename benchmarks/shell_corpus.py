@@ -16,11 +16,12 @@ from collections import Counter, defaultdict
 from pathlib import Path
 
 from stella.config.settings import FoundrySettings
-from stella.foundry.author import AuthorError, author, name_for, parameterised
+from stella.foundry.build.author import AuthorError, author, name_for, parameterized
+from stella.foundry.build.lint import syntax_error
 from stella.foundry.detect import missed_thresholds
-from stella.foundry.gaps import gap_of
-from stella.foundry.shape import shape_of
-from stella.shell.syntax import syntax_error, unquoted_inputs
+from stella.foundry.detect.gaps import gap_of
+from stella.foundry.detect.shape import shape_of
+from stella.shell.syntax import unquoted_inputs
 from stella.store.bash_calls import BashCall, Tally
 from stella.tools.builtin import BUILTIN_NAMES
 from stella.tools.custom.manifest import input_variable, parse_manifest
@@ -51,15 +52,15 @@ def gaps_in(commands, counts):
     return [gap_of(shape_id, each[::-1], NOWHERE, 3) for shape_id, each in calls.items()]
 
 
-def faults_of(gap, name, pair):
+def faults_of(gap, name, files):
     """Checks the files as written, and takes none of the author's word for it."""
-    manifest = parse_manifest(pair.manifest, NOWHERE / f"{name}.toml")
+    manifest = parse_manifest(files.manifest, NOWHERE / f"{name}.toml")
     given = InputCheck(manifest.spec).checked(manifest.foundry.witness_input)
-    if error := syntax_error(pair.script):
+    if error := syntax_error(files.script):
         yield error
-    if unquoted_inputs(pair.script):
+    if unquoted_inputs(files.script):
         yield "an input is unquoted"
-    body = pair.script.decode().partition("\nexec </dev/null")[2].partition("\n")[2]
+    body = files.script.decode().partition("\nexec </dev/null")[2].partition("\n")[2]
     bindings = {input_variable(key): str(value) for key, value in given.items()}
     again = shape_of(body.partition("\nstatuses=(")[0], bindings)
     if again is None or (again.id, again.arguments) != (gap.id, gap.shape.arguments):
@@ -77,7 +78,7 @@ def check(path, show):
     for gap in gaps_in(commands_in(path), counts):
         name = name_for(gap.shape, BUILTIN_NAMES)
         try:
-            pair = author(gap, name)
+            files = author(gap, name)
         except AuthorError:
             counts["shapes that the author refused"] += 1
             continue
@@ -85,7 +86,7 @@ def check(path, show):
         counts["with a parameter"] += bool(gap.parameters)
         counts["staged for a person"] += bool(gap.shape.risk)
         counts["past the default thresholds"] += qualifies(gap)
-        for fault in faults_of(gap, name, pair):
+        for fault in faults_of(gap, name, files):
             counts["FAULTS"] += 1
             print(f"{fault}: {gap.shape.source!r}")
         if gap.parameters:
@@ -94,7 +95,7 @@ def check(path, show):
     for name, gap in random.Random(0).sample(drafts, min(show, len(drafts))):
         print(f"\n{name}: {len(gap.calls)} calls; {gap.shape.risk or 'automatic'}")
         print(
-            f"  from {gap.shape.source.decode()!r}\n  runs {parameterised(gap).source.decode()!r}"
+            f"  from {gap.shape.source.decode()!r}\n  runs {parameterized(gap).source.decode()!r}"
         )
     return counts["FAULTS"]
 

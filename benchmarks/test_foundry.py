@@ -11,7 +11,7 @@ import pytest
 
 import stella
 from stella.foundry import Foundry
-from stella.foundry.shape import shape_of
+from stella.foundry.detect.shape import shape_of
 from stella.store import Store, runs
 from stella.store.bash_calls import add_bash_call, save_shapes, unread_calls
 

@@ -1,4 +1,4 @@
-"""What every part of the foundry works with: the folders, the policy, the store and the machine."""
+"""What every part of the foundry shares."""
 
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -7,25 +7,29 @@ from pathlib import Path
 
 from stella.config.locations import STATE_FOLDER, user_scope
 from stella.config.settings import Settings
+from stella.core import log
 from stella.core.errors import SandboxError
+from stella.core.guarantees import Guarantee
+from stella.policy import NetworkPolicy
 from stella.sandbox import Sandbox
 from stella.store import Store
 from stella.store.locks import Lock
 from stella.store.tools import ToolState, tool_states
-from stella.tools.custom.manifest import STAGING_FOLDER, TOOLS_FOLDER
+from stella.tools.custom.manifest import PROPOSED_FOLDER, TOOLS_FOLDER
 
-# What it takes to run a script that no person has read.
-ISOLATION = ("network", "writes")
+# "Isolation" means these guarantees, which a script needs if no person has read it.
+_ISOLATION = (Guarantee.NETWORK, Guarantee.WRITES)
 
 
 class FoundryContext:
+    """One workspace's tool folders, settings and store. A variable of it is named `foundry`."""
+
     def __init__(self, root: Path, settings: Settings, store: Store | None = None) -> None:
         """Without a `store`, it opens its own when one is first needed, and must be closed."""
         self.root = root
-        self.settings = settings
-        self.policy = settings.foundry
+        self.settings, self.sandbox_settings = settings.foundry, settings.sandbox
         self.tools_folder = root / STATE_FOLDER / TOOLS_FOLDER
-        self.staging_folder = self.tools_folder / STAGING_FOLDER
+        self.staging_folder = self.tools_folder / PROPOSED_FOLDER
         self.user_folder = user_scope() / TOOLS_FOLDER
         self._store = store
 
@@ -43,18 +47,25 @@ class FoundryContext:
         return self._store is not None or Store.exists(self.root)
 
     def states(self) -> dict[str, ToolState]:
-        """Every adopted tool. Looking never creates a store."""
+        """Every adopted tool, by name. This never creates a store."""
         return tool_states(self.store) if self.has_store else {}
 
     @cached_property
-    def not_enforced(self) -> tuple[str, ...]:
-        """The parts of isolation that this machine lacks."""
-        with closing(Sandbox.standalone(self.root, self.settings.sandbox)) as sandbox:
+    def not_enforced(self) -> tuple[Guarantee, ...]:
+        """The guarantees of isolation that this machine's sandbox lacks."""
+        with closing(Sandbox.standalone(self.root, self.sandbox_settings)) as sandbox:
             try:
                 _, guarantees = sandbox.enforced()
-            except SandboxError:
-                return ISOLATION
-        return tuple(each for each in ISOLATION if each not in guarantees)
+            except SandboxError as error:
+                log.ignored(error)
+                return _ISOLATION
+        return tuple(each for each in _ISOLATION if each not in guarantees)
+
+    def network_policy(self, name: str, *, use_allowlist: bool, must_deny: bool) -> NetworkPolicy:
+        """The network that a foundry tool gets, in a call or in a witness."""
+        if use_allowlist and name in self.settings.network_allowlist:
+            return NetworkPolicy.ALLOW
+        return NetworkPolicy.DENY if must_deny else NetworkPolicy.DENY_IF_POSSIBLE
 
     @contextmanager
     def locked(self, name: str = "tools") -> Iterator[None]:

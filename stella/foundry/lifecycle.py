@@ -1,32 +1,44 @@
-"""Adopt, enable, disable and roll back. A person and the end of a turn use the same code."""
+"""Draft, adopt, enable, disable and roll back a tool, for a person or at the end of a turn."""
 
 import os
 import re
 import time
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from typing import NamedTuple
 
 from stella.config.options import TOOL_NAME
 from stella.core.errors import StellaError
 from stella.core.text import one_line
+from stella.foundry.build import choose_name, propose
+from stella.foundry.build.author import author
+from stella.foundry.build.witness import run_witness
 from stella.foundry.context import FoundryContext
-from stella.foundry.gate import Gate, breaker_reason
-from stella.foundry.history import finish_placing, install, unstage
-from stella.foundry.pairs import Pair, digests_in, is_present, paths_of, read_pair, write_pair
-from stella.foundry.witness import run_witness
+from stella.foundry.detect import detection_window
+from stella.foundry.detect.gaps import load_gap
+from stella.foundry.registry import versions
+from stella.foundry.registry.gate import Gate, breaker_reason
+from stella.foundry.registry.versions import ToolFiles, digests_of, has_files, tool_paths
 from stella.store import tools
 from stella.store.tools import ToolState, Version, Witness
 from stella.tools.custom.manifest import parse_manifest, read_tool_file
 
 
-@dataclass(frozen=True)
-class Adoption:
+class DraftedTool(NamedTuple):
+    """The result of `draft`."""
+
+    name: str
+    signature: str
     witness: Witness
-    # None if the witness failed.
+
+
+class Adoption(NamedTuple):
+    """The result of `adopt`. There is no state if the witness failed."""
+
+    witness: Witness
     state: ToolState | None
 
 
-@dataclass(frozen=True)
-class Review:
+class ToolReview(NamedTuple):
     """What a person is shown before enabling a tool."""
 
     state: ToolState
@@ -34,124 +46,143 @@ class Review:
     witness: Witness
 
 
-def adopt(workshop: FoundryContext, name: str) -> Adoption:
-    """Witness the staged pair, or else the one in place. A pass makes it the current version."""
-    folders = workshop.staging_folder, workshop.tools_folder
+def draft(foundry: FoundryContext, gap_id: str) -> DraftedTool:
+    """Propose a tool for a gap, or for a shape that has not passed the thresholds."""
+    gap = None
+    if foundry.has_store and gap_id.isalnum():
+        gap = load_gap(foundry, gap_id, detection_window(foundry))
+        gap = gap or load_gap(foundry, gap_id, detection_window(foundry, all_sessions=True))
+    if gap is None:
+        raise StellaError(
+            f"there is no gap {one_line(gap_id, 80)}; `stella tools --status` has ids"
+        )
+    with foundry.locked("drafting"):
+        name = choose_name(foundry, gap)
+        return DraftedTool(name, gap.signature, propose(foundry, gap, name, author(gap, name)))
+
+
+def adopt(foundry: FoundryContext, name: str) -> Adoption:
+    """Witness the proposed files, or else the installed ones. A pass makes a new version."""
+    folders = foundry.staging_folder, foundry.tools_folder
     _require_name(name)
-    if not any(is_present(each, name) for each in folders):
+    if not any(has_files(each, name) for each in folders):
         raise StellaError(
             f"there is no {name} to adopt; stage {name}.toml and {name}.sh in {folders[0]}"
         )
-    finish_placing(workshop)
-    with workshop.locked():
-        folder = folders[0] if is_present(folders[0], name) else folders[1]
-        pair = read_pair(folder, name)
-    witness = run_witness(workshop, folder, name, pair, is_manual=True)
+    versions.recover(foundry)
+    with foundry.locked():
+        folder = folders[0] if has_files(folders[0], name) else folders[1]
+        files = versions.read_files(folder, name)
+    witness = run_witness(foundry, folder, name, files, is_manual=True)
     if witness.result != "passed":
-        tools.save_witness(workshop.store, name, witness)
+        tools.save_witness(foundry.store, name, witness)
         return Adoption(witness, None)
-    return Adoption(witness, record_adoption(workshop, name, pair, witness))
+    return Adoption(witness, record_adoption(foundry, name, files, witness))
 
 
-def record_adoption(workshop: FoundryContext, name: str, pair: Pair, witness: Witness) -> ToolState:
-    """Append the very bytes that passed `witness`, and move them into place. The tool stays off."""
+def record_adoption(
+    foundry: FoundryContext, name: str, files: ToolFiles, witness: Witness
+) -> ToolState:
+    """Install exactly the bytes that passed `witness` as a new version, which is off."""
     assert witness.result == "passed"
-    assert (witness.manifest_digest, witness.script_digest) == pair.digests
-    table = parse_manifest(pair.manifest, workshop.tools_folder / f"{name}.toml").foundry
+    assert digests_of(witness) == files.digests
+    table = parse_manifest(files.manifest, foundry.tools_folder / f"{name}.toml").foundry
     assert table is not None
-    with workshop.locked():
-        now = tools.tool_state(workshop.store, name)
-        _refuse_to_overwrite(workshop, name, pair, now)
-        witness_id = tools.save_witness(workshop.store, name, witness)
-        if now and not now.tripped and (now.manifest_digest, now.script_digest) == pair.digests:
+    with foundry.locked():
+        current = tools.tool_state(foundry.store, name)
+        _refuse_to_overwrite(foundry, name, files, current)
+        witness_id = tools.save_witness(foundry.store, name, witness)
+        if current and not current.tripped and digests_of(current) == files.digests:
             # Adopted already, perhaps by another process a moment ago.
-            if digests_in(workshop.tools_folder, name) != pair.digests:
-                write_pair(workshop.tools_folder, name, pair)
-            unstage(workshop, name, pair)
-            return now
-        number = now.version + 1 if now else 1
+            if versions.digests_in(foundry.tools_folder, name) != files.digests:
+                versions.write_files(foundry.tools_folder, name, files)
+            versions.remove_proposed(foundry, name, files)
+            return current
+        number = current.version + 1 if current else 1
         version = Version(
-            number, None, *pair.digests, table.gap_id, table.signature, witness_id, time.time()
+            number, None, *files.digests, table.gap_id, table.signature, witness_id, time.time()
         )
-        is_disabled = now is not None and now.switch == "disabled"
-        install(workshop, name, version, pair, "disabled" if is_disabled else "new", True)
-        return _adopted(workshop, name)
+        is_disabled = current is not None and current.switch == "disabled"
+        versions.install(foundry, name, version, files, "disabled" if is_disabled else "new", True)
+        return _require_adopted(foundry, name)
 
 
-def review(workshop: FoundryContext, name: str) -> Review:
-    """Refuses a tool that could not be enabled."""
-    _adopted(workshop, name)
-    finish_placing(workshop)
-    state = _adopted(workshop, name)
-    script = _enablable(workshop, state)
-    return Review(state, script, tools.load_witness(workshop.store, state.witness_id))
+def review(foundry: FoundryContext, name: str) -> ToolReview:
+    """What to show before `enable`. Raises if the tool could not be enabled."""
+    _require_adopted(foundry, name)
+    versions.recover(foundry)
+    state = _require_adopted(foundry, name)
+    script = _verified_script(foundry, state)
+    return ToolReview(state, script, tools.load_witness(foundry.store, state.witness_id))
 
 
-def enable(workshop: FoundryContext, seen: ToolState, *, by_person: bool) -> bool:
-    """Turn on the version that was `seen`. Only a person undoes a person's `disable`."""
-    with workshop.locked():
-        state = _adopted(workshop, seen.name)
-        if state.version != seen.version:
-            raise StellaError(f"{seen.name} got a new version meanwhile; look at that one first")
-        _enablable(workshop, state)
+def enable(foundry: FoundryContext, reviewed: ToolState, *, by_person: bool) -> bool:
+    """Turn on the version that was `reviewed`. Only a person undoes a person's `disable`."""
+    with foundry.locked():
+        state = _require_adopted(foundry, reviewed.name)
+        if state.version != reviewed.version:
+            raise StellaError(f"{state.name} got a new version meanwhile; look at that one first")
+        _verified_script(foundry, state)
         if state.switch == "disabled" and not by_person:
             return False
-        tools.set_switch(workshop.store, state.name, "on", not workshop.not_enforced)
+        tools.set_switch(foundry.store, state.name, "on", not foundry.not_enforced)
         return True
 
 
-def disable(workshop: FoundryContext, name: str) -> None:
-    _adopted(workshop, name)
-    with workshop.locked():
-        tools.set_switch(workshop.store, name, "disabled", _adopted(workshop, name).needs_isolation)
+def disable(foundry: FoundryContext, name: str) -> None:
+    _require_adopted(foundry, name)
+    with foundry.locked():
+        state = _require_adopted(foundry, name)
+        tools.set_switch(foundry.store, name, "disabled", state.needs_isolation)
 
 
-def rollback(workshop: FoundryContext, name: str, to: int | None) -> Version:
-    """Returns the version that it appended."""
-    _adopted(workshop, name)
-    with workshop.locked():
-        state, versions = _adopted(workshop, name), tools.versions_of(workshop.store, name)
+def rollback(foundry: FoundryContext, name: str, to: int | None) -> Version:
+    """Append a copy of version `to`, by default the one before, and turn the tool on."""
+    _require_adopted(foundry, name)
+    with foundry.locked():
+        state, history = _require_adopted(foundry, name), tools.versions_of(foundry.store, name)
         if to is None:
-            to = max((versions[-1].source or state.version) - 1, 1)
+            to = max((history[-1].source or state.version) - 1, 1)
         if not 1 <= to <= state.version:
             raise StellaError(f"{name} has no version {to}; it has 1 to {state.version}")
-        source, pair = versions[to - 1], Pair(*tools.bytes_of(workshop.store, name, to))
-        if pair.digests != (source.manifest_digest, source.script_digest):
+        source, files = history[to - 1], ToolFiles(*tools.bytes_of(foundry.store, name, to))
+        if files.digests != digests_of(source):
             raise StellaError(f"version {to} of {name} is damaged in the store; choose another")
         version = replace(source, version=state.version + 1, source=to, created_at=time.time())
         # A rollback shows no warning, so it never gives up isolation that the tool had.
-        needs_isolation = state.needs_isolation or not workshop.not_enforced
-        install(workshop, name, version, pair, "on", needs_isolation)
+        needs_isolation = state.needs_isolation or not foundry.not_enforced
+        versions.install(foundry, name, version, files, "on", needs_isolation)
         return version
 
 
 def _refuse_to_overwrite(
-    workshop: FoundryContext, name: str, pair: Pair, now: ToolState | None
+    foundry: FoundryContext, name: str, files: ToolFiles, current: ToolState | None
 ) -> None:
-    """A file in the pair's place may be somebody's only copy."""
-    saved = tools.bytes_of(workshop.store, name, now.version) if now else (None, None)
-    places, staged = paths_of(workshop.tools_folder, name), paths_of(workshop.staging_folder, name)
-    staged_at = max((os.path.getmtime(each) for each in staged if os.path.exists(each)), default=0)
-    for path, *known in zip(places, (pair.manifest, pair.script), saved, strict=True):
+    """A file that the new version would replace may be somebody's only copy."""
+    saved = tools.bytes_of(foundry.store, name, current.version) if current else (None, None)
+    proposed = filter(os.path.exists, tool_paths(foundry.staging_folder, name))
+    proposed_at = max(map(os.path.getmtime, proposed), default=0)
+    for path, *known in zip(tool_paths(foundry.tools_folder, name), files, saved, strict=True):
         if not os.path.isfile(path) or read_tool_file(path) in known:
             continue
-        if now is None:
+        if current is None:
             raise StellaError(f"adopting {name} would overwrite {path}; move that away first")
-        # Staging a pair after an edit is a choice of the pair. An edit after that is not.
-        if os.path.getmtime(path) > staged_at:
+        # Files that were proposed after an edit supersede it, but a later edit must stay.
+        if os.path.getmtime(path) > proposed_at:
             raise StellaError(
                 f"adopting {name} would overwrite a later edit of {path}; to adopt that edit, "
-                f"remove {name}.* from {workshop.staging_folder} and run this again"
+                f"remove {name}.* from {foundry.staging_folder} and run this again"
             )
 
 
-def _adopted(workshop: FoundryContext, name: str) -> ToolState:
-    if state := workshop.states().get(name):
+def _require_adopted(foundry: FoundryContext, name: str) -> ToolState:
+    """Also called before the lock is taken, since taking it would create a store."""
+    if state := foundry.states().get(name):
         return state
     _require_name(name)
     raise StellaError(
         f"{name} is not an adopted foundry tool; `stella tools --foundry` lists those, and "
-        f"`stella tools --adopt {name}` adopts a staged pair"
+        f"`stella tools --adopt {name}` adopts a staged tool"
     )
 
 
@@ -163,7 +194,8 @@ def _require_name(name: str) -> None:
         )
 
 
-def _enablable(workshop: FoundryContext, state: ToolState) -> bytes:
+def _verified_script(foundry: FoundryContext, state: ToolState) -> bytes:
+    """The tool's script. Raises if its breaker has tripped, or if its files have changed."""
     if state.tripped:
         raise StellaError(f"{state.name} cannot be enabled: {breaker_reason(state)}")
-    return Gate(workshop, state.name).witnessed(state)[1]
+    return Gate(foundry, state.name).verify(state).script or b""

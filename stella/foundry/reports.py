@@ -1,31 +1,24 @@
-"""What `stella tools` shows. Looking never creates a store."""
+"""What `stella tools` shows. The dataclasses' fields are JSON keys. No report creates a store."""
 
-from collections.abc import Iterable, Mapping
-from contextlib import closing
+import os
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from stella.core.calls import ToolSpec
+from stella.core.errors import UsageError
 from stella.core.events import Emit
-from stella.foundry.catalog import Catalog, HeldBack, Listing
+from stella.foundry.build.lint import LintMessage, lint_manifest
 from stella.foundry.context import FoundryContext
-from stella.foundry.pairs import digests_in
-from stella.policy import PathPolicy
-from stella.runtime import CommandRunner
+from stella.foundry.detect import detection_window, missed_thresholds
+from stella.foundry.detect.gaps import load_gap, read_gaps
+from stella.foundry.registry import Registry, ToolListing
+from stella.foundry.registry.versions import digests_in
+from stella.store import tools
 from stella.store.bash_calls import drafts, repeated_shapes, tally
-from stella.store.tools import (
-    InvocationRow,
-    ToolState,
-    Version,
-    Witness,
-    count_launches,
-    latest_launches,
-    load_witness,
-    versions_of,
-    witness_of,
-)
-from stella.tools.builtin import builtin_tools
-from stella.tools.custom.manifest import manifests_in
+from stella.store.tools import InvocationRow, ToolState, Version, Witness
+from stella.tools.custom.manifest import Manifest, manifests_in
 
 RECENT_LAUNCHES = 10
 NEAR_MISSES = 10
@@ -33,6 +26,8 @@ NEAR_MISSES = 10
 
 @dataclass(frozen=True)
 class ListedTool:
+    """A tool that may be called."""
+
     name: str
     source: str
     description: str
@@ -42,6 +37,8 @@ class ListedTool:
 
 @dataclass(frozen=True)
 class ToolStatus:
+    """An adopted tool, with its history."""
+
     name: str
     enabled: bool
     reason: str | None
@@ -55,64 +52,78 @@ class ToolStatus:
 
 
 @dataclass(frozen=True)
-class Staged:
+class ProposedTool:
+    """A tool that waits for adoption. It has no witness if none ran on these exact files."""
+
     name: str
-    # None if these files have not been witnessed.
     witness: Witness | None
 
 
 @dataclass(frozen=True)
 class NearMiss:
+    """A repeated shape that is not a gap, and the thresholds that it missed."""
+
     id: str
     signature: str
     occurrences: int
     missed: list[str]
 
 
+@dataclass(frozen=True)
+class ValidatedManifest:
+    """What `--validate` found in one manifest and its script."""
+
+    path: Path
+    name: str | None
+    errors: list[str]
+    warnings: list[str]
+    notes: list[str]
+
+
 def list_tools(
-    workshop: FoundryContext, other_builtins: Iterable[ToolSpec]
-) -> tuple[list[ListedTool], tuple[HeldBack, ...]]:
-    listing = Catalog(workshop).listing()
-    with closing(CommandRunner(PathPolicy(workshop.root), workshop.settings.sandbox)) as commands:
-        specs = [("builtin", each.spec) for each in builtin_tools(commands, workshop.settings.run)]
-    specs += [("builtin", spec) for spec in other_builtins]
-    specs += [(each.source, each.manifest.spec) for each in listing.tools.values()]
-    tools = [
+    foundry: FoundryContext, builtins: Iterable[ToolSpec]
+) -> tuple[list[ListedTool], list[dict[str, str]]]:
+    """The tools that may be called, and the name and reason of each that is held back."""
+    registered, held_back = Registry(foundry).listing()
+    specs = [("builtin", spec) for spec in builtins]
+    specs += [(each.source, each.manifest.spec) for each in registered.values()]
+    listed = [
         ListedTool(spec.name, source, spec.description, spec.read_only, spec.input_schema)
         for source, spec in specs
     ]
-    return tools, listing.held_back
+    return listed, [{"name": each.name, "reason": each.reason} for each in held_back]
 
 
-def tool_statuses(workshop: FoundryContext) -> list[ToolStatus]:
-    states = workshop.states()
-    listing = Catalog(workshop).listing()
-    return [_status(workshop, state, listing) for state in states.values()]
+def why_held_back(foundry: FoundryContext, name: str) -> str | None:
+    return Registry(foundry).listing().why_held_back(name)
 
 
-def staged_pairs(workshop: FoundryContext) -> list[Staged]:
-    staged = []
-    for path in manifests_in(workshop.staging_folder):
+def tool_statuses(foundry: FoundryContext) -> list[ToolStatus]:
+    states = foundry.states()
+    listing = Registry(foundry).listing()
+    return [_status(foundry, state, listing) for state in states.values()]
+
+
+def proposed_tools(foundry: FoundryContext) -> list[ProposedTool]:
+    proposed = []
+    for path in manifests_in(foundry.staging_folder):
         digests = digests_in(path.parent, path.stem)
-        if digests and workshop.has_store and path.stem.isascii():
-            staged.append(Staged(path.stem, witness_of(workshop.store, path.stem, digests)))
-        else:
-            staged.append(Staged(path.stem, None))
-    return staged
+        witness = None
+        if digests and foundry.has_store and path.stem.isascii():
+            witness = tools.witness_of(foundry.store, path.stem, digests)
+        proposed.append(ProposedTool(path.stem, witness))
+    return proposed
 
 
 def gap_report(
-    workshop: FoundryContext, emit: Emit
+    foundry: FoundryContext, emit: Emit
 ) -> tuple[list[Mapping[str, Any]], list[NearMiss]]:
     """The gaps that have no tool and no draft, and the shapes that came closest to being gaps."""
-    if not workshop.has_store:
+    if not foundry.has_store:
         return [], []
-    from stella.foundry.detect import missed_thresholds, window_of
-    from stella.foundry.gaps import load_gap, read_gaps
-
-    store, window = workshop.store, window_of(workshop)
+    store, window = foundry.store, detection_window(foundry)
     recorded, tried = read_gaps(store, emit), drafts(store)
-    built = {state.gap_id for state in workshop.states().values()}
+    built = {state.gap_id for state in foundry.states().values()}
     built |= {gap_id for gap_id, draft in tried.items() if draft.tool}
     waiting: list[Mapping[str, Any]] = [
         {**record, "reason": tried[gap_id].reason if gap_id in tried else None}
@@ -123,26 +134,65 @@ def gap_report(
     for shape in repeated_shapes(store, window):
         if shape not in recorded and shape not in built:
             counts = tally(store, shape, window)
-            near.append((shape, counts, [*missed_thresholds(workshop.policy, counts)]))
+            near.append((shape, counts, [*missed_thresholds(foundry.settings, counts)]))
     misses = []
     for shape, counts, missed in sorted(near, key=lambda each: len(each[2]))[:NEAR_MISSES]:
-        if gap := load_gap(workshop, shape, window):
+        if gap := load_gap(foundry, shape, window):
             misses.append(NearMiss(shape, gap.signature, counts.occurrences, missed))
     return waiting, misses
 
 
-def _status(workshop: FoundryContext, state: ToolState, listing: Listing) -> ToolStatus:
-    store, name = workshop.store, state.name
-    versions = versions_of(store, name)
+def _status(foundry: FoundryContext, state: ToolState, listing: ToolListing) -> ToolStatus:
+    store, name = foundry.store, state.name
+    versions = tools.versions_of(store, name)
     adopted = max(each.version for each in versions if each.source is None)
     return ToolStatus(
         name,
         name in listing.tools,
-        listing.why_not(name),
+        listing.why_held_back(name),
         state.version,
         state.signature,
-        load_witness(store, state.witness_id),
-        count_launches(store, name, adopted),
+        tools.load_witness(store, state.witness_id),
+        tools.count_launches(store, name, adopted),
         versions,
-        latest_launches(store, name, RECENT_LAUNCHES),
+        tools.latest_launches(store, name, RECENT_LAUNCHES),
     )
+
+
+def validate_manifests(foundry: FoundryContext, folder: Path | None) -> list[ValidatedManifest]:
+    """Lint the manifests in `folder`, or else those of both scopes and the proposed ones."""
+    if folder is not None and not os.path.isdir(folder):
+        raise UsageError(f"{folder} is not a folder; give --validate the folder of the manifests")
+    folders = (foundry.tools_folder, foundry.user_folder)
+    listing, validated = Registry(foundry).listing(), []
+    for each in dict.fromkeys([folder.resolve()] if folder else [*folders, foundry.staging_folder]):
+        for path in manifests_in(each):
+            manifest, messages = lint_manifest(path, foundry.root)
+            if manifest and not any(level == "error" for level, _ in messages):
+                messages += _why_not_registered(manifest, listing, foundry)
+            by_level = (
+                [text for level, text in messages if level == wanted]
+                for wanted in ("error", "warning", "note")
+            )
+            name = manifest.name if manifest else None
+            validated.append(ValidatedManifest(path, name, *by_level))
+    return validated
+
+
+def _why_not_registered(
+    manifest: Manifest, listing: ToolListing, foundry: FoundryContext
+) -> Iterator[LintMessage]:
+    """Why a valid manifest gives no tool."""
+    name, folder = manifest.name, manifest.path.parent
+    winner = listing.tools.get(name)
+    if folder not in (foundry.tools_folder, foundry.user_folder):
+        is_proposed = folder == foundry.staging_folder
+        if manifest.foundry:
+            when = "staged;" if is_proposed else "once staged,"
+            yield "note", f"{when} `stella tools --adopt {name}` runs its witness"
+        elif is_proposed:
+            yield "warning", "it has no [foundry] table, which --adopt needs; add one"
+    elif winner is None:
+        yield "note", f"held back: {listing.why_held_back(name)}"
+    elif winner.manifest.path != manifest.path:
+        yield "warning", f"hidden by {winner.manifest.path}, which has the same name"

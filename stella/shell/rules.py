@@ -1,6 +1,7 @@
-"""Which commands the user has allowed for good. Whatever is in doubt is asked again.
+"""Derive the approval rules that a user can save, so as not to be asked about a command again.
 
-A rule is a program with its subcommand, such as `git status`, and holds in one workspace.
+A rule is a program with its subcommand, such as `git status`, and holds in one workspace. A command
+that could run something other than what its rule names has no rule, and is always asked about.
 """
 
 import re
@@ -8,22 +9,22 @@ import shlex
 from collections.abc import Sequence
 
 from stella.shell.programs import PROGRAMS, UNKNOWN, Program, program_name
-from stella.shell.syntax import MAX_COMMAND_BYTES, Simple, UnsupportedError, Word, parse
+from stella.shell.syntax import MAX_COMMAND_BYTES, SimpleCommand, UnsupportedError, Word, parse
 
-# Switches of an interpreter that neither take a value nor read code from the input.
-_PLAIN_SWITCH = r"-[Bu]+"
+# Options of an interpreter that neither take a value nor read code from the input.
+_PLAIN_OPTION = r"-[Bu]+"
 # Arguments that run a command or write a file, beyond those that the table of programs knows.
 _ESCAPES = {
     "find": r"(^| )-(exec|ok|fprint|fls)",
     "test": r"(^| )-[vR]\b",
-    # Git takes any start of a long option, and a short one's value with no space before it.
+    # Git takes any prefix of a long option, and a short one's value with no space before it.
     "git": r"(^| )(--(out|exe|ext|upl|rece)|-\w*x|(--(ou|ex|up|rec)|foreach|run)([ =]|$))",
     "go": r"(^| )--?(exec|toolexec|vettool)",
     "make": r"(^| )(--ev|-\w*[Ef]|--(file|makefile))",
     "tar": r"(^| )(-\w*[IF]|--(to-c|use-c|checkpoint-a|rsh|info-s|new-v))",
 }
 # `git stash list` says nothing about `git stash drop`.
-_GROUPS = ("bisect", "notes", "reflog", "remote", "stash", "submodule", "worktree")
+_GIT_COMMAND_GROUPS = ("bisect", "notes", "reflog", "remote", "stash", "submodule", "worktree")
 # The one script of sed that is certain to do no more than print.
 _PRINTS_LINES = r"-n \d+(,(\d+|\$))?p( [^-\s]\S*)*"
 
@@ -33,27 +34,27 @@ def rules_for(command: str) -> tuple[str, ...] | None:
     if len(command) > MAX_COMMAND_BYTES:
         return None
     try:
-        simples = parse(_without_input(command).encode())
-        return tuple(dict.fromkeys(shlex.join(_rule(simple)) for simple in simples))
+        commands = parse(_without_here_string(command).encode())
+        return tuple(dict.fromkeys(shlex.join(_rule(each)) for each in commands))
     except (UnsupportedError, UnicodeError, RecursionError):
         return None
 
 
-def _without_input(command: str) -> str:
+def _without_here_string(command: str) -> str:
     """A custom tool is shown as its command, with its input as a quoted here-string."""
     try:
-        *argv, operator, given = shlex.split(command)
+        *argv, operator, text = shlex.split(command)
     except ValueError:
         return command
     head = shlex.join(argv)
-    return head if operator == "<<<" and command == f"{head} <<< {shlex.quote(given)}" else command
+    return head if operator == "<<<" and command == f"{head} <<< {shlex.quote(text)}" else command
 
 
-def _rule(simple: Simple) -> list[str]:
+def _rule(command: SimpleCommand) -> list[str]:
     # A variable such as PATH decides what runs, and a redirect lets `echo` write anywhere.
-    if simple.assignments or not all(_is_harmless(*each) for each in simple.redirects):
+    if command.assignments or not all(_is_harmless(*each) for each in command.redirects):
         raise UnsupportedError
-    return _leading_words(simple.words)
+    return _leading_words(command.words)
 
 
 def _is_harmless(operator: str, target: Word) -> bool:
@@ -72,8 +73,8 @@ def _leading_words(words: Sequence[Word]) -> list[str]:
         return [first, *_subcommand(name, rest)]
     if program.runs == "command" or first.startswith("-"):
         raise UnsupportedError
-    if program.runs == "script" and program.operands.startswith("code"):
-        return [first, *_script(rest)]
+    if program.runs == "code" and program.operands.startswith("code"):
+        return [first, *_interpreter_words(rest)]
     if program.operands.startswith(("code", "sed")):
         if name != "sed" or not re.fullmatch(_PRINTS_LINES, " ".join(_literals(rest))):
             raise UnsupportedError
@@ -81,10 +82,10 @@ def _leading_words(words: Sequence[Word]) -> list[str]:
     _refuse_escapes(name, program, rest)
     if name == "cd":
         return [first, _folder(rest)]
-    if program.runs == "script" and program.operands == "-" and _likely_subcommand(rest):
+    if program.runs == "code" and program.operands == "-" and _likely_subcommand(rest):
         # Each operand is a target: `make test` says nothing about `make test deploy`.
         return [first, *(word for word in _literals(rest) if not word.startswith("-"))]
-    if program.runs == "script" and (program.risk or name == "ruff"):
+    if program.runs == "code" and (program.risk or name == "ruff"):
         return [first, *_likely_subcommand(rest)]
     return [first]
 
@@ -101,16 +102,16 @@ def _subcommand(name: str, words: Sequence[Word]) -> list[str]:
     # `uv run pytest` says nothing about `uv run rm`, nor `npm run lint` about `npm run deploy`.
     if rest and (program.runs == "command" or subcommand == "run"):
         return [subcommand, *_leading_words(rest)]
-    if name == "git" and subcommand in _GROUPS:
+    if name == "git" and subcommand in _GIT_COMMAND_GROUPS:
         return [subcommand, *_likely_subcommand(rest)]
     return [subcommand]
 
 
-def _script(words: Sequence[Word]) -> list[str]:
+def _interpreter_words(words: Sequence[Word]) -> list[str]:
     """An interpreter is allowed one file or module, and never code that comes with the command."""
     script = _literal(words, 0)
-    if re.fullmatch(_PLAIN_SWITCH, script):
-        return [script, *_script(words[1:])]
+    if re.fullmatch(_PLAIN_OPTION, script):
+        return [script, *_interpreter_words(words[1:])]
     if script == "-m":
         return [script, *_leading_words(words[1:])]
     if script.startswith(("-", "+", "/dev/", "/proc/")) or not re.search(r"[./]", script):
@@ -119,7 +120,7 @@ def _script(words: Sequence[Word]) -> list[str]:
 
 
 def _likely_subcommand(words: Sequence[Word]) -> list[str]:
-    """Of a program that may have subcommands, and whose options may take values."""
+    """The first operand. An option before it is unsupported, since it may take that as a value."""
     operands = [word for word in words if not (word.text or "").startswith("-")]
     if not operands:
         return []
@@ -129,7 +130,7 @@ def _likely_subcommand(words: Sequence[Word]) -> list[str]:
 
 
 def _folder(words: Sequence[Word]) -> str:
-    """It decides what the commands after it act on, so each folder is a rule of its own."""
+    """`cd` decides what later commands act on, so each folder is a rule of its own."""
     folder = _literal(words, 0)
     if len(words) > 1 or folder.startswith("-"):
         raise UnsupportedError
@@ -137,9 +138,9 @@ def _folder(words: Sequence[Word]) -> str:
 
 
 def _refuse_escapes(name: str, program: Program, words: Sequence[Word]) -> None:
-    when = program.when if program.runs == "data" else None
-    patterns = [each for each in (program.evaluates, when, _ESCAPES.get(name)) if each]
-    patterns += [_given(flag) for flag, roles in program.roles.items() if "code" in roles]
+    risky = program.risky_when if program.runs == "data" else None
+    patterns = [each for each in (program.evaluates, risky, _ESCAPES.get(name)) if each]
+    patterns += [_option_pattern(flag) for flag, roles in program.roles.items() if "code" in roles]
     if patterns:
         # A glob or a variable could expand to one of them.
         arguments = " ".join(_literals(words))
@@ -147,7 +148,7 @@ def _refuse_escapes(name: str, program: Program, words: Sequence[Word]) -> None:
             raise UnsupportedError
 
 
-def _given(flag: str) -> str:
+def _option_pattern(flag: str) -> str:
     """A pattern that finds the option, also among other short ones."""
     return rf"(^| ){flag}" if flag.startswith("--") else rf"(^| )-\w*{flag[1:]}"
 

@@ -1,4 +1,8 @@
-"""Read the small part of bash that a tool can safely be made from. Nothing here runs a command."""
+"""Parse the subset of bash that is safe to reason about: lists and pipelines of simple commands.
+
+tree-sitter finds the tokens. It misreads a few forms without reporting an error, so each word, and
+the blanks between words, are checked again here. Anything in doubt is an `UnsupportedError`.
+"""
 
 import re
 import time
@@ -6,127 +10,111 @@ from collections.abc import Iterator, Mapping
 from functools import cache
 from typing import TYPE_CHECKING, NamedTuple
 
-from stella.core.text import one_line
-
 if TYPE_CHECKING:
     from tree_sitter import Language, Node
 
-# It bounds the time that the patterns can take.
+# Bounds the time that the regular expressions can take.
 MAX_COMMAND_BYTES = 8 << 10
 PIPES = ("|", "|&")
-_JOINTS = ("&&", "||", ";", *PIPES)
+_CONTROL_OPERATORS = ("&&", "||", ";", *PIPES)
 _REDIRECTS = ("<", ">", ">>", ">|", "&>", "&>>", ">&", "<&")
 _CONTAINERS = ("program", "list", "pipeline", "redirected_statement", "command", "file_redirect")
 _WORDS = ("command_name", "word", "number", "raw_string", "string", "concatenation")
 _EXPANSIONS = ("simple_expansion", "expansion", "brace_expression")
 # What bash would not take for a program's name, though tree-sitter may: a reserved word that is out
 # of place, or an assignment after a line's end that it overlooked.
-_NO_PROGRAM = re.compile(
+_NOT_A_COMMAND_NAME = re.compile(
     r"[!{}]|\[\[|]]|case|coproc|do|done|elif|else|esac|fi|for|function|if|in|select|then|time"
     r"|until|while|\w+(\[|\+?=).*",
     re.DOTALL,
 )
 _ASSIGNMENT = re.compile(r"[A-Za-z_][A-Za-z0-9_]*\+?=")
 # An error at the end of a pipeline takes tree-sitter quadratic time, which nothing can cut short.
-_MOST_BARS = 500
-_SYNTAX_TIMEOUT_S = 10
-# Of CPU time, and far more than sound text takes.
+_MAX_PIPE_CHARACTERS = 500
+# Of CPU time, and far more than valid text takes.
 _PARSING_S, _PARSING_S_PER_BYTE = 0.1, 5e-6
 _READ_BYTES = 256
 
-# tree-sitter misreads a few forms without a word, so each word and each gap is read again here.
-_GAP = re.compile(rb"(?:[ \t]\\\n|[ \t\n])*")
+_BLANKS = re.compile(rb"(?:[ \t]\\\n|[ \t\n])*")
 # To bash, this starts a redirect wherever it stands.
-_DESCRIPTOR = re.compile(rb"(?:[0-9]+|\{\S+\})[<>]")
+_IO_NUMBER = re.compile(rb"(?:[0-9]+|\{\S+\})[<>]")
 # tree-sitter also takes the option in `head -n2>f` for a descriptor.
 _REDIRECT = re.compile(r"[0-9]{0,9}(<&?|>[>|&]?)|&>>?")
-# Bash keeps some of these for marks of its own, and tree-sitter takes others for spaces.
-_CONTROL = re.compile(rb"[\x00-\x08\x0b-\x1f\x7f]")
+# Bash uses some of these as internal markers, and tree-sitter takes others for spaces.
+_CONTROL_CHARACTER = re.compile(rb"[\x00-\x08\x0b-\x1f\x7f]")
 _VARIABLE = r"\$(?:[A-Za-z]\w*|\{[A-Za-z]\w*\}|\?)"
-_PIECE = re.compile(
+_WORD_PART = re.compile(
     rf"""'(?P<single>[^']*)'
     |"(?P<double>(?:[^"\\`$]|\\[^\n]|{_VARIABLE}|\$(?=["|)\s]))*)"
     |\\(?P<escaped>[^\n])
-    |(?P<bare>[^\s'"\\`$|&;<>()]+)
+    |(?P<unquoted>[^\s'"\\`$|&;<>()]+)
     |{_VARIABLE}""",
     re.VERBOSE | re.ASCII,
 )
 # A glob, a `~` or braces. The group is atomic, or a row of `{,` would take cubic time.
-_PATTERN = re.compile(r"[*?\[]|(^|[=:])~|^[^{]*\{(?>.*?(,|\.\.)).*\}")
+_EXPANDED_BY_SHELL = re.compile(r"[*?\[]|(^|[=:])~|^[^{]*\{(?>.*?(,|\.\.)).*\}")
 # What these hold depends on the script around the command.
 _SCRIPT_VARIABLE = re.compile(r"\$\{?(STELLA_|BASH|PIPESTATUS|LINENO|FUNCNAME)")
 
 
 class UnsupportedError(Exception):
-    """The command uses a form that the foundry leaves alone."""
+    """The command uses a form of bash that this package does not analyse."""
 
 
 class Word(NamedTuple):
+    """One word of a command, with its byte offsets in the source."""
+
     start: int
     end: int
     raw: str
     # What the program receives. None if that is up to the shell: a glob, `~`, braces, a variable.
     text: str | None
 
+    @property
+    def text_or_raw(self) -> str:
+        return self.raw if self.text is None else self.text
 
-class Simple:
-    """One program with its words, and the operator that joins it to the next."""
+
+class SimpleCommand:
+    """A simple command, as POSIX defines it, and the control operator that follows it."""
 
     def __init__(self) -> None:
         self.assignments: list[Word] = []
         self.words: list[Word] = []
         self.redirects: list[tuple[str, Word]] = []
-        self.joint = ""
+        self.control_operator = ""
         # Both are 0 until it has a word or an assignment.
         self.start = self.end = 0
 
 
-def parse(source: bytes, bindings: Mapping[str, str] | None = None) -> list[Simple]:
-    """`bindings` gives values to variables that stand alone in double quotes."""
-    commands, position, redirect = [Simple()], 0, ""
-    for node in _leaves(_sound_tree(source)):
-        gap = _gap(source, position, node.start_byte)
-        position, raw = node.end_byte, source[node.start_byte : node.end_byte].decode()
-        if b"\n" in gap.replace(b"\\\n", b"") and commands[-1].end:
-            _join(commands, ";", redirect)
-        current = commands[-1]
-        # Bash parts two words only at a space or an operator, whatever tree-sitter does.
-        is_glued = not (gap or redirect) and current.end
-        if is_glued and node.type not in (*_JOINTS, *_REDIRECTS):
+def parse(source: bytes, bindings: Mapping[str, str] | None = None) -> list[SimpleCommand]:
+    """Split a command line. `bindings` has values for variables that are alone in double quotes."""
+    commands, position, redirect = [SimpleCommand()], 0, ""
+    for node in _leaves(_valid_tree(source)):
+        blanks = source[position : node.start_byte]
+        if not _BLANKS.fullmatch(blanks):
             raise UnsupportedError
-        if node.type in _JOINTS:
-            _join(commands, node.type, redirect)
+        position, raw = node.end_byte, source[node.start_byte : node.end_byte].decode()
+        if b"\n" in blanks.replace(b"\\\n", b"") and commands[-1].end:
+            _end_command(commands, ";", redirect)
+        current = commands[-1]
+        # Bash separates two words only at a space or an operator, whatever tree-sitter does.
+        is_adjacent = not (blanks or redirect) and current.end
+        if is_adjacent and node.type not in (*_CONTROL_OPERATORS, *_REDIRECTS):
+            raise UnsupportedError
+        if node.type in _CONTROL_OPERATORS:
+            _end_command(commands, node.type, redirect)
         elif node.type in (*_REDIRECTS, "file_descriptor"):
-            redirect += gap.decode() + raw if redirect else raw
+            redirect += blanks.decode() + raw if redirect else raw
         elif node.type != "comment":
-            if raw[:1] in ("", "#") or _DESCRIPTOR.match(source, node.start_byte):
+            if raw[:1] in ("", "#") or _IO_NUMBER.match(source, node.start_byte):
                 raise UnsupportedError
-            word = Word(node.start_byte, node.end_byte, raw, _decode(raw, bindings or {}))
-            _add(current, word, node.type, redirect)
+            word = Word(node.start_byte, node.end_byte, raw, _remove_quotes(raw, bindings or {}))
+            _add_word(current, word, node.type, redirect)
             redirect = ""
     if source[position:].strip(b" \t\n") or redirect:
         raise UnsupportedError
-    return _finished(commands)
-
-
-def syntax_error(script: bytes) -> str | None:
-    """What `bash -n` says. It reads the script and runs none of it."""
-    import subprocess
-
-    try:
-        done = subprocess.run(
-            ["bash", "-n"],
-            input=script,
-            capture_output=True,
-            timeout=_SYNTAX_TIMEOUT_S,
-            check=False,
-        )
-    except FileNotFoundError:
-        return None
-    except (OSError, subprocess.TimeoutExpired) as error:
-        return f"bash -n could not check it: {error}"
-    said = done.stderr.decode(errors="replace").partition("\n")[0].removeprefix("bash: ")
-    return one_line(said or "bash -n refuses it", 300) if done.returncode else None
+    return _validated(commands)
 
 
 def unquoted_inputs(script: bytes) -> list[tuple[int, str]]:
@@ -170,38 +158,32 @@ def _tree(source: bytes) -> "Node":
     return parser.parse(read).root_node
 
 
-def _sound_tree(source: bytes) -> "Node":
-    is_too_large = len(source) > MAX_COMMAND_BYTES or source.count(b"|") > _MOST_BARS
-    if is_too_large or _CONTROL.search(source) or (root := _tree(source)).has_error:
+def _valid_tree(source: bytes) -> "Node":
+    is_too_large = len(source) > MAX_COMMAND_BYTES or source.count(b"|") > _MAX_PIPE_CHARACTERS
+    if is_too_large or _CONTROL_CHARACTER.search(source) or (root := _tree(source)).has_error:
         raise UnsupportedError
     return root
 
 
 def _leaves(root: "Node") -> Iterator["Node"]:
     """Words and operators in order. The tree's own grouping of redirects is not bash's."""
-    waiting = [root]
-    while waiting:
-        node = waiting.pop()
+    stack = [root]
+    while stack:
+        node = stack.pop()
         if node.type in _CONTAINERS:
-            waiting += reversed(node.children)
+            stack += reversed(node.children)
         else:
             yield node
 
 
-def _gap(source: bytes, start: int, end: int) -> bytes:
-    if not _GAP.fullmatch(source, start, end):
-        raise UnsupportedError
-    return source[start:end]
-
-
-def _join(commands: list[Simple], joint: str, open_redirect: str) -> None:
+def _end_command(commands: list[SimpleCommand], operator: str, open_redirect: str) -> None:
     if open_redirect or not commands[-1].words:
         raise UnsupportedError
-    commands[-1].joint = joint
-    commands.append(Simple())
+    commands[-1].control_operator = operator
+    commands.append(SimpleCommand())
 
 
-def _add(command: Simple, word: Word, kind: str, redirect: str) -> None:
+def _add_word(command: SimpleCommand, word: Word, kind: str, redirect: str) -> None:
     is_assignment = kind == "variable_assignment"
     if not (is_assignment or kind in _WORDS or kind in _EXPANSIONS):
         raise UnsupportedError
@@ -224,44 +206,42 @@ def _is_plain_redirect(operator: str, target: Word) -> bool:
     return bool(_REDIRECT.fullmatch(operator))
 
 
-def _finished(commands: list[Simple]) -> list[Simple]:
+def _validated(commands: list[SimpleCommand]) -> list[SimpleCommand]:
     if not commands[-1].end:
         commands.pop()
-    if not commands or not commands[-1].words or commands[-1].joint not in ("", ";"):
+    if not commands or not commands[-1].words or commands[-1].control_operator not in ("", ";"):
         raise UnsupportedError
-    if not all(map(_is_read_right, commands)):
-        raise UnsupportedError
-    commands[-1].joint = ""
+    for command in commands:
+        name = command.words[0]
+        # However it is quoted, `%1` names a job.
+        if _NOT_A_COMMAND_NAME.fullmatch(name.raw) or (name.text or "").startswith("%"):
+            raise UnsupportedError
+        if not all(_ASSIGNMENT.match(each.raw) for each in command.assignments):
+            raise UnsupportedError
+    commands[-1].control_operator = ""
     return commands
 
 
-def _is_read_right(command: Simple) -> bool:
-    first = command.words[0]
-    # However it is quoted, `%1` names a job.
-    if _NO_PROGRAM.fullmatch(first.raw) or (first.text or "").startswith("%"):
-        return False
-    return all(_ASSIGNMENT.match(each.raw) for each in command.assignments)
-
-
-def _decode(raw: str, bindings: Mapping[str, str]) -> str | None:
-    text, bare, position, is_literal = "", "", 0, True
+def _remove_quotes(raw: str, bindings: Mapping[str, str]) -> str | None:
+    """The word after quote removal, or None if the shell would expand it."""
+    text, unquoted, position, is_literal = "", "", 0, True
     while position < len(raw):
-        piece = _PIECE.match(raw, position)
-        if piece is None:
+        part = _WORD_PART.match(raw, position)
+        if part is None:
             raise UnsupportedError
-        position, kind = piece.end(), piece.lastgroup
-        if kind == "double" and piece[kind][:1] == "$" and piece[kind][1:] in bindings:
-            text += bindings[piece[kind][1:]]
-        elif kind is None or (kind == "double" and _expands(piece[kind])):
-            if _SCRIPT_VARIABLE.search(piece[0]):
+        position, kind = part.end(), part.lastgroup
+        if kind == "double" and part[kind][:1] == "$" and part[kind][1:] in bindings:
+            text += bindings[part[kind][1:]]
+        elif kind is None or (kind == "double" and _expands(part[kind])):
+            if _SCRIPT_VARIABLE.search(part[0]):
                 raise UnsupportedError
             is_literal = False
         elif kind == "double":
-            text += re.sub(r'\\([$`"\\])', r"\1", piece[kind])
+            text += re.sub(r'\\([$`"\\])', r"\1", part[kind])
         else:
-            text += piece[kind]
-        bare += piece[0] if kind == "bare" else "_"
-    is_literal &= not _PATTERN.search(bare)
+            text += part[kind]
+        unquoted += part[0] if kind == "unquoted" else "_"
+    is_literal &= not _EXPANDED_BY_SHELL.search(unquoted)
     return text if is_literal else None
 
 

@@ -12,9 +12,9 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from toolkit import call, turn
 
-from stella.foundry.author import author, name_for
-from stella.foundry.gaps import gap_of
-from stella.foundry.shape import shape_of
+from stella.foundry.build.author import author, name_for
+from stella.foundry.detect.gaps import gap_of
+from stella.foundry.detect.shape import shape_of
 from stella.store.bash_calls import BashCall
 from stella.tools.custom.manifest import input_variable
 

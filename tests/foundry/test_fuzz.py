@@ -15,10 +15,10 @@ from dry_bash import Job, is_harmless, is_noted, run_dry
 from shell_grammar import CODE, HOSTILE, VALUES, mangled, pumped, sound_command
 
 from stella.core.errors import ToolError
-from stella.foundry.author import author
-from stella.foundry.gaps import gap_of
-from stella.foundry.shape import shape_of
-from stella.shell.roles import ROLES
+from stella.foundry.build.author import author
+from stella.foundry.detect.gaps import gap_of
+from stella.foundry.detect.shape import shape_of
+from stella.shell.programs import ROLES
 from stella.shell.rules import rules_for
 from stella.shell.syntax import MAX_COMMAND_BYTES, PIPES
 from stella.store.bash_calls import BashCall
@@ -115,7 +115,10 @@ def inputs_of(*shapes):
 
 def with_other_values(rng, shape):
     """Another call of the same shape, or None."""
-    choices = [[*filter(ROLES[slot.role].kind.accepts, VALUES)] for slot in shape.slots]
+    choices = [
+        [*filter(ROLES[placeholder.role].type.accepts, VALUES)]
+        for placeholder in shape.placeholders
+    ]
     values = [rng.choice(each) if rng.random() < 0.8 else None for each in choices]
     other = shape_of(shape.spliced(values, shlex.quote))
     is_usable = other and other.id == shape.id and other.arguments != shape.arguments
@@ -143,8 +146,8 @@ def programs_run(shape, verdict):
     count, runs = 0, True
     for simple in shape.commands:
         count += runs
-        if simple.joint not in PIPES:
-            runs = simple.joint != ("&&" if verdict else "||")
+        if simple.control_operator not in PIPES:
+            runs = simple.control_operator != ("&&" if verdict else "||")
     return count
 
 
@@ -154,14 +157,14 @@ def check_tool(rng, counts, original, shape, sibling):
     gap = gap_of(shape.id, calls, NOWHERE, 3)
     try:
         # This fails unless `bash -n` takes both the command and the script.
-        pair = author(gap, "tool")
+        files = author(gap, "tool")
     except Exception as error:
         raise AssertionError(f"{command!r} was not authored: {error!r}") from error
-    schema = InputCheck(parse_manifest(pair.manifest, NOWHERE / "tool.toml").spec)
+    schema = InputCheck(parse_manifest(files.manifest, NOWHERE / "tool.toml").spec)
 
     def tool(values):
         env = {input_variable(name): value for name, value in values.items() if name}
-        return Job(pair.script.decode(), env, original.files, original.verdict)
+        return Job(files.script.decode(), env, original.files, original.verdict)
 
     original.files = inputs_of(shape, sibling)
     other = Job(calls[1].command, files=original.files, verdict=original.verdict)

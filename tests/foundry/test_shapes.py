@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from stella.foundry.shape import shape_of
+from stella.foundry.detect.shape import shape_of
 from stella.shell.rules import rules_for
 
 
@@ -192,7 +192,7 @@ WORDS = "find sed git python3 xargs sh grep jq -m -e -c -exec -- - {} + ; | && >
 def test_no_text_crashes_the_parser(pieces):
     for glue in ("", " "):
         if shape := shape_of(glue.join(pieces)):
-            assert shape_of(shape.spliced([None] * len(shape.slots), str)).id == shape.id
+            assert shape_of(shape.spliced([None] * len(shape.placeholders), str)).id == shape.id
 
 
 def test_braces_are_found_in_a_word_of_any_length():

@@ -6,7 +6,6 @@ import subprocess
 import pytest
 from toolkit import COUNT, FIRST_LINE, adopt, install, needs_seccomp, rows, stage, write_tool
 
-from stella.foundry import throwaway
 from stella.sandbox.probe import probe
 
 BACKENDS = [("namespaces", "overlay"), ("seccomp", "copy")]
@@ -39,7 +38,7 @@ def test_a_tool_with_no_real_result_stays_staged_with_the_reason(root, script, r
     assert not (folder.parent / "count.sh").exists()
 
 
-def test_a_tool_that_another_answers_for_is_rejected(root, user_scope):
+def test_a_tool_that_duplicates_another_is_rejected(root, user_scope):
     install(root, foundry='signature = "wc <path>"')
     write_tool(user_scope / "tools", "mine", "#!/bin/sh\necho mine\n")
     stage(root, "copy", COUNT)
@@ -53,7 +52,7 @@ def test_a_tool_that_another_answers_for_is_rejected(root, user_scope):
     assert adopt(root, "count").state.version == 2
 
 
-def test_a_witness_writes_only_to_a_fresh_throwaway_view(root, tmp_path, backend):
+def test_a_witness_writes_only_to_a_fresh_scratch_workspace(root, tmp_path, backend):
     outside = tmp_path / "cache"
     outside.mkdir()
     subprocess.run(["git", "init", "-q", root], check=True)
@@ -79,7 +78,7 @@ def test_what_an_overlay_cannot_do_is_tried_on_a_copy(root):
 
 @needs_seccomp
 def test_a_workspace_too_large_to_copy_is_shown_read_only(root, monkeypatch):
-    monkeypatch.setattr(throwaway, "MAX_COPY_FILES", 1)
+    monkeypatch.setattr("stella.foundry.build.witness.MAX_COPY_FILES", 1)
     stage(root, script="#!/bin/sh\ntouch made; ls | wc -l | xargs\n")
 
     witness = adopt(root, sandbox_backend="seccomp").witness

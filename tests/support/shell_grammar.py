@@ -93,7 +93,20 @@ _WRAPPERS = ["env", "env A=1", "timeout 5", "nice -n 1", "nohup", "uv run", "com
 _REDIRECTS = ["2>&1", "> _", ">> _", "< _", "2>/dev/null", "&> _", ">| _", ">&2", "2> _", "<&-"]
 _REDIRECTS += [">& _", "<& _", "9> _"]
 _EXPANDED = ["*.c", "~", "$V", '"$V"', "${V}x", "{a,b}", "{1..3}", "$?", "a?", "[ab]", "x=~", "$E"]
-_JOINTS = [" | ", " | ", "|", " && ", "&&", " || ", "; ", ";", "\n", " |& ", " &&\n", " # note\n"]
+_CONTROL_OPERATORS = [
+    " | ",
+    " | ",
+    "|",
+    " && ",
+    "&&",
+    " || ",
+    "; ",
+    ";",
+    "\n",
+    " |& ",
+    " &&\n",
+    " # note\n",
+]
 _SPLINTERS = [
     *" \t\n\\'\"$`#;&|<>(){}[]*?~!=-+%@:,.019aé",
     "\\\n",
@@ -113,7 +126,7 @@ def sound_command(rng):
     """Valid bash, with CODE in each place that is code."""
     parts = [_pipeline_fed(rng) if rng.random() < 0.08 else _simple(rng)]
     while rng.random() < 0.4:
-        parts += [rng.choice(_JOINTS), _simple(rng)]
+        parts += [rng.choice(_CONTROL_OPERATORS), _simple(rng)]
     return "".join(parts)
 
 

@@ -25,9 +25,9 @@ needs_seccomp = pytest.mark.skipif(sys.platform != "linux", reason="needs the se
 
 
 @contextmanager
-def workshop(root, **flags):
-    with closing(FoundryContext(root, load_settings(root, flags, lambda _: None))) as opened:
-        yield opened
+def foundry_context(root, **flags):
+    with closing(FoundryContext(root, load_settings(root, flags, lambda _: None))) as foundry:
+        yield foundry
 
 
 def write_tool(folder, name, script, *, keys="", schema=SCHEMA):
@@ -53,23 +53,23 @@ def stage(root, name="count", script=COUNT, *, keys="", foundry=""):
 
 
 def adopt(root, name="count", **flags):
-    with workshop(root, **flags) as opened:
-        return lifecycle.adopt(opened, name)
+    with foundry_context(root, **flags) as foundry:
+        return lifecycle.adopt(foundry, name)
 
 
 def enable(root, name="count", **flags):
-    with workshop(root, **flags) as opened:
-        lifecycle.enable(opened, lifecycle.review(opened, name).state, by_person=True)
+    with foundry_context(root, **flags) as foundry:
+        lifecycle.enable(foundry, lifecycle.review(foundry, name).state, by_person=True)
 
 
 def disable(root, name="count"):
-    with workshop(root) as opened:
-        lifecycle.disable(opened, name)
+    with foundry_context(root) as foundry:
+        lifecycle.disable(foundry, name)
 
 
 def rollback(root, name="count", to=None):
-    with workshop(root) as opened:
-        return lifecycle.rollback(opened, name, to)
+    with foundry_context(root) as foundry:
+        return lifecycle.rollback(foundry, name, to)
 
 
 def install(root, name="count", script=COUNT, **details):

@@ -5,10 +5,10 @@ import json
 import socket
 
 import pytest
-from toolkit import COUNT, NOTES, call, notices, workshop, write_tool
+from toolkit import COUNT, NOTES, call, foundry_context, notices, write_tool
 
 import stella
-from stella.foundry.checking import check_manifests
+from stella.foundry.reports import validate_manifests
 
 ANYTHING = "[input_schema]"
 HEADER = 'name = "broken"\ndescription = "x"\n'
@@ -23,8 +23,8 @@ def folder(root):
 
 
 def findings(root):
-    with workshop(root) as opened:
-        [file] = check_manifests(opened, None)
+    with foundry_context(root) as foundry:
+        [file] = validate_manifests(foundry, None)
     return "\n".join(file.errors), "\n".join(file.warnings)
 
 

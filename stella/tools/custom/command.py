@@ -18,7 +18,7 @@ from stella.sandbox import SCRIPT, Command, Outcome
 from stella.tools.custom.manifest import (
     Manifest,
     ManifestError,
-    badly_saved,
+    encoding_problem,
     input_variable,
     read_tool_file,
     script_position,
@@ -59,19 +59,22 @@ def interpreter_of(script: bytes) -> tuple[str, ...]:
     return tuple(map(os.fsdecode, line.strip().split(None, 1))) or ("/bin/sh",)
 
 
-class CommandMaker:
-    """Makes one tool's commands. What no input affects is worked out once."""
+class CommandTemplate:
+    """The part of a tool's command that is the same for every call."""
 
     def __init__(self, manifest: Manifest, root: Path, script: bytes | None = None) -> None:
         """A foundry tool's `script` is given as bytes, since its file could change meanwhile."""
         self.manifest, self.script, self._root = manifest, script, root
-        self._argv = manifest.command if script is None else _foundry_argv(manifest, script)
+        self._argv = argv = manifest.command
+        if script is not None:
+            at = script_position(manifest) or 0
+            self._argv = (*(argv[:at] or interpreter_of(script)), SCRIPT, *argv[at + 1 :])
         self._env = {**manifest.env, "STELLA_TOOL_DIR": os.path.dirname(manifest.path)}
 
     def command(self, arguments: Arguments, network: NetworkPolicy = NetworkPolicy.DENY) -> Command:
-        variables, unfit = _input_variables(self.manifest, arguments)
-        if unfit:
-            _refuse_if_read(unfit, self.script or _code_of(self.manifest, self._root))
+        variables, omitted = _input_variables(self.manifest, arguments)
+        if omitted:
+            self._refuse_if_used(omitted)
         return Command(
             argv=self._argv,
             cwd=self._root,
@@ -83,24 +86,27 @@ class CommandMaker:
             network=network,
         )
 
-
-def command_for(
-    manifest: Manifest,
-    arguments: Arguments,
-    root: Path,
-    script: bytes | None = None,
-    network: NetworkPolicy = NetworkPolicy.DENY,
-) -> Command:
-    return CommandMaker(manifest, root, script).command(arguments, network)
+    def _refuse_if_used(self, omitted: list[str]) -> None:
+        """Any value reaches a tool on stdin, but one that reads the variable would get nothing."""
+        code = self.script or os.fsencode(" ".join(self.manifest.command))
+        if not self.script and (path := script_of(self.manifest, self._root)):
+            with suppress(ManifestError):
+                code += read_tool_file(path)
+        for key in omitted:
+            if _variable(key).encode() in code:
+                raise ToolError(
+                    f"{one_line(key, 80)} holds a NUL or is past the limit of 127 KiB for a "
+                    "variable; send a shorter value with no NUL"
+                )
 
 
 def result_of(manifest: Manifest, outcome: Outcome) -> ToolResult:
     notes = sandbox_notes(outcome) if outcome.denials or outcome.hints else []
     if outcome.exit_code in manifest.ok_exit_codes and not outcome.timed_out:
-        # An accepted exit code with nothing but a complaint would read as an empty answer.
+        # An accepted exit code with output only on stderr would look like an empty result.
         shown = outcome.stdout or (outcome.stderr if outcome.exit_code else b"")
         return ToolResult(True, with_notes(shown.decode(errors="replace"), notes))
-    ends = [
+    tails = [
         f"{title}:\n{'[...]' * (len(data) > _FAILURE_BYTES)}"
         + data[-_FAILURE_BYTES:].decode(errors="replace").removesuffix("\n")
         for title, data in (("stdout", outcome.stdout), ("stderr", outcome.stderr))
@@ -110,47 +116,45 @@ def result_of(manifest: Manifest, outcome: Outcome) -> ToolResult:
         notes.append(f"{manifest.name} timed out after {manifest.timeout_ms} ms")
     else:
         notes.append(f"{manifest.name} failed with exit code {outcome.exit_code}")
-    return ToolResult(False, with_notes("\n".join(ends), notes))
+    return ToolResult(False, with_notes("\n".join(tails), notes))
 
 
 def _run_hand_written(
     manifest: Manifest, commands: CommandRunner, arguments: Arguments, context: RunContext
 ) -> ToolResult:
-    command = command_for(manifest, arguments, context.paths.root)
+    command = CommandTemplate(manifest, context.paths.root).command(arguments)
     shown = f"{shlex.join(command.argv)} <<< {shlex.quote(command.stdin.decode().rstrip())}"
     outcome = commands.run(command, context, reason=f"tool {manifest.name}", shown_as=shown)
     if outcome.exit_code not in manifest.ok_exit_codes:
-        hints = _how_it_is_saved(script_of(manifest, context.paths.root))
+        hints = _encoding_hints(script_of(manifest, context.paths.root))
         outcome = replace(outcome, hints=(*outcome.hints, *hints))
     return result_of(manifest, outcome)
 
 
-def _how_it_is_saved(script: Path | None) -> tuple[str, ...]:
-    """A spoiled `#!` line shows only as "command not found"."""
+def _encoding_hints(script: Path | None) -> tuple[str, ...]:
+    """A `#!` line with a BOM or CRLF otherwise shows only as "command not found"."""
     with suppress(ManifestError):
         source = read_tool_file(script) if script else b""
-        if script and b"#!" in source[:8].replace(b"\0", b"") and (fault := badly_saved(source)):
-            return (f"{script.name} {fault}",)
+        if (
+            script
+            and b"#!" in source[:8].replace(b"\0", b"")
+            and (problem := encoding_problem(source))
+        ):
+            return (f"{script.name} {problem}",)
     return ()
-
-
-def _foundry_argv(manifest: Manifest, script: bytes) -> tuple[str, ...]:
-    position = script_position(manifest) or 0
-    interpreter = manifest.command[:position] or interpreter_of(script)
-    return (*interpreter, SCRIPT, *manifest.command[position + 1 :])
 
 
 def _as_json(arguments: Arguments) -> bytes:
     try:
         return _encode(arguments).encode() + b"\n"
     except (TypeError, ValueError) as error:
-        raise ToolError(f"the input is not JSON ({one_line(str(error), 200)}); mend it") from None
+        raise ToolError(f"the input is not JSON ({one_line(str(error), 200)}); fix it") from None
 
 
 def _input_variables(manifest: Manifest, arguments: Arguments) -> tuple[dict[str, str], list[str]]:
     """The variables, and the keys whose values no variable can hold."""
     declared = manifest.spec.input_schema["properties"]
-    variables, unfit = {}, []
+    variables, omitted = {}, []
     room = _ENVIRONMENT_BYTES
     for key, value in arguments.items():
         if not isinstance(value, (str, int, float)):
@@ -162,11 +166,11 @@ def _input_variables(manifest: Manifest, arguments: Arguments) -> tuple[dict[str
         text = _as_text(value)
         size = len(name) + len(text.encode(errors="replace"))
         if "\0" in text or size > min(room, _VARIABLE_BYTES):
-            unfit.append(key)
+            omitted.append(key)
         else:
             variables[name] = text
             room -= size
-    return variables, unfit
+    return variables, omitted
 
 
 def _as_text(value: str | float) -> str:
@@ -174,21 +178,3 @@ def _as_text(value: str | float) -> str:
         return value
     # JSON Schema takes 3.0 for an integer, and a script would not.
     return json.dumps(int(value) if isinstance(value, float) and value.is_integer() else value)
-
-
-def _code_of(manifest: Manifest, root: Path) -> bytes:
-    words, script = os.fsencode(" ".join(manifest.command)), script_of(manifest, root)
-    try:
-        return words + (read_tool_file(script) if script else b"")
-    except ManifestError:
-        return words
-
-
-def _refuse_if_read(unfit: list[str], code: bytes) -> None:
-    """A tool that reads stdin can take any value. One that reads the variable would get nothing."""
-    for key in unfit:
-        if _variable(key).encode() in code:
-            raise ToolError(
-                f"{one_line(key, 80)} holds a NUL or is past the limit of 127 KiB for a variable; "
-                "send a shorter value with no NUL"
-            )

@@ -20,7 +20,7 @@ from stella.tools.validation import InputCheck, is_too_deep
 
 DEFAULT_TIMEOUT_MS = 30_000
 TOOLS_FOLDER = "tools"
-STAGING_FOLDER = "proposed"
+PROPOSED_FOLDER = "proposed"
 SHELLS = ("sh", "bash", "dash", "ksh", "zsh")
 
 
@@ -30,6 +30,8 @@ class ManifestError(StellaError):
 
 @dataclass(frozen=True)
 class FoundryTable:
+    """A manifest's `[foundry]` table, which puts the tool behind the gate."""
+
     witness_input: Mapping[str, Any]
     gap_id: str | None
     signature: str | None
@@ -37,6 +39,8 @@ class FoundryTable:
 
 @dataclass(frozen=True)
 class Manifest:
+    """A tool's TOML file, parsed and checked."""
+
     path: Path
     spec: ToolSpec
     # A foundry tool may have none.
@@ -67,6 +71,7 @@ def _is_environment(value: object) -> bool:
     )
 
 
+# For each key: what its value must be, in words, and the test of that.
 _Keys = Mapping[str, tuple[str, Callable[[Any], object]]]
 _TABLE = ("a table", lambda value: isinstance(value, dict))
 _TEXT = ("some text", lambda value: isinstance(value, str) and value.strip())
@@ -103,7 +108,7 @@ def manifests_in(folder: Path) -> list[Path]:
     except (FileNotFoundError, NotADirectoryError):
         return []
     except OSError as error:
-        raise ManifestError(f"cannot list {folder}: {error.strerror}; mend that") from None
+        raise ManifestError(f"cannot list {folder}: {error.strerror}; fix that") from None
     # Editors and macOS leave hidden files beside the real ones.
     return [folder / name for name in sorted(names) if name.endswith(".toml") and name[0] != "."]
 
@@ -118,8 +123,8 @@ def read_tool_file(path: Path) -> bytes:
     return source
 
 
-def badly_saved(script: bytes) -> str | None:
-    """What a Windows editor did to a script that keeps a shell, or the kernel, from reading it."""
+def encoding_problem(script: bytes) -> str | None:
+    """A BOM or CRLF, as Windows editors write, which keeps a script from running."""
     if declared_encoding(script).bom:
         return "starts with a BOM; save it as UTF-8 without one"
     if b"\r\n" in script or (b"\r" in script and b"\n" not in script):
@@ -129,13 +134,15 @@ def badly_saved(script: bytes) -> str | None:
 
 def parse_manifest(source: bytes, path: Path) -> Manifest:
     try:
-        table = parse_toml(source, path)
+        return _manifest(parse_toml(source, path), path)
     except UsageError as error:
         raise ManifestError(str(error)) from None
-    try:
-        return _manifest(table, path)
     except ManifestError as error:
         raise ManifestError(f"{path}: {error}") from None
+
+
+def load_manifest(path: Path) -> Manifest:
+    return parse_manifest(read_tool_file(path), path)
 
 
 def input_variable(key: str) -> str:
@@ -147,7 +154,7 @@ def script_position(manifest: Manifest) -> int | None:
     """Where a foundry tool's `command` names its script: first, or after a shell."""
     for position, word in enumerate(manifest.command[:2]):
         folder, name = os.path.split(os.path.normpath(word))
-        is_beside = folder == "" or folder.removesuffix(f"/{STAGING_FOLDER}").endswith(
+        is_beside = folder == "" or folder.removesuffix(f"/{PROPOSED_FOLDER}").endswith(
             f".stella/{TOOLS_FOLDER}"
         )
         if name == f"{manifest.name}.sh" and is_beside:
@@ -226,16 +233,16 @@ def _spec(table: Mapping[str, Any]) -> ToolSpec:
 
 
 def _foundry_table(table: Mapping[str, Any], spec: ToolSpec) -> FoundryTable:
-    given = table.get("witness_input")
-    if given is None:
-        given = {}
+    witness_input = table.get("witness_input")
+    if witness_input is None:
+        witness_input = {}
         for key, declared in spec.input_schema["properties"].items():
             if isinstance(declared, dict) and _is_list(declared.get("examples"), lambda _: True):
-                given[key] = declared["examples"][0]
+                witness_input[key] = declared["examples"][0]
             elif isinstance(declared, dict) and "default" in declared:
-                given[key] = declared["default"]
-    _require_json(given, "[foundry] witness_input")
-    return FoundryTable(given, table.get("gap_id"), table.get("signature"))
+                witness_input[key] = declared["default"]
+    _require_json(witness_input, "[foundry] witness_input")
+    return FoundryTable(witness_input, table.get("gap_id"), table.get("signature"))
 
 
 def _require_json(value: object, where: str) -> None:

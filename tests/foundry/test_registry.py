@@ -1,4 +1,4 @@
-"""The standing controls: the gate, the network, the history, the launch log and the breaker."""
+"""The gate, the network, the versions, the launch log and the breaker."""
 
 import os
 import shutil
@@ -180,12 +180,12 @@ def test_an_adoption_that_cannot_place_its_files_changes_nothing(root):
     assert sorted(os.listdir(staged)) == ["count.sh", "count.toml"]
 
 
-def test_a_rollback_killed_between_its_two_files_is_finished_by_the_next_look(root):
+def test_a_rollback_killed_between_its_two_files_is_finished_by_the_next_process(root):
     install(root)
     install(root, script=FIRST_LINE, keys="timeout_ms = 9000")
     program = (
         "import os, sys; from stella.cli import main; replace = os.replace\n"
-        "os.replace = lambda *paths: (replace(*paths), os._exit(9))\n"
+        "os.replace = lambda *paths, **fds: (replace(*paths, **fds), os._exit(9))\n"
         "main(['tools', '--rollback', 'count'])"
     )
     assert subprocess.run([sys.executable, "-c", program], cwd=root, check=False).returncode == 9

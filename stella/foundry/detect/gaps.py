@@ -1,19 +1,18 @@
-"""A shape that keeps being reused, and the file that names each such shape once."""
+"""Infer a gap's parameters from its calls, and list each gap once in `tool_gaps.jsonl`."""
 
 import json
 import os
 import time
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from stella.core.events import Emit, Notice
 from stella.foundry.context import FoundryContext
-from stella.foundry.shape import Shape, shape_of
+from stella.foundry.detect.shape import Shape, shape_of
 from stella.fs.jsonlines import append_record, last_lines
-from stella.shell.roles import INTEGER, ROLES, Role
+from stella.shell.programs import INTEGER, ROLES, Role
 from stella.store import Store
 from stella.store.bash_calls import BashCall, Window, calls_of
 
@@ -22,21 +21,23 @@ _FILE = "tool_gaps.jsonl"
 _READ_BYTES = 16 << 20
 
 
-@dataclass(frozen=True)
-class Parameter:
+class Parameter(NamedTuple):
+    """An input of the tool: one or more placeholders whose value varied between calls."""
+
     name: str
     role: Role
     examples: tuple[str, ...]
 
     def typed(self, value: str) -> str | int:
-        return int(value) if self.role.kind is INTEGER else value
+        return int(value) if self.role.type is INTEGER else value
 
 
-@dataclass(frozen=True)
-class Gap:
+class Gap(NamedTuple):
+    """A shape that keeps being reused, with its calls and the parameters that they imply."""
+
     # Of the call that the script is spliced from, and that the witness repeats.
     shape: Shape
-    # For each of the shape's slots, its parameter's name, or None where it never varied.
+    # For each of the shape's placeholders, its parameter's name, or None where it never varied.
     names: tuple[str | None, ...]
     parameters: tuple[Parameter, ...]
     calls: tuple[BashCall, ...]
@@ -52,8 +53,8 @@ class Gap:
 
     @property
     def sample(self) -> dict[str, str]:
-        pairs = zip(self.names, self.shape.arguments, strict=True)
-        return {name: value for name, value in pairs if name}
+        named = zip(self.names, self.shape.arguments, strict=True)
+        return {name: value for name, value in named if name}
 
     def record(self) -> dict[str, Any]:
         return {
@@ -65,7 +66,7 @@ class Gap:
             "parameters": [
                 {
                     "name": each.name,
-                    "type": each.role.kind.json_type,
+                    "type": each.role.type.json_type,
                     "examples": [*map(each.typed, each.examples)],
                 }
                 for each in self.parameters
@@ -74,9 +75,9 @@ class Gap:
         }
 
 
-def load_gap(workshop: FoundryContext, shape_id: str, window: Window) -> Gap | None:
-    calls = calls_of(workshop.store, shape_id, window)
-    return gap_of(shape_id, calls, workshop.root, workshop.policy.max_examples)
+def load_gap(foundry: FoundryContext, shape_id: str, window: Window) -> Gap | None:
+    calls = calls_of(foundry.store, shape_id, window)
+    return gap_of(shape_id, calls, foundry.root, foundry.settings.max_examples)
 
 
 def gap_of(shape_id: str, calls: Sequence[BashCall], root: Path, max_examples: int) -> Gap | None:
@@ -89,8 +90,8 @@ def gap_of(shape_id: str, calls: Sequence[BashCall], root: Path, max_examples: i
     columns = [*zip(*(call.arguments for call in calls), strict=True)]
     parameters: dict[tuple[object, ...], Parameter] = {}
     names, uses = [], Counter[str]()
-    for role, column in zip((ROLES[slot.role] for slot in shape.slots), columns, strict=True):
-        key, values = (role.kind, column), tuple(dict.fromkeys(column))
+    for role, column in zip((ROLES[e.role] for e in shape.placeholders), columns, strict=True):
+        key, values = (role.type, column), tuple(dict.fromkeys(column))
         if len(values) > 1 and key not in parameters:
             uses[role.name] += 1
             name = role.name if uses[role.name] == 1 else f"{role.name}_{uses[role.name]}"
@@ -103,22 +104,22 @@ def gap_of(shape_id: str, calls: Sequence[BashCall], root: Path, max_examples: i
 def _best_sample(calls: Sequence[BashCall], shape: Shape, root: Path) -> BashCall:
     """The latest call that had a result, and whose files are still there."""
     # A witness must print something, which `diff` does only when it exits with 1.
-    is_quiet = shape.readings[-1].program.is_quiet
+    is_quiet = shape.infos[-1].program.is_quiet
     worked = [call for call in calls if call.ok != is_quiet] or calls
     for call in worked:
-        folder, is_whole = str(root), True
-        for (role, _), value in zip(shape.slots, call.arguments, strict=True):
+        folder, files_exist = str(root), True
+        for (role, _), value in zip(shape.placeholders, call.arguments, strict=True):
             if ROLES[role].name in ("path", "directory"):
-                is_whole &= any(os.path.exists(os.path.join(at, value)) for at in (root, folder))
+                files_exist &= any(os.path.exists(os.path.join(at, value)) for at in (root, folder))
             if role == "folder":
                 folder = os.path.join(root, value)
-        if is_whole:
+        if files_exist:
             return call
     return worked[0]
 
 
 def read_gaps(store: Store, emit: Emit) -> dict[str, Mapping[str, Any]]:
-    """By id. A line that cannot be read is named in a notice, and costs only itself."""
+    """The recorded gaps, by id. A line that cannot be read is skipped, with a notice."""
     path = store.private / _FILE
     try:
         lines = last_lines(path, _READ_BYTES)
@@ -127,10 +128,14 @@ def read_gaps(store: Store, emit: Emit) -> dict[str, Mapping[str, Any]]:
         return {}
     gaps: dict[str, Mapping[str, Any]] = {}
     for number, line in enumerate(lines, 1):
+        if not line.strip():
+            continue
         try:
-            if line.strip():
-                record = _record(line)
-                gaps.setdefault(record["id"], record)
+            match record := json.loads(line):
+                case {"id": str(), "signature": str()}:
+                    gaps.setdefault(record["id"], record)
+                case _:
+                    raise ValueError("it has no id and signature")
         except (ValueError, RecursionError) as error:
             cause = "it is not whole JSON" if isinstance(error, json.JSONDecodeError) else error
             emit(Notice(f"{path}: line {number} is torn and was skipped ({cause}); delete it"))
@@ -143,12 +148,3 @@ def append_gap(store: Store, gap: Gap) -> None:
         append_record(store.private / _FILE, {**gap.record(), "found_at": found_at})
     except OSError as error:
         raise store.cannot_write(error) from None
-
-
-def _record(line: bytes) -> Mapping[str, Any]:
-    record = json.loads(line)
-    if not isinstance(record, dict) or not all(
-        isinstance(record.get(key), str) for key in ("id", "signature")
-    ):
-        raise ValueError("it has no id and signature")
-    return record

@@ -9,15 +9,27 @@ from collections.abc import Container, Iterator
 from stella.core.errors import StellaError
 from stella.core.limits import MAX_TIMEOUT_MS
 from stella.core.text import one_line
-from stella.foundry.gaps import Gap, Parameter
-from stella.foundry.pairs import Pair
-from stella.foundry.shape import Shape, shape_of
-from stella.shell.roles import INTEGER, MAX_INTEGER
-from stella.shell.syntax import PIPES, syntax_error
+from stella.foundry.build.lint import syntax_error
+from stella.foundry.detect.gaps import Gap, Parameter
+from stella.foundry.detect.shape import Shape, shape_of
+from stella.foundry.registry.versions import ToolFiles
+from stella.shell.programs import INTEGER, MAX_INTEGER
+from stella.shell.syntax import PIPES
 from stella.tools.custom.manifest import DEFAULT_TIMEOUT_MS, input_variable
 
-# These only set the stage, so a tool is named after what follows them.
-_PRELUDES = ("cd", "source", ".", "echo", "printf", "true", "mkdir", "test", "sleep", "git add")
+# These only prepare for the real command, so a tool is named after what follows them.
+_SETUP_COMMANDS = (
+    "cd",
+    "source",
+    ".",
+    "echo",
+    "printf",
+    "true",
+    "mkdir",
+    "test",
+    "sleep",
+    "git add",
+)
 _NAME_LENGTH = 56
 _DESCRIPTION_WIDTH = 600
 # A call may take this many times as long as the slowest that was seen.
@@ -29,7 +41,7 @@ _HEADER = """\
 """
 # Quoting keeps a value from being code, but only a check keeps it from being an option.
 # The function's name is one that no program has, since it would hide that program.
-_CHECK = """\
+_INPUT_CHECK = """\
 check_stella_input() {
     [[ "$2" =~ $3 ]] || { echo "$1 must be $4" >&2; exit 64; }
 }
@@ -42,7 +54,7 @@ for status in "${statuses[@]}"; do
     [[ $status = 0 || $status = 141 ]] || exit "$status"
 done
 """
-_PIPELINE_ANSWER = """\
+_PIPELINE_STATUS_WITH_OK_CODES = """\
 statuses=("${PIPESTATUS[@]}")
 
 # Any stage's failure counts, but 141 only means that the next stage had read enough,
@@ -51,8 +63,8 @@ answer=0
 for stage in "${!statuses[@]}"; do
     case "$stage:${statuses[stage]}" in
         *:0 | *:141) ;;
-        ANSWERS) answer=${statuses[stage]} ;;
-        LOOKALIKES) exit FAILURE ;;
+        OK_CASES) answer=${statuses[stage]} ;;
+        OTHER_STAGES) exit FAILURE ;;
         *) exit "${statuses[stage]}" ;;
     esac
 done
@@ -61,21 +73,21 @@ exit "$answer"
 
 
 class AuthorError(StellaError):
-    """No faithful script can be written for this gap."""
+    """No script can be written that does exactly what the gap's command does."""
 
 
-def author(gap: Gap, name: str) -> Pair:
+def author(gap: Gap, name: str) -> ToolFiles:
     script = _script(gap, name).encode()
     if error := syntax_error(gap.shape.source) or syntax_error(script):
         raise AuthorError(f"bash reads the command differently: {error}")
-    return Pair(_manifest(gap, name).encode(), script)
+    return ToolFiles(_manifest(gap, name).encode(), script)
 
 
 def name_for(shape: Shape, taken: Container[str]) -> str:
-    titles = [each.title for each in shape.readings]
+    names = [each.full_name for each in shape.infos]
     first, *others = [
-        each for each in titles if not {each[0], " ".join(each)} & {*_PRELUDES}
-    ] or titles[-1:]
+        each for each in names if not {each[0], " ".join(each)} & {*_SETUP_COMMANDS}
+    ] or names[-1:]
     base = _identifier(first)
     candidates = itertools.chain(
         [base],
@@ -85,7 +97,7 @@ def name_for(shape: Shape, taken: Container[str]) -> str:
     return next(name for name in candidates if name not in taken)
 
 
-def parameterised(gap: Gap) -> Shape:
+def parameterized(gap: Gap) -> Shape:
     """The command with its parameters, checked to have the shape that it came from."""
     line = gap.shape.spliced(gap.names, lambda name: f'"${input_variable(name)}"')
     again = shape_of(line, {input_variable(name): value for name, value in gap.sample.items()})
@@ -94,33 +106,34 @@ def parameterised(gap: Gap) -> Shape:
     return again
 
 
-def _identifier(title: list[str]) -> str:
-    words = re.findall(r"[a-z0-9]+", re.sub(r"\.(sh|py|js)\b", "", " ".join(title).lower()))
+def _identifier(name_parts: list[str]) -> str:
+    words = re.findall(r"[a-z0-9]+", re.sub(r"\.(sh|py|js)\b", "", " ".join(name_parts).lower()))
     name = "_".join(words)[:_NAME_LENGTH]
     return name if re.match(r"[a-z].", name) else f"run_{name}".rstrip("_")
 
 
 def _script(gap: Gap, name: str) -> str:
-    shape = parameterised(gap)
+    shape = parameterized(gap)
     checks = "".join(
         f'check_stella_input {each.name} "${input_variable(each.name)}" '
-        f"{shlex.quote(each.role.kind.pattern)} {shlex.quote(each.role.kind.allowed)}\n"
+        f"{shlex.quote(each.role.type.pattern)} {shlex.quote(each.role.type.description)}\n"
         for each in gap.parameters
     )
     # The input is on stdin too, where a program would take it for a file.
     streams = "exec </dev/null"
-    if any(each.program.runs == "script" for each in shape.readings):
+    if any(each.program.runs == "code" for each in shape.infos):
         # Compilers and test runners report on stderr, which a tool that succeeds does not return.
         streams += " 2>&1"
     body = f"{streams}\n{shape.source.decode()}\n"
-    if any(each.joint in PIPES for each in shape.commands):
+    if any(each.control_operator in PIPES for each in shape.commands):
         body += _pipeline_status(shape)
-    parts = [_HEADER.format(name=name), checks and _CHECK + checks, _folder_check(shape), body]
+    checks = checks and _INPUT_CHECK + checks
+    parts = [_HEADER.format(name=name), checks, _folder_check(shape), body]
     return "\n".join(filter(None, parts))
 
 
 def _folder_check(shape: Shape) -> str:
-    """A leading `cd` that fails exits with 1, which must not pass for a later program's answer."""
+    """A leading `cd` that fails exits with 1, which must not pass for a later program's result."""
     first = shape.commands[0]
     if [word.text for word in first.words[:-1]] != ["cd"] or 1 not in _ok_codes(shape):
         return ""
@@ -130,39 +143,34 @@ def _folder_check(shape: Shape) -> str:
 
 def _pipeline_status(shape: Shape) -> str:
     """`cmd | tail` alone hides cmd's failure, and pipefail would fail `seq 999999 | head -1`."""
-    answers = " | ".join(f"{stage}:{code}" for stage, code in sorted(set(_answers(shape))))
-    if not answers:
+    cases = " | ".join(f"{stage}:{code}" for stage, code in sorted(set(_ok_codes_by_stage(shape))))
+    if not cases:
         return _PIPELINE_STATUS
     return (
-        _PIPELINE_ANSWER.replace("ANSWERS", answers)
-        .replace("LOOKALIKES", " | ".join(f"*:{code}" for code in _ok_codes(shape) if code))
+        _PIPELINE_STATUS_WITH_OK_CODES.replace("OK_CASES", cases)
+        .replace("OTHER_STAGES", " | ".join(f"*:{code}" for code in _ok_codes(shape) if code))
         .replace("FAILURE", str(_failure_code(shape)))
     )
 
 
 def _ok_codes(shape: Shape) -> list[int]:
-    return sorted({0, *(code for _, code in _answers(shape))})
+    return sorted({0, *(code for _, code in _ok_codes_by_stage(shape))})
 
 
 def _failure_code(shape: Shape) -> int:
     return next(code for code in itertools.count(2) if code not in _ok_codes(shape))
 
 
-def _answers(shape: Shape) -> Iterator[tuple[int, int]]:
-    """Each exit code that is an answer, after its program's place in its pipeline."""
+def _ok_codes_by_stage(shape: Shape) -> Iterator[tuple[int, int]]:
+    """Each exit code that reports a result, with the index of its program in its pipeline."""
     stage = 0
-    for command, reading in zip(shape.commands, shape.readings, strict=True):
-        yield from ((stage, code) for code in reading.program.answers)
-        stage = stage + 1 if command.joint in PIPES else 0
+    for command, info in zip(shape.commands, shape.infos, strict=True):
+        yield from ((stage, code) for code in info.program.ok_codes)
+        stage = stage + 1 if command.control_operator in PIPES else 0
 
 
 def _manifest(gap: Gap, name: str) -> str:
     import tomlkit
-
-    def inline(values: dict[str, object]) -> object:
-        table = tomlkit.inline_table()
-        table.update(values)
-        return table
 
     document: dict[str, object] = {
         "name": name,
@@ -177,26 +185,27 @@ def _manifest(gap: Gap, name: str) -> str:
         "type": "object",
         "required": [each.name for each in gap.parameters],
         "additionalProperties": False,
-        "properties": {each.name: _property(each) for each in gap.parameters},
+        "properties": {each.name: _property_schema(each) for each in gap.parameters},
     }
-    sample = gap.sample
+    sample, witness_input = gap.sample, tomlkit.inline_table()
+    witness_input.update({each.name: each.typed(sample[each.name]) for each in gap.parameters})
     document["foundry"] = {
         "gap_id": gap.id,
         "signature": gap.signature,
         "occurrences": len(gap.calls),
-        "witness_input": inline({p.name: p.typed(sample[p.name]) for p in gap.parameters}),
+        "witness_input": witness_input,
     }
     return tomlkit.dumps(document)
 
 
-def _property(parameter: Parameter) -> dict[str, object]:
-    """The schema repeats the script's check, so that a bad value is no launch and no failure."""
-    kind = parameter.role.kind
-    limits: dict[str, object] = {"pattern": kind.pattern}
-    if kind is INTEGER:
+def _property_schema(parameter: Parameter) -> dict[str, object]:
+    """The schema repeats the script's check, so that a bad value never reaches the breaker."""
+    value_type = parameter.role.type
+    limits: dict[str, object] = {"pattern": value_type.pattern}
+    if value_type is INTEGER:
         limits = {"minimum": parameter.role.minimum, "maximum": MAX_INTEGER}
     return {
-        "type": kind.json_type,
+        "type": value_type.json_type,
         "description": parameter.role.description,
         **limits,
         "examples": [*map(parameter.typed, parameter.examples)],

@@ -3,17 +3,17 @@
 import os
 
 import pytest
-from toolkit import COUNT, FIRST_LINE, NOTES, adopt, call, install, rows, stage, workshop
+from toolkit import COUNT, FIRST_LINE, NOTES, adopt, call, foundry_context, install, rows, stage
 
 from stella.core.errors import StellaError
-from stella.foundry.checking import check_manifests
+from stella.foundry.reports import validate_manifests
 
 HEADER = 'name = "odd"\ndescription = "x"\n'
 
 
 def checked(root):
-    with workshop(root) as opened:
-        [file] = check_manifests(opened, None)
+    with foundry_context(root) as foundry:
+        [file] = validate_manifests(foundry, None)
     return file
 
 

@@ -4,12 +4,12 @@ import json
 import socket
 
 import pytest
-from toolkit import call, disable, notices, rows, turn, workshop, write_tool
+from toolkit import call, disable, foundry_context, notices, rows, turn, write_tool
 
 import stella
 from stella.config.loading import load_settings
 from stella.core.errors import UsageError
-from stella.foundry.drafting import draft_by_id
+from stella.foundry.lifecycle import draft
 from stella.foundry.reports import gap_report
 
 
@@ -75,8 +75,8 @@ def test_a_shape_is_a_gap_only_past_every_threshold(root, setting, commands, mis
     policy(root, f'autonomy = "off"\n{setting}')
     turn(root, commands)
 
-    with workshop(root) as opened:
-        waiting, near = gap_report(opened, print)
+    with foundry_context(root) as foundry:
+        waiting, near = gap_report(foundry, print)
 
     assert [each.missed for each in near] == ([[missed]] if missed else [])
     assert len(waiting) == len(gaps(root)) == (0 if missed else 1)
@@ -117,9 +117,9 @@ def test_two_gaps_go_through_a_turn_the_most_used_first(root):
     assert "1 gap waits for `stella tools --draft`" in turn(root, commands)
     assert names(root) == ["cat", "wc"]
 
-    with workshop(root) as opened:
-        draft = draft_by_id(opened, gaps(root)[2]["id"])
-    assert (draft.witness.result, names(root, "proposed")) == ("passed", ["sort"])
+    with foundry_context(root) as foundry:
+        drafted = draft(foundry, gaps(root)[2]["id"])
+    assert (drafted.witness.result, names(root, "proposed")) == ("passed", ["sort"])
 
 
 def test_draft_only_validates_and_stops(root, monkeypatch):

@@ -1,0 +1,247 @@
+"""Run a tool's witness: one call, on a scratch workspace, that shows the tool is new and works.
+
+It is new if no other tool has its name, script or shape. It works if the call succeeds twice, and
+prints more than its own input.
+"""
+
+import json
+import os
+import re
+import shutil
+import stat
+import tempfile
+import threading
+from collections.abc import Iterator
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+from typing import Literal, TypeAlias
+
+from stella.config.locations import STATE_FOLDER, STORE_FILE
+from stella.config.settings import SandboxSettings
+from stella.core.errors import LimitError, SandboxError, ToolError
+from stella.core.log import suppress
+from stella.core.text import head_and_tail, one_line
+from stella.diff import digest
+from stella.foundry.build.lint import lint_foundry_tool
+from stella.foundry.context import FoundryContext
+from stella.foundry.registry import Registry
+from stella.foundry.registry.versions import ToolFiles, has_files
+from stella.fs.rmtree import rmtree
+from stella.sandbox import Command, Outcome, Sandbox
+from stella.store.tools import Witness
+from stella.tools import InputCheck, sandbox_notes
+from stella.tools.custom.command import CommandTemplate, result_of, script_of
+from stella.tools.custom.manifest import Manifest, ManifestError, parse_manifest, read_tool_file
+
+# Twice, so that a tool that works only by luck or only once is less likely to pass.
+_RUNS = 2
+_SAVED_OUTPUT_BYTES = 2000
+MAX_COPY_BYTES = 256 << 20
+MAX_COPY_FILES = 20_000
+# Unlike `is_internal`, this lets `.git` through, which a command may need.
+# Even reading the store would do harm: closing the file drops SQLite's locks on it.
+_NOT_COPIED = (f"{STATE_FOLDER}/{STORE_FILE}", f"{STATE_FOLDER}/private")
+_View: TypeAlias = Literal["overlay", "copy", "read-only"]
+
+
+def run_witness(
+    foundry: FoundryContext,
+    folder: Path,
+    name: str,
+    files: ToolFiles,
+    *,
+    is_manual: bool = False,
+    cancel: threading.Event | None = None,
+) -> Witness:
+    """Only a manual witness may use the network allowlist, or run without isolation."""
+    failed = Witness(*files.digests, "failed")
+    try:
+        manifest = parse_manifest(files.manifest, folder / f"{name}.toml")
+        if reason := next(_reasons_to_reject(foundry, manifest, files, is_manual), None):
+            return replace(failed, reason=reason)
+        assert manifest.foundry is not None
+        failed = replace(failed, input=manifest.foundry.witness_input)
+        network = foundry.network_policy(name, use_allowlist=is_manual, must_deny=not is_manual)
+        arguments = InputCheck(manifest.spec).checked(failed.input)
+        command = CommandTemplate(manifest, foundry.root, files.script).command(arguments, network)
+        scratch = ScratchWorkspace(foundry.root, foundry.sandbox_settings, cancel)
+        return _try_views(scratch, manifest, command, failed)
+    except (ManifestError, SandboxError, ToolError, LimitError) as error:
+        return replace(failed, reason=str(error))
+
+
+def _reasons_to_reject(
+    foundry: FoundryContext, manifest: Manifest, files: ToolFiles, is_manual: bool
+) -> Iterator[str]:
+    if manifest.foundry is None:
+        yield f"{manifest.path} has no [foundry] table; add one to have the tool witnessed"
+    for level, text in lint_foundry_tool(manifest, files.script):
+        # A person can judge a warning, so it fails only an automatic witness.
+        if level == "error" or (level == "warning" and not is_manual):
+            yield text
+    for other, what in _duplicates(foundry, manifest, digest(files.script)):
+        yield f"the call does not fail without it: {other} has the same {what}"
+
+
+def _duplicates(
+    foundry: FoundryContext, manifest: Manifest, script_digest: str
+) -> Iterator[tuple[str, str]]:
+    """Other tools that duplicate this one, and in what. Its own earlier versions do not count."""
+    assert manifest.foundry is not None
+    for other in Registry(foundry).hand_written():
+        if manifest.name == other.name or other.path == foundry.tools_folder / manifest.path.name:
+            yield f"the tool in {other.path}", "name"
+        with suppress(ManifestError):
+            path = script_of(other, foundry.root)
+            if path and digest(read_tool_file(path)) == script_digest:
+                yield other.name, "script"
+    shape = {manifest.foundry.gap_id, manifest.foundry.signature} - {None}
+    for name, state in foundry.states().items():
+        if name != manifest.name and has_files(foundry.tools_folder, name):
+            if state.script_digest == script_digest:
+                yield name, "script"
+            if shape & {state.gap_id, state.signature}:
+                yield name, "shape"
+
+
+def _try_views(
+    scratch: "ScratchWorkspace", manifest: Manifest, command: Command, failed: Witness
+) -> Witness:
+    failures = []
+    for view in scratch.views():
+        for _ in range(_RUNS):
+            outcome = scratch.run(command, view)
+            witness = _evaluate(manifest, outcome, view, failed)
+            if witness.result == "failed":
+                break
+        else:
+            return witness
+        failures.append(witness)
+        # Another view would make it no quicker.
+        if outcome.timed_out:
+            break
+    return failures[0]
+
+
+def _evaluate(manifest: Manifest, outcome: Outcome, view: _View, failed: Witness) -> Witness:
+    result, printed = result_of(manifest, outcome), outcome.stdout.decode(errors="replace")
+    if not result.ok:
+        reason = one_line(" ".join(result.output.splitlines()[-4:])[-400:])
+    elif outcome.exit_code and (notes := sandbox_notes(outcome)):
+        # make exits with 2 for a failed test, and also for a download that was denied.
+        reason = f"it exited with {outcome.exit_code}, and {notes[0]}"
+    elif not printed.strip():
+        reason = "it printed nothing, so there is no result to show"
+    elif _only_echoes(printed, failed):
+        reason = "it only echoes its input"
+    else:
+        reason = None
+    return replace(
+        failed,
+        result="failed" if reason else "passed",
+        reason=reason,
+        output=head_and_tail(result.output, _SAVED_OUTPUT_BYTES),
+        view=view,
+        backend=outcome.backend,
+        guarantees=outcome.guarantees,
+    )
+
+
+def _only_echoes(printed: str, witness: Witness) -> bool:
+    with suppress(ValueError, RecursionError):
+        if json.loads(printed) == witness.input:
+            return True
+    values = [e if isinstance(e, str) else json.dumps(e) for e in witness.input.values()]
+    # Each at most once: asked for the lines that say 1, a file may well have several.
+    for value in sorted(values, key=len, reverse=True):
+        printed = printed.replace(value, "", 1)
+    return bool(values) and not re.search(r"\S", printed)
+
+
+class ScratchWorkspace:
+    """Runs commands in their own sandbox, on a view of the workspace that keeps no change."""
+
+    def __init__(
+        self, root: Path, settings: SandboxSettings, cancel: threading.Event | None
+    ) -> None:
+        self._root = root
+        # A witness ignores `--writable` and `--fail-on-denial`.
+        self._settings = replace(settings, writable=(), fail_on_denial=False)
+        self._cancel = cancel
+        self._entries: list[tuple[str, int]] = []
+
+    def views(self) -> Iterator[_View]:
+        """The best view, then the one to try if a command fails on it."""
+        with closing(Sandbox.standalone(self._root, self._settings)) as sandbox:
+            has_overlay = sandbox.has_overlay()
+        if has_overlay:
+            yield "overlay"
+        # An overlay can fail on a folder's rename, on another owner's files and under a submount.
+        if (entries := _entries_to_copy(self._root)) is not None:
+            self._entries = entries
+            yield "copy"
+        elif not has_overlay:
+            yield "read-only"
+
+    def run(self, command: Command, view: _View) -> Outcome:
+        if view != "copy":
+            return self._launch(self._root, replace(command, view=view))
+        temp = Path(os.path.realpath(tempfile.mkdtemp(prefix="stella-witness-")))
+        try:
+            copy = self._copy_into(temp)
+            return self._launch(copy, replace(command, cwd=copy, env=self._env(command, copy)))
+        finally:
+            rmtree(str(temp))
+
+    def _launch(self, root: Path, command: Command) -> Outcome:
+        with closing(Sandbox.standalone(root, self._settings)) as sandbox:
+            return sandbox.run(command, confined=True, cancel=self._cancel, is_last=True)
+
+    def _copy_into(self, temp: Path) -> Path:
+        copy = temp / "view" / (self._root.name or "root")
+        try:
+            # The sandbox opens the nearest git folder to writes. This one hides any real one.
+            (temp / ".git").mkdir()
+            copy.mkdir(parents=True)
+            for path, mode in self._entries:
+                # What cannot be read here, the command could not have read either.
+                with suppress(FileNotFoundError, PermissionError):
+                    if stat.S_ISDIR(mode):
+                        (copy / path).mkdir()
+                    else:
+                        shutil.copy2(self._root / path, copy / path, follow_symlinks=False)
+        except OSError as error:
+            raise SandboxError(f"cannot copy the workspace to {temp}: {error.strerror}") from None
+        return copy
+
+    def _env(self, command: Command, copy: Path) -> dict[str, str]:
+        env = dict(command.env)
+        env["STELLA_TOOL_DIR"] = str(copy / Path(env["STELLA_TOOL_DIR"]).relative_to(self._root))
+        if not (copy / ".git").exists() and (self._root / ".git").exists():
+            env |= {"GIT_DIR": str(self._root / ".git"), "GIT_WORK_TREE": str(copy)}
+        return env
+
+
+def _entries_to_copy(root: Path) -> list[tuple[str, int]] | None:
+    """Each path to copy with its mode, a folder before what is in it. None if there is too much."""
+    found: list[tuple[str, int]] = []
+    stack, size = [""], 0
+    while stack:
+        folder = stack.pop()
+        with suppress(OSError), os.scandir(root / folder) as entries:
+            for entry in entries:
+                path, status = folder + entry.name, entry.stat(follow_symlinks=False)
+                mode = status.st_mode
+                if path.startswith(_NOT_COPIED):
+                    continue
+                if stat.S_ISDIR(mode):
+                    stack.append(f"{path}/")
+                # A `.git` that is no folder points at a real repository.
+                elif path == ".git" or not (stat.S_ISREG(mode) or stat.S_ISLNK(mode)):
+                    continue
+                found.append((path, mode))
+                size += status.st_size
+                if size > MAX_COPY_BYTES or len(found) > MAX_COPY_FILES:
+                    return None
+    return found
