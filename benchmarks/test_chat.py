@@ -33,23 +33,23 @@ _STYLE = re.compile(rb"\x1b\[[\d;]*m")
 class Chat:
     def __init__(self, folder, replies):
         self.root = folder / "workspace"
-        script = folder / "model.jsonl"
-        script.write_text("".join(json.dumps(reply) + "\n" for reply in replies))
-        self._terminal, far_end = pty.openpty()
-        fcntl.ioctl(far_end, termios.TIOCSWINSZ, struct.pack("4H", 50, 200, 0, 0))
+        replay = folder / "model.jsonl"
+        replay.write_text("".join(json.dumps(reply) + "\n" for reply in replies))
+        self._master, slave = pty.openpty()
+        fcntl.ioctl(slave, termios.TIOCSWINSZ, struct.pack("4H", 50, 200, 0, 0))
         command = Path(sys.executable).with_name("stella")
         self._process = subprocess.Popen(
-            [command, "--model", f"script/{script}", "--sandbox", "all"],
+            [command, "--model", f"script/{replay}", "--sandbox", "all"],
             cwd=self.root,
             env={**os.environ, "TERM": "xterm-256color", "STELLA_HOME": str(folder / "user")},
             start_new_session=True,
-            **dict.fromkeys(("stdin", "stdout", "stderr"), far_end),
+            **dict.fromkeys(("stdin", "stdout", "stderr"), slave),
         )
-        os.close(far_end)
+        os.close(slave)
         self._written = bytearray()
 
     def __enter__(self):
-        self.answer("", "Enter send")
+        self.send("", "Enter send")
         return self
 
     def __exit__(self, *_):
@@ -59,12 +59,12 @@ class Chat:
                 self._read(0.05)
             except OSError:
                 self._process.wait()
-        os.close(self._terminal)
+        os.close(self._master)
 
-    def answer(self, keys, effect):
+    def send(self, keys, effect):
         """Milliseconds from the keys to their effect: on the clock, and of the chat's CPU."""
         start, cpu, started = len(self._written), self._cpu(), time.perf_counter()
-        os.write(self._terminal, keys.encode())
+        os.write(self._master, keys.encode())
         while not self._shows(effect, start):
             assert time.perf_counter() - started < 40, f"{effect!r} never appeared"
             self._read(1)
@@ -74,22 +74,22 @@ class Chat:
         """Type at a fast typist's pace until the screen has shown `ending`."""
         start, times = len(self._written), []
         for letter in itertools.islice(itertools.cycle(LETTERS), most):
-            times.append(self.answer(CTRL_U * (letter == LETTERS[0]) + letter, letter))
-            self.rest()
+            times.append(self.send(CTRL_U * (letter == LETTERS[0]) + letter, letter))
+            self.pause()
             if ending and self._shows(ending, start):
                 break
-        os.write(self._terminal, CTRL_U.encode())
+        os.write(self._master, CTRL_U.encode())
         return times
 
     def jump(self, first, last):
         """Home and End in turn, each of which draws a whole new page."""
         times = []
         for key, effect in [(HOME, first), (END, last)] * 15:
-            self.rest()
-            times.append(self.answer(key, effect))
+            self.pause()
+            times.append(self.send(key, effect))
         return times
 
-    def rest(self):
+    def pause(self):
         deadline = time.perf_counter() + 0.05
         while (left := deadline - time.perf_counter()) > 0:
             self._read(left)
@@ -101,8 +101,8 @@ class Chat:
         return text.encode() in _STYLE.sub(b"", self._written[start:])
 
     def _read(self, timeout):
-        if select.select([self._terminal], [], [], timeout)[0]:
-            self._written += os.read(self._terminal, 1 << 20)
+        if select.select([self._master], [], [], timeout)[0]:
+            self._written += os.read(self._master, 1 << 20)
 
 
 def call(name, **given):
@@ -110,29 +110,29 @@ def call(name, **given):
 
 
 def million_line_diff(chat):
-    chat.answer("Go.\r", "")
+    chat.send("Go.\r", "")
     yield "typing while a million lines are edited", chat.type_until("Run 1 changed")
-    chat.answer(CTRL_F, "Esc close")
-    chat.rest()
-    chat.answer(TAB, "Ask for a change")
+    chat.send(CTRL_F, "Esc close")
+    chat.pause()
+    chat.send(TAB, "Ask for a change")
     yield "typing while their diff is made", chat.type_until("@@ -1,", most=100)
-    chat.answer(CTRL_F, "@@ -1,")
-    chat.answer(END, "+999999,new")
+    chat.send(CTRL_F, "@@ -1,")
+    chat.send(END, "+999999,new")
     yield "paging through that diff", chat.jump("-0,old", "+999999,new")
 
 
 def flood(chat):
-    chat.answer("Go.\r", "")
+    chat.send("Go.\r", "")
     yield "typing in a flood of output and text", chat.type_until("Finished")
-    chat.answer(CTRL_O, "Output")
-    chat.answer(END, "2000000")
+    chat.send(CTRL_O, "Output")
+    chat.send(END, "2000000")
     yield "paging through a tool's output", chat.jump("Input", "2000000")
 
 
 def many_files(chat):
-    chat.answer("Go.\r", "")
+    chat.send("Go.\r", "")
     yield f"typing while {FILES:,} files arrive", chat.type_until("Run 1 changed")
-    chat.answer("/files\r", "choose")
+    chat.send("/files\r", "choose")
     yield f"moving among {FILES:,} files", chat.jump("f0001", f"f{FILES}")
 
 

@@ -17,8 +17,8 @@ needs_tmux = pytest.mark.skipif(not shutil.which("tmux"), reason="needs tmux")
 BROKEN = """\
 import sys
 from stella.cli import main
-from stella.frontends.tui.app import ChatApp
-ChatApp.action_toggle_panel = lambda self: 1 / 0
+from stella.frontends.tui.screen import ChatScreen
+ChatScreen.action_toggle_panel = lambda self: 1 / 0
 sys.exit(main())
 """
 

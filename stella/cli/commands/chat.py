@@ -26,6 +26,7 @@ def command(invocation: Invocation, resume: bool) -> int:
 
 
 def start(invocation: Invocation, *, resume: bool) -> int:
+    # Textual is slow to import, and `stella --help` loads every command's module.
     from stella.frontends.tui import chat
 
     events = chat(invocation.named_workspace, invocation.flags, resume=resume)

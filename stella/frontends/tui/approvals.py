@@ -1,4 +1,4 @@
-"""The commands that the user has allowed for good, by workspace."""
+"""The commands that the user has chosen to always allow, by workspace."""
 
 from collections.abc import Iterable
 from pathlib import Path
@@ -13,7 +13,7 @@ APPROVALS_FILE = "approvals.toml"
 
 
 class Approvals:
-    """Kept in the user scope, where no project can add to them, and read anew for each command."""
+    """One workspace's allow rules. They are in the user scope, where no project can add to them."""
 
     def __init__(self, root: Path) -> None:
         self._workspace = well_formed(str(root))
@@ -39,6 +39,6 @@ class Approvals:
         rules = table.get("allow", []) if isinstance(table, dict) else None
         if not (isinstance(rules, list) and all(isinstance(rule, str) for rule in rules)):
             raise UsageError(
-                f'{self._file} must give this folder a table with allow = ["RULE"]; mend it'
+                f'{self._file} must give this folder a table with allow = ["RULE"]; fix it'
             )
         return rules

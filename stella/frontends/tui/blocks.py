@@ -1,4 +1,4 @@
-"""The things that a transcript is made of, and how each looks at a given width."""
+"""The blocks that the transcript is made of, and how each renders at a given width."""
 
 import json
 from collections.abc import Mapping
@@ -8,60 +8,68 @@ from rich.table import Table
 from rich.text import Text
 from textual.strip import Strip
 
+from stella.core import events
 from stella.core.calls import subject_of
 from stella.core.events import FileChange, ToolEnd, ToolStart
+from stella.core.report import Summary
 from stella.core.text import counted, head_and_tail, one_line, printable, well_formed
 from stella.diff import hunks
-from stella.frontends.tui.markdown import Piece, markdown_rows
-from stella.frontends.tui.rows import BLANK, clipped, counts, folded, rendered, row
+from stella.frontends.tui.markdown import MarkdownChunk, markdown_rows
+from stella.frontends.tui.rows import BLANK, diffstat, hard_wrap, render_rows, row, truncate
 
-_NOTE_CHARACTERS = 4000
+_TEXT_CHARACTERS = 4000
 _OUTPUT_ROWS = 3
 _EDIT_ROWS = 8
 _EDIT_CHARACTERS = 20_000
 _INPUT_BYTES = 192 << 10
 
 
-class Block:
+class TranscriptBlock:
+    """One item of the transcript. Blocks are compared by identity."""
+
     def rows(self, width: int) -> list[Strip]:
         raise NotImplementedError
 
-    def is_apart_from(self, previous: "Block") -> bool:
+    def needs_gap_after(self, previous: "TranscriptBlock") -> bool:
         return True
 
 
 @dataclass(eq=False)
-class Prose(Block):
-    piece: Piece
+class MarkdownBlock(TranscriptBlock):
+    """One chunk of the model's reply."""
+
+    chunk: MarkdownChunk
 
     def rows(self, width: int) -> list[Strip]:
-        return markdown_rows(self.piece.source, width)
+        return markdown_rows(self.chunk.source, width)
 
-    def is_apart_from(self, previous: Block) -> bool:
-        return not self.piece.is_joined
+    def needs_gap_after(self, previous: TranscriptBlock) -> bool:
+        return not self.chunk.is_continuation
 
 
 @dataclass(eq=False)
-class Note(Block):
-    """Plain text behind a mark, which tells the kinds apart where there is no colour."""
+class TextBlock(TranscriptBlock):
+    """Plain text after a prefix, which tells the kinds apart where there is no colour."""
 
-    mark: str
+    prefix: str
     text: str
     style: str = "none"
-    mark_style: str | None = None
+    prefix_style: str | None = None
 
     def rows(self, width: int) -> list[Strip]:
-        text = Text(printable(self.text[:_NOTE_CHARACTERS]), self.style, tab_size=4)
-        if (more := len(self.text) - _NOTE_CHARACTERS) > 0:
+        text = Text(printable(self.text[:_TEXT_CHARACTERS]), self.style, tab_size=4)
+        if (more := len(self.text) - _TEXT_CHARACTERS) > 0:
             text.append(f"… and {counted(more, 'more character')}", "dim")
-        mark = row((f"{self.mark} ", self.mark_style or self.style)) if self.mark else BLANK
-        indent = row(" " * mark.cell_length)
-        lines = rendered(text, width - mark.cell_length)
-        return [Strip.join([indent if index else mark, line]) for index, line in enumerate(lines)]
+        prefix = row((f"{self.prefix} ", self.prefix_style or self.style)) if self.prefix else BLANK
+        indent = row(" " * prefix.cell_length)
+        lines = render_rows(text, width - prefix.cell_length)
+        return [Strip.join([indent if index else prefix, line]) for index, line in enumerate(lines)]
 
 
 @dataclass(eq=False)
-class Listing(Block):
+class TableBlock(TranscriptBlock):
+    """A title over a table of names and descriptions."""
+
     title: str
     entries: tuple[tuple[str, str], ...]
 
@@ -71,11 +79,14 @@ class Listing(Block):
         table.add_column(overflow="fold")
         for entry in self.entries:
             table.add_row(*(Text(printable(cell)) for cell in entry))
-        return [*rendered(Text(printable(self.title), "bold"), width), *rendered(table, width)]
+        title = Text(printable(self.title), "bold")
+        return [*render_rows(title, width), *render_rows(table, width)]
 
 
 @dataclass(eq=False)
-class Call(Block):
+class CallBlock(TranscriptBlock):
+    """A tool call: its status, what it changed, and a preview of its edit or output."""
+
     start: ToolStart
     end: ToolEnd | None = None
     paths: set[str] = field(default_factory=set)
@@ -87,45 +98,38 @@ class Call(Block):
         subject = one_line(subject_of(self.start.input), 300)
         return f"{one_line(self.start.name, 64)} {subject}".rstrip()
 
-    def note(self, change: FileChange) -> None:
+    def add_change(self, change: FileChange) -> None:
         if change.event != "R":
             self.paths.add(change.path)
             self.added += change.lines_added
             self.removed += change.lines_removed
 
-    def is_apart_from(self, previous: Block) -> bool:
-        return not isinstance(previous, Call)
+    def needs_gap_after(self, previous: TranscriptBlock) -> bool:
+        return not isinstance(previous, CallBlock)
 
     def rows(self, width: int) -> list[Strip]:
-        mark = ("○", "yellow")
+        prefix = ("○", "yellow")
         if self.end:
-            mark = ("✓", "green") if self.end.ok else ("✗", "red")
+            prefix = ("✓", "green") if self.end.ok else ("✗", "red")
         name, _, subject = self.title.partition(" ")
-        facts = self._facts()
-        head = clipped(row(mark, " ", (name, "bold"), " ", subject), width - facts.cell_length)
-        details = (clipped(row(("  │ ", "dim"), each), width) for each in self._preview(width - 4))
-        return [Strip.join([head, facts]), *details]
+        files = (" ", (counted(len(self.paths), "file"), "dim")) if len(self.paths) > 1 else ()
+        stats = row(*files, " ", *diffstat(self.added, self.removed)) if self.paths else BLANK
+        head = truncate(row(prefix, " ", (name, "bold"), " ", subject), width - stats.cell_length)
+        details = (truncate(row(("  │ ", "dim"), each), width) for each in self._preview(width - 4))
+        return [Strip.join([head, stats]), *details]
 
-    def whole(self, width: int) -> list[tuple[str, str]]:
+    def pager_lines(self, width: int) -> list[tuple[str, str]]:
         """The input and the output, as lines with their styles."""
-        given = self.start.input
+        data = self.start.input
         lines = [("Input", "bold")]
-        for key, value in given.items() if isinstance(given, Mapping) else [("input", given)]:
+        for key, value in data.items() if isinstance(data, Mapping) else [("input", data)]:
             shown = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
             shown = head_and_tail(well_formed(shown[: 4 * _INPUT_BYTES]), _INPUT_BYTES)
-            joint = "\n" if "\n" in shown else " "
-            lines += [(line, "cyan") for line in folded(f"{key}:{joint}{shown}", width)]
+            separator = "\n" if "\n" in shown else " "
+            lines += [(line, "cyan") for line in hard_wrap(f"{key}:{separator}{shown}", width)]
         output = self.end.output if self.end else "The call has not ended yet."
         lines += [("", "none"), ("Output", "bold")]
-        return lines + [(line, "none") for line in folded(output, width)]
-
-    def _facts(self) -> Strip:
-        parts: list[str | tuple[str, str]] = []
-        if len(self.paths) > 1:
-            parts += [" ", (counted(len(self.paths), "file"), "dim")]
-        if self.paths:
-            parts += [" ", *counts(self.added, self.removed)]
-        return row(*parts)
+        return lines + [(line, "none") for line in hard_wrap(output, width)]
 
     def _preview(self, width: int) -> list[tuple[str, str]]:
         if self.end is None:
@@ -141,24 +145,64 @@ class Call(Block):
         last = output.rsplit("\n", _OUTPUT_ROWS)[-_OUTPUT_ROWS:]
         if total == 1 and not self.end.ok:
             # A refusal is one sentence, and its end says what to do.
-            return [(line, "red") for line in folded(output[:1000], width)[:_OUTPUT_ROWS]]
-        shown = [(_line(line), "dim") for line in last if output]
+            return [(line, "red") for line in hard_wrap(output[:1000], width)[:_OUTPUT_ROWS]]
+        shown = [(_clip(line), "dim") for line in last if output]
         earlier = total - len(last)
         return [(f"… {counted(earlier, 'earlier line')}", "dim italic")] * (earlier > 0) + shown
 
 
-def _edit_preview(given: Mapping[str, object]) -> list[tuple[str, str]]:
-    old, new = (str(given.get(key, "")) for key in ("old_string", "new_string"))
+def user_block(text: str) -> TextBlock:
+    return TextBlock(">", text, "bold", prefix_style="bold cyan")
+
+
+def event_block(event: events.Event) -> TextBlock | None:
+    match event:
+        case events.Notice(message=message):
+            return TextBlock("◆", message, prefix_style="magenta")
+        case events.Failure(message=message):
+            return TextBlock("✗", message, "red")
+        case events.Denied(call=call, address=address, program=program):
+            what = f"{call} to {address or 'the network'} by {program or 'a program'}"
+            return TextBlock("! denied:", one_line(what), prefix_style="bold red")
+        case events.Retry(reason=reason, delay_s=delay):
+            return TextBlock("!", f"trying again in {delay:.1f} s: {reason}", prefix_style="yellow")
+        case events.LoopDetected(tools=tools, aborted=False):
+            warning = f"the model is repeating {', '.join(tools)}, and was told so"
+            return TextBlock("!", warning, prefix_style="yellow")
+        case events.Compaction(tokens_before=before, tokens_after=after):
+            return TextBlock("·", f"compacted from about {before:,} tokens to {after:,}", "dim")
+    return None
+
+
+def summary_blocks(summary: Summary, *, was_interrupted: bool) -> list[TranscriptBlock]:
+    """How a turn ended, if it did not complete, and what it changed."""
+    blocks: list[TranscriptBlock] = []
+    if summary.status == "aborted" and was_interrupted:
+        blocks.append(TextBlock("■", "Interrupted", prefix_style="yellow"))
+    elif summary.reason and (summary.status == "aborted" or summary.violations):
+        # Any other error has been shown as an event.
+        blocks.append(TextBlock("✗", summary.reason, "red"))
+    records = summary.files_touched + summary.shell_changes
+    if changed := {record.path for record in records if record.crud_events != ("R",)}:
+        added = sum(record.lines_added for record in records)
+        removed = sum(record.lines_removed for record in records)
+        what = f"{counted(len(changed), 'file')} +{added} -{removed}"
+        blocks.append(TextBlock("·", f"Run {summary.run_id} changed {what}", "dim"))
+    return blocks
+
+
+def _edit_preview(arguments: Mapping[str, object]) -> list[tuple[str, str]]:
+    old, new = (str(arguments.get(key, "")) for key in ("old_string", "new_string"))
     if len(old) + len(new) > _EDIT_CHARACTERS:
         return []
     sides = (
         well_formed(text).removesuffix("\n").encode() + b"\n" * bool(text) for text in (old, new)
     )
     changed = [line for line in hunks(*sides).decode().split("\n") if line[:1] in ("+", "-")]
-    shown = [(_line(line), "green" if line[0] == "+" else "red") for line in changed[:_EDIT_ROWS]]
+    shown = [(_clip(line), "green" if line[0] == "+" else "red") for line in changed[:_EDIT_ROWS]]
     more = len(changed) - len(shown)
     return shown + [(f"… {counted(more, 'more line')}", "dim italic")] * (more > 0)
 
 
-def _line(text: str) -> str:
+def _clip(text: str) -> str:
     return printable(text[:400].removesuffix("\r")).expandtabs(4)

@@ -1,34 +1,64 @@
-"""What a line from the prompt asks for: a job for the worker, or an answer that is at hand."""
+"""Slash commands: their names, their parsing, and their help."""
 
 import re
 from difflib import get_close_matches
 
-from stella.frontends.tui import wording
-from stella.frontends.tui.blocks import Block, Note
-from stella.frontends.tui.controller import Action, ChatController
+from stella.core.errors import UsageError
+from stella.frontends.tui.blocks import TableBlock, TextBlock, TranscriptBlock
 
 # `/usr/bin/env is missing` is a task, not a command.
 _COMMAND = re.compile(r"/[a-z]*(?=\s|$)")
-_JOBS: dict[str, Action] = {
-    "/tools": ChatController.list_tools,
-    "/undo": ChatController.undo_latest,
-    "/clear": ChatController.clear,
+COMMANDS = {
+    "/help": "Commands and keys",
+    "/model": "Show or change the model",
+    "/tools": "What the model can call",
+    "/files": "Go to the Files touched panel",
+    "/undo": "Take back this chat's latest change",
+    "/clear": "Start a new conversation",
+    "/quit": "Leave",
 }
+_KEYS = (
+    ("Ctrl+J", "New line (or \\ then Enter)"),
+    ("↑ ↓", "Earlier prompts"),
+    ("Esc", "Interrupt, or go back"),
+    ("Ctrl+F", "Diff of the latest change"),
+    ("Ctrl+O", "Output of the latest call"),
+    ("Tab", "Choose a file or a call"),
+    ("Ctrl+T", "Hide or show the panel"),
+    ("PgUp", "Scroll back"),
+)
+_MODELS = (
+    ("/model anthropic", "Or openai, openrouter, gemini. Asks for a key if none is set"),
+    ("/model openai/NAME", "A model by its name"),
+    ("/model ollama/NAME", "Ollama, with no key"),
+    ("/model local/NAME URL", "Any OpenAI-compatible server"),
+    ("/model script/FILE", "Replay a script"),
+)
 
 
-def interpret(text: str, model: str | None) -> Action | list[Block]:
-    """For any line but a bare /files or /quit, which are the screen's own business."""
+def parse_command(text: str) -> list[str]:
+    """The words of a slash command, or none if the text is a task for the model."""
     if not _COMMAND.match(text):
-        return lambda session: session.turn(text)
-    name, *words = text.split()
-    if name not in wording.COMMANDS:
-        near = get_close_matches(name, wording.COMMANDS, 1) or ["/help"]
-        return [Note("✗", f"there is no command {name}; try {near[0]}", "red")]
-    if len(words) > (2 if name == "/model" else 0):
-        takes = "a name, and perhaps a URL" if name == "/model" else "no arguments"
-        return [Note("✗", f"{name} takes {takes}", "red")]
-    if name == "/model" and words:
-        return lambda session: session.switch_model(*words)
-    if name == "/model":
-        return wording.model_blocks(model)
-    return _JOBS.get(name) or wording.help_blocks()
+        return []
+    name, *arguments = text.split()
+    if name not in COMMANDS:
+        near = get_close_matches(name, COMMANDS, 1) or ["/help"]
+        raise UsageError(f"there is no command {name}; try {near[0]}")
+    if len(arguments) > (2 if name == "/model" else 0):
+        expected = "a name, and perhaps a URL" if name == "/model" else "no arguments"
+        raise UsageError(f"{name} takes {expected}")
+    return [name, *arguments]
+
+
+def help_blocks() -> list[TranscriptBlock]:
+    return [TableBlock("Commands", tuple(COMMANDS.items())), TableBlock("Keys", _KEYS)]
+
+
+def model_blocks(model: str | None) -> list[TranscriptBlock]:
+    if model:
+        return [TableBlock(f"The model is {model}. To change it:", _MODELS)]
+    hint = (
+        "With ANTHROPIC_API_KEY, OPENAI_API_KEY, OPENROUTER_API_KEY or GEMINI_API_KEY set, "
+        "Stella starts with a model. `stella demo` is a tour that needs none."
+    )
+    return [TableBlock("There is no model yet. Choose one:", _MODELS), TextBlock("", hint, "dim")]

@@ -1,4 +1,4 @@
-"""Markdown that streams in: cut into short pieces, so that only the last is ever drawn again."""
+"""Render streaming Markdown. It is split into short chunks, so that only the last is redrawn."""
 
 import re
 from dataclasses import dataclass
@@ -15,13 +15,13 @@ from rich.theme import Theme
 from textual.strip import Strip
 
 from stella.core.text import printable
-from stella.frontends.tui.rows import CONSOLE, rendered
+from stella.frontends.tui.rows import CONSOLE, render_rows
 
-# A piece this long draws in a few milliseconds. A table that is cut would lose its head.
-_PIECE_LINES, _TABLE_LINES, _LINE_CHARACTERS = 20, 60, 4000
+# A chunk this long renders in a few milliseconds. A table that is split would lose its header.
+_CHUNK_LINES, _TABLE_LINES, _LINE_CHARACTERS = 20, 60, 4000
 _FENCE = re.compile(r" *(`{3,}(?=[^`]*$)|~{3,})")
 # Rich drops HTML and images, and an entity or an autolink's %1B could spell a control character.
-# All stay text.
+# So all of them are left as plain text.
 _PARSER = (
     MarkdownIt("commonmark", {"html": False})
     .enable(["strikethrough", "table"])
@@ -45,27 +45,31 @@ _THEME = Theme(
 
 
 @dataclass(frozen=True)
-class Piece:
+class MarkdownChunk:
+    """A part of a reply that renders on its own."""
+
     source: str
-    # Whether it goes on from the piece before, with no blank line between.
-    is_joined: bool
+    # Whether it follows the previous chunk with no blank line between.
+    is_continuation: bool
 
 
-class Cutter:
+class MarkdownSplitter:
+    """Splits a reply into chunks: between paragraphs, or within a long one or a code block."""
+
     def __init__(self) -> None:
         self._lines: list[str] = []
         self._partial = ""
-        self._opening = ""
-        self._is_joined = False
+        self._open_fence = ""
+        self._is_continuation = False
 
     @property
-    def tail(self) -> Piece:
-        """What may still change."""
-        return Piece("\n".join([*self._lines, self._partial]), self._is_joined)
+    def tail(self) -> MarkdownChunk:
+        """The last chunk, which may still grow."""
+        return MarkdownChunk("\n".join([*self._lines, self._partial]), self._is_continuation)
 
-    def feed(self, text: str) -> list[Piece]:
-        """The pieces that this text completes."""
-        done: list[Piece] = []
+    def feed(self, text: str) -> list[MarkdownChunk]:
+        """Add text, and return the chunks that it completes."""
+        done: list[MarkdownChunk] = []
         *lines, self._partial = (self._partial + text).split("\n")
         if len(self._partial) > _LINE_CHARACTERS:
             lines.append(self._partial)
@@ -75,26 +79,27 @@ class Cutter:
                 done += self._add(line[start : start + _LINE_CHARACTERS].removesuffix("\r"))
         return done
 
-    def _add(self, line: str) -> list[Piece]:
+    def _add(self, line: str) -> list[MarkdownChunk]:
         done = []
         lines = self._lines
-        is_new = bool(lines and not (self._opening or lines[-1].strip()) and line[:1].strip())
-        limit = _TABLE_LINES if line.startswith("|") else _PIECE_LINES
+        is_new = bool(lines and not (self._open_fence or lines[-1].strip()) and line[:1].strip())
+        limit = _TABLE_LINES if line.startswith("|") else _CHUNK_LINES
         if is_new or len(lines) >= limit or sum(map(len, lines)) >= 2 * _LINE_CHARACTERS:
-            done.append(Piece("\n".join(lines) + "\n", self._is_joined))
-            self._lines, self._is_joined = [self._opening] if self._opening else [], not is_new
+            done.append(MarkdownChunk("\n".join(lines) + "\n", self._is_continuation))
+            self._lines = [self._open_fence] if self._open_fence else []
+            self._is_continuation = not is_new
         self._lines.append(line)
         if fence := _FENCE.match(line):
-            opened = _FENCE.match(self._opening)
+            opened = _FENCE.match(self._open_fence)
             if opened is None:
-                self._opening = line
+                self._open_fence = line
             elif fence[1].startswith(opened[1]) and line.strip() == fence[1]:
-                self._opening = ""
+                self._open_fence = ""
         return done
 
 
-class Preloader:
-    """Loading a language takes several frames' time, so the thread that has the text does it."""
+class LexerPreloader:
+    """Loads code blocks' lexers on the worker's thread, because one takes several frames' time."""
 
     def __init__(self) -> None:
         self._recent = ""
@@ -112,20 +117,20 @@ def _highlighter(language: str) -> Syntax:
     return Syntax("", lexer or "text", theme="ansi_light")
 
 
-class _Heading(markdown.Heading):
+class _LeftAlignedHeading(markdown.Heading):
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
         self.text.justify = "left"
         yield self.text
 
 
-class _Code(markdown.CodeBlock):
+class _PlainCodeBlock(markdown.CodeBlock):
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
         code = str(self.text).removesuffix("\n").expandtabs(4)
         if code:
             yield Padding.indent(_highlighter(self.lexer_name).highlight(code)[: len(code)], 2)
 
 
-class _Table(markdown.TableElement):
+class _FoldingTable(markdown.TableElement):
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
         for table in super().__rich_console__(console, options):
             # Rich would cut a word that is wider than its column, such as a path.
@@ -134,21 +139,21 @@ class _Table(markdown.TableElement):
             yield table
 
 
-class _Markdown(markdown.Markdown):
+class _ChatMarkdown(markdown.Markdown):
     elements: ClassVar = {
         **markdown.Markdown.elements,
-        "heading_open": _Heading,
-        "fence": _Code,
-        "code_block": _Code,
-        "table_open": _Table,
+        "heading_open": _LeftAlignedHeading,
+        "fence": _PlainCodeBlock,
+        "code_block": _PlainCodeBlock,
+        "table_open": _FoldingTable,
     }
 
 
 def markdown_rows(source: str, width: int) -> list[Strip]:
-    document = _Markdown("", hyperlinks=False)
+    document = _ChatMarkdown("", hyperlinks=False)
     document.parsed = _PARSER.parse(printable(source))
     with CONSOLE.use_theme(_THEME):
-        rows = rendered(document, width)
+        rows = render_rows(document, width)
     # Rich puts a blank line before a list or a table, even at the top.
     while rows and not rows[0].text:
         del rows[0]

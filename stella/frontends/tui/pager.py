@@ -1,59 +1,117 @@
-"""One thing at full size: a file's touches and diff, or a tool call's input and output."""
+"""The pager: a full-size view of a tool call's input and output, or a file's touches and diff."""
 
+import asyncio
+import re
+import stat
+from bisect import bisect_right
 from collections.abc import Callable, Sequence
-from typing import ClassVar
+from contextlib import closing
+from pathlib import Path
+from typing import ClassVar, NamedTuple, TypeAlias
 
 from textual.binding import Binding
 from textual.content import Content
-from textual.message import Message
 from textual.strip import Strip
 
+from stella.core.errors import StellaError
 from stella.core.events import FileChange
 from stella.core.text import one_line, printable
-from stella.frontends.tui.blocks import Call
-from stella.frontends.tui.files import LETTER_STYLES
-from stella.frontends.tui.patches import Patch
-from stella.frontends.tui.rows import BLANK, Rows, counts, folded, row
+from stella.diff import hunks, is_binary
+from stella.frontends.tui.blocks import CallBlock
+from stella.frontends.tui.files import LETTER_STYLES, FilesPanel, TouchedFile
+from stella.frontends.tui.rows import BLANK, RowView, diffstat, hard_wrap, row
+from stella.ledger.history import content_of
+from stella.store import Store
+from stella.store.records import load_transition
 
 _REASON_CHARACTERS = 400
 _LINE_BYTES = 4000
 _STYLES = {b"+": "green", b"-": "red", b"@": "cyan", b"\\": "dim"}
+_PAGE_BYTES = 1 << 14
+_HUNK_HEADER = re.compile(rb"@@ -\d+(?:,\d+)? \+(\d+)")
+
+# Given a width, the rows above the patch.
+_Layout: TypeAlias = Callable[[int], Sequence[Strip | tuple[str, str]]]
 
 
-class Pager(Rows, can_focus=True):
+class PatchLine(NamedTuple):
+    """One line of a patch."""
+
+    text: bytes
+    # Its number in the new file, if it is there.
+    number: int | None
+
+
+class IndexedPatch:
+    """Random access to the lines of a patch of any size.
+
+    Splitting a million lines would hold the GIL for too long, so pages are split on demand.
+    """
+
+    def __init__(self, data: bytes) -> None:
+        self._data = data
+        # For each page: its offset, its first row, and the new file's line number there.
+        self._offsets, self._rows, self._numbers = [0], [0], [1]
+        self._split: dict[int, list[PatchLine]] = {}
+        while (start := self._offsets[-1]) < len(data):
+            end = data.find(b"\n", start + _PAGE_BYTES) + 1 or len(data)
+            self._offsets.append(end)
+            self._rows.append(self._rows[-1] + data.count(b"\n", start, end))
+            self._numbers.append(_number_after(b"\n" + data[start:end], self._numbers[-1]))
+        self.last_number = self._numbers[-1]
+
+    def __len__(self) -> int:
+        return self._rows[-1]
+
+    def __getitem__(self, index: int) -> PatchLine:
+        page = bisect_right(self._rows, index) - 1
+        if page not in self._split:
+            neighbours = {at: lines for at, lines in self._split.items() if abs(at - page) < 64}
+            self._split = {**neighbours, page: self._lines_of(page)}
+        return self._split[page][index - self._rows[page]]
+
+    def _lines_of(self, page: int) -> list[PatchLine]:
+        lines, number = [], self._numbers[page]
+        for text in self._data[self._offsets[page] : self._offsets[page + 1]].split(b"\n"):
+            if header := _HUNK_HEADER.match(text):
+                number = int(header[1])
+            is_in_new = text[:1] in (b" ", b"+")
+            lines.append(PatchLine(text, number if is_in_new else None))
+            number += is_in_new
+        return lines
+
+
+class Pager(RowView, can_focus=True):
+    """Shows one call or one file, in place of the transcript and the panel."""
+
     BINDINGS: ClassVar = [
-        Binding("q", "app.escape"),
+        Binding("q", "screen.escape"),
         Binding("space", "page_down"),
         Binding("j", "scroll_down"),
         Binding("k", "scroll_up"),
         Binding("left", "pan(-20)"),
         Binding("right", "pan(20)"),
-        Binding("left_square_bracket", "step(-1)"),
-        Binding("right_square_bracket", "step(1)"),
+        Binding("left_square_bracket", "screen.step_pager(-1)"),
+        Binding("right_square_bracket", "screen.step_pager(1)"),
     ]
 
-    class Stepped(Message):
-        def __init__(self, step: int) -> None:
-            super().__init__()
-            self.step = step
-
-    def __init__(self) -> None:
+    def __init__(self, files: FilesPanel, root: Path, run_ids: Sequence[int]) -> None:
         super().__init__()
-        self._lay_out: Callable[[int], Sequence[Strip | tuple[str, str]]] = lambda _width: []
+        # None while the pager is closed.
+        self.subject: CallBlock | TouchedFile | None = None
+        self._files, self._workspace, self._run_ids = files, root, run_ids
+        self._lay_out: _Layout = lambda _width: []
         self._head: Sequence[Strip | tuple[str, str]] = []
-        self._patch: Patch | None = None
+        self._patch: IndexedPatch | None = None
         self._widest = 0
 
-    def show_call(self, call: Call) -> None:
-        self._show(call.title, call.whole, None)
-
-    def show_file(self, path: str, touches: Sequence[FileChange], change: Patch | str) -> None:
-        def lay_out(width: int) -> list[Strip]:
-            rows = [each for touch in touches for each in _touch_rows(touch, width)]
-            remark = folded(change, width) if isinstance(change, str) else []
-            return [*rows, BLANK, *(row((line, "dim")) for line in remark)]
-
-        self._show(one_line(path), lay_out, None if isinstance(change, str) else change)
+    def show(self, subject: CallBlock | TouchedFile) -> None:
+        self.subject = subject
+        if isinstance(subject, CallBlock):
+            self._set_content(subject.title, subject.pager_lines, None)
+        else:
+            self._show_file(subject.path, "Comparing…")
+            self.run_worker(self._load_diff(subject), exclusive=True)
 
     def row_at(self, index: int) -> Strip:
         if index < len(self._head):
@@ -72,23 +130,34 @@ class Pager(Rows, can_focus=True):
         return strip
 
     def on_resize(self) -> None:
-        self._head = self._lay_out(self.room)
-        self.resize_to(len(self._head) + len(self._patch or ()))
+        self._head = self._lay_out(self.content_width)
+        self.set_virtual_size(len(self._head) + len(self._patch or ()))
 
     def action_pan(self, step: int) -> None:
-        # The widest line is known only of those that have been in view.
-        self.resize_to(self.virtual_size.height, self._widest)
+        # Only the lines that have been in view are measured.
+        self.set_virtual_size(self.virtual_size.height, self._widest)
         self.scroll_to(x=self.scroll_x + step, animate=False, force=True, immediate=True)
 
-    def action_step(self, step: int) -> None:
-        self.post_message(self.Stepped(step))
+    async def _load_diff(self, file: TouchedFile) -> None:
+        def load(run_ids: Sequence[int]) -> IndexedPatch | str:
+            patch = net_patch(self._workspace, run_ids, file.path)
+            return patch if isinstance(patch, str) else IndexedPatch(patch)
 
-    def _show(
-        self,
-        title: str,
-        lay_out: Callable[[int], Sequence[Strip | tuple[str, str]]],
-        patch: Patch | None,
-    ) -> None:
+        diff = await asyncio.to_thread(load, tuple(self._run_ids))
+        if self.subject is file:
+            self._show_file(file.path, diff)
+
+    def _show_file(self, path: str, diff: IndexedPatch | str) -> None:
+        touches = self._files.touches_of(path)
+
+        def lay_out(width: int) -> list[Strip]:
+            rows = [each for touch in touches for each in _touch_rows(touch, width)]
+            remark = hard_wrap(diff, width) if isinstance(diff, str) else []
+            return [*rows, BLANK, *(row((line, "dim")) for line in remark)]
+
+        self._set_content(one_line(path), lay_out, None if isinstance(diff, str) else diff)
+
+    def _set_content(self, title: str, lay_out: _Layout, patch: IndexedPatch | None) -> None:
         self.border_title = Content(title)
         self._lay_out, self._patch, self._widest = lay_out, patch, 0
         self.on_resize()
@@ -96,9 +165,45 @@ class Pager(Rows, can_focus=True):
 
 
 def _touch_rows(touch: FileChange, width: int) -> list[Strip]:
-    figures = () if touch.event == "R" else (*counts(touch.lines_added, touch.lines_removed), " ")
-    lead = row((touch.event, LETTER_STYLES[touch.event]), " ", *figures).extend_cell_length(12)
+    stats = () if touch.event == "R" else (*diffstat(touch.lines_added, touch.lines_removed), " ")
+    prefix = row((touch.event, LETTER_STYLES[touch.event]), " ", *stats).extend_cell_length(12)
     reason = ("$ " if touch.source == "shell" else "") + one_line(touch.reason, _REASON_CHARACTERS)
-    indent = row(" " * lead.cell_length)
-    lines = folded(reason, width - lead.cell_length)
-    return [Strip.join([indent if at else lead, row(line)]) for at, line in enumerate(lines)]
+    indent = row(" " * prefix.cell_length)
+    lines = hard_wrap(reason, width - prefix.cell_length)
+    return [Strip.join([indent if at else prefix, row(line)]) for at, line in enumerate(lines)]
+
+
+def net_patch(root: Path, run_ids: Sequence[int], path: str) -> bytes | str:
+    """The hunks of a file's net change over these runs, or a sentence that says why there are none.
+
+    It opens its own connection to the store, so any thread may call it during a turn.
+    """
+    # A command may have removed the store. Opening would create an empty one in its place.
+    if not Store.exists(root):
+        return "The diff cannot be shown, because the workspace has no store."
+    try:
+        with closing(Store(root)) as store:
+            steps = [step for run in run_ids if (step := load_transition(store, run, path))]
+            if not steps:
+                return "It was only read."
+            before, after = steps[0].old, steps[-1].new
+            if before == after:
+                return "It is as it was before this chat."
+            old, new = content_of(root, store, path, before), content_of(root, store, path, after)
+    except (StellaError, OSError, MemoryError) as error:
+        return f"The diff cannot be shown: {error or 'out of memory'}"
+    if old is None or new is None:
+        return "The diff cannot be shown, because the file's contents are not saved."
+    if is_binary(old) or is_binary(new):
+        return f"It is a binary file, which went from {len(old):,} to {len(new):,} bytes."
+    if before and after and old == new:
+        return f"Its mode went from {stat.filemode(before.mode)} to {stat.filemode(after.mode)}."
+    return hunks(old, new) if old != new else "It is an empty file."
+
+
+def _number_after(lines: bytes, number: int) -> int:
+    """The new file's line number after these lines of a patch, given the one before them."""
+    start = max(lines.rfind(b"\n@@"), 0)
+    if header := _HUNK_HEADER.match(lines, start + 1):
+        number = int(header[1])
+    return number + lines.count(b"\n ", start) + lines.count(b"\n+", start)

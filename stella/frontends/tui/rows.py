@@ -1,4 +1,4 @@
-"""A scrolling list that draws only the rows in view, so its length costs nothing."""
+"""Rows of styled text (Textual's `Strip`), and the scrolling view that the widgets build on."""
 
 from collections.abc import Iterable
 
@@ -19,19 +19,19 @@ CONSOLE = Console(color_system="standard", markup=False, emoji=False, highlight=
 
 
 def row(*parts: str | tuple[str, str]) -> Strip:
-    """Each part is printable text, alone or with its style. None is read as markup."""
+    """One row. Each part is printable text, alone or with its style, and is never markup."""
     pairs = ((part, "none") if isinstance(part, str) else part for part in parts)
     return Strip(Segment(text, Style.parse(style)) for text, style in pairs)
 
 
-def rendered(renderable: RenderableType, width: int) -> list[Strip]:
+def render_rows(renderable: RenderableType, width: int) -> list[Strip]:
     options = CONSOLE.options.update(width=max(width, 8))
     lines = CONSOLE.render_lines(renderable, options, pad=False, style=Style())
     return [Strip(line).apply_style(Style()) for line in lines]
 
 
-def folded(text: str, width: int) -> list[str]:
-    """Every character of the text, made printable and folded at the edge, not between words."""
+def hard_wrap(text: str, width: int) -> list[str]:
+    """Make the text printable and wrap it at the edge, not between words, so nothing is lost."""
     width = max(width, 8)
     lines = printable(text).expandtabs(4).split("\n")
     return [
@@ -41,29 +41,31 @@ def folded(text: str, width: int) -> list[str]:
     ]
 
 
-def clipped(strip: Strip, width: int) -> Strip:
+def truncate(strip: Strip, width: int) -> Strip:
     if strip.cell_length <= width:
         return strip
     return Strip.join([strip.crop(0, width - 1), row(("…", "dim"))])
 
 
-def counts(added: int, removed: int) -> Iterable[str | tuple[str, str]]:
+def diffstat(added: int, removed: int) -> Iterable[str | tuple[str, str]]:
     return (f"+{added}", "green"), " ", (f"-{removed}", "red")
 
 
-class Rows(ScrollView):
+class RowView(ScrollView):
+    """A scrolling view that renders only the visible rows, so its length costs nothing."""
+
     def row_at(self, index: int) -> Strip:
         raise NotImplementedError
 
     @property
-    def room(self) -> int:
+    def content_width(self) -> int:
         return self.scrollable_content_region.width
 
-    def resize_to(self, rows: int, width: int = 0) -> None:
+    def set_virtual_size(self, rows: int, width: int = 0) -> None:
         self.virtual_size = Size(width, rows)
         self.refresh()
 
-    def reveal(self, index: int, rows: int = 1) -> None:
+    def scroll_to_rows(self, index: int, rows: int = 1) -> None:
         region = Region(0, index, 1, rows)
         self.scroll_to_region(region, animate=False, force=True, immediate=True, x_axis=False)
 

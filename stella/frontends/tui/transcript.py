@@ -1,7 +1,8 @@
-"""The conversation, as blocks that are drawn once and then only looked up."""
+"""The transcript widget: the conversation, as a list of blocks with their rows cached."""
 
 import time
 from bisect import bisect_right
+from dataclasses import dataclass
 from itertools import accumulate
 from typing import ClassVar
 
@@ -11,26 +12,34 @@ from textual.message import Message
 from textual.strip import Strip
 
 from stella.core import events as stream
-from stella.core.text import one_line
-from stella.frontends.tui.blocks import Block, Call, Note, Prose
-from stella.frontends.tui.markdown import Cutter
-from stella.frontends.tui.rows import BLANK, REVERSE, Rows
+from stella.frontends.tui.blocks import (
+    CallBlock,
+    MarkdownBlock,
+    TranscriptBlock,
+    event_block,
+)
+from stella.frontends.tui.markdown import MarkdownSplitter
+from stella.frontends.tui.rows import BLANK, REVERSE, RowView
 
-# Drawing stops after this long and goes on in the next frame, so that keys get their turn.
+# Drawing stops after this long and goes on in the next frame, so that keys are not kept waiting.
 _DRAWING_S = 0.008
 
 
-class Transcript(Rows, can_focus=True):
+class Transcript(RowView, can_focus=True):
+    """Shows the blocks, and follows the end unless the user has scrolled back."""
+
+    FOCUS_ON_CLICK = False
     BINDINGS: ClassVar = [
         Binding("up", "select(-1)"),
         Binding("down", "select(1)"),
         Binding("enter", "open"),
     ]
 
+    @dataclass
     class Opened(Message):
-        def __init__(self, call: Call) -> None:
-            super().__init__()
-            self.call = call
+        """The user chose a call to see in the pager."""
+
+        call: CallBlock
 
     def __init__(self) -> None:
         super().__init__()
@@ -38,20 +47,23 @@ class Transcript(Rows, can_focus=True):
         self.clear()
 
     def clear(self) -> None:
-        self.calls: list[Call] = []
-        self._blocks: list[Block] = []
-        self._places: dict[Block, int] = {}
+        self.calls: list[CallBlock] = []
+        self._blocks: list[TranscriptBlock] = []
+        self._positions: dict[TranscriptBlock, int] = {}
         self._rows: list[list[Strip]] = []
+        # The first row of each block, and then the total.
         self._tops = [0]
+        # The positions of the blocks to render again, as an ordered set.
         self._stale: dict[int, None] = {}
-        self._selected: Call | None = None
+        self._selected: CallBlock | None = None
         self._follows = True
-        # The reply that is streaming in: its cutter, and its blocks so far.
-        self._reply: tuple[Cutter, list[Prose]] | None = None
+        # The reply that is streaming in: its splitter, and its blocks so far.
+        self._reply: tuple[MarkdownSplitter, list[MarkdownBlock]] | None = None
 
-    def add(self, block: Block) -> None:
-        self._reply = None
-        self._append(block)
+    def add(self, *blocks: TranscriptBlock) -> None:
+        for block in blocks:
+            self._reply = None
+            self._append(block)
 
     def follow(self) -> None:
         self._follows = True
@@ -62,35 +74,38 @@ class Transcript(Rows, can_focus=True):
             case stream.Text(text=text) if text:
                 self._stream(text)
             case stream.ToolStart():
-                self.calls.append(Call(event))
+                self.calls.append(CallBlock(event))
                 self.add(self.calls[-1])
             case stream.ToolEnd() if running:
                 running.end = event
-                self._stale[self._places[running]] = None
+                self._stale[self._positions[running]] = None
             case stream.FileChange() if running:
-                running.note(event)
+                running.add_change(event)
             case stream.Retry():
-                self._void_reply()
-        if note := _note_of(event):
-            self.add(note)
+                self._discard_reply()
+        if block := event_block(event):
+            self.add(block)
 
     def draw(self) -> None:
-        """Draw what changed, the latest first."""
-        if self.room <= 0:
+        """Render the stale blocks, the latest first."""
+        if self.content_width <= 0:
             return
-        if self.room != self._drawn_width:
-            self._drawn_width, self._stale = self.room, dict.fromkeys(range(len(self._blocks)))
+        if self.content_width != self._drawn_width:
+            self._drawn_width, self._stale = (
+                self.content_width,
+                dict.fromkeys(range(len(self._blocks))),
+            )
         top, follows = self.scroll_offset.y, self._follows
         if self._stale:
-            # What is being read stays in place, however the blocks above it change.
-            place = bisect_right(self._tops, top) - 1
-            within = top - self._tops[place]
+            # The top row stays where it is, however the blocks above it change.
+            position = bisect_right(self._tops, top) - 1
+            offset = top - self._tops[position]
             deadline = time.monotonic() + _DRAWING_S
             while self._stale and time.monotonic() < deadline:
                 self._draw_block(self._stale.popitem()[0])
             self._tops = [0, *accumulate(map(len, self._rows))]
-            self.resize_to(self._tops[-1])
-            top = self._tops[place] + within
+            self.set_virtual_size(self._tops[-1])
+            top = self._tops[position] + offset
         if (top := self.max_scroll_y if follows else top) != self.scroll_offset.y:
             self.scroll_to(y=top, animate=False, force=True, immediate=True)
         self._follows = follows
@@ -98,11 +113,11 @@ class Transcript(Rows, can_focus=True):
     def row_at(self, index: int) -> Strip:
         if index >= self._tops[-1]:
             return BLANK
-        place = bisect_right(self._tops, index) - 1
-        strip = self._rows[place][index - self._tops[place]]
-        is_selected = self.has_focus and self._blocks[place] is self._selected
-        is_head = is_selected and index == self._tops[place] + self._has_gap(place)
-        return strip.apply_style(REVERSE) if is_head else strip
+        position = bisect_right(self._tops, index) - 1
+        strip = self._rows[position][index - self._tops[position]]
+        is_selected = self.has_focus and self._blocks[position] is self._selected
+        is_title = is_selected and index == self._tops[position] + self._has_gap(position)
+        return strip.apply_style(REVERSE) if is_title else strip
 
     def watch_scroll_y(self, old_value: float, new_value: float) -> None:
         super().watch_scroll_y(old_value, new_value)
@@ -115,11 +130,8 @@ class Transcript(Rows, can_focus=True):
         offset = event.get_content_offset(self)
         if offset and (index := offset.y + self.scroll_offset.y) < self._tops[-1]:
             block = self._blocks[bisect_right(self._tops, index) - 1]
-            if isinstance(block, Call):
+            if isinstance(block, CallBlock):
                 self.post_message(self.Opened(block))
-
-    def focus_on_click(self) -> bool:
-        return False
 
     def action_select(self, step: int) -> None:
         index = self.calls.index(self._selected) + step if self._selected else -1
@@ -127,58 +139,39 @@ class Transcript(Rows, can_focus=True):
             self.scroll_relative(y=step, animate=False)
             return
         self._selected = self.calls[index]
-        place = self._places[self._selected]
-        if place + 1 < len(self._tops):
-            self.reveal(self._tops[place], len(self._rows[place]))
+        position = self._positions[self._selected]
+        if position + 1 < len(self._tops):
+            self.scroll_to_rows(self._tops[position], len(self._rows[position]))
         self.refresh()
 
     def action_open(self) -> None:
         if self._selected:
             self.post_message(self.Opened(self._selected))
 
-    def _append(self, block: Block) -> None:
-        self._places[block] = len(self._blocks)
+    def _append(self, block: TranscriptBlock) -> None:
+        self._positions[block] = len(self._blocks)
         self._stale[len(self._blocks)] = None
         self._blocks.append(block)
         self._rows.append([])
 
-    def _has_gap(self, place: int) -> bool:
-        return place > 0 and self._blocks[place].is_apart_from(self._blocks[place - 1])
+    def _has_gap(self, position: int) -> bool:
+        return position > 0 and self._blocks[position].needs_gap_after(self._blocks[position - 1])
 
-    def _draw_block(self, place: int) -> None:
-        rows = self._blocks[place].rows(self._drawn_width)
-        self._rows[place] = [BLANK, *rows] if rows and self._has_gap(place) else rows
+    def _draw_block(self, position: int) -> None:
+        rows = self._blocks[position].rows(self._drawn_width)
+        self._rows[position] = [BLANK, *rows] if rows and self._has_gap(position) else rows
 
     def _stream(self, text: str) -> None:
-        cutter, blocks = self._reply = self._reply or (Cutter(), [])
-        pieces = [*cutter.feed(text), cutter.tail]
+        splitter, blocks = self._reply = self._reply or (MarkdownSplitter(), [])
+        chunks = [*splitter.feed(text), splitter.tail]
         if blocks:
-            blocks[-1].piece = pieces.pop(0)
-            self._stale[self._places[blocks[-1]]] = None
-        for piece in pieces:
-            blocks.append(Prose(piece))
+            blocks[-1].chunk = chunks.pop(0)
+            self._stale[self._positions[blocks[-1]]] = None
+        for chunk in chunks:
+            blocks.append(MarkdownBlock(chunk))
             self._append(blocks[-1])
 
-    def _void_reply(self) -> None:
+    def _discard_reply(self) -> None:
         for block in self._reply[1] if self._reply else ():
-            block.piece = Cutter().tail
-            self._stale[self._places[block]] = None
-
-
-def _note_of(event: stream.Event) -> Note | None:
-    match event:
-        case stream.Notice(message=message):
-            return Note("◆", message, mark_style="magenta")
-        case stream.Failure(message=message):
-            return Note("✗", message, "red")
-        case stream.Denied(call=call, address=address, program=program):
-            what = f"{call} to {address or 'the network'} by {program or 'a program'}"
-            return Note("! denied:", one_line(what), mark_style="bold red")
-        case stream.Retry(reason=reason, delay_s=delay):
-            return Note("!", f"trying again in {delay:.1f} s: {reason}", mark_style="yellow")
-        case stream.LoopDetected(tools=tools, aborted=False):
-            told = f"the model is repeating {', '.join(tools)}, and was told so"
-            return Note("!", told, mark_style="yellow")
-        case stream.Compaction(tokens_before=before, tokens_after=after):
-            return Note("·", f"compacted from about {before:,} tokens to {after:,}", "dim")
-    return None
+            block.chunk = MarkdownSplitter().tail
+            self._stale[self._positions[block]] = None

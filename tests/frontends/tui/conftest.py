@@ -45,18 +45,18 @@ class Chat:
         await self.until(lambda: all(re.search(each, self.screen) for each in patterns))
 
     async def idle(self):
-        await self.until(lambda: not self.app.activity.is_busy)
+        await self.until(lambda: not self.app.view.is_busy)
 
     def press(self, *keys):
-        """The pilot's own waits for an idle process after each key, which a busy one never is."""
+        """`Pilot.press` waits for the process to go idle, and a busy one never does."""
         for key in keys:
             self.app.post_message(events.Key(key, key if len(key) == 1 else None))
 
     async def enter(self, text):
-        await self.until(lambda: self.app.focused is self.app.prompt)
-        self.app.prompt.put(text)
+        await self.until(lambda: self.app.focused is self.app.view.prompt)
+        self.app.view.prompt.set_text(text)
         self.press("enter")
-        await self.until(lambda: not self.app.prompt.text)
+        await self.until(lambda: not self.app.view.prompt.text)
 
 
 @pytest.fixture
@@ -64,16 +64,19 @@ def chat(root):
     """Open a chat, whose model gives these replies."""
 
     @asynccontextmanager
-    async def opened(*replies, size=(120, 40), resume=False, **flags):
+    async def opened(
+        *replies, size=(120, 40), resume=False, until_idle=True, may_fail=False, **flags
+    ):
         if replies:
             flags["model"] = scripted(root, *replies)
         with closing(ChatController(str(root), flags, resume=resume)) as controller:
             app = ChatApp(controller)
             async with app.run_test(size=size) as pilot:
                 driver = Chat(app, pilot)
-                await driver.idle()
+                if until_idle:
+                    await driver.idle()
                 yield driver
-        assert app.failure is None
+        assert may_fail or app.failure is None
 
     return opened
 

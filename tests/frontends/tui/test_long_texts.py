@@ -1,25 +1,25 @@
-"""Long replies and patches are handled in pieces, and the seams do not show."""
+"""Long replies and patches are handled in chunks, with the same result as in one."""
 
 import pytest
 
 from stella.diff import hunks
-from stella.frontends.tui.markdown import Cutter, markdown_rows
-from stella.frontends.tui.patches import Patch
+from stella.frontends.tui.markdown import MarkdownSplitter, markdown_rows
+from stella.frontends.tui.pager import IndexedPatch
 
 
 @pytest.mark.parametrize("step", [1, 7, 10_000])
-def test_a_reply_reads_the_same_in_pieces_as_whole(step):
+def test_a_reply_reads_the_same_in_chunks_as_whole(step):
     code = "\n".join(f"x = {n}  # *a*\n" for n in range(50))
     text = f"# Title\n\nSome *words*.\n\n```python\n{code}```\n\n- one\n- two\n\nThe end."
-    cutter = Cutter()
+    splitter = MarkdownSplitter()
 
-    pieces = [p for at in range(0, len(text), step) for p in cutter.feed(text[at : at + step])]
+    chunks = [p for at in range(0, len(text), step) for p in splitter.feed(text[at : at + step])]
 
     lines = []
-    for piece in [*pieces, cutter.tail]:
-        lines += [""] * bool(lines and not piece.is_joined)
-        lines += [strip.text.rstrip() for strip in markdown_rows(piece.source, 60)]
-    assert len(pieces) > 5
+    for chunk in [*chunks, splitter.tail]:
+        lines += [""] * bool(lines and not chunk.is_continuation)
+        lines += [strip.text.rstrip() for strip in markdown_rows(chunk.source, 60)]
+    assert len(chunks) > 5
     assert lines == [strip.text.rstrip() for strip in markdown_rows(text, 60)]
 
 
@@ -46,7 +46,7 @@ def test_every_line_of_a_long_patch_has_its_number_in_the_new_file():
     del new[500:520]
     data = hunks(b"\n".join(old) + b"\n", b"\n".join(new) + b"\n")
 
-    patch = Patch(data)
+    patch = IndexedPatch(data)
 
     lines = [patch[index] for index in range(len(patch))]
     assert [line.text for line in lines] == data.splitlines()

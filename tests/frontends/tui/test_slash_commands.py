@@ -1,12 +1,13 @@
 """Each slash command, and a first start with no model."""
 
 import os
+import re
 
 from mcp_server import configure
 from model_server import KEY, Says
 from scripts import DONE, write
 
-from stella.frontends.tui.wording import COMMANDS
+from stella.frontends.tui.commands import COMMANDS
 
 
 async def test_help_fits_80_by_24_and_a_wrong_command_names_the_nearest(chat):
@@ -61,6 +62,54 @@ async def test_tools_lists_custom_ones_before_any_turn(chat, root):
     async with chat(DONE) as ui:
         await ui.enter("/tools")
         await ui.sees("edit_file +Replace exact text", "greet +Say hello")
+
+
+async def test_tools_lists_exactly_what_can_be_called_after_a_manifest_is_added(
+    chat, root, server, served
+):
+    folder = root / ".stella/tools"
+    folder.mkdir(parents=True)
+    (folder / "broken.toml").write_text("= oops")
+
+    def add(name):
+        manifest = f'name = "{name}"\ndescription = "Say it."\ncommand = ["echo", "ran-{name}"]\n'
+        (folder / f"{name}.toml").write_text(manifest)
+
+    async def listed():
+        await ui.enter("/clear")
+        await ui.sees("A new conversation")
+        await ui.until(lambda: "> /tools" not in ui.screen)
+        await ui.enter("/tools")
+        await ui.sees("\n Tools ", "broken +Held back: ", "Enter send")
+        table = ui.screen.partition("\n Tools ")[2]
+        return set(re.findall(r"(?m)^ (\w+)  ", table)) - {"broken"}
+
+    server.play(Says(calls=[("early", {}), ("late", {})]), Says("Tried both."))
+    async with chat(**served, sandbox="all") as ui:
+        add("early")
+        before = await listed()
+        # A session reads manifests once, so that a confined command cannot plant one.
+        add("late")
+        assert await listed() == before
+
+        await ui.enter("Go.")
+        await ui.sees("✓ early", "ran-early", "✗ late", "no tool named late", "Tried both")
+
+        assert await listed() == before
+    assert "early" in before
+    assert {tool["function"]["name"] for tool in server.requests[0].body["tools"]} == before
+
+
+async def test_a_model_that_cannot_be_opened_leaves_the_current_one(chat, server, served):
+    server.play(Says("Still here."))
+    async with chat(**served) as ui:
+        await ui.enter("/model nowhere/x")
+        await ui.sees("names no known provider", "local/m ·")
+
+        await ui.enter("/model local/n")
+        await ui.enter("Hi.")
+
+        await ui.sees("Still here", "local/n ·")
 
 
 async def test_files_goes_to_the_panel_where_enter_opens_a_diff(chat):

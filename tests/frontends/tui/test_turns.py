@@ -8,7 +8,7 @@ from model_server import Says
 from scripts import DONE, call, write
 from textual import events
 
-from stella.frontends.tui.question import _Body
+from stella.frontends.tui.footer import _DialogBody
 
 WAIT = "until [ -e ../go ]; do sleep 0.02; done"
 
@@ -123,7 +123,7 @@ async def test_a_long_command_can_be_read_to_its_end_and_says_that_it_goes_on(ch
 
 
 async def test_typing_does_not_answer_a_question_that_arrives_meanwhile(chat, root, monkeypatch):
-    monkeypatch.setattr("stella.frontends.tui.prompt._PAUSE_S", 600)
+    monkeypatch.setattr("stella.frontends.tui.footer._PAUSE_S", 600)
     async with chat(bash("touch one"), DONE) as ui:
         ui.press("G", "enter", "s")
         await ui.sees("waits for a pause")
@@ -246,9 +246,9 @@ async def test_the_prompt_takes_several_lines_and_pastes_and_recalls_them(chat, 
 
     async with chat(**served) as ui:
         ui.press("z", "ctrl+u", "x", "up", "up")
-        await ui.until(lambda: ui.app.prompt.text == "a\nb\nc\nd")
+        await ui.until(lambda: ui.app.view.prompt.text == "a\nb\nc\nd")
         ui.press("down", "down")
-        await ui.until(lambda: ui.app.prompt.text == "x")
+        await ui.until(lambda: ui.app.view.prompt.text == "x")
 
 
 async def test_continue_shows_the_conversation_and_the_model_gets_it(chat, server, served):
@@ -270,7 +270,7 @@ async def test_the_transcript_follows_the_end_until_it_is_scrolled_back(chat, ro
     async with chat(numbers, write("a.txt", ""), DONE, sandbox="all") as ui:
         await ui.enter("Go.")
         await ui.sees("para 43", "para 59", "○ bash")
-        await ui.until(lambda: ui.app.transcript.max_scroll_y > 80)
+        await ui.until(lambda: ui.app.view.transcript.max_scroll_y > 80)
         ui.press("pageup")
         await ui.sees("para 30")
 
@@ -284,14 +284,14 @@ async def test_the_transcript_follows_the_end_until_it_is_scrolled_back(chat, ro
 
 async def test_no_frame_of_a_question_cuts_off_the_ends_of_its_rows(chat, monkeypatch):
     cut = []
-    row_at = _Body.row_at
+    row_at = _DialogBody.row_at
 
     def watched(body, index):
         strip = row_at(body, index)
-        cut.append(strip.cell_length > body.room)
+        cut.append(strip.cell_length > body.content_width)
         return strip
 
-    monkeypatch.setattr(_Body, "row_at", watched)
+    monkeypatch.setattr(_DialogBody, "row_at", watched)
     async with chat(bash("echo " + "x" * 200), bash("echo " + "z" * 200), DONE) as ui:
         await ui.enter("Go.")
         for letter in "xz":
