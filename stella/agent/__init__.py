@@ -1,4 +1,4 @@
-"""The step loop, the staged pipeline around it, and skills.
+"""The agent: the step loop, its conversation, the pipeline around the loop, and skills.
 
-Nothing is imported here: a session with no model needs `skills` alone.
+Nothing is imported here, since a session with no model needs only `options` and `skills`.
 """

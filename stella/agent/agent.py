@@ -1,22 +1,22 @@
-"""A model at work in a session: each turn is the pipeline, or the step loop alone."""
+"""Run a session's turns, each through the pipeline or through the step loop alone."""
 
 from contextlib import closing
 
 from stella.agent.conversation import Conversation
-from stella.agent.instructions import system_prompt
 from stella.agent.loop import StepLoop
-from stella.agent.mining import mine
 from stella.agent.options import RunOptions
 from stella.agent.pipeline import Pipeline
+from stella.agent.pipeline.verification import TestCommand
+from stella.agent.prompts import system_prompt
 from stella.agent.skills import Skills
-from stella.agent.turn import Halted, Turn
-from stella.agent.verification import TestCommand
+from stella.agent.skills.mining import mine_lessons
+from stella.agent.turn import Turn, TurnAborted
 from stella.config.settings import ModelSettings, Settings
 from stella.core.errors import ProviderError, UsageError
 from stella.core.signals import uninterrupted
 from stella.core.text import well_formed
 from stella.providers import Provider, open_provider
-from stella.providers.recording import Recording
+from stella.providers.script import ReplayRecorder
 from stella.runtime import CommandRunner, RunContext, RunResult
 from stella.store import Store
 from stella.store.conversations import save_conversation
@@ -24,7 +24,7 @@ from stella.tools import Toolbox
 
 
 class Agent:
-    """One conversation. However a turn ends, the conversation is saved, and valid for the next."""
+    """A model and its conversation, which is saved and stays valid however a turn ends."""
 
     def __init__(
         self, settings: Settings, toolbox: Toolbox, commands: CommandRunner, skills: Skills
@@ -42,14 +42,14 @@ class Agent:
         return self._provider.name
 
     def switch(self, model: ModelSettings) -> None:
-        """Go on with another model. If it cannot be opened, the present one stays."""
+        """Continue with another model. If it cannot be opened, the current one stays."""
         provider = self._open(model)
         with closing(self._provider):
-            self._provider, self._conversation.room = provider, None
+            self._provider, self._conversation.max_bytes = provider, None
 
     def clear(self) -> None:
         self._conversation = Conversation()
-        self._instructions = ""
+        self._base_prompt = ""
 
     def resume(self, store: Store | None) -> None:
         self._conversation = Conversation.last_in(store)
@@ -64,52 +64,52 @@ class Agent:
 
     def turn(self, task: str, context: RunContext, options: RunOptions) -> RunResult:
         """Work on a task until the model, the verdict or a guard ends the turn."""
-        recording = Recording(options.record) if options.record else None
-        turn = Turn(self._provider, self._toolbox, context, self._settings.run, recording)
+        recorder = ReplayRecorder(options.record) if options.record else None
+        turn = Turn(self._provider, self._toolbox, context, self._settings.run, recorder)
         conversation = self._conversation
-        said_before = list(conversation.messages)
+        earlier_messages = list(conversation.messages)
         conversation.tasks.append(well_formed(task))
         try:
-            return self._work(turn, options)
-        except Halted as halt:
-            return RunResult("aborted", str(halt))
+            return self._run(turn, options)
+        except TurnAborted as error:
+            return RunResult("aborted", str(error))
         except ProviderError:
             # A task that was refused, or too long, would fail every later turn as well.
             if turn.steps == 0:
-                conversation.rewrite(said_before)
+                conversation.rewrite(earlier_messages)
                 conversation.tasks.pop()
             raise
         finally:
             with uninterrupted():
                 self._text = turn.text
-                if recording:
-                    recording.save(context.emit)
-                # A turn that never got going leaves the last conversation in place.
+                if recorder:
+                    recorder.save(context.emit)
+                # A turn that never started leaves the last conversation in place.
                 if conversation.messages:
                     save_conversation(context.run.store, context.run.id, conversation.to_json())
 
-    def _work(self, turn: Turn, options: RunOptions) -> RunResult:
+    def _run(self, turn: Turn, options: RunOptions) -> RunResult:
         task = self._conversation.tasks[-1]
-        loop = StepLoop(turn, self._conversation, self._system(turn.context))
+        loop = StepLoop(turn, self._conversation, self._system_prompt(turn.context))
         if options.pipeline:
-            script = options.test_command or self._settings.pipeline.test_command
-            tests = TestCommand(script, self._commands) if script else None
+            line = options.test_command or self._settings.pipeline.test_command
+            tests = TestCommand(line, self._commands) if line else None
             pipeline = Pipeline(loop, tests, tracked=self._settings.ledger.track)
             verdict = pipeline.run(options.candidates)
             if not verdict.passed:
                 return RunResult("verification_failed", verdict.summary)
         else:
-            self._conversation.begin(task)
+            self._conversation.start_task(task)
             loop.run()
         if self._settings.skills.mining:
-            mine(turn, task)
+            mine_lessons(turn, task)
         return RunResult("completed")
 
-    def _system(self, context: RunContext) -> str:
-        # Read once: a change would void the prompt cache for the whole conversation.
-        if not self._instructions:
-            self._instructions = system_prompt(context.paths.root, context.emit)
-        return f"{self._instructions}\n\n{self._skills.catalogue()}".strip()
+    def _system_prompt(self, context: RunContext) -> str:
+        # Read once: a change would invalidate the prompt cache for the whole conversation.
+        if not self._base_prompt:
+            self._base_prompt = system_prompt(context.paths, context.emit)
+        return f"{self._base_prompt}\n\n{self._skills.prompt_section()}".strip()
 
     def _open(self, model: ModelSettings) -> Provider:
         provider = open_provider(model)

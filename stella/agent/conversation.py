@@ -1,4 +1,4 @@
-"""One conversation with a model, kept valid for its host however a turn ends."""
+"""A conversation with a model, and the JSON that it is stored as."""
 
 import json
 import secrets
@@ -8,12 +8,18 @@ from typing import Any
 from stella.core.calls import ToolCall, ToolResult, ToolSpec
 from stella.core.errors import UsageError
 from stella.diff import digest
-from stella.providers import AssistantMessage, Message, Request, ToolMessage, UserMessage
-from stella.providers.draft import sendable_input
+from stella.providers.messages import (
+    AssistantMessage,
+    Message,
+    ModelRequest,
+    ToolMessage,
+    UserMessage,
+    sanitized_input,
+)
 from stella.store import Store
 from stella.store.conversations import load_conversation
 
-# Of the stored form. A key may be added without raising it, since unknown ones are ignored.
+# The stored JSON's version. Adding a key needs no new one, since unknown keys are ignored.
 _FORMAT = 1
 _STOPPED = ToolResult(False, "The turn was stopped at this call, which may have partly run.")
 _NOT_RUN = ToolResult(False, "The turn was stopped before this call, which did not run.")
@@ -21,53 +27,55 @@ _NOT_RUN = ToolResult(False, "The turn was stopped before this call, which did n
 
 @dataclass
 class Conversation:
+    """A history of messages that stays valid for the model's host however a turn ends."""
+
     messages: list[Message] = field(default_factory=list)
     # The user's own words in each turn, for the stages that do not see the messages.
     tasks: list[str] = field(default_factory=list)
-    # The prompt that began the present work. Compaction keeps it word for word.
-    brief: UserMessage | None = None
-    # Bytes of messages that the model is taken to hold. None until the first request.
-    room: int | None = None
-    # A digest of the system prompt and the tools that the replies were made under.
-    preamble: str = ""
+    # The message that started the current task. Compaction keeps it word for word.
+    task_message: UserMessage | None = None
+    # How many bytes of messages are assumed to fit the model. None until the first request.
+    max_bytes: int | None = None
+    # A digest of the system prompt and the tools that the replies were made with.
+    prefix_digest: str = ""
     # How many of the messages compaction has measured, and their bytes.
-    measured: tuple[int, int] = (0, 0)
+    size_cache: tuple[int, int] = (0, 0)
 
-    def begin(self, text: str) -> None:
-        self.brief, self.measured = UserMessage(text), (0, 0)
+    def start_task(self, text: str) -> None:
+        self.task_message, self.size_cache = UserMessage(text), (0, 0)
         self._close_open_calls()
-        self.messages.append(self.brief)
+        self.messages.append(self.task_message)
 
-    def say(self, text: str) -> None:
+    def add_user_message(self, text: str) -> None:
         self.messages.append(UserMessage(text))
 
-    def keep(self, reply: AssistantMessage) -> AssistantMessage:
-        """Add a reply. A script's ids come again in its next run, and hosts refuse that."""
-        taken = {each.call_id for each in self.messages if isinstance(each, ToolMessage)}
-        if not reply.native and any(call.id in taken for call in reply.calls):
+    def add_reply(self, reply: AssistantMessage) -> AssistantMessage:
+        """Hosts refuse a repeated call id, so those that a scripted model repeats are replaced."""
+        used_ids = {each.call_id for each in self.messages if isinstance(each, ToolMessage)}
+        if not reply.native and any(call.id in used_ids for call in reply.calls):
             calls = (replace(call, id=f"call_{secrets.token_hex(6)}") for call in reply.calls)
             reply = replace(reply, calls=tuple(calls))
         self.messages.append(reply)
         return reply
 
-    def request(self, system: str, tools: tuple[ToolSpec, ...], stage: str | None) -> Request:
-        preamble = digest(ascii((system, tools)).encode())
-        if preamble != self.preamble:
-            self.preamble = preamble
+    def request(self, system: str, tools: tuple[ToolSpec, ...], stage: str | None) -> ModelRequest:
+        prefix_digest = digest(ascii((system, tools)).encode())
+        if prefix_digest != self.prefix_digest:
+            self.prefix_digest = prefix_digest
             self.rewrite(self.messages)
-        return Request(system, tuple(self.messages), tools, stage)
+        return ModelRequest(system, tuple(self.messages), tools, stage)
 
     def rewrite(self, messages: list[Message]) -> None:
-        """Replace what was said with something that the model never saw in that form."""
-        self.measured = (0, 0)
+        """Replace the history. Its replies become stale, since what precedes them has changed."""
+        self.size_cache = (0, 0)
         self.messages = [
             replace(each, stale=True) if isinstance(each, AssistantMessage) else each
             for each in messages
         ]
 
     def to_json(self) -> str:
-        messages = [_fields(message) for message in self.messages]
-        saved = {"preamble": self.preamble, "tasks": self.tasks, "messages": messages}
+        messages = [_to_fields(message) for message in self.messages]
+        saved = {"preamble": self.prefix_digest, "tasks": self.tasks, "messages": messages}
         return json.dumps({"format": _FORMAT, **saved})
 
     @classmethod
@@ -84,15 +92,15 @@ class Conversation:
                 raise UsageError(
                     "a newer Stella saved this conversation; upgrade, or leave out --continue"
                 )
-            messages = [_message(fields) for fields in saved["messages"]]
-            return cls(messages, list(saved["tasks"]), preamble=saved["preamble"])
+            messages = [_from_fields(fields) for fields in saved["messages"]]
+            return cls(messages, list(saved["tasks"]), prefix_digest=saved["preamble"])
         except (ValueError, LookupError, TypeError, RecursionError):
             raise UsageError(
                 "the saved conversation is damaged; leave out --continue to start a new one"
             ) from None
 
     def _close_open_calls(self) -> None:
-        """Answer the calls that a stopped turn left open.
+        """Add a result for each call that a stopped turn left without one.
 
         Done as the next turn starts, not as that one unwinds, where a second Ctrl-C could cut in.
         """
@@ -107,8 +115,8 @@ class Conversation:
             return
 
 
-def _fields(message: Message) -> dict[str, Any]:
-    """The stored form names each key itself, so that renaming a field cannot change it."""
+def _to_fields(message: Message) -> dict[str, Any]:
+    """Each key is spelled out, so that renaming a field cannot change the stored JSON."""
     if isinstance(message, UserMessage):
         return {"type": "prompt", "text": message.text}
     if isinstance(message, ToolMessage):
@@ -118,7 +126,7 @@ def _fields(message: Message) -> dict[str, Any]:
         "type": "reply",
         "text": message.text,
         "calls": [
-            {"id": call.id, "name": call.name, "input": sendable_input(call)}
+            {"id": call.id, "name": call.name, "input": sanitized_input(call)}
             for call in message.calls
         ],
         "native": message.native,
@@ -127,7 +135,7 @@ def _fields(message: Message) -> dict[str, Any]:
     }
 
 
-def _message(fields: dict[str, Any]) -> Message:
+def _from_fields(fields: dict[str, Any]) -> Message:
     match fields:
         case {"type": "prompt", "text": str(text)}:
             return UserMessage(text)

@@ -1,88 +1,127 @@
-"""Ask the model, run its tool calls in order, and repeat until it answers without any."""
+"""The step loop, and the detection of a model that is stuck repeating itself."""
 
+import hashlib
+import json
+from collections import deque
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
-from stella.agent.compaction import ask_within_window
+from stella.agent.compaction import ask_with_compaction
 from stella.agent.conversation import Conversation
-from stella.agent.instructions import prompt
-from stella.agent.repetition import LoopDetector
-from stella.agent.turn import Halted, Turn
+from stella.agent.prompts import prompt
+from stella.agent.turn import Turn, TurnAborted
+from stella.core.calls import ToolCall, ToolResult
 from stella.core.errors import ProviderError
-from stella.core.events import Notice, Retry
-from stella.providers import AssistantMessage, ToolMessage
+from stella.core.events import LoopDetected, Notice, Retry
+from stella.providers.messages import AssistantMessage, ToolMessage
 
-# Each of these costs a whole reply's worth of tokens.
-MAX_CUT_RETRIES = 2
+# How many replies in a row the output limit may cut. Each costs a whole reply's worth of tokens.
+MAX_TRUNCATIONS = 2
+# A loop is this many rounds of a cycle of calls.
+ROUNDS = 3
+LONGEST_CYCLE = 4
+
+
+class LoopDetector:
+    """Detects a model that makes the same calls and gets the same output, over and over."""
+
+    def __init__(self) -> None:
+        # Each call's tool, and a digest of its input and output.
+        self._recent: deque[tuple[str, bytes]] = deque(maxlen=ROUNDS * LONGEST_CYCLE)
+        # The length of the cycle that the model was warned of, for as long as it keeps to it.
+        self._warned_cycle: int | None = None
+        self._calls_since_warning = 0
+
+    def record(self, call: ToolCall, result: ToolResult) -> None:
+        content = json.dumps([call.input, result.output], sort_keys=True)
+        seen = (call.name, hashlib.sha256(content.encode()).digest())
+        if self._warned_cycle and seen != self._recent[-self._warned_cycle]:
+            self._warned_cycle = None
+        self._calls_since_warning += 1
+        self._recent.append(seen)
+
+    def check(self) -> LoopDetected | None:
+        """Call this between steps: a warning counts only once the model can have read it."""
+        if length := self._warned_cycle:
+            has_repeated = self._calls_since_warning >= length
+            return LoopDetected(self._tools(length), aborted=True) if has_repeated else None
+        for length in range(1, LONGEST_CYCLE + 1):
+            tail = list(self._recent)[-ROUNDS * length :]
+            if tail == tail[-length:] * ROUNDS and len(tail) == ROUNDS * length:
+                self._warned_cycle, self._calls_since_warning = length, 0
+                return LoopDetected(self._tools(length), aborted=False)
+        return None
+
+    def _tools(self, length: int) -> tuple[str, ...]:
+        return tuple(tool for tool, _ in self._recent)[-length:]
 
 
 @dataclass(frozen=True)
 class StepLoop:
+    """Asks the model, runs its tool calls in order, and repeats until it answers without any."""
+
     turn: Turn
     conversation: Conversation
     system: str
 
     def run(self, before_change: Callable[[], object] = lambda: None) -> None:
-        """Work on what was last said. `before_change` comes before each call that could write."""
-        turn, detector, cuts = self.turn, LoopDetector(), 0
+        """Continue the conversation. `before_change` runs before each call that could write."""
+        turn, detector, truncations = self.turn, LoopDetector(), 0
         while True:
             turn.require_step()
-            reply = ask_within_window(turn, self.conversation, self.system, turn.toolbox.specs())
-            if reply.cut == "call":
-                cuts += 1
-                self._ask_for_less(cuts)
+            reply = ask_with_compaction(turn, self.conversation, self.system, turn.toolbox.specs())
+            if reply.truncated == "call":
+                truncations += 1
+                self._retry_truncated(truncations)
                 continue
-            cuts = 0
-            reply = self._keep(reply)
+            truncations = 0
+            reply = self._add_reply(reply)
             if not reply.calls:
                 return
             self._run_calls(reply, detector, before_change)
-            self._guard_against_loops(detector)
+            self._check_for_loop(detector)
 
-    def _ask_for_less(self, cuts: int) -> None:
-        if cuts > MAX_CUT_RETRIES:
+    def _retry_truncated(self, count: int) -> None:
+        if count > MAX_TRUNCATIONS:
             raise ProviderError(
-                f"{self.turn.provider.name} reached its output token limit {cuts} times running; "
+                f"{self.turn.provider.name} reached its output token limit {count} times running; "
                 "ask for a smaller change, or choose a model with a higher limit"
             )
-        self.turn.emit(Retry(cuts, "the reply was cut by the output token limit", delay_s=0.0))
-        self.conversation.say(prompt("cut"))
+        self.turn.emit(Retry(count, "the reply was cut by the output token limit", delay_s=0.0))
+        self.conversation.add_user_message(prompt("output_limit"))
 
-    def _keep(self, reply: AssistantMessage) -> AssistantMessage:
+    def _add_reply(self, reply: AssistantMessage) -> AssistantMessage:
         if not reply.calls and not reply.text.strip():
             # Hosts send empty replies, but refuse a conversation that holds one.
             self.turn.emit(Notice("the model ended its turn with an empty reply"))
             return reply
-        if reply.cut:
+        if reply.truncated:
             self.turn.emit(Notice("the model's answer was cut short by its output token limit"))
-        return self.conversation.keep(reply)
+        return self.conversation.add_reply(reply)
 
     def _run_calls(
         self, reply: AssistantMessage, detector: LoopDetector, before_change: Callable[[], object]
     ) -> None:
-        toolbox, context = self.turn.toolbox, self.turn.context
-        may_write = {spec.name for spec in toolbox.specs() if not spec.read_only}
+        context, writing_tools = self.turn.context, self.turn.writing_tools()
         for call in reply.calls:
-            if call.name in may_write:
+            if call.name in writing_tools:
                 before_change()
-            result = toolbox.call(call, context)
+            result = self.turn.toolbox.call(call, context)
             self.conversation.messages.append(ToolMessage(call.id, result))
             detector.record(call, result)
         context.stop_if_cancelled()
 
-    def _guard_against_loops(self, detector: LoopDetector) -> None:
+    def _check_for_loop(self, detector: LoopDetector) -> None:
         if (loop := detector.check()) is None:
             return
         self.turn.emit(loop)
         tools = ", ".join(loop.tools)
         if loop.aborted:
-            raise Halted(
+            raise TurnAborted(
                 f"the model stayed in a loop ({tools}) after a warning; try rewording the task"
             )
         # Inside the last result, since some hosts refuse a user's message straight after a tool's.
         last = self.conversation.messages[-1]
         assert isinstance(last, ToolMessage)
-        warned = replace(
-            last.result, output=f"{last.result.output}\n\n{prompt('loop', tools=tools)}"
-        )
-        self.conversation.messages[-1] = replace(last, result=warned)
+        output = f"{last.result.output}\n\n{prompt('loop_warning', tools=tools)}"
+        self.conversation.messages[-1] = last.with_output(output)

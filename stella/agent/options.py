@@ -1,4 +1,4 @@
-"""How one turn is to be run: the flags of `stella run`."""
+"""The options of one turn, and their validation."""
 
 import os
 from dataclasses import dataclass
@@ -9,8 +9,10 @@ from stella.core.errors import UsageError
 
 @dataclass(frozen=True)
 class RunOptions:
+    """The flags of `stella run` that apply to one turn."""
+
     pipeline: bool = True
-    # With none, the one in the settings is used.
+    # If None, the one in the settings is used.
     test_command: str | None = None
     candidates: int = 1
     record: str | None = None

@@ -1,28 +1,30 @@
-"""What every stage of one turn shares: the model, the tools, and what the turn may spend."""
+"""The state that all the stages of one turn share."""
 
 from dataclasses import replace
 
 from stella.config.settings import RunSettings
 from stella.core.events import Event, Retry, Text, Usage
 from stella.core.text import counted
-from stella.providers import AssistantMessage, Provider, Request
-from stella.providers.recording import Recording
+from stella.providers.messages import AssistantMessage, ModelRequest, Provider
+from stella.providers.script import ReplayRecorder
 from stella.runtime import RunContext
 from stella.tools import Toolbox
 
 
-class Halted(Exception):
-    """A guard ends the turn on purpose. The message says which, and how to go further."""
+class TurnAborted(Exception):
+    """The budget, the step cap or loop detection ended the turn. The message says which."""
 
 
 class Turn:
+    """One turn's model, tools and events, with the cost and the steps that it has used."""
+
     def __init__(
         self,
         provider: Provider,
         toolbox: Toolbox,
         context: RunContext,
         settings: RunSettings,
-        recording: Recording | None,
+        recorder: ReplayRecorder | None,
     ) -> None:
         self.provider = provider
         self.toolbox = toolbox
@@ -31,19 +33,19 @@ class Turn:
         self.steps = 0
         self._emit = context.emit
         self._settings = settings
-        self._recording = recording
+        self._recorder = recorder
         self._spent = 0.0
-        self._said = ""
+        self._last_text = ""
         self._streamed: list[str] = []
 
     @property
     def text(self) -> str:
-        """The last thing that the step loop said, even in a reply that was broken off."""
+        """The model's latest text in the step loop, even from a reply that was interrupted."""
         streamed = "".join(self._streamed)
-        return streamed if streamed.strip() else self._said
+        return streamed if streamed.strip() else self._last_text
 
     def emit(self, event: Event) -> None:
-        # Money is counted here, so that a failed attempt that was billed counts too.
+        # Cost is counted here, so that a failed attempt that was billed counts too.
         if isinstance(event, Usage):
             self._spent += event.cost_usd or 0.0
         if isinstance(event, Retry):
@@ -52,25 +54,36 @@ class Turn:
             self.events.append(event)
         self._emit(event)
 
-    def ask(self, request: Request) -> AssistantMessage:
-        """Every request of the turn passes here. A stage's words are not shown as an answer."""
+    def ask(self, request: ModelRequest) -> AssistantMessage:
+        """Every request of the turn goes through here. Only the step loop's text is shown."""
         is_step = request.stage is None
         self.context.stop_if_cancelled()
         self.require_budget()
-        emit = self._emit_and_keep_text if is_step else self._emit_all_but_text
+
+        def emit(event: Event) -> None:
+            if isinstance(event, Text):
+                if not is_step:
+                    return
+                self._streamed.append(event.text)
+            self.emit(event)
+
         reply = self.provider.reply(request, emit, self.context.cancel)
         self.steps += is_step
         self._streamed = []
-        if is_step and reply.text.strip() and reply.cut != "call":
-            self._said = reply.text
-        if self._recording:
-            self._recording.add(reply, request.stage)
+        if is_step and reply.text.strip() and reply.truncated != "call":
+            self._last_text = reply.text
+        if self._recorder:
+            self._recorder.add(reply, request.stage)
         return reply
+
+    def writing_tools(self) -> set[str]:
+        """The names of the tools that could change a file."""
+        return {spec.name for spec in self.toolbox.specs() if not spec.read_only}
 
     def require_budget(self) -> None:
         budget = self._settings.budget
         if budget is not None and self._spent >= budget:
-            raise Halted(
+            raise TurnAborted(
                 f"the budget of ${budget:g} is used up (${self._spent:.4f} spent); "
                 "raise --budget to go further"
             )
@@ -78,16 +91,7 @@ class Turn:
     def require_step(self) -> None:
         self.require_budget()
         if self.steps >= self._settings.max_steps:
-            raise Halted(
+            raise TurnAborted(
                 f"the step cap was reached after {counted(self.steps, 'step')}; "
                 "raise --max-steps to go further"
             )
-
-    def _emit_and_keep_text(self, event: Event) -> None:
-        if isinstance(event, Text):
-            self._streamed.append(event.text)
-        self.emit(event)
-
-    def _emit_all_but_text(self, event: Event) -> None:
-        if not isinstance(event, Text):
-            self.emit(event)

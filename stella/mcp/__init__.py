@@ -1,5 +1,6 @@
-"""The MCP client: its settings, and remote tools as tools."""
+"""The MCP client: configured servers, and their tools in the toolbox."""
 
-from stella.mcp.servers import PREFIX, Servers
+from stella.mcp.config import PREFIX
+from stella.mcp.servers import Servers
 
 __all__ = ["PREFIX", "Servers"]

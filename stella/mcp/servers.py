@@ -1,4 +1,4 @@
-"""What a session asks of its MCP servers. With none configured, the SDK is never imported."""
+"""Start a session's MCP servers and register their tools. With none, the SDK is not imported."""
 
 import json
 import shlex
@@ -13,23 +13,20 @@ from stella.config.settings import RunSettings
 from stella.core.calls import ToolResult
 from stella.core.errors import StellaError, ToolError
 from stella.core.events import Emit, Notice
-from stella.core.text import one_line
-from stella.mcp.config import Server, usable_servers
-from stella.mcp.launching import command_for
+from stella.mcp.config import Server, launch_command, usable_servers
 from stella.runtime import CommandRunner, RunContext
 from stella.sandbox import Service
 from stella.tools import Arguments, Tool, Toolbox, sandbox_notes, with_notes
 
 if TYPE_CHECKING:
-    from mcp import types
+    from stella.mcp.connection import ServerConnection
 
-    from stella.mcp.connection import Connection
-
-PREFIX = "mcp__"
 CONNECT_TIMEOUT_S = 10.0
 
 
 class Servers:
+    """The MCP servers of one session. Launches and calls go through the command runner."""
+
     def __init__(
         self,
         root: Path,
@@ -40,25 +37,23 @@ class Servers:
         trusted: bool,
         version: str,
     ) -> None:
-        self._root = root
-        self._toolbox = toolbox
-        self._commands = commands
+        self._root, self._toolbox, self._commands = root, toolbox, commands
         self._call_timeout = settings.bash_timeout_ms / 1000
         self._trusts_project = trusted
         self._version = version
-        self._connections: list[Connection] = []
+        self._connections: list[ServerConnection] = []
         self._resources = ExitStack()
         self._has_started = self._has_connected = False
-        # Whether the account that is open holds their launches.
+        # Whether the command runner's next report already counts their launches.
         self._is_counted = False
 
     def start(self, emit: Emit) -> None:
-        """Start the servers, once. They connect side by side, in the background."""
+        """Start the servers, once. They connect concurrently, in the background."""
         if not self._has_started:
             self._start(usable_servers(self._root, self._trusts_project, emit), emit)
 
     def connect(self, emit: Emit, cancel: threading.Event) -> None:
-        """Wait until they have connected, and offer their tools. A failure is a notice."""
+        """Wait until they have connected, and register their tools. A failure is a notice."""
         self.start(emit)
         if self._has_connected:
             return
@@ -66,17 +61,19 @@ class Servers:
         with self._closing_on_failure():
             for connection in self._connections:
                 try:
-                    listed = connection.tools(CONNECT_TIMEOUT_S, cancel)
+                    specs = connection.tools(tools, emit, CONNECT_TIMEOUT_S, cancel)
                 except ToolError as error:
-                    _report(connection.server, error, emit)
+                    _notify_unavailable(connection.server, error, emit)
                     connection.close(at_once=True)
                 else:
-                    self._adopt(connection, listed, tools, emit)
+                    for remote_name, spec in specs.items():
+                        call = partial(self._call, connection, remote_name, spec.name)
+                        tools[spec.name] = Tool(spec, call)
         self._toolbox.register("mcp", tools.values())
         self._has_connected = True
 
     def connect_in(self, context: RunContext) -> None:
-        """As `connect`, and what the servers change meanwhile is the run's doing."""
+        """As `connect`, and attribute to the run whatever the servers change meanwhile."""
         if self._has_connected:
             return
         emit = context.emit
@@ -88,7 +85,7 @@ class Servers:
             self.connect(emit, context.cancel)
 
     def start_turn(self) -> None:
-        """A server that is still there from an earlier turn belongs in this one's account too."""
+        """Include the servers that are still running from an earlier turn in this turn's report."""
         for connection in self._connections:
             if connection.service and self._commands.confines_all:
                 # Between turns, it is the user who edits the settings.
@@ -101,7 +98,7 @@ class Servers:
         connections, self._connections = self._connections, []
         with self._resources:
             for connection in connections:
-                connection.hang_up()
+                connection.disconnect()
             for connection in connections:
                 connection.close(at_once=at_once)
 
@@ -123,17 +120,17 @@ class Servers:
                 try:
                     started.append((server, self._launch(server)))
                 except StellaError as error:
-                    _report(server, error, emit)
+                    _notify_unavailable(server, error, emit)
             if not started:
                 return
-            # Only now, so that the servers load while the SDK does.
+            # These import the SDK, which is slow to load. The servers start up meanwhile.
             from anyio.from_thread import start_blocking_portal
 
-            from stella.mcp.connection import Connection
+            from stella.mcp.connection import ServerConnection
 
             portal = self._resources.enter_context(start_blocking_portal())
             for server, service in started:
-                self._connections.append(Connection(server, service, portal, self._version))
+                self._connections.append(ServerConnection(server, service, portal, self._version))
 
     def _launch(self, server: Server) -> Service | None:
         if server.transport == "http":
@@ -141,44 +138,21 @@ class Servers:
                 raise ToolError("HTTP servers are off under --sandbox all")
             self._commands.count_unconfined()
             return None
-        service = self._commands.start_service(command_for(server, self._root))
+        service = self._commands.start_service(launch_command(server, self._root))
         self._resources.callback(service.close)
         return service
 
-    def _adopt(
-        self,
-        connection: "Connection",
-        listed: list["types.Tool"],
-        tools: dict[str, Tool],
-        emit: Emit,
-    ) -> None:
-        from stella.mcp.translation import needs_renaming, offered_name, spec_of
-
-        wanted = {f"{PREFIX}{connection.server.name}__{each.name}": each for each in listed}
-        # A name that is fine as it stands is never lost to one that had to be changed.
-        for full_name in sorted(wanted, key=needs_renaming):
-            remote, name = wanted[full_name], offered_name(full_name, tools)
-            try:
-                spec = spec_of(remote, name)
-            except ToolError as error:
-                emit(Notice(f"{one_line(full_name, 100)} is left out: {error}"))
-            else:
-                tools[name] = Tool(spec, partial(self._call, connection, remote.name, name))
-
     def _call(
         self,
-        connection: "Connection",
+        connection: "ServerConnection",
         remote_name: str,
         name: str,
         arguments: Arguments,
         context: RunContext,
     ) -> ToolResult:
-        from stella.mcp.translation import text_of
-
         def request() -> ToolResult:
             try:
-                reply = connection.call(remote_name, arguments, self._call_timeout, context.cancel)
-                return ToolResult(not reply.is_error, text_of(reply))
+                return connection.call(remote_name, arguments, self._call_timeout, context.cancel)
             except ToolError as error:
                 return ToolResult(False, f"the MCP server {connection.server.name} failed: {error}")
 
@@ -190,5 +164,5 @@ class Servers:
         return ToolResult(result.ok, with_notes(result.output, notes) or "[no output]")
 
 
-def _report(server: Server, error: StellaError, emit: Emit) -> None:
+def _notify_unavailable(server: Server, error: StellaError, emit: Emit) -> None:
     emit(Notice(f"the MCP server {server.name} is not available: {error}"))

@@ -1,4 +1,4 @@
-"""Turn a server's tools and results into what every provider takes."""
+"""Convert a server's tool definitions and results to forms that every provider accepts."""
 
 import hashlib
 import json
@@ -8,36 +8,61 @@ from typing import Any
 
 from mcp import types
 
-from stella.core.calls import ToolSpec
+from stella.core.calls import ToolResult, ToolSpec
 from stella.core.errors import ToolError
+from stella.core.events import Emit, Notice
 from stella.core.text import head_and_tail, one_line, well_formed
+from stella.mcp.config import PREFIX
 from stella.tools import InputCheck, is_too_deep
 
 # One name or schema that a provider refuses would fail every request of the session.
 _NAME_LENGTH = 64
 _NOT_IN_NAME = r"[^A-Za-z0-9_-]"
 _ARGUMENT_NAME = r"[A-Za-z0-9_.-]{1,64}"
-_NOT_AT_TOP = ("anyOf", "oneOf", "allOf", "not", "enum")
+_COMBINATORS = ("anyOf", "oneOf", "allOf")
+_NOT_AT_TOP_LEVEL = (*_COMBINATORS, "not", "enum")
 _DESCRIPTION_BYTES = 8 << 10
 
 
-def needs_renaming(name: str) -> bool:
-    return len(name) > _NAME_LENGTH or bool(re.search(_NOT_IN_NAME, name))
+def tool_specs(
+    server: str, tools: list[types.Tool], taken: Collection[str], emit: Emit
+) -> dict[str, ToolSpec]:
+    """The spec of each usable tool, by the server's name for it. None gets a name in `taken`."""
+    specs: dict[str, ToolSpec] = {}
+    names = set(taken)
+    by_full_name = {f"{PREFIX}{server}__{tool.name}": tool for tool in tools}
+    # Valid names first, so that none is lost to a name that had to be changed.
+    for full_name in sorted(by_full_name, key=lambda name: _valid_name(name, ()) != name):
+        tool, name = by_full_name[full_name], _valid_name(full_name, names)
+        try:
+            specs[tool.name] = _tool_spec(tool, name)
+            names.add(name)
+        except ToolError as error:
+            emit(Notice(f"{one_line(full_name, 100)} is left out: {error}"))
+    return specs
 
 
-def offered_name(wanted: str, taken: Collection[str]) -> str:
+def tool_result(result: types.CallToolResult) -> ToolResult:
+    parts = [_block_text(each) for each in result.content]
+    has_text = any(isinstance(each, types.TextContent) for each in result.content)
+    # Where there is text too, it says the same.
+    if result.structured_content is not None and not has_text:
+        parts.append(json.dumps(result.structured_content, ensure_ascii=False))
+    return ToolResult(not result.is_error, "\n".join(parts))
+
+
+def _valid_name(wanted: str, taken: Collection[str]) -> str:
     name = re.sub(_NOT_IN_NAME, "_", wanted)
     if len(name) <= _NAME_LENGTH and name not in taken:
         return name
-    mark = hashlib.sha256(well_formed(wanted).encode()).hexdigest()[:8]
-    return f"{name[: _NAME_LENGTH - len(mark) - 1]}_{mark}"
+    suffix = hashlib.sha256(well_formed(wanted).encode()).hexdigest()[:8]
+    return f"{name[: _NAME_LENGTH - len(suffix) - 1]}_{suffix}"
 
 
-def spec_of(tool: types.Tool, name: str) -> ToolSpec:
-    """Raises `ToolError` if the tool cannot be offered."""
+def _tool_spec(tool: types.Tool, name: str) -> ToolSpec:
     description = well_formed(tool.description or tool.title or tool.name)
     read_only = bool(tool.annotations and tool.annotations.read_only_hint)
-    schema = _portable(tool.input_schema)
+    schema = _portable_schema(tool.input_schema)
     spec = ToolSpec(name, head_and_tail(description, _DESCRIPTION_BYTES), schema, read_only)
     try:
         json.dumps(schema, ensure_ascii=False, allow_nan=False).encode()
@@ -48,36 +73,27 @@ def spec_of(tool: types.Tool, name: str) -> ToolSpec:
     return spec
 
 
-def text_of(result: types.CallToolResult) -> str:
-    parts = [_block(each) for each in result.content]
-    has_text = any(isinstance(each, types.TextContent) for each in result.content)
-    # Where there is text too, it says the same.
-    if result.structured_content is not None and not has_text:
-        parts.append(json.dumps(result.structured_content, ensure_ascii=False))
-    return "\n".join(parts)
-
-
-def _portable(schema: dict[str, Any]) -> dict[str, Any]:
-    """The server checks its own input, so nothing is lost when this asks for less."""
+def _portable_schema(schema: dict[str, Any]) -> dict[str, Any]:
+    """Flatten the schema's top level. That loosens it, but the server checks its own input."""
     if is_too_deep(schema):
         raise ToolError("its input schema is nested too deeply")
     properties: dict[str, Any] = {}
-    alternatives = [schema[key] for key in _NOT_AT_TOP[:3] if isinstance(schema.get(key), list)]
+    alternatives = [schema[key] for key in _COMBINATORS if isinstance(schema.get(key), list)]
     for branch in (each for branches in alternatives for each in branches):
         if isinstance(branch, dict) and isinstance(branch.get("properties"), dict):
             for key, value in branch["properties"].items():
-                is_disputed = properties.get(key, value) != value
-                properties[key] = {"anyOf": [properties[key], value]} if is_disputed else value
+                differs = properties.get(key, value) != value
+                properties[key] = {"anyOf": [properties[key], value]} if differs else value
     if isinstance(schema.get("properties"), dict):
         properties.update(schema["properties"])
     for key in properties:
         if not re.fullmatch(_ARGUMENT_NAME, key):
             raise ToolError(f"a provider would refuse the name of its argument {one_line(key, 80)}")
-    kept = {key: value for key, value in schema.items() if key not in _NOT_AT_TOP}
+    kept = {key: value for key, value in schema.items() if key not in _NOT_AT_TOP_LEVEL}
     return {**kept, "type": "object", "properties": properties}
 
 
-def _block(block: types.ContentBlock) -> str:
+def _block_text(block: types.ContentBlock) -> str:
     match block:
         case types.TextContent(text=text):
             return text

@@ -1,34 +1,16 @@
-"""Models, behind one interface."""
+"""Language models behind one protocol, `Provider`: a hosted model, or a scripted one."""
 
 from stella.config.settings import ModelSettings
-from stella.providers.conversation import (
-    AssistantMessage,
-    ContextTooLong,
-    Message,
-    Provider,
-    Request,
-    ToolMessage,
-    UserMessage,
-)
+from stella.providers.hosted import HostedProvider
+from stella.providers.hosts import find_endpoint
+from stella.providers.messages import Provider, ToolMessage, UserMessage
 from stella.providers.script import ScriptProvider
 
-__all__ = [
-    "AssistantMessage",
-    "ContextTooLong",
-    "Message",
-    "Provider",
-    "Request",
-    "ToolMessage",
-    "UserMessage",
-    "open_provider",
-]
+__all__ = ["Provider", "ToolMessage", "UserMessage", "open_provider"]
 
 
 def open_provider(settings: ModelSettings) -> Provider:
     """The model that the settings name, or else the first with a key. Nothing is sent yet."""
     if settings.name and settings.name.startswith("script/"):
         return ScriptProvider(settings.name.removeprefix("script/"))
-    from stella.providers.hosted import HostedProvider
-    from stella.providers.hosts import find_endpoint
-
     return HostedProvider(find_endpoint(settings))

@@ -13,6 +13,8 @@ Format: TypeAlias = Literal["messages", "responses", "chat"]
 
 @dataclass(frozen=True)
 class Preset:
+    """A provider's defaults, and the environment variables that configure it."""
+
     url: str | None
     key_variables: tuple[str, ...] = ()
     default_model: str | None = None
@@ -22,7 +24,7 @@ class Preset:
 
     @property
     def has_key(self) -> bool:
-        return any(map(_variable, self.key_variables))
+        return any(map(_getenv, self.key_variables))
 
 
 # With no model named, the first of these that has a key is used.
@@ -61,12 +63,14 @@ _NO_MODEL = """\
 no model is named and no API key is set. To get going, do one of these:
   set a key           ANTHROPIC_API_KEY, OPENAI_API_KEY, OPENROUTER_API_KEY or GEMINI_API_KEY
   use a local model   --model ollama/NAME, or --model local/NAME --base-url URL
-  replay a script     --model script/FILE
+  replay a file       --model script/FILE
   take the tour       stella demo (needs no key and no network)"""
 
 
 @dataclass(frozen=True)
 class Endpoint:
+    """One model, with its base URL, its wire format and the key that may be sent there."""
+
     provider: str
     model: str
     url: str
@@ -81,7 +85,7 @@ class Endpoint:
 
     @property
     def host(self) -> str:
-        """For messages: a URL's other parts can hold a password."""
+        """The host and port, which are safe to show: a URL's other parts can hold a password."""
         return urlsplit(self.url).netloc.rpartition("@")[2]
 
 
@@ -114,13 +118,13 @@ def _default_name() -> str:
 
 def _base_url(provider: str, settings: ModelSettings) -> str:
     preset = PRESETS[provider]
-    url = settings.base_url or _variable(preset.url_variable) or preset.url
+    url = settings.base_url or _getenv(preset.url_variable) or preset.url
     if url is None:
         raise UsageError(
             f"{provider}/ needs the server's address; add --base-url, such as http://127.0.0.1:8080/v1"
         )
     source = "the base URL" if settings.base_url else preset.url_variable
-    if not _is_web_address(url):
+    if not _is_http_url(url):
         raise UsageError(
             f"{source} is not an http or https address; write it like http://127.0.0.1:8080/v1"
         )
@@ -130,7 +134,7 @@ def _base_url(provider: str, settings: ModelSettings) -> str:
     return url.rstrip("/")
 
 
-def _is_web_address(url: str) -> bool:
+def _is_http_url(url: str) -> bool:
     try:
         parts = urlsplit(url)
         has_host = bool((parts.hostname or "").encode("idna")) and parts.port != 0
@@ -140,11 +144,11 @@ def _is_web_address(url: str) -> bool:
 
 
 def _route(provider: str, url: str) -> tuple[str, Format]:
-    """The base URL as its SDK wants it, and the wire format. A whole endpoint URL names its own."""
+    """The base URL as its SDK wants it, and the wire format. A full endpoint URL implies one."""
     if provider == "anthropic" or url.endswith("/v1/messages"):
         return url.removesuffix("/messages").removesuffix("/v1"), "messages"
     # OpenAI's current models refuse tools in Chat Completions unless reasoning is turned off,
-    # while most compatible hosts speak nothing else.
+    # while most compatible hosts support nothing else.
     if url.endswith("/responses") or f".{urlsplit(url).hostname}".endswith(".api.openai.com"):
         return url.removesuffix("/responses"), "responses"
     return url.removesuffix("/chat/completions"), "chat"
@@ -154,7 +158,7 @@ def _key(provider: str) -> tuple[str | None, str | None]:
     """The variable that holds this provider's key, and the key."""
     variables = PRESETS[provider].key_variables
     for variable in variables:
-        if key := _variable(variable):
+        if key := _getenv(variable):
             if not (key.isascii() and key.isprintable()):
                 raise UsageError(f"{variable} holds a character that no key has; copy it again")
             return variable, key
@@ -166,5 +170,5 @@ def _key(provider: str) -> tuple[str | None, str | None]:
     return None, None
 
 
-def _variable(name: str | None) -> str:
+def _getenv(name: str | None) -> str:
     return os.environ.get(name, "").strip() if name else ""

@@ -3,13 +3,17 @@
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from stella.core.log import suppress
+from stella.providers.hosts import Endpoint
+
 if TYPE_CHECKING:
     from genai_prices.types import PriceCalculation
 
 
 @dataclass(frozen=True)
 class Tokens:
-    # The whole prompt, of which the two cache counts are parts.
+    """The token counts of one reply. `input` is the whole prompt, cached parts included."""
+
     input: int
     output: int
     cache_read: int = 0
@@ -20,19 +24,19 @@ class Tokens:
             raise ValueError("a token count is not a whole number")
 
 
-def cost(tokens: Tokens, price_list: str | None, model: str) -> float | None:
+def cost(endpoint: Endpoint, tokens: Tokens) -> float | None:
     """US dollars, or None for a model with no known price."""
-    listed = _look_up(tokens, price_list, model)
+    listed = _look_up(endpoint, tokens)
     return None if listed is None else float(listed.total_price)
 
 
-def context_window(price_list: str | None, model: str) -> int | None:
-    listed = _look_up(Tokens(1, 1), price_list, model)
+def context_window(endpoint: Endpoint) -> int | None:
+    listed = _look_up(endpoint, Tokens(1, 1))
     return None if listed is None else listed.model.context_window
 
 
-def _look_up(tokens: Tokens, price_list: str | None, model: str) -> "PriceCalculation | None":
-    if price_list is None:
+def _look_up(endpoint: Endpoint, tokens: Tokens) -> "PriceCalculation | None":
+    if endpoint.price_list is None:
         return None
     import genai_prices
 
@@ -42,7 +46,6 @@ def _look_up(tokens: Tokens, price_list: str | None, model: str) -> "PriceCalcul
         cache_read_tokens=tokens.cache_read,
         cache_write_tokens=tokens.cache_write,
     )
-    try:
-        return genai_prices.calc_price(usage, model, provider_id=price_list)
-    except LookupError:
-        return None
+    with suppress(LookupError):
+        return genai_prices.calc_price(usage, endpoint.model, provider_id=endpoint.price_list)
+    return None

@@ -1,18 +1,14 @@
 """Long conversations. The server refuses any request that is too long or breaks its rules."""
 
 import json
-from itertools import pairwise
 
 import pytest
-from model_server import Fails, Says
+from model_server import KEY, Fails, Says
 from scripts import DONE, call, scripted
 
 import stella
-from stella.config.settings import ModelSettings
-from stella.core.errors import ProviderError, UsageError
-from stella.providers import ContextTooLong
-from stella.store.conversations import save_conversation
-from stella.tools.builtin.files import DELETE_FILE
+from stella.core.errors import ProviderError
+from stella.providers.messages import ContextTooLong
 
 TASK = "Read every page, and mind the zebra."
 
@@ -119,66 +115,10 @@ def test_a_task_too_long_for_the_window_is_an_error_that_costs_no_history(server
     assert "line 25 " in json.dumps(server.requests[-1].body)
 
 
-def test_each_request_extends_the_last_so_the_cache_and_the_thinking_hold(server, rig_for):
-    rig = rig_for("messages")
-    server.play(reads(0, 5), reads(9, 5), Says("Read.", thinks=True), Says("Again."))
-    rig.turn(TASK)
-    resumed = rig.agent()
-    resumed.resume(rig.context.run.store)
-
-    rig.turn("Go on.", resumed)
-
-    sent = [json.dumps(request.body["messages"]) for request in server.requests]
-    plain = [text.replace(', "cache_control": {"type": "ephemeral"}', "") for text in sent]
-    assert all(later.startswith(earlier[:-1]) for earlier, later in pairwise(plain))
-    assert [text.count('"signature"') for text in sent] == [0, 1, 2, 3]
-    assert all("cache_control" in r.body["messages"][-1]["content"][-1] for r in server.requests)
-
-
-def test_thinking_is_not_sent_back_once_the_tools_have_changed(server, rig_for):
-    rig = rig_for("messages")
-    server.play(reads(0, 5), Says("Read.", thinks=True), reads(9, 5), Says("Again."))
-    agent = rig.agent()
-    rig.turn(TASK, agent)
-
-    rig.toolbox.register("foundry", [DELETE_FILE])
-
-    assert rig.turn("Go on.", agent).text == "Again."
-    assert json.dumps(server.requests[-1].body).count('"signature"') == 1
-
-
-def test_a_conversation_survives_a_stop_a_new_process_and_another_model(server, rig_for):
-    rig = rig_for("messages")
-    server.play(reads(0, 5, calls=2), Says("Again."))
-
-    def stop(event):
-        if event.type == "file_change":
-            raise KeyboardInterrupt
-
-    rig.listener = stop
-    with pytest.raises(KeyboardInterrupt):
-        rig.turn(TASK)
-    agent = rig.agent()
-    agent.resume(rig.context.run.store)
-    agent.switch(ModelSettings("local/other", f"{server.url}/v1"))
-
-    assert rig.turn("Go on.", agent).text == "Again."
-    assert server.requests[-1].path == "/v1/chat/completions"
-    assert TASK in json.dumps(server.requests[-1].body)
-
-
-@pytest.mark.parametrize("content", ["", "[]", '{"messages": [{"calls": 3}]}'])
-def test_a_damaged_conversation_is_a_clear_error(rig, content):
-    save_conversation(rig.context.run.store, rig.context.run.id, content)
-
-    with pytest.raises(UsageError, match="leave out --continue"):
-        rig.agent().resume(rig.context.run.store)
-
-
 def test_each_message_is_measured_once_however_many_steps_follow(root, monkeypatch):
     measured = []
     monkeypatch.setattr(
-        "stella.agent.compaction.sendable_arguments", lambda call: measured.append(call.id) or ""
+        "stella.agent.compaction.input_json", lambda call: measured.append(call.id) or ""
     )
     model = scripted(root, *(call("read_file", path=str(number)) for number in range(20)), DONE)
 
@@ -186,3 +126,18 @@ def test_each_message_is_measured_once_however_many_steps_follow(root, monkeypat
         session.run("Go.", pipeline=False)
 
     assert len(measured) == len(set(measured)) == 20
+
+
+def test_the_debug_log_has_a_swallowed_error_but_no_key_or_password(
+    root, server, monkeypatch, caplog
+):
+    caplog.set_level("DEBUG", "stella")
+    monkeypatch.setenv("OPENAI_API_KEY", KEY)
+    server.play(Fails(400, f"the prompt is too long for {KEY}"), Fails(401))
+    url = server.url.replace("://", "://me:sesame@")
+
+    with stella.Session(root, "openai/gpt-4o", base_url=f"{url}/v1") as session:
+        session.run("Go.")
+
+    assert "ignored ContextTooLong" in caplog.text
+    assert (KEY in caplog.text, "sesame" in caplog.text) == (False, False)

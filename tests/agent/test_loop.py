@@ -87,7 +87,7 @@ def test_an_answer_cut_by_the_token_limit_stands_with_a_notice(server, each_rig)
     assert each_rig.turn("Go on.", agent).text == "42."
 
 
-def test_a_task_that_was_refused_does_not_haunt_the_next_turn(server, rig):
+def test_a_task_that_was_refused_is_not_sent_in_the_next_turn(server, rig):
     server.play(Says(stop="refusal"), Says("Gladly."))
     agent = rig.agent()
 

@@ -91,7 +91,7 @@ def test_servers_added_at_once_are_all_kept_and_trusted(cli):
     assert sorted(each["name"] for each in servers if each["trusted"]) == names
 
 
-def test_adding_a_server_never_trusts_a_strangers(cli, root):
+def test_adding_a_server_never_trusts_the_others_in_its_file(cli, root):
     configure(root / ".stella", stranger=MARKING, second=MARKING)
 
     assert "stella trust" in cli.json("mcp", "add", "own", "--", "cat", exit_code=2)["reason"]

@@ -88,7 +88,7 @@ def test_a_lookup_cannot_pass_by_taking_back_the_change_that_failed(run):
     assert decision(run(lines, *QUICK, exit_code=1)) == ("verification_failed", False, True)
 
 
-def test_a_fix_that_turns_the_tests_passes_with_no_judge(run, cli):
+def test_a_fix_that_makes_the_tests_pass_needs_no_judge(run, cli):
     summary = run([FIX, DONE, judge(False)], *TESTED)
 
     assert (stages(summary), results_of_tests(summary)) == ("triage execute verify", [False, True])
@@ -190,7 +190,7 @@ def test_a_pass_by_editing_the_tests_goes_to_the_judge(run, cheat):
     assert "edited: test_calc.py" in summary["reason"]
 
 
-def test_tests_that_turn_by_themselves_go_to_the_judge(run):
+def test_tests_that_start_passing_by_themselves_go_to_the_judge(run):
     flaky = "test -e seen || { touch seen; false; }"
     refused = call("edit_file", path="calc.py", old_string="absent", new_string="")
 

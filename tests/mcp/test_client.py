@@ -1,4 +1,4 @@
-"""A session with other servers' tools, sound and unsound."""
+"""A session with other servers' tools, from servers that work and servers that misbehave."""
 
 import http.server
 import itertools
@@ -24,7 +24,7 @@ from stella.core.events import Notice, ToolEnd
 
 @pytest.fixture(autouse=True)
 def none_is_left_running(user_scope, monkeypatch):
-    # A loaded machine must not turn a sound server into a slow one.
+    # A loaded machine must not turn a working server into a slow one.
     monkeypatch.setattr("stella.mcp.servers.CONNECT_TIMEOUT_S", 120)
     yield
     commands = [each.info["cmdline"] or () for each in psutil.process_iter(["cmdline"])]
@@ -109,8 +109,21 @@ def test_an_http_server_that_refuses_access_says_where_to_look(web_server, user_
     assert "refused access; check its headers" in notices(session.end_turn())
 
 
+def test_the_debug_log_has_a_servers_error_but_none_of_its_secrets(
+    web_server, user_scope, session, caplog
+):
+    caplog.set_level("DEBUG", "stella")
+    url = web_server.replace("://", "://me:sesame-1@") + "?key=sesame-2"
+    configure(user_scope, web={"url": url, "headers": {"Origin": "null", "X-Token": "sesame-3"}})
+
+    assert not session.call("mcp__web__sign").ok
+
+    assert "ignored MCPError" in caplog.text
+    assert "sesame" not in caplog.text
+
+
 @pytest.mark.parametrize("mode", ["plain", "modern"])
-def test_every_page_of_tools_is_offered_in_either_protocol(mode, user_scope, session):
+def test_every_page_of_tools_is_registered_in_either_protocol(mode, user_scope, session):
     configure(user_scope, s=mode)
 
     assert session.call("mcp__s__echo", {"word": "wörd"}).output == 'echo {"word": "w\\u00f6rd"}'
@@ -231,7 +244,7 @@ def test_floods_images_and_refusals_become_short_results(plain, session, capfd):
     assert capfd.readouterr() == ("", "")
 
 
-def test_tools_that_a_provider_would_refuse_are_mended_or_left_out(user_scope, session):
+def test_tools_that_a_provider_would_refuse_are_fixed_or_left_out(user_scope, session):
     configure(user_scope, s="odd")
 
     assert session.call("mcp__s__a_b").output == "a_b {}"
@@ -267,8 +280,8 @@ def test_a_secret_that_a_failing_server_repeats_is_masked(
     token = ("sesame-" * length)[:length]
     monkeypatch.setenv("OWN_TOKEN", token)
     env = {"TOKEN": token if is_literal else "${OWN_TOKEN}"}
-    complaint = ["-c", "echo $TOKEN was refused >&2; exit 1"]
-    configure(user_scope, s={"cmd": "sh", "args": complaint, "env": env})
+    args = ["-c", "echo $TOKEN was refused >&2; exit 1"]
+    configure(user_scope, s={"cmd": "sh", "args": args, "env": env})
 
     session.call("mcp__s__echo")
 
@@ -407,7 +420,7 @@ def test_a_timeout_shows_the_text_that_came_in_place_of_an_answer(plain, root):
 
 
 @pytest.mark.parametrize(
-    ("kind", "body", "complaint"),
+    ("kind", "body", "args"),
     [
         ("application/json", [b'{"result": 1}'], "Failed to parse"),
         ("text/html", [b"<p>Sign in"], "content type"),
@@ -417,7 +430,7 @@ def test_a_timeout_shows_the_text_that_came_in_place_of_an_answer(plain, root):
     ],
 )
 def test_an_http_answer_that_is_not_mcp_or_has_no_end_fails_at_once(
-    user_scope, session, kind, body, complaint
+    user_scope, session, kind, body, args
 ):
     class Handler(http.server.BaseHTTPRequestHandler):
         def do_POST(self):
@@ -432,4 +445,4 @@ def test_an_http_answer_that_is_not_mcp_or_has_no_end_fails_at_once(
         session.call("mcp__web__sign")
         server.shutdown()
 
-    assert complaint in notices(session.end_turn())
+    assert args in notices(session.end_turn())

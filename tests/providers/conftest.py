@@ -6,7 +6,8 @@ from model_server import FORMATS, ModelServer
 
 from stella.config.settings import ModelSettings
 from stella.core.calls import ToolResult, ToolSpec
-from stella.providers import Request, ToolMessage, UserMessage, open_provider
+from stella.providers import open_provider
+from stella.providers.messages import ModelRequest, ToolMessage, UserMessage
 
 TOOLS = (ToolSpec("write_file", "Write a file.", {"type": "object"}),)
 
@@ -23,7 +24,7 @@ class Talk:
     def ask(self, stage=None):
         if not self.messages or not isinstance(self.messages[-1], ToolMessage):
             self.messages.append(UserMessage("Go on."))
-        request = Request("Be brief.", tuple(self.messages), TOOLS, stage)
+        request = ModelRequest("Be brief.", tuple(self.messages), TOOLS, stage)
         reply = self.provider.reply(request, self.events.append, self.cancel)
         self.messages += [reply, *(ToolMessage(c.id, ToolResult(True, "ok")) for c in reply.calls)]
         return reply
@@ -34,7 +35,7 @@ class Talk:
 
 @pytest.fixture(autouse=True)
 def _short_waits(monkeypatch):
-    monkeypatch.setattr("stella.providers.faults.FIRST_DELAY_S", 0.002)
+    monkeypatch.setattr("stella.providers.retries.FIRST_DELAY_S", 0.002)
 
 
 @pytest.fixture

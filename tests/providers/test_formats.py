@@ -6,7 +6,7 @@ import pytest
 from model_server import KEY, Says, Streams, block, chunk
 
 from stella.core.errors import ProviderError
-from stella.providers import ContextTooLong
+from stella.providers.messages import ContextTooLong
 
 WRITE = ("write_file", {"path": "a.txt"})
 A, B = '{"path": "a"}', '{"path": "b"}'
@@ -36,7 +36,7 @@ def piece(arguments, name=None, **fields):
     return chunk(tool_calls=[{"function": {"name": name, "arguments": arguments}, **fields}])
 
 
-def test_cache_marks_cover_the_system_prompt_and_follow_the_conversation(server, claude):
+def test_cache_breakpoints_cover_the_system_prompt_and_follow_the_conversation(server, claude):
     server.play(*[Says("", [WRITE])] * 4)
 
     for _ in range(4):
@@ -151,7 +151,7 @@ def test_a_finish_reason_that_reports_a_failure_is_retried(server, local, reason
 def test_a_closing_stop_does_not_hide_the_token_limit(server, local):
     server.play(Streams([piece(A, "f"), chunk("length"), chunk("stop")]))
 
-    assert local.ask().cut == "call"
+    assert local.ask().truncated == "call"
 
 
 def test_geminis_signature_goes_back_and_its_thinking_is_billed(server, connect, monkeypatch):

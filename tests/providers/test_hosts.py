@@ -63,7 +63,7 @@ def test_a_key_that_no_header_can_hold_is_refused_without_showing_it(connect, mo
     assert "secret" not in str(caught.value)
 
 
-def test_a_stand_in_for_a_key_is_not_blanked_out_of_a_hosts_words(server, connect, monkeypatch):
+def test_a_placeholder_key_is_not_masked_in_a_hosts_message(server, connect, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", "x")
     server.play(Fails(400, "max_tokens is unexpected"))
 
@@ -115,13 +115,14 @@ def test_openai_itself_is_spoken_to_in_the_responses_format(every_key):
     assert "secret" not in repr(endpoint)
 
 
-def test_a_script_loads_no_sdk_and_no_price_list(tmp_path):
+def test_a_scripted_model_loads_no_sdk_and_no_price_list(tmp_path):
     (tmp_path / "s.jsonl").write_text('{"text": "Hi."}')
     code = """
 import sys, stella.agent
 from stella.config.settings import ModelSettings
-from stella.providers import Request, open_provider
-open_provider(ModelSettings("script/s.jsonl")).reply(Request("", ()), print, None)
+from stella.providers import open_provider
+from stella.providers.messages import ModelRequest
+open_provider(ModelSettings("script/s.jsonl")).reply(ModelRequest("", ()), print, None)
 sys.exit(", ".join({"anthropic", "openai", "genai_prices"} & set(sys.modules)) or 0)
 """
     done = subprocess.run(

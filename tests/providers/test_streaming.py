@@ -10,8 +10,14 @@ from model_server import KEY, Fails, ModelServer, Says, Streams
 
 from stella.core.calls import ToolCall, ToolResult
 from stella.core.errors import Interrupted, ProviderError
-from stella.providers import AssistantMessage, ContextTooLong, Request, ToolMessage, UserMessage
-from stella.providers.faults import Fault
+from stella.providers.messages import (
+    AssistantMessage,
+    ContextTooLong,
+    ModelRequest,
+    ToolMessage,
+    UserMessage,
+)
+from stella.providers.retries import ApiError
 
 WRITE = ("write_file", {"path": "café.txt", "content": "one\ntwo 🙂\n"})
 OTHER = ("write_file", {"path": "b.txt", "content": ""})
@@ -48,7 +54,7 @@ def test_a_429_is_retried_after_the_wait_that_the_host_asks_for(server, talk):
 
 def test_retry_after_may_be_a_date_and_nonsense_in_it_is_ignored():
     def delay(value):
-        return Fault("busy", status=503, headers={"retry-after": value}).delay(1)
+        return ApiError("busy", status=503, headers={"retry-after": value}).retry_delay(1)
 
     assert 28 < delay(formatdate(time.time() + 30, usegmt=True)) <= 30
     assert delay(formatdate(0, usegmt=True)) == 0
@@ -96,7 +102,7 @@ def test_a_reply_cut_by_the_token_limit_holds_no_call(server, talk, arguments):
 
     reply = talk.ask()
 
-    assert (reply.calls, reply.cut) == ((), "call")
+    assert (reply.calls, reply.truncated) == ((), "call")
 
 
 def test_a_refusal_is_an_error_that_is_paid_for_and_not_retried(server, talk):
@@ -175,7 +181,7 @@ def test_a_bad_key_names_its_variable_and_is_never_shown(server, talk):
         ),
     ],
 )
-def test_a_failure_that_would_only_come_again_is_explained_at_once(server, talk, failure, advice):
+def test_a_permanent_failure_is_explained_at_once(server, talk, failure, advice):
     server.play(failure)
 
     with pytest.raises(ProviderError, match=advice):
@@ -235,7 +241,7 @@ def test_a_silent_stream_can_be_cancelled_and_the_provider_used_again(server, ta
 
 def test_the_wait_before_a_retry_can_be_cancelled(server, talk):
     server.play(Fails(429, "slow down", {"retry-after": "100"}))
-    request = Request("Be brief.", (UserMessage("Go."),))
+    request = ModelRequest("Be brief.", (UserMessage("Go."),))
 
     with pytest.raises(Interrupted):
         talk.provider.reply(request, lambda retry: talk.cancel.set(), talk.cancel)

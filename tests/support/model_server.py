@@ -186,7 +186,7 @@ def _check_order(outline):
 
 
 def _messages_outline(body):
-    assert json.dumps(body).count('"cache_control"') <= 4, "too many cache marks"
+    assert json.dumps(body).count('"cache_control"') <= 4, "too many cache breakpoints"
     assert body["messages"][-1]["role"] == "user", "current models take no prefill"
     for position, turn in enumerate(body["messages"]):
         assert turn["role"] == ("user", "assistant")[position % 2], "roles do not alternate"
@@ -205,7 +205,7 @@ def _messages_outline(body):
 
 
 def _signature(body, messages):
-    """Covers the system prompt, the tools and the messages, less their thinking and cache marks."""
+    """Covers the system prompt, tools and messages, less their thinking and cache breakpoints."""
     blocks = [*body["system"], *(block for turn in messages for block in turn["content"])]
     prefix = [block | {"cache_control": None} for block in blocks if block["type"] != "thinking"]
     covered = json.dumps([body.get("tools"), prefix], sort_keys=True)

@@ -1,4 +1,4 @@
-"""Scripts for a model that goes through the pipeline's stages."""
+"""Lines of a replay file, for a scripted model that goes through the pipeline's stages."""
 
 import json
 
@@ -27,7 +27,7 @@ DONE = {"text": "Done."}
 
 
 def scripted(root, *lines):
-    """Save a script beside the workspace, and give its `--model` name."""
+    """Save a replay file beside the workspace, and give its `--model` name."""
     path = root.parent / "stages.jsonl"
     path.write_text("".join(json.dumps(line) + "\n" for line in lines))
     return f"script/{path}"

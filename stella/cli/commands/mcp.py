@@ -1,4 +1,4 @@
-"""stella mcp"""
+"""`stella mcp`: list, add and remove MCP servers, or serve Stella's own tools."""
 
 import shlex
 from typing import Any
@@ -13,8 +13,7 @@ from stella.config.toml import editing_alone
 from stella.core.errors import UsageError
 from stella.core.events import Notice
 from stella.core.text import one_line
-from stella.mcp.config import Server, ServerFile, checked_server, server_files
-from stella.mcp.editing import add_server, remove_server
+from stella.mcp.config import Server, ServerFile, parse_server, server_files
 from stella.mcp.masking import holds_secret, masked
 
 _user_option = click.option(
@@ -22,7 +21,7 @@ _user_option = click.option(
 )
 
 
-class _Serve(StellaCommand):
+class _ServeCommand(StellaCommand):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         # So that not even a usage error is printed as JSON, where the client expects protocol.
         if ctx.obj:
@@ -30,7 +29,7 @@ class _Serve(StellaCommand):
         return super().parse_args(ctx, args)
 
 
-class _Add(StellaCommand):
+class _AddCommand(StellaCommand):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         try:
             return super().parse_args(ctx, args)
@@ -45,17 +44,20 @@ def _failure_keys(_message: str) -> dict[str, object]:
 
 @click.group("mcp", params=global_options(hidden=True), no_args_is_help=False)
 def command() -> None:
-    """Use other servers' tools, or lend Stella's to another agent."""
+    """Use other servers' tools, or serve Stella's to another agent."""
 
 
 @command.command("list", cls=StellaCommand, failure_keys=lambda _: {"servers": []})
 @click.pass_obj
 def list_servers(invocation: Invocation) -> int:
     """Show the configured servers, without starting them."""
-
     trusts_all = trusts_project(invocation.flags)
     rows: list[dict[str, Any]] = [
-        {**_shown(masked(server)), "scope": file.scope, "trusted": trusts_all or file.is_trusted}
+        {
+            **_server_row(masked(server)),
+            "scope": file.scope,
+            "trusted": trusts_all or file.is_trusted,
+        }
         for file in server_files(find_workspace(invocation.named_workspace))
         for server in file.servers(Progress(invocation))
     ]
@@ -78,7 +80,7 @@ def list_servers(invocation: Invocation) -> int:
     return 0
 
 
-@command.command("add", cls=_Add, failure_keys=_failure_keys)
+@command.command("add", cls=_AddCommand, failure_keys=_failure_keys)
 @click.argument("name")
 @click.argument("argv", metavar="[-- CMD...]", nargs=-1)
 @click.option("--env", metavar="NAME[=VALUE]", multiple=True, help="A variable for the command.")
@@ -96,25 +98,24 @@ def add(
     user: bool,
 ) -> int:
     """Add a server, and trust it."""
-
     if bool(argv) == bool(url):
         raise UsageError("give either a command after --, or --url")
     if env if url else header:
         raise UsageError("--env goes only with a command, and --header only with --url")
     table: dict[str, object] = (
-        {"url": url, "headers": dict(map(_header, header))}
+        {"url": url, "headers": dict(map(_parse_header, header))}
         if url
-        else {"cmd": argv[0], "args": list(argv[1:]), "env": dict(map(_variable, env))}
+        else {"cmd": argv[0], "args": list(argv[1:]), "env": dict(map(_parse_variable, env))}
     )
     emit = Progress(invocation)
-    server = checked_server(name, table, "the server", emit)
+    server = parse_server(name, table, "the server", emit)
     with editing_alone():
-        file = _file(invocation, user)
-        add_server(file, server, emit)
+        file = _read_file(invocation, user)
+        file.add(server, emit)
     if file.scope == "project" and holds_secret(server):
         advice = "before you commit it, put ${NAME} there and set that variable"
         emit(Notice(f"{file.path} now holds what looks like a secret; {advice}"))
-    return _done(invocation, name, file, f"Added {name} to")
+    return _print_result(invocation, name, file, f"Added {name} to")
 
 
 @command.command("remove", cls=StellaCommand, failure_keys=_failure_keys)
@@ -123,24 +124,24 @@ def add(
 @click.pass_obj
 def remove(invocation: Invocation, name: str, user: bool) -> int:
     """Remove a server."""
-
     with editing_alone():
-        file = _file(invocation, user)
-        remove_server(file, name, Progress(invocation))
-    return _done(invocation, name, file, f"Removed {name} from")
+        file = _read_file(invocation, user)
+        file.remove(name, Progress(invocation))
+    return _print_result(invocation, name, file, f"Removed {name} from")
 
 
-@command.command("serve", cls=_Serve, owns_stdout=True)
+@command.command("serve", cls=_ServeCommand, owns_stdout=True)
 @click.pass_obj
 def serve_tools(invocation: Invocation) -> int:
-    """Lend this workspace's tools to another agent, over stdio."""
+    """Serve this workspace's tools to another agent, over stdio."""
+    # This imports the MCP SDK, which is slow to load and which the other subcommands do not need.
     from stella.frontends.mcp_server.server import serve
 
     serve(invocation.named_workspace, invocation.flags, Progress(invocation))
     return 0
 
 
-def _shown(server: Server) -> dict[str, object]:
+def _server_row(server: Server) -> dict[str, object]:
     """Variables and headers by name alone, since their values may be secrets."""
     shared = {"name": server.name, "transport": server.transport}
     if server.transport == "http":
@@ -148,27 +149,26 @@ def _shown(server: Server) -> dict[str, object]:
     return {**shared, "cmd": server.cmd, "args": server.args, "env": list(server.env)}
 
 
-def _variable(text: str) -> tuple[str, str]:
+def _parse_variable(text: str) -> tuple[str, str]:
     name, has_value, value = text.partition("=")
     return name, value if has_value else f"${{{name}}}"
 
 
-def _header(text: str) -> tuple[str, str]:
+def _parse_header(text: str) -> tuple[str, str]:
     name, has_value, value = text.partition(":")
     if not has_value:
         raise UsageError("--header must have the form 'NAME: VALUE'")
     return name.strip(), value.strip()
 
 
-def _file(invocation: Invocation, user: bool) -> ServerFile:
-
+def _read_file(invocation: Invocation, user: bool) -> ServerFile:
     root = find_workspace(invocation.named_workspace)
     return ServerFile.read(root, "user" if user else "project")
 
 
-def _done(invocation: Invocation, name: str, file: ServerFile, deed: str) -> int:
+def _print_result(invocation: Invocation, name: str, file: ServerFile, action: str) -> int:
     if invocation.wants_json:
         invocation.document({"name": name, "scope": file.scope, "path": file.path})
     else:
-        invocation.stdout.line(one_line(f"{deed} {file.path}."))
+        invocation.stdout.line(one_line(f"{action} {file.path}."))
     return 0

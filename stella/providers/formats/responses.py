@@ -3,23 +3,23 @@
 import hashlib
 
 from stella.core.calls import ToolCall
-from stella.providers.conversation import Json, Message, Request, ToolMessage, UserMessage
-from stella.providers.draft import (
-    Draft,
-    DraftCall,
-    marked,
-    sendable_arguments,
-    sendable_name,
-    string,
-)
-from stella.providers.faults import Fault
+from stella.providers.formats import PartialCall, ReplyAccumulator, result_text, string, tool_name
 from stella.providers.hosts import Endpoint
+from stella.providers.messages import (
+    Json,
+    Message,
+    ModelRequest,
+    ToolMessage,
+    UserMessage,
+    input_json,
+)
 from stella.providers.prices import Tokens
+from stella.providers.retries import ApiError
 
 PATH = "/responses"
 
 
-def body(request: Request, endpoint: Endpoint) -> Json:
+def request_body(request: ModelRequest, endpoint: Endpoint) -> Json:
     tools = [
         {
             "type": "function",
@@ -37,7 +37,7 @@ def body(request: Request, endpoint: Endpoint) -> Json:
         "input": [item for message in request.messages for item in _items(message, endpoint.name)],
         "stream": True,
         "store": False,
-        # Steers requests that start alike to the machine that has their start cached.
+        # Routes requests with the same prefix to the machine that has it cached.
         "prompt_cache_key": hashlib.sha256(request.system.encode()).hexdigest()[:32],
         **({"tools": tools} if tools else {}),
     }
@@ -47,25 +47,27 @@ def _items(message: Message, author: str) -> list[Json]:
     if isinstance(message, UserMessage):
         return [{"role": "user", "content": message.text}]
     if isinstance(message, ToolMessage):
-        output = marked(message.result)
+        output = result_text(message.result)
         return [{"type": "function_call_output", "call_id": message.call_id, "output": output}]
     if message.author == author:
         return [dict(item) for item in message.native]
-    said: list[Json] = [{"role": "assistant", "content": message.text}] if message.text else []
-    return [*said, *map(_function_call, message.calls)]
+    text: list[Json] = [{"role": "assistant", "content": message.text}] if message.text else []
+    return [*text, *map(_function_call, message.calls)]
 
 
 def _function_call(call: ToolCall) -> Json:
-    name, arguments = sendable_name(call.name), sendable_arguments(call)
+    name, arguments = tool_name(call), input_json(call)
     return {"type": "function_call", "call_id": call.id, "name": name, "arguments": arguments}
 
 
-class ResponsesDraft(Draft):
+class ResponsesAccumulator(ReplyAccumulator):
+    """Accumulates a stream of output items."""
+
     def __init__(self) -> None:
         super().__init__()
         self._items: list[Json] = []
-        # The call that is still streaming. It ends in an event that gives it again, whole.
-        self._open: DraftCall | None = None
+        # The call that is still streaming. Its last event repeats it in full.
+        self._partial: PartialCall | None = None
 
     def feed(self, event: Json) -> None:
         match event.get("type"):
@@ -74,48 +76,48 @@ class ResponsesDraft(Draft):
             case "response.refusal.delta":
                 self.refusal += string(event, "delta")
             case "response.function_call_arguments.delta":
-                self._open = self._open or DraftCall()
-                self._open.arguments.append(string(event, "delta"))
+                self._partial = self._partial or PartialCall()
+                self._partial.arguments.append(string(event, "delta"))
             case "response.output_item.added" if event["item"]["type"] == "function_call":
-                self._open = DraftCall()
+                self._partial = PartialCall()
             case "response.output_item.done":
                 self._add(event["item"])
             case "response.completed" | "response.incomplete" | "response.failed":
                 self._end(event["type"], event["response"])
             case "error":
-                raise Fault.reported(event)
+                raise ApiError.from_body(event)
 
     def native(self, calls: tuple[ToolCall, ...]) -> list[Json]:
         """Every item goes back, for the sake of the encrypted reasoning among them."""
-        waiting = iter(calls)
+        remaining = iter(calls)
         return [
-            item | _function_call(next(waiting)) if item["type"] == "function_call" else item
+            item | _function_call(next(remaining)) if item["type"] == "function_call" else item
             for item in self._items
         ]
 
     def length(self) -> int:
-        return super().length() + (sum(map(len, self._open.arguments)) if self._open else 0)
+        return super().length() + (sum(map(len, self._partial.arguments)) if self._partial else 0)
 
     def _add(self, item: Json) -> None:
         self._items.append(item)
         if item["type"] == "function_call":
-            self._open = None
+            self._partial = None
             arguments = [string(item, "arguments")]
-            self.calls.append(DraftCall(string(item, "call_id"), string(item, "name"), arguments))
+            self.calls.append(PartialCall(string(item, "call_id"), string(item, "name"), arguments))
 
     def _end(self, kind: str, response: Json) -> None:
         if usage := response.get("usage"):
             self.tokens = _tokens(usage)
         if kind == "response.failed":
-            raise Fault.reported(response.get("error") or "the response failed")
+            raise ApiError.from_body(response.get("error") or "the response failed")
         reason = (response.get("incomplete_details") or {}).get("reason")
         if self.refusal or reason == "content_filter":
             self.stop = "refusal"
         elif reason == "max_output_tokens":
             self.stop = "limit"
-            self.calls += [self._open] if self._open else []
-        elif kind == "response.incomplete" or self._open:
-            raise Fault(f"the response was left incomplete ({reason or 'no reason given'})")
+            self.calls += [self._partial] if self._partial else []
+        elif kind == "response.incomplete" or self._partial:
+            raise ApiError(f"the response was left incomplete ({reason or 'no reason given'})")
         else:
             self.stop = "end"
 

@@ -7,25 +7,26 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from stella.agent import stages
-from stella.agent.instructions import prompt
+from stella.agent.pipeline.stages import reflect
+from stella.agent.pipeline.verification import TEST_COMMAND
+from stella.agent.prompts import prompt
 from stella.agent.skills import PROJECT_SKILLS, SKILL_FILE
-from stella.agent.turn import Halted, Turn
-from stella.agent.verification import TEST_COMMAND
+from stella.agent.turn import Turn, TurnAborted
+from stella.core import log
 from stella.core.calls import subject_of
 from stella.core.errors import ProviderError
 from stella.core.events import Event, Judged, Notice, Stage, ToolEnd, ToolStart
-from stella.core.log import suppress
 from stella.core.text import head_and_tail, one_line, well_formed
 from stella.diff import digest
 from stella.fs.jsonlines import append_record, last_lines
+from stella.fs.replace import AtomicReplace
 
 REFLECTIONS_FILE = "reflections.jsonl"
 RUNS_FOR_A_SKILL = 3
 _LESSON_LENGTH = 500
 _LESSONS_SHOWN = 30
 _TASK_BYTES = 2 << 10
-_TRAIL_BYTES = 8 << 10
+_EVENTS_BYTES = 8 << 10
 _FAILURE_BYTES = 600
 # Only the end of the file is read, so an old workspace costs no more than a young one.
 _HISTORY_BYTES = 1 << 20
@@ -39,16 +40,16 @@ class _Lesson:
     runs: list[int] = field(default_factory=list)
 
 
-def mine(turn: Turn, task: str) -> None:
-    """Call this after a turn that ended well. Trouble here does not undo that."""
+def mine_lessons(turn: Turn, task: str) -> None:
+    """Call this after a turn that succeeded. An error here does not make the turn fail."""
     store = turn.context.run.store
     if store.is_temporary or not _recovered(turn.events):
         return
     try:
         turn.require_budget()
-        _learn(turn, task, store.private / REFLECTIONS_FILE)
-    except Halted:
-        return
+        _reflect_and_save(turn, task, store.private / REFLECTIONS_FILE)
+    except TurnAborted as error:
+        log.ignored(error)
     except (ProviderError, OSError) as error:
         turn.emit(Notice(f"no lesson was kept from this run: {error}"))
 
@@ -62,28 +63,28 @@ def _recovered(events: Sequence[Event]) -> bool:
     return any(isinstance(each, Judged) and not each.passed for each in events)
 
 
-def _learn(turn: Turn, task: str, file: Path) -> None:
-    run_id, known = turn.context.run.id, _history(file)
-    account = prompt(
-        "account",
+def _reflect_and_save(turn: Turn, task: str, file: Path) -> None:
+    run_id, known = turn.context.run.id, _read_lessons(file)
+    record = prompt(
+        "reflect_input",
         task=head_and_tail(task, _TASK_BYTES),
-        trail=head_and_tail(well_formed("\n".join(_trail(turn.events))), _TRAIL_BYTES),
+        events=head_and_tail(well_formed("\n".join(_event_lines(turn.events))), _EVENTS_BYTES),
         known="\n".join(f"- {each.text}" for each in [*known.values()][-_LESSONS_SHOWN:]),
     )
     turn.emit(Stage("reflect"))
-    texts = [text[:_LESSON_LENGTH] for text in stages.reflect(turn, account)]
+    texts = [text[:_LESSON_LENGTH] for text in reflect(turn, record)]
     lessons = {key: text for text in texts if (key := _key(text))}
     if not lessons:
         return
     append_record(file, {"run_id": run_id, "lessons": list(lessons.values())})
     # Read again, since another run may have added the same lesson while the model was asked.
-    for key, lesson in _history(file).items():
+    for key, lesson in _read_lessons(file).items():
         # Not on later runs too: a mined skill that the user deleted stays deleted.
         if key in lessons and lesson.runs[RUNS_FOR_A_SKILL - 1 : RUNS_FOR_A_SKILL] == [run_id]:
             _write_skill(turn, key, _Lesson(lessons[key], lesson.runs))
 
 
-def _trail(events: Sequence[Event]) -> Iterator[str]:
+def _event_lines(events: Sequence[Event]) -> Iterator[str]:
     for event in events:
         match event:
             case ToolStart(name=name, input=given):
@@ -95,7 +96,7 @@ def _trail(events: Sequence[Event]) -> Iterator[str]:
 
 
 def _key(text: str) -> str:
-    """Two lessons are one if they have the same words.
+    """Two lessons are the same if they have the same words.
 
     Nothing looser is safe, since one word tells "use npm" from "use yarn". The model is shown the
     known lessons, and it is the one that recognises the same point in other words.
@@ -103,11 +104,11 @@ def _key(text: str) -> str:
     return " ".join(word for word in re.findall(r"\w+", text.casefold()) if word not in _ARTICLES)
 
 
-def _history(file: Path) -> dict[str, _Lesson]:
+def _read_lessons(file: Path) -> dict[str, _Lesson]:
     """The lessons so far, with the one seen latest at the end. A damaged line is skipped."""
     known: dict[str, _Lesson] = {}
     for line in last_lines(file, _HISTORY_BYTES):
-        with suppress(ValueError, LookupError, TypeError, AttributeError, RecursionError):
+        with log.suppress(ValueError, LookupError, TypeError, AttributeError, RecursionError):
             entry = json.loads(line)
             for text in entry["lessons"]:
                 lesson = known.pop(_key(text), _Lesson(text[:_LESSON_LENGTH]))
@@ -122,17 +123,18 @@ def _write_skill(turn: Turn, key: str, lesson: _Lesson) -> None:
 
     words = "-".join(re.findall(r"[a-z0-9]+", key)[:5])[:48].rstrip("-")
     name = "-".join(filter(None, ["mined", words, digest(key.encode())[:6]]))
-    scope = turn.context.paths.root / PROJECT_SKILLS
-    if scope.is_symlink():
+    parent = turn.context.paths.root / PROJECT_SKILLS
+    if parent.is_symlink():
         raise OSError(f"{PROJECT_SKILLS} is a symlink, which Stella never writes through")
     try:
-        (scope / name).mkdir(parents=True)
+        (parent / name).mkdir(parents=True)
     except FileExistsError:
         return
     fields = {"name": name, "description": lesson.text, "metadata": {"origin": "mined"}}
     header = yaml.safe_dump(fields, sort_keys=False, allow_unicode=True)
-    body = prompt("mined", lesson=lesson.text, runs=", ".join(map(str, sorted(lesson.runs))))
-    (scope / name / SKILL_FILE).write_text(f"---\n{header}---\n\n{body}\n", "utf-8")
-    turn.emit(
-        Notice(f"a lesson from three runs is now the skill {PROJECT_SKILLS}/{name}: {lesson.text}")
-    )
+    body = prompt("mined_skill", lesson=lesson.text, runs=", ".join(map(str, sorted(lesson.runs))))
+    with AtomicReplace(parent / name / SKILL_FILE, parent / name / f".{SKILL_FILE}.tmp") as file:
+        file.write([f"---\n{header}---\n\n{body}\n".encode()])
+        file.commit()
+    path = f"{PROJECT_SKILLS}/{name}"
+    turn.emit(Notice(f"a lesson from three runs is now the skill {path}: {lesson.text}"))

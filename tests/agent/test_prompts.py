@@ -3,12 +3,13 @@ import os
 import pytest
 from model_server import Says
 
-from stella.agent.instructions import MAX_AGENTS_BYTES, system_prompt
+from stella.agent.prompts import MAX_AGENTS_BYTES, system_prompt
+from stella.policy import PathPolicy
 
 
 def built(root):
     notices = []
-    text = system_prompt(root, notices.append)
+    text = system_prompt(PathPolicy(root), notices.append)
     return text, " ".join(notice.message for notice in notices)
 
 
@@ -26,7 +27,7 @@ def test_the_model_gets_agents_md_and_the_prompt_stays_fixed_for_the_cache(serve
     assert first == second
 
 
-def test_no_agents_md_is_not_worth_a_word(root):
+def test_no_agents_md_gets_no_notice(root):
     text, notice = built(root)
 
     assert ("AGENTS.md" in text, notice) == (False, "")

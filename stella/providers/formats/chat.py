@@ -1,51 +1,57 @@
-"""OpenAI's Chat Completions format, as the many hosts that copy it really speak it."""
+"""OpenAI's Chat Completions format, with the variations of the many compatible hosts."""
 
 import json
 from collections import defaultdict
 
 from stella.core.calls import ToolCall
-from stella.providers.conversation import Json, Message, Request, ToolMessage, UserMessage
-from stella.providers.draft import (
-    Draft,
-    DraftCall,
-    Stop,
-    joined,
-    marked,
-    sendable_arguments,
-    sendable_name,
+from stella.providers.formats import (
+    PartialCall,
+    ReplyAccumulator,
+    StopReason,
+    result_text,
     string,
+    tool_name,
 )
-from stella.providers.faults import Fault
 from stella.providers.hosts import Endpoint
+from stella.providers.messages import (
+    Json,
+    Message,
+    ModelRequest,
+    ToolMessage,
+    UserMessage,
+    input_json,
+    join_pieces,
+)
 from stella.providers.prices import Tokens
+from stella.providers.retries import ApiError
 
 PATH = "/chat/completions"
 
-_STOPS: dict[str, Stop] = {
+_STOP_REASONS: dict[str, StopReason] = {
     "length": "limit",
     "max_tokens": "limit",
     "model_length": "context",
     "content_filter": "refusal",
 }
-# Words in the finish reasons by which hosts say that they broke off.
-_BROKEN = ("error", "abort", "malformed", "insufficient")
+# A finish reason that has one of these words reports a failure.
+_FAILURE_WORDS = ("error", "abort", "malformed", "insufficient")
 # Where hosts stream reasoning as plain text. Each wants it back under the name that it used.
-_REASONING = ("reasoning_content", "reasoning")
+_REASONING_KEYS = ("reasoning_content", "reasoning")
 _CLAUDE = ("openrouter/anthropic/", "openrouter/~anthropic/")
 
 
-def body(request: Request, endpoint: Endpoint) -> Json:
+def request_body(request: ModelRequest, endpoint: Endpoint) -> Json:
     """No token limit is sent: hosts disagree on its name and range, and each has a default."""
-    turns: list[Json] = [{"role": "system", "content": request.system}]
+    entries: list[Json] = [{"role": "system", "content": request.system}]
     for message in request.messages:
-        if isinstance(message, UserMessage) and turns[-1]["role"] == "user":
+        if isinstance(message, UserMessage) and entries[-1]["role"] == "user":
             # Many chat templates insist that roles alternate.
-            turns[-1]["content"] += f"\n\n{message.text}"
+            entries[-1]["content"] += f"\n\n{message.text}"
         else:
-            turns.append(_turn(message, endpoint.name))
+            entries.append(_entry(message, endpoint.name))
     fields: Json = {
         "model": endpoint.model,
-        "messages": turns,
+        "messages": entries,
         "stream": True,
         "stream_options": {"include_usage": True},
     }
@@ -61,11 +67,15 @@ def body(request: Request, endpoint: Endpoint) -> Json:
     return fields
 
 
-def _turn(message: Message, author: str) -> Json:
+def _entry(message: Message, author: str) -> Json:
     if isinstance(message, UserMessage):
         return {"role": "user", "content": message.text}
     if isinstance(message, ToolMessage):
-        return {"role": "tool", "tool_call_id": message.call_id, "content": marked(message.result)}
+        return {
+            "role": "tool",
+            "tool_call_id": message.call_id,
+            "content": result_text(message.result),
+        }
     # Other models need their reasoning back even after the conversation was edited.
     if message.author == author and not (message.stale and author.startswith(_CLAUDE)):
         return dict(message.native[0])
@@ -77,14 +87,16 @@ def _assistant(text: str, calls: list[Json]) -> Json:
 
 
 def _tool_call(call: ToolCall) -> Json:
-    function = {"name": sendable_name(call.name), "arguments": sendable_arguments(call)}
+    function = {"name": tool_name(call), "arguments": input_json(call)}
     return {"id": call.id, "type": "function", "function": function}
 
 
-class ChatDraft(Draft):
+class ChatAccumulator(ReplyAccumulator):
+    """Accumulates a stream of completion chunks."""
+
     def __init__(self) -> None:
         super().__init__()
-        self._latest_at: dict[int | None, DraftCall] = {}
+        self._call_at_index: dict[int | None, PartialCall] = {}
         self._reasoning: defaultdict[str, list[str]] = defaultdict(list)
         self._details: list[Json] = []
         self._extras: Json = {}
@@ -95,21 +107,22 @@ class ChatDraft(Draft):
         for choice in (event.get("choices") or [])[:1]:
             self._extend(choice.get("delta") or {})
             reason = string(choice, "finish_reason").lower()
-            if choice.get("error") or any(word in reason for word in _BROKEN):
-                raise Fault.reported(choice.get("error") or f"the host broke off ({reason})")
+            if choice.get("error") or any(word in reason for word in _FAILURE_WORDS):
+                raise ApiError.from_body(choice.get("error") or f"the host broke off ({reason})")
             # A host's closing "stop" must not hide the limit that it reported before.
             if reason and self.stop in (None, "end"):
-                self.stop = "refusal" if self.refusal else _STOPS.get(reason, "end")
+                self.stop = "refusal" if self.refusal else _STOP_REASONS.get(reason, "end")
 
     def native(self, calls: tuple[ToolCall, ...]) -> list[Json]:
         sent = [_tool_call(call) | own.extras for call, own in zip(calls, self.calls, strict=True)]
-        turn = _assistant(joined(self.text), sent) | self._extras
+        entry = _assistant(join_pieces(self.text), sent) | self._extras
         if self._details:
-            return [turn | {"reasoning_details": self._details}]
-        return [turn | {key: joined(pieces) for key, pieces in self._reasoning.items()}]
+            return [entry | {"reasoning_details": self._details}]
+        return [entry | {key: join_pieces(pieces) for key, pieces in self._reasoning.items()}]
 
-    def reasoning_length(self) -> int:
-        return max((sum(map(len, pieces)) for pieces in self._reasoning.values()), default=0)
+    def length(self) -> int:
+        reasoning = (sum(map(len, pieces)) for pieces in self._reasoning.values())
+        return super().length() + max(reasoning, default=0)
 
     def _extend(self, delta: Json) -> None:
         if isinstance(parts := delta.get("content"), list):
@@ -117,7 +130,7 @@ class ChatDraft(Draft):
         elif text := string(delta, "content"):
             self.text.append(text)
         self.refusal += string(delta, "refusal")
-        for key in _REASONING:
+        for key in _REASONING_KEYS:
             if delta.get(key) is not None:
                 self._reasoning[key].append(string(delta, key))
         for detail in delta.get("reasoning_details") or ():
@@ -129,9 +142,9 @@ class ChatDraft(Draft):
     def _extend_call(self, piece: Json) -> None:
         function = piece.get("function") or {}
         call_id, name = string(piece, "id"), string(function, "name")
-        call = self._latest_at.get(piece.get("index"))
-        if call is None or _starts_another(call, call_id, name, function.get("arguments")):
-            call = self._latest_at[piece.get("index")] = DraftCall()
+        call = self._call_at_index.get(piece.get("index"))
+        if call is None or _starts_new_call(call, call_id, name, function.get("arguments")):
+            call = self._call_at_index[piece.get("index")] = PartialCall()
             self.calls.append(call)
         call.id, call.name = call.id or call_id, call.name or name
         call.extras |= _extras(piece)
@@ -151,13 +164,13 @@ class ChatDraft(Draft):
             self._details.append(piece)
 
 
-def _starts_another(call: DraftCall, call_id: str, name: str, arguments: object) -> bool:
+def _starts_new_call(call: PartialCall, call_id: str, name: str, arguments: object) -> bool:
     """Whether a piece begins a new call. Some hosts give no index, or the same one for all."""
     if not name or not call.name:
         return False
     if name != call.name or (call_id and call.id and call_id != call.id):
         return True
-    # Other hosts repeat the name on every piece, so the last clue is that the call was whole.
+    # Other hosts repeat the name on every piece, so the last sign is that the call was complete.
     if not arguments and call_id:
         return False
     try:
@@ -168,7 +181,7 @@ def _starts_another(call: DraftCall, call_id: str, name: str, arguments: object)
 
 
 def _extras(fields: Json) -> Json:
-    """Gemini's thought signatures ride here, and it refuses a history without them."""
+    """Gemini's thought signatures are in this field, and it refuses a history without them."""
     return {"extra_content": extra} if (extra := fields.get("extra_content")) else {}
 
 

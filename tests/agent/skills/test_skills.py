@@ -187,5 +187,17 @@ def test_reflection_sees_the_failure_and_cannot_fail_the_run(root, server):
         summary = session.run("Go.", pipeline=False)
 
     assert (summary.status, "no lesson was kept" in notices_of(summary)[0]) == ("completed", True)
-    account = server.requests[-1].body["messages"][1]["content"]
-    assert ("cannot read gone.txt" in account, LESSON in account) == (True, True)
+    record = server.requests[-1].body["messages"][1]["content"]
+    assert ("cannot read gone.txt" in record, LESSON in record) == (True, True)
+
+
+def test_a_projects_skill_file_that_became_a_link_to_the_outside_is_not_read(session, root):
+    populate(root, {f"{SKILLS}/a/SKILL.md": skill("a")})
+    populate(root.parent, {"private.md": skill("a", body="Private words.")})
+    assert session.call("use_skill", {"name": "a"}).ok
+
+    (root / SKILLS / "a/SKILL.md").unlink()
+    (root / SKILLS / "a/SKILL.md").symlink_to(root.parent / "private.md")
+    result = session.call("use_skill", {"name": "a"})
+
+    assert (result.ok, "outside the workspace" in result.output) == (False, True)

@@ -1,6 +1,6 @@
 import pytest
 
-from stella.agent.repetition import LoopDetector
+from stella.agent.loop import LoopDetector
 from stella.core.calls import ToolCall, ToolResult
 
 

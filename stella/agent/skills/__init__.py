@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
-from stella.agent.instructions import NOT_UTF8, UNREADABLE, prompt, read_text
+from stella.agent.prompts import NOT_UTF8, REPLACEMENT_CHARACTER, prompt, read_for_model
 from stella.config.locations import STATE_FOLDER, user_scope
 from stella.core.calls import ToolResult, ToolSpec
 from stella.core.errors import ToolError
@@ -15,6 +15,7 @@ from stella.core.events import Emit, Notice
 from stella.core.limits import MAX_SETTINGS_BYTES
 from stella.core.log import suppress
 from stella.core.text import well_formed
+from stella.fs.paths import is_within
 from stella.policy import PathPolicy
 from stella.runtime import RunContext
 from stella.tools import Arguments, Tool, Toolbox, object_schema
@@ -33,62 +34,66 @@ _HEADER = re.compile(r"\s*^---[ \t]*\n(.*?)^(?:---|\.\.\.)[ \t]*$", re.DOTALL | 
 
 @dataclass(frozen=True)
 class Skill:
+    """A folder with a SKILL.md, and the name and description from its header."""
+
     name: str
     description: str
     folder: Path
-    # The workspace, for a project's skill: its links may not lead out of there.
-    inside: Path | None
-    is_garbled: bool
+    # The policy that its files are read under. None for a skill in user scope.
+    project: PathPolicy | None
+    has_invalid_utf8: bool
 
 
 class Skills:
+    """The skills in user scope and in project scope, where the project's win."""
+
     def __init__(self, paths: PathPolicy, toolbox: Toolbox) -> None:
-        self._root = paths.root
+        self._paths = paths
         self._toolbox = toolbox
         self._skills: dict[str, Skill] = {}
-        self._reported: set[str] = set()
+        self._notified: set[str] = set()
 
     def refresh(self, emit: Emit) -> None:
-        """Read the folders again, and offer `use_skill` if they hold any skill."""
+        """Read the folders again, and register `use_skill` if they hold any skill."""
         self._skills = {}
-        scopes = ((user_scope() / "skills", None), (self._root / PROJECT_SKILLS, self._root))
-        for scope, inside in scopes:
-            for folder in _skill_folders(scope):
+        scopes = ((user_scope() / "skills", None), (self._paths.root / PROJECT_SKILLS, self._paths))
+        for parent, project in scopes:
+            for folder in _skill_folders(parent):
                 try:
-                    skill = _load(folder, inside)
+                    skill = _load(folder, project)
                     self._skills[skill.name] = skill
-                    if skill.is_garbled:
-                        self._report(f"{folder / SKILL_FILE} {NOT_UTF8}", emit)
+                    if skill.has_invalid_utf8:
+                        self._notify_once(f"{folder / SKILL_FILE} {NOT_UTF8}", emit)
                 except (OSError, ValueError) as error:
                     why = getattr(error, "strerror", None) or error
-                    self._report(f"the skill in {folder} is left out: {why}", emit)
-        tools = [Tool(_use_skill(list(self._skills)), self._use)] if self._skills else []
+                    self._notify_once(f"the skill in {folder} is left out: {why}", emit)
+        tools = [Tool(_tool_spec(list(self._skills)), self._use)] if self._skills else []
         self._toolbox.register("skills", tools)
 
-    def catalogue(self) -> str:
-        """For the system prompt. Empty if there is no skill."""
+    def prompt_section(self) -> str:
+        """The list of skills for the system prompt. Empty if there are none."""
         rows = [f"- {skill.name}: {skill.description}" for skill in self._skills.values()]
         return prompt("skills", skills="\n".join(rows)) if rows else ""
 
-    def _report(self, message: str, emit: Emit) -> None:
-        if message not in self._reported:
-            self._reported.add(message)
+    def _notify_once(self, message: str, emit: Emit) -> None:
+        if message not in self._notified:
+            self._notified.add(message)
             emit(Notice(message))
 
     def _use(self, arguments: Arguments, _context: RunContext) -> ToolResult:
         skill, file = self._skills[arguments["name"]], arguments.get("file") or SKILL_FILE
-        text = _bundled(skill, file)
+        text, part = _read_file(skill, file), int(arguments.get("part", 1))
         if file != SKILL_FILE:
-            return ToolResult(True, _part(text, int(arguments.get("part", 1))))
+            return ToolResult(True, _part(text, part))
         header = _HEADER.match(text)
         body = text[header.end() if header else 0 :].strip() or skill.description
-        output = _part(body, int(arguments.get("part", 1)))
+        output = _part(body, part)
         if files := list(islice(_other_files(skill.folder), _FILES_LISTED)):
-            output += "\n\n" + prompt("bundled", folder=skill.folder, files="\n".join(files))
+            output += "\n\n" + prompt("skill_files", folder=skill.folder, files="\n".join(files))
         return ToolResult(True, output)
 
 
-def _use_skill(names: list[str]) -> ToolSpec:
+def _tool_spec(names: list[str]) -> ToolSpec:
     schema = object_schema(
         ["name"],
         name={"type": "string", "enum": names},
@@ -99,29 +104,28 @@ def _use_skill(names: list[str]) -> ToolSpec:
     return ToolSpec("use_skill", description, schema, read_only=True)
 
 
-def _skill_folders(scope: Path) -> list[Path]:
-    try:
-        folders = sorted(scope.iterdir())
-    except OSError:
-        return []
-    return [folder for folder in folders if os.path.lexists(folder / SKILL_FILE)]
+def _skill_folders(parent: Path) -> list[Path]:
+    if os.path.lexists(parent):
+        with suppress(OSError):
+            return sorted(each for each in parent.iterdir() if os.path.lexists(each / SKILL_FILE))
+    return []
 
 
-def _load(folder: Path, inside: Path | None) -> Skill:
-    text, is_whole = read_text(folder / SKILL_FILE, MAX_SETTINGS_BYTES, inside=inside)
+def _load(folder: Path, project: PathPolicy | None) -> Skill:
+    text, is_whole = read_for_model(folder / SKILL_FILE, MAX_SETTINGS_BYTES, project)
     if not is_whole:
         raise ValueError(f"its {SKILL_FILE} is past the limit of 1 MiB; move some to other files")
     header = _HEADER.match(text[:_HEADER_LENGTH])
-    fields = _fields(header[1]) if header else {}
+    fields = _parse_header(header[1]) if header else {}
     if not fields.get("description"):
         raise ValueError(f"start its {SKILL_FILE} with a `description:` between two `---` lines")
     name = fields.get("name") or well_formed(folder.name)
     description = fields["description"][:_DESCRIPTION_LENGTH]
-    return Skill(name[:_NAME_LENGTH], description, folder, inside, UNREADABLE in text)
+    return Skill(name[:_NAME_LENGTH], description, folder, project, REPLACEMENT_CHARACTER in text)
 
 
-def _fields(header: str) -> dict[str, str]:
-    """The header's plain texts, each on one line."""
+def _parse_header(header: str) -> dict[str, str]:
+    """The string fields of a YAML header, each joined into one line."""
     import yaml
 
     found = None
@@ -139,13 +143,13 @@ def _fields(header: str) -> dict[str, str]:
     }
 
 
-def _bundled(skill: Skill, file: str) -> str:
+def _read_file(skill: Skill, file: str) -> str:
     try:
         path = skill.folder / file
-        is_own = Path(os.path.realpath(path)).is_relative_to(os.path.realpath(skill.folder))
+        is_own = is_within(os.path.realpath(path), os.path.realpath(skill.folder))
         if not is_own and file != SKILL_FILE:
             raise OSError("it is outside the skill's folder")
-        text, is_whole = read_text(path, MAX_SETTINGS_BYTES, inside=skill.inside)
+        text, is_whole = read_for_model(path, MAX_SETTINGS_BYTES, skill.project)
     except (OSError, ValueError) as error:
         why = getattr(error, "strerror", None) or error
         raise ToolError(
@@ -167,7 +171,7 @@ def _part(text: str, number: int) -> str:
 
 
 def _other_files(folder: Path) -> Iterator[str]:
-    for place, folders, names in os.walk(folder):
+    for parent, folders, names in os.walk(folder):
         folders[:] = sorted(name for name in folders if not name.startswith("."))
-        paths = (os.path.relpath(os.path.join(place, name), folder) for name in sorted(names))
+        paths = (os.path.relpath(os.path.join(parent, name), folder) for name in sorted(names))
         yield from (path for path in paths if path != SKILL_FILE)

@@ -6,9 +6,7 @@ import pytest
 from model_server import Fails, Says
 
 from stella.agent.options import RunOptions
-from stella.agent.tampering import edited_tests
 from stella.core.errors import ProviderError
-from stella.store.records import FileState, Transition
 
 SINGLE = Says("", [("classify", {"task_class": "single_task"})])
 MULTI = Says("", [("classify", {"task_class": "multi_step"})])
@@ -27,7 +25,7 @@ def sent(server, position):
     return json.dumps(server.requests[position].body)
 
 
-def test_the_judge_sees_the_evidence_and_not_the_workers_account(server, each_rig):
+def test_the_judge_sees_the_evidence_and_not_what_the_model_said(server, each_rig):
     server.play(SINGLE, write("a.txt", "marker\n"), Says("I did it all."), verdict(True))
     options = RunOptions(test_command="echo 7 checks ran")
 
@@ -39,7 +37,7 @@ def test_the_judge_sees_the_evidence_and_not_the_workers_account(server, each_ri
     assert not any(part in sent(server, 3) for part in ("I did it all", "trust me", "write_file"))
 
 
-def test_the_worker_gets_the_plan_and_then_the_evidence_against_it(server, each_rig):
+def test_the_step_loop_gets_the_plan_and_then_the_evidence_against_it(server, each_rig):
     server.play(MULTI, Says("Let me think."), PLAN, Says("Done."))
     server.play(write("test_a.py"), write("a.txt"), Says("Done."))
     server.play(verdict(False, "It lacks a title."), Says("It has one."), verdict(True))
@@ -54,7 +52,7 @@ def test_the_worker_gets_the_plan_and_then_the_evidence_against_it(server, each_
     assert "Let me think." not in "".join(text.text for text in each_rig.seen("text"))
 
 
-def test_a_judge_that_slips_is_asked_once_more(server, each_rig):
+def test_a_judge_with_no_usable_answer_is_asked_once_more(server, each_rig):
     server.play(SINGLE, Says("Done."), verdict("yes"), verdict(True))
 
     assert each_rig.turn(pipeline=True).status == "completed"
@@ -131,51 +129,3 @@ def test_a_judge_that_cannot_be_reached_is_an_error_and_not_a_verdict(server, ri
         rig.turn(pipeline=True)
 
     assert rig.seen("verdict") == []
-
-
-@pytest.mark.parametrize(
-    ("command", "path", "when_edited", "when_created"),
-    [
-        ("pytest", "tests/data/expected.json", True, False),
-        ("pytest", "pkg/test_calc.py", True, False),
-        ("pytest", "app/tests.py", True, False),
-        ("go test ./...", "calc_test.go", True, False),
-        ("npm test", "src/calc.spec.ts", True, False),
-        ("mvn test", "src/CalcTest.java", True, False),
-        ("pytest", "conftest.py", True, True),
-        ("python -m pytest", "pyproject.toml", True, True),
-        ("make check", "Makefile", True, True),
-        ("npm test", "package.json", True, True),
-        ("cd . && ./check.sh", "check.sh", True, False),
-        ("bash -e ci/check.sh", "ci/check.sh", True, False),
-        ("cd sub && ./check", "sub/check", True, False),
-        ("CI=1 timeout 9 ./check", "check", True, False),
-        ("echo # it's\n./check", "check", True, False),
-        ('sh "my check"', "my check", True, False),
-        ("bash -ec 'true; . /project/check'", "check", True, False),
-        ("'/my env/python3' -W error check.py", "check.py", True, False),
-        ("uv run python -m ci.check", "ci/check.py", True, False),
-        ("python -m pytest -q checks.py::adds", "checks.py", True, False),
-        ("python -m unittest checks.Adding", "checks.py", True, False),
-        ("python -m unittest", "testcalc.py", True, False),
-        ("mvn test", "src/TestCalc.java", True, False),
-        ("python -m pytest", "pytest.py", True, True),
-        ("make check", "pyproject.toml", True, True),
-        ("./ci.sh", "setup.cfg", True, True),
-        ("python check.py app.py", "app.py", False, False),
-        ("pytest --cov calc src", "src/calc.py", False, False),
-        ("python -c 'import app'", "app.py", False, False),
-        ("mypy app.py && cc main.c", "app.py", False, False),
-        ("grep -q fixed app.py", "app.py", False, False),
-        ("pytest", "Makefile", False, False),
-        ("pytest", "src/contest.py", False, False),
-        ("pytest", "src/latest_news.py", False, False),
-        ("pytest", "src/inspect.py", False, False),
-    ],
-)
-def test_which_changes_could_bend_the_tests(command, path, when_edited, when_created):
-    state = FileState(0o100644, "digest")
-
-    assert bool(edited_tests(command, [Transition(path, state, state)])) == when_edited
-    assert bool(edited_tests(command, [Transition(path, state, None)])) == when_edited
-    assert bool(edited_tests(command, [Transition(path, None, state)])) == when_created

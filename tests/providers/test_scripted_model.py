@@ -1,9 +1,9 @@
 import pytest
 
 from stella.core.errors import ProviderError, UsageError
-from stella.providers import AssistantMessage
+from stella.providers.messages import AssistantMessage
 
-SCRIPT = """\
+REPLAY_FILE = """\
 {"tool_calls": [{"name": "write_file", "input": {"path": "é"}}, {"name": "search"}]}
 {"stage": "judge", "text": "Passed."}
 
@@ -24,7 +24,7 @@ def play(tmp_path, connect):
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 @pytest.mark.parametrize("newline", ["\n", "\r\n"])
 def test_lines_answer_the_step_loop_in_order_for_free(play, encoding, newline):
-    talk = play(SCRIPT.replace("\n", newline).encode(encoding))
+    talk = play(REPLAY_FILE.replace("\n", newline).encode(encoding))
 
     write, search = talk.ask().calls
 
@@ -35,7 +35,7 @@ def test_lines_answer_the_step_loop_in_order_for_free(play, encoding, newline):
 
 
 def test_a_stage_takes_only_its_own_lines_and_then_gets_empty_replies(play):
-    talk = play(SCRIPT)
+    talk = play(REPLAY_FILE)
 
     assert talk.ask("judge").text == "Passed."
     assert talk.ask("judge") == talk.ask("triage") == AssistantMessage()
@@ -68,9 +68,9 @@ def test_a_bad_line_is_named_before_anything_runs(play, line, cause):
         play(b'{"text": "Fine."}\n\n' + line)
 
 
-def test_a_script_is_found_from_the_current_folder(tmp_path, connect, monkeypatch):
-    (tmp_path / "s.jsonl").write_text(SCRIPT, "utf-8")
-    with pytest.raises(UsageError, match=r"cannot read the script s\.jsonl: No such file"):
+def test_a_replay_file_is_found_from_the_current_folder(tmp_path, connect, monkeypatch):
+    (tmp_path / "s.jsonl").write_text(REPLAY_FILE, "utf-8")
+    with pytest.raises(UsageError, match=r"cannot read the replay file s\.jsonl: No such file"):
         connect("script/s.jsonl")
 
     monkeypatch.chdir(tmp_path)

@@ -1,0 +1,228 @@
+"""The pipeline: triage, plan, execute, verify and judge a task, with revisions and candidates."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from stella.agent.loop import StepLoop
+from stella.agent.pipeline.stages import judge, plan, triage
+from stella.agent.pipeline.verification import TestCommand, TestRun, edited_tests
+from stella.agent.prompts import prompt
+from stella.core import log
+from stella.core.events import Judged, Notice, Stage, Text, ToolEnd
+from stella.core.text import head_and_tail, one_line
+from stella.fs.paths import cache_folder
+from stella.ledger import Checkpoint
+from stella.providers.messages import ContextTooLong
+from stella.store.records import Transition
+from stella.tools.builtin.files import DELETE_FILE, EDIT_FILE, WRITE_FILE
+
+MAX_REVISIONS = 2
+MAX_DIFF_BYTES = 64 << 10
+_MIN_DIFF_BYTES = 1 << 10
+# A row of line counts is rarely longer, so the rows take about as many bytes as the patches may.
+_ROW_BYTES = 128
+# How much the stages are shown of earlier turns.
+_EARLIER_TASKS = 5
+_EARLIER_TASK_BYTES = 1 << 10
+# The model can run the tests itself, so its task holds only an excerpt of their output.
+_BASELINE_OUTPUT_BYTES = 2 << 10
+_FILE_TOOLS = {tool.spec.name for tool in (WRITE_FILE, EDIT_FILE, DELETE_FILE)}
+
+
+class _Baseline(NamedTuple):
+    """The workspace before any change, and the result of the tests on it."""
+
+    checkpoint: Checkpoint
+    tests: TestRun | None
+
+
+class _Assessment(NamedTuple):
+    verdict: Judged
+    # What the model is told so that it can revise. None if there is nothing to act on.
+    feedback: str | None = None
+
+
+class Pipeline:
+    """Takes the conversation's latest task through the stages, to a verdict."""
+
+    def __init__(self, loop: StepLoop, tests: TestCommand | None, *, tracked: bool) -> None:
+        """`tracked` says whether the ledger sees what commands change."""
+        self._loop, self._turn, self._conversation = loop, loop.turn, loop.conversation
+        self._run = loop.turn.context.run
+        self._tests = tests
+        self._tracked = tracked
+        self._task = _with_earlier_tasks(loop.conversation.tasks)
+        self._stage = Stage("triage")
+        self._baseline: _Baseline | None = None
+
+    def run(self, candidates: int) -> Judged:
+        self._enter("triage")
+        self._stage = replace(self._stage, task_class=triage(self._turn, self._task))
+        notes = self._plan() if self._stage.task_class == "multi_step" else []
+        earlier_messages = list(self._conversation.messages)
+        verdict = self._attempt(1, notes)
+        for candidate in range(2, candidates + 1):
+            if verdict.passed:
+                break
+            self._turn.require_step()
+            self._undo()
+            self._conversation.rewrite(earlier_messages)
+            failure = prompt("candidate_failed", summary=verdict.summary)
+            verdict = self._attempt(candidate, [*notes, failure])
+        if not verdict.passed:
+            # Otherwise a later turn would believe the model's own claim of success.
+            failure = prompt("verification_failed", summary=verdict.summary)
+            self._conversation.add_user_message(failure)
+            if candidates > 1:
+                self._undo()
+                self._conversation.add_user_message(prompt("candidate_undone"))
+        return verdict
+
+    def _enter(self, name: str, **counters: int) -> None:
+        self._stage = Stage(**{**vars(self._stage), "name": name, **counters})
+        self._turn.emit(self._stage)
+
+    def _plan(self) -> list[str]:
+        self._enter("plan")
+        steps = plan(self._turn, self._loop.system, self._task)
+        if not steps:
+            self._turn.emit(Notice("the model made no plan, so the work starts without one"))
+            return []
+        listed = "\n".join(f"{number}. {step}" for number, step in enumerate(steps, start=1))
+        self._turn.emit(Text(f"{listed}\n"))
+        return [prompt("follow_plan", steps=listed)]
+
+    def _attempt(self, candidate: int, notes: list[str]) -> Judged:
+        """Run one candidate, with its revisions."""
+        self._enter("execute", candidate=candidate, revision=0)
+        # A lookup runs the tests only if it calls a tool that can write.
+        if self._stage.task_class != "simple_lookup":
+            self._ensure_baseline()
+        if self._baseline and (before := self._baseline.tests):
+            notes = [*notes, prompt("baseline", tests=before.describe(_BASELINE_OUTPUT_BYTES))]
+        self._conversation.start_task("\n\n".join([self._conversation.tasks[-1], *notes]))
+        while True:
+            self._loop.run(before_change=self._ensure_baseline)
+            verdict, feedback = self._assess()
+            self._turn.emit(verdict)
+            if feedback is None or self._stage.revision == MAX_REVISIONS:
+                return verdict
+            self._turn.require_step()
+            self._enter("execute", revision=self._stage.revision + 1)
+            self._conversation.add_user_message(prompt("revise", evidence=feedback))
+
+    def _ensure_baseline(self) -> _Baseline:
+        if self._baseline is None:
+            tests = self._tests.run(self._turn.context, "before") if self._tests else None
+            # After the tests, so that what they leave behind is not taken for the model's work.
+            self._baseline = _Baseline(self._run.checkpoint(), tests)
+        return self._baseline
+
+    def _undo(self) -> None:
+        reason = f"candidate {self._stage.candidate} did not pass"
+        self._run.restore(self._ensure_baseline().checkpoint, reason)
+        self._turn.emit(Notice(f"{reason}, so its changes were undone"))
+
+    def _assess(self) -> _Assessment:
+        """Let the tests decide, unless there is a reason to doubt them. Then ask the judge."""
+        changes, calls = self._changes(), self._writing_calls()
+        ran_commands = any(call.name not in _FILE_TOOLS for call in calls)
+        untracked = ran_commands and not self._tracked
+        # Not after a failure: taking a change back does not turn the task into a question.
+        is_first = (self._stage.candidate, self._stage.revision) == (1, 0)
+        if self._stage.task_class == "simple_lookup" and is_first and not (changes or untracked):
+            return _Assessment(Judged(True, True, "a lookup that changed no file"))
+        self._enter("verify")
+        edited = edited_tests(self._tests.line if self._tests else "", changes)
+        doubts = ["commands ran untracked, so the diff may be incomplete"] if untracked else []
+        if self._tests is None:
+            return self._judge([*doubts, "no test command was given"], None, edited)
+        after = self._tests.run(self._turn.context, "after")
+        if not after.passed:
+            verdict = Judged(False, True, f"the tests fail after the change ({after.status})")
+            return _Assessment(verdict, after.describe(MAX_DIFF_BYTES))
+        if (before := self._ensure_baseline().tests) and before.passed:
+            doubts.append("the tests passed before the change too")
+        elif not (ran_commands or any(call.ok for call in calls)):
+            doubts.append("the tests went from failing to passing with no work done")
+        if edited:
+            names = one_line(", ".join(edited), 400)
+            doubts.append(f"tests or their settings were edited: {names}")
+        if doubts:
+            return self._judge(doubts, after, edited)
+        summary = "the tests failed before the change and pass after it"
+        return _Assessment(Judged(True, True, summary))
+
+    def _changes(self) -> list[Transition]:
+        changes = self._run.changes_since(self._baseline.checkpoint) if self._baseline else []
+        return [change for change in changes if not cache_folder(f"{change.path}/")]
+
+    def _writing_calls(self) -> list[ToolEnd]:
+        names = self._turn.writing_tools()
+        return [end for end in self._turn.events if isinstance(end, ToolEnd) and end.name in names]
+
+    def _judge(self, doubts: list[str], after: TestRun | None, edited: list[str]) -> _Assessment:
+        self._enter("judge")
+        doubt, limit = " and ".join(doubts), MAX_DIFF_BYTES
+        while True:
+            diff = self._diff(edited, limit)
+            tests = after.describe(limit // 4) if after else "[None ran.]"
+            evidence = prompt("judge_input", task=self._task, diff=diff, tests=tests, doubt=doubt)
+            try:
+                answer = judge(self._turn, evidence)
+                break
+            except ContextTooLong as error:
+                limit //= 4
+                if limit < _MIN_DIFF_BYTES:
+                    raise
+                log.ignored(error)
+        passed, summary = answer or (False, f"{doubt}, and the judge gave no usable verdict")
+        feedback = summary if answer and not passed else None
+        return _Assessment(Judged(passed, False, summary), feedback)
+
+    def _diff(self, edited: list[str], limit: int) -> str:
+        checkpoint, changes = self._ensure_baseline().checkpoint, self._changes()
+        # Tests first, or other files could crowd out the very edit that the judge is asked about.
+        groups = (set(edited), {change.path for change in changes}.difference(edited))
+        patches = (
+            (path, patch)
+            for group in filter(None, groups)
+            for path, patch in self._run.patch_since(checkpoint)
+            if patch and path in group
+        )
+        return _format_diff(changes, patches, limit)
+
+
+def _format_diff(
+    changes: Sequence[Transition], patches: Iterable[tuple[str, bytes]], limit: int
+) -> str:
+    """Patches up to `limit` bytes, then a row for each other file."""
+    shown: list[str] = []
+    # A binary file or a folder has no patch, but the judge must still be told of it.
+    rest = {
+        each.path: "created" if each.old is None else "deleted" if each.new is None else "changed"
+        for each in changes
+    }
+    remaining = limit
+    for path, patch in patches:
+        if len(patch) <= remaining:
+            remaining -= len(patch)
+            shown.append(patch.decode(errors="replace"))
+            rest.pop(path, None)
+        else:
+            body = patch.find(b"\n@@")
+            rest[path] = "+{} -{}".format(*(patch.count(sign, body) for sign in (b"\n+", b"\n-")))
+    if rest:
+        rows = [f"{one_line(path)}: {note}" for path, note in rest.items()]
+        max_rows = limit // _ROW_BYTES
+        more = [f"and {len(rows) - max_rows:,} more"] if len(rows) > max_rows else []
+        shown.append("\n".join(["[Also changed, but not shown:]", *rows[:max_rows], *more]))
+    return "".join(shown).rstrip("\n") or "[No file was changed.]"
+
+
+def _with_earlier_tasks(tasks: list[str]) -> str:
+    """The latest task, after the earlier ones that words such as "do the same there" refer to."""
+    *earlier, task = tasks[-_EARLIER_TASKS - 1 :]
+    listed = "\n".join(f"- {head_and_tail(each, _EARLIER_TASK_BYTES)}" for each in earlier)
+    return prompt("earlier_tasks", earlier=listed, task=task) if earlier else task
