@@ -75,9 +75,7 @@ class _DemoWorkspace:
         self, task: str, *calls: tuple[str, Mapping[str, object]], sandbox: str = "all"
     ) -> Summary:
         """One run of a model that makes these calls and stops."""
-        replies = [
-            {"tool_calls": [{"name": name, "input": arguments}]} for name, arguments in calls
-        ]
+        replies = [{"tool_calls": [{"name": name, "input": data}]} for name, data in calls]
         lines = [json.dumps(reply) for reply in [*replies, {"text": "Done."}]]
         self._replay_file.write_text("\n".join(lines))
         model = f"script/{self._replay_file}"

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future, wait
 from contextlib import ExitStack
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from stella.agent.conversation import Conversation
 from stella.config.settings import ModelSettings
@@ -35,8 +35,7 @@ _POLL_S = 0.05
 _RULES_CHARACTERS = 160
 
 
-@dataclass(frozen=True)
-class SessionStatus:
+class SessionStatus(NamedTuple):
     """What the status line shows of the session."""
 
     model: str | None
@@ -59,8 +58,7 @@ class ConversationCleared:
     """The model has forgotten the conversation, so the transcript is to be cleared too."""
 
 
-@dataclass(frozen=True)
-class JobFinished:
+class JobFinished(NamedTuple):
     """The worker is idle again. A turn has a summary, and a crash is a bug that ends the chat."""
 
     summary: Summary | None
@@ -194,6 +192,7 @@ class ChatController:
         self._must_resume = False
         self._session.clear_conversation()
         self._post(ConversationCleared())
+        self._post(TextBlock("·", "A new conversation. The files stay as they are.", "dim"))
 
     def _run_job(self, job: Callable[[], Summary | None]) -> None:
         summary = crash = None

@@ -1,9 +1,8 @@
 """Render streaming Markdown. It is split into short chunks, so that only the last is redrawn."""
 
 import re
-from dataclasses import dataclass
 from functools import lru_cache
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 from markdown_it import MarkdownIt
 from rich import markdown
@@ -44,8 +43,7 @@ _THEME = Theme(
 )
 
 
-@dataclass(frozen=True)
-class MarkdownChunk:
+class MarkdownChunk(NamedTuple):
     """A part of a reply that renders on its own."""
 
     source: str

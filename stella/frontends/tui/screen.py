@@ -23,13 +23,8 @@ from stella.core.errors import UsageError
 from stella.core.events import Event, Failure, FileChange, ToolEnd, Usage
 from stella.core.report import Summary
 from stella.core.text import one_line
-from stella.frontends.tui.blocks import (
-    CallBlock,
-    TextBlock,
-    TranscriptBlock,
-    summary_blocks,
-    user_block,
-)
+from stella.frontends.tui import blocks
+from stella.frontends.tui.blocks import CallBlock, TextBlock, TranscriptBlock
 from stella.frontends.tui.commands import help_blocks, model_blocks, parse_command
 from stella.frontends.tui.controller import (
     ChatController,
@@ -150,8 +145,6 @@ class ChatScreen(Screen[None]):
                 self._waiting_dialog = update
             case ConversationCleared():
                 self.transcript.clear()
-                note = "A new conversation. The files stay as they are."
-                self.transcript.add(TextBlock("·", note, "dim"))
             case JobFinished(crash=BaseException() as crash):
                 self._report_crash(crash)
             case JobFinished(summary=summary):
@@ -168,7 +161,7 @@ class ChatScreen(Screen[None]):
 
     def _finish_job(self, summary: Summary | None) -> None:
         if summary:
-            self.transcript.add(*summary_blocks(summary, was_interrupted=self._is_stopping))
+            self.transcript.add(*blocks.summary_blocks(summary, was_interrupted=self._is_stopping))
         self._job_started, self._is_stopping, self._waiting_dialog = None, False, None
         if self.dialog.request:
             self.dialog.close()
@@ -214,7 +207,7 @@ class ChatScreen(Screen[None]):
 
     def _send(self, text: str) -> None:
         controller = self._controller
-        self.transcript.add(user_block(text))
+        self.transcript.add(blocks.user_block(text))
         try:
             words = parse_command(text)
         except UsageError as error:
