@@ -1,74 +1,149 @@
-"""Which files a git repository tracks, read from its index.
+"""Find a git repository, and read which files its index tracks.
 
 Git itself is never run: it may be missing, and a repository's settings can make it run any program.
 """
 
 import os
-import re
-import stat
 import struct
 from bisect import bisect_left
 from collections.abc import Iterator
+from functools import cached_property
 
 from stella.core.limits import MAX_FILE_BYTES
 from stella.core.log import suppress
+from stella.fs.paths import find_upward, lexists
 from stella.fs.statkey import StatKey
+from stella.git.config import Config, config_in_force, read_optional
 
 _HEADER = struct.Struct(">4sII")
 # Each entry starts with ten 32-bit fields of `stat`, an object id and 16 bits of flags.
 _STAT_BYTES = 40
 _HAS_MORE_FLAGS = 0x40
+_MAX_SUBMODULE_DEPTH = 8
 
 
 class Repository:
+    """The work tree at `top`, and the folders of gitrepository-layout(5) that its `.git` names."""
+
     def __init__(self, top: str) -> None:
         self.top = top
-        self._git_folder = _pointed_to(top, ".git", b"gitdir:") or os.path.join(top, ".git")
-        # A linked worktree has an index of its own, and shares the rest.
-        self._shared = _pointed_to(self._git_folder, "commondir", b"") or self._git_folder
-        self.exclude_file = os.path.join(self._shared, "info/exclude")
-        self._index = os.path.join(self._git_folder, "index")
-        self._signature = _signature(self._index)
+        self.dot_git = os.path.join(top, ".git")
+        self.git_dir = _read_pointer(top, ".git", b"gitdir: ") or self.dot_git
+        # A linked worktree has its own index and HEAD, and shares the rest.
+        self.common_dir = _read_pointer(self.git_dir, "commondir") or self.git_dir
+        self._index_key = self._stat_index()
         self._names: list[bytes] | None = None
 
     @classmethod
     def at(cls, folder: str) -> "Repository | None":
-        return cls(folder) if os.path.lexists(os.path.join(folder, ".git")) else None
+        return cls(folder) if lexists(os.path.join(folder, ".git")) else None
 
     @classmethod
-    def around(cls, folder: str) -> "Repository | None":
-        while (found := cls.at(folder)) is None and folder != os.path.dirname(folder):
-            folder = os.path.dirname(folder)
-        return found
+    def around(cls, folder: str, *, skip_home: bool) -> "Repository | None":
+        top = find_upward(folder, ".git", skip_home=skip_home)
+        return cls(top) if top else None
 
-    def has_changed(self) -> bool:
+    @cached_property
+    def config(self) -> Config:
+        return config_in_force(self.git_dir, self._config_files)
+
+    @cached_property
+    def ignores_case(self) -> bool:
+        return bool(self.config.get_bool("core.ignorecase"))
+
+    def verified_common_dir(self) -> str | None:
+        """The folder that holds the objects, if it agrees that it belongs to this work tree.
+
+        A command may have written `.git`, so a pointer alone proves nothing.
+        """
+        target = os.path.realpath(self.git_dir)
+        if target == self.dot_git:
+            return target if os.path.isdir(target) else None
+        above, name = os.path.split(os.path.dirname(target))
+        # Git reads `core.worktree` and `core.bare` from these files alone, with no includes.
+        own = Config(self._config_files)
+        if name == "worktrees":
+            target, is_ours = above, _read_pointer(target, "gitdir") == self.dot_git
+        elif worktree := own.get("core.worktree"):
+            is_ours = os.path.realpath(os.path.join(target, worktree)) == self.top
+        else:
+            # `git init --separate-git-dir` leaves no way back. Another work tree's is called .git.
+            is_ours = own.get_bool("core.bare") is False and os.path.basename(target) != ".git"
+        is_git_dir = all(lexists(f"{target}/{each}") for each in ("HEAD", "objects", "refs"))
+        return target if is_ours and is_git_dir else None
+
+    def git_dirs(self) -> list[str]:
+        """Its own git directories, and those of its linked worktrees and submodules."""
+        return [self.git_dir, *_git_dirs(self.common_dir)]
+
+    def index_has_changed(self) -> bool:
         """Whether the index was rewritten since this was last asked."""
-        before, self._signature = self._signature, _signature(self._index)
-        if self._signature != before:
+        before, self._index_key = self._index_key, self._stat_index()
+        if self._index_key != before:
             self._names = None
-        return self._signature != before
+        return self._index_key != before
 
     def tracks(self, path: str) -> bool:
         """Whether git tracks this absolute path, or anything below it."""
         if self._names is None:
-            self._names = self._read_names()
+            self._names = self._read_index()
         name = os.fsencode(path[len(os.path.join(self.top, "")) :])
+        name = name.lower() if self.ignores_case else name
         same, below = (bisect_left(self._names, key) for key in (name, name + b"/"))
         return self._names[same : same + 1] == [name] or any(
             each.startswith(name + b"/") for each in self._names[below : below + 1]
         )
 
-    def _read_names(self) -> list[bytes]:
-        config = _read(os.path.join(self._shared, "config"))
-        id_bytes = 32 if re.search(rb"(?im)^\s*objectformat\s*=\s*sha256", config) else 20
+    @cached_property
+    def _config_files(self) -> list[str]:
+        files = [f"{self.common_dir}/config"]
+        has_own = Config(files).get_bool("extensions.worktreeconfig")
+        return [*files, f"{self.git_dir}/config.worktree"] if has_own else files
+
+    def _stat_index(self) -> StatKey | None:
+        try:
+            return StatKey.of(os.stat(f"{self.git_dir}/index"))
+        except OSError:
+            # A new repository has none.
+            return None
+
+    def _read_index(self) -> list[bytes]:
+        is_sha256 = Config(self._config_files[:1]).get("extensions.objectformat") == "sha256"
         names: list[bytes] = []
         # A damaged index gives the names before the damage.
         with suppress(OSError, ValueError, IndexError, struct.error):
             # A split index keeps most of its entries in a shared file.
-            for file in os.listdir(self._git_folder):
+            for file in os.listdir(self.git_dir):
                 if file == "index" or file.startswith("sharedindex."):
-                    names.extend(_entries(_read(os.path.join(self._git_folder, file)), id_bytes))
-        return sorted(names)
+                    index = read_optional(f"{self.git_dir}/{file}", MAX_FILE_BYTES)
+                    names.extend(_entries(index, 32 if is_sha256 else 20))
+        return sorted(map(bytes.lower, names) if self.ignores_case else names)
+
+
+def _read_pointer(folder: str, name: str, prefix: bytes = b"") -> str | None:
+    """The real path that a file such as `commondir` holds."""
+    file = os.path.join(folder, name)
+    text = read_optional(file).rstrip(b"\r\n") if os.path.isfile(file) else b""
+    if not text or not text.startswith(prefix) or b"\0" in text:
+        return None
+    return os.path.realpath(os.path.join(folder, os.fsdecode(text.removeprefix(prefix))))
+
+
+def _git_dirs(folder: str, depth: int = 0) -> Iterator[str]:
+    if depth == 0 or lexists(f"{folder}/HEAD"):
+        yield folder
+        yield from _subfolders(f"{folder}/worktrees")
+        folder += "/modules"
+    # A submodule's name may have slashes in it.
+    for each in _subfolders(folder) if depth < _MAX_SUBMODULE_DEPTH else ():
+        yield from _git_dirs(each, depth + 1)
+
+
+def _subfolders(folder: str) -> list[str]:
+    if lexists(folder):
+        with suppress(OSError), os.scandir(folder) as entries:
+            return [each.path for each in entries if each.is_dir(follow_symlinks=False)]
+    return []
 
 
 def _entries(index: bytes, id_bytes: int) -> Iterator[bytes]:
@@ -82,14 +157,14 @@ def _entries(index: bytes, id_bytes: int) -> Iterator[bytes]:
             name = index[start:end]
             entry += (end - entry + 8) & ~7
         else:
-            dropped, start = _number_at(index, start)
+            dropped, start = _varint(index, start)
             end = index.index(0, start)
             name = name[: len(name) - dropped] + index[start:end]
             entry = end + 1
         yield name
 
 
-def _number_at(index: bytes, position: int) -> tuple[int, int]:
+def _varint(index: bytes, position: int) -> tuple[int, int]:
     """Seven bits a byte, where each further byte also adds one. Returns the position after it."""
     number = -1
     for length, byte in enumerate(index[position : position + 9], 1):
@@ -97,26 +172,3 @@ def _number_at(index: bytes, position: int) -> tuple[int, int]:
         if byte < 0x80:
             return number, position + length
     raise ValueError("the number does not end")
-
-
-def _pointed_to(folder: str, file: str, prefix: bytes) -> str | None:
-    text = _read(os.path.join(folder, file))
-    if not text or not text.startswith(prefix) or b"\0" in text:
-        return None
-    return os.path.join(folder, os.fsdecode(text.removeprefix(prefix).strip()))
-
-
-def _read(file: str) -> bytes:
-    with suppress(OSError):
-        status = os.stat(file)
-        if stat.S_ISREG(status.st_mode) and status.st_size <= MAX_FILE_BYTES:
-            with open(file, "rb") as opened:
-                return opened.read()
-    return b""
-
-
-def _signature(file: str) -> tuple[int, ...] | None:
-    try:
-        return StatKey.of(os.stat(file))
-    except OSError:
-        return None

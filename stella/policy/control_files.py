@@ -1,199 +1,131 @@
-"""Find the control files: those that decide what later runs outside the sandbox."""
+"""List the control files: those that decide what later runs outside the sandbox."""
 
 import os
-import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from stella.config.locations import SETTINGS_FILE, STATE_FOLDER, user_scope
-from stella.fs.paths import ancestors, is_within, lexists, outermost
+from stella.core.errors import LimitError
+from stella.core.log import suppress
+from stella.fs.paths import is_within, lexists, outermost
+from stella.git.config import MAX_CONFIG_BYTES, MAX_CONFIG_VALUES, possible_config
+from stella.git.repository import Repository
 
 _GIT_CONFIGS = ("config", "config.worktree")
-
-
 # These tell git where the rest of the repository is.
 _GIT_POINTERS = ("commondir", "gitdir")
-
-
-_MAX_CONFIGS = 10_000
-
-
-_MAX_SUBMODULE_DEPTH = 8
-
-
-_POINTER_BYTES = 1 << 16
+# MAXSYMLINKS on Linux, and twice PATH_MAX: git can open no longer path from any folder.
+_MAX_LINKS, _MAX_PATH = 40, 8192
 
 
 class ControlPaths(NamedTuple):
+    """The control files of one workspace, by absolute path. They need not exist."""
+
     workspace: str
     files: tuple[str, ...]
     hook_folders: tuple[str, ...]
     tool_folders: tuple[str, ...]
     trust_folder: str
-    # What must be read-only to cover all of those.
+    # What must be read-only to cover git's files, and Stella's. A folder covers all that is in it.
+    of_git: tuple[str, ...]
+    of_stella: tuple[str, ...]
+    # The outermost of both.
     protected: tuple[str, ...]
 
 
 class ControlFileFinder:
+    """Finds the control files anew each time, since git's config names some of them."""
+
     def __init__(self, workspace: str) -> None:
-        self.workspace = workspace
-        self._dot_git = _nearest_dot_git(workspace)
-        self.git_folder = _common_folder(self._dot_git)
+        self._workspace = workspace
         self._scopes = (f"{workspace}/{STATE_FOLDER}", os.path.realpath(user_scope()))
-        self._repositories: tuple[str, ...] = (f"{workspace}/.git",)
+        self.repository = self._discover()
+        # None is forgotten, or a command could hide one for a while by moving its HEAD.
+        self._git_dirs = dict.fromkeys([f"{workspace}/.git"])
+
+    def fixed_paths(self) -> tuple[tuple[str, ...], tuple[str, ...]]:
+        """Git's paths and Stella's, as far as they are known without reading any config."""
+        ours = (f"{self._workspace}/{SETTINGS_FILE}", *self._scopes, str(user_scope()))
+        return self._covering([f"{self._workspace}/.git"]), self._covering(ours)
 
     def control_paths(self) -> ControlPaths:
-        """As git's config has them now."""
-        workspace, dot_git, scopes = self.workspace, self._dot_git, self._scopes
-        # None is forgotten, or a command could hide one for a while by moving its HEAD.
-        found = _repositories(self.git_folder or f"{workspace}/.git")
-        self._repositories = repositories = tuple(dict.fromkeys([*self._repositories, *found]))
-        home = os.path.realpath(os.path.expanduser("~"))
-        configs = [f"{each}/{name}" for each in repositories for name in _GIT_CONFIGS]
-        configs = _with_includes([*configs, *_user_git_configs(home)])
-        hook_folders = (
-            *(f"{each}/hooks" for each in repositories),
-            *_moved_hooks(configs, os.path.dirname(dot_git), workspace),
-        )
-        outside_scopes = (
-            f"{workspace}/{SETTINGS_FILE}",
-            *configs,
-            *(f"{each}/{name}" for each in repositories for name in _GIT_POINTERS),
-            *([] if os.path.isdir(dot_git) and not os.path.islink(dot_git) else [dot_git]),
-        )
-        in_scopes = (*(f"{scope}/mcp.toml" for scope in scopes), f"{scopes[1]}/{SETTINGS_FILE}")
-        covering = (*scopes, *outside_scopes, *hook_folders)
+        workspace, scopes = self._workspace, self._scopes
+        git_files, hook_folders = self._git_paths()
+        files = [f"{folder}/{SETTINGS_FILE}" for folder in (workspace, scopes[1])]
+        files += [f"{scope}/mcp.toml" for scope in scopes]
+        tool_folders, trust_folder = [f"{scope}/tools" for scope in scopes], f"{scopes[1]}/trusted"
+        manifests = [link for link in _linked_files(tool_folders) if link.endswith(".toml")]
+        of_git = self._covering([*git_files, *hook_folders, *_linked_files(hook_folders)])
+        of_stella = self._covering([*scopes, *files, *tool_folders, trust_folder, *manifests])
         return ControlPaths(
             workspace,
-            files=(*outside_scopes, *in_scopes),
-            hook_folders=hook_folders,
-            tool_folders=tuple(f"{scope}/tools" for scope in scopes),
-            trust_folder=f"{scopes[1]}/trusted",
-            protected=outermost(path for each in covering for path in _spellings(each)),
+            files=(*files, *self._own_names(git_files)),
+            hook_folders=self._own_names(hook_folders),
+            tool_folders=tuple(tool_folders),
+            trust_folder=trust_folder,
+            of_git=of_git,
+            of_stella=of_stella,
+            protected=outermost((*of_git, *of_stella)),
         )
 
+    def _discover(self) -> Repository:
+        return Repository.around(self._workspace, skip_home=True) or Repository(self._workspace)
 
-def _spellings(path: str) -> tuple[str, ...]:
-    """A symlink can be replaced, and so can what it points to."""
-    return (path, os.path.realpath(path)) if lexists(path) and os.path.islink(path) else (path,)
+    def _git_paths(self) -> tuple[list[str], list[str]]:
+        """Git's config files and pointers, and its hook folders, as git would spell them."""
+        repositories = {each.top: each for each in (self.repository, self._discover())}.values()
+        git_dirs = self._git_dirs = self._git_dirs | dict.fromkeys(
+            git_dir for each in repositories for git_dir in each.git_dirs()
+        )
+        config = possible_config(f"{each}/{name}" for each in git_dirs for name in _GIT_CONFIGS)
+        named = [os.path.expanduser(each) for each in config.values("core.hookspath") if each]
+        if config.truncated:
+            raise LimitError(
+                f"git's config is past the limit of {MAX_CONFIG_BYTES >> 20} MiB or "
+                f"{MAX_CONFIG_VALUES} includes and hook folders; shorten {config.truncated}"
+            )
+        files = [*config.files, *(f"{each}/{name}" for each in git_dirs for name in _GIT_POINTERS)]
+        # A folder is no config, and a real `.git` folder has to stay writable.
+        files = [each for each in files if not (lexists(each) and os.path.isdir(each))]
+        dot_gits = (each.dot_git for each in repositories)
+        files += [each for each in dot_gits if os.path.islink(each) or not os.path.isdir(each)]
+        hooks = [f"{each}/hooks" for each in git_dirs]
+        return files, hooks + [os.path.join(each.top, x) for each in repositories for x in named]
 
+    def _covering(self, paths: Iterable[str]) -> tuple[str, ...]:
+        """Where the paths lead, and each symlink on the way, which could be replaced."""
+        found = {step for path in paths for step in self._resolve(path)}
+        return tuple(sorted(filter(self._can_protect, found)))
 
-def _nearest_dot_git(workspace: str) -> str:
-    home = os.path.realpath(os.path.expanduser("~"))
-    for folder in (workspace, *ancestors(workspace)):
-        if lexists(found := os.path.join(folder, ".git")) and (folder != home or home == workspace):
-            return found
-    return f"{workspace}/.git"
+    def _own_names(self, paths: Iterable[str]) -> tuple[str, ...]:
+        """The paths resolved but for their last name, which may be a link that can change."""
+        parts = (os.path.split(path.rstrip("/") or "/") for path in paths)
+        names = (os.path.normpath(os.path.join(self._resolve(up)[-1], name)) for up, name in parts)
+        return tuple(x for x in dict.fromkeys(names) if self._can_protect(self._resolve(x)[-1]))
 
+    def _can_protect(self, path: str) -> bool:
+        # /dev/null turns a config or the hooks off, and the workspace has to stay writable.
+        return path != os.devnull and not is_within(self._workspace, path)
 
-def _common_folder(dot_git: str) -> str | None:
-    """The folder that holds the repository's objects.
-
-    An earlier command may have written `.git`, so a pointer is believed only where the other end
-    agrees that it belongs to this checkout.
-    """
-    checkout = os.path.dirname(dot_git)
-    if os.path.islink(dot_git):
-        target = os.path.realpath(dot_git)
-    elif os.path.isdir(dot_git):
-        return dot_git
-    elif pointer := re.match(r"gitdir: ([^\0\r\n]+)", _read(dot_git)):
-        target = _resolved(checkout, pointer[1])
-    else:
-        return None
-
-    above, name = os.path.split(os.path.dirname(target))
-    if name == "worktrees":
-        points_back = _resolved(target, _read(f"{target}/gitdir").strip()) == dot_git
-        return above if points_back and _is_repository(above) else None
-    config = _read(f"{target}/config")
-    if named := re.search(r"(?m)^\s*worktree = (.+)$", config):
-        is_ours = _resolved(target, named[1].strip('"')) == checkout
-    else:
-        # `git init --separate-git-dir` leaves no way back. Another checkout's is called .git.
-        is_ours = "bare = false" in config and os.path.basename(target) != ".git"
-    return target if is_ours and _is_repository(target) else None
-
-
-def _repositories(folder: str, depth: int = 0) -> Iterator[str]:
-    """A git folder, and those of its linked worktrees and submodules."""
-    if depth > _MAX_SUBMODULE_DEPTH:
-        return
-    if depth == 0 or lexists(f"{folder}/HEAD"):
-        yield folder
-        yield from _subfolders(f"{folder}/worktrees")
-        folder += "/modules"
-    # A submodule's name may have slashes in it.
-    for each in _subfolders(folder):
-        yield from _repositories(each, depth + 1)
-
-
-def _user_git_configs(home: str) -> Iterator[str]:
-    yield f"{home}/.gitconfig"
-    yield f"{home}/.config/git/config"
-    if folder := os.environ.get("XDG_CONFIG_HOME"):
-        yield f"{os.path.realpath(folder)}/git/config"
+    def _resolve(self, path: str) -> list[str]:
+        """Each symlink that the kernel would follow for this path, and then its real path."""
+        real = self._workspace if is_within(path, self._workspace) else "/"
+        links: list[str] = []
+        names = path[len(real) : _MAX_PATH].split("/")[::-1]
+        while names and len(links) <= _MAX_LINKS:
+            step = os.path.normpath(os.path.join(real, names.pop()))
+            try:
+                target = os.readlink(step)
+            except OSError:
+                real = step
+            else:
+                links.append(step)
+                names += target.split("/")[::-1]
+                real = "/" if target.startswith("/") else real
+        return links if len(links) > _MAX_LINKS else [*links, real]
 
 
-def _with_includes(configs: list[str]) -> list[str]:
-    """An included file is as much git's config as the one that names it, whatever the condition."""
-    found = list(dict.fromkeys(configs))
-    for config in found:
-        for named in _git_paths(config, "include(?:if)?", "path"):
-            path = _own_name(os.path.dirname(config), named)
-            if path not in found and not os.path.isdir(path) and len(found) < _MAX_CONFIGS:
-                found.append(path)
-    return found
-
-
-def _moved_hooks(configs: list[str], checkout: str, workspace: str) -> Iterator[str]:
-    """The folders that `core.hooksPath` names, as husky and others set it."""
-    for config in configs:
-        for named in _git_paths(config, "core", "hookspath"):
-            # /dev/null turns hooks off, and the workspace itself has to stay writable.
-            folder = _own_name(checkout, named)
-            if folder != os.devnull and not is_within(workspace, os.path.realpath(folder)):
-                yield folder
-
-
-def _git_paths(config: str, section: str, key: str) -> Iterator[str]:
-    """The values of one key. Running git to ask would cost more than the launch."""
-    text = _read(config) if lexists(config) else ""
-    # Most have neither key, and are spared compiling the patterns.
-    if key not in text.lower():
-        return
-    for body in re.findall(rf"(?ims)^\W*?\[{section}[ \]](.*?)(?=^\s*\[|\Z)", text):
-        for quoted, plain in re.findall(rf'(?im)^\s*{key} *= *(?:"(.*?)"|([^#;\n]*))', body):
-            if value := quoted or plain.strip():
-                yield os.path.expanduser(value.replace("\0", ""))
-
-
-def _subfolders(folder: str) -> list[str]:
-    try:
-        with os.scandir(folder) as entries:
-            return [each.path for each in entries if each.is_dir(follow_symlinks=False)]
-    except OSError:
-        return []
-
-
-def _is_repository(folder: str) -> bool:
-    return all(lexists(f"{folder}/{name}") for name in ("HEAD", "objects", "refs"))
-
-
-def _resolved(base: str, path: str) -> str:
-    return os.path.realpath(os.path.join(base, path.replace("\0", "")))
-
-
-def _own_name(base: str, path: str) -> str:
-    """Resolved but for its last part, which may be a link that needs protecting too."""
-    folder, name = os.path.split(path.rstrip("/") or "/")
-    return os.path.normpath(os.path.join(_resolved(base, folder), name))
-
-
-def _read(path: str) -> str:
-    try:
-        # It could be a FIFO.
-        with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
-            return os.fsdecode(file.read(_POINTER_BYTES) or b"")
-    except OSError:
-        return ""
+def _linked_files(folders: Iterable[str]) -> Iterator[str]:
+    for folder in filter(lexists, folders):
+        with suppress(OSError), os.scandir(folder) as entries:
+            yield from [x.path for x in entries if x.is_symlink() and not os.path.isdir(x)]

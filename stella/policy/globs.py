@@ -1,18 +1,20 @@
 """The user's path patterns, for --only-write and --watch. They read as in .gitignore."""
 
-import fnmatch
-import re
-from collections.abc import Iterable
+import os
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from stella.core.errors import UsageError
+from stella.git import wildmatch
 from stella.git.ignore import compile_glob
 
 
 class Globs:
+    """A list of patterns, matched against paths relative to the workspace."""
+
     def __init__(self, globs: Iterable[str], root: Path) -> None:
         self.globs = tuple(_from_root(glob, root) for glob in globs)
-        self._patterns = [_compiled(glob) for glob in self.globs]
+        self._tests = [_compiled(glob) for glob in self.globs]
 
     def __bool__(self) -> bool:
         return bool(self.globs)
@@ -22,7 +24,7 @@ class Globs:
 
     def match(self, path: str) -> bool:
         """Whether a pattern matches this file, or a folder above it."""
-        return any(pattern.search(path) for pattern in self._patterns)
+        return any(test(path) for test in self._tests)
 
     def may_match_below(self, folder: str) -> bool:
         return any(_leads_into(glob, folder) for glob in self.globs)
@@ -39,23 +41,24 @@ def _from_root(glob: str, root: Path) -> str:
     return glob
 
 
-def _compiled(glob: str) -> re.Pattern[str]:
-    pattern = compile_glob(glob)
-    if pattern is None or ".." in glob.split("/"):
+def _compiled(glob: str) -> Callable[[str], object]:
+    test = compile_glob(glob)
+    if test is None or ".." in glob.split("/"):
         raise UsageError(
             f"{glob} is not a valid pattern; write it from the workspace root as in .gitignore, "
             "such as src/**"
         )
-    return pattern
+    return test
 
 
 def _leads_into(glob: str, folder: str) -> bool:
-    if "/" not in glob.rstrip("/"):
+    if "/" not in glob.rstrip("/ "):
         return True
-    for wanted, name in zip(glob.strip("/").split("/"), folder.split("/"), strict=False):
-        # fnmatch knows neither `**` nor backslash escapes, so either leaves the question open.
-        if wanted == "**" or "\\" in wanted:
+    wanted, names = (os.fsencode(each).split(b"/") for each in (glob.strip("/"), folder))
+    for pattern, name in zip(wanted, names, strict=False):
+        # A slash that is escaped or in brackets leaves half a pattern, and the question open.
+        if b"**" in pattern or pattern.endswith(b" ") or wildmatch.translate(pattern) is None:
             return True
-        if not fnmatch.fnmatchcase(name, wanted.replace("[^", "[!")):
+        if not wildmatch.matches(pattern, name):
             return False
     return True

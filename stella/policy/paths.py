@@ -1,18 +1,30 @@
-"""Turn any spelling of a path into the one that the ledger uses, or refuse it."""
+"""`PathPolicy`: the one answer to "may this path be read, written or watched?".
+
+A new path rule goes here, and nowhere else:
+
+| A rule about   | Goes in                             | And is enforced by              |
+|----------------|-------------------------------------|---------------------------------|
+| reading        | `_resolve`, `allows_listing`        | every file tool, and `search`   |
+| writing        | `resolve_for_writing`               | the file tools that write       |
+| a command      | `writable_folders`, `allows_change` | the sandbox, and the ledger     |
+| a control file | `control_files.py`                  | the sandbox, and the file tools |
+| watching       | `watch.py`                          | the tracker                     |
+"""
 
 import os
 import re
 from collections.abc import Callable
 from pathlib import Path
 
-from stella.config.locations import SETTINGS_FILE, STATE_FOLDER, STORE_FILE, user_scope
+from stella.config.locations import STATE_FOLDER, STORE_FILE
 from stella.config.settings import LedgerSettings, SandboxSettings
 from stella.core.errors import ToolError
+from stella.fs.paths import is_within
 from stella.policy.control_files import ControlFileFinder, ControlPaths
 from stella.policy.globs import Globs
 from stella.policy.watch import WatchRules
 
-_STAGING_FOLDER = f"{STATE_FOLDER}/tools/proposed/"
+_PROPOSED_TOOLS = f"{STATE_FOLDER}/tools/proposed/"
 # PATH_MAX on Linux.
 _PATH_BYTES = 4096
 
@@ -32,9 +44,10 @@ class PathPolicy:
         self.only_write = Globs(ledger.only_write, root)
         self.watch = Globs(ledger.watch, root)
         self._finder = ControlFileFinder(str(root))
-        git_folder = [self._finder.git_folder] if self._finder.git_folder else []
+        self._confines_all = sandbox.scope == "all"
         # Read once, so that a command that rewrites `.git` cannot widen the next sandbox.
-        self.writable_folders = (str(root), *map(str, sandbox.writable), *git_folder)
+        git_dir = self._finder.repository.verified_common_dir()
+        self.writable_folders = tuple(str(x) for x in (root, *sandbox.writable, git_dir) if x)
 
     def control_paths(self) -> ControlPaths:
         """The control files, as git's config has them now."""
@@ -52,14 +65,29 @@ class PathPolicy:
         """Whether a project's file, such as AGENTS.md, is not a link to one outside it."""
         return self._relative(os.path.realpath(path)) is not None
 
+    def allows_listing(self, path: str) -> bool:
+        """Whether a walk of the workspace may show or enter this path."""
+        return not is_internal(path)
+
     def resolve_for_reading(self, spelled: str) -> str:
+        """The workspace path that a tool's argument names. A refusal is a `ToolError`."""
         return self._resolve(spelled)
 
-    def _resolve(self, spelled: str, *, follow: bool = True) -> str:
-        """The relative POSIX path of what `spelled` reaches; "" for the root itself.
+    def resolve_for_writing(self, spelled: str, *, follow: bool = True) -> str:
+        """The same for a path to change. With `follow` off, a symlink stands for itself."""
+        path = self._resolve(spelled, follow=follow)
+        if not path or os.path.basename(spelled) in ("", ".", ".."):
+            raise ToolError(f"{spelled} names a folder; give the path of a file")
+        if owner := self._control_file_owner(path):
+            raise ToolError(f"{path} belongs to {owner}; ask the user to change it themselves")
+        if not self.allows_change(path):
+            raise ToolError(
+                f"{path} may not be changed; this run may write only to {self.only_write}"
+            )
+        return path
 
-        With `follow` off, a symlink in the last place stands for itself.
-        """
+    def _resolve(self, spelled: str, *, follow: bool = True) -> str:
+        """The relative POSIX path of what `spelled` reaches; "" for the root itself."""
         full = os.path.join(self.root, self._decoded(spelled))
         if len(os.fsencode(full)) >= _PATH_BYTES:
             raise ToolError(f"that path is too long, at over {_PATH_BYTES} bytes; shorten it")
@@ -79,55 +107,52 @@ class PathPolicy:
             raise ToolError(f"{path} is Stella's own store; use `stella runs` or `stella files`")
         return path
 
-    def resolve_for_writing(self, spelled: str, *, follow: bool = True) -> str:
-        path = self._resolve(spelled, follow=follow)
-        if not path or os.path.basename(spelled) in ("", ".", ".."):
-            raise ToolError(f"{spelled} names a folder; give the path of a file")
-        if owner := self.protector(path):
-            raise ToolError(f"{path} belongs to {owner}; ask the user to change it themselves")
-        if not self.allows_change(path):
-            raise ToolError(
-                f"{path} may not be changed; this run may write only to {self.only_write}"
-            )
-        return path
-
-    def protector(self, path: str) -> str | None:
-        """Whose control file this is, if it is one that no file tool may write."""
-        # Without regard to case, since macOS has none.
-        folded = path.casefold()
-        if ".git" in folded.split("/") or self._is_within(folded, self.root / ".git"):
+    def _control_file_owner(self, path: str) -> str | None:
+        """Whose control file this is. Where `bash` is confined, its whole list applies."""
+        of_git, of_stella = self._finder.fixed_paths()
+        if self._confines_all:
+            control = self.control_paths()
+            of_git, of_stella = of_git + control.of_git, of_stella + control.of_stella
+        absolute, proposed = (_fold(os.path.join(self.root, x)) for x in (path, _PROPOSED_TOOLS))
+        if ".git" in _fold(path).split("/") or any(is_within(absolute, _fold(x)) for x in of_git):
             return "git"
-        if folded.startswith(_STAGING_FOLDER):
-            return None
-        ours = (self.root / SETTINGS_FILE, self.root / STATE_FOLDER, user_scope())
-        if folded == SETTINGS_FILE or any(self._is_within(folded, place) for place in ours):
-            return "Stella's settings and state"
-        return None
-
-    def _is_within(self, folded: str, place: Path) -> bool:
-        inside = self._relative(os.path.realpath(place))
-        return bool(inside) and f"{folded}/".startswith(f"{inside}/".casefold())
+        covering = [each for each in map(_fold, of_stella) if is_within(absolute, each)]
+        if absolute.startswith(proposed):
+            # A proposed tool grants nothing, unless a control file is a link to it.
+            covering = [each for each in covering if each.startswith(proposed)]
+        return "Stella's settings and state" if covering else None
 
     def _relative(self, real: str) -> str | None:
         prefix = os.path.join(self.root, "")
         return real[len(prefix) :] if f"{real}/".startswith(prefix) else None
 
     def _decoded(self, spelled: str) -> str:
-        r"""Take back the `\xNN` that Stella shows for a byte that is not UTF-8, and its `\n`."""
+        r"""Take back the `\xNN` that Stella shows for a byte that is not UTF-8, and its `\n`.
+
+        Only in a name that exists: in a new one, such as `src\xdata.py`, they mean themselves.
+        """
         try:
             raw = spelled.encode(errors="surrogateescape")
         except UnicodeEncodeError:
             raw = None
         if raw is None or b"\0" in raw:
             raise ToolError(f"{spelled!r} holds a character that no path can; check the name")
-        unescaped = re.sub(rb"\\x([89a-f][0-9a-f])", lambda hit: bytes([int(hit[1], 16)]), raw)
-        with_newlines = unescaped.replace(rb"\n", b"\n")
-        # Only for a name that exists: in a new one, as in `src\new.py`, it is a Windows habit.
-        if with_newlines != unescaped and os.path.lexists(bytes(self.root) + b"/" + with_newlines):
-            unescaped = with_newlines
-        if unescaped != raw and os.path.lexists(os.path.join(bytes(self.root), raw)):
-            return os.fsdecode(raw)
-        return os.fsdecode(unescaped)
+        names = raw.split(b"/")
+        for index, name in enumerate(names[:_PATH_BYTES]):
+            if b"\\" in name:
+                decoded = re.sub(rb"\\x([89a-f][0-9a-f])", lambda x: bytes([int(x[1], 16)]), name)
+                folder = os.path.join(bytes(self.root), b"/".join([*names[:index], b""]))
+                choices = name, decoded.replace(rb"\n", b"\n"), decoded
+                names[index] = next((x for x in choices if os.path.lexists(folder + x)), name)
+        return os.fsdecode(b"/".join(names))
+
+
+def _fold(path: str) -> str:
+    """One spelling for the names that macOS takes as one: in any case, and any Unicode form."""
+    # Only a write needs it, and `stella exec` does not.
+    import unicodedata
+
+    return unicodedata.normalize("NFD", path.casefold())
 
 
 def is_internal(path: str) -> bool:

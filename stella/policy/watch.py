@@ -1,19 +1,18 @@
 """Which paths are watched: all but the ignored ones, unless git tracks them or the user asks."""
 
-import functools
-import hashlib
 import os
 from collections.abc import Callable
+from functools import cached_property
 from pathlib import Path
 
 from stella.core.frozen import frozen
-from stella.git.ignore import IgnoreRules, read_ignore_file
-from stella.git.repository import Repository
+from stella.git.config import read_optional
+from stella.git.ignore import IGNORE_FILE, IgnoreRules
 from stella.policy.globs import Globs
 
-IGNORE_FILE = ".gitignore"
 # Only a workspace at the root of the disk holds these. Reading their files can block for ever.
 _KERNEL_FOLDERS = ("/proc", "/sys", "/dev")
+_PRIME = 2**128 - 159
 
 
 @frozen
@@ -21,35 +20,32 @@ class FolderRules:
     """What decides about one folder's entries. It is fixed for a run, so no command can hide."""
 
     rules: IgnoreRules
-    repository: Repository | None
     # The folder is ignored, and was entered only for the sake of something in it.
     is_ignored: bool = False
 
-    @functools.cached_property
+    @cached_property
     def key(self) -> bytes:
-        """Equal for two scopes with the same rules, in any process."""
-        return (
-            hashlib.blake2b(repr((self.rules.sources, self.is_ignored)).encode(), digest_size=32)
-            .hexdigest()
-            .encode()
-        )
+        """A short fingerprint that is equal for equal rules, in any process."""
+        text = repr((self.rules.sources, self.rules.ignore_case, self.is_ignored)).encode()
+        # Not hashlib, which is slow to import. Whoever could forge this could just write a rule.
+        return (int.from_bytes(text) % _PRIME).to_bytes(16)
 
 
 class WatchRules:
-    """Makes each folder's scope from its parent's. Paths are relative to the workspace."""
+    """Makes each folder's rules from its parent's, for one run. Paths are workspace-relative."""
 
-    def __init__(self, root: Path, globs: Globs, earlier: Callable[[str], bytes | None]) -> None:
-        """`earlier` gives what a file held when the run began, if the run has changed it."""
-        self._prefix = os.path.join(root, "")
+    def __init__(self, root: Path, globs: Globs, original: Callable[[str], bytes | None]) -> None:
+        """`original` gives what a file held when the run began, if the run has changed it."""
+        self._root, self._prefix = root, os.path.join(root, "")
         self._globs = globs
-        self._earlier = earlier
+        self._original = original
         # Whether an ignore file may differ from what was read of it.
         self.may_be_stale = False
-        # Whether git's index has been rewritten since the last look.
+        # Whether git's index has been rewritten since the last scan.
         self.index_changed = False
-        self._repositories: list[Repository] = []
-        self._root = root
-        self.root_rules = FolderRules(self._outer_rules(), self._note(Repository.around(str(root))))
+        self.root_rules = FolderRules(IgnoreRules((IGNORE_FILE,), self._read).above(root))
+        # The rules at the top of each repository inside the workspace.
+        self._nested: dict[str, IgnoreRules] = {}
 
     def absolute(self, path: str) -> str:
         return self._prefix + path if path else str(self._root)
@@ -57,55 +53,62 @@ class WatchRules:
     def enter(
         self, parent: FolderRules, folder: str, listing: bytes, *, is_new: bool
     ) -> FolderRules:
-        """A folder that a command has just made brings no rules of its own until the next run."""
+        """A folder's rules. One that a command has just made adds none until the next run."""
         absolute = self.absolute(folder)
-        if folder and not parent.is_ignored and parent.rules.hides(absolute, is_folder=True):
-            parent = FolderRules(parent.rules, parent.repository, is_ignored=True)
+        if folder and not parent.is_ignored and parent.rules.ignores(absolute, is_folder=True):
+            parent = FolderRules(parent.rules, is_ignored=True)
         if b".git" not in listing:
             return parent
         if is_new:
             self.may_be_stale = True
             return parent
-        rules, repository = parent.rules, parent.repository
-        if folder and (nested := self._note(Repository.at(absolute))):
-            rules, repository = IgnoreRules.of(nested, (IGNORE_FILE,)), nested
-        source = self._earlier(os.path.join(folder, IGNORE_FILE))
-        if source is None:
-            source = read_ignore_file(os.path.join(absolute, IGNORE_FILE))
-        else:
-            self.may_be_stale = True
-        return FolderRules(rules.adding(absolute, source), repository, parent.is_ignored)
+        rules = parent.rules.inherited_by(absolute) if folder else parent.rules
+        if rules is not parent.rules:
+            self._nested[absolute] = rules
+        return FolderRules(rules.inside(absolute), parent.is_ignored)
 
-    def watches(self, scope: FolderRules, path: str, *, is_folder: bool) -> bool:
+    def watches(self, parent: FolderRules, path: str, *, is_folder: bool) -> bool:
         absolute = self._prefix + path
         if absolute in _KERNEL_FOLDERS:
             return False
-        is_ignored = scope.is_ignored or scope.rules.hides(absolute, is_folder=is_folder)
-        return not is_ignored or self.is_forced(scope, path, is_folder=is_folder)
+        is_ignored = parent.is_ignored or parent.rules.ignores(absolute, is_folder=is_folder)
+        return not is_ignored or self.is_forced(parent, path, is_folder=is_folder)
 
-    def is_forced(self, scope: FolderRules, path: str, *, is_folder: bool) -> bool:
+    def is_forced(self, parent: FolderRules, path: str, *, is_folder: bool) -> bool:
         """Whether a path is watched even if it is ignored."""
         if self._globs.may_match_below(path) if is_folder else self._globs.match(path):
             return True
-        return scope.repository is not None and scope.repository.tracks(self._prefix + path)
+        repository = parent.rules.repository
+        return repository is not None and repository.tracks(self._prefix + path)
 
     def check_indexes(self) -> bool:
         """Bring `index_changed` up to date, and return it."""
-        for repository in self._repositories:
-            self.index_changed |= repository.has_changed()
+        for rules in (self.root_rules.rules, *self._nested.values()):
+            self.index_changed |= bool(rules.repository and rules.repository.index_has_changed())
         return self.index_changed
 
     def note_change(self, name: str) -> None:
         self.may_be_stale |= name in (IGNORE_FILE, ".git")
 
     def is_stale(self) -> bool:
-        """Whether a new run could have other rules."""
-        return self.may_be_stale or self._outer_rules() != self.root_rules.rules
+        """Whether a new run could have other rules. Rereads the files that no event reports."""
+        on_disk = IgnoreRules((IGNORE_FILE,))
+        return (
+            self.may_be_stale
+            or _differ(self.root_rules.rules, on_disk.above(self._root))
+            or any(_differ(rules, on_disk.inherited_by(top)) for top, rules in self._nested.items())
+        )
 
-    def _outer_rules(self) -> IgnoreRules:
-        return IgnoreRules.above(self._root, (IGNORE_FILE,))
+    def _read(self, file: str, *, follow: bool) -> bytes:
+        """An ignore file as it was when the run began."""
+        real = os.path.realpath(file) if follow else file
+        is_inside = real.startswith(self._prefix)
+        original = self._original(real.removeprefix(self._prefix)) if is_inside else None
+        self.may_be_stale |= original is not None
+        return read_optional(file, follow=follow) if original is None else original
 
-    def _note(self, repository: Repository | None) -> Repository | None:
-        if repository is not None:
-            self._repositories.append(repository)
-        return repository
+
+def _differ(*both: IgnoreRules) -> bool:
+    return (
+        len({(x.sources, x.ignore_case, x.repository and x.repository.git_dir) for x in both}) > 1
+    )

@@ -4,7 +4,6 @@ import os
 import re
 from collections.abc import Callable, Iterator
 from itertools import chain, islice, product
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from stella.core.calls import ToolResult, ToolSpec
@@ -14,18 +13,16 @@ from stella.core.text import counted, one_line, well_formed
 from stella.diff import is_binary
 from stella.fs.encoding import utf8_chunks
 from stella.fs.files import open_beneath
-from stella.git.ignore import IgnoreRules, compile_glob
-from stella.git.repository import Repository
-from stella.policy import is_internal
+from stella.git.ignore import IGNORE_FILE, IgnoreRules, compile_glob
 from stella.runtime import RunContext
 from stella.tools.tool import Arguments, Tool, object_schema
 
 if TYPE_CHECKING:
     import regex
 
-_IGNORE_FILES = (".gitignore", ".ignore")
-_MOST_GLOBS = 256
-_MOST_ROWS = 1000
+_IGNORE_FILES = (IGNORE_FILE, ".ignore")
+_MAX_GLOBS = 256
+_MAX_ROWS = 1000
 _ROW_CHARACTERS = 300
 # A longer line is searched in parts of this size, so a match that spans two of them is missed.
 _LONGEST_LINE_BYTES = 32 << 20
@@ -57,7 +54,7 @@ def _bounded(rows: Iterator[str]) -> list[str]:
         # One row is one line, even for a name with a newline in it.
         row = well_formed(row).replace("\n", r"\n")
         room -= len(row.encode()) + 1
-        if room < 0 or len(shown) == _MOST_ROWS:
+        if room < 0 or len(shown) == _MAX_ROWS:
             return [*shown, "[there are more; narrow the pattern, path or glob]"]
         shown.append(row)
     return shown
@@ -66,7 +63,7 @@ def _bounded(rows: Iterator[str]) -> list[str]:
 def _files(context: RunContext, start: str, unread: list[str]) -> Iterator[str]:
     """The files below `start` that no ignore file hides, in order. Links are not followed."""
     root = context.paths.root
-    waiting = [(start, _rules_above(root, start))]
+    waiting = [(start, IgnoreRules(_IGNORE_FILES).above(root).down_to(root / start, start=root))]
     while waiting:
         context.stop_if_cancelled()
         folder, inherited = waiting.pop()
@@ -80,47 +77,32 @@ def _files(context: RunContext, start: str, unread: list[str]) -> Iterator[str]:
         for entry in entries:
             path = os.path.join(folder, entry.name)
             is_folder = entry.is_dir(follow_symlinks=False)
-            if is_internal(path) or rules.hides(entry.path, is_folder=is_folder):
+            if not context.paths.allows_listing(path):
+                continue
+            if rules.ignores(entry.path, is_folder=is_folder):
                 continue
             if is_folder:
-                below.append((path, _passed_down(rules, entry.path)))
+                below.append((path, rules.inherited_by(entry.path)))
             elif entry.is_symlink() or entry.is_file():
                 yield path
         waiting += reversed(below)
 
 
-def _rules_above(root: Path, start: str) -> IgnoreRules:
-    """What a walk from the root would bring to `start`. A folder that is named is never hidden."""
-    rules, folder = IgnoreRules.above(root, _IGNORE_FILES), root
-    for name in Path(start).parts:
-        rules, folder = rules.inside(str(folder)), folder / name
-        if rules.hides(str(folder), is_folder=True):
-            rules = IgnoreRules(_IGNORE_FILES)
-        rules = _passed_down(rules, str(folder))
-    return rules
-
-
-def _passed_down(rules: IgnoreRules, folder: str) -> IgnoreRules:
-    """A repository inside another has only its own rules."""
-    nested = Repository.at(folder)
-    return IgnoreRules.of(nested, _IGNORE_FILES) if nested else rules
-
-
 def _glob_filter(glob: str | None, start: str) -> Callable[[str], bool]:
     if not glob:
         return lambda _: True
-    globs = list(islice(_expanded(glob.removeprefix("./")), _MOST_GLOBS + 1))
-    if len(globs) > _MOST_GLOBS:
-        raise ToolError(f"the glob's braces are past the limit of {_MOST_GLOBS} choices; use *")
-    patterns = [pattern for each in globs if (pattern := compile_glob(each))]
-    if not patterns:
+    globs = list(islice(_expanded(glob.removeprefix("./")), _MAX_GLOBS + 1))
+    if len(globs) > _MAX_GLOBS:
+        raise ToolError(f"the glob's braces are past the limit of {_MAX_GLOBS} choices; use *")
+    tests = [test for each in globs if (test := compile_glob(each))]
+    if not tests:
         raise ToolError(f"{glob} is not a valid glob; write it as in .gitignore, such as *.py")
     excludes = glob.startswith("!")
 
     def wanted(path: str) -> bool:
         # A glob may be meant from the workspace, or from the folder being searched.
         spellings = (path, path[len(start) :].lstrip("/"))
-        return any(each.search(name) for each in patterns for name in spellings) != excludes
+        return any(test(name) for test in tests for name in spellings) != excludes
 
     return wanted
 
