@@ -40,9 +40,9 @@ def edit(session, path, number):
 def plain_edit(path, number, ending):
     """On bytes, which is Python's fastest way: nothing is decoded, and no ending is translated."""
     old, new = (passage(each).replace("\n", ending).encode() for each in (number, number + 1))
-    staged = path.with_suffix(".tmp")
-    staged.write_bytes(path.read_bytes().replace(old, new))
-    os.rename(staged, path)
+    temp = path.with_suffix(".tmp")
+    temp.write_bytes(path.read_bytes().replace(old, new))
+    os.rename(temp, path)
 
 
 def seconds(action, *arguments):
@@ -53,7 +53,7 @@ def seconds(action, *arguments):
 
 def use_memory(folder):
     """A virtual machine may give free memory back to its host, and pay ten times a write to get it
-    again. The plain edit reuses what it frees, so that would fall on the saved contents alone."""
+    again. The plain edit reuses what it frees, so that would fall on the blobs alone."""
     (folder / "ballast").write_bytes(b"x" * 4 * SIZE)
     (folder / "ballast").unlink()
 
@@ -70,7 +70,7 @@ def test_a_large_edit_costs_at_most_twice_a_plain_one(tmp_path, kind, report):
                 path.unlink(missing_ok=True)
                 path.write_bytes(b"%d" % number + text)
             use_memory(tmp_path)
-            # In turns, so that a busy moment falls on both.
+            # Alternating, so that a busy moment falls on both.
             plain_first = seconds(plain_edit, theirs, 0, ending)
             first = seconds(edit, session, ours.name, 0)
             plain_later = seconds(plain_edit, theirs, 1, ending)
@@ -113,12 +113,12 @@ def test_the_5000th_edit_costs_what_the_50th_did(tmp_path, layout, report):
             step(short, young, number)
         for number in range(4975):
             step(long, old, number)
-        turns = [(short, young, 25, []), (long, old, 4975, [])]
+        sides = [(short, young, 25, []), (long, old, 4975, [])]
         for number in range(50):
             # Each goes first half of the time, so that neither gains by its place.
-            for session, root, done, times in turns[:: 1 if number % 2 else -1]:
+            for session, root, done, times in sides[:: 1 if number % 2 else -1]:
                 times.append(step(session, root, done + number))
-    early, late = (statistics.median(times) for *_, times in turns)
+    early, late = (statistics.median(times) for *_, times in sides)
 
     times = {"50th, ms": f"{early * 1000:.2f}", "5,000th, ms": f"{late * 1000:.2f}"}
     report("Small edits in a long session", {"in": layout, **times, "ratio": f"{late / early:.2f}"})

@@ -56,7 +56,7 @@ def skills(root, count):
     return run_of(root, [])
 
 
-def script_steps(root, count):
+def model_steps(root, count):
     inputs = ({"path": f"{number}.txt", "content": "A line.\n" * 20} for number in range(count))
     return run_of(root, ({"name": "write_file", "input": each} for each in inputs))
 
@@ -113,7 +113,7 @@ def measure(kind, count, folder):
     [
         (manifests, 100),
         (skills, 100),
-        (script_steps, 200),
+        (model_steps, 200),
         (tool_output_mib, 50),
         (edit_mb, 50),
         (search_mb, 50),

@@ -92,7 +92,7 @@ def test_a_warm_call_costs_what_it_changed(large, tmp_path, report):
         git(large, "write-tree")
 
     with stella.Session(large) as big, stella.Session(tmp_path) as small:
-        # In turns, so that a busy moment falls on both.
+        # Alternating, so that a busy moment falls on both.
         pairs = [(seconds(lambda: change(big)), seconds(lambda: change(small))) for _ in range(201)]
         assert big.end_turn().shell_changes[0].lines_added == len(pairs)
     in_large, in_small = map(statistics.median, zip(*pairs[1:], strict=True))

@@ -1,81 +1,141 @@
-"""Read past runs. Looking never creates a store."""
+"""Read past runs, and their net changes as git patches. Nothing here creates a store."""
 
 import stat
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 
 from stella.core.errors import StellaError
-from stella.core.events import Emit
+from stella.core.events import Emit, Notice
+from stella.core.frozen import frozen
 from stella.core.report import FileRecord
-from stella.diff import digest
-from stella.ledger import disk
-from stella.ledger.ledger import Ledger
-from stella.ledger.patch import run_patch
-from stella.policy import PathPolicy
+from stella.core.text import counted
+from stella.diff import hunks, is_binary, patch_name
+from stella.fs.paths import cache_folder
+from stella.ledger.recovery import open_store
+from stella.ledger.writer import load_file
 from stella.store import Store, runs
 from stella.store.blobs import load_blob
-from stella.store.records import FileState, load_records
-from stella.store.runs import RunRow
+from stella.store.records import FileState, Transition, load_records, load_transitions
 
 
-@dataclass(frozen=True)
+@frozen
 class RunFiles:
+    """A run's two lists of records."""
+
     run_id: int
     files_touched: tuple[FileRecord, ...]
     shell_changes: tuple[FileRecord, ...]
 
 
-def recent_runs(root: Path, limit: int, emit: Emit) -> list[RunRow]:
+def recent_runs(root: Path, limit: int, emit: Emit) -> list[runs.RunRow]:
     if not Store.exists(root):
         return []
-    with _store_of(root, emit) as store:
+    with _open(root, emit) as store:
         return runs.recent_runs(store, limit)
 
 
 def files_of(root: Path, run_id: int | None, emit: Emit) -> RunFiles:
-    with _opened(root, run_id, emit) as (store, found):
+    with _open_run(root, run_id, emit) as (store, found):
         return RunFiles(
             found, load_records(store, found, "file_tool"), load_records(store, found, "shell")
         )
 
 
 def patch_of(root: Path, run_id: int | None, emit: Emit) -> Iterator[bytes]:
-    """The patch, one file at a time. Each file that it leaves out is named in a notice."""
-    with _opened(root, run_id, emit) as (store, found):
-        yield from run_patch(store, found, emit)
+    """A run's patch, one file at a time. Notices say which files it leaves out."""
+    left_out: list[object] = []
+    with _open_run(root, run_id, emit) as (store, found):
+        for transition in load_transitions(store, found):
+            if not cache_folder(transition.path):
+                yield path_patch(store, transition, emit)
+            elif transition.event == "C":
+                # It already exists wherever the project's checks have run, and git would refuse.
+                left_out.append(transition)
+            else:
+                yield path_patch(store, transition, left_out.append)
+    if left_out:
+        files = counted(len(left_out), "file")
+        emit(Notice(f"the patch leaves out {files} in cache folders, which the ledger lists"))
 
 
-@contextmanager
-def _store_of(root: Path, emit: Emit) -> Iterator[Store]:
-    if Store.is_writable(root):
-        # Through a ledger, which first settles the runs whose process died.
-        with closing(Ledger(PathPolicy(root), emit)) as ledger:
-            yield ledger.store
+def content_of(root: Path, store: Store, path: str, state: FileState | None) -> bytes | None:
+    """The bytes of a state that a run recorded for `path`, or None if they are gone."""
+    if (saved := _saved_content(store, state)) is not None:
+        return saved
+    # What a file tool wrote is saved only when its run ends.
+    file = load_file(root, path)
+    return file.data if file and state and file.content.digest == state.digest else None
+
+
+def path_patch(store: Store, transition: Transition, emit: Emit) -> bytes:
+    """One path's patch. It is empty for a folder, and for a file that a notice names."""
+    path = transition.path
+    old_mode, new_mode = _git_mode(transition.old), _git_mode(transition.new)
+    if transition.keeps_content:
+        return _file_patch(path, old_mode, b"", new_mode, b"")
+    old, new = _saved_content(store, transition.old), _saved_content(store, transition.new)
+    if old is None or new is None:
+        emit(Notice(f"{path} is left out of the patch: its contents are not saved"))
+    elif is_binary(old) or is_binary(new):
+        # git refuses a whole patch that holds a note about a binary file.
+        emit(Notice(f"{path} is left out of the patch: it is a binary file"))
+    elif (old_mode == stat.S_IFLNK) == (new_mode == stat.S_IFLNK):
+        return _file_patch(path, old_mode, old, new_mode, new)
     else:
-        with closing(Store(root, only_reads=True)) as store:
-            yield store
+        removal = _file_patch(path, old_mode, old, None, b"")
+        return removal + _file_patch(path, None, b"", new_mode, new)
+    return b""
+
+
+def _git_mode(state: FileState | None) -> int | None:
+    """git's mode for a symlink, an executable or another file. A folder has none."""
+    if state is None or stat.S_ISDIR(state.mode):
+        return None
+    if stat.S_ISLNK(state.mode):
+        return stat.S_IFLNK
+    return 0o100755 if state.mode & stat.S_IXUSR else 0o100644
+
+
+def _saved_content(store: Store, state: FileState | None) -> bytes | None:
+    if state is None or stat.S_ISDIR(state.mode):
+        return b""
+    return load_blob(store, state.digest) if state.digest else None
+
+
+def _file_patch(
+    path: str, old_mode: int | None, old: bytes, new_mode: int | None, new: bytes
+) -> bytes:
+    body = hunks(old, new)
+    if old_mode == new_mode and not body:
+        return b""
+    old_name, new_name = patch_name(f"a/{path}"), patch_name(f"b/{path}")
+    header = b"diff --git %s %s\n" % (old_name, new_name)
+    if old_mode is None and new_mode is not None:
+        header += b"new file mode %o\n" % new_mode
+        old_name = b"/dev/null"
+    elif new_mode is None and old_mode is not None:
+        header += b"deleted file mode %o\n" % old_mode
+        new_name = b"/dev/null"
+    elif old_mode != new_mode:
+        header += b"old mode %o\nnew mode %o\n" % (old_mode or 0, new_mode or 0)
+    if body:
+        header += b"--- %s\n+++ %s\n" % (old_name, new_name)
+    return header + body
+
+
+def _open(root: Path, emit: Emit) -> "closing[Store]":
+    is_writable = Store.is_writable(root)
+    return closing(open_store(root, emit)[0] if is_writable else Store(root, read_only=True))
 
 
 @contextmanager
-def _opened(root: Path, run_id: int | None, emit: Emit) -> Iterator[tuple[Store, int]]:
+def _open_run(root: Path, run_id: int | None, emit: Emit) -> Iterator[tuple[Store, int]]:
     if Store.exists(root):
-        with _store_of(root, emit) as store:
+        with _open(root, emit) as store:
             if (found := runs.find_run(store, run_id)) is not None:
                 yield store, found
                 return
     if run_id is None:
         raise StellaError(f"{root} has no runs yet; start one with `stella run`")
     raise StellaError(f"{root} has no run {run_id}; `stella runs` lists them")
-
-
-def content_of(root: Path, store: Store, path: str, state: FileState | None) -> bytes | None:
-    """The bytes of a state that a run recorded for `path`, or None if they are not to be had."""
-    if state is None or stat.S_ISDIR(state.mode):
-        return b""
-    if state.digest and (saved := load_blob(store, state.digest)) is not None:
-        return saved
-    # What a file tool wrote is saved only when its run ends.
-    entry = disk.read_entry(root, path)
-    return entry.data if entry and digest(entry.data) == state.digest else None

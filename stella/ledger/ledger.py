@@ -1,29 +1,157 @@
-"""A session's hold on the workspace: it starts and ends runs, and ends those whose process died."""
+"""`Ledger`, which starts and ends a session's runs, and `Run`, which records what one changes."""
 
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager
 from itertools import chain
-from typing import TYPE_CHECKING
+from typing import TypeAlias
 
 from stella.config.settings import LedgerSettings
-from stella.core.errors import StellaError, StoreError, UsageError
-from stella.core.events import Emit, Event, Notice
-from stella.core.log import suppress
-from stella.core.report import Status
+from stella.core.errors import StoreError, UsageError
+from stella.core.events import Emit
+from stella.core.report import Status, Violation
 from stella.core.signals import uninterrupted
-from stella.core.text import counted
-from stella.ledger import retention
-from stella.ledger.files import Sightings
-from stella.ledger.run import Run
+from stella.ledger.encoding import count_changes
+from stella.ledger.files import VERBS, ReadTracker, RecordedFiles
+from stella.ledger.history import path_patch
+from stella.ledger.recovery import RemovalRecovery, open_store
+from stella.ledger.restore import Restore, notify_paths, require_restorable, without_moved_in
+from stella.ledger.tracking import Tracker
 from stella.ledger.writer import Writer
 from stella.policy import PathPolicy
-from stella.store import Store, blobs, pictures, runs
-from stella.store.locks import Lock, locked_runs, run_lock
+from stella.store import blobs, runs
+from stella.store.locks import RunLocks
+from stella.store.records import FileState, Transition, add_changes, load_transitions
 
-if TYPE_CHECKING:
-    from stella.ledger.tracking import Tracker
-    from stella.store.lifeline import Lifeline
+# What each path that the run had changed by then held. Any other still had its first old state.
+Checkpoint: TypeAlias = Mapping[str, FileState | None]
+
+
+class Run:
+    """A run in progress: its file operations, its commands' changes, and its checkpoints."""
+
+    def __init__(
+        self,
+        run_id: int,
+        paths: PathPolicy,
+        writer: Writer,
+        reads: ReadTracker,
+        tracker: Tracker | None,
+        recovery: RemovalRecovery,
+        cap: int,
+        emit: Emit,
+    ) -> None:
+        self.id, self.store = run_id, writer.store
+        self.files = RecordedFiles(run_id, paths, writer, reads, emit, recovery.recover)
+        self.violations: list[Violation] = []
+        self._paths, self._writer, self._reads, self._tracker = paths, writer, reads, tracker
+        self._recovery, self._cap, self._emit = recovery, cap, emit
+        # Blobs that a checkpoint needs, and that no row of the store names.
+        self._pinned: set[str] = set()
+
+    @contextmanager
+    def track_changes(self, reason: str) -> Iterator[None]:
+        """Attribute to this run whatever changes in the workspace during the block."""
+        self._recovery.recover()
+        if tracker := self._tracker:
+            tracker.refresh(self.id)
+        # After the refresh, which may have saved some.
+        self._recovery.keep_blobs_open()
+        try:
+            yield
+        finally:
+            is_unchanged = False
+            try:
+                # Most commands change nothing, and skip even the cost of `uninterrupted`.
+                is_unchanged = not tracker or (tracker.is_clean() and self.store.is_in_place())
+            finally:
+                # Also if the check above was interrupted.
+                if tracker and not is_unchanged:
+                    with uninterrupted(), self._recovery.recovering():
+                        self._record(tracker.scan(), reason)
+
+    def checkpoint(self) -> Checkpoint:
+        """The workspace as it is now, to compare with or to restore."""
+        with self._writer.lock():
+            states = {path: self._writer.state_of(path, save=True) for path in self.changed_paths()}
+        self._pinned.update(state.digest for state in states.values() if state and state.digest)
+        return states
+
+    def changed_paths(self) -> list[str]:
+        """Every path that the run has changed, even if it has changed it back."""
+        return [each.path for each in load_transitions(self.store, self.id, net=False)]
+
+    def changes_since(self, checkpoint: Checkpoint) -> list[Transition]:
+        since = (
+            Transition(each.path, checkpoint.get(each.path, each.old), each.new)
+            for each in load_transitions(self.store, self.id, net=False)
+        )
+        return [each for each in since if each.old != each.new]
+
+    def patch_since(self, checkpoint: Checkpoint) -> Iterator[tuple[str, bytes]]:
+        """Each changed file with its patch, which is empty for a binary or unsaved one."""
+        self._writer.save_new_blobs(self.id, self._emit)
+        for change in self.changes_since(checkpoint):
+            if change.event:
+                yield change.path, path_patch(self.store, change, lambda _: None)
+
+    def restore(self, checkpoint: Checkpoint, reason: str) -> None:
+        """Take back what this run changed since a checkpoint. The ledger keeps both directions."""
+        steps, conflicts = [], []
+        with self._writer.lock():
+            for change in self.changes_since(checkpoint):
+                now = self._writer.state_of(change.path, save=True)
+                # Without tracking, a later change may well be that of the run's own command.
+                if now not in (change.old, change.new) and self._tracker:
+                    conflicts.append(change.path)
+                elif now != change.old:
+                    steps.append(Transition(change.path, now, change.old))
+            notify_paths(
+                self._emit, "left as it is, since something else has changed it", conflicts
+            )
+            steps = without_moved_in(self.store, self.id, steps, self._emit)
+            require_restorable(self.store, steps)
+            Restore(self._writer, self.id, self._emit).run(steps, reason)
+        for step in steps:
+            self._reads.forget(step.path)
+
+    def finish(self) -> None:
+        """Save the blobs that this run's patch and undo need, and release its checkpoints."""
+        self._recovery.recover()
+        self._writer.recover()
+        self._writer.save_new_blobs(self.id, self._emit)
+        self._pinned.clear()
+        self._collect_garbage()
+
+    def _record(self, transitions: list[Transition], reason: str) -> None:
+        if not transitions:
+            return
+        changes = count_changes(self.store, transitions, reason, "shell", self._emit)
+        for change in changes:
+            self._emit(change)
+            if not self._paths.allows_change(change.path):
+                what = f"a command {VERBS[change.event]} {change.path}"
+                detail = f"{what}, outside {self._paths.only_write}"
+                self.violations.append(Violation("only-write", detail))
+        try:
+            add_changes(self.store, self.id, transitions, changes)
+        except StoreError as error:
+            raise StoreError(
+                f"{error}. What this command changed is not in the ledger, and cannot be undone"
+            ) from None
+        self._collect_garbage()
+
+    def _collect_garbage(self) -> None:
+        if blobs.is_collection_due(self.store, self._cap):
+            pinned = chain(self._pinned, self._tracker.uncached_digests() if self._tracker else ())
+            if blobs.collect_garbage(self.store, self._cap, self.id, pinned) and self._tracker:
+                self._tracker.note_own_collection()
+            # A removed blob takes up space for as long as it is open.
+            self._recovery.keep_blobs_open()
 
 
 class Ledger:
+    """A session's ledger. It owns the store and all that outlasts a run, and lends them to each."""
+
     def __init__(
         self,
         paths: PathPolicy,
@@ -32,173 +160,45 @@ class Ledger:
         *,
         has_one_command: bool = False,
     ) -> None:
-        self._has_one_command = has_one_command
-        self._settings = settings = settings or LedgerSettings()
+        settings = settings or LedgerSettings()
         if paths.only_write and not settings.track:
             raise UsageError(
                 "--only-write cannot be kept with --no-track, which hides what commands change; "
                 "remove one of them"
             )
-        self.store = Store(paths.root)
-        self.paths = paths
-        self.emit = emit
-        self.sightings = Sightings()
-        self._writer = Writer(paths.root, self.store)
-        self._tracker: Tracker | None = None
-        self._lifeline: Lifeline | None = None
+        self.store, self.writer = open_store(paths.root, emit)
+        self.emit, self._paths, self._cap = emit, paths, settings.max_saved_mb << 20
         self._session_id: int | None = None
-        self._run_locks: dict[int, Lock] = {}
-        try:
-            if self.store.is_temporary:
-                emit(Notice(f"{paths.root}/.stella is read-only, so no ledger will be kept"))
-            self._recover()
-        except BaseException:
-            self.close()
-            raise
+        self._reads, self._locks = ReadTracker(), RunLocks(self.store)
+        self._tracker = None
+        if settings.track:
+            self._tracker = Tracker(paths, self.writer, self._cap, emit, has_one_command)
+        self._recovery = RemovalRecovery(self.writer, self._locks, self._tracker, emit)
 
     def start_run(self, kind: str, task: str, model: str | None = None) -> Run:
-        self.revive()
+        self._recovery.recover()
         with self.store.transaction():
             session_id = self._session_id or runs.start_session(self.store)
             run_id = runs.start_run(self.store, session_id, kind, task, model)
-            self._hold(run_id)
+            # This may wait while another process checks whether an earlier attempt is alive.
+            self._locks.acquire(run_id)
         self._session_id = session_id
-        return Run(run_id, self)
+        shared = self._paths, self.writer, self._reads, self._tracker, self._recovery
+        return Run(run_id, *shared, self._cap, self.emit)
 
     def end_run(
         self, run: Run, status: Status, reason: str | None = None, cost_usd: float | None = 0.0
     ) -> None:
         with uninterrupted():
             try:
-                self.revive()
-                self._writer.settle_leftovers()
-                run.save_last_contents()
-                run.pinned.clear()
-                self.tidy(run)
+                run.finish()
                 runs.end_run(self.store, run.id, status, reason, cost_usd)
             finally:
-                self._run_locks.pop(run.id).discard()
-
-    def tracker(self) -> "Tracker | None":
-        """Made for the first command, so that file tools alone never pay for it."""
-        if self._tracker is None and self._settings.track:
-            from stella.ledger.tracking import Tracker
-
-            self._tracker = Tracker(self.paths, self.store, self._cap, self.emit)
-            if not self._has_one_command:
-                self._tracker.listen()
-        return self._tracker
-
-    def tidy(self, run: Run) -> None:
-        if retention.is_due(self.store, self._cap):
-            pinned = chain(run.pinned, self._tracker.pictured_digests() if self._tracker else ())
-            if retention.sweep(self.store, self._cap, run.id, pinned) and self._tracker:
-                self._tracker.count_own_sweep()
-            if self._lifeline:
-                # What was dropped takes up space for as long as it is held.
-                self._lifeline.hold()
-
-    def revive(self) -> None:
-        if self.put_store_back():
-            self.recover_from_removal()
-
-    def hold_contents(self) -> None:
-        """Just before a command, which may remove `.stella` as `git clean -x` does."""
-        if self._lifeline is None:
-            from stella.store.lifeline import Lifeline
-
-            self._lifeline = Lifeline(self.store.contents_folder)
-        self._lifeline.hold()
-
-    def put_store_back(self) -> bool:
-        """Returns whether it had been removed. If so, `recover_from_removal` comes next."""
-        if not self.store.revive():
-            return False
-        if self._lifeline:
-            with suppress(StoreError), self._writer.exclusive():
-                for descriptor in self._lifeline.descriptors():
-                    blobs.save_copy(self.store, descriptor)
-            self._lifeline.release()
-        return True
-
-    def recover_from_removal(self) -> None:
-        """Take the runs' locks again, and say what could not be put back."""
-        notice = "a command removed .stella; the ledger was put back"
-        if lost := blobs.forget_lost(self.store):
-            notice += (
-                f", but without {counted(lost, 'saved content')} of over 128 KiB: a run that "
-                "changed such a file cannot be undone"
-            )
-        self.emit(Notice(notice))
-        for run_id in list(self._run_locks):
-            self._run_locks.pop(run_id).release()
-            self._hold(run_id)
-        pictures.forget_folders(self.store)
-        if self._tracker:
-            self._tracker.forget()
+                self._locks.discard(run.id)
 
     def close(self) -> None:
-        if self._lifeline:
-            self._lifeline.release()
-        while self._run_locks:
-            self._run_locks.popitem()[1].release()
-        try:
+        with closing(self.store):
+            self._recovery.close()
+            self._locks.close()
             if self._tracker:
-                # The stored picture is only a cache.
-                with suppress(StoreError):
-                    self._tracker.close()
-        finally:
-            self.store.close()
-
-    @property
-    def _cap(self) -> int:
-        return self._settings.max_saved_mb << 20
-
-    def _hold(self, run_id: int) -> None:
-        self._run_locks[run_id] = run_lock(self.store, run_id)
-        # Another process may be holding it for a moment, to see if an earlier try was alive.
-        self._run_locks[run_id].acquire()
-
-    def _recover(self) -> None:
-        unfinished = runs.unfinished_runs(self.store)
-        if strays := locked_runs(self.store).difference(unfinished):
-            self._discard_locks(strays)
-        for run_id in unfinished:
-            lock = run_lock(self.store, run_id)
-            if lock.acquire(wait=False):
-                try:
-                    self._end_dead_run(Run(run_id, self))
-                finally:
-                    lock.discard()
-
-    def _discard_locks(self, run_ids: set[int]) -> None:
-        """Their process died just before its run's start was committed, or just after its end."""
-        # A run takes its lock in the transaction that starts it, so none is starting meanwhile.
-        with self.store.transaction():
-            for run_id in run_ids.difference(runs.unfinished_runs(self.store)):
-                if (lock := run_lock(self.store, run_id)).acquire(wait=False):
-                    lock.discard()
-
-    def _end_dead_run(self, run: Run) -> None:
-        """Its events are not this session's, so only the notices are passed on."""
-        from stella.ledger.restoring import Restore
-        from stella.store import restores
-
-        with self._writer.exclusive():
-            blobs.discard_incoming(self.store)
-            try:
-                if Restore(self.paths.root, self.store, run.id, self._only_notices).resume():
-                    self.emit(Notice(f"run {run.id} died while restoring files; that is now done"))
-            except StellaError as error:
-                self.emit(Notice(f"run {run.id} died while restoring files, and {error}"))
-        run.save_last_contents()
-        if restores.is_in_force(self.store, run.id):
-            runs.end_run(self.store, run.id, "completed", None, 0.0)
-        else:
-            runs.end_run(
-                self.store, run.id, "aborted", "its process ended before the run did", None
-            )
-
-    def _only_notices(self, event: Event) -> None:
-        if isinstance(event, Notice):
-            self.emit(event)
+                self._tracker.close()

@@ -1,154 +1,252 @@
-"""Replace or remove one file so that, whenever the process dies, file and store agree.
+"""Replace or remove one file so that, whenever the process dies, the file and the store agree.
 
-A write is announced in the store, staged beside its target, announced again with what it will
-record, and then renamed into place. If its process dies, the next one reads from the disk how far
-it got, and settles it the same way: by recording it, or by removing what was staged.
+A write logs its intent, writes a temp file beside the target, logs what it will record, renames the
+temp file into place, and commits. If its process dies, the next holder of the write lock tells from
+the disk whether the rename took place, and commits the write or rolls it back.
 """
 
 import os
-from collections.abc import Callable, Iterator
+import stat
+import threading
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
-from stella.core.errors import StoreError, ToolError
-from stella.core.events import FileChange
+from stella.core.errors import LimitError, StellaError, StoreError, ToolError
+from stella.core.events import Emit, FileChange, Notice
+from stella.core.limits import MAX_FILE_BYTES
 from stella.core.log import suppress
 from stella.core.signals import uninterrupted
-from stella.fs.files import lstat_at, open_parent
+from stella.fs.files import lstat_at, lstat_beneath, open_beneath, open_parent
 from stella.fs.paths import folders_above
-from stella.fs.replace import AtomicReplace
+from stella.fs.replace import AtomicReplace, Metadata
 from stella.fs.statkey import StatKey
-from stella.ledger.content import Content
-from stella.ledger.disk import Entry
-from stella.store import Store
-from stella.store.blobs import discard_incoming, save_blob
+from stella.store import Store, blobs, journal
+from stella.store.journal import PendingWrite, WriteEffect
 from stella.store.locks import Lock
-from stella.store.pending import Effect, PendingWrite, announce, conclude, pending_writes
-from stella.store.records import FileState, Transition, load_transition
+from stella.store.records import FileState, Transition, load_transition, load_transitions
+
+# Below this, starting a thread costs more than it saves.
+_MIN_THREAD_BYTES = 1 << 20
+
+
+class Content:
+    """A file's bytes, in one piece or several, with a digest that is computed at most once."""
+
+    def __init__(self, *pieces: bytes | memoryview) -> None:
+        self.pieces = pieces
+        self.size = sum(map(len, pieces))
+        self._digest: str | None = None
+        self._worker: threading.Thread | None = None
+
+    def start_digest(self) -> None:
+        """Compute the digest on another thread, while the caller searches and writes."""
+        if self.size >= _MIN_THREAD_BYTES and not (self._worker or self._digest):
+            worker = threading.Thread(target=self._try_digest, name="digest", daemon=True)
+            # If no thread can be started, `digest` does the work itself.
+            with suppress(RuntimeError):
+                worker.start()
+                self._worker = worker
+
+    @property
+    def digest(self) -> str:
+        if self._worker:
+            self._worker.join()
+        self._digest = self._digest or self._compute_digest()
+        return self._digest
+
+    def _try_digest(self) -> None:
+        # `digest` then fails again on the caller's thread, where the error can be reported.
+        with suppress(Exception):
+            self._digest = self._compute_digest()
+
+    def _compute_digest(self) -> str:
+        from hashlib import sha256
+
+        state = sha256()
+        for piece in self.pieces:
+            state.update(piece)
+        return state.hexdigest()
+
+
+class LoadedFile(NamedTuple):
+    """A file with its bytes, or a symlink with its target."""
+
+    metadata: Metadata
+    data: bytes
+    content: Content
+
+    @property
+    def key(self) -> StatKey:
+        return StatKey.of(self.metadata.status)
+
+
+def load_file(root: Path, path: str) -> LoadedFile | None:
+    """Read what is at a workspace path, following no symlink. None if nothing is there."""
+    try:
+        with open_parent(root, path) as (dir_fd, name):
+            status = os.lstat(name, dir_fd=dir_fd)
+            if stat.S_ISLNK(status.st_mode):
+                data = os.readlink(os.fsencode(name), dir_fd=dir_fd)
+                return LoadedFile(Metadata(status), data, Content(data))
+        with open_beneath(root, path) as file:
+            metadata = Metadata.of(file.fileno())
+            require_within_limit(path, metadata.status.st_size)
+            data = file.readall()
+            return LoadedFile(metadata, data, Content(data))
+    except FileNotFoundError:
+        return None
+
+
+def require_within_limit(path: str, size: int) -> None:
+    if size > MAX_FILE_BYTES:
+        raise LimitError(
+            f"{path} at {size:,} bytes is past the limit of {MAX_FILE_BYTES >> 30} GiB for "
+            "changing a file; read it by range, and change it with a shell command"
+        )
 
 
 class Writer:
+    """A workspace's write lock, and the journalled write. It keeps no state between calls."""
+
     def __init__(self, root: Path, store: Store) -> None:
-        self._root = root
-        self._store = store
-        # The signature that each file had just after this writer replaced it.
-        self._written: dict[str, tuple[int, ...]] = {}
+        self.root = root
+        self.store = store
 
     @contextmanager
-    def exclusive(self) -> Iterator[None]:
-        """Keep every other Stella from writing in this workspace, from a read to its write."""
-        lock = Lock(self._store, "writes")
+    def lock(self) -> Iterator[None]:
+        """Keep every other Stella from writing files or blobs here. It is not reentrant."""
+        lock = Lock(self.store, "writes")
         lock.acquire()
         try:
             # A write that is pending while nobody holds the lock has lost its process.
-            for write in pending_writes(self._store):
-                self._settle(write, happened=self._happened(write))
-                discard_incoming(self._store)
+            for write in journal.pending_writes(self.store):
+                self._finish(write, happened=self._happened(write))
+                blobs.discard_temp_file(self.store)
             yield
         finally:
             lock.release()
 
-    def settle_leftovers(self) -> None:
-        # Asked first, so that a run which wrote nothing never waits for another's long edit.
-        if pending_writes(self._store):
-            with self.exclusive():
+    def recover(self) -> None:
+        """Commit or roll back whatever is left in the journal."""
+        # Checked first, so that a run that wrote nothing never waits for another's long edit.
+        if journal.pending_writes(self.store):
+            with self.lock():
                 pass
 
-    def is_as_left(self, path: str, now: Entry) -> bool:
-        """What this writer left at a path need not be digested again."""
-        return self._written.get(path) == StatKey.of(now.status)
-
-    def apply(
+    def write(
         self,
         run_id: int,
         change: FileChange,
-        old: Entry | None,
+        old: LoadedFile | None,
         new: Content | None,
-        on_done: Callable[[FileChange], None],
-    ) -> None:
-        """Put `new` in the place of `old`, inside `exclusive`. None is the absence of a file."""
-        path = change.path
-        folders = [] if old else self._missing_folders(path)
-        write = PendingWrite(
-            os.urandom(8).hex(), run_id, path, len(folders), old.status.st_ino if old else None
-        )
+        emit: Emit,
+        *,
+        is_own: bool = False,
+    ) -> StatKey | None:
+        """Put `new` in the place of `old`, under the lock, and return the new file's key.
+
+        None means no file. `is_own` says that this run wrote `old`, so its digest is known.
+        """
+        path, old_key = change.path, old.key if old else None
+        folders = [p for p in folders_above(path) if not (old or os.path.lexists(self.root / p))]
+        inode = old_key.inode if old_key else None
+        write = PendingWrite(os.urandom(8).hex(), run_id, path, len(folders), inode)
         happened = False
         try:
-            announce(self._store, write)
-            with open_parent(self._root, path, create=old is None) as (folder, name):
-                staged = AtomicReplace(name, _staged_name(write), folder)
-                mode = staged.write(new.pieces, like=old.metadata if old else None) if new else 0
-                before = self._save_first(run_id, path, old)
+            journal.log_write(self.store, write)
+            with open_parent(self.root, path, create=old is None) as (dir_fd, name):
+                temp = AtomicReplace(name, _temp_name(write), dir_fd)
+                mode = temp.write(new.pieces, like=old.metadata if old else None) if new else 0
+                before = self._save_old(run_id, path, old, is_own) if old else None
                 # Only now, so that both writes overlap the work on this digest.
                 changed = Transition(path, before, FileState(mode, new.digest) if new else None)
-                write = replace(write, effect=Effect(change, (*self._made(folders), changed)))
-                announce(self._store, write)
-                _require_unchanged(path, old, lstat_at(folder, name))
+                created = (Transition(each, None, self.state_of(each)) for each in folders)
+                write = replace(write, effect=WriteEffect(change, (*created, changed)))
+                journal.log_write(self.store, write)
+                # Editors and other programs do not take our lock.
+                if _key_at(dir_fd, name) != old_key:
+                    raise ToolError(
+                        f"another program changed {path} during this call; read it and try again"
+                    )
                 with uninterrupted():
                     if new is None:
-                        os.unlink(name, dir_fd=folder)
+                        os.unlink(name, dir_fd=dir_fd)
                     else:
-                        staged.commit()
+                        temp.commit()
                     happened = True
-                    on_done(change)
-                if status := lstat_at(folder, name):
-                    self._written[path] = StatKey.of(status)
+                    emit(change)
+                return _key_at(dir_fd, name)
         finally:
-            # If the store fails now, the write stays announced and the next command records it.
+            # If the store fails now, the write stays in the journal for the next command.
             with uninterrupted(), suppress(StoreError):
-                self._settle(write, happened=happened)
+                self._finish(write, happened=happened)
 
-    def _settle(self, write: PendingWrite, *, happened: bool) -> None:
+    def state_of(self, path: str, *, save: bool = False) -> FileState | None:
+        """What is at a workspace path now. To save it as a blob too, hold the lock."""
+        try:
+            status = lstat_beneath(self.root, path)
+        except OSError as error:
+            raise StellaError(f"cannot reach {path}: {error.strerror}; fix that first") from None
+        if status is None or not (stat.S_ISREG(status.st_mode) or stat.S_ISLNK(status.st_mode)):
+            return status and FileState(status.st_mode)
+        hashed = blobs.hash_file(self.store, str(self.root / path), StatKey.of(status), save=save)
+        return FileState(status.st_mode, hashed[0]) if hashed else None
+
+    def save_new_blobs(self, run_id: int, emit: Emit) -> None:
+        """Save what a run last wrote to each path. `write` does not, so that 500 edits save one."""
+        for change in load_transitions(self.store, run_id):
+            digest = change.new and change.new.digest
+            # Another run that has replaced the file since saved this as its own old content.
+            if digest and not blobs.has_blob(self.store, digest):
+                with suppress(StellaError), self.lock():
+                    self.state_of(change.path, save=True)
+                if not blobs.has_blob(self.store, digest):
+                    what = f"run {run_id}'s {change.path} could not be saved"
+                    emit(Notice(f"{what}, so its patch will leave that file out"))
+
+    def _save_old(self, run_id: int, path: str, old: LoadedFile, is_own: bool) -> FileState | None:
+        """Return the old state, and save its blob if this is the run's first change to the path."""
+        earlier = load_transition(self.store, run_id, path)
+        if earlier and is_own:
+            return earlier.new
+        if not earlier:
+            blobs.save_blob(self.store, old.content.digest, old.data)
+        return FileState(old.key.mode, old.content.digest)
+
+    def _finish(self, write: PendingWrite, *, happened: bool) -> None:
         if not happened:
+            write = replace(write, effect=None)
             try:
-                # First, so that a kill during this clean-up cannot look like a finished rename.
-                announce(self._store, replace(write, effect=None))
+                # First, so that a kill during the rollback cannot look like a finished rename.
+                journal.log_write(self.store, write)
             finally:
-                self._clean_up(write)
-        conclude(self._store, write, happened=happened)
+                self._roll_back(write)
+        journal.commit_write(self.store, write)
 
     def _happened(self, write: PendingWrite) -> bool:
         if write.effect is None:
             return False
-        try:
-            with open_parent(self._root, write.path) as (folder, name):
-                is_staged = lstat_at(folder, _staged_name(write)) is not None
-                now = lstat_at(folder, name)
-        except OSError:
-            # Someone has since removed the folder. Naming the change is the safer guess.
-            return True
-        return not is_staged and (now and now.st_ino) != write.old_inode
+        with suppress(OSError), open_parent(self.root, write.path) as (dir_fd, name):
+            has_temp, now = lstat_at(dir_fd, _temp_name(write)), lstat_at(dir_fd, name)
+            return not has_temp and (now and now.st_ino) != write.old_inode
+        # Someone has since removed the folder. Recording the change is the safer guess.
+        return True
 
-    def _clean_up(self, write: PendingWrite) -> None:
-        with suppress(OSError), open_parent(self._root, write.path) as (folder, _):
-            os.unlink(_staged_name(write), dir_fd=folder)
-        for made in folders_above(write.path)[::-1][: write.new_folders]:
-            with suppress(OSError), open_parent(self._root, made) as (folder, name):
-                os.rmdir(name, dir_fd=folder)
-
-    def _save_first(self, run_id: int, path: str, old: Entry | None) -> FileState | None:
-        """Save the old content if this is the run's first change to the path."""
-        if old is None:
-            return None
-        if earlier := load_transition(self._store, run_id, path):
-            return earlier.new if self.is_as_left(path, old) else old.state
-        save_blob(self._store, old.content.digest, old.data)
-        return old.state
-
-    def _missing_folders(self, path: str) -> list[str]:
-        return [each for each in folders_above(path) if not os.path.lexists(self._root / each)]
-
-    def _made(self, folders: list[str]) -> Iterator[Transition]:
-        for folder in folders:
-            yield Transition(folder, None, FileState(os.lstat(self._root / folder).st_mode))
+    def _roll_back(self, write: PendingWrite) -> None:
+        with suppress(OSError), open_parent(self.root, write.path) as (dir_fd, name):
+            AtomicReplace(name, _temp_name(write), dir_fd).discard()
+        for folder in folders_above(write.path)[::-1][: write.new_folders]:
+            with suppress(OSError), open_parent(self.root, folder) as (dir_fd, name):
+                os.rmdir(name, dir_fd=dir_fd)
 
 
-def _staged_name(write: PendingWrite) -> str:
+def _temp_name(write: PendingWrite) -> str:
     return f".stella-{write.token.replace('/', '')}.tmp"
 
 
-def _require_unchanged(path: str, old: Entry | None, now: os.stat_result | None) -> None:
-    """Editors and other programs do not take our lock."""
-    if (old and StatKey.of(old.status)) != (now and StatKey.of(now)):
-        raise ToolError(f"another program changed {path} during this call; read it and try again")
+def _key_at(dir_fd: int, name: str) -> StatKey | None:
+    status = lstat_at(dir_fd, name)
+    return StatKey.of(status) if status else None

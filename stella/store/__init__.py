@@ -1,5 +1,5 @@
-"""The workspace's SQLite database and saved file contents. All SQL lives here."""
+"""The workspace's SQLite database and blobs. All SQL lives here, in one module per subject."""
 
-from stella.store.connection import Store
+from stella.store.store import Store
 
 __all__ = ["Store"]

@@ -7,18 +7,20 @@ from typing import Literal
 
 from stella.config.locations import STATE_FOLDER, STORE_FILE
 from stella.core.errors import StoreError
-from stella.store.connection import Store
+from stella.store.store import Store
 
 
 @dataclass(frozen=True)
 class StoreHealth:
+    """What `stella doctor` says about the store."""
+
     path: Path
     status: Literal["ok", "absent", "read-only", "unusable"]
     detail: str
 
 
 def check_store(root: Path) -> StoreHealth:
-    """Never creates one."""
+    """Check the workspace's store, without creating one."""
     path = root / STATE_FOLDER / STORE_FILE
     if not Store.exists(root):
         return StoreHealth(path, "absent", "the first run will make it")

@@ -6,14 +6,56 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 from typing import Any, Literal, TypeAlias
 
-from stella.core.events import FileChange, Source
+from stella.core.events import Crud, FileChange, Source
 from stella.core.frozen import frozen
 from stella.core.report import FileRecord, Touch
 from stella.core.text import well_formed
-from stella.store.connection import Store
-from stella.store.paths import loaded_path, path_to_json, stored_path
+from stella.store.database import Database, load_path, path_to_column, path_to_json
 
-DIFFERS = "(old_mode IS NOT new_mode OR old_digest IS NOT new_digest)"
+# Released, so never edited: see `store.migrations`.
+FORMAT_1 = (
+    *(
+        f"""CREATE TABLE {table} (
+            id INTEGER PRIMARY KEY,
+            run_id INTEGER NOT NULL REFERENCES runs,
+            path TEXT NOT NULL,
+            crud TEXT NOT NULL,
+            lines_added INTEGER NOT NULL,
+            lines_removed INTEGER NOT NULL,
+            events TEXT NOT NULL,
+            UNIQUE (run_id, path)
+        )"""
+        for table in ("files_touched", "shell_changes")
+    ),
+    # Adding to `events` rewrites it whole. So once that is long, a live run's further entries wait
+    # here, and join it when the run ends. The row's other columns are always up to date.
+    """CREATE TABLE pending_touches (
+        id INTEGER PRIMARY KEY,
+        run_id INTEGER NOT NULL REFERENCES runs,
+        source TEXT NOT NULL,
+        record_id INTEGER NOT NULL,
+        event TEXT NOT NULL
+    )""",
+    # A null mode means that nothing was at the path. A folder has a mode and no digest.
+    """CREATE TABLE transitions (
+        id INTEGER PRIMARY KEY,
+        run_id INTEGER NOT NULL REFERENCES runs,
+        path TEXT NOT NULL,
+        old_mode INTEGER,
+        old_digest TEXT,
+        new_mode INTEGER,
+        new_digest TEXT,
+        UNIQUE (run_id, path)
+    )""",
+    # Paths that a run changed, but that also hold work that it did not do.
+    """CREATE TABLE outside_work (
+        run_id INTEGER NOT NULL REFERENCES runs,
+        path TEXT NOT NULL,
+        kind TEXT NOT NULL,
+        UNIQUE (run_id, path, kind)
+    )""",
+)
+IS_NET_CHANGE = "(old_mode IS NOT new_mode OR old_digest IS NOT new_digest)"
 _TABLES: dict[Source, str] = {"file_tool": "files_touched", "shell": "shell_changes"}
 # Past this, a row would no longer fit in a page.
 _IS_LONG = "length(events) > 3000"
@@ -31,7 +73,7 @@ class FileState:
 
 @frozen
 class Transition:
-    """None stands for nothing at the path."""
+    """A path's state before and after a change. None means that nothing was there."""
 
     path: str
     old: FileState | None
@@ -43,7 +85,18 @@ class Transition:
 
     @classmethod
     def from_json(cls, row: Sequence[Any]) -> "Transition":
-        return cls(loaded_path(row[0]), _state(*row[1:3]), _state(*row[3:]))
+        return cls(load_path(row[0]), _state(*row[1:3]), _state(*row[3:]))
+
+    def reversed(self) -> "Transition":
+        return Transition(self.path, self.new, self.old)
+
+    @property
+    def event(self) -> Crud | None:
+        """What happened to the file or link at the path. None if neither side has one."""
+        had_file, has_file = (bool(side and side.digest) for side in (self.old, self.new))
+        if had_file:
+            return "U" if has_file else "D"
+        return "C" if has_file else None
 
     @property
     def keeps_content(self) -> bool:
@@ -55,7 +108,7 @@ class Transition:
 
 
 def add_changes(
-    store: Store, run_id: int, transitions: Iterable[Transition], changes: Iterable[FileChange]
+    store: Database, run_id: int, transitions: Iterable[Transition], changes: Iterable[FileChange]
 ) -> None:
     with store.transaction():
         for change in changes:
@@ -64,8 +117,8 @@ def add_changes(
             add_transition(store, run_id, transition)
 
 
-def add_touch(store: Store, run_id: int, change: FileChange) -> None:
-    table, path = _TABLES[change.source], stored_path(change.path)
+def add_touch(store: Database, run_id: int, change: FileChange) -> None:
+    table, path = _TABLES[change.source], path_to_column(change.path)
     added, removed = change.lines_added, change.lines_removed
     event = json.dumps(vars(Touch(change.event, well_formed(change.reason), added, removed)))
     with store.transaction():
@@ -87,8 +140,8 @@ def add_touch(store: Store, run_id: int, change: FileChange) -> None:
         )
 
 
-def join_pending_touches(store: Store, run_id: int) -> None:
-    """Complete the `events` of a run that has no more to come."""
+def join_pending_touches(store: Database, run_id: int) -> None:
+    """Append a finished run's `pending_touches` to its `events`."""
     rows = store.query(
         "SELECT source, record_id, event FROM pending_touches WHERE run_id = ?"
         " ORDER BY source, record_id, id",
@@ -106,7 +159,7 @@ def join_pending_touches(store: Store, run_id: int) -> None:
             )
 
 
-def load_records(store: Store, run_id: int, source: Source) -> tuple[FileRecord, ...]:
+def load_records(store: Database, run_id: int, source: Source) -> tuple[FileRecord, ...]:
     # One statement, so that a run which ends meanwhile has each touch listed once.
     rows = store.query(
         f"""SELECT id, 0, path, events FROM {_TABLES[source]} WHERE run_id = ?
@@ -119,15 +172,15 @@ def load_records(store: Store, run_id: int, source: Source) -> tuple[FileRecord,
     for _, group in groupby(rows, lambda row: row[0]):
         parts = list(group)
         touches = (Touch(**touch) for *_, events in parts for touch in json.loads(events))
-        records.append(FileRecord.of(loaded_path(parts[0][2]), touches))
+        records.append(FileRecord.of(load_path(parts[0][2]), touches))
     return tuple(records)
 
 
-def add_transition(store: Store, run_id: int, transition: Transition) -> None:
-    """A run keeps a path's first old state and its last new one."""
-    path, old, new = stored_path(transition.path), transition.old, transition.new
+def add_transition(store: Database, run_id: int, transition: Transition) -> None:
+    """Record a change. A run keeps only a path's first old state and its last new one."""
+    path, old, new = path_to_column(transition.path), transition.old, transition.new
     if (earlier := load_transition(store, run_id, transition.path)) and earlier.new != old:
-        note_outside_work(store, run_id, transition.path, "edited")
+        add_outside_work(store, run_id, transition.path, "edited")
     store.query(
         """INSERT INTO transitions (run_id, path, old_mode, old_digest, new_mode, new_digest)
             VALUES (?, ?, ?, ?, ?, ?)
@@ -137,49 +190,49 @@ def add_transition(store: Store, run_id: int, transition: Transition) -> None:
     )
 
 
-def note_outside_work(store: Store, run_id: int, path: str, kind: OutsideWork) -> None:
+def add_outside_work(store: Database, run_id: int, path: str, kind: OutsideWork) -> None:
     store.query(
         "INSERT OR IGNORE INTO outside_work (run_id, path, kind) VALUES (?, ?, ?)",
-        [run_id, stored_path(path), kind],
+        [run_id, path_to_column(path), kind],
     )
 
 
-def outside_work(store: Store, run_id: int, kind: OutsideWork) -> set[str]:
+def outside_work(store: Database, run_id: int, kind: OutsideWork) -> set[str]:
     rows = store.query(
         "SELECT path FROM outside_work WHERE run_id = ? AND kind = ?", [run_id, kind]
     )
-    return {loaded_path(path) for (path,) in rows}
+    return {load_path(path) for (path,) in rows}
 
 
-def load_transition(store: Store, run_id: int, path: str) -> Transition | None:
-    found = _load(store, "run_id = ? AND path = ?", [run_id, stored_path(path)])
+def load_transition(store: Database, run_id: int, path: str) -> Transition | None:
+    found = _load(store, "run_id = ? AND path = ?", [run_id, path_to_column(path)])
     return found[0] if found else None
 
 
-def load_transitions(store: Store, run_id: int, *, net: bool = True) -> list[Transition]:
+def load_transitions(store: Database, run_id: int, *, net: bool = True) -> list[Transition]:
     """The paths that the run changed; if `net`, only those that it did not change back."""
-    return _load(store, f"run_id = ? AND {DIFFERS}" if net else "run_id = ?", [run_id])
+    return _load(store, f"run_id = ? AND {IS_NET_CHANGE}" if net else "run_id = ?", [run_id])
 
 
-def saved_digests_by_run(store: Store) -> Iterator[set[str]]:
-    """The contents that each run's patch and undo need, the latest run first."""
+def digests_by_run(store: Database) -> Iterator[set[str]]:
+    """The blobs that each run's patch and undo need, the latest run first."""
     # A run that is still going may yet change a path that it has changed back.
     rows = store.query(
         f"""SELECT run_id, old_digest, new_digest FROM transitions
-        WHERE {DIFFERS} OR run_id IN (SELECT id FROM runs WHERE status = 'running')
+        WHERE {IS_NET_CHANGE} OR run_id IN (SELECT id FROM runs WHERE status = 'running')
         ORDER BY run_id DESC"""
     )
     for _, group in groupby(rows, lambda row: row[0]):
         yield {digest for row in group for digest in row[1:] if digest}
 
 
-def _load(store: Store, condition: str, values: list[object]) -> list[Transition]:
+def _load(store: Database, condition: str, values: list[object]) -> list[Transition]:
     rows = store.query(
         f"""SELECT path, old_mode, old_digest, new_mode, new_digest FROM transitions
         WHERE {condition} ORDER BY id""",
         values,
     )
-    return [Transition(loaded_path(row[0]), _state(*row[1:3]), _state(*row[3:])) for row in rows]
+    return [Transition(load_path(row[0]), _state(*row[1:3]), _state(*row[3:])) for row in rows]
 
 
 def _columns(state: FileState | None) -> tuple[int | None, str | None]:

@@ -1,14 +1,51 @@
-"""Sessions and their runs."""
+"""Sessions, their runs, what each run was denied, and which runs are undone."""
 
 import time
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from stella.core.frozen import frozen
 from stella.core.report import Denial
 from stella.core.text import well_formed
-from stella.store.connection import Store
-from stella.store.records import join_pending_touches
+from stella.store.database import Database
+from stella.store.records import IS_NET_CHANGE, join_pending_touches
 
+# Released, so never edited: see `store.migrations`.
+FORMAT_1 = (
+    # Times are seconds since 1970.
+    """CREATE TABLE sessions (
+        id INTEGER PRIMARY KEY AUTOINCREMENT,
+        started_at REAL NOT NULL
+    )""",
+    """CREATE TABLE runs (
+        id INTEGER PRIMARY KEY AUTOINCREMENT,
+        session_id INTEGER NOT NULL REFERENCES sessions,
+        kind TEXT NOT NULL,
+        task TEXT NOT NULL,
+        model TEXT,
+        status TEXT NOT NULL DEFAULT 'running',
+        reason TEXT,
+        cost_usd REAL,
+        started_at REAL NOT NULL,
+        ended_at REAL
+    )""",
+    "CREATE INDEX unfinished_runs ON runs (id) WHERE status = 'running'",
+    """CREATE TABLE denials (
+        id INTEGER PRIMARY KEY,
+        run_id INTEGER NOT NULL REFERENCES runs,
+        call TEXT NOT NULL,
+        address TEXT,
+        program TEXT
+    )""",
+    "CREATE INDEX denials_by_run ON denials (run_id)",
+    # An undo is in force from when it is complete until it is itself undone.
+    """CREATE TABLE undos (
+        run_id INTEGER PRIMARY KEY REFERENCES runs,
+        undone_run_id INTEGER NOT NULL REFERENCES runs,
+        is_in_force INTEGER NOT NULL DEFAULT 0
+    )""",
+    "CREATE INDEX undos_by_undone_run ON undos (undone_run_id)",
+)
 _LARGEST_ID = (1 << 63) - 1
 
 
@@ -26,18 +63,28 @@ class RunRow:
     cost_usd: float | None
 
 
-def start_session(store: Store) -> int:
+class UndoTarget(NamedTuple):
+    """A run that is to be undone, with the undo that has already taken it back, if any."""
+
+    run_id: int
+    task: str
+    undone_by: int | None
+
+
+def start_session(store: Database) -> int:
     return store.insert("INSERT INTO sessions (started_at) VALUES (?)", [time.time()])
 
 
-def start_run(store: Store, session_id: int, kind: str, task: str, model: str | None) -> int:
+def start_run(store: Database, session_id: int, kind: str, task: str, model: str | None) -> int:
     return store.insert(
         "INSERT INTO runs (session_id, kind, task, model, started_at) VALUES (?, ?, ?, ?, ?)",
         [session_id, kind, well_formed(task), model and well_formed(model), time.time()],
     )
 
 
-def end_run(store: Store, run_id: int, status: str, reason: str | None, cost: float | None) -> None:
+def end_run(
+    store: Database, run_id: int, status: str, reason: str | None, cost: float | None
+) -> None:
     join_pending_touches(store, run_id)
     store.query(
         "UPDATE runs SET status = ?, reason = ?, cost_usd = ?, ended_at = ?"
@@ -46,18 +93,18 @@ def end_run(store: Store, run_id: int, status: str, reason: str | None, cost: fl
     )
 
 
-def unfinished_runs(store: Store) -> list[int]:
+def unfinished_runs(store: Database) -> list[int]:
     return [run_id for (run_id,) in store.query("SELECT id FROM runs WHERE status = 'running'")]
 
 
-def find_run(store: Store, run_id: int | None) -> int | None:
-    """The id if there is such a run; with no id, the latest run's."""
+def find_run(store: Database, run_id: int | None) -> int | None:
+    """`run_id` if there is such a run. With no id, the latest run's."""
     low, high = (0, _LARGEST_ID) if run_id is None else (min(run_id, _LARGEST_ID),) * 2
     [(found,)] = store.query("SELECT max(id) FROM runs WHERE id BETWEEN ? AND ?", [low, high])
     return None if found is None else int(found)
 
 
-def recent_runs(store: Store, limit: int) -> list[RunRow]:
+def recent_runs(store: Database, limit: int) -> list[RunRow]:
     rows = store.query(
         """WITH recent AS (SELECT * FROM runs ORDER BY id DESC LIMIT ?),
         changed AS (
@@ -75,7 +122,7 @@ def recent_runs(store: Store, limit: int) -> list[RunRow]:
     return [RunRow(*row) for row in rows]
 
 
-def recent_tasks(store: Store, limit: int) -> tuple[str, ...]:
+def recent_tasks(store: Database, limit: int) -> tuple[str, ...]:
     """Each task once, with the latest last."""
     rows = store.query(
         "SELECT task FROM runs WHERE kind = 'run' GROUP BY task ORDER BY max(id) DESC LIMIT ?",
@@ -84,7 +131,7 @@ def recent_tasks(store: Store, limit: int) -> tuple[str, ...]:
     return tuple(str(task) for (task,) in reversed(rows))
 
 
-def add_denials(store: Store, run_id: int, denials: Sequence[Denial]) -> None:
+def add_denials(store: Database, run_id: int, denials: Sequence[Denial]) -> None:
     if denials:
         store.execute_many(
             "INSERT INTO denials (run_id, call, address, program) VALUES (?, ?, ?, ?)",
@@ -94,3 +141,47 @@ def add_denials(store: Store, run_id: int, denials: Sequence[Denial]) -> None:
 
 def _text(name: str | None) -> str | None:
     return name and well_formed(name)
+
+
+def add_undo(store: Database, run_id: int, undone_run_id: int) -> None:
+    store.query("INSERT INTO undos (run_id, undone_run_id) VALUES (?, ?)", [run_id, undone_run_id])
+
+
+def put_undo_in_force(store: Database, run_id: int) -> None:
+    """Note that this run's restore is complete. It does nothing unless the run is an undo."""
+    # Undoing an undo puts it out of force, which puts the one that it undid back in, and so on.
+    in_force = True
+    while (undone := undone_run(store, run_id)) is not None and undone < run_id:
+        store.query("UPDATE undos SET is_in_force = ? WHERE run_id = ?", [in_force, run_id])
+        run_id, in_force = undone, not in_force
+
+
+def undone_run(store: Database, run_id: int) -> int | None:
+    """The run that this one undoes, if it is an undo."""
+    rows = store.query("SELECT undone_run_id FROM undos WHERE run_id = ?", [run_id])
+    return int(rows[0][0]) if rows else None
+
+
+def is_undo_in_force(store: Database, run_id: int) -> bool:
+    return bool(store.query("SELECT 1 FROM undos WHERE run_id = ? AND is_in_force", [run_id]))
+
+
+def find_undo_target(store: Database, run_id: int | None) -> UndoTarget | None:
+    """The run that is named, or else the latest that an undo would take back."""
+    found = _latest_undoable(store) if run_id is None else find_run(store, run_id)
+    rows = store.query(
+        """SELECT id, task, (SELECT max(run_id) FROM undos WHERE undone_run_id = id AND is_in_force)
+        FROM runs WHERE id = ?""",
+        [found],
+    )
+    return UndoTarget(*rows[0]) if rows else None
+
+
+def _latest_undoable(store: Database) -> int | None:
+    rows = store.query(
+        f"""SELECT run_id FROM transitions WHERE {IS_NET_CHANGE}
+            AND run_id NOT IN (SELECT run_id FROM undos)
+            AND run_id NOT IN (SELECT undone_run_id FROM undos WHERE is_in_force)
+        ORDER BY run_id DESC LIMIT 1"""
+    )
+    return int(rows[0][0]) if rows else None

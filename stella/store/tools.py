@@ -7,7 +7,81 @@ from dataclasses import dataclass, field, fields
 from typing import Any, Literal, TypeAlias
 
 from stella.core.text import well_formed
-from stella.store.connection import Store
+from stella.store.database import Database
+
+_APPEND_ONLY = "SELECT RAISE(ABORT, 'the history of tools is append-only')"
+# Released, so never edited: see `store.migrations`.
+FORMAT_1 = (
+    """CREATE TABLE witnesses (
+        id INTEGER PRIMARY KEY,
+        tool TEXT NOT NULL,
+        manifest_digest TEXT NOT NULL,
+        script_digest TEXT NOT NULL,
+        result TEXT NOT NULL,
+        reason TEXT,
+        input TEXT NOT NULL,
+        output TEXT NOT NULL,
+        view TEXT,
+        backend TEXT,
+        guarantees TEXT NOT NULL,
+        witnessed_at REAL NOT NULL
+    )""",
+    "CREATE INDEX witnesses_by_tool ON witnesses (tool, id)",
+    # `source` is the version that a rollback restored.
+    """CREATE TABLE tool_versions (
+        id INTEGER PRIMARY KEY,
+        tool TEXT NOT NULL,
+        version INTEGER NOT NULL,
+        source INTEGER,
+        manifest_digest TEXT NOT NULL,
+        script_digest TEXT NOT NULL,
+        gap_id TEXT,
+        signature TEXT,
+        witness_id INTEGER NOT NULL REFERENCES witnesses,
+        created_at REAL NOT NULL,
+        manifest BLOB NOT NULL,
+        script BLOB NOT NULL,
+        UNIQUE (tool, version)
+    )""",
+    f"CREATE TRIGGER no_version_update BEFORE UPDATE ON tool_versions BEGIN {_APPEND_ONLY}; END",
+    f"CREATE TRIGGER no_version_delete BEFORE DELETE ON tool_versions BEGIN {_APPEND_ONLY}; END",
+    # INSERT OR REPLACE deletes a row without firing the trigger above.
+    f"""CREATE TRIGGER no_version_replace BEFORE INSERT ON tool_versions WHEN EXISTS (
+        SELECT 1 FROM tool_versions
+            WHERE id = new.id OR (tool = new.tool AND version >= new.version)
+    ) BEGIN {_APPEND_ONLY}; END""",
+    # `switch` is 'on', 'new' (never enabled) or 'disabled' (by a person). `tripped` is the
+    # breaker's reason. `is_placed` is 0 between recording a version and placing its files.
+    """CREATE TABLE tool_states (
+        tool TEXT PRIMARY KEY,
+        version INTEGER NOT NULL,
+        switch TEXT NOT NULL,
+        needs_isolation INTEGER NOT NULL,
+        tripped TEXT,
+        tripped_after_call INTEGER,
+        is_placed INTEGER NOT NULL
+    ) WITHOUT ROWID""",
+    # `exit_status` and `ok` are null for a launch that was interrupted.
+    """CREATE TABLE invocations (
+        id INTEGER PRIMARY KEY,
+        run_id INTEGER NOT NULL REFERENCES runs,
+        tool TEXT NOT NULL,
+        version INTEGER NOT NULL,
+        script_digest TEXT NOT NULL,
+        gap_id TEXT,
+        started_at REAL NOT NULL,
+        duration_ms REAL NOT NULL,
+        ok INTEGER,
+        exit_status INTEGER,
+        timed_out INTEGER NOT NULL,
+        output_bytes INTEGER NOT NULL,
+        backend TEXT,
+        cpu_ms REAL,
+        peak_memory_bytes INTEGER,
+        denials INTEGER NOT NULL
+    )""",
+    "CREATE INDEX invocations_by_tool ON invocations (tool, version)",
+)
 
 Switch: TypeAlias = Literal["on", "new", "disabled"]
 
@@ -20,7 +94,7 @@ _WITNESSES = """SELECT manifest_digest, script_digest, result, reason, input, ou
 
 @dataclass(frozen=True)
 class Witness:
-    """What was shown about one exact pair of files."""
+    """The result of a trial run of one exact manifest and script."""
 
     manifest_digest: str
     script_digest: str
@@ -36,6 +110,8 @@ class Witness:
 
 @dataclass(frozen=True)
 class Version:
+    """One entry in a tool's history."""
+
     version: int
     # The version that this one restored, if a rollback made it.
     source: int | None
@@ -65,17 +141,17 @@ class ToolState:
     is_placed: bool
 
 
-def tool_states(store: Store) -> dict[str, ToolState]:
+def tool_states(store: Database) -> dict[str, ToolState]:
     return {row[0]: ToolState(*row) for row in store.query(f"{_STATES} ORDER BY tool")}
 
 
-def tool_state(store: Store, name: str) -> ToolState | None:
+def tool_state(store: Database, name: str) -> ToolState | None:
     rows = store.query(f"{_STATES} WHERE tool = ?", [name])
     return ToolState(*rows[0]) if rows else None
 
 
-def is_current(store: Store, state: ToolState) -> bool:
-    """Cheaper than reading it again. All the rest belongs to the version, which never changes."""
+def is_current(store: Database, state: ToolState) -> bool:
+    """Whether `state` is up to date. The columns not compared are fixed for a version."""
     rows = store.query(
         "SELECT version, switch, needs_isolation, tripped FROM tool_states WHERE tool = ?",
         (state.name,),
@@ -83,7 +159,7 @@ def is_current(store: Store, state: ToolState) -> bool:
     return rows == [(state.version, state.switch, state.needs_isolation, state.tripped)]
 
 
-def versions_of(store: Store, name: str) -> list[Version]:
+def versions_of(store: Database, name: str) -> list[Version]:
     rows = store.query(
         "SELECT version, source, manifest_digest, script_digest, gap_id, signature, witness_id,"
         " created_at FROM tool_versions WHERE tool = ? ORDER BY version",
@@ -92,7 +168,7 @@ def versions_of(store: Store, name: str) -> list[Version]:
     return [Version(*row) for row in rows]
 
 
-def bytes_of(store: Store, name: str, version: int) -> tuple[bytes, bytes]:
+def bytes_of(store: Database, name: str, version: int) -> tuple[bytes, bytes]:
     """The manifest and the script."""
     [(manifest, script)] = store.query(
         "SELECT manifest, script FROM tool_versions WHERE tool = ? AND version = ?", [name, version]
@@ -101,14 +177,14 @@ def bytes_of(store: Store, name: str, version: int) -> tuple[bytes, bytes]:
 
 
 def append_version(
-    store: Store,
+    store: Database,
     name: str,
     version: Version,
     files: tuple[bytes, bytes],
     switch: Switch,
     needs_isolation: bool,
 ) -> None:
-    """Make it current, with a fresh breaker. Call `mark_placed` once its files are in place."""
+    """Add the current version and reset the breaker. Call `mark_placed` after its files move."""
     with store.transaction():
         store.query(
             "INSERT INTO tool_versions (tool, version, source, manifest_digest, script_digest,"
@@ -122,19 +198,19 @@ def append_version(
         )
 
 
-def mark_placed(store: Store, name: str) -> None:
+def mark_placed(store: Database, name: str) -> None:
     store.query("UPDATE tool_states SET is_placed = 1 WHERE tool = ?", [name])
 
 
-def set_switch(store: Store, name: str, switch: Switch, needs_isolation: bool) -> None:
+def set_switch(store: Database, name: str, switch: Switch, needs_isolation: bool) -> None:
     store.query(
         "UPDATE tool_states SET switch = ?, needs_isolation = ? WHERE tool = ?",
         [switch, needs_isolation, name],
     )
 
 
-def trip(store: Store, name: str, version: int, reason: str) -> None:
-    """A version that has been replaced meanwhile trips nothing."""
+def trip(store: Database, name: str, version: int, reason: str) -> None:
+    """Trip the tool's breaker, unless this version has been replaced meanwhile."""
     store.query(
         "UPDATE tool_states SET tripped = ?,"
         " tripped_after_call = (SELECT coalesce(max(id), 0) FROM bash_calls)"
@@ -143,7 +219,7 @@ def trip(store: Store, name: str, version: int, reason: str) -> None:
     )
 
 
-def save_witness(store: Store, name: str, witness: Witness) -> int:
+def save_witness(store: Database, name: str, witness: Witness) -> int:
     columns = {
         **vars(witness),
         "tool": name,
@@ -157,13 +233,13 @@ def save_witness(store: Store, name: str, witness: Witness) -> int:
     )
 
 
-def load_witness(store: Store, witness_id: int) -> Witness:
+def load_witness(store: Database, witness_id: int) -> Witness:
     [row] = store.query(f"{_WITNESSES} WHERE id = ?", [witness_id])
     return _witness(row)
 
 
-def witness_of(store: Store, name: str, digests: tuple[str, str]) -> Witness | None:
-    """The latest word on these exact files."""
+def witness_of(store: Database, name: str, digests: tuple[str, str]) -> Witness | None:
+    """The latest witness of the manifest and script with these digests."""
     rows = store.query(
         f"{_WITNESSES} WHERE tool = ? AND manifest_digest = ? AND script_digest = ?"
         " ORDER BY id DESC LIMIT 1",
@@ -182,7 +258,7 @@ def _witness(row: Any) -> Witness:
 
 @dataclass(frozen=True)
 class InvocationRow:
-    """One that was interrupted has only the fields without a default."""
+    """One launch of a tool. If it was interrupted, the fields with defaults are left unset."""
 
     run_id: int
     tool: str
@@ -207,11 +283,11 @@ _INSERT = (
 )
 
 
-def add_launch(store: Store, launch: InvocationRow) -> None:
+def add_launch(store: Database, launch: InvocationRow) -> None:
     store.query(_INSERT, list(vars(launch).values()))
 
 
-def latest_verdicts(store: Store, tool: str, version: int, limit: int) -> list[bool]:
+def latest_verdicts(store: Database, tool: str, version: int, limit: int) -> list[bool]:
     """Whether each finished launch of this version succeeded, the latest first."""
     rows = store.query(
         "SELECT ok FROM invocations WHERE tool = ? AND version = ? AND ok IS NOT NULL"
@@ -221,7 +297,7 @@ def latest_verdicts(store: Store, tool: str, version: int, limit: int) -> list[b
     return [bool(ok) for (ok,) in rows]
 
 
-def latest_launches(store: Store, tool: str, limit: int) -> list[InvocationRow]:
+def latest_launches(store: Database, tool: str, limit: int) -> list[InvocationRow]:
     rows = store.query(
         f"SELECT {', '.join(_COLUMNS)} FROM invocations WHERE tool = ?"
         " ORDER BY version DESC, id DESC LIMIT ?",
@@ -236,7 +312,7 @@ def latest_launches(store: Store, tool: str, limit: int) -> list[InvocationRow]:
     return launches
 
 
-def count_launches(store: Store, tool: str, from_version: int) -> int:
+def count_launches(store: Database, tool: str, from_version: int) -> int:
     [(count,)] = store.query(
         "SELECT count(*) FROM invocations WHERE tool = ? AND version >= ?", [tool, from_version]
     )

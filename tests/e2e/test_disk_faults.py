@@ -54,7 +54,7 @@ def disk(cli, root):
         yield Disk(cli, root, holder.pid)
 
 
-# Too little for the store's journal, for the new file, and for the saved old one.
+# Too little for the store's write-ahead log, for the new file, and for the saved old one.
 @pytest.mark.parametrize("free_kib", [0, 200, 500])
 def test_an_edit_that_finds_no_room_changes_and_records_nothing(disk, free_kib):
     populate(disk.root, {"f": f"{LARGE}one\n"})

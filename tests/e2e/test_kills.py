@@ -40,7 +40,7 @@ def watch(process, condition):
 
 
 def left_in_store(root, sql):
-    """Asked of a copy, so that the next command meets the journal as the kill left it."""
+    """Asked of a copy, so that the next command finds the write-ahead log as the kill left it."""
     for name in ("store.db", "store.db-wal"):
         (root.parent / name).unlink(missing_ok=True)
         if (root / ".stella" / name).exists():
@@ -124,13 +124,13 @@ def test_a_killed_write_leaves_whole_files_that_the_ledger_names(cli, root, scri
     def landing(victim):
         if not left_in_store(victim, "SELECT count(*) FROM runs WHERE status = 'running'"):
             return None
-        is_staged = any(victim.rglob(".stella-*.tmp"))
+        has_temp_file = any(victim.rglob(".stella-*.tmp"))
         match left_in_store(victim, "SELECT max(effect IS NOT NULL) FROM pending_writes"):
             case None:
                 return "between writes, or ending the run"
             case 0:
-                return "staging" if is_staged else "announced"
-        return "about to rename" if is_staged else "renaming or deleting, not yet recorded"
+                return "writing the temp file" if has_temp_file else "intent logged"
+        return "about to rename" if has_temp_file else "renaming or deleting, not yet recorded"
 
     for victim in kills(
         ["run", "--no-pipeline", "--model", script(*CALLS, "done"), "work"],

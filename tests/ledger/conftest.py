@@ -6,14 +6,14 @@ from trees import as_git_sees, git, snapshot
 import stella
 from stella.core.events import FileChange, Notice
 from stella.ledger.history import patch_of
-from stella.ledger.tracking import Tracker
+from stella.ledger.tracking.inotify import Inotify
 
 
-@pytest.fixture(params=["events", "rescan"])
-def either_way(request, monkeypatch):
-    """With the kernel's events, and as on a system that has none."""
-    if request.param == "rescan":
-        monkeypatch.setattr(Tracker, "listen", lambda _: None)
+@pytest.fixture(params=["inotify", "full scan"])
+def with_and_without_inotify(request, monkeypatch):
+    """With inotify, and as on a system that has none."""
+    if request.param == "full scan":
+        monkeypatch.setattr(Inotify, "start", lambda _: None)
 
 
 class Shell:

@@ -12,7 +12,7 @@ import pytest
 from trees import as_git_sees, git, populate, snapshot
 
 import stella
-from stella.ledger.changes import counted_changes
+from stella.ledger.encoding import count_changes
 from stella.ledger.history import files_of, patch_of
 from stella.store import Store
 from stella.store.blobs import save_blob
@@ -82,7 +82,7 @@ def test_a_session_adds_up_its_runs_and_each_run_keeps_its_own(session, root):
     assert second.files_touched[0].crud_events == ("U", "R")
 
 
-def test_many_edits_save_two_contents(session, root):
+def test_many_edits_save_two_blobs(session, root):
     original = "count 0\n" + "padding\n" * 50_000
     populate(root, {"f": original})
     for number in range(20):
@@ -202,4 +202,4 @@ def test_a_count_that_runs_long_shows_its_progress(root):
             sides.append(FileState(0o100644, digest))
 
         with pytest.raises(TimeoutError, match=r"counting the changed lines of f: \d+%"):
-            counted_changes(store, [Transition("f", *sides)], "", "shell", stop)
+            count_changes(store, [Transition("f", *sides)], "", "shell", stop)

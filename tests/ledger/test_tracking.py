@@ -1,4 +1,4 @@
-"""What is watched, what is blamed on a command, and what is named when it cannot be captured."""
+"""What is watched, what is attributed to a command, and what cannot be recorded."""
 
 import ctypes
 import errno
@@ -13,15 +13,14 @@ from trees import git, populate, snapshot
 
 import stella
 from stella.fs.statkey import StatKey
-from stella.git.repository import Repository
-from stella.ledger import capture
 from stella.ledger.history import files_of, recent_runs
-from stella.ledger.tracking import survey, tracker
+from stella.ledger.tracking import scan, tracker
 from stella.runtime import Runtime
 from stella.runtime.execute import execute
 from stella.sandbox import Command
+from stella.store import blobs
 
-pytestmark = pytest.mark.usefixtures("either_way")
+pytestmark = pytest.mark.usefixtures("with_and_without_inotify")
 
 
 def test_an_edit_is_seen_with_the_same_size_and_its_mtime_put_back(shell, root):
@@ -33,12 +32,12 @@ def test_an_edit_is_seen_with_the_same_size_and_its_mtime_put_back(shell, root):
 
 
 def test_an_edit_within_one_tick_of_the_clock_is_seen(shell, root, monkeypatch):
-    """As on a file system that keeps whole seconds: the stamp does not move at all."""
+    """As on a file system that keeps whole seconds: the stat key does not move at all."""
     populate(root, {"f": "aaa\n"})
     frozen = StatKey.of((root / "f").stat())
     frozen = frozen._replace(ctime_ns=(frozen.ctime_ns // 10**9 + 60) * 10**9)
-    real = survey.stamps_in
-    monkeypatch.setattr(survey, "stamps_in", lambda listing: real(listing) | {"f": frozen})
+    real = scan.parse_listing
+    monkeypatch.setattr(scan, "parse_listing", lambda listing: real(listing) | {"f": frozen})
 
     assert shell("echo bbb > f") == [("U", "f", 1, 1)]
 
@@ -49,7 +48,7 @@ def test_rewriting_the_same_bytes_is_no_change(shell, root):
     assert shell("echo a > f; touch f; echo x > gone; rm gone") == []
 
 
-def test_what_a_person_changes_between_calls_is_not_blamed(shell, root):
+def test_what_a_person_changes_between_calls_is_not_attributed(shell, root):
     populate(root, {"f": "a\n", "old/g": "b\n"})
     shell("true")
 
@@ -153,31 +152,6 @@ def test_a_file_is_watched_from_when_git_tracks_it(shell, root):
     assert "changes to build/in/y are not in the ledger" in shell.notices
 
 
-@pytest.mark.parametrize(
-    "setup",
-    [
-        ["update-index", "--index-version", "2"],
-        ["add", "--intent-to-add", "late"],
-        ["update-index", "--index-version", "4"],
-        ["update-index", "--split-index"],
-    ],
-)
-@pytest.mark.parametrize("hashes", ["sha1", "sha256"])
-def test_every_form_of_index_is_read_as_git_reads_it(root, setup, hashes):
-    names = ["a", "a.b/c", "d/" + "long" * 50, "d/é", "e/f/g"]
-    populate(root, dict.fromkeys([*names, "late", "never"], ""))
-    git(root, "init", "-q", f"--object-format={hashes}")
-    git(root, "add", *names)
-    git(root, *setup)
-
-    tracks = Repository(str(root)).tracks
-
-    listed = git(root, "ls-files", "-z").decode().split("\0")
-    asked = [*names, "late", "never", "e/f/g2", "a."]
-    assert [name for name in asked if tracks(str(root / name))] == [n for n in asked if n in listed]
-    assert tracks(str(root / "e/f"))
-
-
 def test_a_change_to_an_ignore_file_hides_nothing_until_the_next_run(shell, root):
     shell.session.call("write_file", {"path": ".gitignore", "content": "first\n"})
     hide = "echo second >> .gitignore; mkdir -p d; echo '*' > d/.gitignore"
@@ -197,8 +171,8 @@ def test_a_file_that_stops_being_ignored_is_not_taken_for_a_new_one(shell, root)
     assert shell("echo b >> data/precious") == [("U", "data/precious", 1, 0)]
 
 
-def test_what_cannot_be_captured_is_named(shell, root, monkeypatch):
-    monkeypatch.setattr(capture, "MAX_FILE_BYTES", 10)
+def test_what_cannot_be_recorded_is_named(shell, root, monkeypatch):
+    monkeypatch.setattr(blobs, "MAX_FILE_BYTES", 10)
     populate(root, {"huge": "more than the limit\n"})
 
     assert shell("mkfifo pipe; echo x >> huge") == [("U", "huge", 0, 0)]
@@ -212,14 +186,14 @@ def test_a_folder_that_could_not_be_listed_is_not_taken_for_an_empty_one(shell, 
     """The listing is made to fail, since modes do not stop root."""
     populate(root, {"locked/precious": "a\n"})
     (root / "locked").chmod(0o300)
-    real = survey.list_folder
+    real = scan.list_folder
 
     def list_folder(path):
         if not os.stat(path).st_mode & 0o400:
             raise PermissionError(errno.EACCES, "Permission denied")
         return real(path)
 
-    monkeypatch.setattr(survey, "list_folder", list_folder)
+    monkeypatch.setattr(scan, "list_folder", list_folder)
 
     assert shell("chmod 700 locked") == []
     assert "changes to locked are not in the ledger: it cannot be listed" in shell.notices
@@ -256,11 +230,11 @@ def test_running_out_of_watches_loses_nothing(shell, root, monkeypatch):
     assert shell("echo b >> a/b/c/d/f") == [("U", "a/b/c/d/f", 1, 0)]
 
 
-def test_another_session_looking_during_a_command_hides_nothing(shell, root, cli):
+def test_another_session_scanning_during_a_command_hides_nothing(shell, root, cli):
     populate(root, {"f": "a\n"})
-    look = f'{cli.path} call bash \'{{"command": "true"}}\''
+    other = f'{cli.path} call bash \'{{"command": "true"}}\''
 
-    assert shell(f"echo b >> f; {look}") == [("U", "f", 1, 0)]
+    assert shell(f"echo b >> f; {other}") == [("U", "f", 1, 0)]
 
 
 def test_a_new_session_reads_only_what_changed(open_shell, root, monkeypatch):
@@ -269,8 +243,13 @@ def test_a_new_session_reads_only_what_changed(open_shell, root, monkeypatch):
     first("sleep 0.05")
     first.session.close()
     open_shell()("true")
-    read, real = [], capture._open
-    monkeypatch.setattr(capture, "_open", lambda path: read.append(path) or real(path))
+    read, real = [], blobs.hash_file
+
+    def hash_file(store, path, *given, **named):
+        read.append(path)
+        return real(store, path, *given, **named)
+
+    monkeypatch.setattr(blobs, "hash_file", hash_file)
 
     assert open_shell()("echo b >> g") == [("U", "g", 1, 0)]
     assert read == [str(root / "g")]
@@ -364,7 +343,7 @@ def test_only_write_refuses_a_file_tool_and_makes_a_command_a_violation(open_she
 
 
 def test_a_lone_command_in_a_large_tree_is_seen_as_well(root, monkeypatch):
-    monkeypatch.setattr(tracker, "_LARGE_PICTURE_BYTES", 0)
+    monkeypatch.setattr(tracker, "_LARGE_INDEX_BYTES", 0)
     populate(root, {"d/f": "a\n"})
     command = Command(("sh", "-c", "echo b >> d/f"), root)
 

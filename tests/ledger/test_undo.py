@@ -1,4 +1,4 @@
-"""Taking a run back: which one, when not, after a crash, and for how long its contents are kept."""
+"""Taking a run back: which one, when not, after a crash, and for how long its blobs are kept."""
 
 import os
 import signal
@@ -14,8 +14,8 @@ from trees import as_git_sees, changes_between, populate, snapshot
 
 import stella
 from stella.fs.replace import AtomicReplace
-from stella.ledger import capture, retention
 from stella.ledger.history import files_of, patch_of, recent_runs
+from stella.store import blobs
 
 MIB = 1 << 20
 
@@ -125,7 +125,7 @@ def test_a_store_cannot_make_undo_write_into_git(shell, root):
 VICTIM = """
 import os, sys
 from stella.cli import main
-from stella.store import restores
+from stella.store import journal
 
 step = int(sys.argv[1])
 
@@ -140,7 +140,8 @@ def counted(function):
 
 for each in ("mkdir", "rmdir", "replace", "unlink", "symlink", "chmod", "fchmod"):
     setattr(os, each, counted(getattr(os, each)))
-restores.announce, restores.conclude = counted(restores.announce), counted(restores.conclude)
+journal.log_restore = counted(journal.log_restore)
+journal.commit_restore = counted(journal.commit_restore)
 sys.exit(main(["undo", "--yes"]))
 """
 
@@ -174,28 +175,28 @@ def test_a_kill_at_each_step_of_an_undo_is_finished_or_never_began(open_shell, t
     assert endings == {True, False}
 
 
-def test_a_run_comes_back_to_a_mark_and_keeps_both_directions(shell, root):
+def test_a_run_comes_back_to_a_checkpoint_and_keeps_both_directions(shell, root):
     populate(root, {"a": "a\n", "b": "b\n"})
-    shell.session.call("write_file", {"path": "a", "content": "before the mark\n"})
+    shell.session.call("write_file", {"path": "a", "content": "before the checkpoint\n"})
     run = shell.session._runtime.current.run
-    mark, marked = run.checkpoint(), snapshot(root)
+    checkpoint, at_checkpoint = run.checkpoint(), snapshot(root)
     shell.session.call("write_file", {"path": "a", "content": "after\n"})
     shell("rm b; mkdir d; echo c > d/c")
 
-    patches = dict(run.patch_since(mark))
-    run.restore(mark, "it lost")
+    patches = dict(run.patch_since(checkpoint))
+    run.restore(checkpoint, "it lost")
 
     assert list(patches) == ["a", "b", "d/c"]
-    assert b"-before the mark\n+after\n" in patches["a"]
-    assert snapshot(root) == marked
-    assert run.changes_since(mark) == []
+    assert b"-before the checkpoint\n+after\n" in patches["a"]
+    assert snapshot(root) == at_checkpoint
+    assert run.changes_since(checkpoint) == []
     summary = shell.session.end_turn()
     assert [each.events[-1].reason for each in summary.files_touched] == ["it lost"] * 3
     assert [each.path for each in summary.shell_changes] == ["b", "d/c"]
 
 
-def test_many_edits_of_a_large_file_save_two_contents(shell, root, monkeypatch):
-    monkeypatch.setattr(retention, "_LEAST_GROWTH_BYTES", MIB // 2)
+def test_many_edits_of_a_large_file_save_two_blobs(shell, root, monkeypatch):
+    monkeypatch.setattr(blobs, "_MIN_GROWTH_BYTES", MIB // 2)
     populate(root, {"f": "x" * MIB + "\n"})
 
     for number in range(6):
@@ -249,7 +250,7 @@ def test_a_tree_past_the_cap_saves_its_small_files_until_there_is_room(
     assert open_shell()("echo b >> large") == [("U", "large", 1, 0)]
 
 
-def test_a_sweep_by_another_session_costs_this_one_nothing(open_shell, root, user_scope):
+def test_garbage_collection_by_another_session_costs_this_one_nothing(open_shell, root, user_scope):
     populate(root, {".gitignore": "data\n", "data": "a\n"})
     watching = open_shell(watch=["data"])
     watching("true")
@@ -271,7 +272,7 @@ def birth_times(root):
     return lambda: time.sleep(0.02)
 
 
-@pytest.mark.usefixtures("either_way")
+@pytest.mark.usefixtures("with_and_without_inotify")
 @pytest.mark.parametrize(
     ("commands", "kept"),
     [
@@ -336,7 +337,7 @@ def test_the_plan_names_what_a_person_edited_between_two_changes(shell, root, ca
 
 
 def test_the_plan_names_what_no_redo_can_bring_back(shell, root, monkeypatch):
-    monkeypatch.setattr(capture, "MAX_FILE_BYTES", 10)
+    monkeypatch.setattr(blobs, "MAX_FILE_BYTES", 10)
     shell("seq 100 > huge")
 
     shell.undo()
@@ -344,20 +345,22 @@ def test_the_plan_names_what_no_redo_can_bring_back(shell, root, monkeypatch):
     assert "a redo may not bring it back: huge" in shell.notices
 
 
-def test_coming_back_to_a_mark_leaves_what_a_person_changed_since(shell, root):
+def test_coming_back_to_a_checkpoint_leaves_what_a_person_changed_since(shell, root):
     shell("true")
     run = shell.session._runtime.current.run
-    mark = run.checkpoint()
+    checkpoint = run.checkpoint()
     shell("echo x | tee a b")
     (root / "a").write_text("mine\n")
 
-    run.restore(mark, "it lost")
+    run.restore(checkpoint, "it lost")
 
     assert {path: data for path, (_, data) in snapshot(root).items()} == {"a": b"mine\n"}
     assert "something else has changed it: a" in shell.notices
 
 
-def test_a_sweep_keeps_what_only_this_session_still_watches(open_shell, root, monkeypatch):
+def test_garbage_collection_keeps_what_only_this_session_still_watches(
+    open_shell, root, monkeypatch
+):
     populate(root, {".gitignore": "data\n", "data": "a\n"})
     first = open_shell(watch=["data"])
     first("sleep 0.05")
@@ -366,7 +369,7 @@ def test_a_sweep_keeps_what_only_this_session_still_watches(open_shell, root, mo
     watching("true")
     other("true")
     other.session.close()
-    monkeypatch.setattr(retention, "is_due", lambda *_: True)
+    monkeypatch.setattr(blobs, "is_collection_due", lambda *_: True)
     watching.session.end_turn()
 
     assert watching("echo b >> data") == [("U", "data", 1, 0)]

@@ -18,7 +18,7 @@ from pathlib import Path
 
 import stella
 from stella.cli import main
-from stella.store.migrations import FORMAT
+from stella.store.store import FORMAT
 
 COMMAND = Path(sys.executable).with_name("stella")
 FILES = {

@@ -10,7 +10,7 @@ import pytest
 from toolkit import rows
 from trees import populate, snapshot
 
-from stella.store.migrations import APPLICATION_ID, migrations
+from stella.store.store import APPLICATION_ID, migrations
 
 FIXTURE = Path(__file__).with_name("format1")
 SCHEMA = "SELECT type, name, sql FROM sqlite_master ORDER BY name"

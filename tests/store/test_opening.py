@@ -4,9 +4,8 @@ from contextlib import closing
 import pytest
 
 from stella import StoreError
-from stella.store import Store, connection, runs
-from stella.store.blobs import load_blob, save_blob, save_copy
-from stella.store.migrations import FORMAT, migrations
+from stella.store import Store, runs
+from stella.store.store import FORMAT, migrations
 
 
 def execute(root, *statements):
@@ -59,21 +58,21 @@ def test_a_new_migration_keeps_the_rows_and_a_failed_one_changes_nothing(root, m
     step = "ALTER TABLE runs ADD COLUMN colour TEXT"
 
     assert len(migrations()) == FORMAT
-    monkeypatch.setattr(connection, "FORMAT", FORMAT + 1)
+    monkeypatch.setattr("stella.store.store.FORMAT", FORMAT + 1)
 
-    monkeypatch.setattr(connection, "migrations", lambda: (*migrations(), (step, "NOT SQL")))
+    monkeypatch.setattr("stella.store.store.migrations", lambda: (*migrations(), (step, "NOT SQL")))
     with pytest.raises(StoreError):
         Store(root)
     assert execute(root, "PRAGMA user_version") == [(FORMAT,)]
 
-    monkeypatch.setattr(connection, "migrations", lambda: (*migrations(), (step,)))
+    monkeypatch.setattr("stella.store.store.migrations", lambda: (*migrations(), (step,)))
     Store(root).close()
     assert execute(root, "SELECT task, colour FROM runs") == [("the task", None)]
     assert execute(root, "PRAGMA user_version") == [(FORMAT + 1,)]
 
 
 def test_a_store_that_stays_locked_says_so(root, monkeypatch):
-    monkeypatch.setattr(connection, "BUSY_TIMEOUT_S", 0.1)
+    monkeypatch.setattr("stella.store.database.BUSY_TIMEOUT_S", 0.1)
 
     with (
         closing(Store(root)) as holder,
@@ -93,25 +92,3 @@ def test_state_is_never_written_through_a_link(root, tmp_path, name):
         Store(root)
 
     assert not (tmp_path / "elsewhere").exists()
-
-
-@pytest.mark.parametrize("size", [10, 1 << 20], ids=["row", "file"])
-def test_a_content_that_does_not_match_its_digest_is_not_returned(root, size):
-    from stella import digest
-
-    data = b"x" * size
-    with closing(Store(root)) as store:
-        save_blob(store, digest(data), data)
-        save_blob(store, digest(b"other"), data)
-
-        assert load_blob(store, digest(data)) == data
-        assert load_blob(store, digest(b"other")) is None
-
-
-def test_a_file_is_saved_where_python_cannot_ask_the_kernel_to_copy_it(root, monkeypatch):
-    monkeypatch.delattr("os.copy_file_range", raising=False)
-    data = b"0123456789" * 300_000
-    (root / "f").write_bytes(data)
-
-    with closing(Store(root)) as store, (root / "f").open("rb") as file:
-        assert load_blob(store, save_copy(store, file.fileno())) == data

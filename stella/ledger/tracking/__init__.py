@@ -1,4 +1,4 @@
-"""See what commands change: keep a picture of the watched tree, and compare it around each one."""
+"""Find what a command changed. `tracker` states the invariants."""
 
 from stella.ledger.tracking.tracker import Tracker
 

@@ -1,4 +1,4 @@
-"""List a folder with each entry's stamp, at the speed of the system calls.
+"""List a folder with each entry's stat key, at the speed of the system calls.
 
 `os.scandir` and `stat` cost three times as much, most of it in objects that nobody looks at.
 """
@@ -45,7 +45,7 @@ cdef extern from * nogil:
     int fstatat(int folder, const char *name, stat *status, int flags)
 
 
-# Each is followed by its name. `listing.py` reads them back.
+# Each is followed by its name. `scan.py` reads them back.
 cdef packed struct Record:
     uint32_t mode
     int64_t size

@@ -1,96 +1,108 @@
-"""Ask Linux which paths may have changed. Events only nominate a path; its bytes decide."""
+"""Dirty paths from inotify. An event only marks a path dirty; its digest says if it changed."""
 
-import ctypes
 import errno
 import os
 import select
 import struct
 import sys
+from typing import TypeAlias
 
 from stella.config.locations import STATE_FOLDER, STORE_FILE
 
-_MODIFY, _ATTRIB, _CLOSE_WRITE = 0x2, 0x4, 0x8
-_MOVED_FROM, _MOVED_TO, _CREATE, _DELETE = 0x40, 0x80, 0x100, 0x200
-_UNMOUNT, _QUEUE_OVERFLOW, _WATCH_ENDED = 0x2000, 0x4000, 0x8000
-_ONLY_FOLDER, _DONT_FOLLOW, _SKIP_UNLINKED = 0x1000000, 0x2000000, 0x4000000
-_REPLACED = _MOVED_FROM | _MOVED_TO | _CREATE | _DELETE
-# A write through a mapping raises no event, but closing the mapping does.
-_MASK = _MODIFY | _ATTRIB | _CLOSE_WRITE | _REPLACED | _ONLY_FOLDER | _DONT_FOLLOW | _SKIP_UNLINKED
+IN_MODIFY, IN_ATTRIB, IN_CLOSE_WRITE = 0x2, 0x4, 0x8
+IN_MOVED_FROM, IN_MOVED_TO, IN_CREATE, IN_DELETE = 0x40, 0x80, 0x100, 0x200
+IN_UNMOUNT, IN_Q_OVERFLOW, IN_IGNORED = 0x2000, 0x4000, 0x8000
+IN_ONLYDIR, IN_DONT_FOLLOW, IN_EXCL_UNLINK = 0x1000000, 0x2000000, 0x4000000
+_REPLACED = IN_MOVED_FROM | IN_MOVED_TO | IN_CREATE | IN_DELETE
+# A write through mmap raises no event, but closing the mapping raises IN_CLOSE_WRITE.
+_CHANGED = IN_MODIFY | IN_ATTRIB | IN_CLOSE_WRITE
+_MASK = _CHANGED | _REPLACED | IN_ONLYDIR | IN_DONT_FOLLOW | IN_EXCL_UNLINK
+# struct inotify_event: wd, mask, cookie and len, which the name follows.
 _EVENT = struct.Struct("=iIII")
 _READ_BYTES = 64 << 10
 # Stella itself writes this between any two commands. The kernel pads a name to a multiple of 16.
-_JOURNAL = f"{STORE_FILE}-wal".encode().ljust(16, b"\0")
+_WAL_NAME = f"{STORE_FILE}-wal".encode().ljust(16, b"\0")
+
+# Each dirty path, with whether it was replaced: if so, a folder there may be a different one.
+DirtyPaths: TypeAlias = dict[str, bool]
 
 
 class Inotify:
-    """Where there is no inotify, or it runs out of watches, every answer is "look everywhere"."""
+    """Watches the indexed folders. Unless it is running, it says that anything may have changed."""
 
     def __init__(self) -> None:
+        self._fd = -1
+        self._is_started = False
+        self._why_off = "inotify is not in use"
+        self._why_lost: str | None = None
         self._folders: dict[int, str] = {}
-        self._nominated: dict[str, bool] = {}
-        self._is_whole = True
-        self._journal_event = b""
+        self._dirty: DirtyPaths = {}
+        self._wal_event = b""
         self._poller = select.poll()
-        self._descriptor = -1
-        if sys.platform == "linux":
-            self._library = ctypes.CDLL(None, use_errno=True)
-            self._descriptor = self._library.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC)
-        if self._descriptor >= 0:
-            self._poller.register(self._descriptor, select.POLLIN)
+
+    def start(self) -> None:
+        """Start inotify, if the system has it. Only the first call has any effect."""
+        if sys.platform == "linux" and not self._is_started:
+            # Imported here, since `stella exec` in a small tree never needs it.
+            import ctypes
+
+            self._is_started, self._errno = True, ctypes.get_errno
+            self._libc = ctypes.CDLL(None, use_errno=True)
+            self._fd = self._libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC)
+            if self._fd >= 0:
+                self._poller.register(self._fd, select.POLLIN)
+            else:
+                self._why_off = f"inotify is not available ({os.strerror(self._errno())})"
 
     def watch(self, absolute: str, path: str) -> None:
         """Call this before listing the folder, so that no change falls between the two."""
-        if sys.platform == "linux" and self._descriptor >= 0:
-            watch = self._library.inotify_add_watch(self._descriptor, os.fsencode(absolute), _MASK)
-            if watch >= 0:
-                # A folder that was renamed keeps its number.
-                self._folders[watch] = path and f"{path}/"
+        if sys.platform == "linux" and self._fd >= 0:
+            wd = self._libc.inotify_add_watch(self._fd, os.fsencode(absolute), _MASK)
+            if wd >= 0:
+                # A folder that was renamed keeps its wd.
+                self._folders[wd] = path and f"{path}/"
                 if path == STATE_FOLDER:
-                    self._journal_event = _EVENT.pack(watch, _MODIFY, 0, len(_JOURNAL)) + _JOURNAL
-            elif ctypes.get_errno() not in (errno.ENOENT, errno.ENOTDIR, errno.EACCES):
-                # The watches are the user's, and editors need them too.
+                    self._wal_event = _EVENT.pack(wd, IN_MODIFY, 0, len(_WAL_NAME)) + _WAL_NAME
+            elif (number := self._errno()) not in (errno.ENOENT, errno.ENOTDIR, errno.EACCES):
+                self._why_off = f"inotify's watches are exhausted ({os.strerror(number)})"
+                # Give them all back: the limit is per user, and editors need watches too.
                 self.close()
 
-    def has_news(self) -> bool:
-        """Whether `nominations` would be anything but empty."""
-        if self._descriptor < 0:
+    def has_events(self) -> bool:
+        """Whether anything may have changed since the last `drain`."""
+        if self._fd < 0:
             return True
-        if self._poller.poll(0):
-            events = os.read(self._descriptor, _READ_BYTES)
-            if events != self._journal_event:
-                self._take_in(self._with_the_rest(events))
-        return bool(self._nominated) or not self._is_whole
+        if self._poller.poll(0) and (events := os.read(self._fd, _READ_BYTES)) != self._wal_event:
+            self._apply(events)
+            # Only up to a short read, since a busy writer could keep the queue from emptying.
+            while len(events) > _READ_BYTES // 2 and self._poller.poll(0):
+                self._apply(events := os.read(self._fd, _READ_BYTES))
+        return bool(self._dirty or self._why_lost)
 
-    def nominations(self) -> dict[str, bool] | None:
-        """Each path since the last call, with whether it was replaced. None if some were lost."""
-        if not self.has_news():
-            return {}
-        nominated = self._nominated if self._is_whole and self._descriptor >= 0 else None
-        self._nominated, self._is_whole = {}, True
-        return nominated
+    def drain(self) -> tuple[DirtyPaths, str | None]:
+        """The dirty paths since the last call and, if they may be incomplete, why."""
+        self.has_events()
+        drained = self._dirty, self._why_lost if self._fd >= 0 else self._why_off
+        self._dirty, self._why_lost = {}, None
+        return drained
 
     def close(self) -> None:
-        descriptor, self._descriptor = self._descriptor, -1
-        if descriptor >= 0:
-            os.close(descriptor)
+        fd, self._fd = self._fd, -1
+        if fd >= 0:
+            os.close(fd)
 
-    def _take_in(self, events: bytes) -> None:
+    def _apply(self, events: bytes) -> None:
         end = 0
         while end < len(events):
-            watch, mask, _, length = _EVENT.unpack_from(events, end)
+            wd, mask, _, length = _EVENT.unpack_from(events, end)
             end += _EVENT.size + length
-            name, folder = events[end - length : end].rstrip(b"\0"), self._folders.get(watch)
-            if mask & (_QUEUE_OVERFLOW | _UNMOUNT):
-                self._is_whole = False
-            elif mask & _WATCH_ENDED:
-                self._is_whole &= self._folders.pop(watch, None) != ""
+            name, folder = events[end - length : end].rstrip(b"\0"), self._folders.get(wd)
+            if mask & IN_Q_OVERFLOW:
+                self._why_lost = "inotify's queue overflowed"
+            elif mask & IN_UNMOUNT or (mask & IN_IGNORED and folder == ""):
+                self._why_lost = "a folder was unmounted, or the workspace was removed"
+            if mask & IN_IGNORED:
+                self._folders.pop(wd, None)
             elif name and folder is not None:
                 path = folder + os.fsdecode(name)
-                self._nominated[path] = self._nominated.get(path, False) or bool(mask & _REPLACED)
-
-    def _with_the_rest(self, events: bytes) -> bytes:
-        """Up to a short read, since a busy writer could keep the queue from ever being empty."""
-        pieces = [events]
-        while len(pieces[-1]) > _READ_BYTES // 2 and self._poller.poll(0):
-            pieces.append(os.read(self._descriptor, _READ_BYTES))
-        return b"".join(pieces)
+                self._dirty[path] = self._dirty.get(path, False) or bool(mask & _REPLACED)

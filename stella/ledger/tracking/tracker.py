@@ -1,204 +1,267 @@
-"""Look at the tree before and after each command, and blame only what changed in between."""
+"""Find what each command changed, by scanning the watched tree before it and after it.
+
+A scan compares the disk with the tree index and brings the index up to date. The scan before a
+command (`refresh`) discards the differences, so an edit made between two commands is in no record.
+The scan after it (`scan`) attributes them to the run. Six invariants keep that exact.
+
+1. Only a digest or a mode says that a file changed. Everything else just selects the candidates to
+   read: an inotify event, a folder fingerprint or stat key that differs, or an entry that is racy.
+   So a false alarm costs a read, and never a false record.
+
+2. Old content is saved before it can be lost. Once a command has overwritten a file it is too late,
+   so `refresh` saves a blob for every entry, as far as there is room. An entry says whether it has
+   one, and garbage collection keeps the blobs that the index names.
+
+3. Unless `_why_full_scan` is set, every difference between the disk and the index is one of
+   inotify's dirty paths (docs/ledger.md lists what the kernel does not report). A folder is watched
+   before it is listed, so no change falls between the two. Reading events consumes them, so the
+   flag is set before each read and cleared only when they have been applied: an interrupt at any
+   point costs one full scan, and loses nothing. Every other doubt leads to a full scan too, and the
+   debug log gives the reason.
+
+4. The rules for what is watched are fixed for a run, so a command cannot hide its work by editing
+   an ignore file. The watched set can only grow, when git begins to track a path.
+
+5. Unknown is not the same as absent. If the index cannot say what a path held, because it was
+   ignored or its folder was unreadable, a change to it gets a notice and no record. Recorded as a
+   creation, it would be deleted by undo.
+
+6. The index belongs to one session, so another process's scan never hides a change from this one.
+   The store's copy is only a cache, which spares the next session from reading every file.
+"""
 
 import math
+import os
 import time
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from contextlib import nullcontext
 
+from stella.core import log
+from stella.core.errors import StoreError
 from stella.core.events import Emit, Notice
+from stella.core.limits import MAX_FILE_BYTES
 from stella.core.text import counted
-from stella.ledger.capture import Capture
-from stella.ledger.tracking.arrivals import Arrivals
-from stella.ledger.tracking.picture import Picture
-from stella.ledger.tracking.survey import Survey
+from stella.fs.statkey import StatKey
+from stella.ledger.tracking.index import IndexEntry, TreeIndex
+from stella.ledger.tracking.inotify import DirtyPaths, Inotify
+from stella.ledger.tracking.moves import MoveDetector
+from stella.ledger.tracking.scan import Scan
 from stella.ledger.writer import Writer
 from stella.policy import PathPolicy, WatchRules
-from stella.store import Store
-from stella.store.blobs import load_blob
-from stella.store.records import Transition, load_transition, note_outside_work
+from stella.store import blobs
+from stella.store.records import Transition, add_outside_work, load_transition
 
-if TYPE_CHECKING:
-    from stella.ledger.tracking.inotify import Inotify
-
-_PATHS_NAMED = 20
-# About 7,000 files. Below that, a lone command's second scan costs less than setting watches up and
-# waiting for the kernel to take them down.
-_LARGE_PICTURE_BYTES = 1 << 20
+_INTERRUPTED = "the last scan was interrupted"
+_MAX_PATHS_SHOWN = 20
+# About 7,000 files. Below that, a lone command's second scan costs less than adding watches and
+# waiting for the kernel to remove them.
+_LARGE_INDEX_BYTES = 1 << 20
+# Small files are saved this many to a transaction: few commits, and no long wait for others.
+_BATCH_FILES = 500
+_PROGRESS_EVERY_S = 2.0
 
 
 class Tracker:
-    def __init__(self, paths: PathPolicy, store: Store, cap: int, emit: Emit) -> None:
-        self._root = paths.root
-        self._store = store
-        self._emit = emit
-        self._paths = paths
-        self._cap = cap
+    """One session's view of the watched tree. It does no work until the first command."""
+
+    def __init__(
+        self, paths: PathPolicy, writer: Writer, cap: int, emit: Emit, has_one_command: bool
+    ) -> None:
+        self._paths, self._writer, self._store, self._emit = paths, writer, writer.store, emit
+        self._cap, self._has_one_command = cap, has_one_command
         self._salt = repr((paths.watch.globs, cap)).encode()
-        self._picture: Picture | None = None
-        self._scopes: WatchRules | None = None
-        self._inotify: Inotify | None = None
-        self._run_id: int | None = None
-        self._arrivals: Arrivals | None = None
-        self._started_ns = 0
-        # Off until a look has finished, so that one which was stopped is made good by the next.
-        self._is_whole = False
+        self._inotify = Inotify()
+        self._index: TreeIndex | None = None
+        self._rules: WatchRules | None = None
+        self._moves: MoveDetector | None = None
+        self._run_id = self._command_started_ns = 0
+        self._why_full_scan: str | None = "this is the session's first command"
 
-    def listen(self) -> None:
-        """Use the kernel's events from now on."""
-        from stella.ledger.tracking.inotify import Inotify
+    def refresh(self, run_id: int) -> None:
+        """Before a command: bring the index up to date, and attribute nothing."""
+        if run_id != self._run_id:
+            dirty = self._reload_rules(self._take_dirty_paths())
+            self._run_id, self._moves = run_id, None
+            self._update_index(dirty, attributes=False)
+        elif not self.is_clean():
+            self._update_index(self._take_dirty_paths(), attributes=False)
+        self._moves = self._moves or MoveDetector(self._store.private)
+        self._command_started_ns = time.time_ns()
 
-        self._inotify, self._is_whole = Inotify(), False
-
-    def before_command(self, run_id: int) -> None:
-        """Take in, with no blame, what changed since the last command."""
-        if run_id != self._run_id or not self.is_up_to_date():
-            nominated = self._nominations()
-            if run_id != self._run_id:
-                self._run_id, self._arrivals = run_id, None
-                nominated = nominated if self._begin_run(nominated) else None
-            self._look(nominated, blames=False)
-        self._arrivals = self._arrivals or Arrivals(self._store.private)
-        self._started_ns = time.time_ns()
-
-    def is_up_to_date(self) -> bool:
-        """Whether a look is sure to find nothing. Stopping this loses nothing."""
-        if not (self._is_whole and self._inotify and self._scopes):
+    def is_clean(self) -> bool:
+        """True if inotify has no events and git's index is unchanged. Safe to interrupt."""
+        if self._why_full_scan or not self._rules:
             return False
-        self._is_whole = False
-        has_news = self._inotify.has_news() or self._scopes.check_indexes()
-        self._is_whole = True
-        return not has_news
+        self._why_full_scan = _INTERRUPTED
+        is_dirty = self._inotify.has_events() or self._rules.check_indexes()
+        self._why_full_scan = None
+        return not is_dirty
 
-    def after_command(self) -> list[Transition]:
-        """What changed since `before_command`, by path. New contents are saved, room or not."""
-        survey = self._look(self._nominations(), blames=True)
-        self._note_arrivals(survey)
-        # Stable, so where a folder gives way to a file its removal still comes first.
-        return sorted(survey.transitions, key=lambda change: change.path)
+    def scan(self) -> list[Transition]:
+        """After a command: what changed since `refresh`. New blobs are saved even past the cap."""
+        assert self._moves is not None
+        scan = self._update_index(self._take_dirty_paths(), attributes=True)
+        self._moves.note_removed(scan.removed_inodes)
+        changed = {transition.path for transition in scan.transitions}
+        for path, inode in scan.new_inodes.items():
+            if path in changed and self._moves.is_moved_in(f"{self._paths.root}/{path}", inode):
+                add_outside_work(self._store, self._run_id, path, "moved_in")
+        # Stable, so where a file replaces a folder, the folder's removal still comes first.
+        return sorted(scan.transitions, key=lambda transition: transition.path)
 
-    def pictured_digests(self) -> Iterator[str]:
-        """Those that the store's copy lacks, as when another session has written over it.
+    def uncached_digests(self) -> Iterator[str]:
+        """The blobs that only this index names. Iterate inside the collection's transaction."""
+        if self._index:
+            yield from self._index.uncached_digests()
 
-        Ask inside the transaction that reads that copy.
-        """
-        if self._picture:
-            yield from self._picture.digests_beyond_store()
+    def note_own_collection(self) -> None:
+        if self._index:
+            self._index.note_own_collection()
 
-    def count_own_sweep(self) -> None:
-        if self._picture:
-            self._picture.count_own_sweep()
-
-    def forget(self) -> None:
-        """Start again from the store's copy."""
-        self._picture, self._is_whole = None, False
+    def drop_index(self, why: str) -> None:
+        """Start again from the store's cache."""
+        self._index, self._why_full_scan = None, why
 
     def close(self) -> None:
-        if self._inotify:
-            self._inotify.close()
-        if self._picture:
-            self._picture.store()
+        self._inotify.close()
+        if self._index:
+            with log.suppress(StoreError):
+                self._index.save()
 
-    def _nominations(self) -> dict[str, bool] | None:
-        nominated = self._inotify.nominations() if self._inotify else None
-        return nominated if self._is_whole else None
-
-    def _begin_run(self, nominated: dict[str, bool] | None) -> bool:
-        """Take up the ignore rules as they now are. Returns whether all is as it was."""
-        if self._picture and not self._picture.is_current():
-            self.forget()
-        if self._picture and self._scopes and nominated is not None:
-            for path in nominated:
-                self._scopes.note_change(path.rpartition("/")[2])
-            if not self._scopes.is_stale():
-                return True
-        self._scopes = None
-        for folder in self._picture.folders.values() if self._picture else ():
-            folder.scope = None
-        return False
-
-    def _look(self, nominated: dict[str, bool] | None, *, blames: bool) -> Survey:
-        is_first, is_new_scopes = self._picture is None, self._scopes is None
-        self._picture = picture = self._picture or Picture(self._store)
-        if is_first and self._inotify is None and picture.stored_bytes > _LARGE_PICTURE_BYTES:
-            self.listen()
-        self._scopes = scopes = self._scopes or self._paths.watch_rules(self._earlier)
-        self._is_whole = False
-        survey = Survey(picture, scopes, self._watch, blames=blames, salt=self._salt)
-        is_tracking_more, scopes.index_changed = scopes.check_indexes(), False
-        if nominated is None:
-            survey.look_everywhere()
-            # Where events were lost, a change to an ignore file may have been among them.
-            scopes.may_be_stale |= not is_new_scopes
-        else:
-            tracked = dict.fromkeys(survey.newly_tracked() if is_tracking_more else (), True)
-            survey.look_at(nominated | tracked)
-        if survey.suspects:
-            self._read(picture, scopes, survey, blames=blames)
-        survey.finish()
-        self._is_whole = True
-        if is_first:
-            picture.store()
-        for path, stamp in survey.special_files.items():
-            if blames and stamp.is_racy(self._started_ns):
-                survey.uncaptured[path] = "it is a FIFO, socket or device"
-        self._name(survey.uncaptured)
-        return survey
-
-    def _note_arrivals(self, survey: Survey) -> None:
-        assert self._arrivals is not None
-        self._arrivals.note_departures(survey.departed)
-        changed = {transition.path for transition in survey.transitions}
-        for path, inode in survey.newcomers.items():
-            if path in changed and self._arrivals.is_moved_in(f"{self._root}/{path}", inode):
-                note_outside_work(self._store, self._run_id or 0, path, "moved_in")
-
-    def _read(self, picture: Picture, scopes: WatchRules, survey: Survey, *, blames: bool) -> None:
-        from stella.ledger.tracking.reading import read_suspects, room_for
-
-        with Writer(self._root, self._store).exclusive():
-            room = math.inf if blames else room_for(self._store, picture, survey, self._cap)
-            read = read_suspects(self._store, picture, scopes, survey, room, self._emit)
-        unsaved = 0
-        for path, now in read.items():
-            before = survey.record(path, now)
-            if blames:
-                self._blame(survey, path, before, now)
-            elif now and not now.is_saved:
-                unsaved += before is None or before.digest != now.digest
-        if unsaved:
-            self._emit(
-                Notice(
-                    f"{counted(unsaved, 'file')} could not be saved (unreadable, over 2 GiB, past "
-                    "[ledger] max_saved_mb, or no room on the disk); a change to one cannot be "
-                    "counted or undone"
-                )
-            )
-
-    def _blame(
-        self, survey: Survey, path: str, before: Capture | None, now: Capture | None
-    ) -> None:
-        suspect = survey.suspects[path]
-        old, new = (each.state if each else None for each in (before, now))
-        if not suspect.has_past:
-            if suspect.stamp.is_racy(self._started_ns):
-                survey.uncaptured[path] = "it was not watched before this command"
-        elif old != new:
-            survey.transitions.append(Transition(path, old, new))
-
-    def _watch(self, path: str) -> None:
-        if self._inotify and self._scopes:
-            self._inotify.watch(self._scopes.absolute(path), path)
-
-    def _earlier(self, path: str) -> bytes | None:
-        change = load_transition(self._store, self._run_id or 0, path)
-        if change is None:
+    def _take_dirty_paths(self) -> DirtyPaths | None:
+        """The paths that a scan must visit, or None for all."""
+        why, self._why_full_scan = self._why_full_scan, _INTERRUPTED
+        dirty, why_lost = self._inotify.drain()
+        if why or why_lost:
+            log.debug("full scan: %s", why or why_lost)
             return None
-        wanted = change.old and change.old.digest
-        return (load_blob(self._store, wanted) if wanted else None) or b""
+        return dirty
 
-    def _name(self, uncaptured: dict[str, str]) -> None:
-        for path, why in list(uncaptured.items())[:_PATHS_NAMED]:
+    def _reload_rules(self, dirty: DirtyPaths | None) -> DirtyPaths | None:
+        """At a run's start, drop the rules and the index if stale. Returns what to scan."""
+        if self._index and not self._index.is_current():
+            log.debug("full scan: another process collected garbage")
+            self._index = None
+        if self._index and self._rules and dirty is not None:
+            for path in dirty:
+                self._rules.note_change(path.rpartition("/")[2])
+            if not self._rules.is_stale():
+                return dirty
+            log.debug("full scan: the ignore rules may have changed")
+        self._rules = None
+        for folder in self._index.folders.values() if self._index else ():
+            folder.rules = None
+        return None
+
+    def _update_index(self, dirty: DirtyPaths | None, *, attributes: bool) -> Scan:
+        is_first, are_rules_new = self._index is None, self._rules is None
+        self._index = index = self._index or TreeIndex(self._store)
+        self._rules = rules = self._rules or self._paths.watch_rules(self._original_content)
+        if is_first and (not self._has_one_command or index.cached_bytes > _LARGE_INDEX_BYTES):
+            self._inotify.start()
+        scan = Scan(index, rules, self._inotify, self._salt, attributes)
+        git_index_changed, rules.index_changed = rules.check_indexes(), False
+        if dirty is None:
+            scan.visit_all()
+            # Where events were lost, a change to an ignore file may have been among them.
+            rules.may_be_stale |= not are_rules_new
+        else:
+            scan.visit(dirty | scan.newly_watched() if git_index_changed else dirty)
+        if scan.candidates:
+            with self._writer.lock():
+                entries = self._read_candidates(index, scan)
+            self._apply(scan, entries)
+        scan.finish()
+        self._why_full_scan = None
+        if is_first:
+            index.save()
+        self._report_unrecorded(scan)
+        return scan
+
+    def _read_candidates(self, index: TreeIndex, scan: Scan) -> dict[str, IndexEntry | None]:
+        """Read every candidate, and save as many as there is room for."""
+        room = math.inf if scan.attributes else self._room(index, scan)
+        entries: dict[str, IndexEntry | None] = {}
+        done_bytes, notice_due = 0, time.monotonic() + _PROGRESS_EVERY_S / 2
+        for batch in _batches(scan):
+            with self._store.transaction() if len(batch) > 1 else nullcontext():
+                for path in batch:
+                    key = scan.candidates[path].key
+                    entries[path] = entry = self._read(path, key, index.get(path), key.size <= room)
+                    room -= key.size if entry and entry.is_saved else 0
+                    done_bytes += key.size if key.size <= MAX_FILE_BYTES else 0
+                    if time.monotonic() >= notice_due and len(entries) < len(scan.candidates):
+                        notice_due = time.monotonic() + _PROGRESS_EVERY_S
+                        self._emit(_progress(len(entries), len(scan.candidates), done_bytes))
+        return entries
+
+    def _read(
+        self, path: str, key: StatKey, old: IndexEntry | None, save: bool
+    ) -> IndexEntry | None:
+        if old and old.key == key and not (old.is_racy or save):
+            return old
+        is_racy, absolute = key.is_racy(time.time_ns()), f"{self._paths.root}/{path}"
+        # The same size is often the same bytes.
+        is_same_size = old is not None and old.key.size == key.size
+        hashed = blobs.hash_file(
+            self._store, absolute, key, save=save, is_likely_saved=is_same_size
+        )
+        return IndexEntry(key, *hashed, is_racy) if hashed else None
+
+    def _room(self, index: TreeIndex, scan: Scan) -> int:
+        """The bytes that may be saved. Old runs' blobs can make way later, but not the index's."""
+        room = self._cap - blobs.totals(self._store).saved_bytes
+        if sum(candidate.key.size for candidate in scan.candidates.values()) > room:
+            replaced = filter(None, map(index.get, scan.candidates))
+            room = self._cap - index.saved_bytes() + sum(e.key.size for e in replaced if e.is_saved)
+        disk = os.statvfs(self._store.private)
+        # At most half of what is free, so that saving never fills the disk.
+        return min(room, disk.f_bavail * disk.f_frsize // 2)
+
+    def _apply(self, scan: Scan, entries: dict[str, IndexEntry | None]) -> None:
+        unsaved = 0
+        for path, now in entries.items():
+            before, candidate = scan.apply(path, now), scan.candidates[path]
+            if not scan.attributes:
+                if now and not now.is_saved:
+                    unsaved += before is None or before.digest != now.digest
+            elif not candidate.has_baseline:
+                if candidate.key.is_racy(self._command_started_ns):
+                    scan.unrecorded[path] = "it was not watched before this command"
+            elif (old := before.state if before else None) != (new := now.state if now else None):
+                scan.transitions.append(Transition(path, old, new))
+        if unsaved:
+            why = "unreadable, over 2 GiB, past [ledger] max_saved_mb, or no room on the disk"
+            what = f"{counted(unsaved, 'file')} could not be saved ({why})"
+            self._emit(Notice(f"{what}; a change to one cannot be counted or undone"))
+
+    def _report_unrecorded(self, scan: Scan) -> None:
+        for path, key in scan.special_files.items():
+            if scan.attributes and key.is_racy(self._command_started_ns):
+                scan.unrecorded[path] = "it is a FIFO, socket or device"
+        for path, why in list(scan.unrecorded.items())[:_MAX_PATHS_SHOWN]:
             self._emit(Notice(f"changes to {path or '.'} are not in the ledger: {why}"))
-        if len(uncaptured) > _PATHS_NAMED:
-            more = counted(len(uncaptured) - _PATHS_NAMED, "more path")
-            self._emit(Notice(f"changes to {more} are not in the ledger"))
+        if (more := len(scan.unrecorded) - _MAX_PATHS_SHOWN) > 0:
+            self._emit(Notice(f"changes to {counted(more, 'more path')} are not in the ledger"))
+
+    def _original_content(self, path: str) -> bytes | None:
+        """What a file held when the run began, or None if the run has not changed it."""
+        if (change := load_transition(self._store, self._run_id, path)) is None:
+            return None
+        digest = change.old and change.old.digest
+        return (blobs.load_blob(self._store, digest) if digest else None) or b""
+
+
+def _batches(scan: Scan) -> Iterator[list[str]]:
+    """The candidates, with the largest last, so that they are the ones that find no room."""
+    sizes = {path: candidate.key.size for path, candidate in scan.candidates.items()}
+    small = [path for path, size in sizes.items() if size <= blobs.INLINE_BYTES]
+    for start in range(0, len(small), _BATCH_FILES):
+        yield small[start : start + _BATCH_FILES]
+    for path in sorted(sizes.keys() - set(small), key=sizes.__getitem__):
+        yield [path]
+
+
+def _progress(files: int, total: int, size: int) -> Notice:
+    done = f"{files:,} of {counted(total, 'file')}, {size >> 20:,} MiB"
+    return Notice(f"saving contents for the ledger: {done} (--no-track skips this)")

@@ -65,7 +65,7 @@ def assert_seen_exactly(shell, command):
     return seen
 
 
-@pytest.mark.usefixtures("either_way")
+@pytest.mark.usefixtures("with_and_without_inotify")
 @pytest.mark.parametrize("has_git", [False, True])
 @pytest.mark.parametrize("seed", range(4))
 def test_any_history_is_listed_exactly_patched_and_undone(
@@ -125,7 +125,7 @@ def repository(request, root, tmp_path):
     return root
 
 
-@pytest.mark.usefixtures("either_way")
+@pytest.mark.usefixtures("with_and_without_inotify")
 def test_git_itself_is_just_another_command(open_shell, repository, tmp_path):
     shell = open_shell(repository)
     before, copy = snapshot(repository), shell.copy_to(tmp_path / "before")

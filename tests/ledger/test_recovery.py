@@ -138,7 +138,7 @@ def test_an_undo_that_the_store_cannot_record_says_that_it_will_be_finished(cli,
 
     with stella.Session(root) as session:
         session.call("write_file", {"path": "f", "content": "a\n"})
-    monkeypatch.setattr("stella.store.restores.conclude", refuse)
+    monkeypatch.setattr("stella.store.journal.commit_restore", refuse)
 
     with (
         stella.Session(root) as undoing,

@@ -1,0 +1,247 @@
+"""One comparison of the index with the disk, by stat keys alone. It finds the files to read."""
+
+import hashlib
+import os
+import stat
+import struct
+from enum import Enum, auto
+from typing import NamedTuple
+
+from stella.core import log
+from stella.fs.statkey import StatKey
+from stella.ledger.tracking._listing import list_folder  # noqa: TID251 (its only user)
+from stella.ledger.tracking.index import IndexedFolder, IndexEntry, TreeIndex
+from stella.ledger.tracking.inotify import DirtyPaths, Inotify
+from stella.policy import FolderRules, WatchRules, is_internal
+from stella.store.records import FileState, Transition
+
+# `Record` in _listing.pyx. A listing is one string of bytes, so that it can be hashed undecoded.
+_RECORD = struct.Struct("=IqqIqIQI")
+_SECOND_NS = 1_000_000_000
+
+
+class Candidate(NamedTuple):
+    """A file that must be read to tell whether it changed."""
+
+    key: StatKey
+    # False where the index cannot say what was there before, as for a file that was ignored.
+    has_baseline: bool
+
+
+class _Baseline(Enum):
+    """What the index knows of a folder as it was before the scan."""
+
+    KNOWN = auto()
+    ABSENT = auto()
+    UNKNOWN = auto()
+
+
+class Scan:
+    """Updates the index's folders as it goes. Each candidate is updated by `apply`, once read."""
+
+    def __init__(
+        self, index: TreeIndex, rules: WatchRules, inotify: Inotify, salt: bytes, attributes: bool
+    ) -> None:
+        """`salt` holds the settings that void a fingerprint. A scan after a command attributes."""
+        self._index, self._rules, self._inotify, self._salt = index, rules, inotify, salt
+        self.attributes = attributes
+        self._queue: list[tuple[str, FolderRules, _Baseline]] = []
+        self._listed: set[str] = set()
+        self._fingerprints: dict[str, str] = {}
+        self.candidates: dict[str, Candidate] = {}
+        self.transitions: list[Transition] = []
+        # The inodes that have left their path, and each path that has a new one.
+        self.removed_inodes: list[int] = []
+        self.new_inodes: dict[str, int] = {}
+        # Why changes to each of these paths cannot be recorded.
+        self.unrecorded: dict[str, str] = {}
+        self.special_files: dict[str, StatKey] = {}
+
+    def visit_all(self) -> None:
+        self._queue.append(("", self._rules.root_rules, _Baseline.KNOWN))
+        self._list_queued()
+        for path in self._index.folders.keys() - self._listed:
+            del self._index.folders[path]
+            self._index.invalidate(path)
+
+    def visit(self, dirty: DirtyPaths) -> None:
+        # A folder sorts before what is in it, so each path's parent is already up to date.
+        for path in sorted(dirty):
+            parent, _, name = path.rpartition("/")
+            folder = self._index.folders.get(parent)
+            if folder is None or folder.rules is None or path in self._listed:
+                continue
+            self._rules.note_change(name)
+            try:
+                key = StatKey.of(os.lstat(self._rules.absolute(path)))
+            except (FileNotFoundError, NotADirectoryError):
+                self._compare(parent, name, None, _Baseline.KNOWN)
+            except OSError as error:
+                log.ignored(error)
+                self._queue.append((parent, folder.rules, _Baseline.KNOWN))
+            else:
+                if dirty[path] or folder.folders.get(name) != key.mode:
+                    self._compare(parent, name, key, _Baseline.KNOWN, is_dirty=True)
+            self._list_queued()
+        # An event has only the name that the write used, but every hard link has changed.
+        if linked := next(filter(self._has_hard_links, self.candidates), None):
+            log.debug("full scan: %s has hard links", linked)
+            self.visit_all()
+
+    def newly_watched(self) -> DirtyPaths:
+        """The unwatched paths that git has begun to track."""
+        folders = self._index.folders.items()
+        return {path: True for parent, folder in folders for path in self._forced(parent, folder)}
+
+    def apply(self, path: str, now: IndexEntry | None) -> IndexEntry | None:
+        """Put what was read of a candidate in the index, and return the entry that it replaces."""
+        parent, _, name = path.rpartition("/")
+        files = self._index.folders[parent].files
+        before = files.pop(name, None)
+        if now is not None:
+            files[name] = now
+        old, new = (each.key.inode if each else None for each in (before, now))
+        if old is not None and old != new:
+            self.removed_inodes.append(old)
+        if new is not None and old != new:
+            self.new_inodes[path] = new
+        if now is None or now.is_racy:
+            self._fingerprints.pop(parent, None)
+        self._index.invalidate(parent)
+        return before
+
+    def finish(self) -> None:
+        """Set the folders' fingerprints, once every candidate is applied."""
+        for path, fingerprint in self._fingerprints.items():
+            if folder := self._index.folders.get(path):
+                self._index.invalidate(path)
+                folder.fingerprint = fingerprint
+
+    def _has_hard_links(self, path: str) -> bool:
+        with log.suppress(OSError):
+            return os.lstat(self._rules.absolute(path)).st_nlink > 1
+        return False
+
+    def _list_queued(self) -> None:
+        while self._queue:
+            self._list(*self._queue.pop())
+
+    def _list(self, path: str, inherited: FolderRules, baseline: _Baseline) -> None:
+        self._listed.add(path)
+        folders, absolute = self._index.folders, self._rules.absolute(path)
+        folder = folders.get(path) or folders.setdefault(path, IndexedFolder())
+        self._inotify.watch(absolute, path)
+        try:
+            listing = list_folder(absolute)
+        except (FileNotFoundError, NotADirectoryError):
+            listing = b""
+        except OSError as error:
+            if not folder.is_unreadable:
+                self.unrecorded[path] = f"it cannot be listed ({error.strerror})"
+            folder.is_unreadable = True
+            return
+        if folder.is_unreadable:
+            folder.is_unreadable, baseline = False, _Baseline.UNKNOWN
+        if folder.rules is None:
+            is_new = self.attributes and baseline is _Baseline.ABSENT
+            folder.rules = self._rules.enter(inherited, path, listing, is_new=is_new)
+        hashed = hashlib.blake2b(self._salt + folder.rules.key + listing, digest_size=32)
+        if hashed.hexdigest() == folder.fingerprint and not self._forced(path, folder):
+            self._queue += [(_join(path, name), folder.rules, baseline) for name in folder.folders]
+            return
+        keys = parse_listing(listing)
+        for name in sorted({*keys, *folder.files, *folder.folders, *folder.unwatched}):
+            self._compare(path, name, keys.get(name), baseline)
+        self._fingerprints[path] = hashed.hexdigest()
+
+    def _forced(self, parent: str, folder: IndexedFolder) -> list[str]:
+        """The paths that the index has as unwatched, but that must be watched by now."""
+        return [
+            _join(parent, name)
+            for name, is_folder in folder.unwatched.items()
+            if folder.rules
+            and self._rules.is_forced(folder.rules, _join(parent, name), is_folder=is_folder)
+        ]
+
+    def _compare(
+        self,
+        parent: str,
+        name: str,
+        now: StatKey | None,
+        baseline: _Baseline,
+        is_dirty: bool = False,
+    ) -> None:
+        path, folder = _join(parent, name), self._index.folders[parent]
+        if is_internal(path):
+            return
+        assert folder.rules is not None
+        if now and stat.S_IFMT(now.mode) not in (stat.S_IFREG, stat.S_IFLNK, stat.S_IFDIR):
+            if self._rules.watches(folder.rules, path, is_folder=False):
+                self.special_files[path] = now
+            now = None
+        is_folder = now is not None and stat.S_ISDIR(now.mode)
+        stays_watched = self.attributes and name in (folder.folders if is_folder else folder.files)
+        is_watched = now is not None and (
+            stays_watched or self._rules.watches(folder.rules, path, is_folder=is_folder)
+        )
+        if folder.unwatched.pop(name, None) == is_folder:
+            baseline = _Baseline.UNKNOWN
+        if name in (folder.files if is_folder else folder.folders) or not is_watched:
+            self._remove(parent, name)
+        if now is not None and not is_watched:
+            folder.unwatched[name] = is_folder
+        elif now is not None and is_folder:
+            baseline = self._compare_folder(parent, name, now.mode, baseline)
+            self._queue.append((path, folder.rules, baseline))
+        elif now is not None and (is_dirty or self._must_read(folder.files.get(name), now)):
+            self.candidates.setdefault(path, Candidate(now, baseline is not _Baseline.UNKNOWN))
+
+    def _must_read(self, entry: IndexEntry | None, now: StatKey) -> bool:
+        if entry is None or entry.key != now or entry.is_racy:
+            return True
+        # There may be room to save it by now.
+        return not (entry.is_saved or self.attributes)
+
+    def _compare_folder(self, parent: str, name: str, mode: int, baseline: _Baseline) -> _Baseline:
+        """Update a subfolder's mode, and return the baseline of its entries."""
+        modes = self._index.folders[parent].folders
+        if (old_mode := modes.get(name)) == mode:
+            return baseline
+        modes[name] = mode
+        self._index.invalidate(parent)
+        if baseline is _Baseline.UNKNOWN:
+            return baseline
+        old = None if old_mode is None else FileState(old_mode)
+        self.transitions.append(Transition(_join(parent, name), old, FileState(mode)))
+        return _Baseline.KNOWN if old else _Baseline.ABSENT
+
+    def _remove(self, parent: str, name: str) -> None:
+        """Remove a name from the index, with all that was below it."""
+        self._index.invalidate(parent)
+        stack = [(parent, self._index.folders[parent], name)]
+        while stack:
+            parent, folder, name = stack.pop()
+            path = _join(parent, name)
+            self.candidates.pop(path, None)
+            if file := folder.files.pop(name, None):
+                self.transitions.append(Transition(path, file.state, None))
+                self.removed_inodes.append(file.key.inode)
+            if mode := folder.folders.pop(name, None):
+                self.transitions.append(Transition(path, FileState(mode), None))
+                below = self._index.folders.pop(path, None) or IndexedFolder()
+                self._index.invalidate(path)
+                stack += [(path, below, each) for each in (*below.files, *below.folders)]
+
+
+def parse_listing(listing: bytes) -> dict[str, StatKey]:
+    keys, end = {}, 0
+    while end < len(listing):
+        mode, size, mtime, mnsec, ctime, cnsec, inode, length = _RECORD.unpack_from(listing, end)
+        end += _RECORD.size + length
+        times = mtime * _SECOND_NS + mnsec, ctime * _SECOND_NS + cnsec
+        keys[os.fsdecode(listing[end - length : end])] = StatKey(mode, size, *times, inode)
+    return keys
+
+
+def _join(parent: str, name: str) -> str:
+    return f"{parent}/{name}" if parent else name

@@ -1,0 +1,219 @@
+"""Open a workspace's store, migrate it, and write it out again if it is removed while open.
+
+A file that is damaged, foreign or from a newer release is never overwritten.
+"""
+
+import errno
+import os
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+from stella.config.locations import STATE_FOLDER, STORE_FILE
+from stella.core import log
+from stella.core.errors import StoreError
+from stella.fs.files import open_regular
+from stella.fs.replace import AtomicReplace
+from stella.store.database import PRIVATE_FOLDER, Database
+
+# "STLA", so that someone else's database at our path is never taken for an empty store.
+APPLICATION_ID = 0x53544C41
+FORMAT = 1
+_GITIGNORE = (
+    "# Stella's own state. Tools, skills and settings are not hidden.\n"
+    f"/.gitignore\n/{STORE_FILE}*\n/{PRIVATE_FOLDER}/\n"
+)
+
+
+def migrations() -> tuple[tuple[str, ...], ...]:
+    """The statements that lead to each format. A store's `user_version` counts those it has had.
+
+    Released DDL is never edited, since users' stores were made from it. To change the format, add
+    a `FORMAT_2` to each module concerned, append a step here, raise `FORMAT`, and add a fixture of
+    the new format in tests/store/.
+    """
+    # Imported here because `tools` alone would add 4 ms to every `stella exec`.
+    from stella.store import (
+        bash_calls,
+        blobs,
+        conversations,
+        journal,
+        records,
+        runs,
+        tools,
+        tree_index,
+    )
+
+    subjects = runs, records, blobs, journal, tree_index, bash_calls, tools, conversations
+    return (tuple(statement for subject in subjects for statement in subject.FORMAT_1),)
+
+
+class Store(Database):
+    """A workspace's database, at the current format. Only its owner may read it."""
+
+    def __init__(self, root: Path, *, read_only: bool = False) -> None:
+        """Where `.stella` cannot be written, use a temporary folder and set `is_temporary`."""
+        super().__init__(root / STATE_FOLDER)
+        self.is_temporary = False
+        try:
+            if read_only:
+                self._refuse_symlinks()
+            else:
+                self._create_files()
+        except OSError as error:
+            if error.errno not in (errno.EROFS, errno.EACCES, errno.EPERM):
+                raise self.cannot_write(error) from None
+            log.ignored(error)
+            self._use_temporary_folder()
+        self._open(read_only=read_only)
+
+    @staticmethod
+    def exists(root: Path) -> bool:
+        return os.path.lexists(root / STATE_FOLDER / STORE_FILE)
+
+    @staticmethod
+    def is_writable(root: Path) -> bool:
+        return _is_writable(root / STATE_FOLDER)
+
+    def is_in_place(self) -> bool:
+        """Whether `path` still names the file that is open. Rows written to any other are lost."""
+        return _inode_at(self.path) == self._inode
+
+    def recreate_if_removed(self) -> bool:
+        """Write the database out again if a command, such as `git clean -x`, has removed it.
+
+        The open connection still has every row. Returns whether it had been removed.
+        """
+        if self.is_in_place():
+            return False
+        if os.path.lexists(self.path):
+            self._require_same_history()
+            self._connection.close()
+        else:
+            self._write_out()
+        self._open(read_only=False)
+        return True
+
+    def close(self) -> None:
+        self._connection.close()
+        if self.is_temporary:
+            import shutil
+
+            with log.suppress(OSError):
+                shutil.rmtree(self.path.parent)
+
+    def _write_out(self) -> None:
+        temp = self.private / "revived.db"
+        replacement = AtomicReplace(self.path, temp)
+        try:
+            self._create_files()
+            replacement.discard()
+            replacement.write([], mode=0o600)
+            with closing(sqlite3.connect(temp)) as target:
+                self._connection.backup(target)
+            # Before the new file is in place, or closing would remove its write-ahead log by name.
+            self._connection.close()
+            replacement.commit()
+        except OSError as error:
+            raise self.cannot_write(error) from None
+        except sqlite3.DatabaseError as error:
+            raise self._explain(error) from None
+
+    def _require_same_history(self) -> None:
+        """Accept a store that another session wrote out first. In any other, ids would clash."""
+        with closing(Store(self.path.parent.parent)) as other:
+            for latest in self.query("SELECT id, started_at FROM runs ORDER BY id DESC LIMIT 1"):
+                if not other.query("SELECT 1 FROM runs WHERE id = ? AND started_at = ?", latest):
+                    raise StoreError(
+                        f"{self.path} was replaced while this session had it open, so the session "
+                        "can record nothing more; start Stella again"
+                    )
+
+    def _create_files(self) -> None:
+        """Create what is missing, and raise an OSError unless the store can then be written."""
+        self._refuse_symlinks()
+        self.private.mkdir(mode=0o700, parents=True, exist_ok=True)
+        gitignore = self.path.with_name(".gitignore")
+        # A kill or a full disk can leave it empty.
+        if not os.path.lexists(gitignore) or os.lstat(gitignore).st_size == 0:
+            fd, _ = open_regular(gitignore, os.O_WRONLY | os.O_CREAT, 0o666, follow=False)
+            with open(fd, "w", encoding="utf-8") as file:
+                file.write(_GITIGNORE)
+        # An existing database must not even be opened: closing it would drop this process's locks.
+        if not os.path.lexists(self.path):
+            with log.suppress(FileExistsError):
+                # SQLite gives its write-ahead log the same mode.
+                os.close(open_regular(self.path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)[0])
+        if not _is_writable(self.path.parent):
+            raise PermissionError(errno.EACCES, os.strerror(errno.EACCES))
+
+    def _refuse_symlinks(self) -> None:
+        for path in (self.private, self.blob_folder, self.path):
+            if os.path.islink(path):
+                raise StoreError(f"{path} is a symlink, which Stella never follows; remove it")
+
+    def _use_temporary_folder(self) -> None:
+        import tempfile
+
+        try:
+            super().__init__(Path(tempfile.mkdtemp(prefix="stella-store-")))
+            self.is_temporary = True
+            self._create_files()
+        except OSError as error:
+            raise self.cannot_write(error) from None
+
+    def _open(self, *, read_only: bool) -> None:
+        self._connect(read_only=read_only)
+        self._inode = _inode_at(self.path)
+        try:
+            # Asked first, so that nothing is written to a file that turns out not to be ours.
+            version = self._version()
+            if version == 0:
+                self.query("PRAGMA auto_vacuum = INCREMENTAL")
+            if not read_only:
+                self.query("PRAGMA journal_mode = WAL")
+                # With WAL this survives a killed process, and a power cut costs the last rows.
+                self.query("PRAGMA synchronous = NORMAL")
+            if version < FORMAT:
+                self._migrate()
+        except BaseException:
+            self.close()
+            raise
+
+    def _version(self) -> int:
+        # One statement, or another process's first migration could come between its parts.
+        [(owner, version, has_tables)] = self.query(
+            "SELECT application_id, user_version, EXISTS (SELECT 1 FROM sqlite_master)"
+            " FROM pragma_application_id, pragma_user_version"
+        )
+        if owner != APPLICATION_ID and (has_tables or version):
+            raise StoreError(f"{self.path} is not a Stella store; move it away and try again")
+        if version > FORMAT:
+            raise StoreError(
+                f"{self.path} was written by a newer Stella (format {version}; this one reads up "
+                f"to {FORMAT}) and was left as it is; upgrade Stella"
+            )
+        return int(version)
+
+    def _migrate(self) -> None:
+        with self.transaction():
+            # Another process may have got here first.
+            for migration in migrations()[self._version() :]:
+                for statement in migration:
+                    self.query(statement)
+            self.query(f"PRAGMA application_id = {APPLICATION_ID}")
+            self.query(f"PRAGMA user_version = {FORMAT}")
+
+
+def _is_writable(state_folder: Path) -> bool:
+    # The folder itself counts, since SQLite creates its write-ahead log there.
+    paths = state_folder, state_folder / STORE_FILE, state_folder / PRIVATE_FOLDER
+    return all(os.access(path, os.W_OK) or not os.path.lexists(path) for path in paths)
+
+
+def _inode_at(path: Path) -> int | None:
+    try:
+        return os.lstat(path).st_ino
+    except OSError as error:
+        log.ignored(error)
+        return None
