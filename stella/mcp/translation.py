@@ -27,7 +27,7 @@ _DESCRIPTION_BYTES = 8 << 10
 def tool_specs(
     server: str, tools: list[types.Tool], taken: Collection[str], emit: Emit
 ) -> dict[str, ToolSpec]:
-    """The spec of each usable tool, by the server's name for it. None gets a name in `taken`."""
+    """Each usable tool's spec, by the server's name for it. Names in `taken` are avoided."""
     specs: dict[str, ToolSpec] = {}
     names = set(taken)
     by_full_name = {f"{PREFIX}{server}__{tool.name}": tool for tool in tools}

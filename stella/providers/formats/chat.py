@@ -71,11 +71,8 @@ def _entry(message: Message, author: str) -> Json:
     if isinstance(message, UserMessage):
         return {"role": "user", "content": message.text}
     if isinstance(message, ToolMessage):
-        return {
-            "role": "tool",
-            "tool_call_id": message.call_id,
-            "content": result_text(message.result),
-        }
+        content = result_text(message.result)
+        return {"role": "tool", "tool_call_id": message.call_id, "content": content}
     # Other models need their reasoning back even after the conversation was edited.
     if message.author == author and not (message.stale and author.startswith(_CLAUDE)):
         return dict(message.native[0])
@@ -149,9 +146,8 @@ class ChatAccumulator(ReplyAccumulator):
         call.id, call.name = call.id or call_id, call.name or name
         call.extras |= _extras(piece)
         if arguments := function.get("arguments"):
-            call.arguments.append(
-                arguments if isinstance(arguments, str) else json.dumps(arguments)
-            )
+            text = arguments if isinstance(arguments, str) else json.dumps(arguments)
+            call.arguments.append(text)
 
     def _extend_details(self, piece: Json) -> None:
         """OpenRouter streams a block of reasoning in pieces, and its signature covers the whole."""
