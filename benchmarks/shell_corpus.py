@@ -53,7 +53,7 @@ def gaps_in(commands, counts):
 
 
 def faults_of(gap, name, files):
-    """Checks the files as written, and takes none of the author's word for it."""
+    """Check the generated files independently of the code that wrote them."""
     manifest = parse_manifest(files.manifest, NOWHERE / f"{name}.toml")
     given = InputCheck(manifest.spec).checked(manifest.foundry.witness_input)
     if error := syntax_error(files.script):

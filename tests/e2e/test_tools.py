@@ -63,7 +63,7 @@ def test_a_repeated_command_is_a_tool_in_the_next_run(root, cli, script):
 
 @needs_jq
 @pytest.mark.parametrize("how", ["terminal", "--yes"])
-def test_a_hand_staged_pair_is_validated_adopted_and_enabled(root, cli, how):
+def test_a_tool_proposed_by_hand_is_validated_adopted_and_enabled(root, cli, how):
     staged = root / ".stella/tools/proposed"
     staged.mkdir(parents=True)
     (staged / "jq.toml").write_text(JQ_MANIFEST)

@@ -29,7 +29,7 @@ def test_adoption_overwrites_no_file_that_it_never_adopted(root, name):
     assert rows(root, "SELECT * FROM tool_versions") == []
 
 
-def test_a_staged_pair_replaces_an_earlier_edit_but_not_a_later_one(root):
+def test_a_proposed_tool_replaces_an_earlier_edit_but_not_a_later_one(root):
     script = install(root)
     staged = stage(root, script=FIRST_LINE)
     script.write_text(f"{COUNT}# edited\n")
@@ -60,7 +60,7 @@ def test_validation_names_a_script_that_cannot_even_be_looked_up(root):
     assert "is missing" in checked(root).errors[0]
 
 
-def test_validation_says_what_a_staged_manifest_needs_next(root):
+def test_validation_says_what_a_proposed_manifest_needs_next(root):
     manifest = stage(root) / "count.toml"
     assert checked(root).notes == ["staged; `stella tools --adopt count` runs its witness"]
 

@@ -87,7 +87,7 @@ def test_only_what_varied_is_a_parameter_and_equal_positions_share_one():
     assert [each.name for each in gap.parameters] == ["path"]
 
 
-def test_parameters_have_telling_names_and_types():
+def test_parameters_have_descriptive_names_and_types():
     manifest = author(gap_for("sed -n 1,5p a", "sed -n '6,9p' \"b\\\"'\""), "sed").manifest
 
     properties = tomllib.loads(manifest.decode())["input_schema"]["properties"]
@@ -117,7 +117,7 @@ def test_a_pipeline_fails_with_any_stage_but_not_for_being_cut_off(root):
     assert bash(root, search.script.decode(), path="missing")[0] == 2
 
 
-def test_a_missing_folder_is_a_failure_and_not_an_empty_answer(root):
+def test_a_missing_folder_is_a_failure_and_not_an_empty_result(root):
     script = author(gap_for("cd a && grep x f", "cd b && grep x f"), "grep").script.decode()
     (root / "f").write_text("y\n")
 
@@ -126,7 +126,7 @@ def test_a_missing_folder_is_a_failure_and_not_an_empty_answer(root):
 
 @pytest.mark.skipif(not shutil.which("make"), reason="needs make")
 @pytest.mark.parametrize("template", ["cd {} && make check", "cd {} && make check | tail -5"])
-def test_a_failed_test_run_is_an_answer_and_does_not_trip_the_breaker(root, template):
+def test_a_failed_test_run_is_a_result_and_does_not_trip_the_breaker(root, template):
     for folder, recipe in (("a", "true"), ("b", "true"), ("red", "false")):
         (root / folder).mkdir()
         (root / folder / "Makefile").write_text(f"check:\n\t{recipe}\n")
@@ -138,7 +138,7 @@ def test_a_failed_test_run_is_an_answer_and_does_not_trip_the_breaker(root, temp
     assert not call(root, "make", {"directory": "missing"}).ok
 
 
-def test_an_exit_code_is_an_answer_only_from_the_program_that_it_belongs_to(root, monkeypatch):
+def test_an_exit_code_is_a_result_only_from_the_program_that_it_belongs_to(root, monkeypatch):
     (root / "cargo").write_text("#!/bin/sh\nexit 101\n")
     (root / "cargo").chmod(0o755)
     monkeypatch.setenv("PATH", f"{root}:{os.environ['PATH']}")
@@ -151,7 +151,7 @@ def test_an_exit_code_is_an_answer_only_from_the_program_that_it_belongs_to(root
     assert is_ok("cargo test {}", name="a")
     assert is_ok("cargo test {} 2>&1 | grep FAILED", name="a")
     assert not is_ok("cargo test | cat {}", path="missing")
-    # 2 is make's answer, and sort's failure.
+    # 2 is a result from make, and a failure from sort.
     assert not is_ok("make --version | sort {}", path="missing")
 
 
@@ -165,13 +165,13 @@ def test_a_comparison_is_witnessed_on_files_that_differ(root):
     assert (result.ok, result.output) == (True, "1c1\n< one\n---\n> two\n")
 
 
-def test_a_difference_is_an_answer_from_git_too():
+def test_a_difference_is_a_result_from_git_too():
     pair = author(gap_for("git diff --exit-code a", "git diff --exit-code b"), "git_diff")
 
     assert tomllib.loads(pair.manifest.decode())["ok_exit_codes"] == [0, 1]
 
 
-def test_line_zero_is_refused_input_and_no_launch(root):
+def test_line_zero_is_refused_before_any_launch(root):
     (root / "a").write_text("one\ntwo\n")
     turn(root, ["sed -n 1,2p a", "sed -n 2,2p a"] * 3)
 

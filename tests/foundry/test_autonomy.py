@@ -2,6 +2,8 @@
 
 import json
 import socket
+import subprocess
+import sys
 
 import pytest
 from toolkit import call, disable, foundry_context, notices, rows, turn, write_tool
@@ -23,7 +25,7 @@ def repeated(template, values=("a", "b"), times=3):
     return [template.format(value) for value in values] * times
 
 
-def policy(root, text):
+def configure(root, text):
     (root / "stella.toml").write_text(f"[foundry]\n{text}\n")
 
 
@@ -72,7 +74,7 @@ def test_a_reused_shape_is_a_tool_from_the_next_turn(session, commands, name, gi
     ],
 )
 def test_a_shape_is_a_gap_only_past_every_threshold(root, setting, commands, missed):
-    policy(root, f'autonomy = "off"\n{setting}')
+    configure(root, f'autonomy = "off"\n{setting}')
     turn(root, commands)
 
     with foundry_context(root) as foundry:
@@ -84,7 +86,7 @@ def test_a_shape_is_a_gap_only_past_every_threshold(root, setting, commands, mis
 
 
 def test_a_gap_is_written_once_with_few_examples(root):
-    policy(root, 'autonomy = "off"\nmax_examples = 1')
+    configure(root, 'autonomy = "off"\nmax_examples = 1')
     assert "1 gap waits" in turn(root, repeated("sort {}"))
     assert turn(root, repeated("sort {}")) == ""
 
@@ -95,7 +97,7 @@ def test_a_gap_is_written_once_with_few_examples(root):
 
 
 def test_detection_can_be_turned_off(root):
-    policy(root, "min_occurrences = 1")
+    configure(root, "min_occurrences = 1")
 
     assert turn(root, repeated("sort {}")) == ""
     assert gaps(root) == []
@@ -103,7 +105,7 @@ def test_detection_can_be_turned_off(root):
 
 @pytest.mark.parametrize(("sessions", "found"), [(1, 0), (2, 0), (3, 1)])
 def test_detection_looks_at_recent_sessions_that_used_bash(root, sessions, found):
-    policy(root, f'autonomy = "off"\nhistory_sessions = {sessions}')
+    configure(root, f'autonomy = "off"\nhistory_sessions = {sessions}')
     for _ in range(3):
         call(root, "read_file", {"path": "a"})
         turn(root, repeated("sort {}", times=1))
@@ -149,7 +151,7 @@ def test_a_failed_witness_is_not_tried_again(root):
 
 
 def test_an_automatic_witness_has_no_network_and_leaves_no_trace_in_the_run(root):
-    policy(root, 'network_allowlist = ["bash_dial"]')
+    configure(root, 'network_allowlist = ["bash_dial"]')
     with socket.create_server(("127.0.0.1", 0)) as server, stella.Session(root) as session:
         port = server.getsockname()[1]
         (root / "dial.sh").write_text(f"exec 3<>/dev/tcp/127.0.0.1/{port} && echo reached")
@@ -167,14 +169,14 @@ def test_a_new_tool_takes_no_name_that_is_in_use(root):
     assert "built and enabled sort_2" in turn(root, repeated("sort {}"))
 
 
-def test_a_torn_line_in_the_gap_file_is_named_and_costs_nothing_else(root):
+def test_a_torn_line_in_the_gap_file_is_named_and_skipped(root):
     turn(root, repeated("sort {}"))
     path = root / ".stella/private/tool_gaps.jsonl"
     path.write_text(path.read_text() + '{"id": "ab')
 
-    said = turn(root, repeated("wc -l {}"))
+    events = turn(root, repeated("wc -l {}"))
 
-    assert "tool_gaps.jsonl: line 2 is torn" in said
+    assert "tool_gaps.jsonl: line 2 is torn" in events
     assert json.loads(path.read_text().splitlines()[2])["signature"] == "wc -l <path>"
     assert names(root) == ["sort", "wc"]
 
@@ -201,7 +203,7 @@ def test_an_aborted_turn_still_builds_its_tools(root, script):
 
 
 def test_a_tripped_tool_comes_back_only_as_a_different_draft_from_later_calls(root):
-    policy(root, "breaker_consecutive_failures = 1")
+    configure(root, "breaker_consecutive_failures = 1")
     turn(root, repeated("sort {}"))
     call(root, "sort", {"path": "missing"})
 
@@ -220,20 +222,22 @@ def test_the_last_scope_with_a_foundry_block_supplies_all_of_it(root, user_scope
     (user_scope / "stella.toml").write_text('[foundry]\nautonomy = "off"\nbreaker_window = 4\n')
     assert load_settings(root, {}, print).foundry.autonomy == "off"
 
-    policy(root, "breaker_window = 5")
-    foundry = load_settings(root, {}, print).foundry
+    configure(root, "breaker_window = 5")
+    trusted = load_settings(root, {"trust_project": True}, print).foundry
+    untrusted = load_settings(root, {}, print).foundry
 
-    assert (foundry.autonomy, foundry.breaker_window) == ("auto", 5)
+    assert (trusted.autonomy, trusted.breaker_window) == ("auto", 5)
+    assert (untrusted.autonomy, untrusted.breaker_window) == ("off", 5)
 
 
 def test_an_untrusted_allowlist_is_ignored_with_a_notice_under_sandbox_all(root):
-    policy(root, 'network_allowlist = ["fetch"]')
-    said = []
+    configure(root, 'network_allowlist = ["fetch"]')
+    events = []
 
     assert (
-        load_settings(root, {"fail_on_denial": True}, said.append).foundry.network_allowlist == ()
+        load_settings(root, {"fail_on_denial": True}, events.append).foundry.network_allowlist == ()
     )
-    assert "ignored [foundry] network_allowlist" in said[0].message
+    assert "ignored [foundry] network_allowlist" in events[0].message
 
 
 @pytest.mark.parametrize(
@@ -241,7 +245,7 @@ def test_an_untrusted_allowlist_is_ignored_with_a_notice_under_sandbox_all(root)
     ["breaker_failure_rate = 0", "max_examples = 0", 'network_allowlist = ["A b"]', "autonomy = 1"],
 )
 def test_a_bad_foundry_setting_is_refused_by_its_key(root, line):
-    policy(root, line)
+    configure(root, line)
 
     with pytest.raises(UsageError, match=line.split()[0]):
         load_settings(root, {}, print)
@@ -257,3 +261,17 @@ def test_a_new_tool_is_no_change_of_a_later_command_but_its_own_writes_are(root,
 
     assert [each.path for each in summary.shell_changes] == ["sorted"]
     assert summary.violations == ()
+
+
+def test_detection_and_building_are_imported_only_when_they_have_work(root):
+    program = """
+import sys, stella
+with stella.Session(sys.argv[1]) as session:
+    for name, arguments in (("search", {"pattern": "x"}), ("bash", {"command": "ls ."})):
+        session.call(name, arguments)
+        session.end_turn()
+        print([f"stella.foundry.{each}" in sys.modules for each in ("detect", "build")])
+"""
+    printed = subprocess.check_output([sys.executable, "-c", program, root], text=True)
+
+    assert printed.splitlines() == ["[False, False]", "[True, False]"]

@@ -12,7 +12,7 @@ from collections import Counter
 from pathlib import Path
 
 from dry_bash import Job, is_harmless, is_noted, run_dry
-from shell_grammar import CODE, HOSTILE, VALUES, mangled, pumped, sound_command
+from shell_grammar import CODE, HOSTILE, VALUES, mangled, pumped, valid_command
 
 from stella.core.errors import ToolError
 from stella.foundry.build.author import author
@@ -52,7 +52,7 @@ def test_a_missing_program_is_no_finding_even_if_its_error_goes_down_a_pipe():
 
     run_dry([job])
 
-    assert (job.calls, job.complaint) == ([["wc"]], "")
+    assert (job.calls, job.stderr) == ([["wc"]], "")
     check_words(shape_of(job.script), job)
 
 
@@ -78,18 +78,18 @@ def run_round(cases):
 
 def check_case(rng, counts):
     counts["cases"] += 1
-    command, is_sound = sound_command(rng), rng.random() < 0.4
-    command = command if is_sound else mangled(rng, command)
+    command, is_valid = valid_command(rng), rng.random() < 0.4
+    command = command if is_valid else mangled(rng, command)
     if rng.random() < 0.1:
         timed_shape(pumped(rng, command, MAX_COMMAND_BYTES))
     if (shape := timed_shape(command)) is None:
         return
-    if is_sound:
+    if is_valid:
         assert CODE not in shape.arguments, f"code is a value in {command!r}"
     if not is_harmless(command):
         return
     counts["run by bash"] += 1
-    original = Job(command, files=inputs_of(shape), verdict=rng.choice([0, 0, 1]))
+    original = Job(command, files=inputs_of(shape), stub_status=rng.choice([0, 0, 1]))
     # Authoring costs several times as much as the rest of a case.
     sibling = with_other_values(rng, shape) if rng.random() < 0.4 else None
     if sibling is None:
@@ -127,8 +127,8 @@ def with_other_values(rng, shape):
 
 def check_words(shape, job):
     """Bash ran the programs that the shape names, with the words that it decoded."""
-    told = f"{job.script!r} ran {job.calls}, made {job.made} and said {job.complaint!r}"
-    assert "syntax error" not in job.complaint, told
+    told = f"{job.script!r} ran {job.calls}, made {job.made} and said {job.stderr!r}"
+    assert "syntax error" not in job.stderr, told
     targets = [word.text for simple in shape.commands for _, word in simple.redirects]
     assert None in targets or job.made <= {*targets}, told
     patterns = [
@@ -139,15 +139,15 @@ def check_words(shape, job):
         assert any(re.fullmatch(each, "\0" + "\0".join(call)) for each in patterns), told
     # A redirect that fails keeps its program from running.
     if not targets and all(is_noted(simple.words[0].text) for simple in shape.commands):
-        assert len(job.calls) == programs_run(shape, job.verdict), told
+        assert len(job.calls) == programs_run(shape, job.stub_status), told
 
 
-def programs_run(shape, verdict):
+def programs_run(shape, stub_status):
     count, runs = 0, True
     for simple in shape.commands:
         count += runs
         if simple.control_operator not in PIPES:
-            runs = simple.control_operator != ("&&" if verdict else "||")
+            runs = simple.control_operator != ("&&" if stub_status else "||")
     return count
 
 
@@ -164,10 +164,10 @@ def check_tool(rng, counts, original, shape, sibling):
 
     def tool(values):
         env = {input_variable(name): value for name, value in values.items() if name}
-        return Job(files.script.decode(), env, original.files, original.verdict)
+        return Job(files.script.decode(), env, original.files, original.stub_status)
 
     original.files = inputs_of(shape, sibling)
-    other = Job(calls[1].command, files=original.files, verdict=original.verdict)
+    other = Job(calls[1].command, files=original.files, stub_status=original.stub_status)
     replays = [tool(dict(zip(gap.names, each.arguments, strict=True))) for each in calls]
     parameter, value = rng.choice(gap.parameters), rng.choice(HOSTILE)
     abused = tool({**gap.sample, parameter.name: value})

@@ -81,6 +81,16 @@ def test_a_missing_script_is_named(root):
     assert "count.sh is missing" in call(root, "count", NOTES).output
 
 
+def test_a_fifo_in_place_of_a_script_holds_the_tool_back_without_blocking(root, session):
+    script = install(root)
+    assert session.call("count", NOTES).ok
+
+    script.unlink()
+    os.mkfifo(script)
+
+    assert "not a regular file" in session.call("count", NOTES).output
+
+
 def test_a_call_sees_a_disable_from_another_process(root, session, cli):
     install(root)
     assert session.call("count", NOTES).ok
@@ -193,7 +203,7 @@ def test_a_rollback_killed_between_its_two_files_is_finished_by_the_next_process
     assert call(root, "count", NOTES).output == "3\n"
 
 
-def test_every_launch_writes_a_row_and_refused_input_is_no_launch(root, session):
+def test_every_launch_writes_a_row_and_refused_input_is_not_launched(root, session):
     install(root, foundry='gap_id = "abc"')
     for given in (NOTES, {"path": 1}, {"path": "/dev/null"}):
         session.call("count", given)

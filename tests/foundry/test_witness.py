@@ -1,4 +1,4 @@
-"""What a witness takes as proof, and that it changes nobody's files."""
+"""What makes a witness pass, and that it changes nobody's files."""
 
 import socket
 import subprocess
@@ -28,7 +28,7 @@ def backend(request):
         ("ls\r\nls\r", "CRLF"),
     ],
 )
-def test_a_tool_with_no_real_result_stays_staged_with_the_reason(root, script, reason):
+def test_a_tool_with_no_real_result_stays_proposed_with_the_reason(root, script, reason):
     folder = stage(root, script=f"#!/bin/sh\n{script}\n")
 
     assert adopt(root).state is None
@@ -104,7 +104,7 @@ def test_both_runs_are_denied_the_network_unless_a_person_adopts_an_allowed_tool
 
 
 @needs_seccomp
-def test_an_accepted_exit_code_that_came_with_a_denial_is_no_proof(root):
+def test_an_accepted_exit_code_that_came_with_a_denial_fails_the_witness(root):
     with socket.create_server(("127.0.0.1", 0)) as server:
         dial = f"echo testing; true 3<>/dev/tcp/127.0.0.1/{server.getsockname()[1]}"
         assert subprocess.run(["bash", "-c", dial], check=False).returncode == 0

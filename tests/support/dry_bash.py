@@ -19,7 +19,7 @@ dry_note() {
     local IFS=$'\2'
     # One line is one write, so the stages of a pipeline cannot mix.
     builtin printf '%s\2%s\n' "$job" "${*//$'\n'/$'\1'}" >>"$dry_calls"
-    builtin return "$verdict"
+    builtin return "$stub_status"
 }
 command_not_found_handle() { dry_note "$@"; }
 sub/build.sh() { dry_note sub/build.sh "$@"; }
@@ -45,12 +45,12 @@ class Job:
     env: dict = field(default_factory=dict)
     # Files that it finds in its folder, and what each program exits with.
     files: tuple = ()
-    verdict: int = 0
+    stub_status: int = 0
     # What came of it.
     calls: list = field(default_factory=list)
     made: set = field(default_factory=set)
     exit_code: int | None = None
-    complaint: str = ""
+    stderr: str = ""
 
 
 def is_harmless(command):
@@ -79,7 +79,7 @@ def run_dry(jobs):
             job.calls.sort()
             job.exit_code = int(code)
             job.made = set(os.listdir(root / str(number))) - {*job.files}
-            job.complaint = (root / f"{number}.err").read_text(errors="replace")
+            job.stderr = (root / f"{number}.err").read_text(errors="replace")
 
 
 def _prepare(root, number, job):
@@ -90,6 +90,6 @@ def _prepare(root, number, job):
             (root / str(number) / name).touch()
     values = " ".join(f"{name}={shlex.quote(value)}" for name, value in job.env.items())
     return (
-        f"(builtin cd {number}; PWD=here job={number} verdict={job.verdict} {values}; "
+        f"(builtin cd {number}; PWD=here job={number} stub_status={job.stub_status} {values}; "
         f"builtin source ../{number}.sh) </dev/null >/dev/null 2>{number}.err; builtin echo $?"
     )

@@ -1,4 +1,4 @@
-"""Seeded shell commands, sound and mangled. What is code comes from the programs' manuals."""
+"""Seeded shell commands, valid and mangled. What is code comes from the programs' manuals."""
 
 import shlex
 
@@ -122,7 +122,7 @@ _KEYWORDS = "if then fi do done in esac time ! { } [[ ]] coproc"
 _SPLINTERS += [f" {word} " for word in _KEYWORDS.split()]
 
 
-def sound_command(rng):
+def valid_command(rng):
     """Valid bash, with CODE in each place that is code."""
     parts = [_pipeline_fed(rng) if rng.random() < 0.08 else _simple(rng)]
     while rng.random() < 0.4:
@@ -134,7 +134,7 @@ def mangled(rng, command):
     for _ in range(rng.choice([1, 1, 1, 2, 2, 4])):
         start = rng.randint(0, len(command))
         end = min(len(command), start + rng.choice([0, 0, 0, 1, 1, 5]))
-        donor = sound_command(rng)[rng.randrange(20) :][:12]
+        donor = valid_command(rng)[rng.randrange(20) :][:12]
         middle = rng.choice([*rng.sample(_SPLINTERS, 6), "", command[start:end] * 2, donor])
         command = command[:start] + middle + command[end:]
     return command

@@ -2,21 +2,24 @@
 
 import time
 from functools import partial
+from pathlib import Path
 
 from stella.config.settings import FoundrySettings
 from stella.core.calls import ToolResult
 from stella.core.errors import ToolError
 from stella.core.events import Notice
+from stella.core.limits import MAX_SETTINGS_BYTES
 from stella.core.text import counted
 from stella.diff import digest
 from stella.foundry.context import FoundryContext
 from stella.foundry.registry.versions import digests_of, tool_paths
+from stella.fs.files import read_regular
 from stella.runtime import CommandRunner, RunContext
 from stella.store import Store, tools
 from stella.store.tools import InvocationRow, ToolState
 from stella.tools import Arguments, InputCheck, Tool
 from stella.tools.custom.command import CommandTemplate, result_of
-from stella.tools.custom.manifest import Manifest, ManifestError, parse_manifest, read_tool_file
+from stella.tools.custom.manifest import Manifest, ManifestError, parse_manifest
 
 
 class HeldBackError(ToolError):
@@ -62,7 +65,7 @@ class Gate:
 
     def __init__(self, foundry: FoundryContext, name: str) -> None:
         self._foundry, self._name = foundry, name
-        self._paths = tool_paths(foundry.tools_folder, name)
+        self._paths = [*map(str, tool_paths(foundry.tools_folder, name))]
         self._parsed: tuple[list[bytes], CommandTemplate] | None = None
         self._current: tuple[ToolState, Breaker] | None = None
 
@@ -80,26 +83,34 @@ class Gate:
 
         The result holds the script's bytes, not its path: the file could change before the launch.
         """
-        name, files = self._name, []
-        try:
-            for path, witnessed in zip(self._paths, digests_of(state), strict=True):
-                files.append(data := read_tool_file(path))
-                if digest(data) != witnessed:
-                    adopt = f"`stella tools --adopt {name}` adopts the edit"
-                    raise ManifestError(f"{path} changed since its witness; {adopt}")
-        except ManifestError as error:
-            restore = f"`stella tools --rollback {name} --to {state.version}` restores it"
-            raise HeldBackError(name, f"{error}; {restore}") from None
-        return self._parse(files)
-
-    def _parse(self, files: list[bytes]) -> CommandTemplate:
-        if self._parsed is None or self._parsed[0] != files:
+        files = []
+        for path, witnessed in zip(self._paths, digests_of(state), strict=True):
             try:
-                manifest = parse_manifest(files[0], self._paths[0])
-            except ManifestError as error:
-                raise HeldBackError(self._name, str(error)) from None
-            self._parsed = files, CommandTemplate(manifest, self._foundry.root, files[1])
+                data = read_regular(path, MAX_SETTINGS_BYTES)
+            except OSError as error:
+                raise self._refusal(state, path, error) from None
+            if digest(data) != witnessed:
+                raise self._refusal(state, path, None)
+            files.append(data)
+        if self._parsed is None or self._parsed[0] != files:
+            self._parsed = files, self._parse(*files)
         return self._parsed[1]
+
+    def _parse(self, manifest: bytes, script: bytes) -> CommandTemplate:
+        try:
+            parsed = parse_manifest(manifest, Path(self._paths[0]))
+        except ManifestError as error:
+            raise HeldBackError(self._name, str(error)) from None
+        return CommandTemplate(parsed, self._foundry.root, script)
+
+    def _refusal(self, state: ToolState, path: str, error: OSError | None) -> HeldBackError:
+        name = self._name
+        cause = f"changed since its witness; `stella tools --adopt {name}` adopts the edit, and"
+        if error:
+            is_missing = isinstance(error, FileNotFoundError | NotADirectoryError)
+            cause = "is missing;" if is_missing else f"cannot be read: {error.strerror};"
+        restore = f"`stella tools --rollback {name} --to {state.version}` restores it"
+        return HeldBackError(name, f"{path} {cause} {restore}")
 
     def _why_off(self, state: ToolState) -> str | None:
         enable = f"`stella tools --enable {self._name}`"
