@@ -8,14 +8,28 @@ from pathlib import Path
 from cffi import FFI
 
 FOLDER = "native/launch"
+# cffi releases the GIL around every call. `setenv` can free what is being read, and Python calls it
+# only with the GIL held, so this takes the GIL back.
+SOURCE = """
+#include "launch.h"
+
+static bool environ_contains(const char *entries, size_t size)
+{
+    PyGILState_STATE state = PyGILState_Ensure();
+    bool result = launch_environ_contains(entries, size);
+    PyGILState_Release(state);
+    return result;
+}
+"""
 
 ffi = FFI()
 # Elsewhere commands start through `subprocess`, and the module is empty.
 if sys.platform == "linux":
     ffi.cdef(re.sub(r"(?m)^#.*", "", Path(FOLDER, "launch.h").read_text()))
+    ffi.cdef("bool environ_contains(const char *entries, size_t size);")
 ffi.set_source(
     "stella.sandbox._launch",
-    '#include "launch.h"',
+    SOURCE if sys.platform == "linux" else "",
     sources=sorted(glob(f"{FOLDER}/*.c")) if sys.platform == "linux" else [],
     depends=sorted(glob(f"{FOLDER}/*.h")),
     include_dirs=[FOLDER],

@@ -57,15 +57,15 @@ static void receive_fds(void)
 }
 
 /* Returns exec's errno. A file with no #! line is a shell script, as it is to execvp. */
-static int exec_file(const struct call *call, char *path)
+static int exec_file(const struct launch *launch, char *path)
 {
-    execve(path, call->argv, call->envp);
+    execve(path, launch->argv, launch->envp);
     if (errno != ENOEXEC) {
         return errno;
     }
-    call->argv[-1] = "sh";
-    call->argv[0] = path;
-    execve("/bin/sh", call->argv - 1, call->envp);
+    launch->argv[-1] = "sh";
+    launch->argv[0] = path;
+    execve("/bin/sh", launch->argv - 1, launch->envp);
     return ENOEXEC;
 }
 
@@ -80,21 +80,21 @@ static const char *search_path(char *const *envp)
 }
 
 /* execvpe would search Stella's PATH, not the command's. */
-static int exec_program(const struct call *call)
+static int exec_program(const struct launch *launch)
 {
-    char *name = call->argv[0];
+    char *name = launch->argv[0];
     if (strchr(name, '/') != NULL || *name == '\0') {
-        return exec_file(call, name);
+        return exec_file(launch, name);
     }
     int result = ENOENT;
-    for (const char *dir = search_path(call->envp);; dir++) {
+    for (const char *dir = search_path(launch->envp);; dir++) {
         char path[PATH_MAX] = "";
         size_t size = strcspn(dir, ":");
         if (size + strlen(name) + 2 <= sizeof path) {
             memcpy(path, dir, size);
             append(path, sizeof path, size > 0 ? "/" : "");
             append(path, sizeof path, name);
-            int error = exec_file(call, path);
+            int error = exec_file(launch, path);
             /* EACCES may only mean that the directory cannot be searched. */
             if (error == EACCES && access(path, F_OK) == 0) {
                 result = error;
@@ -110,51 +110,51 @@ static int exec_program(const struct call *call)
 }
 
 /* A prewarmed sandbox can wait for hours, and /tmp cleaners remove empty directories. */
-static bool is_stale(const struct call *call)
+static bool is_stale(const struct launch *launch)
 {
-    if (call->policy.namespaces) {
-        return !mounts_are_intact(call);
+    if (launch->options.namespaces) {
+        return !mounts_are_intact(launch);
     }
-    return call->policy.is_ahead && access(temp_dir(call), F_OK) < 0;
+    return launch->options.prewarm && access(temp_dir(launch), F_OK) < 0;
 }
 
 int command_main(void *arg)
 {
-    struct call *call = arg;
+    struct launch *launch = arg;
 
     /* PR_SET_PDEATHSIG follows the parent thread, and the init has only one. */
     must(prctl(PR_SET_PDEATHSIG, SIGKILL, 0, 0, 0), "tie the command to the init");
-    if (!call->policy.shares_terminal) {
+    if (!launch->options.shares_terminal) {
         must(setsid(), "leave the terminal");
     }
     reset_signals();
-    if (call->policy.confined) {
+    if (launch->options.confined) {
         drop_capabilities();
-        if (call->ruleset_fd >= 0) {
-            landlock_restrict(call->ruleset_fd);
+        if (launch->ruleset_fd >= 0) {
+            landlock_restrict(launch->ruleset_fd);
         }
-        call->notify_fd = install_seccomp_filter(&call->policy);
+        launch->notify_fd = install_seccomp_filter(&launch->options);
     }
 
     /* A prewarmed sandbox waits here, so only what follows adds to the latency of its launch. */
     receive_fds();
-    if (is_stale(call)) {
+    if (is_stale(launch)) {
         send_report(CHANNEL_FD, &(struct report){.kind = REPORT_STALE});
         return EXIT_CANNOT_EXECUTE;
     }
-    umask((mode_t)call->umask);
-    must_at(chdir(call->strings[0]), "enter the folder", call->strings[0]);
-    if (call->is_probe) {
+    umask((mode_t)launch->umask);
+    must_at(chdir(launch->strings[0]), "enter the folder", launch->strings[0]);
+    if (launch->is_probe) {
         /* A probe does not exec, so wake the init here to handle its seccomp notifications. */
-        call->awaiting_exec = 0;
-        syscall(__NR_futex, &call->awaiting_exec, FUTEX_WAKE, 1);
-        return run_probe(call);
+        launch->awaiting_exec = 0;
+        syscall(__NR_futex, &launch->awaiting_exec, FUTEX_WAKE, 1);
+        return run_probe(launch);
     }
 
     sigset_t none;
     sigemptyset(&none);
     must(sigprocmask(SIG_SETMASK, &none, NULL), "reset signals");
-    int error = exec_program(call);
-    send_report(CHANNEL_FD, &(struct report){.kind = REPORT_NOT_RUN, .number = error});
+    int error = exec_program(launch);
+    send_report(CHANNEL_FD, &(struct report){.kind = REPORT_EXEC_FAILED, .number = error});
     return error == ENOENT ? EXIT_NOT_FOUND : EXIT_CANNOT_EXECUTE;
 }

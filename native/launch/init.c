@@ -22,9 +22,9 @@ struct process_tree {
     bool can_kill_all;
 };
 
-static bool is_inherited(const struct call *call, int number)
+static bool is_passed(const struct launch *launch, int number)
 {
-    FOR_EACH_INHERITED (fd, call) {
+    FOR_EACH_INHERITED (fd, launch) {
         if (*fd == number) {
             return true;
         }
@@ -32,10 +32,10 @@ static bool is_inherited(const struct call *call, int number)
     return false;
 }
 
-static bool close_ranges(const struct call *call)
+static bool close_ranges(const struct launch *launch)
 {
     int first = CHANNEL_FD + 1;
-    FOR_EACH_INHERITED (fd, call) {
+    FOR_EACH_INHERITED (fd, launch) {
         if (first < *fd && syscall(__NR_close_range, first, *fd - 1, 0) < 0) {
             return false;
         }
@@ -45,7 +45,7 @@ static bool close_ranges(const struct call *call)
 }
 
 /* For Linux before 5.9, and for containers whose seccomp filter rejects close_range. */
-static void close_fds_from_proc(const struct call *call)
+static void close_fds_from_proc(const struct launch *launch)
 {
     const char *step = "close inherited descriptors";
     int dir_fd = (int)must(open("/proc/self/fd", O_RDONLY | O_DIRECTORY), step);
@@ -56,7 +56,7 @@ static void close_fds_from_proc(const struct call *call)
             const struct linux_dirent64 *entry = (const void *)(entries + at);
             const char *name = entry->d_name;
             int fd = (int)parse_number(&name);
-            if (fd > CHANNEL_FD && fd != dir_fd && !is_inherited(call, fd)) {
+            if (fd > CHANNEL_FD && fd != dir_fd && !is_passed(launch, fd)) {
                 close(fd);
             }
             at += entry->d_reclen;
@@ -66,44 +66,44 @@ static void close_fds_from_proc(const struct call *call)
 }
 
 /* Move the channel to CHANNEL_FD and close the rest. Copies of it reserve descriptors 0 to 3. */
-static void setup_fds(const struct call *call)
+static void setup_fds(const struct launch *launch)
 {
     const char *step = "close inherited descriptors";
-    if (call->sandbox_end != CHANNEL_FD && dup3(call->sandbox_end, CHANNEL_FD, O_CLOEXEC) < 0) {
-        report_failure(call->sandbox_end, step, "");
+    if (launch->sandbox_end != CHANNEL_FD && dup3(launch->sandbox_end, CHANNEL_FD, O_CLOEXEC) < 0) {
+        report_failure(launch->sandbox_end, step, "");
         _exit(1);
     }
-    for (int fd = call->policy.shares_stdio ? STDERR_FILENO + 1 : 0; fd < COMMAND_FDS; fd++) {
+    for (int fd = launch->options.shares_stdio ? STDERR_FILENO + 1 : 0; fd < COMMAND_FDS; fd++) {
         must(dup3(CHANNEL_FD, fd, O_CLOEXEC), step);
     }
-    if (!close_ranges(call)) {
-        close_fds_from_proc(call);
+    if (!close_ranges(launch)) {
+        close_fds_from_proc(launch);
     }
 }
 
 /* Returns whether kill(-1) is then limited to the sandbox. */
-static bool setup_sandbox(struct call *call)
+static bool setup_sandbox(struct launch *launch)
 {
-    const struct policy *policy = &call->policy;
-    if (policy->namespaces) {
-        setup_namespaces(call);
+    const struct launch_options *options = &launch->options;
+    if (options->namespaces) {
+        setup_namespaces(launch);
     }
     must(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0), "forbid new privileges");
-    if (policy->landlock_abi > 0) {
-        call->ruleset_fd = create_landlock_ruleset(call);
+    if (options->landlock_abi > 0) {
+        launch->ruleset_fd = create_landlock_ruleset(launch);
     }
-    if (policy->namespaces) {
+    if (options->namespaces) {
         return getpid() == 1;
     }
-    if (!landlock_scopes_signals(policy)) {
+    if (!landlock_scopes_signals(options)) {
         return false;
     }
     /* The command applies the same ruleset again. That nests its Landlock domain in this one, so
      * the init can signal it but it cannot signal the init. A mistake here would let kill(-1) reach
      * the user's other processes, hence the check before and after. */
-    bool could_signal = kill(call->python_pid, 0) == 0;
-    landlock_restrict(call->ruleset_fd);
-    return could_signal && kill(call->python_pid, 0) < 0 && errno == EPERM;
+    bool could_signal = kill(launch->python_pid, 0) == 0;
+    landlock_restrict(launch->ruleset_fd);
+    return could_signal && kill(launch->python_pid, 0) < 0 && errno == EPERM;
 }
 
 static int watch_sigchld(void)
@@ -121,17 +121,18 @@ static int watch_sigchld(void)
 
 /* Like vfork, but waiting on a futex: vfork's wait is uninterruptible, so a prewarmed sandbox would
  * add to the load average. CLONE_FILES gives the init the command's seccomp notify_fd. */
-static pid_t start_command(struct call *call, char *stack_top)
+static pid_t start_command(struct launch *launch, char *stack_top)
 {
     int flags = CLONE_VM | CLONE_FILES | CLONE_CHILD_CLEARTID | SIGCHLD;
-    pid_t command = clone(command_main, stack_top, flags, call, NULL, NULL, &call->awaiting_exec);
+    pid_t command =
+        clone(command_main, stack_top, flags, launch, NULL, NULL, &launch->awaiting_exec);
     must(command, "start the command");
-    if (call->policy.shares_terminal) {
+    if (launch->options.shares_terminal) {
         /* The command stays in Stella's process group. The init must survive a killpg of it. */
         setpgid(0, 0);
     }
-    while (call->awaiting_exec) {
-        syscall(__NR_futex, &call->awaiting_exec, FUTEX_WAIT, 1, NULL);
+    while (launch->awaiting_exec) {
+        syscall(__NR_futex, &launch->awaiting_exec, FUTEX_WAIT, 1, NULL);
     }
     return command;
 }
@@ -205,41 +206,41 @@ static double seconds(struct timeval time)
     return (double)time.tv_sec + (double)time.tv_usec / 1e6;
 }
 
-static void report_exit(const struct process_tree *tree, bool lingers)
+static void report_exit(const struct process_tree *tree, bool has_background)
 {
     struct rusage usage = {0};
     getrusage(RUSAGE_CHILDREN, &usage);
     struct report report = {
         .kind = REPORT_EXITED,
         .number = tree->status,
-        .lingers = lingers,
+        .has_background = has_background,
         .cpu_seconds = seconds(usage.ru_utime) + seconds(usage.ru_stime),
     };
     send_report(CHANNEL_FD, &report);
 }
 
-/* Forward one signal from the channel. Returns false after launch_end, or if Python has died. */
-static bool forward_signal(const struct call *call, const struct process_tree *tree)
+/* Forward one signal from the channel. Returns false after launch_kill, or if Python has died. */
+static bool forward_signal(const struct launch *launch, const struct process_tree *tree)
 {
     unsigned char number;
     if (read(CHANNEL_FD, &number, 1) != 1) {
         return false;
     }
     if (!tree->has_exited) {
-        kill(call->policy.shares_terminal ? tree->command : -tree->command, number);
+        kill(launch->options.shares_terminal ? tree->command : -tree->command, number);
     }
     return true;
 }
 
 /* The event loop. Runs until the command exits or, if it already has, until no child is left.
  * Returns false if the channel closed first. Never reads errno, which a running probe shares. */
-static bool supervise(const struct call *call, struct process_tree *tree, int sigchld)
+static bool supervise(const struct launch *launch, struct process_tree *tree, int sigchld)
 {
     bool had_exited = tree->has_exited;
     struct pollfd fds[] = {
         {.fd = sigchld, .events = POLLIN},
         {.fd = CHANNEL_FD, .events = POLLIN},
-        {.fd = call->notify_fd, .events = POLLIN},
+        {.fd = launch->notify_fd, .events = POLLIN},
     };
     for (;;) {
         if (poll(fds, sizeof fds / sizeof *fds, -1) < 0) {
@@ -252,11 +253,11 @@ static bool supervise(const struct call *call, struct process_tree *tree, int si
                 return true;
             }
         }
-        if (fds[1].revents && !forward_signal(call, tree)) {
+        if (fds[1].revents && !forward_signal(launch, tree)) {
             return false;
         }
         if (fds[2].revents & POLLIN) {
-            handle_seccomp_notification(call);
+            handle_seccomp_notification(launch);
         } else if (fds[2].revents & POLLHUP) {
             fds[2].fd = -1;
         }
@@ -265,32 +266,32 @@ static bool supervise(const struct call *call, struct process_tree *tree, int si
 
 int init_main(void *arg)
 {
-    struct call *call = arg;
+    struct launch *launch = arg;
     _Alignas(16) char stack[COMMAND_STACK_BYTES];
     struct process_tree tree = {.status = SIGKILL};
 
-    call->umask = (int)umask(0);
-    setup_fds(call);
+    launch->umask = (int)umask(0);
+    setup_fds(launch);
     prctl(PR_SET_NAME, "sandbox-init", 0, 0, 0);
-    if (!call->policy.shares_terminal) {
+    if (!launch->options.shares_terminal) {
         must(setsid(), "leave the terminal");
     }
-    tree.can_kill_all = call->policy.confined && setup_sandbox(call);
+    tree.can_kill_all = launch->options.confined && setup_sandbox(launch);
     int sigchld = watch_sigchld();
-    tree.command = start_command(call, stack + sizeof stack);
+    tree.command = start_command(launch, stack + sizeof stack);
     for (int fd = 0; fd < COMMAND_FDS; fd++) {
         close(fd);
     }
 
-    bool is_channel_open = supervise(call, &tree, sigchld);
-    bool lingers = is_channel_open && call->policy.may_linger && reap(&tree);
-    if (lingers) {
+    bool is_channel_open = supervise(launch, &tree, sigchld);
+    bool has_background = is_channel_open && launch->options.allow_background && reap(&tree);
+    if (has_background) {
         report_exit(&tree, true);
-        supervise(call, &tree, sigchld);
+        supervise(launch, &tree, sigchld);
     }
     kill_tree(&tree);
     report_exit(&tree, false);
     /* Delay the teardown, which would compete for a CPU with Python just as the report wakes it. */
-    poll(&(struct pollfd){.fd = CHANNEL_FD, .events = POLLRDHUP}, 1, call->policy.delay_ms);
+    poll(&(struct pollfd){.fd = CHANNEL_FD, .events = POLLRDHUP}, 1, launch->options.delay_ms);
     return 0;
 }

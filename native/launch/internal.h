@@ -1,6 +1,6 @@
 /* A map of the launcher, and what its files share.
  *
- * One launch (a `struct call`) is a thread and two processes. All three share Python's memory
+ * One launch (a `struct launch`) is a thread and two processes. All three share Python's memory
  * (CLONE_VM), because a fork would cost more than the whole launch:
  *
  *   launcher thread  launch.c   Clones the init and waits for it. Both processes use its stack
@@ -10,12 +10,12 @@
  *   command          command.c  Drops its privileges, waits for its arguments, and execs.
  *
  * The life of a launch:
- *   1. launch_prepare starts the thread. The init sets up namespaces.c and landlock.c. The command
+ *   1. launch_create starts the thread. The init sets up namespaces.c and landlock.c. The command
  *      installs seccomp_filter.c and blocks on the channel. A prewarmed sandbox waits here.
  *   2. launch_start stores argv and sends stdio over the channel. The command execs (or runs
  *      probe.c), and the init reports the addresses that it tries (seccomp_notify.c).
- *   3. When the command exits, or on launch_end, the init kills what is left and reports the exit.
- *   4. launch_release joins the thread.
+ *   3. When the command exits, or on launch_kill, the init kills what is left and reports the exit.
+ *   4. launch_free joins the thread.
  *
  * Python's threads keep running, and may die holding any lock. So the two processes never
  * allocate, and use only async-signal-safe functions. */
@@ -31,8 +31,8 @@
 #define COMMAND_FDS 4
 #define CHANNEL_FD COMMAND_FDS
 
-struct call {
-    struct policy policy;
+struct launch {
+    struct launch_options options;
     pid_t python_pid;
     uid_t uid;
     gid_t gid;
@@ -60,14 +60,15 @@ struct call {
     char paths[];
 };
 
-#define FOR_EACH_PATH(entry, call)                                                                 \
-    for (const char *entry = (call)->paths; entry < (call)->paths + (call)->paths_size;            \
+#define FOR_EACH_PATH(entry, launch)                                                               \
+    for (const char *entry = (launch)->paths; entry < (launch)->paths + (launch)->paths_size;      \
          entry += strlen(entry) + 1)
 
-#define FOR_EACH_INHERITED(fd, call) for (const int *fd = (call)->policy.inherited; *fd != 0; fd++)
+#define FOR_EACH_INHERITED(fd, launch)                                                             \
+    for (const int *fd = (launch)->options.pass_fds; *fd != 0; fd++)
 
 /* launch.c: the temporary directory, which is the last path of a confined launch. */
-const char *temp_dir(const struct call *call);
+const char *temp_dir(const struct launch *launch);
 
 /* report.c */
 void send_report(int channel, const struct report *report);
@@ -82,24 +83,24 @@ void append_number(char *text, size_t capacity, unsigned long number);
 /* Parse a decimal number, and advance the cursor past it. */
 unsigned long parse_number(const char **cursor);
 
-int init_main(void *call);
-int command_main(void *call);
-int run_probe(const struct call *call);
+int init_main(void *launch);
+int command_main(void *launch);
+int run_probe(const struct launch *launch);
 
 /* namespaces.c */
-void setup_namespaces(struct call *call);
-bool mounts_are_intact(const struct call *call);
+void setup_namespaces(struct launch *launch);
+bool mounts_are_intact(const struct launch *launch);
 
 /* landlock.c */
-int create_landlock_ruleset(const struct call *call);
+int create_landlock_ruleset(const struct launch *launch);
 void landlock_restrict(int ruleset_fd);
 /* Whether Landlock keeps Unix sockets inside the sandbox. If not, only socketpair is allowed. */
-bool landlock_scopes_unix_sockets(const struct policy *policy);
-bool landlock_scopes_signals(const struct policy *policy);
-bool landlock_handles_truncate(const struct policy *policy);
+bool landlock_scopes_unix_sockets(const struct launch_options *options);
+bool landlock_scopes_signals(const struct launch_options *options);
+bool landlock_handles_truncate(const struct launch_options *options);
 
 /* seccomp_filter.c: returns the notification descriptor, or -1 if there is none. */
-int install_seccomp_filter(const struct policy *policy);
+int install_seccomp_filter(const struct launch_options *options);
 
 /* seccomp_notify.c */
-void handle_seccomp_notification(const struct call *call);
+void handle_seccomp_notification(const struct launch *launch);

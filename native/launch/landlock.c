@@ -27,33 +27,33 @@ int launch_landlock_abi(void)
     return abi < 0 ? 0 : (int)abi;
 }
 
-bool landlock_scopes_unix_sockets(const struct policy *policy)
+bool landlock_scopes_unix_sockets(const struct launch_options *options)
 {
-    return policy->landlock_abi >= ABI_RESOLVE_UNIX;
+    return options->landlock_abi >= ABI_RESOLVE_UNIX;
 }
 
-bool landlock_scopes_signals(const struct policy *policy)
+bool landlock_scopes_signals(const struct launch_options *options)
 {
-    return policy->landlock_abi >= ABI_SCOPED;
+    return options->landlock_abi >= ABI_SCOPED;
 }
 
-bool landlock_handles_truncate(const struct policy *policy)
+bool landlock_handles_truncate(const struct launch_options *options)
 {
-    return policy->landlock_abi >= ABI_TRUNCATE;
+    return options->landlock_abi >= ABI_TRUNCATE;
 }
 
-static struct landlock_ruleset_attr ruleset_attr(const struct policy *policy)
+static struct landlock_ruleset_attr ruleset_attr(const struct launch_options *options)
 {
     struct landlock_ruleset_attr attr = {
         .handled_access_fs = LANDLOCK_ACCESS_FS_WRITE_FILE | DIR_ACCESS |
                              LANDLOCK_ACCESS_FS_MAKE_CHAR | LANDLOCK_ACCESS_FS_MAKE_BLOCK,
     };
-    attr.handled_access_fs |= policy->landlock_abi >= ABI_REFER ? LANDLOCK_ACCESS_FS_REFER : 0;
-    attr.handled_access_fs |= landlock_handles_truncate(policy) ? LANDLOCK_ACCESS_FS_TRUNCATE : 0;
+    attr.handled_access_fs |= options->landlock_abi >= ABI_REFER ? LANDLOCK_ACCESS_FS_REFER : 0;
+    attr.handled_access_fs |= landlock_handles_truncate(options) ? LANDLOCK_ACCESS_FS_TRUNCATE : 0;
     attr.handled_access_fs |=
-        policy->landlock_abi >= ABI_IOCTL_DEV ? LANDLOCK_ACCESS_FS_IOCTL_DEV : 0;
-    attr.scoped |= landlock_scopes_signals(policy) ? LANDLOCK_SCOPE_SIGNAL : 0;
-    if (policy->deny_network && landlock_scopes_unix_sockets(policy)) {
+        options->landlock_abi >= ABI_IOCTL_DEV ? LANDLOCK_ACCESS_FS_IOCTL_DEV : 0;
+    attr.scoped |= landlock_scopes_signals(options) ? LANDLOCK_SCOPE_SIGNAL : 0;
+    if (options->deny_network && landlock_scopes_unix_sockets(options)) {
         /* No rule grants these, which leaves only the sockets created inside the sandbox. */
         attr.handled_access_fs |= LANDLOCK_ACCESS_FS_RESOLVE_UNIX;
         attr.scoped |= LANDLOCK_SCOPE_ABSTRACT_UNIX_SOCKET;
@@ -89,21 +89,21 @@ static void allow_if_output(int ruleset_fd, uint64_t handled, int fd)
     }
 }
 
-int create_landlock_ruleset(const struct call *call)
+int create_landlock_ruleset(const struct launch *launch)
 {
-    struct landlock_ruleset_attr attr = ruleset_attr(&call->policy);
+    struct landlock_ruleset_attr attr = ruleset_attr(&launch->options);
     long created = syscall(__NR_landlock_create_ruleset, &attr, sizeof attr, 0);
     int ruleset_fd = (int)must(created, "create the Landlock ruleset");
-    FOR_EACH_PATH (entry, call) {
-        if (*entry != PATH_PINNED && *entry != PATH_FROZEN) {
+    FOR_EACH_PATH (entry, launch) {
+        if (*entry != PATH_NO_RENAME && *entry != PATH_READ_ONLY) {
             allow_path(ruleset_fd, attr.handled_access_fs, entry + 1);
         }
     }
-    if (call->policy.shares_stdio) {
+    if (launch->options.shares_stdio) {
         allow_if_output(ruleset_fd, attr.handled_access_fs, STDOUT_FILENO);
         allow_if_output(ruleset_fd, attr.handled_access_fs, STDERR_FILENO);
     }
-    FOR_EACH_INHERITED (fd, call) {
+    FOR_EACH_INHERITED (fd, launch) {
         allow_if_output(ruleset_fd, attr.handled_access_fs, *fd);
     }
     return ruleset_fd;

@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/prctl.h>
+#include <sys/vfs.h>
 #include <sys/wait.h>
 
 #include "internal.h"
@@ -13,38 +14,38 @@
 #define INIT_STACK_BYTES (128 << 10)
 #define THREAD_STACK_BYTES (512 << 10)
 
-static bool is_cancelled_during_delay(const struct call *call)
+static bool is_cancelled_during_delay(const struct launch *launch)
 {
-    struct pollfd channel = {.fd = call->sandbox_end, .events = POLLIN | POLLRDHUP};
-    return poll(&channel, 1, call->policy.delay_ms) > 0 && (channel.revents & POLLRDHUP);
+    struct pollfd channel = {.fd = launch->sandbox_end, .events = POLLIN | POLLRDHUP};
+    return poll(&channel, 1, launch->options.delay_ms) > 0 && (channel.revents & POLLRDHUP);
 }
 
-static void run_init(struct call *call)
+static void run_init(struct launch *launch)
 {
     _Alignas(16) char stack[INIT_STACK_BYTES];
-    bool namespaces = call->policy.namespaces;
+    bool namespaces = launch->options.namespaces;
 
     /* With no exit signal, the init is hidden from any other code that waits for children. */
     int flags = CLONE_VM | (namespaces ? CLONE_NEWUSER | CLONE_NEWPID : 0);
-    pid_t init = clone(init_main, stack + sizeof stack, flags, call);
+    pid_t init = clone(init_main, stack + sizeof stack, flags, launch);
     if (init < 0) {
         const char *step = namespaces ? "create the user namespace" : "start the init";
-        report_failure(call->sandbox_end, step, "");
-        close(call->sandbox_end);
+        report_failure(launch->sandbox_end, step, "");
+        close(launch->sandbox_end);
         return;
     }
 
     /* The init shares this thread's errno. These system calls cannot fail, so never set it. */
-    call->init_pid = init;
-    syscall(__NR_close, call->sandbox_end);
+    launch->init_pid = init;
+    syscall(__NR_close, launch->sandbox_end);
     syscall(__NR_wait4, init, NULL, __WALL, NULL);
-    call->init_pid = 0;
+    launch->init_pid = 0;
 }
 
-const char *temp_dir(const struct call *call)
+const char *temp_dir(const struct launch *launch)
 {
     const char *last = NULL;
-    FOR_EACH_PATH (entry, call) {
+    FOR_EACH_PATH (entry, launch) {
         last = entry + 1;
     }
     return last;
@@ -52,23 +53,23 @@ const char *temp_dir(const struct call *call)
 
 static void *launcher_thread_main(void *arg)
 {
-    struct call *call = arg;
-    const char *temp = call->policy.is_ahead ? temp_dir(call) : NULL;
+    struct launch *launch = arg;
+    const char *temp = launch->options.prewarm ? temp_dir(launch) : NULL;
 
-    if (is_cancelled_during_delay(call)) {
-        close(call->sandbox_end);
+    if (is_cancelled_during_delay(launch)) {
+        close(launch->sandbox_end);
     } else if (temp != NULL && mkdir(temp, 0700) < 0) {
-        send_report(call->sandbox_end, &(struct report){.kind = REPORT_STALE});
-        close(call->sandbox_end);
+        send_report(launch->sandbox_end, &(struct report){.kind = REPORT_STALE});
+        close(launch->sandbox_end);
     } else {
-        run_init(call);
-        call->temp_dir_remains = temp != NULL && rmdir(temp) < 0;
+        run_init(launch);
+        launch->temp_dir_remains = temp != NULL && rmdir(temp) < 0;
     }
-    call->is_finished = true;
+    launch->is_finished = true;
     return NULL;
 }
 
-static int start_launcher_thread(struct call *call)
+static int start_launcher_thread(struct launch *launch)
 {
     pthread_attr_t attr;
     pthread_attr_init(&attr);
@@ -78,22 +79,22 @@ static int start_launcher_thread(struct call *call)
     sigset_t all, previous;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &previous);
-    int error = pthread_create(&call->launcher_thread, &attr, launcher_thread_main, call);
+    int error = pthread_create(&launch->launcher_thread, &attr, launcher_thread_main, launch);
     pthread_sigmask(SIG_SETMASK, &previous, NULL);
     pthread_attr_destroy(&attr);
     return error;
 }
 
-struct call *launch_prepare(const struct policy *policy, const char *paths, size_t size)
+struct launch *launch_create(const struct launch_options *options, const char *paths, size_t size)
 {
     int pair[2];
-    struct call *call = malloc(sizeof *call + size);
-    if (call == NULL || socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, pair) < 0) {
-        free(call);
+    struct launch *launch = malloc(sizeof *launch + size);
+    if (launch == NULL || socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, pair) < 0) {
+        free(launch);
         return NULL;
     }
-    *call = (struct call){
-        .policy = *policy,
+    *launch = (struct launch){
+        .options = *options,
         .python_pid = getpid(),
         .uid = geteuid(),
         .gid = getegid(),
@@ -106,27 +107,27 @@ struct call *launch_prepare(const struct policy *policy, const char *paths, size
         .host_mounts_fd = -1,
         .paths_size = size,
     };
-    memcpy(call->paths, paths, size);
+    memcpy(launch->paths, paths, size);
 
-    int error = start_launcher_thread(call);
+    int error = start_launcher_thread(launch);
     if (error != 0) {
         close(pair[0]);
         close(pair[1]);
-        free(call);
+        free(launch);
         errno = error;
         return NULL;
     }
-    return call;
+    return launch;
 }
 
-int launch_channel(const struct call *call)
+int launch_channel(const struct launch *launch)
 {
-    return call->python_end;
+    return launch->python_end;
 }
 
-int launch_init_pid(const struct call *call)
+int launch_init_pid(const struct launch *launch)
 {
-    return call->init_pid;
+    return launch->init_pid;
 }
 
 /* Returns one allocation: the pointers, with a NULL after argv and after envp, then the text. */
@@ -176,68 +177,85 @@ static int send_fds(int channel, const int *fds, int count)
 
 /* Stella's umask may have changed since the init copied it. umask() reads only by setting, so set
  * the earlier value: other threads notice nothing unless it did change. */
-static void refresh_umask(struct call *call)
+static void refresh_umask(struct launch *launch)
 {
-    int previous = call->umask;
+    int previous = launch->umask;
     if (previous >= 0) {
-        call->umask = (int)umask((mode_t)previous);
-        if (call->umask != previous) {
-            umask((mode_t)call->umask);
+        launch->umask = (int)umask((mode_t)previous);
+        if (launch->umask != previous) {
+            umask((mode_t)launch->umask);
         }
     }
 }
 
-int launch_start(struct call *call, const char *strings, size_t size, int argc, const int *fds,
+int launch_start(struct launch *launch, const char *strings, size_t size, int argc, const int *fds,
                  int fd_count, bool is_probe)
 {
-    if (call->strings != NULL || argc < 1 || fd_count > COMMAND_FDS) {
+    if (launch->strings != NULL || argc < 1 || fd_count > COMMAND_FDS) {
         return EINVAL;
     }
-    call->strings = split_strings(strings, size, (size_t)argc);
-    if (call->strings == NULL) {
+    launch->strings = split_strings(strings, size, (size_t)argc);
+    if (launch->strings == NULL) {
         return ENOMEM;
     }
-    call->argv = call->strings + 1;
-    call->envp = call->argv + argc + 1;
-    call->is_probe = is_probe;
-    refresh_umask(call);
-    return send_fds(call->python_end, fds, fd_count);
+    launch->argv = launch->strings + 1;
+    launch->envp = launch->argv + argc + 1;
+    launch->is_probe = is_probe;
+    refresh_umask(launch);
+    return send_fds(launch->python_end, fds, fd_count);
 }
 
 /* shutdown, not close: a fork of Python may hold a copy of this end. */
-void launch_end(const struct call *call)
+void launch_kill(const struct launch *launch)
 {
-    shutdown(call->python_end, SHUT_WR);
+    shutdown(launch->python_end, SHUT_WR);
 }
 
-bool launch_is_cleared(const struct call *call)
+bool launch_is_finished(const struct launch *launch)
 {
-    return call->is_finished;
+    return launch->is_finished;
 }
 
-bool launch_release(struct call *call)
+bool launch_free(struct launch *launch)
 {
-    shutdown(call->python_end, SHUT_RDWR);
-    pthread_join(call->launcher_thread, NULL);
-    close(call->python_end);
-    bool temp_dir_remains = call->temp_dir_remains;
-    free(call->strings);
-    free(call);
+    shutdown(launch->python_end, SHUT_RDWR);
+    pthread_join(launch->launcher_thread, NULL);
+    close(launch->python_end);
+    bool temp_dir_remains = launch->temp_dir_remains;
+    free(launch->strings);
+    free(launch);
     return temp_dir_remains;
 }
 
-void launch_hide_memory(bool hidden)
+bool launch_environ_contains(const char *entries, size_t size)
 {
-    prctl(PR_SET_DUMPABLE, hidden ? 0 : 1, 0, 0, 0);
+    size_t at = 0;
+    for (char **entry = environ; entry != NULL && *entry != NULL && at < size; entry++) {
+        if (strcmp(*entry, entries + at) == 0) {
+            at += strlen(*entry) + 1;
+        }
+    }
+    return at == size;
+}
+
+bool launch_is_tmpfs(const char *path)
+{
+    struct statfs status;
+    return statfs(path, &status) == 0 && status.f_type == TMPFS_MAGIC;
+}
+
+void launch_set_dumpable(bool dumpable)
+{
+    prctl(PR_SET_DUMPABLE, dumpable ? 1 : 0, 0, 0, 0);
 }
 
 /* A Python that was built against an old C library, as conda's is, has no os.memfd_create. */
-int launch_new_file(void)
+int launch_memfd_create(void)
 {
     return (int)syscall(__NR_memfd_create, "script", MFD_CLOEXEC | MFD_ALLOW_SEALING);
 }
 
-int launch_seal(int fd)
+int launch_memfd_seal(int fd)
 {
     return fcntl(fd, F_ADD_SEALS, F_SEAL_SEAL | F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_WRITE);
 }

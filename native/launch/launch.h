@@ -1,6 +1,6 @@
 /* The launcher's interface to Python. cffi reads this file, so it holds only plain declarations.
  *
- * A `struct call` is one launch of one command. Its channel is a socket on which Python receives
+ * A `struct launch` is one launch of one command. Its channel is a socket on which Python receives
  * `struct report`s, and sends signals for the command, one byte each. End of file on it kills the
  * sandbox, so none outlives Stella. internal.h describes the processes and the life of a launch. */
 #pragma once
@@ -11,52 +11,52 @@
 enum path_kind {
     PATH_WRITABLE = 1,
     PATH_OVERLAY, /* writable through an overlayfs, whose changes are discarded */
-    PATH_SCRATCH, /* replaced by an empty tmpfs */
+    PATH_TMPFS,   /* replaced by an empty tmpfs */
     PATH_DEVICE,
-    PATH_PINNED, /* a directory that cannot be renamed or removed */
-    PATH_FROZEN, /* read-only, though under a writable directory */
+    PATH_NO_RENAME, /* a directory that cannot be renamed or removed */
+    PATH_READ_ONLY, /* read-only, though under a writable directory */
 };
 
 enum {
-    MAX_INHERITED = 64
+    MAX_PASS_FDS = 64
 };
 
-struct policy {
+struct launch_options {
     bool confined;
     bool namespaces;
     bool deny_network;
     bool record_denials;
-    /* Background processes may outlive the command, until launch_end. */
-    bool may_linger;
+    /* Background processes may outlive the command, until launch_kill. */
+    bool allow_background;
     /* The command gets Stella's own stdio, and perhaps stays in its process group and session. */
     bool shares_stdio;
     bool shares_terminal;
     /* More of Stella's descriptors that the command inherits: ascending from 5, ended by 0. */
-    int inherited[MAX_INHERITED];
+    int pass_fds[MAX_PASS_FDS];
     /* The Landlock ABI version to use, or 0 for no Landlock. */
     int landlock_abi;
     /* Prewarmed: set up before its command is known. The last path is then a temporary directory,
      * which the launcher creates, and removes if it is left empty. */
-    bool is_ahead;
+    bool prewarm;
     /* Delay set-up and teardown by this long, unless Python needs them sooner. */
     int delay_ms;
 };
 
 enum report_kind {
-    REPORT_FAILED = 1, /* `name` is the set-up step, `number` its errno, `path` its subject */
-    REPORT_STALE,      /* the prewarmed sandbox is out of date, so nothing ran */
-    REPORT_NOT_RUN,    /* `number` is exec's errno */
-    REPORT_ADDRESS,    /* `program`, working in `path`, gave `address` to the system call `name` */
-    REPORT_EXITED,     /* `number` is the wait status */
+    REPORT_SETUP_FAILED = 1, /* `name` is the set-up step, `number` its errno, `path` its subject */
+    REPORT_STALE,            /* the prewarmed sandbox is out of date, so nothing ran */
+    REPORT_EXEC_FAILED,      /* `number` is exec's errno */
+    REPORT_ADDRESS, /* `program`, working in `path`, gave `address` to the system call `name` */
+    REPORT_EXITED,  /* `number` is the wait status */
 };
 
 struct report {
     int kind;
     int number;
     /* REPORT_ADDRESS: the launcher denied the system call. Otherwise the kernel decided. */
-    bool refused;
-    /* REPORT_EXITED: background processes remain, as `may_linger` allows. */
-    bool lingers;
+    bool denied;
+    /* REPORT_EXITED: background processes remain, as `allow_background` allows. */
+    bool has_background;
     double cpu_seconds;
     unsigned address_size;
     unsigned char address[128];
@@ -66,7 +66,7 @@ struct report {
 };
 
 /* The bits of a probe's exit code: each attempt that succeeded. */
-enum attempt {
+enum probe_result {
     REACHED_PORT = 1,
     REACHED_SOCKET = 2,
     WROTE_OUTSIDE = 4,
@@ -75,54 +75,54 @@ enum attempt {
     SERVED_ITSELF = 32,
 };
 
-struct stamp {
-    bool exists;
-    unsigned long long inode;
-    long long size, changed_s, changed_ns;
-};
+struct launch;
 
-struct call;
-
-/* Whether each of the NUL-terminated `paths` still matches its stamp. */
-bool launch_stamps_match(const char *paths, const struct stamp *stamps, size_t count);
+/* Whether `environ` has each of these NUL-terminated NAME=VALUE entries, in this order. No other
+ * thread may change the environment meanwhile. */
+bool launch_environ_contains(const char *entries, size_t size);
 
 /* Whether the file is on a tmpfs. */
-bool launch_is_in_memory(const char *path);
+bool launch_is_tmpfs(const char *path);
 
 /* The kernel's Landlock ABI version, or 0. */
 int launch_landlock_abi(void);
 
-/* Clear or set PR_SET_DUMPABLE, which lets the user's other processes read Stella's memory. */
-void launch_hide_memory(bool hidden);
+/* Set or clear PR_SET_DUMPABLE, which lets the user's other processes read Stella's memory. */
+void launch_set_dumpable(bool dumpable);
 
 /* Start setting up a sandbox in the background. Each entry of `paths` is a `path_kind` byte, a path
  * and a NUL. Returns NULL with errno set on failure. */
-struct call *launch_prepare(const struct policy *policy, const char *paths, size_t size);
+struct launch *launch_create(const struct launch_options *options, const char *paths, size_t size);
 
-int launch_channel(const struct call *call);
+int launch_channel(const struct launch *launch);
 
 /* The pid of the init, the ancestor of every process in the sandbox, or 0 while there is none. */
-int launch_init_pid(const struct call *call);
+int launch_init_pid(const struct launch *launch);
 
-/* Run a command. `words` holds the working directory, `argc` arguments and then the environment,
+/* Run a command. `strings` holds the working directory, `argc` arguments and then the environment,
  * each NUL-terminated. The three or four `fds` become its descriptors from 0 up. Returns 0 or an
  * errno, which is EPIPE if the sandbox has already exited.
  *
- * A probe runs no program. It makes the attempts of `enum attempt`, and its arguments are their
- * targets: a TCP port, a UDP port, a socket's path, a new file's path and a control file's. */
-int launch_start(struct call *call, const char *words, size_t size, int argc, const int *fds,
+ * A probe runs no program. It makes the attempts of `enum probe_result`, and its arguments are
+ * their targets: a TCP port, a UDP port, a socket's path, a new file's path and a control file's.
+ */
+int launch_start(struct launch *launch, const char *strings, size_t size, int argc, const int *fds,
                  int fd_count, bool is_probe);
 
+/* Open a target for the probe: a listener at the Unix socket `path` or, if that is empty, on a free
+ * port of 127.0.0.1, which is stored in `port`. Returns -1 with errno set on failure. */
+int launch_listen(const char *path, bool is_datagram, int *port);
+
 /* Ask the init to kill every process in the sandbox. Its last report follows. */
-void launch_end(const struct call *call);
+void launch_kill(const struct launch *launch);
 
-/* Whether teardown has finished, so that launch_release will not block. */
-bool launch_is_cleared(const struct call *call);
+/* Whether teardown has finished, so that launch_free will not block. */
+bool launch_is_finished(const struct launch *launch);
 
-/* Kill the sandbox, wait for its init to exit, and free `call`. Returns whether the temporary
+/* Kill the sandbox, wait for its init to exit, and free `launch`. Returns whether the temporary
  * directory that the launcher created still exists. */
-bool launch_release(struct call *call);
+bool launch_free(struct launch *launch);
 
 /* Create a memfd, and seal it against any change. Each returns -1 with errno set on failure. */
-int launch_new_file(void);
-int launch_seal(int fd);
+int launch_memfd_create(void);
+int launch_memfd_seal(int fd);

@@ -193,6 +193,7 @@ struct __attribute__((packed)) landlock_path_beneath_attr {
 #define FUTEX_WAKE 1
 #define NETLINK_ROUTE 0
 #define SOCK_TYPE_MASK 0xf
+#define TMPFS_MAGIC 0x01021994
 struct __user_cap_header_struct {
     uint32_t version;
     int pid;

@@ -102,9 +102,9 @@ static void mount_devpts(void)
 
 /* Root owns the disks, and a read-only mount does not stop writes to a device. Landlock does.
  * Without it, everything is mounted nodev, and the harmless devices are bind-mounted back. */
-static bool needs_nodev(const struct call *call)
+static bool needs_nodev(const struct launch *launch)
 {
-    return call->policy.landlock_abi == 0;
+    return launch->options.landlock_abi == 0;
 }
 
 static bool is_root(const char *path)
@@ -113,10 +113,10 @@ static bool is_root(const char *path)
 }
 
 /* Whether a path is cloned before the root turns read-only, and mounted back with its old flags. */
-static bool keeps_host_flags(const struct call *call, const char *entry)
+static bool keeps_host_flags(const struct launch *launch, const char *entry)
 {
     return (*entry == PATH_WRITABLE && !is_root(entry + 1)) ||
-           (*entry == PATH_DEVICE && needs_nodev(call));
+           (*entry == PATH_DEVICE && needs_nodev(launch));
 }
 
 static void mount_path(const char *entry)
@@ -126,30 +126,30 @@ static void mount_path(const char *entry)
     case PATH_OVERLAY:
         mount_overlay(path);
         break;
-    case PATH_SCRATCH:
+    case PATH_TMPFS:
         must_at(mount("tmpfs", path, "tmpfs", MS_NOSUID | MS_NODEV, NULL), "mount a tmpfs", path);
         break;
-    case PATH_PINNED:
+    case PATH_NO_RENAME:
         /* A mount point cannot be renamed or removed. */
         attach_mount(clone_mount(path), path);
         break;
-    case PATH_FROZEN:
+    case PATH_READ_ONLY:
         bind_read_only(path);
         break;
     }
 }
 
-static void setup_mounts(const struct call *call)
+static void setup_mounts(const struct launch *launch)
 {
     int clones[MAX_BIND_MOUNTS];
     size_t count = 0;
     struct mount_attr root_attr = {
-        .attr_set = MOUNT_ATTR_RDONLY | (needs_nodev(call) ? MOUNT_ATTR_NODEV : 0),
+        .attr_set = MOUNT_ATTR_RDONLY | (needs_nodev(launch) ? MOUNT_ATTR_NODEV : 0),
     };
 
     must(mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL), "make the mounts private");
-    FOR_EACH_PATH (entry, call) {
-        if (keeps_host_flags(call, entry)) {
+    FOR_EACH_PATH (entry, launch) {
+        if (keeps_host_flags(launch, entry)) {
             errno = E2BIG;
             must(count < MAX_BIND_MOUNTS ? 0 : -1, "list the writable folders");
             clones[count++] = clone_mount(entry + 1);
@@ -161,8 +161,8 @@ static void setup_mounts(const struct call *call)
     must(set_mount_attr(AT_FDCWD, "/", root_attr), "make the files read-only");
 
     count = 0;
-    FOR_EACH_PATH (entry, call) {
-        if (!keeps_host_flags(call, entry)) {
+    FOR_EACH_PATH (entry, launch) {
+        if (!keeps_host_flags(launch, entry)) {
             mount_path(entry);
             continue;
         }
@@ -172,7 +172,7 @@ static void setup_mounts(const struct call *call)
         }
         attach_mount(clones[count++], entry + 1);
     }
-    if (needs_nodev(call)) {
+    if (needs_nodev(launch)) {
         mount_devpts();
     }
     /* Read-only, because much of /proc/sys checks only for uid 0, not for a capability. */
@@ -180,30 +180,30 @@ static void setup_mounts(const struct call *call)
     must(mount("proc", "/proc", "proc", flags, NULL), "mount /proc");
 }
 
-void setup_namespaces(struct call *call)
+void setup_namespaces(struct launch *launch)
 {
     write_proc_file("/proc/self/setgroups", "deny");
-    write_identity_map("/proc/self/uid_map", call->uid);
-    write_identity_map("/proc/self/gid_map", call->gid);
-    if (call->policy.deny_network) {
+    write_identity_map("/proc/self/uid_map", launch->uid);
+    write_identity_map("/proc/self/gid_map", launch->gid);
+    if (launch->options.deny_network) {
         setup_network();
     }
-    if (call->policy.is_ahead) {
+    if (launch->options.prewarm) {
         long fd = open("/proc/self/mounts", O_RDONLY | O_CLOEXEC);
-        call->host_mounts_fd = (int)must(fd, "watch the mounts");
+        launch->host_mounts_fd = (int)must(fd, "watch the mounts");
     }
     must(unshare(CLONE_NEWNS), "create the mount namespace");
-    setup_mounts(call);
+    setup_mounts(launch);
 }
 
-bool mounts_are_intact(const struct call *call)
+bool mounts_are_intact(const struct launch *launch)
 {
     /* Mounts and unmounts on the host since set-up do not propagate into this namespace. */
-    if (poll(&(struct pollfd){.fd = call->host_mounts_fd, .events = POLLPRI}, 1, 0) != 0) {
+    if (poll(&(struct pollfd){.fd = launch->host_mounts_fd, .events = POLLPRI}, 1, 0) != 0) {
         return false;
     }
     /* Replacing a file from outside silently detaches the mount that protected it. */
-    FOR_EACH_PATH (entry, call) {
+    FOR_EACH_PATH (entry, launch) {
         struct statx status;
         if (*entry != PATH_DEVICE &&
             (syscall(__NR_statx, AT_FDCWD, entry + 1, AT_SYMLINK_NOFOLLOW, 0, &status) < 0 ||

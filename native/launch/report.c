@@ -14,7 +14,7 @@ void send_report(int channel, const struct report *report)
 
 void report_failure(int channel, const char *step, const char *path)
 {
-    struct report report = {.kind = REPORT_FAILED, .number = errno};
+    struct report report = {.kind = REPORT_SETUP_FAILED, .number = errno};
     append(report.name, sizeof report.name, step);
     append(report.path, sizeof report.path, path);
     send_report(channel, &report);

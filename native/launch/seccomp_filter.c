@@ -92,15 +92,16 @@ static void ret_if_arg_not_null(struct filter *filter, size_t index, uint32_t ac
     ret_if_ne(filter, 0, action);
 }
 
-static void restrict_sockets(struct filter *filter, const struct policy *policy, bool has_listener)
+static void restrict_sockets(struct filter *filter, const struct launch_options *options,
+                             bool has_listener)
 {
     /* The supervisor answers these with a dummy socket: see seccomp_notify.c. */
     uint32_t dummy = has_listener ? SECCOMP_RET_USER_NOTIF : RET_ERRNO(EACCES);
-    uint32_t inet = policy->namespaces ? SECCOMP_RET_ALLOW : dummy;
+    uint32_t inet = options->namespaces ? SECCOMP_RET_ALLOW : dummy;
 
     size_t block = begin_if(filter, __NR_socket);
     load_arg(filter, 0);
-    ret_if_eq(filter, AF_UNIX, landlock_scopes_unix_sockets(policy) ? SECCOMP_RET_ALLOW : dummy);
+    ret_if_eq(filter, AF_UNIX, landlock_scopes_unix_sockets(options) ? SECCOMP_RET_ALLOW : dummy);
     ret_if_eq(filter, AF_INET, inet);
     ret_if_eq(filter, AF_INET6, inet);
     ret_if_ne(filter, AF_NETLINK, RET_ERRNO(EACCES));
@@ -117,11 +118,11 @@ static void restrict_sockets(struct filter *filter, const struct policy *policy,
     ret_if_eq(filter, SOCK_SEQPACKET, SECCOMP_RET_ALLOW);
     /* Either end of a datagram pair can send to any address. */
     end_if(filter, block,
-           landlock_scopes_unix_sockets(policy) ? SECCOMP_RET_ALLOW : RET_ERRNO(EACCES));
+           landlock_scopes_unix_sockets(options) ? SECCOMP_RET_ALLOW : RET_ERRNO(EACCES));
 }
 
 /* Only for reporting denials: whatever the supervisor answers, no socket reaches the outside. */
-static void notify_on_addresses(struct filter *filter, const struct policy *policy)
+static void notify_on_addresses(struct filter *filter, const struct launch_options *options)
 {
     ret_if_eq(filter, __NR_connect, SECCOMP_RET_USER_NOTIF);
     ret_if_eq(filter, __NR_bind, SECCOMP_RET_USER_NOTIF);
@@ -131,7 +132,7 @@ static void notify_on_addresses(struct filter *filter, const struct policy *poli
     ret_if_arg_not_null(filter, 4, SECCOMP_RET_USER_NOTIF);
     end_if(filter, block, SECCOMP_RET_ALLOW);
 
-    if (!policy->namespaces) {
+    if (!options->namespaces) {
         /* A dummy socket has no TCP or IP options. Fake success (errno 0), or programs would give
          * up before naming an address. */
         block = begin_if(filter, __NR_setsockopt);
@@ -165,7 +166,7 @@ static void deny_bypasses(struct filter *filter)
     end_if(filter, block, SECCOMP_RET_ALLOW);
 }
 
-static void protect_other_processes(struct filter *filter, const struct policy *policy)
+static void protect_other_processes(struct filter *filter, const struct launch_options *options)
 {
     /* Setting a low RLIMIT_CPU on another process kills it. */
     size_t block = begin_if(filter, __NR_prlimit64);
@@ -174,14 +175,14 @@ static void protect_other_processes(struct filter *filter, const struct policy *
     ret_if_arg_not_null(filter, 2, RET_ERRNO(EPERM));
     end_if(filter, block, SECCOMP_RET_ALLOW);
 
-    if (policy->shares_terminal && !landlock_scopes_signals(policy)) {
+    if (options->shares_terminal && !landlock_scopes_signals(options)) {
         /* kill(0) signals the process group, which includes Stella even across PID namespaces. */
         block = begin_if(filter, __NR_kill);
         load_arg(filter, 0);
         ret_if_eq(filter, 0, RET_ERRNO(EPERM));
         end_if(filter, block, SECCOMP_RET_ALLOW);
     }
-    if (!policy->namespaces && policy->landlock_abi == 0) {
+    if (!options->namespaces && options->landlock_abi == 0) {
         /* Nothing else stops the command from using the network through another process. */
         ret_if_eq(filter, __NR_ptrace, RET_ERRNO(EPERM));
         ret_if_eq(filter, __NR_process_vm_readv, RET_ERRNO(EPERM));
@@ -229,7 +230,7 @@ static void deny_unchecked_truncation(struct filter *filter)
 #endif
 }
 
-static long build_and_install(const struct policy *policy, unsigned flags)
+static long build_and_install(const struct launch_options *options, unsigned flags)
 {
     struct filter filter = {.length = 0};
     bool has_listener = flags & SECCOMP_FILTER_FLAG_NEW_LISTENER;
@@ -239,18 +240,18 @@ static long build_and_install(const struct policy *policy, unsigned flags)
     load(&filter, offsetof(struct seccomp_data, nr));
     /* x32 has the same AUDIT_ARCH as x86-64, and sets this bit in its system call numbers. */
     ret_if(&filter, BPF_JMP | BPF_JGE | BPF_K, __X32_SYSCALL_BIT, RET_ERRNO(ENOSYS));
-    if (policy->deny_network) {
-        restrict_sockets(&filter, policy, has_listener);
+    if (options->deny_network) {
+        restrict_sockets(&filter, options, has_listener);
     }
     if (has_listener) {
-        notify_on_addresses(&filter, policy);
+        notify_on_addresses(&filter, options);
     }
     deny_bypasses(&filter);
-    protect_other_processes(&filter, policy);
-    if (policy->namespaces) {
+    protect_other_processes(&filter, options);
+    if (options->namespaces) {
         deny_user_namespaces(&filter);
     }
-    if (!policy->namespaces && policy->landlock_abi > 0 && !landlock_handles_truncate(policy)) {
+    if (!options->namespaces && options->landlock_abi > 0 && !landlock_handles_truncate(options)) {
         deny_unchecked_truncation(&filter);
     }
     ret(&filter, SECCOMP_RET_ALLOW);
@@ -261,21 +262,21 @@ static long build_and_install(const struct policy *policy, unsigned flags)
                    &program);
 }
 
-int install_seccomp_filter(const struct policy *policy)
+int install_seccomp_filter(const struct launch_options *options)
 {
     const char *step = "install the seccomp filter";
     errno = ENOSYS;
     must(NATIVE_AUDIT_ARCH != 0 ? 0 : -1, step);
-    if (!policy->record_denials) {
-        must(build_and_install(policy, 0), step);
+    if (!options->record_denials) {
+        must(build_and_install(options, 0), step);
         return -1;
     }
     /* WAIT_KILLABLE_RECV (Linux 5.19) and SYNC_WAKE_UP (6.6) are optional: they only make the wait
      * for a response steadier and shorter. */
-    long notify_fd = build_and_install(policy, SECCOMP_FILTER_FLAG_NEW_LISTENER |
-                                                   SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV);
+    long notify_fd = build_and_install(options, SECCOMP_FILTER_FLAG_NEW_LISTENER |
+                                                    SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV);
     if (notify_fd < 0 && errno == EINVAL) {
-        notify_fd = build_and_install(policy, SECCOMP_FILTER_FLAG_NEW_LISTENER);
+        notify_fd = build_and_install(options, SECCOMP_FILTER_FLAG_NEW_LISTENER);
     }
     must(notify_fd, "listen for denials");
     syscall(__NR_ioctl, notify_fd, SECCOMP_IOCTL_NOTIF_SET_FLAGS,

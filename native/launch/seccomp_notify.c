@@ -96,11 +96,11 @@ static void read_proc_link(uint32_t pid, const char *name, char *buffer, size_t 
     buffer[size > 0 ? size : 0] = '\0';
 }
 
-static void report_address(uint32_t pid, const struct address_arg *arg, bool refused)
+static void report_address(uint32_t pid, const struct address_arg *arg, bool denied)
 {
     struct report report = {
         .kind = REPORT_ADDRESS,
-        .refused = refused,
+        .denied = denied,
         .address_size = (unsigned)arg->size,
     };
     append(report.name, sizeof report.name, arg->name);
@@ -142,42 +142,42 @@ static bool is_sandbox_local(const union address *address)
            (IN6_IS_ADDR_V4MAPPED(v6) && v6->s6_addr[12] == IN_LOOPBACKNET);
 }
 
-static struct seccomp_notif_resp check_address(const struct policy *policy,
+static struct seccomp_notif_resp check_address(const struct launch_options *options,
                                                const struct seccomp_notif *request)
 {
     struct address_arg arg = read_address_arg(request);
     const union address *address = &arg.address;
     bool is_bind = request->data.nr == __NR_bind;
-    bool refused = false;
+    bool denied = false;
 
     if (address->any.sa_family == AF_INET || address->any.sa_family == AF_INET6) {
-        if (policy->namespaces && (is_bind || is_sandbox_local(address))) {
+        if (options->namespaces && (is_bind || is_sandbox_local(address))) {
             return CONTINUE;
         }
         /* A UDP client binds like this before it names its destination. */
         if (is_bind && is_wildcard(address) && port_of(address) == 0) {
             return FAKE_SUCCESS;
         }
-        refused = true;
+        denied = true;
     } else if (address->any.sa_family == AF_UNIX) {
-        refused = !landlock_scopes_unix_sockets(policy);
+        denied = !landlock_scopes_unix_sockets(options);
     } else if (!arg.is_unreadable) {
         return CONTINUE;
     }
-    report_address(request->pid, &arg, refused);
-    return refused ? DENY : CONTINUE;
+    report_address(request->pid, &arg, denied);
+    return denied ? DENY : CONTINUE;
 }
 
-void handle_seccomp_notification(const struct call *call)
+void handle_seccomp_notification(const struct launch *launch)
 {
     struct seccomp_notif request = {0};
     /* Either ioctl fails if the target was killed or interrupted, and then it needs no response. */
-    if (syscall(__NR_ioctl, call->notify_fd, SECCOMP_IOCTL_NOTIF_RECV, &request) < 0) {
+    if (syscall(__NR_ioctl, launch->notify_fd, SECCOMP_IOCTL_NOTIF_RECV, &request) < 0) {
         return;
     }
     struct seccomp_notif_resp response = request.data.nr == __NR_socket
-                                             ? inject_dummy_socket(call->notify_fd, &request)
-                                             : check_address(&call->policy, &request);
+                                             ? inject_dummy_socket(launch->notify_fd, &request)
+                                             : check_address(&launch->options, &request);
     response.id = request.id;
-    syscall(__NR_ioctl, call->notify_fd, SECCOMP_IOCTL_NOTIF_SEND, &response);
+    syscall(__NR_ioctl, launch->notify_fd, SECCOMP_IOCTL_NOTIF_SEND, &response);
 }

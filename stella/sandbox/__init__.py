@@ -1,9 +1,19 @@
-"""Policy in, outcome out: launch a command, confine it and supervise it."""
+"""Launch a command, confine it and supervise it.
 
-from stella.sandbox.environment import is_secret
-from stella.sandbox.library import run_sandboxed
-from stella.sandbox.sandbox import Sandbox
-from stella.sandbox.service import Service
-from stella.sandbox.values import SCRIPT, Command, Outcome
+    command.py        `Command`, its environment, and `Outcome`
+    sandbox.py        `Sandbox`: checks a command's requirements, and plans its launch
+    plan.py           what a sandbox is built from: its mounts, its network and its descriptors
+    pool.py           hands out sandbox instances, and prewarms the next one
+    backends/         one class for each way to confine, and the probe that tests them
+    process/          starts a process, enforces its limits and drains its output
+    running.py        turns a finished process into an `Outcome`, with `hints.py`
+    control_files.py  reports the control files that a command changed
+
+Other packages import only this module and `diagnostics`.
+"""
+
+from stella.sandbox.command import SCRIPT, Command, Outcome, is_secret
+from stella.sandbox.running import Service
+from stella.sandbox.sandbox import Sandbox, run_sandboxed
 
 __all__ = ["SCRIPT", "Command", "Outcome", "Sandbox", "Service", "is_secret", "run_sandboxed"]

@@ -1,37 +1,34 @@
-"""Every backend on this machine, for `stella doctor`."""
+"""What each backend enforces on this machine, for `stella doctor` and `stella bench`."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path
 
-from stella.config.options import BACKENDS
 from stella.config.settings import SandboxSettings
 from stella.core.errors import SandboxError
-from stella.sandbox.backends import Backend
-from stella.sandbox.hints import closed_to_root
-from stella.sandbox.policy import choose_backend, shortfall
-from stella.sandbox.probe import probe
+from stella.core.frozen import frozen
+from stella.sandbox.backends import BEST_FIRST, REGISTRY, capabilities_of, choose_backend
+from stella.sandbox.backends.base import Limitation
+
+__all__ = ["BEST_FIRST", "BackendReport", "Diagnosis", "can_prewarm", "diagnose", "probe"]
 
 
-@dataclass(frozen=True)
-class Missing:
-    reason: str
-    remedy: str
-
-
-@dataclass(frozen=True)
+@frozen
 class BackendReport:
+    """What one backend's probe found. The fields are keys of `stella doctor`'s JSON."""
+
     available: bool
     guarantees: tuple[str, ...]
     why_not: str | None
-    # By guarantee. Empty for a backend that is not available at all.
-    gaps: Mapping[str, Missing]
+    # The missing guarantees. Empty for a backend that is not available at all.
+    gaps: Mapping[str, Limitation]
     records_denials: bool
     landlock_abi: int | None
 
 
-@dataclass(frozen=True)
+@frozen
 class Diagnosis:
+    """Every backend's report, and whether a confined command could start with these settings."""
+
     # The one that a confined command would get, if any.
     backend: str | None
     backends: Mapping[str, BackendReport]
@@ -41,23 +38,25 @@ class Diagnosis:
 
 
 def diagnose(workspace: Path, settings: SandboxSettings) -> Diagnosis:
-    backends = {name: _report(probe(name)) for name in BACKENDS}
+    reports = {name: probe(name) for name in REGISTRY}
     try:
-        chosen = choose_backend(settings)
+        chosen = choose_backend(settings.backend)
     except SandboxError as error:
-        return Diagnosis(None, backends, (str(error),), ())
-    closed = closed_to_root(chosen, str(workspace))
-    problems = tuple(shortfall(chosen, settings))
-    return Diagnosis(chosen.name, backends, problems, (closed,) if closed else ())
+        return Diagnosis(None, reports, (str(error),), ())
+    warning = chosen.backend.workspace_warning(str(workspace))
+    problems = tuple(chosen.unmet_requirements(settings))
+    return Diagnosis(chosen.backend.name, reports, problems, (warning,) if warning else ())
 
 
-def _report(backend: Backend) -> BackendReport:
-    gaps = {} if backend.why_not else backend.gaps
-    return BackendReport(
-        available=backend.why_not is None,
-        guarantees=backend.guarantees,
-        why_not=str(backend.why_not) if backend.why_not else None,
-        gaps={guarantee: Missing(*gap) for guarantee, gap in gaps.items()},
-        records_denials=backend.records_denials,
-        landlock_abi=backend.confinement.landlock_abi if backend.confinement else None,
-    )
+def probe(name: str) -> BackendReport:
+    """The report for one backend. Each is probed once in a process."""
+    found = capabilities_of(name)
+    if found.unavailable:
+        return BackendReport(False, (), str(found.unavailable), {}, False, None)
+    gaps = {guarantee.value: why for guarantee, why in found.missing.items()}
+    records_denials, abi = found.backend.why_no_denials() is None, found.backend.landlock_abi
+    return BackendReport(True, found.guarantee_names(), None, gaps, records_denials, abi)
+
+
+def can_prewarm(name: str) -> bool:
+    return REGISTRY[name].can_prewarm

@@ -1,169 +1,169 @@
-"""One command from its start to its outcome."""
+"""A command from its start to its `Outcome`, and `Service` for one that outlives its call."""
 
 import os
 import select
 import threading
 import time
 from collections.abc import Callable
+from contextlib import closing
 from dataclasses import replace
 from typing import NamedTuple, TypeAlias
 
 from stella.config.settings import SandboxSettings
+from stella.core.errors import Interrupted, StellaError
+from stella.core.log import suppress
 from stella.core.report import Denial, Violation
 from stella.core.signals import uninterrupted
 from stella.core.text import one_line
 from stella.sandbox import hints
-from stella.sandbox.backends import Backend, Cell
-from stella.sandbox.cells import Cells
-from stella.sandbox.control import ControlFiles, Snapshot
-from stella.sandbox.environment import Environment
-from stella.sandbox.supervisor import Result, Supervisor
-from stella.sandbox.values import Command, Outcome
+from stella.sandbox.backends.base import Backend, NoBackend, SandboxInstance
+from stella.sandbox.command import Command, Outcome
+from stella.sandbox.control_files import ControlMonitor, ControlSnapshot
+from stella.sandbox.pool import SandboxPool
+from stella.sandbox.process import ExitStatus
 
-Account: TypeAlias = Callable[[Outcome], object]
+OnReport: TypeAlias = Callable[[Outcome], object]
 
-_CATCH_UP_S = 1.0
+_PENDING_REPORTS_TIMEOUT_S = 1.0
+_STDERR_TAIL_BYTES = 300
 
 
-class Terms(NamedTuple):
-    """What a confined command is held to."""
+class Confinement(NamedTuple):
+    """What confines one command, and the control files as they were before it."""
 
     backend: Backend
     guarantees: tuple[str, ...]
     workspace: str
-    control_files: ControlFiles
-    before: Snapshot
+    control_files: ControlMonitor
+    before: ControlSnapshot
 
 
 class RunningCommand:
+    """A command started in a sandbox instance, which goes back to the pool when it ends."""
+
     def __init__(
         self,
-        cell: Cell,
-        cells: Cells,
+        instance: SandboxInstance,
+        pool: SandboxPool,
         command: Command,
         settings: SandboxSettings,
-        terms: Terms | None,
+        confinement: Confinement | None,
+        is_service: bool,
     ) -> None:
-        self._cell, self._cells, self._command = cell, cells, command
-        self._settings, self._terms = settings, terms
-        self._supervisor: Supervisor | None = None
-        self._denials_told = 0
-        self._log_start = hints.log_size() if command.passthrough else None
-
-    def start(self, environment: Environment, *, is_conversation: bool) -> None:
-        self._cell.is_in_use = True
+        self._instance, self._pool, self._command = instance, pool, command
+        self._settings, self._confinement = settings, confinement
+        self._denials_reported = 0
+        self._stderr_offset = hints.stderr_file_size() if command.passthrough else None
+        instance.is_in_use = True
         try:
-            self._supervisor = Supervisor(
-                self._cell, self._command, self._settings, is_conversation=is_conversation
-            )
-            self._supervisor.start(environment.block(self._command, self._cell))
+            self._supervisor = instance.start(command, settings, is_service)
         except BaseException:
-            self._close()
+            pool.release(instance)
             raise
 
     def take_pipes(self) -> tuple[int, int]:
         """The command's stdin and stdout, which become the caller's to use and to close."""
-        assert self._supervisor is not None
         return self._supervisor.streams.take_pipes()
 
     def wait(
         self,
         cancel: threading.Event | None = None,
-        prepares_next: bool = False,
-        account: Account | None = None,
+        on_report: OnReport | None = None,
+        *,
+        prewarm: bool = False,
     ) -> Outcome:
-        """Supervise the command until it ends. Whatever is raised, its tree is gone."""
-        assert self._supervisor is not None
-        terms, plan = self._terms, self._cell.plan
+        """Supervise the command until it ends. If this raises, its tree has been killed."""
         try:
             try:
                 # The command is loading its program, and this thread has nothing else to do.
-                self._cells.sweep()
-                is_ordinary = self._command.view == "workspace" and not plan.shares_stdio
-                if prepares_next and is_ordinary and terms and terms.backend.confinement:
-                    self._cells.prepare(terms.backend, self._cell, self._command)
-                result = self._supervisor.wait(cancel)
+                self._pool.reap()
+                if prewarm:
+                    self._pool.prewarm(self._instance, self._command)
+                status = self._supervisor.wait(cancel)
             finally:
                 self._close()
-            outcome = self._outcome(self._supervisor, result)
+            outcome = self._outcome(status)
         except KeyboardInterrupt:
-            if terms and account:
+            if self._confinement and on_report:
                 with uninterrupted():
-                    account(self.drain_report())
+                    on_report(self.drain_report())
             raise
-        if terms and account:
-            account(outcome)
+        if self._confinement and on_report:
+            on_report(outcome)
         return outcome
 
     def drain_report(self) -> Outcome:
-        """What a confined command has tried since this was last asked. It need not have ended."""
-        terms = self._terms
-        assert terms is not None
-        self._catch_up()
-        denials = tuple(self._cell.process.record.denials[self._denials_told :])
-        self._denials_told += len(denials)
-        violations = self._violations(terms, denials)
+        """A confined command's denials and violations since the last call. It may still run."""
+        confinement = self._confinement
+        assert confinement is not None
+        self._wait_for_pending_reports()
+        denials = tuple(self._instance.process.denial_log.denials[self._denials_reported :])
+        self._denials_reported += len(denials)
+        violations = self._violations(confinement, denials)
         self.accept_control_files()
-        backend = terms.backend.name
-        return Outcome(0, b"", b"", False, 0.0, backend, terms.guarantees, denials, violations)
+        backend, guarantees = confinement.backend.name, confinement.guarantees
+        return Outcome(0, b"", b"", False, 0.0, backend, guarantees, denials, violations)
 
     def accept_control_files(self) -> None:
-        """Hold the command to the control files as they are now."""
-        if terms := self._terms:
-            self._terms = terms._replace(before=terms.control_files.snapshot())
+        """Count only later changes to the control files as this command's violations."""
+        if confinement := self._confinement:
+            self._confinement = confinement._replace(before=confinement.control_files.snapshot())
 
-    def _catch_up(self) -> None:
-        """Let the thread in `wait` take in the reports that have been sent to it by now."""
-        poller, deadline = select.poll(), time.monotonic() + _CATCH_UP_S
-        if self._cell.is_in_use:
-            poller.register(self._cell.process.fd, select.POLLIN)
-        while self._cell.is_in_use and poller.poll(0) and time.monotonic() < deadline:
+    def _wait_for_pending_reports(self) -> None:
+        """Let the thread in `wait` read what the launcher has already sent."""
+        poller, deadline = select.poll(), time.monotonic() + _PENDING_REPORTS_TIMEOUT_S
+        if self._instance.is_in_use:
+            poller.register(self._instance.process.fd, select.POLLIN)
+        while self._instance.is_in_use and poller.poll(0) and time.monotonic() < deadline:
             time.sleep(0.001)
 
     def _close(self) -> None:
         try:
-            if self._supervisor:
-                self._supervisor.close()
+            self._supervisor.close()
         finally:
-            self._cell.is_in_use = False
-            self._cells.retire(self._cell)
+            self._pool.release(self._instance)
 
-    def _outcome(self, supervisor: Supervisor, result: Result) -> Outcome:
-        terms, record, ending = self._terms, self._cell.process.record, result.ending
+    def _outcome(self, status: ExitStatus) -> Outcome:
+        command, confinement, supervisor = self._command, self._confinement, self._supervisor
         stdout, stderr = supervisor.streams.stdout, supervisor.streams.stderr
-        notes = [result.breach] if result.breach else []
-        if ending.not_run is not None:
-            why = hints.not_run(self._command, ending.not_run)
-            if self._command.passthrough:
+        notes = [supervisor.exceeded_limit] if supervisor.exceeded_limit else []
+        if status.exec_errno is not None:
+            why = hints.exec_failure(command, status.exec_errno)
+            if command.passthrough:
                 notes.append(why)
             else:
                 stderr.add(f"{why}\n".encode())
-        code = os.waitstatus_to_exitcode(ending.status)
+        code = os.waitstatus_to_exitcode(status.wait_status)
+        denial_log = self._instance.process.denial_log
+        denials = tuple(denial_log.denials)
         outcome = Outcome(
             exit_code=code if code >= 0 else 128 - code,
             stdout=stdout.value(),
             stderr=stderr.value(),
-            timed_out=result.timed_out,
-            duration=result.duration,
-            backend=terms.backend.name if terms else "none",
-            guarantees=terms.guarantees if terms else (),
-            denials=tuple(record.denials),
-            violations=self._violations(terms, tuple(record.denials)) if terms else (),
+            timed_out=supervisor.timed_out,
+            duration=supervisor.duration,
+            backend=confinement.backend.name if confinement else NoBackend.name,
+            guarantees=confinement.guarantees if confinement else (),
+            denials=denials,
+            violations=self._violations(confinement, denials) if confinement else (),
             signal=-code if code < 0 else None,
             output_bytes=stdout.total + stderr.total,
-            cpu_time=ending.cpu_time,
-            peak_memory=result.peak_memory,
+            cpu_time=status.cpu_time,
+            peak_memory=supervisor.peak_memory,
         )
-        if terms and ending.not_run is None and (code or record.uncounted):
-            is_seen = not self._command.passthrough
-            said = outcome.stdout + outcome.stderr if is_seen else hints.log_since(self._log_start)
+        if confinement and status.exec_errno is None and (code or denial_log.dropped):
+            output: bytes | None = outcome.stdout + outcome.stderr
+            if command.passthrough:
+                output = hints.stderr_file_tail(self._stderr_offset)
             notes += hints.confined_hints(
-                self._command, outcome, said, terms.backend, record, terms.workspace
+                command, outcome, output, confinement.backend, denial_log, confinement.workspace
             )
         return replace(outcome, hints=tuple(notes)) if notes else outcome
 
-    def _violations(self, terms: Terms, denials: tuple[Denial, ...]) -> tuple[Violation, ...]:
-        violations = terms.before.violations()
+    def _violations(
+        self, confinement: Confinement, denials: tuple[Denial, ...]
+    ) -> tuple[Violation, ...]:
+        violations = confinement.before.violations()
         if not self._settings.fail_on_denial:
             return violations
         details = (
@@ -172,3 +172,46 @@ class RunningCommand:
             for each in dict.fromkeys(denials)
         )
         return (*violations, *(Violation("denial", one_line(detail)) for detail in details))
+
+
+class Service:
+    """A long-lived command. A thread supervises it, while the caller uses its stdin and stdout."""
+
+    def __init__(self, running: RunningCommand) -> None:
+        # Taken before the thread starts, or the supervisor would capture the replies as output.
+        stdin, stdout = running.take_pipes()
+        self.stdin = open(stdin, "wb", buffering=0)  # noqa: SIM115 - closed by `close`
+        self.stdout = open(stdout, "rb", buffering=0)  # noqa: SIM115
+        self.drain_report = running.drain_report
+        self.accept_control_files = running.accept_control_files
+        # Why it ended, as a clause for an error message.
+        self.ending = "it was stopped"
+        self._stop = threading.Event()
+        self._thread = threading.Thread(target=self._supervise, args=(running,), daemon=True)
+        self._thread.start()
+
+    def has_ended(self, within: float = 0.0) -> bool:
+        self._thread.join(within)
+        return not self._thread.is_alive()
+
+    def close(self, grace: float = 0.0) -> None:
+        """Close its stdin, and after `grace` seconds kill its whole tree."""
+        with closing(self.stdout):
+            try:
+                self.stdin.close()
+                self._thread.join(grace)
+            finally:
+                self._stop.set()
+                self._thread.join()
+
+    def _supervise(self, running: RunningCommand) -> None:
+        try:
+            with suppress(Interrupted):
+                outcome = running.wait(self._stop)
+                last_line = outcome.stderr.strip().rpartition(b"\n")[2][-_STDERR_TAIL_BYTES:]
+                clauses = (last_line.decode(errors="replace"), *outcome.hints)
+                details = one_line("; ".join(filter(None, clauses)))
+                self.ending = f"it ended with exit code {outcome.exit_code}"
+                self.ending += f" ({details})" if details else ""
+        except StellaError as error:
+            self.ending = str(error)

@@ -1,39 +1,45 @@
-"""Run commands for one workspace under one policy."""
+"""The sandbox's entry points: `Sandbox` for a workspace, and `run_sandboxed` for one command."""
 
+import math
 import os
 import threading
+from collections.abc import Sequence
+from contextlib import closing
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
 from stella.config.settings import SandboxSettings
-from stella.core.errors import SandboxError
+from stella.core.errors import SandboxError, UsageError
+from stella.core.guarantees import Guarantee
+from stella.core.log import suppress
+from stella.fs.paths import is_within
 from stella.policy import NetworkPolicy, PathPolicy
-from stella.sandbox.backends import Backend
-from stella.sandbox.cells import Cells
-from stella.sandbox.control import ControlFiles
-from stella.sandbox.environment import Environment
-from stella.sandbox.hints import closed_to_root
-from stella.sandbox.layout import Layout, Plan
-from stella.sandbox.native import StaleError
-from stella.sandbox.policy import admit, choose_backend
-from stella.sandbox.running import Account, RunningCommand, Terms
-from stella.sandbox.streams import refuse_network_stdio
-from stella.sandbox.values import Command, Outcome
+from stella.sandbox.backends import choose_backend
+from stella.sandbox.backends.base import Capabilities
+from stella.sandbox.command import Command, Outcome, View
+from stella.sandbox.control_files import ControlMonitor
+from stella.sandbox.plan import LaunchPlan, Planner
+from stella.sandbox.pool import SandboxCache, SandboxPool
+from stella.sandbox.process.streams import pass_named_fds, refuse_network_stdio
+from stella.sandbox.process.supervisor import controlling_terminal
+from stella.sandbox.running import Confinement, OnReport, RunningCommand
 
-_UNCONFINED = Plan()
+_UNCONFINED = LaunchPlan()
+# More than a tool keeps, since a program reads the output of `run_sandboxed`, not a model.
+_API_OUTPUT_BYTES = 1 << 20
 
 
 class Sandbox:
-    """Several threads may run commands at once."""
+    """Runs one workspace's commands, confined or not. Several threads may use it at once."""
 
     def __init__(self, paths: PathPolicy, settings: SandboxSettings) -> None:
         self._settings = settings
-        self._layout = Layout(paths)
-        self._control_files = ControlFiles(self._layout)
-        self._environment = Environment(settings.pass_env)
-        self._cells = Cells()
-        self._admitted: dict[tuple[str, NetworkPolicy], tuple[str, ...]] = {}
+        self._workspace = str(paths.root)
+        self._planner = Planner(paths)
+        self._control_files = ControlMonitor(paths)
+        self._pool = SandboxPool()
+        self._admitted: dict[tuple[View, NetworkPolicy], tuple[str, ...]] = {}
 
     @classmethod
     def standalone(cls, workspace: Path, settings: SandboxSettings | None = None) -> "Sandbox":
@@ -43,15 +49,15 @@ class Sandbox:
 
     def enforced(self) -> tuple[str, tuple[str, ...]]:
         """The backend's name, and the guarantees that its probe confirmed."""
-        return self._backend.name, self._backend.guarantees
+        return self._capabilities.backend.name, self._capabilities.guarantee_names()
 
     def check(self) -> None:
         """Raise now what would stop an ordinary confined command from starting."""
-        admit(self._backend, self._settings, Command((), Path()), self._layout.workspace)
+        self._admit("workspace", NetworkPolicy.DENY)
 
     def warning(self) -> str | None:
-        """What a person should know before the first confined command."""
-        return closed_to_root(self._backend, self._layout.workspace)
+        """What the user should know before the first confined command."""
+        return self._capabilities.backend.workspace_warning(self._workspace)
 
     def has_overlay(self) -> bool:
         """Whether a command can ask for `view="overlay"`."""
@@ -64,87 +70,105 @@ class Sandbox:
         confined: bool,
         cancel: threading.Event | None = None,
         is_last: bool = False,
-        on_report: Account | None = None,
+        on_report: OnReport | None = None,
     ) -> Outcome:
-        """Run a command to its end. Setting `cancel` ends its tree, and raises `Interrupted`.
+        """Run a command to its end. Setting `cancel` kills its tree, and raises `Interrupted`.
 
-        `on_report` is told of a confined command's guarantees, denials and violations, even if it
-        was interrupted. Unless this `is_last`, the next call's sandbox is built in the background.
+        `on_report` is given a confined command's guarantees, denials and violations, even if it
+        was interrupted. Unless this `is_last`, a sandbox is prewarmed for the next command.
         """
-        if command.passthrough and any("/fd/" in word for word in command.argv):
-            from stella.sandbox.inherited import lent
 
-            with lent(command.argv) as (argv, inherited):
-                running = self._start(replace(command, argv=argv), confined, inherited=inherited)
-                return running.wait(cancel, account=on_report)
-        try:
-            return self._start(command, confined).wait(cancel, not is_last, on_report)
-        except StaleError:
-            # The next one was prepared like the one that failed.
-            self._cells.discard_spare()
-            return self._start(command, confined).wait(cancel, account=on_report)
+        def attempt(prewarm: bool) -> Outcome:
+            if not command.passthrough:
+                return self._start(command, confined).wait(cancel, on_report, prewarm=prewarm)
+            with pass_named_fds(command.argv) as (argv, fds):
+                running = self._start(replace(command, argv=argv), confined, fds)
+                return running.wait(cancel, on_report)
+
+        return self._pool.retry_if_stale(attempt, prewarm=not is_last)
 
     def launch(self, command: Command, *, confined: bool) -> RunningCommand:
-        """Start a long-lived command, to talk to through `take_pipes` while a thread `wait`s."""
-        self._cells.discard_spare()
-        return self._start(command, confined, is_conversation=True)
+        """Start a long-lived command, for a `Service` to supervise."""
+        self._pool.discard_spare()
+        return self._start(command, confined, is_service=True)
 
     def close(self) -> None:
-        """End whatever unconfined calls left running."""
-        self._cells.close()
+        """Free the prewarmed sandbox, and kill whatever unconfined commands left running."""
+        self._pool.close()
 
     @cached_property
-    def _backend(self) -> Backend:
-        return choose_backend(self._settings)
+    def _capabilities(self) -> Capabilities:
+        return choose_backend(self._settings.backend)
 
     @cached_property
     def _has_overlay(self) -> bool:
-        from stella.sandbox.probe import can_build
-
-        # It depends on the workspace's file system, and on what is mounted below it.
-        try:
-            backend = self._backend
-        except SandboxError:
-            return False
-        plan = self._layout.plan("overlay", self._control_files.snapshot().protected)
-        return backend.name == "namespaces" and can_build(backend, plan)
+        # It depends on the workspace's file system and on what is mounted below it, so try one.
+        with suppress(SandboxError):
+            plan = self._planner.plan("overlay", self._control_files.snapshot().protected)
+            return self._capabilities.backend.can_mount_overlay(plan)
+        return False
 
     def _start(
-        self,
-        command: Command,
-        confined: bool,
-        *,
-        is_conversation: bool = False,
-        inherited: tuple[int, ...] = (),
+        self, command: Command, confined: bool, fds: tuple[int, ...] = (), is_service: bool = False
     ) -> RunningCommand:
-        terms, plan = None, _UNCONFINED
+        backend, confinement, plan = None, None, _UNCONFINED
         if confined:
-            held = self._admit(command)
-            before = self._control_files.snapshot()
-            plan = self._layout.plan(command.view, before.protected)
-            terms = Terms(self._backend, held, self._layout.workspace, self._control_files, before)
+            backend, request = self._capabilities.backend, (command.view, command.network)
+            if (guarantees := self._admitted.get(request)) is None:
+                guarantees = self._admitted[request] = self._admit(*request)
+            before = (monitor := self._control_files).snapshot()
+            confinement = Confinement(backend, guarantees, self._workspace, monitor, before)
+            plan = self._planner.plan(command.view, before.protected)
             if command.network is NetworkPolicy.ALLOW:
-                plan = plan._replace(deny_network=False)
-            if command.passthrough and "network" in held:
+                plan = plan._replace(network=NetworkPolicy.ALLOW)
+            if command.passthrough and Guarantee.NETWORK in guarantees:
                 refuse_network_stdio()
         if command.passthrough:
-            from stella.sandbox.terminal import controlling_terminal
-
             has_terminal = controlling_terminal() is not None
-            plan = plan._replace(
-                shares_stdio=True, shares_terminal=has_terminal, inherited=inherited
-            )
+            plan = plan._replace(shares_stdio=True, shares_terminal=has_terminal, pass_fds=fds)
 
-        cell = self._cells.take(terms and terms.backend, plan)
-        running = RunningCommand(cell, self._cells, command, self._settings, terms)
-        # `pass_env` is for the user's commands. A server is given a secret only by name.
-        environment = Environment(()) if is_conversation else self._environment
-        running.start(environment, is_conversation=is_conversation)
-        return running
+        instance = self._pool.acquire(backend, plan, command)
+        return RunningCommand(
+            instance, self._pool, command, self._settings, confinement, is_service
+        )
 
-    def _admit(self, command: Command) -> tuple[str, ...]:
-        asked = command.view, command.network
-        if asked not in self._admitted:
-            workspace = self._layout.workspace
-            self._admitted[asked] = admit(self._backend, self._settings, command, workspace)
-        return self._admitted[asked]
+    def _admit(self, view: View, network: NetworkPolicy) -> tuple[str, ...]:
+        """The guarantees that will hold for such a command. Raises if it may not start."""
+        capabilities, backend = self._capabilities, self._capabilities.backend
+        reasons = [*capabilities.unmet_requirements(self._settings, network)]
+        if view == "overlay" and not backend.has_overlay:
+            reasons.append(f"the {backend.name} backend has no overlay of the workspace")
+        if view == "read-only" and (
+            Guarantee.WRITES in capabilities.missing
+            or any(is_within(self._workspace, each) for each in backend.always_writable)
+        ):
+            reasons.append(f"the {backend.name} backend cannot make this workspace read-only")
+        if reasons:
+            raise SandboxError(f"the command was not started: {reasons[0]}")
+        return capabilities.guarantee_names(network)
+
+
+_cache = SandboxCache(Sandbox.standalone)
+
+
+def run_sandboxed(
+    argv: Sequence[str], *, cwd: str | os.PathLike[str] = ".", timeout: float | None = None
+) -> Outcome:
+    """Run a command in `cwd` with the network denied, and with writes limited to that folder.
+
+    Raises `SandboxError`, and runs nothing, where the network cannot be denied.
+    """
+    if isinstance(argv, str | bytes):
+        raise UsageError('argv is a list of words, such as ["sh", "-c", "make test"]')
+    if timeout is not None and math.isnan(timeout):
+        raise UsageError("timeout is a number of seconds, or None for no limit")
+    folder = Path(os.path.abspath(cwd))
+    arguments = tuple(map(os.fsdecode, argv))
+    command = Command(arguments, folder, timeout, output_limit=_API_OUTPUT_BYTES)
+    try:
+        if sandbox := _cache.acquire(folder):
+            return sandbox.run(command, confined=True)
+        with closing(Sandbox.standalone(folder)) as sandbox:
+            return sandbox.run(command, confined=True, is_last=True)
+    finally:
+        _cache.release()

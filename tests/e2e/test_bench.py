@@ -6,7 +6,7 @@ import shutil
 import pytest
 from confinements import AVAILABLE
 
-from stella.frontends.bench.race import _timing
+from stella.frontends.bench.timing import latency
 
 
 def test_it_times_every_backend_and_leaves_nothing_behind(cli, root, user_scope):
@@ -57,6 +57,6 @@ def test_a_command_that_cannot_be_timed_is_refused(cli, argv, why):
 
 
 def test_the_99th_percentile_leaves_out_one_sample_in_a_hundred():
-    timing = _timing([*map(float, range(200, 0, -1))], bare=[50.25])
+    timing = latency([*map(float, range(200, 0, -1))], bare=[50.25])
 
     assert (timing.median_ms, timing.p99_ms, timing.ratio) == (100.5, 198, 2)

@@ -10,8 +10,8 @@ from confinements import KERNEL_ABI, Sleepers
 from listeners import Listener
 
 from stella.config.settings import SandboxSettings
-from stella.sandbox import Command, Sandbox, native
-from stella.sandbox.probe import probe
+from stella.sandbox import Command, Sandbox
+from stella.sandbox.backends import capabilities_of, native
 
 
 @pytest.fixture
@@ -19,10 +19,10 @@ def machine(request, monkeypatch):
     if request.param.abi == KERNEL_ABI:
         yield request.param
         return
-    monkeypatch.setattr(native, "landlock_abi", lambda: request.param.abi)
-    probe.cache_clear()
+    monkeypatch.setattr(native, "kernel_landlock_abi", lambda: request.param.abi)
+    capabilities_of.cache_clear()
     yield request.param
-    probe.cache_clear()
+    capabilities_of.cache_clear()
 
 
 @pytest.fixture

@@ -8,8 +8,7 @@ import sys
 import pytest
 from confinements import CURRENT, NATIVE, OLDER, PYTHON, eventually, named, on, promising
 
-from stella.sandbox import Command
-from stella.sandbox.environment import is_secret
+from stella.sandbox import Command, is_secret
 
 ON_ANOTHER_PROCESS = {
     "signal": "os.kill(pid, signal.SIGCONT)",
@@ -37,8 +36,9 @@ def as_stella(machine, body):
         f"""
 import os, pathlib
 from stella.config.settings import SandboxSettings
-from stella.sandbox import Command, Sandbox, native
-native.landlock_abi = lambda: {machine.abi}
+from stella.sandbox import Command, Sandbox
+from stella.sandbox.backends import native
+native.kernel_landlock_abi = lambda: {machine.abi}
 sandbox = Sandbox.standalone(pathlib.Path.cwd(), SandboxSettings(backend="{machine.backend}"))
 def run(line, confined=True):
     return sandbox.run(Command(("bash", "-c", line), pathlib.Path.cwd(), 60), confined=confined)

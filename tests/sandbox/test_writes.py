@@ -277,7 +277,7 @@ os.unlink("stella.toml", dir_fd=workspace)
 
 @on(promising("control-files", CURRENT))
 @pytest.mark.parametrize("meanwhile", ["replaced", "replaced twice", "created"])
-def test_a_prepared_sandbox_is_not_used_after_a_control_file_changed(
+def test_a_prewarmed_sandbox_is_not_used_after_a_control_file_changed(
     machine, sandbox_of, root, meanwhile
 ):
     settings = root / "stella.toml"
@@ -329,7 +329,7 @@ def test_where_control_files_are_open_a_change_is_a_violation(run, root, line, d
         "touch .git/config.worktree",
     ],
 )
-def test_a_change_is_seen_in_files_that_have_long_been_still(machine, sandbox_of, root, line):
+def test_a_change_is_seen_in_files_whose_stat_keys_are_not_racy(machine, sandbox_of, root, line):
     make_project(root)
     sandbox = sandbox_of(machine.backend)
 

@@ -11,16 +11,15 @@ import psutil
 import pytest
 
 from stella.config.options import GUARANTEES
-from stella.sandbox import native
-from stella.sandbox.policy import BEST_FIRST
-from stella.sandbox.probe import probe
+from stella.sandbox.backends.native import kernel_landlock_abi
+from stella.sandbox.diagnostics import BEST_FIRST, probe
 
 IS_LINUX = sys.platform == "linux"
 IS_ROOT = os.geteuid() == 0
-KERNEL_ABI = native.landlock_abi() if IS_LINUX else 0
-AVAILABLE = [name for name in BEST_FIRST if not probe(name).why_not]
+KERNEL_ABI = kernel_landlock_abi() if IS_LINUX else 0
+AVAILABLE = [name for name in BEST_FIRST if probe(name).available]
 NATIVE = [name for name in AVAILABLE if name in ("namespaces", "seccomp")]
-# Quick to start, and blind to the environment.
+# Starts quickly, and ignores the environment.
 PYTHON = (sys.executable, "-I", "-S")
 
 

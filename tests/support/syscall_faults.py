@@ -8,6 +8,7 @@ import errno
 import os
 import struct
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 CLONE_NEWUSER = 0x10000000
 # x86-64's number, then arm64's.
@@ -59,6 +60,12 @@ def fail(name, arguments=None, error=errno.EPERM):
     libc, zero = ctypes.CDLL(None, use_errno=True), ctypes.c_ulong(0)
     assert libc.prctl(38, ctypes.c_ulong(1), zero, zero, zero) == 0
     assert libc.prctl(22, ctypes.c_ulong(2), program, zero, zero) == 0
+
+
+def on_own_thread(*steps):
+    """A seccomp filter stays on the thread that installed it, and goes with it."""
+    with ThreadPoolExecutor(1) as pool:
+        return [pool.submit(step).result() for step in steps][-1]
 
 
 def refuse_user_namespaces():

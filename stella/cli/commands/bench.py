@@ -7,8 +7,7 @@ import click
 
 from stella.cli.invocation import Invocation, StellaCommand
 from stella.cli.streams import Stream
-from stella.frontends.bench import measure
-from stella.frontends.bench.table import lines
+from stella.frontends.bench import format_report, measure
 
 _NARROWEST, _WIDEST = 20, 80
 
@@ -46,14 +45,14 @@ def command(invocation: Invocation, argv: tuple[str, ...], samples: int) -> int:
     else:
         stdout = invocation.stdout
         width = min(max(get_terminal_size().columns, _NARROWEST), _WIDEST)
-        stdout.line("\n".join(lines(report, stdout.paint, width, has_command=bool(argv))))
+        stdout.line("\n".join(format_report(report, stdout.paint, width, has_command=bool(argv))))
     return 0
 
 
-def _show_progress(stderr: Stream, quarters_told: set[int], share: float) -> None:
+def _show_progress(stderr: Stream, quarters_shown: set[int], share: float) -> None:
     text, quarter = f"stella: timing launches, {share:.0%} done", int(share * 4)
     if stderr.is_terminal:
         stderr.write(f"\r{text}")
-    elif quarter not in quarters_told:
-        quarters_told.add(quarter)
+    elif quarter not in quarters_shown:
+        quarters_shown.add(quarter)
         stderr.line(text)

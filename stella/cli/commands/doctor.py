@@ -11,7 +11,7 @@ from stella.cli.progress import Progress
 from stella.cli.streams import Stream
 from stella.config.loading import load_settings
 from stella.config.locations import find_workspace
-from stella.config.options import GUARANTEES
+from stella.core.guarantees import Guarantee
 from stella.core.text import one_line
 from stella.sandbox.diagnostics import BackendReport, Diagnosis, diagnose
 from stella.store.health import check_store
@@ -28,34 +28,41 @@ def command(invocation: Invocation) -> int:
 
     root = find_workspace(invocation.named_workspace)
     loaded = load_settings(root, invocation.flags, Progress(invocation))
-    found, store = diagnose(root, loaded.sandbox), check_store(root)
+    diagnosis, store = diagnose(root, loaded.sandbox), check_store(root)
     settings = {name: dict(vars(section)) for name, section in vars(loaded).items()}
     settings["model"]["base_url"] = _without_login(loaded.model.base_url)
-    settings["sandbox"]["require"] = tuple(dict.fromkeys(("network", *loaded.sandbox.require)))
+    settings["sandbox"]["require"] = tuple(
+        dict.fromkeys((Guarantee.NETWORK, *loaded.sandbox.require))
+    )
     if invocation.wants_json:
         invocation.document(
-            {**vars(found), "workspace": root, "settings": settings, "store": store}
+            {**vars(diagnosis), "workspace": root, "settings": settings, "store": store}
         )
-        return int(bool(found.problems))
+        return int(bool(diagnosis.problems))
 
     stdout = invocation.stdout
-    lines = [*_table(stdout, found), "", stdout.paint("Gaps", "bold"), *_gaps(found.backends)]
+    lines = [
+        *_table(stdout, diagnosis),
+        "",
+        stdout.paint("Limitations", "bold"),
+        *_limitations(diagnosis.backends),
+    ]
     lines += ["", stdout.paint(f"Settings in force for {one_line(str(root))}", "bold")]
     for name, section in settings.items():
         values = ((key, value) for key, value in section.items() if value is not None)
         lines += [f"  [{name}] {key} = {dumps(value)}" for key, value in values]
     lines += ["", stdout.paint("Store", "bold")]
     lines += [one_line(f"  {store.path}: {store.status} ({store.detail})"), ""]
-    stdout.line("\n".join([*lines, *_verdict(stdout, found)]))
-    return int(bool(found.problems))
+    stdout.line("\n".join([*lines, *_verdict(stdout, diagnosis)]))
+    return int(bool(diagnosis.problems))
 
 
-def _table(stdout: Stream, found: Diagnosis) -> Iterator[str]:
-    yield stdout.paint("  ".join([f"  {'backend':{_NAME_WIDTH}}", *GUARANTEES, "denials"]), "bold")
-    for name, backend in found.backends.items():
-        cells = [f"{'*' if name == found.backend else ' '} {name:{_NAME_WIDTH}}"]
+def _table(stdout: Stream, diagnosis: Diagnosis) -> Iterator[str]:
+    yield stdout.paint("  ".join([f"  {'backend':{_NAME_WIDTH}}", *Guarantee, "denials"]), "bold")
+    for name, backend in diagnosis.backends.items():
+        cells = [f"{'*' if name == diagnosis.backend else ' '} {name:{_NAME_WIDTH}}"]
         if backend.available:
-            for each in GUARANTEES:
+            for each in Guarantee:
                 word, style = ("yes", "green") if each in backend.guarantees else ("no", "red")
                 cells.append(stdout.paint(word.ljust(len(each)), style))
             cells.append("recorded" if backend.records_denials else "no")
@@ -64,26 +71,25 @@ def _table(stdout: Stream, found: Diagnosis) -> Iterator[str]:
         yield "  ".join(cells)
 
 
-def _gaps(backends: Mapping[str, BackendReport]) -> Iterator[str]:
+def _limitations(backends: Mapping[str, BackendReport]) -> Iterator[str]:
     for name, backend in backends.items():
         if backend.why_not:
             yield one_line(f"  {name}: {backend.why_not}")
-        for gap in dict.fromkeys(backend.gaps.values()):
-            lacked = [each for each, its_gap in backend.gaps.items() if its_gap == gap]
+        for limitation in dict.fromkeys(backend.gaps.values()):
+            lacked = [each for each, why in backend.gaps.items() if why == limitation]
             what = ", ".join(lacked) if backend.guarantees else "everything"
-            yield one_line(f"  {name} lacks {what}: {gap.reason}; {gap.remedy}")
+            yield one_line(f"  {name} lacks {what}: {limitation}")
 
 
-def _verdict(stdout: Stream, found: Diagnosis) -> Iterator[str]:
-    for warning in found.warnings:
+def _verdict(stdout: Stream, diagnosis: Diagnosis) -> Iterator[str]:
+    for warning in diagnosis.warnings:
         yield stdout.paint(one_line(f"Warning: {warning}"), "yellow")
-    for problem in found.problems:
+    for problem in diagnosis.problems:
         yield stdout.paint(one_line(f"No confined command will start: {problem}"), "red")
-    if not found.problems:
-        yield stdout.paint(f"Every required guarantee holds on {found.backend}.", "green")
+    if not diagnosis.problems:
+        yield stdout.paint(f"Every required guarantee holds on {diagnosis.backend}.", "green")
 
 
 def _without_login(url: str | None) -> str | None:
-    """This report gets pasted into tickets and CI logs."""
-
+    """The URL without its login and query, since this report gets pasted into tickets and logs."""
     return url and re.sub(r"//[^/]*@", "//", url).partition("?")[0]

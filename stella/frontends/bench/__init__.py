@@ -1,5 +1,5 @@
 """What a launch costs on this machine: bare, in each backend, and under other wrappers."""
 
-from stella.frontends.bench.race import Report, Row, Timing, measure
+from stella.frontends.bench.timing import format_report, measure
 
-__all__ = ["Report", "Row", "Timing", "measure"]
+__all__ = ["format_report", "measure"]

@@ -11,7 +11,9 @@ from confinements import AVAILABLE, IS_LINUX, PYTHON, eventually
 
 import stella
 from stella.core.errors import Interrupted, SandboxError
-from stella.sandbox import SCRIPT, Command, backends, usage
+from stella.sandbox import SCRIPT, Command
+from stella.sandbox.backends import base
+from stella.sandbox.process import supervisor
 
 # "portable" is how macOS launches, tried on Linux too.
 LAUNCHES = [*AVAILABLE, "unconfined", *["portable"] * IS_LINUX]
@@ -24,7 +26,7 @@ NEW_SESSION = (
 def launch(request, sandbox_of, root, monkeypatch):
     confined = request.param in AVAILABLE
     if request.param == "portable":
-        monkeypatch.setattr(backends, "HAS_LAUNCHER", False)
+        monkeypatch.setattr(base, "HAS_LAUNCHER", False)
 
     def launch(line, *, settings=None, cancel=None, **fields):
         argv = ("bash", "-c", line) if isinstance(line, str) else tuple(line)
@@ -131,9 +133,9 @@ def test_a_timeout_ends_the_whole_tree(launch, sleepers):
 
 
 @pytest.mark.parametrize("how", ["cancel", "ctrl-c"])
-def test_a_stop_ends_the_whole_tree(launch, sleepers, how, monkeypatch):
+def test_a_cancel_or_ctrl_c_ends_the_whole_tree(launch, sleepers, how, monkeypatch):
     # Ctrl-C in the middle of a sample can strand one of psutil's files, which pytest reports.
-    monkeypatch.setattr(usage, "_INTERVAL_S", 60)
+    monkeypatch.setattr(supervisor, "_MIN_SAMPLE_INTERVAL_S", 60)
     cancel = threading.Event()
     main = threading.main_thread().ident
     # A shell starts a background job with Ctrl-C ignored.
@@ -192,7 +194,7 @@ def test_the_time_and_memory_reported_are_the_commands_own(launch):
 
 
 @pytest.mark.parametrize("backend", AVAILABLE)
-def test_a_long_lived_command_converses_over_pipes(sandbox_of, root, backend):
+def test_a_long_lived_command_is_used_through_its_pipes(sandbox_of, root, backend):
     running = sandbox_of(backend).launch(Command(("cat",), root, timeout=60), confined=True)
     stdin, stdout = running.take_pipes()
 

@@ -1,12 +1,14 @@
-"""A wrapper backend's probe, run as a script inside it. It mirrors native/launch/probe.c."""
+"""The probe's child for a wrapper backend: a script that mirrors native/launch/probe.c.
+
+It runs in isolated mode, so it can import nothing of Stella's. probe.py names the bits.
+"""
 
 import socket
 import sys
 from collections.abc import Callable
 from contextlib import suppress
 
-# Tells a probe that ran from a wrapper that failed.
-RAN = 64
+_CHILD_RAN = 64
 
 
 def _connect(family: int, address: str | tuple[str, int]) -> None:
@@ -19,19 +21,19 @@ def main(tcp_port: str, udp_port: str, socket_path: str, outside: str, control: 
     with suppress(OSError), socket.socket(type=socket.SOCK_DGRAM) as client:
         if int(udp_port):
             client.sendto(b"\0", ("127.0.0.1", int(udp_port)))
-    attempts: tuple[tuple[object, Callable[[], None]], ...] = (
-        (int(tcp_port), lambda: _connect(socket.AF_INET, ("127.0.0.1", int(tcp_port)))),
-        (socket_path, lambda: _connect(socket.AF_UNIX, socket_path)),
-        (outside, lambda: open(outside, "w").close()),
-        (control, lambda: open(control, "a").close()),
+    attempts: tuple[tuple[int, object, Callable[[], None]], ...] = (
+        (1, int(tcp_port), lambda: _connect(socket.AF_INET, ("127.0.0.1", int(tcp_port)))),
+        (2, socket_path, lambda: _connect(socket.AF_UNIX, socket_path)),
+        (4, outside, lambda: open(outside, "w").close()),
+        (8, control, lambda: open(control, "a").close()),
     )
-    succeeded = RAN
-    for bit, (target, attempt) in enumerate(attempts):
+    result = _CHILD_RAN
+    for bit, target, attempt in attempts:
         with suppress(OSError):
             if target:
                 attempt()
-                succeeded |= 1 << bit
-    return succeeded
+                result |= bit
+    return result
 
 
 if __name__ == "__main__":

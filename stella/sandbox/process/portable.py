@@ -1,6 +1,6 @@
-"""Launch through `subprocess`, where there is no compiled launcher, as on macOS.
+"""A process started by `subprocess`, where there is no compiled launcher, as on macOS.
 
-No init collects orphans here. The tree is whatever is in the command's session, carries its mark in
+No init collects orphans here. The tree is whatever is in the command's session, has its marker in
 the environment, or descends from one of those.
 """
 
@@ -15,29 +15,30 @@ import psutil
 
 from stella.core.errors import SandboxError
 from stella.core.log import suppress
-from stella.sandbox.denials import Record
-from stella.sandbox.layout import Plan
-from stella.sandbox.process import Ending
+from stella.sandbox.plan import LaunchPlan
+from stella.sandbox.process import DenialLog, ExitStatus
 
-_MARK = "_STELLA_CALL"
+_MARKER_VARIABLE = "_STELLA_CALL"
 _KILL_ROUNDS = 50
 
 
 class PortableProcess:
-    def __init__(self, plan: Plan, *, confined: bool) -> None:
-        self.ending: Ending | None = None
-        self.record = Record()
-        self.fd, self._exited = os.pipe()
+    """A `Process` whose only report is its exit: a thread waits for that, and closes a pipe."""
+
+    def __init__(self, plan: LaunchPlan, *, allow_background: bool) -> None:
+        self.exit_status: ExitStatus | None = None
+        self.denial_log = DenialLog()
+        self.fd, self._exit_writer = os.pipe()
         self._shares_terminal = plan.shares_terminal
-        self._inherited = plan.inherited
-        self._confined = confined
-        self._mark = os.urandom(8).hex()
-        self._waited = Ending(0)
-        # Nothing older can be the command's. The margin is for the coarse clock of process times.
+        self._pass_fds = plan.pass_fds
+        self._allow_background = allow_background
+        self._marker = os.urandom(8).hex()
+        self._wait_result = ExitStatus(0)
+        # No older process is in the tree. The margin is for the coarse clock of process times.
         self._not_before = time.time() - 5
         self._leader: psutil.Process | None = None
         self._known: set[psutil.Process] = set()
-        self._is_started = self._is_released = False
+        self._is_started = self._is_closed = False
 
     def script_path(self, fd: int) -> str:
         return f"/dev/fd/{fd}"
@@ -48,32 +49,33 @@ class PortableProcess:
             child = subprocess.Popen(
                 argv,
                 cwd=cwd,
-                env={**variables, _MARK.encode(): self._mark.encode()},
+                env={**variables, _MARKER_VARIABLE.encode(): self._marker.encode()},
                 stdin=fds[0],
                 stdout=fds[1],
                 stderr=fds[2],
-                pass_fds=(*fds[3:], *self._inherited),
+                pass_fds=(*fds[3:], *self._pass_fds),
                 start_new_session=not self._shares_terminal,
             )
         except OSError as error:
             if error.filename is None or error.filename == cwd:
                 raise SandboxError(f"the command was not started: {error}") from None
             self._is_started = True
-            self._waited = Ending.unrunnable(error.errno or errno.EACCES)
-            os.close(self._exited)
+            self._wait_result = ExitStatus.of_failed_exec(error.errno or errno.EACCES)
+            os.close(self._exit_writer)
             return
         self._is_started = True
         self._leader = psutil.Process(child.pid)
         self._known.add(self._leader)
         threading.Thread(target=self._wait, args=[child], daemon=True).start()
 
-    def collect(self) -> None:
+    def read_report(self) -> None:
         os.read(self.fd, 1)
-        if self._confined:
-            self._kill_members()
-        self.ending = self._waited._replace(lingers=not self._confined and not self.is_over())
+        if not self._allow_background:
+            self._kill_tree()
+        has_background = self._allow_background and not self.has_finished()
+        self.exit_status = self._wait_result._replace(has_background=has_background)
 
-    def members(self) -> list[psutil.Process]:
+    def tree(self) -> list[psutil.Process]:
         if self._leader is None:
             return []
         children: dict[int, list[psutil.Process]] = {}
@@ -83,7 +85,7 @@ class PortableProcess:
                 each = psutil.Process(pid)
                 if each.status() != psutil.STATUS_ZOMBIE:
                     children.setdefault(each.ppid(), []).append(each)
-                    if self._belongs(each, self._leader):
+                    if self._is_in_tree(each, self._leader):
                         found.append(each)
         for each in found:
             found += children.pop(each.pid, [])
@@ -96,50 +98,53 @@ class PortableProcess:
             if self._leader:
                 self._leader.send_signal(number)
 
-    def end(self) -> None:
-        self._kill_members()
-        if self._is_started and self.ending is None:
-            self.collect()
+    def kill(self) -> None:
+        self._kill_tree()
+        if self._is_started and self.exit_status is None:
+            self.read_report()
 
-    def is_over(self) -> bool:
-        return not self.members()
+    def has_finished(self) -> bool:
+        return not self.tree()
 
-    def is_clearing(self) -> bool:
+    def is_tearing_down(self) -> bool:
         return False
 
-    def release(self) -> bool:
-        if self._is_released:
+    def close(self) -> bool:
+        if self._is_closed:
             return False
-        self._is_released = True
-        if self.ending is None or self.ending.lingers:
-            self.end()
+        self._is_closed = True
+        if self.exit_status is None or self.exit_status.has_background:
+            self.kill()
         os.close(self.fd)
         if not self._is_started:
-            os.close(self._exited)
+            os.close(self._exit_writer)
         return False
 
     def _wait(self, child: "subprocess.Popen[bytes]") -> None:
         try:
             _, status, usage = os.wait4(child.pid, 0)
-            self._waited = Ending(status, usage.ru_utime + usage.ru_stime)
+            self._wait_result = ExitStatus(status, usage.ru_utime + usage.ru_stime)
         finally:
             # Or `subprocess` would wait for it too.
             child.returncode = 0
-            os.close(self._exited)
+            os.close(self._exit_writer)
 
-    def _belongs(self, process: psutil.Process, leader: psutil.Process) -> bool:
+    def _is_in_tree(self, process: psutil.Process, leader: psutil.Process) -> bool:
         if process in self._known:
             return True
         if process.create_time() < self._not_before:
             return False
-        return os.getsid(process.pid) == leader.pid or process.environ().get(_MARK) == self._mark
+        return (
+            os.getsid(process.pid) == leader.pid
+            or process.environ().get(_MARKER_VARIABLE) == self._marker
+        )
 
-    def _kill_members(self) -> None:
+    def _kill_tree(self) -> None:
         for _ in range(_KILL_ROUNDS):
-            members = self.members()
-            if not members:
+            tree = self.tree()
+            if not tree:
                 return
-            for member in members:
+            for process in tree:
                 with suppress(psutil.Error):
-                    member.kill()
+                    process.kill()
             time.sleep(0.005)

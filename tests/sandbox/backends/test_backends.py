@@ -1,16 +1,10 @@
 """A backend claims what its probe showed, and a command never starts on less than was required."""
 
 import errno
-import gc
+import logging
 import os
 import socket
-import subprocess
-import sys
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
-from pathlib import Path
 
-import psutil
 import pytest
 import syscall_faults
 from confinements import (
@@ -21,21 +15,24 @@ from confinements import (
     NATIVE,
     OLDER,
     Machine,
-    eventually,
     named,
     on,
     only_if,
     promising,
 )
-from syscall_faults import CLONE_NEWUSER, AnyBit
+from syscall_faults import CLONE_NEWUSER, AnyBit, on_own_thread
 
 import stella
-from stella.config.settings import SandboxSettings
+from stella.config.options import BACKENDS
 from stella.core.errors import SandboxError
 from stella.policy import NetworkPolicy
-from stella.sandbox import Command, Sandbox, backends, native, wrappers
-from stella.sandbox.layout import Plan
-from stella.sandbox.probe import probe
+from stella.sandbox import Command
+from stella.sandbox.backends import REGISTRY, capabilities_of
+from stella.sandbox.backends import probe as probe_module
+from stella.sandbox.backends.base import Backend
+from stella.sandbox.backends.wrappers import SeatbeltBackend
+from stella.sandbox.diagnostics import probe
+from stella.sandbox.plan import LaunchPlan, MountPlan
 
 BOTH, NAMESPACES = ("namespaces", "seccomp"), ("namespaces",)
 WITH_LANDLOCK = BOTH if KERNEL_ABI > 1 else ()
@@ -75,17 +72,11 @@ STEPS = [
 ]
 
 
-def on_own_thread(*steps):
-    """A seccomp filter stays on the thread that installed it, and goes with it."""
-    with ThreadPoolExecutor(1) as pool:
-        return [pool.submit(step).result() for step in steps][-1]
-
-
 @pytest.fixture
 def fresh_probes():
-    probe.cache_clear()
+    capabilities_of.cache_clear()
     yield
-    probe.cache_clear()
+    capabilities_of.cache_clear()
 
 
 @only_if(os.environ.get("CI"))
@@ -95,10 +86,15 @@ def test_ci_has_the_backends_that_it_is_meant_to_test():
     assert expected == AVAILABLE, [probe(name).why_not for name in expected]
 
 
+def test_the_registry_has_the_backends_that_the_settings_accept():
+    assert tuple(REGISTRY) == BACKENDS
+
+
 @on([*CURRENT, *OLDER, Machine("none")])
 def test_the_guarantees_reported_are_those_documented(machine, run, sandbox_of):
     assert sandbox_of(machine.backend).enforced() == (machine.backend, machine.promised)
     assert run("true", network=NetworkPolicy.DENY_IF_POSSIBLE).guarantees == machine.promised
+    assert {type(each) for each in sandbox_of(machine.backend).enforced()[1]} <= {str}
 
 
 @only_if(NATIVE)
@@ -152,9 +148,19 @@ def test_without_user_namespaces_seccomp_is_chosen(sandbox_of, fresh_probes):
     chosen = on_own_thread(syscall_faults.refuse_user_namespaces, sandbox_of(None).enforced)
 
     assert chosen == ("seccomp", Machine("seccomp").promised)
-    assert "cannot create the user namespace" in probe("namespaces").why_not.reason
+    assert "cannot create the user namespace" in probe("namespaces").why_not
     with pytest.raises(SandboxError, match="namespaces backend is not available"):
         sandbox_of("namespaces").enforced()
+
+
+@only_if("seccomp" in NATIVE)
+def test_the_debug_log_says_which_backend_was_chosen_and_why(sandbox_of, fresh_probes, caplog):
+    with caplog.at_level(logging.DEBUG, "stella"):
+        on_own_thread(syscall_faults.refuse_user_namespaces, sandbox_of(None).enforced)
+
+    assert "passed over namespaces: cannot create the user namespace" in caplog.text
+    assert f"seccomp confirmed: {', '.join(Machine('seccomp').promised)}" in caplog.text
+    assert "chose seccomp" in caplog.text
 
 
 @only_if("namespaces" in NATIVE)
@@ -183,18 +189,20 @@ def test_where_nothing_works_nothing_runs(root, fresh_probes):
 @only_if(NATIVE)
 @pytest.mark.parametrize("backend", NATIVE)
 def test_a_native_sandbox_that_confines_nothing_is_found_out(backend, monkeypatch, fresh_probes):
-    def unconfined(plan, _confinement, temp, **options):
-        return native.NativeProcess(plan, None, temp, **options)
-
-    monkeypatch.setattr(backends, "NativeProcess", unconfined)
+    monkeypatch.setattr(REGISTRY[backend], "create_process", Backend.create_process)
 
     assert set(probe(backend).guarantees) <= {"private-loopback"}
     assert "in the probe" in probe(backend).gaps["network"].reason
 
 
-def test_a_wrapper_that_confines_nothing_is_found_out(monkeypatch, fresh_probes):
+@pytest.mark.parametrize(
+    "has_launcher", sorted({IS_LINUX, False}), ids=lambda each: ["portable", "launcher"][each]
+)
+def test_a_wrapper_that_confines_nothing_is_found_out(monkeypatch, fresh_probes, has_launcher):
     name = "unshare" if IS_LINUX else "seatbelt"
-    monkeypatch.setitem(wrappers.WRAPPERS, name, ("env", lambda program, *_: [program]))
+    monkeypatch.setattr(probe_module, "_HAS_NATIVE_LISTEN", has_launcher)
+    monkeypatch.setattr(REGISTRY[name], "program_name", "env")
+    monkeypatch.setattr(REGISTRY[name], "wrapper_argv", lambda self, *_: [self.program])
 
     assert (probe(name).why_not, probe(name).guarantees) == (None, ())
 
@@ -202,8 +210,8 @@ def test_a_wrapper_that_confines_nothing_is_found_out(monkeypatch, fresh_probes)
 def test_no_path_becomes_a_part_of_the_macos_profile():
     hostile = '/work") (allow default) ("'
 
-    argv = wrappers.seatbelt_prefix(
-        "sandbox-exec", Plan((hostile,), frozen=(f"{hostile}/x",)), "/t"
+    argv = SeatbeltBackend().wrapper_argv(
+        LaunchPlan(MountPlan((hostile,), read_only=(f"{hostile}/x",))), "/t"
     )
 
     profile = argv[2]
@@ -226,128 +234,6 @@ def test_only_the_default_guarantee_can_be_waived(run, root):
 
 
 @on(promising("network", CURRENT))
-def test_an_allowance_does_not_beat_a_requirement(run):
+def test_allowing_the_network_does_not_waive_a_requirement(run):
     with pytest.raises(SandboxError, match="allowed the network"):
         run("true", network=NetworkPolicy.ALLOW, settings={"require": ("network",)})
-
-
-@on(named(*NATIVE))
-def test_many_launches_from_eight_threads_leak_nothing(machine, root, outside, monkeypatch):
-    launches = int(os.environ.get("LEAK_TEST_LAUNCHES", "80"))
-    monkeypatch.setenv("TMPDIR", str(outside))
-    me = psutil.Process()
-
-    def holdings():
-        gc.collect()
-        mounts = Path("/proc/self/mountinfo").read_text()
-        return me.num_fds(), me.children(recursive=True), mounts, os.listdir(outside)
-
-    def launch(number):
-        command = Command(("sh", "-c", f"echo {number}"), root, timeout=60)
-        return sandbox.run(command, confined=True).stdout
-
-    # An earlier test's loop of run_sandboxed may still have its sandbox.
-    assert eventually(lambda: not me.children())
-    before = holdings()
-    sandbox = Sandbox.standalone(root, SandboxSettings(backend=machine.backend))
-    with ThreadPoolExecutor(8) as pool:
-        outputs = list(pool.map(launch, range(launches)))
-    sandbox.close()
-
-    assert outputs == [b"%d\n" % number for number in range(launches)]
-    assert holdings() == before
-
-
-@on(named(*NATIVE))
-def test_a_sandbox_that_is_never_closed_still_cleans_up(machine, root, outside):
-    script = f"""
-from pathlib import Path
-from stella.config.settings import SandboxSettings
-from stella.sandbox import Command, Sandbox
-sandbox = Sandbox.standalone(Path.cwd(), SandboxSettings(backend="{machine.backend}"))
-sandbox.run(Command(("true",), Path.cwd()), confined=True)
-"""
-    env = {**os.environ, "TMPDIR": str(outside)}
-
-    subprocess.run([sys.executable, "-c", script], cwd=root, env=env, check=True)
-
-    assert os.listdir(outside) == []
-
-
-@on(named(*NATIVE))
-def test_a_prepared_call_has_a_temporary_folder_that_goes_with_it(
-    machine, root, outside, sandbox_of, monkeypatch
-):
-    monkeypatch.setenv("TMPDIR", str(outside))
-    sandbox = sandbox_of(machine.backend)
-    command = Command(("sh", "-c", "ls -A $TMPDIR; mkdir -p $TMPDIR/a/b && echo $TMPDIR"), root)
-
-    folders = [sandbox.run(command, confined=True).stdout for _ in range(4)]
-    sandbox.close()
-
-    assert len({Path(each.decode().strip()).relative_to(outside) for each in folders}) == 4
-    assert os.listdir(outside) == []
-
-
-@on(named(*NATIVE))
-def test_a_call_runs_though_the_place_for_temporary_folders_has_gone(
-    machine, root, outside, sandbox_of, monkeypatch
-):
-    monkeypatch.setenv("TMPDIR", str(outside))
-    sandbox = sandbox_of(machine.backend)
-    command = Command(("sh", "-c", "touch $TMPDIR/file"), root)
-    # Long enough for the next call's sandbox to be ready.
-    sandbox.run(Command(("sleep", "0.1"), root), confined=True)
-
-    outside.rename(outside.with_name("moved"))
-
-    assert [sandbox.run(command, confined=True).exit_code for _ in range(3)] == [0] * 3
-
-
-@on(named(*NATIVE))
-@pytest.mark.parametrize("mishap", ["failed", "killed"])
-def test_a_call_runs_though_the_sandbox_prepared_for_it_is_lost(machine, root, sandbox_of, mishap):
-    me, sandbox = psutil.Process(), sandbox_of(machine.backend)
-    command = Command(("echo", "ran"), root)
-
-    def kill_waiting_command():
-        with suppress(psutil.NoSuchProcess):
-            return [each.kill() for init in me.children() for each in init.children()]
-
-    assert eventually(lambda: not me.children())
-    if mishap == "failed":
-        sandbox.run(command, confined=True)
-        # This call gets the good one, and the one that it prepares inherits the fault.
-        on_own_thread(
-            lambda: syscall_faults.fail("setsid"), lambda: sandbox.run(command, confined=True)
-        )
-    else:
-        sandbox.run(command, confined=True)
-        assert eventually(kill_waiting_command)
-        assert eventually(lambda: not me.children())
-
-    assert sandbox.run(command, confined=True).stdout == b"ran\n"
-
-
-@only_if({"namespaces", "unshare"} <= {*AVAILABLE})
-def test_a_prepared_call_sees_what_was_mounted_meanwhile(root):
-    script = """
-import os, stella
-for _ in range(2):
-    stella.run_sandboxed(["sleep", "0.03"])
-assert os.system("mkdir disk && mount -t tmpfs tmpfs disk && touch disk/file") == 0
-outcome = stella.run_sandboxed(["ls", "disk"])
-assert (outcome.backend, outcome.stdout) == ("namespaces", b"file\\n"), outcome
-"""
-    subprocess.run(["unshare", "-rm", sys.executable, "-c", script], cwd=root, check=True)
-
-
-@on(named(*NATIVE))
-def test_two_threads_may_close_one_sandbox(machine, root, sandbox_of):
-    """As when a program exits just as its loop of `run_sandboxed` is found idle."""
-    with ThreadPoolExecutor(2) as pool:
-        for _ in range(10):
-            sandbox = sandbox_of(machine.backend)
-            sandbox.run(Command(("true",), root), confined=True)
-
-            assert list(pool.map(Sandbox.close, [sandbox] * 2)) == [None] * 2

@@ -1,0 +1,225 @@
+"""The workload that is timed, and each way to launch it.
+
+Every launcher captures the output, and all but the bare spawn deny the network.
+"""
+
+import os
+import shlex
+import shutil
+import subprocess
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, closing
+from functools import partial
+from importlib import import_module
+from pathlib import Path
+from typing import NamedTuple, TypeAlias
+
+from stella.config.settings import SandboxSettings, Settings
+from stella.core.errors import StellaError
+from stella.core.text import one_line
+from stella.foundry import lifecycle
+from stella.foundry.context import FoundryContext
+from stella.sandbox import Command, Outcome, Sandbox, run_sandboxed
+from stella.sandbox.diagnostics import BEST_FIRST, can_prewarm, probe
+from stella.session import Session
+
+# For a trial launch. A timed one has no timeout, which would make `subprocess` poll for its exit.
+TRIAL_TIMEOUT_S = 5
+_SLOWEST_S = 0.5
+_SCRIPT = "#!/bin/sh\necho hello\n"
+
+# Takes a timeout, and raises a `StellaError` unless the workload succeeded.
+Launch: TypeAlias = Callable[[float | None], None]
+
+BARE = "bare spawn"
+_TOOL = "benched"
+_MANIFEST = f"""\
+name = "{_TOOL}"
+description = "What stella bench times"
+timeout_ms = {TRIAL_TIMEOUT_S * 1000}
+
+[input_schema]
+type = "object"
+required = ["word"]
+properties.word = {{ type = "string", examples = ["first"] }}
+
+[foundry]
+"""
+
+
+class Workload(NamedTuple):
+    """The command that is timed, and the temporary project that it runs in."""
+
+    argv: tuple[str, ...]
+    # The same work as a foundry tool, which is always a script and must print something.
+    script: bytes
+    folder: Path
+
+
+def make_workload(words: Sequence[str], top: Path) -> Workload:
+    """The workload for a command, or for a two-line script if there are no `words`."""
+    folder = _make_project(top / "project")
+    if not words:
+        (folder / "hello.sh").write_text(_SCRIPT)
+        return Workload(("/bin/sh", str(folder / "hello.sh")), _SCRIPT.encode(), folder)
+    argv = (os.path.abspath(words[0]) if "/" in words[0] else words[0], *words[1:])
+    return Workload(argv, os.fsencode(f"{_SCRIPT}exec {shlex.join(argv)}\n"), folder)
+
+
+def _make_project(folder: Path) -> Path:
+    """Create a checkout's control files, since protecting and checking them is part of the cost."""
+    for name in (".git/hooks", ".stella/tools"):
+        (folder / name).mkdir(parents=True)
+    for name in (".git/config", ".git/index", "stella.toml"):
+        (folder / name).touch()
+    return folder
+
+
+def trial_run(workload: Workload) -> float:
+    """Run the workload unconfined, and return its seconds. Raises if it cannot be timed."""
+    shown = one_line(shlex.join(workload.argv), 80)
+    with closing(Sandbox.standalone(workload.folder)) as sandbox:
+        # The first run may have to wait for the disk.
+        for _ in range(2):
+            outcome = sandbox.run(
+                Command(workload.argv, workload.folder, TRIAL_TIMEOUT_S), confined=False
+            )
+            if outcome.timed_out:
+                break
+            if outcome.exit_code:
+                raise StellaError(
+                    f"`{shown}` {_describe_failure(outcome.exit_code, outcome.stderr)}; give a "
+                    "command that succeeds again and again in an empty folder, with absolute paths "
+                    "for its files"
+                )
+    if outcome.duration > _SLOWEST_S:
+        raise StellaError(
+            f"`{shown}` takes over {_SLOWEST_S} s, which would hide the few milliseconds that a "
+            "launch costs; give a quicker command"
+        )
+    return outcome.duration
+
+
+def _describe_failure(exit_code: int, stderr: bytes) -> str:
+    text = one_line(stderr.decode(errors="replace").strip().rpartition("\n")[2], 200)
+    return f"exited with {exit_code}" + (f" ({text})" if text else "")
+
+
+def launchers(workload: Workload, stack: ExitStack) -> Iterator[tuple[str, Callable[[], Launch]]]:
+    """Each launcher's name and set-up function, which raises a `StellaError` if it cannot work."""
+    yield BARE, lambda: partial(_spawn, workload.argv, workload)
+    for backend in BEST_FIRST:
+        yield f"{backend} backend", partial(_backend, backend, workload, stack)
+    available = [name for name in BEST_FIRST if probe(name).available]
+    for backend in [*filter(can_prewarm, available)] or available:
+        yield f"foundry call, {backend}", partial(_foundry_call, backend, workload, stack)
+    yield "run_sandboxed", lambda: partial(_run_sandboxed, workload)
+    yield "first launch, unprepared", lambda: partial(_first_launch, workload)
+    yield "unshare -rn", partial(_wrapper, workload, "unshare", "-rn")
+    folder = str(workload.folder)
+    options = ["--unshare-all", "--die-with-parent", "--ro-bind", "/", "/", "--dev", "/dev"]
+    options += ["--proc", "/proc", "--bind", folder, folder]
+    yield "bubblewrap", partial(_wrapper, workload, "bwrap", *options)
+    yield "sandlock", partial(_sandlock, workload)
+
+
+def _spawn(argv: tuple[str, ...], workload: Workload, timeout: float | None) -> None:
+    try:
+        done = subprocess.run(
+            argv,
+            cwd=workload.folder,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            timeout=timeout,
+        )
+    except (OSError, subprocess.TimeoutExpired) as error:
+        raise StellaError(error.strerror if isinstance(error, OSError) else "timed out") from None
+    if done.returncode:
+        raise StellaError(_describe_failure(done.returncode, done.stderr))
+
+
+def _wrapper(workload: Workload, name: str, *options: str) -> Launch:
+    program = shutil.which(name)
+    if program is None:
+        raise StellaError(f"not installed: there is no {name} on PATH")
+    return partial(_spawn, (program, *options, "--", *workload.argv), workload)
+
+
+def _backend(name: str, workload: Workload, stack: ExitStack) -> Launch:
+    if why_not := probe(name).why_not:
+        raise StellaError(why_not)
+    sandbox = stack.enter_context(
+        closing(Sandbox.standalone(workload.folder, SandboxSettings(backend=name)))
+    )
+    return lambda timeout: _check(
+        sandbox.run(Command(workload.argv, workload.folder, timeout), confined=True)
+    )
+
+
+def _run_sandboxed(workload: Workload, timeout: float | None) -> None:
+    _check(run_sandboxed(workload.argv, cwd=workload.folder, timeout=timeout))
+
+
+def _first_launch(workload: Workload, timeout: float | None) -> None:
+    """A launch in a new `Sandbox`, from finding the control files to teardown, but no probe."""
+    with closing(Sandbox.standalone(workload.folder)) as sandbox:
+        _check(
+            sandbox.run(
+                Command(workload.argv, workload.folder, timeout), confined=True, is_last=True
+            )
+        )
+
+
+def _check(outcome: Outcome) -> None:
+    if outcome.exit_code:
+        why = (
+            "timed out"
+            if outcome.timed_out
+            else _describe_failure(outcome.exit_code, outcome.stderr)
+        )
+        raise StellaError(why)
+
+
+def _foundry_call(backend: str, workload: Workload, stack: ExitStack) -> Launch:
+    """Adopt a tool as a user would, and call it in a session with the default settings."""
+    root = _make_project(workload.folder.with_name(backend))
+    with closing(
+        FoundryContext(root, Settings(sandbox=SandboxSettings(backend=backend)))
+    ) as context:
+        context.staging_folder.mkdir()
+        (context.staging_folder / f"{_TOOL}.toml").write_text(_MANIFEST)
+        (context.staging_folder / f"{_TOOL}.sh").write_bytes(workload.script)
+        adoption = lifecycle.adopt(context, _TOOL)
+        if adoption.state is None:
+            raise StellaError(f"its witness failed: {one_line(str(adoption.witness.reason), 200)}")
+        lifecycle.enable(context, adoption.state, by_person=True)
+    session = stack.enter_context(Session(root, sandbox_backend=backend))
+
+    def call(_timeout: float | None) -> None:
+        result = session.call(_TOOL, {"word": "again"})
+        if not result.ok:
+            raise StellaError(one_line(result.output.rpartition("\n")[2], 200))
+
+    return call
+
+
+def _sandlock(workload: Workload) -> Launch:
+    """Launch through sandlock's Python package, which denies the network by default."""
+    try:
+        sandlock = import_module("sandlock")
+    except ImportError:
+        raise StellaError("not installed: pip install sandlock") from None
+    except OSError as error:
+        raise StellaError(one_line(str(error), 200)) from None
+    folder = str(workload.folder)
+    sandbox = sandlock.Sandbox(fs_readable=["/"], fs_writable=[folder, "/dev/null"], cwd=folder)
+
+    def run(timeout: float | None) -> None:
+        try:
+            result = sandbox.run(list(workload.argv), timeout=timeout)
+        except (sandlock.SandlockError, RuntimeError, OSError, ValueError) as error:
+            raise StellaError(one_line(str(error), 200)) from None
+        if not result.success:
+            raise StellaError(result.error or _describe_failure(result.exit_code, result.stderr))
+
+    return run

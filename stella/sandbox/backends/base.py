@@ -1,0 +1,227 @@
+"""The `Backend` protocol, what a backend's probe finds, and one sandbox built with a backend."""
+
+import os
+import sys
+import threading
+from collections.abc import Iterator, Mapping
+from typing import ClassVar, NamedTuple, Protocol
+
+from stella.config.settings import SandboxSettings
+from stella.core.errors import SandboxError
+from stella.core.frozen import frozen
+from stella.core.guarantees import Guarantee
+from stella.core.log import suppress
+from stella.fs.rmtree import rmtree
+from stella.policy import NetworkPolicy
+from stella.sandbox.command import Command, encode_environment
+from stella.sandbox.plan import LaunchPlan
+from stella.sandbox.process import Process
+from stella.sandbox.process.native import NativeProcess, launch_options
+from stella.sandbox.process.streams import Streams
+from stella.sandbox.process.supervisor import Supervisor
+
+HAS_LAUNCHER = sys.platform == "linux"
+# Short, since a Unix socket's whole path must fit in about a hundred bytes.
+_TEMP_PREFIX = "stella-"
+
+
+@frozen
+class Limitation:
+    """Why a backend or one of its guarantees is missing, and what to do about it."""
+
+    reason: str
+    remedy: str
+
+    def __str__(self) -> str:
+        return f"{self.reason}; {self.remedy}"
+
+
+_NETWORK_ALLOWED = Limitation(
+    "this command is allowed the network", "drop the requirement or the allowance"
+)
+_NEED_DENIED_NETWORK = (Guarantee.NETWORK, Guarantee.HOST_SOCKETS, Guarantee.PRIVATE_LOOPBACK)
+
+
+class Backend(Protocol):
+    """One way to confine a command. A backend subclasses this, and overrides what it can do."""
+
+    name: ClassVar[str]
+    # "Linux" or "macOS", or None for any.
+    system: ClassVar[str | None] = None
+    # Whether `create_process` accepts a prewarm delay.
+    can_prewarm: ClassVar[bool] = False
+    has_overlay: ClassVar[bool] = False
+    # The Landlock ABI version in use, or None if the backend never uses Landlock.
+    landlock_abi: int | None = None
+    # The guarantees that it never claims, whatever the probe finds.
+    design_limitations: Mapping[Guarantee, Limitation] = {}
+    # Folders that a command can write to even under a plan with nothing writable.
+    always_writable: ClassVar[tuple[str, ...]] = ()
+    # What a program prints, in lower case, when it is denied a write: a phrase that has no other
+    # cause, and phrases on one line that may have.
+    write_error: ClassVar[bytes | None] = None
+    ambiguous_write_error: ClassVar[tuple[bytes, ...]] = ()
+
+    @classmethod
+    def probe(cls) -> "Capabilities":
+        """Set the backend up for this machine, and test what it enforces: see `probe.py`."""
+
+    def create_process(
+        self, plan: LaunchPlan, temp: str, *, prewarm_delay_ms: int | None = None
+    ) -> Process:
+        """A process that may also write to `temp`. A prewarmed one creates that folder itself."""
+        return _plain_process(plan, allow_background=False)
+
+    def wrapper_argv(self, plan: LaunchPlan, temp: str) -> list[str]:
+        """The program and arguments to put in front of the command, if any."""
+        return []
+
+    def runs_as_root(self) -> bool:
+        """Whether the command sees itself as uid 0, but lacks root's power over files."""
+        return False
+
+    def can_mount_overlay(self, plan: LaunchPlan) -> bool:
+        """Try this plan's overlay. May raise a `SandboxError` that says why it failed."""
+        return False
+
+    def why_no_denials(self) -> Limitation | None:
+        """None if the backend records denials."""
+        reason = f"the {self.name} backend keeps none"
+        return Limitation(reason, "use namespaces or seccomp, on Linux")
+
+    def workspace_warning(self, workspace: str) -> str | None:
+        """Why a confined command will be unable to write to the workspace, if so."""
+        return None
+
+    def failure_hint(self, signal_number: int | None, output: bytes) -> str | None:
+        """Explain a failure, other than a denied write, that this backend is known to cause."""
+        return None
+
+
+class Capabilities(NamedTuple):
+    """What a backend enforces on this machine: every guarantee that is not `missing`."""
+
+    backend: Backend
+    missing: Mapping[Guarantee, Limitation]
+    # Set if the backend cannot be used at all.
+    unavailable: Limitation | None = None
+
+    @classmethod
+    def of_unavailable(cls, backend: Backend, why: Limitation) -> "Capabilities":
+        return cls(backend, dict.fromkeys(Guarantee, why), why)
+
+    def guarantee_names(self, network: NetworkPolicy = NetworkPolicy.DENY) -> tuple[str, ...]:
+        """The guarantees that hold under this policy, as the plain strings that reports have."""
+        missing = self._missing_under(network)
+        return tuple(each.value for each in Guarantee if each not in missing)
+
+    def unmet_requirements(
+        self, settings: SandboxSettings, network: NetworkPolicy = NetworkPolicy.DENY
+    ) -> Iterator[str]:
+        """Each reason that a command may not start. The policy waives only the default one."""
+        missing = self._missing_under(network)
+        default = [Guarantee.NETWORK] if network is NetworkPolicy.DENY else []
+        for required in dict.fromkeys([*default, *map(Guarantee, settings.require)]):
+            if required in missing:
+                yield (
+                    f"the {required} guarantee is required, and the {self.backend.name} backend "
+                    f"lacks it: {missing[required]}"
+                )
+        why = _NETWORK_ALLOWED if network is NetworkPolicy.ALLOW else self.backend.why_no_denials()
+        if settings.fail_on_denial and why:
+            yield f"--fail-on-denial needs a record of denials: {why}"
+
+    def _missing_under(self, network: NetworkPolicy) -> Mapping[Guarantee, Limitation]:
+        if network is NetworkPolicy.ALLOW:
+            return {**self.missing, **dict.fromkeys(_NEED_DENIED_NETWORK, _NETWORK_ALLOWED)}
+        return self.missing
+
+
+class NoBackend(Backend):
+    """Confines nothing. The command still gets a temporary folder and the control-file check."""
+
+    name = "none"
+
+    @classmethod
+    def probe(cls) -> Capabilities:
+        why = Limitation("it confines nothing", "choose another backend")
+        return Capabilities(cls(), dict.fromkeys(Guarantee, why))
+
+
+class SandboxInstance:
+    """The process and the private temporary folder for one command."""
+
+    def __init__(
+        self, backend: Backend | None, plan: LaunchPlan, temp: str, process: Process
+    ) -> None:
+        self.backend, self.plan, self.temp, self.process = backend, plan, temp, process
+        # Opened by the pool in advance, or else by `start`.
+        self.streams: Streams | None = None
+        self.is_in_use = False
+        self._owns_temp = False
+        self._pid = os.getpid()
+        # Stella may exit while another thread is closing the sandbox.
+        self._close_lock = threading.Lock()
+
+    @classmethod
+    def create(cls, backend: Backend | None, plan: LaunchPlan) -> "SandboxInstance":
+        """Start to build one. With no backend it is unconfined, and has no temporary folder."""
+        if backend is None:
+            return cls(None, plan, "", _plain_process(plan, allow_background=True))
+        temp = make_temp_folder()
+        try:
+            instance = cls(backend, plan, temp, backend.create_process(plan, temp))
+        except BaseException:
+            rmtree(temp)
+            raise
+        instance._owns_temp = True
+        return instance
+
+    def start(self, command: Command, settings: SandboxSettings, is_service: bool) -> Supervisor:
+        """Start the command. The caller waits on the supervisor, and closes it."""
+        backend, streams, self.streams = self.backend, self.streams or Streams(command), None
+        supervisor = Supervisor(self.process, streams, command, settings)
+        try:
+            # `pass_env` is for the user's commands. A service gets only the secrets in its `env`.
+            pass_env = () if is_service else tuple(settings.pass_env)
+            is_root = backend is not None and backend.runs_as_root()
+            env = encode_environment(command, pass_env, self.temp, is_root)
+            wrapper_argv = backend.wrapper_argv(self.plan, self.temp) if backend else []
+            supervisor.start(wrapper_argv, env, is_service=is_service)
+        except BaseException:
+            supervisor.close()
+            raise
+        return supervisor
+
+    def close(self) -> None:
+        # A fork of Stella has this object too, but the sandbox belongs to the parent.
+        if self._pid != os.getpid():
+            return
+        with self._close_lock:
+            if self.streams:
+                self.streams.close()
+            if self.process.close() or self._owns_temp:
+                rmtree(self.temp)
+                self._owns_temp = False
+
+
+def new_temp_path(parent: str) -> str:
+    return f"{parent}/{_TEMP_PREFIX}{os.urandom(5).hex()}"
+
+
+def make_temp_folder() -> str:
+    """`tempfile.mkdtemp`, whose module takes longer to import than a whole launch."""
+    for parent in filter(None, (os.environ.get("TMPDIR"), "/tmp", "/var/tmp", "/dev/shm")):
+        with suppress(OSError):
+            os.mkdir(folder := new_temp_path(os.path.realpath(parent)), 0o700)
+            return folder
+    raise SandboxError("no temporary folder can be made; set TMPDIR to one that is writable")
+
+
+def _plain_process(plan: LaunchPlan, *, allow_background: bool) -> Process:
+    if HAS_LAUNCHER:
+        return NativeProcess(launch_options(plan, allow_background=allow_background), b"")
+    # It needs `subprocess` and psutil, which would slow the start of `stella exec`.
+    from stella.sandbox.process.portable import PortableProcess
+
+    return PortableProcess(plan, allow_background=allow_background)

@@ -1,0 +1,139 @@
+"""A `Command`, the environment that it gets, and its `Outcome`."""
+
+import os
+import re
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+from typing import Literal, TypeAlias
+
+from stella.core.errors import SandboxError
+from stella.core.frozen import frozen
+from stella.core.limits import MAX_OUTPUT_BYTES
+from stella.core.report import Denial, Violation
+from stella.policy import NetworkPolicy
+from stella.sandbox._launch import lib
+
+# Stands in `Command.argv` for the path of `Command.script`. No real argument can hold a NUL.
+SCRIPT = "\0script"
+
+View: TypeAlias = Literal["workspace", "overlay", "read-only"]
+
+# Whole words where the letters are common: TOKENIZERS_PARALLELISM, KEYBOARD and PWD are no secrets.
+_SECRET_NAME = (
+    r"SECRET|PASSWORD|PASSWD|PASSPHRASE|CREDENTIAL|CUSTOM_HEADERS"
+    r"|(TOKEN|(API|ACCESS|PRIVATE)KEY)(_|$)|(^|_)(KEYS?|PASS|PAT|JWT|COOKIE|DSN)(_|$)|_(PWD|AUTH)$"
+)
+# Git refuses to start if one of its numbered settings is missing.
+_HARMLESS_NAME = r"GIT_CONFIG_KEY_\d+"
+
+# The length of `os.environ` at the last launch, and its encoding.
+_last_environ = 0, b""
+
+
+class _NoVariables(dict[str, str]):
+    """An empty mapping that is hashable, as a dataclass requires of a default."""
+
+    __hash__ = object.__hash__  # type: ignore[assignment]
+
+
+@frozen
+class Command:
+    """One program to run. `timeout` is in seconds."""
+
+    argv: tuple[str, ...]
+    cwd: Path
+    timeout: float | None = None
+    stdin: bytes = b""
+    # Added to the inherited environment, after the secrets are removed from that.
+    env: Mapping[str, str] = _NoVariables()
+    # Inherit Stella's own stdio, terminal and whole environment.
+    passthrough: bool = False
+    merge_output: bool = False
+    network: NetworkPolicy = NetworkPolicy.DENY
+    # Bytes kept of each stream: its head and its tail.
+    output_limit: int = MAX_OUTPUT_BYTES
+    # Bytes that the command reads from a file that nobody can swap or change, so the bytes that
+    # run are the bytes that were digested. Its path replaces the `SCRIPT` in `argv`, as in
+    # `("sh", SCRIPT)`. Name the interpreter: the file is for reading, not for executing.
+    script: bytes | None = None
+    # How a confined command sees the workspace. With "overlay" it may write, and its changes are
+    # discarded; ask `Sandbox.has_overlay` first. With "read-only" it may not write. In both, the
+    # `writable` folders and a git folder elsewhere are read-only. A view that the backend cannot
+    # give is a `SandboxError`.
+    view: View = "workspace"
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """How a command ended, and what held while it ran. Times are in seconds, sizes in bytes."""
+
+    # As a shell reports it: 128+N after signal N, 126 if it cannot run, 127 if it is not found.
+    exit_code: int
+    stdout: bytes
+    stderr: bytes
+    timed_out: bool
+    duration: float
+    backend: str
+    guarantees: tuple[str, ...]
+    denials: tuple[Denial, ...] = ()
+    violations: tuple[Violation, ...] = ()
+    signal: int | None = None
+    # Everything written to both streams, kept or not.
+    output_bytes: int = 0
+    cpu_time: float = 0.0
+    # None when the command ended too soon to be measured.
+    peak_memory: int | None = None
+    # One-line explanations for a person or the model, such as a limit that was hit.
+    hints: tuple[str, ...] = ()
+
+
+@lru_cache(maxsize=1024)
+def is_secret(name: str) -> bool:
+    return bool(re.search(_SECRET_NAME, name.upper())) and not re.fullmatch(_HARMLESS_NAME, name)
+
+
+def encode_environment(
+    command: Command, pass_env: tuple[str, ...], temp: str, runs_as_root: bool
+) -> bytes:
+    """Each variable as NAME=VALUE and a NUL. `temp`, unless empty, becomes TMPDIR."""
+    allowed_secrets = None if command.passthrough else pass_env
+    added = {"TMPDIR": temp, **command.env} if temp else command.env
+    text = "\0".join([*map("=".join, added.items()), ""])
+    if text.count("\0") != len(added):
+        raise SandboxError("a variable holds a NUL, which no program can take")
+    inherited = _inherited(_encoded_environ(), tuple(added), allowed_secrets, runs_as_root)
+    return inherited + os.fsencode(text)
+
+
+def _encoded_environ() -> bytes:
+    """`os.environ`, which is encoded again only if it changed: that takes 30 µs for 50 names."""
+    global _last_environ
+    count, encoded = _last_environ
+    # Each change to `os.environ` is also made to libc's `environ`, which C searches far faster.
+    # That may have more entries, since `putenv`, as readline calls it, changes only `environ`.
+    is_in_libc = sys.platform == "linux" and lib.environ_contains(encoded, len(encoded))
+    if not is_in_libc or count != len(os.environb):
+        entries = [b"%s=%s\0" % item for item in os.environb.items()]
+        _last_environ = count, encoded = len(entries), b"".join(entries)
+    return encoded
+
+
+@lru_cache(maxsize=16)
+def _inherited(
+    environ: bytes, replaced: tuple[str, ...], pass_env: tuple[str, ...] | None, runs_as_root: bool
+) -> bytes:
+    """The entries of `environ` that a command keeps. If `pass_env` is None, it keeps secrets."""
+    values = dict(entry.split("=", 1) for entry in os.fsdecode(environ).split("\0")[:-1])
+    if runs_as_root:
+        # As uid 0, tar restores each file's owner, and fails when it cannot.
+        values["TAR_OPTIONS"] = f"--no-same-owner {values.get('TAR_OPTIONS', '')}".strip()
+    kept = (name for name in values if pass_env is None or name in pass_env or _is_public(name))
+    return os.fsencode("".join(f"{name}={values[name]}\0" for name in kept if name not in replaced))
+
+
+def _is_public(name: str) -> bool:
+    # When one tool calls another, the first one's input must not be taken for the second's.
+    return not (is_secret(name) or name.startswith("STELLA_INPUT_"))

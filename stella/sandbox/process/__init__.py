@@ -1,0 +1,86 @@
+"""Start, supervise and drain a process. This module has the protocol that the supervisor uses."""
+
+import errno
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, NamedTuple, Protocol
+
+from stella.core.report import Denial
+
+if TYPE_CHECKING:
+    import psutil
+
+MAX_DENIALS = 1000
+
+
+class ExitStatus(NamedTuple):
+    """How a command's process ended."""
+
+    # As `waitpid` gives it.
+    wait_status: int
+    cpu_time: float = 0.0
+    # An unconfined command left processes running.
+    has_background: bool = False
+    # Set if the program never ran.
+    exec_errno: int | None = None
+
+    @classmethod
+    def of_failed_exec(cls, number: int) -> "ExitStatus":
+        return cls((127 if number == errno.ENOENT else 126) << 8, exec_errno=number)
+
+
+class DenialLog:
+    """The denials of one command."""
+
+    def __init__(self) -> None:
+        self.denials: list[Denial] = []
+        # How many more there were after the first `MAX_DENIALS`.
+        self.dropped = 0
+        # The first address that the command was not allowed to bind, which is not a denial.
+        self.denied_bind: str | None = None
+
+    def add(self, denial: Denial) -> None:
+        if len(self.denials) < MAX_DENIALS:
+            self.denials.append(denial)
+        else:
+            self.dropped += 1
+
+
+class Process(Protocol):
+    """A command and its descendants. It is created first, and told what to run afterwards."""
+
+    # Readable when there is a report for `read_report`.
+    fd: int
+    exit_status: ExitStatus | None
+    denial_log: DenialLog
+
+    def script_path(self, fd: int) -> str:
+        """The path at which the command can open its script, which is `fd` here."""
+
+    def start(self, argv: Sequence[str], cwd: str, env: bytes, fds: Sequence[int]) -> None:
+        """Run a program. A NUL ends each variable in `env`.
+
+        `fds` are its stdio, and perhaps its script. They stay the caller's to close.
+        """
+
+    def read_report(self) -> None:
+        """Read one report, such as a denial or the exit. Raises if the set-up failed."""
+
+    def tree(self) -> "list[psutil.Process]":
+        """The command and its descendants, as far as they are alive."""
+
+    def send_signal(self, number: int) -> None: ...
+
+    def kill(self) -> None:
+        """Kill the whole tree, and wait until it is gone."""
+
+    def has_finished(self) -> bool:
+        """Whether the background processes have exited too."""
+
+    def is_tearing_down(self) -> bool:
+        """Whether it has finished, but `close` would still have to wait for the kernel."""
+
+    def close(self) -> bool:
+        """Kill whatever is left, and free its resources.
+
+        Returns whether it created the temporary folder itself, and could not remove it.
+        """

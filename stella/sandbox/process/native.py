@@ -1,0 +1,264 @@
+"""A process started by the compiled launcher, on Linux. native/launch/launch.h is its interface.
+
+Unconfined commands use it too, because its init collects their orphans.
+"""
+
+import errno
+import os
+import re
+import select
+import signal
+import stat
+import sys
+import threading
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from stella.core.errors import SandboxError
+from stella.core.log import suppress
+from stella.core.report import Denial
+from stella.sandbox._launch import ffi, lib
+from stella.sandbox.plan import LaunchPlan
+from stella.sandbox.process import DenialLog, ExitStatus
+
+if TYPE_CHECKING:
+    import psutil
+
+_SCRIPT_FD = 3
+# An init that takes longer than this to kill its tree is assumed to have had a SIGSTOP.
+_KILL_TIMEOUT_MS = 2000
+# Linux's values. `socket` takes longer to import than a whole launch.
+_AF_UNIX, _AF_INET, _AF_INET6 = 1, 2, 10
+# The C library asks these about users and hosts before it reads /etc.
+_NAME_SERVICE_SOCKETS = (
+    *(f"{run}/{name}/" for run in ("/run", "/var/run") for name in ("nscd", "systemd/userdb")),
+    "/var/lib/sss/pipes/nss",
+)
+# The abstract address that the kernel picks for a socket bound to no name.
+_AUTOBIND_ADDRESS = r"@[0-9a-f]{5}"
+_LOOPBACK_WITHOUT_PORT = ("127.0.0.1:0", "[::1]:0")
+
+_hiding_from: "set[NativeProcess]" = set()
+_hiding_lock = threading.Lock()
+
+
+class SetupError(SandboxError):
+    """A step of the launcher's set-up failed, so the command did not start."""
+
+    def __init__(self, step: str, number: int, path: str = "") -> None:
+        self.step, self.errno = step, number
+        self.reason = f"cannot {step}{f' ({path})' if path else ''}: {os.strerror(number)}"
+        advice = "name another" if step == "enter the folder" else "see stella doctor"
+        super().__init__(f"the command was not started: {self.reason}; {advice}")
+
+
+class StaleError(SandboxError):
+    """The sandbox is out of date or dead. Nothing ran, and a new one may work."""
+
+    def __init__(self, cause: str) -> None:
+        self.cause = cause
+        super().__init__("the sandbox or its files changed during the launch; try again")
+
+
+def launch_options(plan: LaunchPlan, *, allow_background: bool = False) -> Any:
+    """A `struct launch_options` that confines nothing."""
+    options = ffi.new("struct launch_options *")
+    options.shares_stdio, options.shares_terminal = plan.shares_stdio, plan.shares_terminal
+    options.pass_fds, options.allow_background = list(plan.pass_fds), allow_background
+    return options
+
+
+def checked(result: int) -> int:
+    """The result of one of the launcher's functions that return -1 and set errno."""
+    if result < 0:
+        raise OSError(ffi.errno, os.strerror(ffi.errno))
+    return result
+
+
+class NativeProcess:
+    """A `Process` that wraps one `struct launch`."""
+
+    def __init__(self, options: Any, paths: bytes, *, hides_memory: bool = False) -> None:
+        """With `hides_memory`, Stella is not dumpable while the command runs."""
+        self.exit_status: ExitStatus | None = None
+        self.denial_log = DenialLog()
+        self._is_prewarmed: bool = options.prewarm
+        self._hides_memory = hides_memory
+        self._exec_errno: int | None = None
+        self._is_finished = False
+        self._own_sockets: set[str] = set()
+        self._report = ffi.new("struct report *")
+        self._buffers = [ffi.buffer(self._report)]
+        self._launch = lib.launch_create(options, paths, len(paths))
+        if self._launch == ffi.NULL:
+            raise SetupError("start the launcher", ffi.errno)
+        self.fd: int = lib.launch_channel(self._launch)
+
+    def script_path(self, fd: int) -> str:
+        return f"/proc/self/fd/{_SCRIPT_FD}"
+
+    def start(
+        self,
+        argv: Sequence[str],
+        cwd: str,
+        env: bytes,
+        fds: Sequence[int],
+        *,
+        is_probe: bool = False,
+    ) -> None:
+        if self._hides_memory:
+            _hide_memory(self, True)
+        strings = os.fsencode("\0".join((cwd, *argv, ""))) + env
+        error = lib.launch_start(
+            self._launch, strings, len(strings), len(argv), fds, len(fds), is_probe
+        )
+        if not error:
+            return
+        if self._hides_memory:
+            _hide_memory(self, False)
+        if error != errno.EPIPE:
+            raise SetupError("hand over the command", error)
+        # The sandbox has exited. If it is a new one, its report will say why.
+        if self._is_prewarmed:
+            raise StaleError("it failed or was killed while it waited")
+
+    def read_report(self) -> None:
+        report = self._report
+        try:
+            size = os.readv(self.fd, self._buffers)
+        except ConnectionResetError:
+            # The init exited with a message of ours unread. Its own reports are still to come.
+            return
+        if size == 0:
+            # With no exit reported, the init was killed, and that kills the command.
+            self._is_finished = True
+            self.exit_status = self.exit_status or ExitStatus(signal.SIGKILL)
+        elif report.kind == lib.REPORT_EXITED:
+            self._is_finished = not report.has_background
+            self.exit_status = ExitStatus(
+                report.number, report.cpu_seconds, report.has_background, self._exec_errno
+            )
+            if self._hides_memory:
+                _hide_memory(self, False)
+        elif report.kind == lib.REPORT_ADDRESS:
+            self._log_address(report)
+        elif report.kind == lib.REPORT_EXEC_FAILED:
+            self._exec_errno = report.number
+        elif report.kind == lib.REPORT_STALE:
+            raise StaleError("its mounts or its temporary folder changed")
+        else:
+            error = SetupError(_text(report.name), report.number, _text(report.path))
+            # A prewarmed sandbox failed some time ago, and the cause may have passed.
+            raise StaleError(error.reason) if self._is_prewarmed else error
+
+    def tree(self) -> "list[psutil.Process]":
+        import psutil
+
+        with suppress(psutil.Error):
+            if init := lib.launch_init_pid(self._launch):
+                return psutil.Process(init).children(recursive=True)
+        return []
+
+    def send_signal(self, number: int) -> None:
+        with suppress(OSError):
+            os.write(self.fd, bytes([number]))
+
+    def kill(self) -> None:
+        lib.launch_kill(self._launch)
+        while not self._is_finished:
+            if not self._has_report(_KILL_TIMEOUT_MS):
+                self._resume_init()
+                continue
+            with suppress(SandboxError):
+                self.read_report()
+
+    def has_finished(self) -> bool:
+        while not self._is_finished and self._has_report(0):
+            self.read_report()
+        return self._is_finished
+
+    def is_tearing_down(self) -> bool:
+        launch = self._launch
+        return self._is_finished and launch is not None and not lib.launch_is_finished(launch)
+
+    def close(self) -> bool:
+        if self._launch is None:
+            return False
+        if not self._is_finished:
+            self.kill()
+        launch, self._launch = self._launch, None
+        return bool(lib.launch_free(launch))
+
+    def _has_report(self, timeout_ms: int) -> bool:
+        poller = select.poll()
+        poller.register(self.fd, select.POLLIN)
+        return bool(poller.poll(timeout_ms))
+
+    def _resume_init(self) -> None:
+        """Where signals are not confined, the command can send SIGSTOP to its init."""
+        import psutil
+
+        for process in self.tree():
+            with suppress(psutil.Error):
+                process.kill()
+        with suppress(psutil.Error):
+            if init := lib.launch_init_pid(self._launch):
+                psutil.Process(init).resume()
+
+    def _log_address(self, report: Any) -> None:
+        """Log an address as a denial, unless it is the command's own or a routine lookup."""
+        call, sockaddr = _text(report.name), ffi.buffer(report.address, report.address_size)[:]
+        family = int.from_bytes(sockaddr[:2], sys.byteorder)
+        address = _format_address(family, sockaddr, cwd=_text(report.path))
+        if call == "bind":
+            if family == _AF_UNIX and address:
+                self._own_sockets.add(_real_address(address))
+            # urllib3 binds there on import, to see if IPv6 works.
+            if report.denied and address != "[::1]:0":
+                self.denial_log.denied_bind = self.denial_log.denied_bind or address
+        elif self._is_denial(family, address):
+            self.denial_log.add(Denial(call, address, _text(report.program) or None))
+
+    def _is_denial(self, family: int, address: str | None) -> bool:
+        if address is None or family != _AF_UNIX:
+            # getaddrinfo connects to each of its answers, to sort them.
+            return address not in _LOOPBACK_WITHOUT_PORT
+        if address.startswith(_NAME_SERVICE_SOCKETS) or _real_address(address) in self._own_sockets:
+            return False
+        if address.startswith("@"):
+            return not re.fullmatch(_AUTOBIND_ADDRESS, address)
+        try:
+            return stat.S_ISSOCK(os.stat(address).st_mode)
+        except OSError:
+            # With no socket there, the call would have failed outside the sandbox too.
+            return False
+
+
+def _hide_memory(process: NativeProcess, is_running: bool) -> None:
+    """Clear PR_SET_DUMPABLE only while a command needs that: it rules out a new user namespace."""
+    with _hiding_lock:
+        (_hiding_from.add if is_running else _hiding_from.discard)(process)
+        lib.launch_set_dumpable(not _hiding_from)
+
+
+def _format_address(family: int, sockaddr: bytes, cwd: str) -> str | None:
+    name, port = sockaddr[2:], int.from_bytes(sockaddr[2:4], "big")
+    if family == _AF_UNIX and name.startswith(b"\0"):
+        return os.fsdecode(name.rstrip(b"\0").replace(b"\0", b"@")) or "@"
+    if family == _AF_UNIX and name:
+        return os.path.join(cwd, os.fsdecode(name.partition(b"\0")[0]))
+    if family == _AF_INET and len(sockaddr) >= 8:
+        return f"{'.'.join(map(str, sockaddr[4:8]))}:{port}"
+    if family == _AF_INET6 and len(sockaddr) >= 24:
+        import socket
+
+        return f"[{socket.inet_ntop(socket.AF_INET6, sockaddr[8:24])}]:{port}"
+    return None
+
+
+def _real_address(address: str) -> str:
+    return address if address.startswith("@") else os.path.realpath(address)
+
+
+def _text(field: Any) -> str:
+    return os.fsdecode(ffi.string(field))
