@@ -32,7 +32,7 @@ def migrations() -> tuple[tuple[str, ...], ...]:
     a `FORMAT_2` to each module concerned, append a step here, raise `FORMAT`, and add a fixture of
     the new format in tests/store/.
     """
-    # Imported here because `tools` alone would add 4 ms to every `stella exec`.
+    # Imported here so that `stella exec` does not pay for the dataclasses of `tools`.
     from stella.store import (
         bash_calls,
         blobs,

@@ -1,4 +1,4 @@
-"""The cached tree index, one row for each folder. Losing it costs only a first pass."""
+"""The cached tree index: `pictured_folders`, one row a folder. Losing it costs a first pass."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -21,7 +21,8 @@ class FolderRow(NamedTuple):
     """One folder. `outline` (its subfolders and unwatched names) and `files` are JSON."""
 
     path: str
-    fingerprint: str | None
+    # Only ever compared, so one in another release's form is just a cache miss.
+    fingerprint: bytes | None
     outline: str
     files: bytes
 

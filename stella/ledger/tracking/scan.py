@@ -1,6 +1,5 @@
 """One comparison of the index with the disk, by stat keys alone. It finds the files to read."""
 
-import hashlib
 import os
 import stat
 import struct
@@ -15,7 +14,7 @@ from stella.ledger.tracking.inotify import DirtyPaths, Inotify
 from stella.policy import FolderRules, WatchRules, is_internal
 from stella.store.records import FileState, Transition
 
-# `Record` in _listing.pyx. A listing is one string of bytes, so that it can be hashed undecoded.
+# `Record` in _listing.pyx. A listing is one string of bytes, so it is compared undecoded.
 _RECORD = struct.Struct("=IqqIqIQI")
 _SECOND_NS = 1_000_000_000
 
@@ -25,10 +24,10 @@ class Candidate(NamedTuple):
 
     key: StatKey
     # False where the index cannot say what was there before, as for a file that was ignored.
-    has_baseline: bool
+    is_prior_known: bool
 
 
-class _Baseline(Enum):
+class _Prior(Enum):
     """What the index knows of a folder as it was before the scan."""
 
     KNOWN = auto()
@@ -45,9 +44,9 @@ class Scan:
         """`salt` holds the settings that void a fingerprint. A scan after a command attributes."""
         self._index, self._rules, self._inotify, self._salt = index, rules, inotify, salt
         self.attributes = attributes
-        self._queue: list[tuple[str, FolderRules, _Baseline]] = []
+        self._queue: list[tuple[str, FolderRules, _Prior]] = []
         self._listed: set[str] = set()
-        self._fingerprints: dict[str, str] = {}
+        self._fingerprints: dict[str, bytes] = {}
         self.candidates: dict[str, Candidate] = {}
         self.transitions: list[Transition] = []
         # The inodes that have left their path, and each path that has a new one.
@@ -58,7 +57,7 @@ class Scan:
         self.special_files: dict[str, StatKey] = {}
 
     def visit_all(self) -> None:
-        self._queue.append(("", self._rules.root_rules, _Baseline.KNOWN))
+        self._queue.append(("", self._rules.root_rules, _Prior.KNOWN))
         self._list_queued()
         for path in self._index.folders.keys() - self._listed:
             del self._index.folders[path]
@@ -75,13 +74,13 @@ class Scan:
             try:
                 key = StatKey.of(os.lstat(self._rules.absolute(path)))
             except (FileNotFoundError, NotADirectoryError):
-                self._compare(parent, name, None, _Baseline.KNOWN)
+                self._compare(parent, name, None, _Prior.KNOWN)
             except OSError as error:
                 log.ignored(error)
-                self._queue.append((parent, folder.rules, _Baseline.KNOWN))
+                self._queue.append((parent, folder.rules, _Prior.KNOWN))
             else:
                 if dirty[path] or folder.folders.get(name) != key.mode:
-                    self._compare(parent, name, key, _Baseline.KNOWN, is_dirty=True)
+                    self._compare(parent, name, key, _Prior.KNOWN, is_dirty=True)
             self._list_queued()
         # An event has only the name that the write used, but every hard link has changed.
         if linked := next(filter(self._has_hard_links, self.candidates), None):
@@ -126,7 +125,7 @@ class Scan:
         while self._queue:
             self._list(*self._queue.pop())
 
-    def _list(self, path: str, inherited: FolderRules, baseline: _Baseline) -> None:
+    def _list(self, path: str, inherited: FolderRules, prior: _Prior) -> None:
         self._listed.add(path)
         folders, absolute = self._index.folders, self._rules.absolute(path)
         folder = folders.get(path) or folders.setdefault(path, IndexedFolder())
@@ -141,18 +140,18 @@ class Scan:
             folder.is_unreadable = True
             return
         if folder.is_unreadable:
-            folder.is_unreadable, baseline = False, _Baseline.UNKNOWN
+            folder.is_unreadable, prior = False, _Prior.UNKNOWN
         if folder.rules is None:
-            is_new = self.attributes and baseline is _Baseline.ABSENT
+            is_new = self.attributes and prior is _Prior.ABSENT
             folder.rules = self._rules.enter(inherited, path, listing, is_new=is_new)
-        hashed = hashlib.blake2b(self._salt + folder.rules.key + listing, digest_size=32)
-        if hashed.hexdigest() == folder.fingerprint and not self._forced(path, folder):
-            self._queue += [(_join(path, name), folder.rules, baseline) for name in folder.folders]
+        fingerprint = self._salt + folder.rules.key + listing
+        if fingerprint == folder.fingerprint and not self._forced(path, folder):
+            self._queue += [(_join(path, name), folder.rules, prior) for name in folder.folders]
             return
         keys = parse_listing(listing)
         for name in sorted({*keys, *folder.files, *folder.folders, *folder.unwatched}):
-            self._compare(path, name, keys.get(name), baseline)
-        self._fingerprints[path] = hashed.hexdigest()
+            self._compare(path, name, keys.get(name), prior)
+        self._fingerprints[path] = fingerprint
 
     def _forced(self, parent: str, folder: IndexedFolder) -> list[str]:
         """The paths that the index has as unwatched, but that must be watched by now."""
@@ -168,7 +167,7 @@ class Scan:
         parent: str,
         name: str,
         now: StatKey | None,
-        baseline: _Baseline,
+        prior: _Prior,
         is_dirty: bool = False,
     ) -> None:
         path, folder = _join(parent, name), self._index.folders[parent]
@@ -185,16 +184,16 @@ class Scan:
             stays_watched or self._rules.watches(folder.rules, path, is_folder=is_folder)
         )
         if folder.unwatched.pop(name, None) == is_folder:
-            baseline = _Baseline.UNKNOWN
+            prior = _Prior.UNKNOWN
         if name in (folder.files if is_folder else folder.folders) or not is_watched:
             self._remove(parent, name)
         if now is not None and not is_watched:
             folder.unwatched[name] = is_folder
         elif now is not None and is_folder:
-            baseline = self._compare_folder(parent, name, now.mode, baseline)
-            self._queue.append((path, folder.rules, baseline))
+            prior = self._compare_folder(parent, name, now.mode, prior)
+            self._queue.append((path, folder.rules, prior))
         elif now is not None and (is_dirty or self._must_read(folder.files.get(name), now)):
-            self.candidates.setdefault(path, Candidate(now, baseline is not _Baseline.UNKNOWN))
+            self.candidates.setdefault(path, Candidate(now, prior is not _Prior.UNKNOWN))
 
     def _must_read(self, entry: IndexEntry | None, now: StatKey) -> bool:
         if entry is None or entry.key != now or entry.is_racy:
@@ -202,18 +201,18 @@ class Scan:
         # There may be room to save it by now.
         return not (entry.is_saved or self.attributes)
 
-    def _compare_folder(self, parent: str, name: str, mode: int, baseline: _Baseline) -> _Baseline:
-        """Update a subfolder's mode, and return the baseline of its entries."""
+    def _compare_folder(self, parent: str, name: str, mode: int, prior: _Prior) -> _Prior:
+        """Update a subfolder's mode, and return what was known of its entries."""
         modes = self._index.folders[parent].folders
         if (old_mode := modes.get(name)) == mode:
-            return baseline
+            return prior
         modes[name] = mode
         self._index.invalidate(parent)
-        if baseline is _Baseline.UNKNOWN:
-            return baseline
+        if prior is _Prior.UNKNOWN:
+            return prior
         old = None if old_mode is None else FileState(old_mode)
         self.transitions.append(Transition(_join(parent, name), old, FileState(mode)))
-        return _Baseline.KNOWN if old else _Baseline.ABSENT
+        return _Prior.KNOWN if old else _Prior.ABSENT
 
     def _remove(self, parent: str, name: str) -> None:
         """Remove a name from the index, with all that was below it."""

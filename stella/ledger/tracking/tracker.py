@@ -225,7 +225,7 @@ class Tracker:
             if not scan.attributes:
                 if now and not now.is_saved:
                     unsaved += before is None or before.digest != now.digest
-            elif not candidate.has_baseline:
+            elif not candidate.is_prior_known:
                 if candidate.key.is_racy(self._command_started_ns):
                     scan.unrecorded[path] = "it was not watched before this command"
             elif (old := before.state if before else None) != (new := now.state if now else None):

@@ -1,0 +1,125 @@
+"""When tracking falls back to a full scan, and what the debug log says about it."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+from trees import populate
+
+from stella.ledger.history import files_of
+from stella.ledger.tracking.inotify import Inotify
+
+ASCII = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+UTF8 = {"PYTHONUTF8": "1"}
+needs_inotify = pytest.mark.skipif(sys.platform != "linux", reason="only Linux has inotify")
+
+
+@pytest.fixture
+def full_scans(caplog):
+    """The reasons for the full scans since the last call."""
+    caplog.set_level("DEBUG", "stella")
+
+    def take():
+        messages = caplog.messages
+        caplog.clear()
+        return [
+            each.removeprefix("full scan: ") for each in messages if each.startswith("full scan: ")
+        ]
+
+    return take
+
+
+@needs_inotify
+def test_only_the_first_command_of_a_session_needs_a_full_scan(shell, full_scans):
+    shell("echo a > f")
+    assert full_scans() == ["this is the session's first command"]
+
+    shell("echo b >> f")
+    shell.session.end_turn()
+    shell("true")
+    assert full_scans() == []
+
+
+def test_without_inotify_every_scan_is_full(shell, full_scans, monkeypatch):
+    monkeypatch.setattr(Inotify, "start", lambda _: None)
+    shell("true")
+    full_scans()
+
+    shell("true")
+
+    assert full_scans() == ["inotify is not in use"] * 2
+
+
+@needs_inotify
+@pytest.mark.parametrize(
+    ("command", "reason"),
+    [
+        ("ln f g", "g has hard links"),
+        ("echo f > .gitignore", "the ignore rules may have changed"),
+        ("rm -r .stella", "the store was removed"),
+    ],
+)
+def test_a_full_scan_is_logged_with_its_reason(shell, root, full_scans, command, reason):
+    populate(root, {"f": "a\n"})
+    shell("true")
+    full_scans()
+
+    shell(command)
+    shell.session.end_turn()
+    shell("true")
+
+    assert full_scans() == [reason]
+
+
+@needs_inotify
+def test_events_lost_to_an_interrupt_are_made_up_by_a_full_scan(shell, full_scans, monkeypatch):
+    shell("true")
+    run, real = shell.session._runtime.current.run, Inotify.has_events
+    full_scans()
+
+    def read_and_lose_events(inotify):
+        monkeypatch.setattr(Inotify, "has_events", real)
+        inotify.drain()
+        raise KeyboardInterrupt
+
+    def command():
+        with run.track_changes("a command"):
+            (shell.root / "f").write_text("a\n")
+            monkeypatch.setattr(Inotify, "has_events", read_and_lose_events)
+
+    with pytest.raises(KeyboardInterrupt):
+        command()
+
+    assert full_scans() == ["the last scan was interrupted"]
+    assert run.changed_paths() == ["f"]
+
+
+@pytest.mark.parametrize("locales", [(UTF8, ASCII, UTF8), (ASCII, UTF8, ASCII)])
+def test_a_cached_index_gives_no_false_record_in_another_locale(root, locales):
+    populate(root, {"d/größe": "a\n", "é/f": "a\n"})
+    program = (
+        "import stella, sys\nwith stella.Session() as s: s.call('bash', {'command': sys.argv[1]})"
+    )
+
+    for locale in locales:
+        # The second session outwaits the clock's tick, so that the cache trusts every entry.
+        for command in ("echo b | tee -a d/gr*", "sleep 0.05"):
+            arguments = [sys.executable, "-c", program, command]
+            subprocess.run(arguments, cwd=root, env=os.environ | locale, check=True)
+
+    runs = [files_of(root, run, print).shell_changes for run in range(1, 7)]
+    changed = [[(each.path, each.crud_events) for each in run] for run in runs]
+    assert changed == [[("d/größe", ("U",))], []] * 3
+
+
+def test_an_exec_that_changes_nothing_loads_neither_openssl_nor_the_foundrys_tables(cli, root):
+    populate(root, {"f": "a\n"})
+    cli("exec", "--", "sleep", "0.05")
+    cli("exec", "--", "true")
+
+    done = cli("exec", "--", "true", env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"})
+
+    loaded = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert "stella.ledger.tracking.scan" in loaded
+    assert loaded.isdisjoint({"hashlib", "stella.store.tools"})
