@@ -55,7 +55,7 @@ struct report {
     int number;
     /* REPORT_ADDRESS: the launcher denied the system call. Otherwise the kernel decided. */
     bool denied;
-    /* REPORT_EXITED: background processes remain, as `allow_background` allows. */
+    /* REPORT_EXITED: background processes remain. Only with `allow_background`. */
     bool has_background;
     double cpu_seconds;
     unsigned address_size;
@@ -103,9 +103,8 @@ int launch_init_pid(const struct launch *launch);
  * each NUL-terminated. The three or four `fds` become its descriptors from 0 up. Returns 0 or an
  * errno, which is EPIPE if the sandbox has already exited.
  *
- * A probe runs no program. It makes the attempts of `enum probe_result`, and its arguments are
- * their targets: a TCP port, a UDP port, a socket's path, a new file's path and a control file's.
- */
+ * A probe runs no program, and exits with a `probe_result`. Its arguments are its targets: a TCP
+ * port, a UDP port, a socket's path, a new file's path and a control file's. */
 int launch_start(struct launch *launch, const char *strings, size_t size, int argc, const int *fds,
                  int fd_count, bool is_probe);
 
