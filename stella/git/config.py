@@ -14,6 +14,8 @@ from stella.git import wildmatch
 
 # For a config and all that it includes: its size, and its includes and values of one variable.
 MAX_CONFIG_BYTES, MAX_CONFIG_VALUES = 16 << 20, 1000
+# Twice PATH_MAX. A longer path opens nothing, and takes quadratic time to resolve.
+_MAX_VALUE_LENGTH = 8192
 _SYSTEM_FILE = "/etc/gitconfig"
 # A section's header, a key with or without a value, or else the rest of the line.
 _STATEMENT = (
@@ -163,7 +165,7 @@ def _unquote(text: str, keep_tabs: bool) -> str:
             token = _ESCAPES.get(token[1], token[1])
         value += blanks + token
         blanks = ""
-    return value.partition("\0")[0]
+    return value.partition("\0")[0][:_MAX_VALUE_LENGTH]
 
 
 def _is_true(value: str) -> bool:
@@ -189,7 +191,7 @@ def _condition_holds(git_dir: str | None, urls: Callable[[], list[str]], include
     if include.name == "include.path":
         return True
     condition = include.name.removeprefix("includeif.").removesuffix(".path")
-    kind, _, pattern = condition.partition("\0")[0].partition(":")
+    kind, _, pattern = condition[:_MAX_VALUE_LENGTH].partition("\0")[0].partition(":")
     texts: Iterable[str] = ()
     if kind == "hasconfig" and pattern.startswith("remote.*.url:"):
         pattern, texts = pattern.partition(":")[2], urls()

@@ -2,6 +2,7 @@
 
 import os
 import re
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import cached_property, lru_cache
@@ -16,6 +17,7 @@ from stella.git.config import config_in_force, read_optional, xdg_file
 from stella.git.repository import Repository
 
 IGNORE_FILE = ".gitignore"
+_ENCODING = sys.getfilesystemencoding()
 
 
 class Pattern(NamedTuple):
@@ -117,7 +119,9 @@ class IgnoreRules:
         """Whether the last pattern that matches this absolute path ignores it."""
         if not self.sources:
             return False
-        text = os.fsencode(path).lower() if self.ignore_case else os.fsencode(path)
+        # As `os.fsencode`, which would add a third to the time for each path.
+        text = path.encode(_ENCODING, "surrogateescape")
+        text = text.lower() if self.ignore_case else text
         name = text.rfind(b"/") + 1
         for match, start, only_folders, is_negated in self._matchers:
             if (is_folder or not only_folders) and match(text, start or name):

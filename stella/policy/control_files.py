@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator
+from functools import cache
 from typing import NamedTuple
 
 from stella.config.locations import SETTINGS_FILE, STATE_FOLDER, user_scope
@@ -14,8 +15,8 @@ from stella.git.repository import Repository
 _GIT_CONFIGS = ("config", "config.worktree")
 # These tell git where the rest of the repository is.
 _GIT_POINTERS = ("commondir", "gitdir")
-# MAXSYMLINKS on Linux, and twice PATH_MAX: git can open no longer path from any folder.
-_MAX_LINKS, _MAX_PATH = 40, 8192
+# MAXSYMLINKS on Linux.
+_MAX_LINKS = 40
 
 
 class ControlPaths(NamedTuple):
@@ -46,21 +47,23 @@ class ControlFileFinder:
     def fixed_paths(self) -> tuple[tuple[str, ...], tuple[str, ...]]:
         """Git's paths and Stella's, as far as they are known without reading any config."""
         ours = (f"{self._workspace}/{SETTINGS_FILE}", *self._scopes, str(user_scope()))
-        return self._covering([f"{self._workspace}/.git"]), self._covering(ours)
+        return self._locate([f"{self._workspace}/.git"])[1], self._locate(ours)[1]
 
     def control_paths(self) -> ControlPaths:
         workspace, scopes = self._workspace, self._scopes
-        git_files, hook_folders = self._git_paths()
+        spelled_files, spelled_hooks = self._git_paths()
         files = [f"{folder}/{SETTINGS_FILE}" for folder in (workspace, scopes[1])]
         files += [f"{scope}/mcp.toml" for scope in scopes]
         tool_folders, trust_folder = [f"{scope}/tools" for scope in scopes], f"{scopes[1]}/trusted"
         manifests = [link for link in _linked_files(tool_folders) if link.endswith(".toml")]
-        of_git = self._covering([*git_files, *hook_folders, *_linked_files(hook_folders)])
-        of_stella = self._covering([*scopes, *files, *tool_folders, trust_folder, *manifests])
+        git_files, for_files = self._locate(spelled_files)
+        hook_folders, for_hooks = self._locate(spelled_hooks)
+        of_git = (*for_files, *for_hooks, *self._locate(_linked_files(hook_folders))[1])
+        _, of_stella = self._locate([*scopes, *files, *tool_folders, trust_folder, *manifests])
         return ControlPaths(
             workspace,
-            files=(*files, *self._own_names(git_files)),
-            hook_folders=self._own_names(hook_folders),
+            files=(*files, *git_files),
+            hook_folders=hook_folders,
             tool_folders=tuple(tool_folders),
             trust_folder=trust_folder,
             of_git=of_git,
@@ -92,16 +95,20 @@ class ControlFileFinder:
         hooks = [f"{each}/hooks" for each in git_dirs]
         return files, hooks + [os.path.join(each.top, x) for each in repositories for x in named]
 
-    def _covering(self, paths: Iterable[str]) -> tuple[str, ...]:
-        """Where the paths lead, and each symlink on the way, which could be replaced."""
-        found = {step for path in paths for step in self._resolve(path)}
-        return tuple(sorted(filter(self._can_protect, found)))
+    def _locate(self, paths: Iterable[str]) -> tuple[tuple[str, ...], tuple[str, ...]]:
+        """The paths with their folders resolved, and what must be read-only to cover them.
 
-    def _own_names(self, paths: Iterable[str]) -> tuple[str, ...]:
-        """The paths resolved but for their last name, which may be a link that can change."""
-        parts = (os.path.split(path.rstrip("/") or "/") for path in paths)
-        names = (os.path.normpath(os.path.join(self._resolve(up)[-1], name)) for up, name in parts)
-        return tuple(x for x in dict.fromkeys(names) if self._can_protect(self._resolve(x)[-1]))
+        That is where each leads, and every symlink on the way, which could be replaced.
+        """
+        names, covering, resolve = [], set[str](), cache(self._resolve)
+        for path in paths:
+            folder, name = os.path.split(path.rstrip("/") or "/")
+            *links, folder = resolve(folder)
+            path = os.path.normpath(os.path.join(folder, name))
+            steps = resolve(path) if lexists(path) and os.path.islink(path) else [path]
+            covering.update(links, steps)
+            names += [path] if self._can_protect(steps[-1]) else []
+        return tuple(dict.fromkeys(names)), tuple(sorted(filter(self._can_protect, covering)))
 
     def _can_protect(self, path: str) -> bool:
         # /dev/null turns a config or the hooks off, and the workspace has to stay writable.
@@ -111,12 +118,13 @@ class ControlFileFinder:
         """Each symlink that the kernel would follow for this path, and then its real path."""
         real = self._workspace if is_within(path, self._workspace) else "/"
         links: list[str] = []
-        names = path[len(real) : _MAX_PATH].split("/")[::-1]
+        names = path.removeprefix(real).split("/")[::-1]
         while names and len(links) <= _MAX_LINKS:
             step = os.path.normpath(os.path.join(real, names.pop()))
             try:
                 target = os.readlink(step)
             except OSError:
+                # Not a link, or not there yet.
                 real = step
             else:
                 links.append(step)

@@ -1,5 +1,7 @@
 """Which ignore files count, for `search` and the tracker alike."""
 
+import os
+
 import pytest
 from trees import git, populate
 
@@ -125,6 +127,15 @@ def test_a_run_cannot_hide_its_work_by_editing_the_excludes_file(session, tree):
 
     assert watched(session, ["top"]) == {"top"}
     assert watched(session, ["top"]) == set()
+
+
+def test_an_excludes_file_that_cannot_be_read_ignores_nothing(session, tree):
+    os.mkfifo(tree.parent / "pipe")
+    for value in ("../pipe", "/dev/zero", "sub", "a/" * 4_000_000):
+        with (tree / ".git/config").open("a") as config:
+            config.write(f"[core]excludesFile = {value}\n")
+
+        assert searched(session) == watched(session) == set(NAMES)
 
 
 def test_a_file_that_git_tracks_is_watched_in_spite_of_the_global_file(session, tree, home):

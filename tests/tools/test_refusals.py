@@ -88,6 +88,7 @@ REFUSALS = [
     (("bash", {"command": "touch x\0"}), "NUL"),
     (("bash", {"command": "touch x #" + "." * (128 << 10)}), "128 KiB"),
     (("search", {"pattern": "("}), "not a valid regular expression"),
+    *((("search", {"glob": glob}), "not a valid glob") for glob in ("[", "[[:x:]]", "\ud800")),
     (("search", {"path": "missing"}), "no file or folder"),
 ]
 
