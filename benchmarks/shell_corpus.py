@@ -23,9 +23,9 @@ from stella.foundry.detect.gaps import gap_of
 from stella.foundry.detect.shape import shape_of
 from stella.shell.syntax import unquoted_inputs
 from stella.store.bash_calls import BashCall, Tally
+from stella.tools import InputCheck
 from stella.tools.builtin import BUILTIN_NAMES
 from stella.tools.custom.manifest import input_variable, parse_manifest
-from stella.tools.validation import InputCheck
 
 NOWHERE = Path("/nonexistent")
 

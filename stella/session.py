@@ -19,9 +19,8 @@ from stella.core.report import FileRecord, RunInterrupted, Summary, records_of
 from stella.core.text import one_line
 from stella.foundry import Foundry
 from stella.ledger.undo import UndoPlan, can_undo
-from stella.mcp import PREFIX, Servers
+from stella.mcp import TOOL_PREFIX, Servers
 from stella.runtime import Approve, RunContext, RunResult, Runtime, UnsavedRunError
-from stella.runtime.undo import prepare_undo, run_undo
 from stella.store.runs import recent_tasks
 from stella.tools import Toolbox
 from stella.tools.builtin import builtin_tools
@@ -116,8 +115,8 @@ class Session:
                     task = f"{name} {subject_of(arguments)}".strip()
                     context = self._runtime.start_run("call", task)
                     self._start_turn()
-                if name.startswith(PREFIX):
-                    self._servers.connect_in(context)
+                if name.startswith(TOOL_PREFIX):
+                    self._servers.connect_during(context)
                 call = ToolCall(name, {} if arguments is None else arguments)
                 result = self._toolbox.call(call, context)
             except BaseException as error:
@@ -155,8 +154,8 @@ class Session:
             note, self._note = self._note, ""
             try:
                 self._start_turn()
-                self._servers.connect_in(context)
-                result = agent.turn(task + note, context, options)
+                self._servers.connect_during(context)
+                result = agent.run_turn(task + note, context, options)
             except StellaError as error:
                 context.emit(Failure(str(error)))
                 result = RunResult.of_error(error)
@@ -209,7 +208,7 @@ class Session:
         """Start the MCP servers, and wait until their tools are in the toolbox."""
         with self.cancel_scope():
             if context := self._runtime.current:
-                self._servers.connect_in(context)
+                self._servers.connect_during(context)
             else:
                 self._servers.connect(self._runtime.emit, self._runtime.cancel)
 
@@ -226,10 +225,10 @@ class Session:
             raise UsageError(f"run_id must be the number of a run, or None, not {run_id!r}")
         self._runtime.require_open()
         self.end_turn()
-        return prepare_undo(self._runtime, run_id)
+        return self._runtime.plan_undo(run_id)
 
     def apply_undo(self, plan: UndoPlan) -> Summary:
-        summary = run_undo(self._runtime, plan)
+        summary = self._runtime.undo(plan)
         self._note += (
             f"\n\n(I undid the file changes that you made for: {one_line(plan.task, 200)})"
         )
@@ -248,7 +247,7 @@ class Session:
         """The conversation that `run(resume=True)` goes on from."""
         from stella.agent.conversation import Conversation
 
-        return Conversation.last_in(self._runtime.existing_store())
+        return Conversation.load_latest(self._runtime.existing_store())
 
     def clear_conversation(self) -> None:
         self._note = ""

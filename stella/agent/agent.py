@@ -16,7 +16,7 @@ from stella.core.errors import ProviderError, UsageError
 from stella.core.signals import uninterrupted
 from stella.core.text import well_formed
 from stella.providers import Provider, open_provider
-from stella.providers.script import ReplayRecorder
+from stella.providers.scripted import ReplayRecorder
 from stella.runtime import CommandRunner, RunContext, RunResult
 from stella.store import Store
 from stella.store.conversations import save_conversation
@@ -52,7 +52,7 @@ class Agent:
         self._base_prompt = ""
 
     def resume(self, store: Store | None) -> None:
-        self._conversation = Conversation.last_in(store)
+        self._conversation = Conversation.load_latest(store)
 
     def take_text(self) -> str:
         """What the model last said in the turn that has just ended, however it ended."""
@@ -62,7 +62,7 @@ class Agent:
     def close(self) -> None:
         self._provider.close()
 
-    def turn(self, task: str, context: RunContext, options: RunOptions) -> RunResult:
+    def run_turn(self, task: str, context: RunContext, options: RunOptions) -> RunResult:
         """Work on a task until the model, the verdict or a guard ends the turn."""
         recorder = ReplayRecorder(options.record) if options.record else None
         turn = Turn(self._provider, self._toolbox, context, self._settings.run, recorder)

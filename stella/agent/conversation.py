@@ -79,7 +79,7 @@ class Conversation:
         return json.dumps({"format": _FORMAT, **saved})
 
     @classmethod
-    def last_in(cls, store: Store | None) -> "Conversation":
+    def load_latest(cls, store: Store | None) -> "Conversation":
         if store is None or (text := load_conversation(store)) is None:
             raise UsageError("this workspace has no conversation yet; leave out --continue")
         return cls.from_json(text)

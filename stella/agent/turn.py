@@ -6,7 +6,7 @@ from stella.config.settings import RunSettings
 from stella.core.events import Event, Retry, Text, Usage
 from stella.core.text import counted
 from stella.providers.messages import AssistantMessage, ModelRequest, Provider
-from stella.providers.script import ReplayRecorder
+from stella.providers.scripted import ReplayRecorder
 from stella.runtime import RunContext
 from stella.tools import Toolbox
 

@@ -24,7 +24,7 @@ COMMANDS = {
     "files": "Show what a run touched.",
     "undo": "Take back all that a run changed.",
     "diff": "Print a minimal diff of two files.",
-    "mcp": "Use other servers' tools, or lend Stella's to another agent.",
+    "mcp": "Use other servers' tools, or serve Stella's to another agent.",
     "trust": "Trust this project's settings and MCP servers, until they change.",
     "doctor": "Show what this machine really enforces, by a live probe.",
     "bench": "Time a launch: bare, in each backend, and under other wrappers.",

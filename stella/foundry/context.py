@@ -29,7 +29,7 @@ class FoundryContext:
         self.root = root
         self.settings, self.sandbox_settings = settings.foundry, settings.sandbox
         self.tools_folder = root / STATE_FOLDER / TOOLS_FOLDER
-        self.staging_folder = self.tools_folder / PROPOSED_FOLDER
+        self.proposed_folder = self.tools_folder / PROPOSED_FOLDER
         self.user_folder = user_scope() / TOOLS_FOLDER
         self._store = store
 

@@ -63,7 +63,7 @@ def draft(foundry: FoundryContext, gap_id: str) -> DraftedTool:
 
 def adopt(foundry: FoundryContext, name: str) -> Adoption:
     """Witness the proposed files, or else the installed ones. A pass makes a new version."""
-    folders = foundry.staging_folder, foundry.tools_folder
+    folders = foundry.proposed_folder, foundry.tools_folder
     _require_name(name)
     if not any(has_files(each, name) for each in folders):
         raise StellaError(
@@ -160,7 +160,7 @@ def _refuse_to_overwrite(
 ) -> None:
     """A file that the new version would replace may be somebody's only copy."""
     saved = tools.bytes_of(foundry.store, name, current.version) if current else (None, None)
-    proposed = filter(os.path.exists, tool_paths(foundry.staging_folder, name))
+    proposed = filter(os.path.exists, tool_paths(foundry.proposed_folder, name))
     proposed_at = max(map(os.path.getmtime, proposed), default=0)
     for path, *known in zip(tool_paths(foundry.tools_folder, name), files, saved, strict=True):
         if not os.path.isfile(path) or read_tool_file(path) in known:
@@ -171,7 +171,7 @@ def _refuse_to_overwrite(
         if os.path.getmtime(path) > proposed_at:
             raise StellaError(
                 f"adopting {name} would overwrite a later edit of {path}; to adopt that edit, "
-                f"remove {name}.* from {foundry.staging_folder} and run this again"
+                f"remove {name}.* from {foundry.proposed_folder} and run this again"
             )
 
 

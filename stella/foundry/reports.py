@@ -106,7 +106,7 @@ def tool_statuses(foundry: FoundryContext) -> list[ToolStatus]:
 
 def proposed_tools(foundry: FoundryContext) -> list[ProposedTool]:
     proposed = []
-    for path in manifests_in(foundry.staging_folder):
+    for path in manifests_in(foundry.proposed_folder):
         digests = digests_in(path.parent, path.stem)
         witness = None
         if digests and foundry.has_store and path.stem.isascii():
@@ -165,7 +165,9 @@ def validate_manifests(foundry: FoundryContext, folder: Path | None) -> list[Val
         raise UsageError(f"{folder} is not a folder; give --validate the folder of the manifests")
     folders = (foundry.tools_folder, foundry.user_folder)
     listing, validated = Registry(foundry).listing(), []
-    for each in dict.fromkeys([folder.resolve()] if folder else [*folders, foundry.staging_folder]):
+    for each in dict.fromkeys(
+        [folder.resolve()] if folder else [*folders, foundry.proposed_folder]
+    ):
         for path in manifests_in(each):
             manifest, messages = lint_manifest(path, foundry.root)
             if manifest and not any(level == "error" for level, _ in messages):
@@ -186,7 +188,7 @@ def _why_not_registered(
     name, folder = manifest.name, manifest.path.parent
     winner = listing.tools.get(name)
     if folder not in (foundry.tools_folder, foundry.user_folder):
-        is_proposed = folder == foundry.staging_folder
+        is_proposed = folder == foundry.proposed_folder
         if manifest.foundry:
             when = "staged;" if is_proposed else "once staged,"
             yield "note", f"{when} `stella tools --adopt {name}` runs its witness"

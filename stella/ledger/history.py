@@ -1,7 +1,7 @@
 """Read past runs, and their net changes as git patches. Nothing here creates a store."""
 
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
 
@@ -16,7 +16,13 @@ from stella.ledger.recovery import open_store
 from stella.ledger.writer import load_file
 from stella.store import Store, runs
 from stella.store.blobs import load_blob
-from stella.store.records import FileState, Transition, load_records, load_transitions
+from stella.store.records import (
+    FileState,
+    Transition,
+    load_records,
+    load_transition,
+    load_transitions,
+)
 
 
 @frozen
@@ -59,7 +65,7 @@ def patch_of(root: Path, run_id: int | None, emit: Emit) -> Iterator[bytes]:
         emit(Notice(f"the patch leaves out {files} in cache folders, which the ledger lists"))
 
 
-def content_of(root: Path, store: Store, path: str, state: FileState | None) -> bytes | None:
+def _content_of(root: Path, store: Store, path: str, state: FileState | None) -> bytes | None:
     """The bytes of a state that a run recorded for `path`, or None if they are gone."""
     if (saved := _saved_content(store, state)) is not None:
         return saved
@@ -139,3 +145,31 @@ def _open_run(root: Path, run_id: int | None, emit: Emit) -> Iterator[tuple[Stor
     if run_id is None:
         raise StellaError(f"{root} has no runs yet; start one with `stella run`")
     raise StellaError(f"{root} has no run {run_id}; `stella runs` lists them")
+
+
+def net_patch(root: Path, run_ids: Sequence[int], path: str) -> bytes | str:
+    """The hunks of a file's net change over these runs, or a sentence that says why there are none.
+
+    It opens its own connection to the store, so any thread may call it during a turn.
+    """
+    # A command may have removed the store. Opening would create an empty one in its place.
+    if not Store.exists(root):
+        return "The diff cannot be shown, because the workspace has no store."
+    try:
+        with closing(Store(root)) as store:
+            steps = [step for run in run_ids if (step := load_transition(store, run, path))]
+            if not steps:
+                return "It was only read."
+            before, after = steps[0].old, steps[-1].new
+            if before == after:
+                return "It is as it was before this chat."
+            old, new = _content_of(root, store, path, before), _content_of(root, store, path, after)
+    except (StellaError, OSError, MemoryError) as error:
+        return f"The diff cannot be shown: {error or 'out of memory'}"
+    if old is None or new is None:
+        return "The diff cannot be shown, because the file's contents are not saved."
+    if is_binary(old) or is_binary(new):
+        return f"It is a binary file, which went from {len(old):,} to {len(new):,} bytes."
+    if before and after and old == new:
+        return f"Its mode went from {stat.filemode(before.mode)} to {stat.filemode(after.mode)}."
+    return hunks(old, new) if old != new else "It is an empty file."

@@ -10,7 +10,7 @@ from stella.core.errors import StoreError, UsageError
 from stella.core.events import Emit
 from stella.core.report import Status, Violation
 from stella.core.signals import uninterrupted
-from stella.ledger.encoding import count_changes
+from stella.ledger.counting import count_changes
 from stella.ledger.files import VERBS, ReadTracker, RecordedFiles
 from stella.ledger.history import path_patch
 from stella.ledger.recovery import RemovalRecovery, open_store

@@ -17,7 +17,7 @@ from stella.core.text import one_line
 from stella.fs.files import lstat_at, lstat_beneath, open_beneath, open_parent
 from stella.fs.paths import folders_above
 from stella.fs.replace import AtomicReplace, Metadata
-from stella.ledger.encoding import count_changes
+from stella.ledger.counting import count_changes
 from stella.ledger.writer import Writer
 from stella.policy import is_internal
 from stella.store import Store, journal, runs

@@ -7,7 +7,7 @@ from stella.core.errors import StellaError
 from stella.core.events import Emit, FileChange
 from stella.core.text import counted, one_line
 from stella.fs.paths import cache_folder
-from stella.ledger.encoding import count_changes
+from stella.ledger.counting import count_changes
 from stella.ledger.ledger import Ledger, Run
 from stella.ledger.restore import Restore, notify_paths, require_restorable, without_moved_in
 from stella.ledger.restore import UnfinishedRestore as UnfinishedRestore

@@ -19,7 +19,7 @@ from stella.sandbox import Command
 Scope: TypeAlias = Literal["project", "user"]
 
 # Starts the name of every MCP tool, as in mcp__SERVER__TOOL.
-PREFIX = "mcp__"
+TOOL_PREFIX = "mcp__"
 VARIABLE = r"\$\{(\w+)\}"
 _WORKSPACE_VARIABLE = "STELLA_WORKSPACE"
 _FILE = "mcp.toml"

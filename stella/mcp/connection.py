@@ -170,7 +170,7 @@ class ServerConnection:
                 self.service.has_ended(within=_EXIT_WAIT_S)
             error = _innermost(self._error) or error
             if self.service and self.service.has_ended() and not isinstance(error, LimitError):
-                error = ToolError(self.service.ending + self._filter.stray_output)
+                error = ToolError(self.service.exit_reason + self._filter.stray_output)
         if error is None:
             return "its connection is closed"
         if isinstance(error, MCPError) and error.__cause__:

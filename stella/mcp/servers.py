@@ -72,7 +72,7 @@ class Servers:
         self._toolbox.register("mcp", tools.values())
         self._has_connected = True
 
-    def connect_in(self, context: RunContext) -> None:
+    def connect_during(self, context: RunContext) -> None:
         """As `connect`, and attribute to the run whatever the servers change meanwhile."""
         if self._has_connected:
             return

@@ -12,7 +12,7 @@ from stella.core.calls import ToolResult, ToolSpec
 from stella.core.errors import ToolError
 from stella.core.events import Emit, Notice
 from stella.core.text import head_and_tail, one_line, well_formed
-from stella.mcp.config import PREFIX
+from stella.mcp.config import TOOL_PREFIX
 from stella.tools import InputCheck, is_too_deep
 
 # One name or schema that a provider refuses would fail every request of the session.
@@ -30,7 +30,7 @@ def tool_specs(
     """Each usable tool's spec, by the server's name for it. Names in `taken` are avoided."""
     specs: dict[str, ToolSpec] = {}
     names = set(taken)
-    by_full_name = {f"{PREFIX}{server}__{tool.name}": tool for tool in tools}
+    by_full_name = {f"{TOOL_PREFIX}{server}__{tool.name}": tool for tool in tools}
     # Valid names first, so that none is lost to a name that had to be changed.
     for full_name in sorted(by_full_name, key=lambda name: _valid_name(name, ()) != name):
         tool, name = by_full_name[full_name], _valid_name(full_name, names)

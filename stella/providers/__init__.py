@@ -3,14 +3,14 @@
 from stella.config.settings import ModelSettings
 from stella.providers.hosted import HostedProvider
 from stella.providers.hosts import find_endpoint
-from stella.providers.messages import Provider, ToolMessage, UserMessage
-from stella.providers.script import ScriptProvider
+from stella.providers.messages import Provider
+from stella.providers.scripted import ScriptedProvider
 
-__all__ = ["Provider", "ToolMessage", "UserMessage", "open_provider"]
+__all__ = ["Provider", "open_provider"]
 
 
 def open_provider(settings: ModelSettings) -> Provider:
     """The model that the settings name, or else the first with a key. Nothing is sent yet."""
     if settings.name and settings.name.startswith("script/"):
-        return ScriptProvider(settings.name.removeprefix("script/"))
+        return ScriptedProvider(settings.name.removeprefix("script/"))
     return HostedProvider(find_endpoint(settings))

@@ -2,23 +2,51 @@
 
 import os
 import shlex
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from typing import TypeAlias, TypeVar
 
 from stella.config.settings import SandboxSettings
-from stella.core.errors import SandboxError, ToolError
-from stella.core.events import Denied, Notice
+from stella.core.errors import Interrupted, SandboxError, ToolError
+from stella.core.events import Denied, Emit, Notice
+from stella.core.frozen import frozen
 from stella.core.log import suppress
 from stella.core.report import SandboxReport, Violation
+from stella.ledger import Run
 from stella.policy import PathPolicy
-from stella.runtime.context import RunContext
 from stella.sandbox import Command, Outcome, Sandbox, Service
+from stella.store.bash_calls import add_bash_call
 from stella.store.runs import add_denials
 
 # Given a command as a person would type it, says whether it may run outside the sandbox.
 Approve: TypeAlias = Callable[[str], bool]
 _Reply = TypeVar("_Reply")
+
+
+@frozen
+class RunContext:
+    """The run in progress, with its path policy, its event stream and its cancellation flag."""
+
+    paths: PathPolicy
+    run: Run
+    emit: Emit
+    # Set from another thread to stop the work.
+    cancel: threading.Event
+
+    def stop_if_cancelled(self) -> None:
+        if self.cancel.is_set():
+            raise Interrupted
+
+    def cancellable(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
+        """The same chunks, with a check for cancellation before each."""
+        for chunk in chunks:
+            self.stop_if_cancelled()
+            yield chunk
+
+    def record_bash_call(self, script: str, ok: bool, duration_ms: float) -> None:
+        """Keep a `bash` call for the foundry, which looks for repeated ones."""
+        add_bash_call(self.run.store, self.run.id, script, ok, duration_ms)
 
 
 def shell_argv(script: str) -> tuple[str, ...]:
@@ -93,7 +121,7 @@ class CommandRunner:
 
     def start_service(self, command: Command) -> Service:
         """Start a command that outlives the call, such as an MCP server. The caller closes it."""
-        service = Service(self._sandbox.launch(command, confined=self.confines_all))
+        service = Service(self._sandbox.start_service(command, confined=self.confines_all))
         if self.confines_all:
             self._confined_services.append(service)
         else:
@@ -127,8 +155,9 @@ class CommandRunner:
         self._unconfined_launches += 1
 
     def backend(self) -> str | None:
-        """The backend that a confined command would get, if any works."""
-        return self._enforced([])[0]
+        """The backend that a confined command would get, if it guarantees anything."""
+        name, guarantees = self._enforced([])
+        return name if guarantees else None
 
     def drain_report(self) -> tuple[SandboxReport, tuple[Violation, ...]]:
         """What was launched since the last call of this, and which rules it broke."""

@@ -6,6 +6,7 @@ saves the run and sums it up.
 """
 
 import os
+import shlex
 import threading
 from collections.abc import Mapping
 from contextlib import closing
@@ -14,16 +15,32 @@ from typing import Literal, NamedTuple
 from stella.config.loading import load_settings
 from stella.config.locations import find_workspace
 from stella.core.errors import StellaError, StoreError, UsageError, as_interrupted
-from stella.core.events import Emit, Event, Failure
-from stella.core.report import NOTHING_LAUNCHED, Status, Summary, cost_of, join_text, records_of
+from stella.core.events import Emit, Event, Failure, Notice
+from stella.core.frozen import frozen
+from stella.core.report import (
+    NOTHING_LAUNCHED,
+    Denial,
+    FileRecord,
+    Status,
+    Summary,
+    Violation,
+    cost_of,
+    join_text,
+    records_of,
+)
 from stella.core.signals import uninterrupted
 from stella.ledger import Ledger
+from stella.ledger.undo import UndoPlan, UnfinishedRestore, apply_undo, nothing_to_undo, plan_undo
 from stella.policy import PathPolicy
-from stella.runtime.commands import Approve, CommandRunner
-from stella.runtime.context import RunContext
+from stella.runtime.commands import Approve, CommandRunner, RunContext
+from stella.sandbox import Command
 from stella.store import Store
 
 RunKind = Literal["run", "call", "exec", "undo"]
+
+
+# As `timeout` of GNU coreutils exits.
+_TIMED_OUT = 124
 
 
 class RunResult(NamedTuple):
@@ -43,6 +60,21 @@ class UnsavedRunError(StoreError):
     """The end of a run could not be saved. Its files did change, so it has a summary anyway."""
 
     summary: Summary
+
+
+@frozen
+class ExecReport:
+    """What `stella exec --report` writes."""
+
+    run_id: int | None
+    exit_code: int
+    timed_out: bool = False
+    duration_ms: float = 0
+    backend: str | None = None
+    guarantees: tuple[str, ...] = ()
+    denials: tuple[Denial, ...] = ()
+    violations: tuple[Violation, ...] = ()
+    shell_changes: tuple[FileRecord, ...] = ()
 
 
 class Runtime:
@@ -137,6 +169,60 @@ class Runtime:
             failure.summary = summary
             raise failure
         return summary
+
+    def execute(self, command: Command) -> ExecReport:
+        """`stella exec`: run one confined command as a run of its own."""
+        self.commands.check_settings()
+        line = shlex.join(command.argv)
+        context = self.start_run("exec", line)
+        try:
+            outcome = self.commands.run(command, context, reason=line, always_confine=True)
+        except BaseException as error:
+            # There will be no report to list them.
+            for violation in self.end_run(RunResult.of_error(error)).violations:
+                self.emit(Notice(f"{violation.rule} violation: {violation.detail}"))
+            raise
+        code = _TIMED_OUT if outcome.timed_out else outcome.exit_code
+        summary = self.end_run(RunResult("error", f"exit code {code}") if code else RunResult())
+        for hint in outcome.hints:
+            self.emit(Notice(hint))
+        return ExecReport(
+            run_id=summary.run_id,
+            exit_code=code or int(bool(summary.violations)),
+            timed_out=outcome.timed_out,
+            duration_ms=round(outcome.duration * 1000, 3),
+            backend=outcome.backend,
+            guarantees=outcome.guarantees,
+            denials=outcome.denials,
+            violations=summary.violations,
+            shell_changes=summary.shell_changes,
+        )
+
+    def plan_undo(self, run_id: int | None) -> UndoPlan:
+        """Work out what undoing a run would do, or raise why it cannot be undone."""
+        # Runs of its own may be in a temporary store.
+        if not self.run_ids:
+            if not Store.exists(self.root):
+                raise nothing_to_undo(run_id)
+            if not Store.is_writable(self.root):
+                raise StellaError(
+                    f"nothing was undone, because {self.root}/.stella is read-only; make it writable"
+                )
+        return plan_undo(self.open_ledger(), run_id)
+
+    def undo(self, plan: UndoPlan) -> Summary:
+        """Carry out a plan, as a run of its own."""
+        context = self.start_run("undo", plan.reason)
+        try:
+            apply_undo(self.open_ledger(), context.run, plan)
+        except UnfinishedRestore:
+            # Left open in the store, as if its process had died, so that the next one finishes it.
+            self.current = None
+            raise
+        except BaseException as error:
+            self.end_run(RunResult.of_error(error))
+            raise
+        return self.end_run(RunResult())
 
     def close(self) -> None:
         """End whatever commands left running. A run still open is recovered by the next process."""

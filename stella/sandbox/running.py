@@ -185,7 +185,7 @@ class Service:
         self.drain_report = running.drain_report
         self.accept_control_files = running.accept_control_files
         # Why it ended, as a clause for an error message.
-        self.ending = "it was stopped"
+        self.exit_reason = "it was stopped"
         self._stop = threading.Event()
         self._thread = threading.Thread(target=self._supervise, args=(running,), daemon=True)
         self._thread.start()
@@ -211,7 +211,7 @@ class Service:
                 last_line = outcome.stderr.strip().rpartition(b"\n")[2][-_STDERR_TAIL_BYTES:]
                 clauses = (last_line.decode(errors="replace"), *outcome.hints)
                 details = one_line("; ".join(filter(None, clauses)))
-                self.ending = f"it ended with exit code {outcome.exit_code}"
-                self.ending += f" ({details})" if details else ""
+                self.exit_reason = f"it ended with exit code {outcome.exit_code}"
+                self.exit_reason += f" ({details})" if details else ""
         except StellaError as error:
-            self.ending = str(error)
+            self.exit_reason = str(error)

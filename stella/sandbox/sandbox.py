@@ -87,7 +87,7 @@ class Sandbox:
 
         return self._pool.retry_if_stale(attempt, prewarm=not is_last)
 
-    def launch(self, command: Command, *, confined: bool) -> RunningCommand:
+    def start_service(self, command: Command, *, confined: bool) -> RunningCommand:
         """Start a long-lived command, for a `Service` to supervise."""
         self._pool.discard_spare()
         return self._start(command, confined, is_service=True)

@@ -50,7 +50,7 @@ class Rig:
     def turn(self, task="Go.", agent=None, pipeline=False, **limits):
         """One turn, by this agent or else by a new one."""
         agent = agent or self.agent(**limits)
-        ending = agent.turn(task, self.context, RunOptions(pipeline))
+        ending = agent.run_turn(task, self.context, RunOptions(pipeline))
         return Ended(ending.status, agent.take_text(), ending.reason)
 
     def seen(self, kind):

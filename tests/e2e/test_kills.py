@@ -13,7 +13,7 @@ from collections import Counter
 from contextlib import closing
 
 import pytest
-from toolkit import COUNT, FIRST_LINE, install, stage
+from toolkit import COUNT, FIRST_LINE, install, propose
 from trees import changes_between, populate, snapshot
 
 import stella
@@ -199,7 +199,7 @@ def tool_files(root):
 @pytest.mark.parametrize("aim", ["anywhere", "at the move"])
 def test_a_killed_adoption_happens_whole_or_not_at_all(cli, root, kills, aim):
     install(root, script=COUNT)
-    stage(root, script=FIRST_LINE, keys="timeout_ms = 9000")
+    propose(root, script=FIRST_LINE, keys="timeout_ms = 9000")
     (root / ".stella/private/tools.lock").unlink()
     before = tool_files(root)
     after = {name: before[f"proposed/{name}"] for name in ("count.sh", "count.toml")}

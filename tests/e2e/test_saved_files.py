@@ -7,7 +7,7 @@ import pytest
 import stella
 from stella.config.toml import parse_toml
 from stella.core.errors import UsageError
-from stella.providers.script import ScriptProvider
+from stella.providers.scripted import ScriptedProvider
 
 SKILL = "---\nname: menu\ndescription: The café's menu\n---\nCrème.\n"
 SAVINGS = {
@@ -40,7 +40,7 @@ def test_every_input_of_a_run_is_read_however_it_was_saved(cli, root, user_scope
     put(root / ".stella/skills/menu/SKILL.md", save(SKILL))
     put(user_scope / "mcp.toml", save("# None yet.\n"))
 
-    run = cli.json("run", "--no-pipeline", "-", input=save("Thé?\n"), text=False)
+    run = cli.json("run", "--trust-project", "--no-pipeline", "-", input=save("Thé?\n"), text=False)
 
     told = [each.get("output") or each.get("message") for each in run["events"]]
     assert [*filter(None, told), run["text"]] == ["olé\n", "Crème.", "Voilà"]
@@ -59,7 +59,7 @@ def test_every_input_of_a_run_is_read_however_it_was_saved(cli, root, user_scope
         (b"// note", "starts with #"),
         (b"a = True", "small letters"),
         (b"a = all", "put the text in quotes"),
-        (b"a = [1,\n", "mend that line"),
+        (b"a = [1,\n", "fix that line"),
         ('\na = "é"'.encode("cp1252"), "line 2 is not UTF-8"),
         ("a = 1".encode("utf-16-le"), "UTF-16 with no byte order mark"),
         (b"a = " + b"9" * 5000, "too many digits"),
@@ -82,7 +82,7 @@ def test_a_slip_in_toml_is_named_with_its_cure(source, step):
 )
 def test_a_slip_in_a_script_is_named_with_its_cure(root, text, step):
     with pytest.raises(UsageError, match=f"line 2: .*{step}"):
-        ScriptProvider(str(put(root / "s.jsonl", f"\n{text}".encode())))
+        ScriptedProvider(str(put(root / "s.jsonl", f"\n{text}".encode())))
 
 
 def test_prose_in_a_windows_code_page_is_used_with_a_notice(root, script):

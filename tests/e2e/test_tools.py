@@ -7,7 +7,7 @@ import shutil
 import subprocess
 
 import pytest
-from toolkit import COUNT, FIRST_LINE, NOTES, adopt, call, install, rows, stage, turn, write_tool
+from toolkit import COUNT, FIRST_LINE, NOTES, adopt, call, install, propose, rows, turn, write_tool
 
 needs_jq = pytest.mark.skipif(not shutil.which("jq"), reason="needs jq")
 
@@ -110,7 +110,7 @@ def test_the_listing_shows_each_source_and_what_is_held_back_and_makes_no_store(
 
 
 def test_two_processes_that_adopt_at_once_leave_one_sound_history(root, cli):
-    staged = stage(root)
+    staged = propose(root)
     arguments = [cli.path, "tools", "--adopt", "count"]
 
     both = [subprocess.Popen(arguments, cwd=root, stdout=subprocess.DEVNULL) for _ in range(2)]
@@ -152,7 +152,7 @@ def test_a_near_miss_has_an_id_that_draft_takes(root, cli):
 
 
 def test_without_isolation_the_manual_path_says_what_is_not_enforced(root, cli):
-    stage(root)
+    propose(root)
 
     for step in (["--adopt", "count"], ["--enable", "count", "--yes"]):
         done = cli("tools", "--sandbox-backend", "none", *step)

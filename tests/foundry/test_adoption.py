@@ -3,7 +3,7 @@
 import os
 
 import pytest
-from toolkit import COUNT, FIRST_LINE, NOTES, adopt, call, foundry_context, install, rows, stage
+from toolkit import COUNT, FIRST_LINE, NOTES, adopt, call, foundry_context, install, propose, rows
 
 from stella.core.errors import StellaError
 from stella.foundry.reports import validate_manifests
@@ -19,7 +19,7 @@ def checked(root):
 
 @pytest.mark.parametrize("name", ["count.sh", "count.toml"])
 def test_adoption_overwrites_no_file_that_it_never_adopted(root, name):
-    mine = stage(root).parent / name
+    mine = propose(root).parent / name
     mine.write_text("my own work")
 
     with pytest.raises(StellaError, match=f"would overwrite .*{name}"):
@@ -31,7 +31,7 @@ def test_adoption_overwrites_no_file_that_it_never_adopted(root, name):
 
 def test_a_proposed_tool_replaces_an_earlier_edit_but_not_a_later_one(root):
     script = install(root)
-    staged = stage(root, script=FIRST_LINE)
+    staged = propose(root, script=FIRST_LINE)
     script.write_text(f"{COUNT}# edited\n")
     for path in staged.iterdir():
         os.utime(path, (1, 1))
@@ -40,7 +40,7 @@ def test_a_proposed_tool_replaces_an_earlier_edit_but_not_a_later_one(root):
         adopt(root)
     assert "edited" in script.read_text()
 
-    stage(root, script=FIRST_LINE)
+    propose(root, script=FIRST_LINE)
     assert adopt(root).state.version == 2
 
 
@@ -61,7 +61,7 @@ def test_validation_names_a_script_that_cannot_even_be_looked_up(root):
 
 
 def test_validation_says_what_a_proposed_manifest_needs_next(root):
-    manifest = stage(root) / "count.toml"
+    manifest = propose(root) / "count.toml"
     assert checked(root).notes == ["staged; `stella tools --adopt count` runs its witness"]
 
     manifest.write_text(f'command = ["true"]\n{manifest.read_text().replace("[foundry]", "")}')

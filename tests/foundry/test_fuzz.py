@@ -22,8 +22,8 @@ from stella.shell.programs import ROLES
 from stella.shell.rules import rules_for
 from stella.shell.syntax import MAX_COMMAND_BYTES, PIPES
 from stella.store.bash_calls import BashCall
+from stella.tools import InputCheck
 from stella.tools.custom.manifest import input_variable, parse_manifest
-from stella.tools.validation import InputCheck
 
 CASES_PER_ROUND = 150
 # Hundreds of times what a command takes, so only a blow-up comes near it.

@@ -20,9 +20,9 @@ from toolkit import (
     enable,
     install,
     needs_seccomp,
+    propose,
     rollback,
     rows,
-    stage,
 )
 
 import stella
@@ -33,7 +33,7 @@ MISSING = {"path": "missing.txt"}
 
 
 def test_a_tool_registers_only_once_adopted_and_enabled(root):
-    staged = stage(root)
+    staged = propose(root)
     assert "no tool named count" in call(root, "count", NOTES).output
 
     shutil.copytree(staged, staged.parent, dirs_exist_ok=True)
@@ -179,7 +179,7 @@ def test_repeated_rollbacks_walk_back_and_name_their_source(root):
 
 
 def test_an_adoption_that_cannot_place_its_files_changes_nothing(root):
-    staged = stage(root)
+    staged = propose(root)
     (staged.parent / "count.sh").mkdir()
 
     with pytest.raises(StellaError, match="is a folder"):

@@ -4,9 +4,9 @@ import socket
 import subprocess
 
 import pytest
-from toolkit import COUNT, FIRST_LINE, adopt, install, needs_seccomp, rows, stage, write_tool
+from toolkit import COUNT, FIRST_LINE, adopt, install, needs_seccomp, propose, rows, write_tool
 
-from stella.sandbox.probe import probe
+from stella.sandbox.diagnostics import probe
 
 BACKENDS = [("namespaces", "overlay"), ("seccomp", "copy")]
 
@@ -29,7 +29,7 @@ def backend(request):
     ],
 )
 def test_a_tool_with_no_real_result_stays_proposed_with_the_reason(root, script, reason):
-    folder = stage(root, script=f"#!/bin/sh\n{script}\n")
+    folder = propose(root, script=f"#!/bin/sh\n{script}\n")
 
     assert adopt(root).state is None
     [(saved,)] = rows(root, "SELECT reason FROM witnesses")
@@ -41,10 +41,10 @@ def test_a_tool_with_no_real_result_stays_proposed_with_the_reason(root, script,
 def test_a_tool_that_duplicates_another_is_rejected(root, user_scope):
     install(root, foundry='signature = "wc <path>"')
     write_tool(user_scope / "tools", "mine", "#!/bin/sh\necho mine\n")
-    stage(root, "copy", COUNT)
-    stage(root, "twin", FIRST_LINE, foundry='signature = "wc <path>"')
-    stage(root, "mine", FIRST_LINE)
-    stage(root, "count", COUNT, keys="timeout_ms = 9000", foundry='signature = "wc <path>"')
+    propose(root, "copy", COUNT)
+    propose(root, "twin", FIRST_LINE, foundry='signature = "wc <path>"')
+    propose(root, "mine", FIRST_LINE)
+    propose(root, "count", COUNT, keys="timeout_ms = 9000", foundry='signature = "wc <path>"')
 
     assert "count has the same script" in adopt(root, "copy").witness.reason
     assert "count has the same shape" in adopt(root, "twin").witness.reason
@@ -57,7 +57,7 @@ def test_a_witness_writes_only_to_a_fresh_scratch_workspace(root, tmp_path, back
     outside.mkdir()
     subprocess.run(["git", "init", "-q", root], check=True)
     script = f"touch {outside}/x {root}/y; mkdir made && rm notes.txt && touch .git/z && echo done"
-    stage(root, script=f"#!/bin/sh\n{script}\n")
+    propose(root, script=f"#!/bin/sh\n{script}\n")
 
     witness = adopt(root, sandbox_backend=backend[0], writable=[outside]).witness
 
@@ -70,7 +70,7 @@ def test_a_witness_writes_only_to_a_fresh_scratch_workspace(root, tmp_path, back
 
 def test_what_an_overlay_cannot_do_is_tried_on_a_copy(root):
     (root / "old").mkdir()
-    stage(root, script="#!/bin/sh\nperl -e 'rename q(old), q(new) or die $!; print 7'\n")
+    propose(root, script="#!/bin/sh\nperl -e 'rename q(old), q(new) or die $!; print 7'\n")
 
     assert adopt(root).witness.view == "copy"
     assert (root / "old").is_dir()
@@ -79,7 +79,7 @@ def test_what_an_overlay_cannot_do_is_tried_on_a_copy(root):
 @needs_seccomp
 def test_a_workspace_too_large_to_copy_is_shown_read_only(root, monkeypatch):
     monkeypatch.setattr("stella.foundry.build.witness.MAX_COPY_FILES", 1)
-    stage(root, script="#!/bin/sh\ntouch made; ls | wc -l | xargs\n")
+    propose(root, script="#!/bin/sh\ntouch made; ls | wc -l | xargs\n")
 
     witness = adopt(root, sandbox_backend="seccomp").witness
 
@@ -90,7 +90,7 @@ def test_a_workspace_too_large_to_copy_is_shown_read_only(root, monkeypatch):
 def test_both_runs_are_denied_the_network_unless_a_person_adopts_an_allowed_tool(root):
     with socket.create_server(("127.0.0.1", 0)) as server:
         dial = f"exec 3<>/dev/tcp/127.0.0.1/{server.getsockname()[1]} && echo reached"
-        stage(root, script=f"#!/usr/bin/env bash\n{dial}\n")
+        propose(root, script=f"#!/usr/bin/env bash\n{dial}\n")
         assert "the sandbox refused" in adopt(root, sandbox_backend="seccomp").witness.reason
 
         (root / "stella.toml").write_text('[foundry]\nnetwork_allowlist = ["count"]\n')
@@ -108,7 +108,7 @@ def test_an_accepted_exit_code_that_came_with_a_denial_fails_the_witness(root):
     with socket.create_server(("127.0.0.1", 0)) as server:
         dial = f"echo testing; true 3<>/dev/tcp/127.0.0.1/{server.getsockname()[1]}"
         assert subprocess.run(["bash", "-c", dial], check=False).returncode == 0
-        stage(root, script=f"#!/usr/bin/env bash\n{dial}\n", keys="ok_exit_codes = [0, 1]")
+        propose(root, script=f"#!/usr/bin/env bash\n{dial}\n", keys="ok_exit_codes = [0, 1]")
 
         witness = adopt(root, sandbox_backend="seccomp").witness
 

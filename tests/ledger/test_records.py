@@ -12,7 +12,7 @@ import pytest
 from trees import as_git_sees, git, populate, snapshot
 
 import stella
-from stella.ledger.encoding import count_changes
+from stella.ledger.counting import count_changes
 from stella.ledger.history import files_of, patch_of
 from stella.store import Store
 from stella.store.blobs import save_blob

@@ -16,7 +16,6 @@ from stella.fs.statkey import StatKey
 from stella.ledger.history import files_of, recent_runs
 from stella.ledger.tracking import scan, tracker
 from stella.runtime import Runtime
-from stella.runtime.execute import execute
 from stella.sandbox import Command
 from stella.store import blobs
 
@@ -349,5 +348,5 @@ def test_a_lone_command_in_a_large_tree_is_seen_as_well(root, monkeypatch):
 
     for _ in range(2):
         with closing(Runtime(root, {}, has_one_command=True)) as runtime:
-            [change] = execute(runtime, command).shell_changes
+            [change] = runtime.execute(command).shell_changes
         assert (change.path, change.lines_added) == ("d/f", 1)

@@ -162,7 +162,7 @@ for host, family in (("127.0.0.1", socket.AF_INET), ("::1", socket.AF_INET6)):
 def test_two_calls_never_share_a_network(sandbox_of, root):
     sandbox = sandbox_of("namespaces")
     command = Command(("sh", "-c", "readlink /proc/self/ns/net; cat"), root, timeout=60)
-    calls = [sandbox.launch(command, confined=True) for _ in range(2)]
+    calls = [sandbox.start_service(command, confined=True) for _ in range(2)]
     pipes = [call.take_pipes() for call in calls]
 
     networks = {os.read(stdout, 100) for _, stdout in pipes}

@@ -142,7 +142,7 @@ def test_a_command_outlives_the_thread_that_launched_it(machine, sandbox_of, roo
     sandbox, launched = sandbox_of(machine.backend), []
     command = Command(("sh", "-c", "sleep 0.2; echo alive"), root, timeout=60)
     thread = threading.Thread(
-        target=lambda: launched.append(sandbox.launch(command, confined=True))
+        target=lambda: launched.append(sandbox.start_service(command, confined=True))
     )
     thread.start()
     thread.join()

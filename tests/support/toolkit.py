@@ -41,7 +41,7 @@ def write_tool(folder, name, script, *, keys="", schema=SCHEMA):
     return path
 
 
-def stage(root, name="count", script=COUNT, *, keys="", foundry=""):
+def propose(root, name="count", script=COUNT, *, keys="", foundry=""):
     folder = root / ".stella/tools/proposed"
     folder.mkdir(parents=True, exist_ok=True)
     (root / "notes.txt").write_text("one\ntwo\nthree\n")
@@ -74,7 +74,7 @@ def rollback(root, name="count", to=None):
 
 def install(root, name="count", script=COUNT, **details):
     """Stage, adopt and enable a tool, and give its script's path."""
-    stage(root, name, script, **details)
+    propose(root, name, script, **details)
     adoption = adopt(root, name)
     assert adoption.state, adoption.witness.reason
     enable(root, name)

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 from stella.core.errors import ToolError
 from stella.ledger import Splice
-from stella.ledger.encoding import text_delta
+from stella.ledger.counting import text_delta
 from stella.tools.builtin.replacement import replace_all, replace_one, spans_across_endings
 
 

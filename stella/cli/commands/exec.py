@@ -18,8 +18,7 @@ from stella.core.errors import StellaError
 from stella.core.log import suppress
 from stella.core.text import one_line
 from stella.policy import NetworkPolicy
-from stella.runtime import Runtime
-from stella.runtime.execute import ExecReport, execute
+from stella.runtime import ExecReport, Runtime
 from stella.sandbox import Command
 
 _DENIALS_SHOWN = 20
@@ -70,7 +69,7 @@ def command(
             Runtime(workspace, flags, Progress(invocation), has_one_command=True)
         ) as runtime:
             launch = Command(argv, current_folder(), timeout, passthrough=True, network=network)
-            result = execute(runtime, launch)
+            result = runtime.execute(launch)
     except StellaError:
         if report:
             with suppress(StellaError):

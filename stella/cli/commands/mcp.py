@@ -21,14 +21,6 @@ _user_option = click.option(
 )
 
 
-class _ServeCommand(StellaCommand):
-    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        # So that not even a usage error is printed as JSON, where the client expects protocol.
-        if ctx.obj:
-            ctx.obj.command = self
-        return super().parse_args(ctx, args)
-
-
 class _AddCommand(StellaCommand):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         try:
@@ -130,7 +122,7 @@ def remove(invocation: Invocation, name: str, user: bool) -> int:
     return _print_result(invocation, name, file, f"Removed {name} from")
 
 
-@command.command("serve", cls=_ServeCommand, owns_stdout=True)
+@command.command("serve", cls=StellaCommand, owns_stdout=True)
 @click.pass_obj
 def serve_tools(invocation: Invocation) -> int:
     """Serve this workspace's tools to another agent, over stdio."""

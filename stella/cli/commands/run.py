@@ -60,7 +60,7 @@ def _failure_keys(message: str) -> dict[str, object]:
     "--record",
     metavar="FILE",
     type=click.Path(readable=False),
-    help="Save the model's replies as a script.",
+    help="Save the model's replies as a replay file.",
 )
 @click.pass_obj
 def command(invocation: Invocation, /, task: str, no_pipeline: bool, **flags: Any) -> int:

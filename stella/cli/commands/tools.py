@@ -108,7 +108,7 @@ class _Actions:
     def draft(self, gap_id: str) -> bool:
         draft = lifecycle.draft(self._foundry, gap_id)
         keys = {"name": draft.name, "signature": draft.signature, "witness": draft.witness}
-        text = self._views.draft(draft, self._foundry.staging_folder)
+        text = self._views.draft(draft, self._foundry.proposed_folder)
         return self._show({"ok": draft.witness.result != "failed", **keys}, text)
 
     def adopt(self, name: str) -> bool:

@@ -15,7 +15,6 @@ from stella.core.text import counted, one_line
 from stella.fs.paths import cache_folder
 from stella.ledger.undo import UndoPlan
 from stella.runtime import Runtime
-from stella.runtime.undo import prepare_undo, run_undo
 
 _UNWATCHED = "Files that are not watched, such as ignored ones, are not restored."
 
@@ -34,12 +33,12 @@ def command(invocation: Invocation, run: int | None, dry_run: bool, yes: bool) -
 
     workspace, flags = invocation.named_workspace, invocation.flags
     with closing(Runtime(workspace, flags, Progress(invocation))) as runtime:
-        plan = prepare_undo(runtime, run)
+        plan = runtime.plan_undo(run)
         records = records_of(plan.changes, "file_tool")
         _show(invocation, plan, records)
         if not (dry_run or yes):
             _ask(invocation)
-        run_id = None if dry_run else run_undo(runtime, plan).run_id
+        run_id = None if dry_run else runtime.undo(plan).run_id
     if invocation.wants_json:
         keys = {"run_id": run_id, "undone_run_id": plan.run_id, "files_touched": records}
         invocation.document({**keys, "status": "completed", "reason": None})

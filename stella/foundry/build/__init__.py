@@ -27,7 +27,7 @@ def choose_name(foundry: FoundryContext, gap: Gap) -> str:
     if earlier and earlier.tool and earlier.tool not in taken:
         return earlier.tool
     taken |= {each.tool for each in drafts(foundry.store).values() if each.tool}
-    return name_for(gap.shape, taken | {path.stem for path in foundry.staging_folder.glob("*")})
+    return name_for(gap.shape, taken | {path.stem for path in foundry.proposed_folder.glob("*")})
 
 
 def propose(
@@ -38,7 +38,7 @@ def propose(
     cancel: threading.Event | None = None,
 ) -> Witness:
     """Write the files, and run the witness unless a person must review the script first."""
-    store, folder = foundry.store, foundry.staging_folder
+    store, folder = foundry.store, foundry.proposed_folder
     why_not = None
     if risk := gap.shape.risk:
         why_not = f"{risk}, so a person must look first"

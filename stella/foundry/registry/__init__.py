@@ -104,7 +104,7 @@ class Registry:
         if owner != path:
             return HeldBackTool(name, f"{path} is hidden by {owner}", owner.parent == path.parent)
         if parsed.foundry:
-            step = "" if is_project else f"stage it in {self._foundry.staging_folder}, then "
+            step = "" if is_project else f"stage it in {self._foundry.proposed_folder}, then "
             reason = f"{path} was never adopted here; {step}run `stella tools --adopt {name}`"
             return HeldBackTool(name, reason, is_error=False)
         script = script_of(parsed, self._foundry.root)

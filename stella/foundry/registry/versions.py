@@ -122,7 +122,7 @@ def recover(foundry: FoundryContext) -> None:
 
 def remove_proposed(foundry: FoundryContext, name: str, files: ToolFiles) -> None:
     """Remove the proposed copy of these files. One with other bytes is somebody's work."""
-    paths = tool_paths(foundry.staging_folder, name)
+    paths = tool_paths(foundry.proposed_folder, name)
     # Only one of the two is there if a process died between their removals.
     found = {path: data for path, data in zip(paths, files, strict=True) if os.path.lexists(path)}
     with suppress(ManifestError):
@@ -140,7 +140,7 @@ def _install_files(
 
 def _temp_files(foundry: FoundryContext) -> list[Path]:
     found = []
-    for folder in filter(os.path.lexists, (foundry.tools_folder, foundry.staging_folder)):
+    for folder in filter(os.path.lexists, (foundry.tools_folder, foundry.proposed_folder)):
         with suppress(OSError):
             found += [folder / e for e in os.listdir(folder) if re.fullmatch(_TEMP_FILE, e)]
     return found

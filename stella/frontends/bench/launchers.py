@@ -186,9 +186,9 @@ def _foundry_call(backend: str, workload: Workload, stack: ExitStack) -> Launch:
     with closing(
         FoundryContext(root, Settings(sandbox=SandboxSettings(backend=backend)))
     ) as context:
-        context.staging_folder.mkdir()
-        (context.staging_folder / f"{_TOOL}.toml").write_text(_MANIFEST)
-        (context.staging_folder / f"{_TOOL}.sh").write_bytes(workload.script)
+        context.proposed_folder.mkdir()
+        (context.proposed_folder / f"{_TOOL}.toml").write_text(_MANIFEST)
+        (context.proposed_folder / f"{_TOOL}.sh").write_bytes(workload.script)
         adoption = lifecycle.adopt(context, _TOOL)
         if adoption.state is None:
             raise StellaError(f"its witness failed: {one_line(str(adoption.witness.reason), 200)}")

@@ -13,7 +13,7 @@ from stella.core.events import Emit
 from stella.core.log import suppress
 from stella.frontends.worker import SessionWorker
 from stella.fs.paths import home_folder
-from stella.mcp import PREFIX
+from stella.mcp import TOOL_PREFIX
 from stella.session import Session
 from stella.tools import with_notes
 
@@ -54,7 +54,7 @@ class ServedTools:
         return self._listed or ()
 
     def call(self, name: str, arguments: Mapping[str, Any] | None) -> ToolResult:
-        if name.startswith(PREFIX):
+        if name.startswith(TOOL_PREFIX):
             why = f"there is no tool named {name}; other servers' tools are not served"
             return ToolResult(False, why)
         if self._listed is None:

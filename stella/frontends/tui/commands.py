@@ -32,7 +32,7 @@ _MODELS = (
     ("/model openai/NAME", "A model by its name"),
     ("/model ollama/NAME", "Ollama, with no key"),
     ("/model local/NAME URL", "Any OpenAI-compatible server"),
-    ("/model script/FILE", "Replay a script"),
+    ("/model script/FILE", "Replay a file"),
 )
 
 

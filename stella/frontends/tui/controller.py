@@ -25,8 +25,8 @@ from stella.frontends.tui.blocks import TableBlock, TextBlock, TranscriptBlock, 
 from stella.frontends.tui.commands import model_blocks
 from stella.frontends.tui.markdown import LexerPreloader
 from stella.frontends.worker import SessionWorker
-from stella.providers import ToolMessage, UserMessage
 from stella.providers.hosts import PRESETS, Preset
+from stella.providers.messages import ToolMessage, UserMessage
 from stella.session import Session
 
 _HISTORY_TASKS = 200

@@ -259,7 +259,7 @@ class StatusLine(Widget):
     def _line(self, status: SessionStatus, width: int) -> Strip:
         dot = (" · ", "dim")
         cost = "cost unknown" if self._cost is None else f"${self._cost:.4f}"
-        if status.backend in (None, "none"):
+        if status.backend is None:
             sandbox = ("no sandbox", "bold red")
         else:
             confined = "all commands" if status.confines_all else "foundry tools"

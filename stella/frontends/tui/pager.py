@@ -2,10 +2,8 @@
 
 import asyncio
 import re
-import stat
 from bisect import bisect_right
 from collections.abc import Callable, Sequence
-from contextlib import closing
 from pathlib import Path
 from typing import ClassVar, NamedTuple, TypeAlias
 
@@ -13,16 +11,12 @@ from textual.binding import Binding
 from textual.content import Content
 from textual.strip import Strip
 
-from stella.core.errors import StellaError
 from stella.core.events import FileChange
 from stella.core.text import one_line, printable
-from stella.diff import hunks, is_binary
 from stella.frontends.tui.blocks import CallBlock
 from stella.frontends.tui.files import LETTER_STYLES, FilesPanel, TouchedFile
 from stella.frontends.tui.rows import BLANK, RowView, diffstat, hard_wrap, row
-from stella.ledger.history import content_of
-from stella.store import Store
-from stella.store.records import load_transition
+from stella.ledger.history import net_patch
 
 _REASON_CHARACTERS = 400
 _LINE_BYTES = 4000
@@ -171,34 +165,6 @@ def _touch_rows(touch: FileChange, width: int) -> list[Strip]:
     indent = row(" " * prefix.cell_length)
     lines = hard_wrap(reason, width - prefix.cell_length)
     return [Strip.join([indent if at else prefix, row(line)]) for at, line in enumerate(lines)]
-
-
-def net_patch(root: Path, run_ids: Sequence[int], path: str) -> bytes | str:
-    """The hunks of a file's net change over these runs, or a sentence that says why there are none.
-
-    It opens its own connection to the store, so any thread may call it during a turn.
-    """
-    # A command may have removed the store. Opening would create an empty one in its place.
-    if not Store.exists(root):
-        return "The diff cannot be shown, because the workspace has no store."
-    try:
-        with closing(Store(root)) as store:
-            steps = [step for run in run_ids if (step := load_transition(store, run, path))]
-            if not steps:
-                return "It was only read."
-            before, after = steps[0].old, steps[-1].new
-            if before == after:
-                return "It is as it was before this chat."
-            old, new = content_of(root, store, path, before), content_of(root, store, path, after)
-    except (StellaError, OSError, MemoryError) as error:
-        return f"The diff cannot be shown: {error or 'out of memory'}"
-    if old is None or new is None:
-        return "The diff cannot be shown, because the file's contents are not saved."
-    if is_binary(old) or is_binary(new):
-        return f"It is a binary file, which went from {len(old):,} to {len(new):,} bytes."
-    if before and after and old == new:
-        return f"Its mode went from {stat.filemode(before.mode)} to {stat.filemode(after.mode)}."
-    return hunks(old, new) if old != new else "It is an empty file."
 
 
 def _number_after(lines: bytes, number: int) -> int:

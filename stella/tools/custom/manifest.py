@@ -15,8 +15,8 @@ from stella.core.errors import StellaError, UsageError
 from stella.core.limits import MAX_TIMEOUT_MS
 from stella.core.text import nearest, one_line
 from stella.fs.encoding import declared_encoding
+from stella.tools import InputCheck, is_too_deep
 from stella.tools.builtin import BUILTIN_NAMES
-from stella.tools.validation import InputCheck, is_too_deep
 
 DEFAULT_TIMEOUT_MS = 30_000
 TOOLS_FOLDER = "tools"

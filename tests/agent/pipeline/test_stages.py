@@ -30,7 +30,7 @@ def test_the_judge_sees_the_evidence_and_not_what_the_model_said(server, each_ri
     options = RunOptions(test_command="echo 7 checks ran")
 
     agent = each_rig.agent()
-    ending = agent.turn("Write a marker.", each_rig.context, options)
+    ending = agent.run_turn("Write a marker.", each_rig.context, options)
 
     assert (ending.status, agent.take_text()) == ("completed", "I did it all.")
     assert all(part in sent(server, 3) for part in ("Write a marker.", "+marker", "7 checks ran"))
@@ -44,7 +44,7 @@ def test_the_step_loop_gets_the_plan_and_then_the_evidence_against_it(server, ea
     options = RunOptions(test_command="echo $((6 * 7)) reasons; test -e a.txt")
     (each_rig.context.paths.root / "test_a.py").write_text("old\n")
 
-    assert each_rig.agent().turn("Write.", each_rig.context, options).status == "completed"
+    assert each_rig.agent().run_turn("Write.", each_rig.context, options).status == "completed"
 
     assert "1. Write it." in sent(server, 3)
     assert [sent(server, position).count("42 reasons") for position in (3, 4)] == [1, 2]
@@ -80,7 +80,7 @@ def test_other_files_do_not_crowd_an_edited_test_out_of_the_judges_diff(server, 
     server.play(SINGLE, write("a.txt", "filler\n" * 8170), write("test_z.py", "assert lax\n" * 20))
     server.play(Says("Done."), verdict(True))
 
-    rig.agent().turn("Mend it.", rig.context, RunOptions(test_command="true"))
+    rig.agent().run_turn("Mend it.", rig.context, RunOptions(test_command="true"))
 
     assert all(part in sent(server, 4) for part in ("+assert lax", "were edited: test_z.py"))
 

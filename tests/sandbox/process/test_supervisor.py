@@ -195,7 +195,7 @@ def test_the_time_and_memory_reported_are_the_commands_own(launch):
 
 @pytest.mark.parametrize("backend", AVAILABLE)
 def test_a_long_lived_command_is_used_through_its_pipes(sandbox_of, root, backend):
-    running = sandbox_of(backend).launch(Command(("cat",), root, timeout=60), confined=True)
+    running = sandbox_of(backend).start_service(Command(("cat",), root, timeout=60), confined=True)
     stdin, stdout = running.take_pipes()
 
     with ThreadPoolExecutor(1) as pool, open(stdout, "rb") as replies:

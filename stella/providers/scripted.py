@@ -31,7 +31,7 @@ _CALL_KEYS: dict[str, type] = {"name": str, "input": object, "id": str}
 _TYPE_NAMES: dict[type, str] = {str: "a string", list: "a list"}
 
 
-class ScriptProvider:
+class ScriptedProvider:
     """The `Provider` that takes its replies from a replay file, in order within each stage."""
 
     priced = True
