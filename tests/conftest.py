@@ -39,12 +39,15 @@ def pytest_runtest_makereport(item, call):
 def user_scope(tmp_path_factory, monkeypatch):
     """Keep the developer's own settings, keys and proxies out of every test."""
     for name in list(os.environ):
-        is_ours = name.startswith("STELLA_") and name != "STELLA_SIMD"
+        is_ours = name.startswith(("STELLA_", "GIT_CONFIG_")) and name != "STELLA_SIMD"
         if is_ours or name.upper().endswith(("_API_KEY", "_AUTH_TOKEN", "_BASE_URL", "_PROXY")):
             monkeypatch.delenv(name)
     folder = tmp_path_factory.mktemp("user-scope")
     monkeypatch.setenv("STELLA_HOME", str(folder))
     monkeypatch.setenv("GIT_CONFIG_GLOBAL", os.devnull)
+    monkeypatch.setenv("GIT_CONFIG_NOSYSTEM", "1")
+    # Git's default ignore file is there.
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(folder.with_name("no-xdg-config")))
     return folder
 
 

@@ -13,8 +13,7 @@ from stella.core.errors import StellaError, UsageError
 from stella.core.limits import MAX_SETTINGS_BYTES
 from stella.core.log import suppress
 from stella.fs.encoding import NotTextError, declared_encoding, decode_text, with_lf
-from stella.fs.files import read_regular
-from stella.fs.replace import AtomicReplace
+from stella.fs.files import AtomicReplace, read_regular
 
 # Patterns for a line that does not parse, each with the advice to give.
 _COMMON_MISTAKES = {

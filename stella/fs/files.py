@@ -1,4 +1,4 @@
-"""Open and read files that someone else controls.
+"""Open, read, compare, replace and remove files that someone else controls.
 
 A repository, or a command that ran earlier, can put a FIFO, a device, a symlink or a huge file
 where an ordinary one is expected. Nothing here blocks on one, and no read is unbounded.
@@ -8,11 +8,13 @@ import errno
 import io
 import os
 import stat
-from collections.abc import Iterator
+import sys
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from typing import TypeAlias
+from typing import NamedTuple, Self, TypeAlias
 
 from stella.core.errors import UsageError
+from stella.core.log import suppress
 from stella.fs.encoding import NotTextError, decode_text
 
 StrPath: TypeAlias = str | os.PathLike[str]
@@ -20,6 +22,11 @@ StrPath: TypeAlias = str | os.PathLike[str]
 _CHUNK_BYTES = 1 << 20
 # O_PATH, where it exists, also opens folders that may be searched but not listed.
 _FOLDER_FLAGS = getattr(os, "O_PATH", os.O_RDONLY) | os.O_DIRECTORY | os.O_NOFOLLOW
+_LISTING_FLAGS = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
+# Two changes within one tick of the file system's clock get the same ctime. Linux ticks at least
+# every 10 ms, and a file system that keeps whole seconds may keep only the even ones.
+_TICK_NS = 20_000_000
+_COARSE_TICK_NS = 2_020_000_000
 
 
 def open_regular(
@@ -121,3 +128,147 @@ def open_beneath(root: StrPath, path: str) -> io.FileIO:
         if not (stat.S_ISREG(mode) or stat.S_ISLNK(mode)):
             raise OSError(errno.EINVAL, "it is a FIFO, socket or device, not a regular file")
         return io.FileIO(open_regular(name, follow=False, dir_fd=dir_fd)[0])
+
+
+class StatKey(NamedTuple):
+    """The fields of `stat` that any change to a file alters, as in git's index.
+
+    No program can set a ctime. So an equal key proves that a file is unchanged, unless the first
+    key was racy when the file was read.
+    """
+
+    mode: int
+    size: int
+    mtime_ns: int
+    ctime_ns: int
+    inode: int
+
+    @classmethod
+    def of(cls, status: os.stat_result) -> "StatKey":
+        return cls(
+            status.st_mode, status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino
+        )
+
+    def is_racy(self, at_ns: int) -> bool:
+        """Whether a change at this time or later could have this same key."""
+        tick = _TICK_NS if self.ctime_ns % 1_000_000_000 else _COARSE_TICK_NS
+        return self.ctime_ns + tick >= at_ns
+
+
+class Metadata(NamedTuple):
+    """What a replacement keeps of the old file: its mode, owner and extended attributes."""
+
+    status: os.stat_result
+    # On Linux these hold the access control list and the SELinux label.
+    xattrs: tuple[tuple[str, bytes], ...] = ()
+
+    @classmethod
+    def of(cls, fd: int) -> "Metadata":
+        xattrs: tuple[tuple[str, bytes], ...] = ()
+        if sys.platform == "linux":
+            with suppress(OSError):
+                xattrs = tuple((name, os.getxattr(fd, name)) for name in os.listxattr(fd))
+        return cls(os.fstat(fd), xattrs)
+
+    def copy_to(self, fd: int) -> None:
+        """Give an open file this owner and these attributes. The mode is left to the caller."""
+        now, old = os.fstat(fd), self.status
+        if (now.st_uid, now.st_gid) != (old.st_uid, old.st_gid):
+            try:
+                os.fchown(fd, old.st_uid, old.st_gid)
+            except OSError:
+                why = "replacing this file would change its owner or group; run Stella as its owner"
+                raise PermissionError(errno.EPERM, why) from None
+        if sys.platform == "linux":
+            for name, value in self.xattrs:
+                with suppress(OSError):
+                    os.setxattr(fd, name, value)
+
+
+class AtomicReplace:
+    """Replace a file atomically: write a temp file beside it, then rename that over it.
+
+    A caller can log its intent between the two steps, and names the temp file, so that it can find
+    it after a crash. As a context manager, this removes the temp file unless it was committed.
+    """
+
+    def __init__(self, target: StrPath, temp: StrPath, dir_fd: int | None = None) -> None:
+        self._target, self._temp, self._dir_fd = target, temp, dir_fd
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.discard()
+
+    def write(
+        self,
+        chunks: Iterable[bytes | memoryview],
+        *,
+        like: Metadata | None = None,
+        mode: int | None = None,
+    ) -> int:
+        """Write the temp file, and return its mode: `mode`, or `like`'s, or the default."""
+        if mode is None and like is not None:
+            mode = like.status.st_mode
+        # A file that is to have a mode of its own stays private until then.
+        first_mode = 0o666 if mode is None else 0o600
+        flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
+        with open(os.open(self._temp, flags, first_mode, dir_fd=self._dir_fd), "wb") as file:
+            file.writelines(chunks)
+            file.flush()
+            if like is not None:
+                like.copy_to(file.fileno())
+            if mode is not None:
+                # Last, because a change of owner clears the set-id bits.
+                os.fchmod(file.fileno(), stat.S_IMODE(mode))
+            return os.fstat(file.fileno()).st_mode
+
+    def symlink(self, link_target: bytes) -> None:
+        """Make the temp file a symlink."""
+        os.symlink(link_target, self._temp, dir_fd=self._dir_fd)
+
+    def commit(self) -> None:
+        os.replace(self._temp, self._target, src_dir_fd=self._dir_fd, dst_dir_fd=self._dir_fd)
+
+    def discard(self) -> None:
+        with suppress(OSError):
+            os.unlink(self._temp, dir_fd=self._dir_fd)
+
+
+def rmtree(folder: str) -> None:
+    """Remove a tree. `shutil.rmtree` fails on read-only folders, such as Go's, and on deep ones.
+
+    Each subfolder is moved to the top before it is emptied, so depth does not matter.
+    """
+    with suppress(OSError):
+        os.chmod(folder, 0o700)
+        top = os.open(folder, _LISTING_FLAGS)
+        try:
+            waiting = _empty(".", top)
+            while waiting:
+                name = waiting.pop()
+                with suppress(OSError):
+                    waiting += _empty(name, top)
+                    os.rmdir(name, dir_fd=top)
+        finally:
+            os.close(top)
+        os.rmdir(folder)
+
+
+def _empty(name: str, top: int) -> list[str]:
+    """Unlink a folder's files, and return the new names of its subfolders."""
+    moved = []
+    fd = os.open(name, _LISTING_FLAGS, dir_fd=top)
+    try:
+        for entry in os.listdir(fd):
+            with suppress(OSError):
+                if stat.S_ISDIR(os.lstat(entry, dir_fd=fd).st_mode):
+                    os.chmod(entry, 0o700, dir_fd=fd)
+                    os.rename(entry, new := os.urandom(8).hex(), src_dir_fd=fd, dst_dir_fd=top)
+                    moved.append(new)
+                else:
+                    os.unlink(entry, dir_fd=fd)
+    finally:
+        os.close(fd)
+    return moved

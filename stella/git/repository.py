@@ -11,8 +11,8 @@ from functools import cached_property
 
 from stella.core.limits import MAX_FILE_BYTES
 from stella.core.log import suppress
+from stella.fs.files import StatKey
 from stella.fs.paths import find_upward, lexists
-from stella.fs.statkey import StatKey
 from stella.git.config import Config, config_in_force, read_optional
 
 _HEADER = struct.Struct(">4sII")

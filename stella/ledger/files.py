@@ -13,8 +13,7 @@ from stella.core.events import Crud, Emit, FileChange
 from stella.core.frozen import frozen
 from stella.diff import LineDelta, line_delta
 from stella.fs.encoding import MAX_BOM_BYTES, declared_encoding
-from stella.fs.files import open_beneath
-from stella.fs.statkey import StatKey
+from stella.fs.files import StatKey, open_beneath
 from stella.ledger.counting import text_delta
 from stella.ledger.writer import Content, LoadedFile, Writer, load_file, require_within_limit
 from stella.policy import PathPolicy

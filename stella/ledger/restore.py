@@ -14,9 +14,15 @@ from stella.core.events import Emit, Notice
 from stella.core.log import suppress
 from stella.core.signals import uninterrupted
 from stella.core.text import one_line
-from stella.fs.files import lstat_at, lstat_beneath, open_beneath, open_parent
+from stella.fs.files import (
+    AtomicReplace,
+    Metadata,
+    lstat_at,
+    lstat_beneath,
+    open_beneath,
+    open_parent,
+)
 from stella.fs.paths import folders_above
-from stella.fs.replace import AtomicReplace, Metadata
 from stella.ledger.counting import count_changes
 from stella.ledger.writer import Writer
 from stella.policy import is_internal

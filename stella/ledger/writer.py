@@ -19,10 +19,16 @@ from stella.core.events import Emit, FileChange, Notice
 from stella.core.limits import MAX_FILE_BYTES
 from stella.core.log import suppress
 from stella.core.signals import uninterrupted
-from stella.fs.files import lstat_at, lstat_beneath, open_beneath, open_parent
+from stella.fs.files import (
+    AtomicReplace,
+    Metadata,
+    StatKey,
+    lstat_at,
+    lstat_beneath,
+    open_beneath,
+    open_parent,
+)
 from stella.fs.paths import folders_above
-from stella.fs.replace import AtomicReplace, Metadata
-from stella.fs.statkey import StatKey
 from stella.store import Store, blobs, journal
 from stella.store.journal import PendingWrite, WriteEffect
 from stella.store.locks import Lock

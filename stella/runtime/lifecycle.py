@@ -205,9 +205,8 @@ class Runtime:
             if not Store.exists(self.root):
                 raise nothing_to_undo(run_id)
             if not Store.is_writable(self.root):
-                raise StellaError(
-                    f"nothing was undone, because {self.root}/.stella is read-only; make it writable"
-                )
+                why = f"{self.root}/.stella is read-only; make it writable"
+                raise StellaError(f"nothing was undone, because {why}")
         return plan_undo(self.open_ledger(), run_id)
 
     def undo(self, plan: UndoPlan) -> Summary:

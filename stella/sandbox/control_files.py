@@ -18,9 +18,8 @@ from stella.core.errors import StellaError
 from stella.core.limits import MAX_SETTINGS_BYTES
 from stella.core.log import suppress
 from stella.core.report import Violation
-from stella.fs.files import read_regular
+from stella.fs.files import StatKey, read_regular
 from stella.fs.paths import lexists
-from stella.fs.statkey import StatKey
 from stella.policy import ControlPaths, PathPolicy
 from stella.sandbox._launch import lib
 

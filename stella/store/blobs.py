@@ -21,8 +21,7 @@ from stella.core.errors import StoreError
 from stella.core.limits import MAX_FILE_BYTES
 from stella.diff import digest as digest_of
 from stella.diff import file_digest
-from stella.fs.files import open_regular
-from stella.fs.statkey import StatKey
+from stella.fs.files import StatKey, open_regular
 from stella.store.database import Database
 from stella.store.records import digests_by_run
 from stella.store.runs import unfinished_runs

@@ -12,8 +12,7 @@ from pathlib import Path
 from stella.config.locations import STATE_FOLDER, STORE_FILE
 from stella.core import log
 from stella.core.errors import StoreError
-from stella.fs.files import open_regular
-from stella.fs.replace import AtomicReplace
+from stella.fs.files import AtomicReplace, open_regular
 from stella.store.database import PRIVATE_FOLDER, Database
 
 # "STLA", so that someone else's database at our path is never taken for an empty store.

@@ -1,22 +1,64 @@
-"""The one path of every tool call: validate, run, bound the output, and emit the events."""
+"""What a tool is, and the one path of every call: validate, run, bound the output, emit events."""
 
 import time
-from collections.abc import Callable, Iterable, Mapping
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from stella.core.calls import ToolCall, ToolResult, ToolSpec
 from stella.core.errors import LimitError, StellaError, StoreError, ToolError
 from stella.core.events import ToolEnd, ToolStart
+from stella.core.frozen import frozen
 from stella.core.limits import MAX_INPUT_DEPTH, MAX_OUTPUT_BYTES
 from stella.core.text import head_and_tail, well_formed
 from stella.runtime import RunContext
-from stella.tools.tool import Tool
+from stella.sandbox import Outcome
 
 if TYPE_CHECKING:
     from jsonschema_rs import ValidationError
 
+Arguments: TypeAlias = Mapping[str, Any]
+
+_MAX_DENIALS_NAMED = 5
 _MAX_PROBLEMS = 5
 _SCALARS = frozenset((str, int, float, bool))
+
+
+@frozen
+class Tool:
+    """Something that the model can call.
+
+    `run` gets arguments that fit the schema, and may refuse by raising a `StellaError`.
+    """
+
+    spec: ToolSpec
+    run: Callable[[Arguments, RunContext], ToolResult]
+
+
+def object_schema(required: list[str], **properties: Mapping[str, object]) -> dict[str, object]:
+    # A misspelled key is refused, since ignoring it would do something other than what was asked.
+    return {
+        "type": "object",
+        "properties": properties,
+        "required": required,
+        "additionalProperties": False,
+    }
+
+
+def sandbox_notes(outcome: Outcome) -> list[str]:
+    """What the model should know of a command's denials, and the sandbox's hints."""
+    refusals = [
+        f"the sandbox refused {denial.call} to {denial.address or 'the network'}"
+        for denial in list(dict.fromkeys(outcome.denials))[:_MAX_DENIALS_NAMED]
+    ]
+    return [*refusals, *outcome.hints]
+
+
+def with_notes(output: str, notes: Sequence[str]) -> str:
+    """The output, followed by each note on a line of its own, in brackets."""
+    if not notes:
+        return output
+    newline = "" if output.endswith("\n") or not output else "\n"
+    return output + newline + "\n".join(f"[{note}]" for note in notes)
 
 
 class Toolbox:

@@ -19,7 +19,8 @@ from stella.ledger import Ledger
 from stella.policy import PathPolicy
 from stella.runtime import CommandRunner, RunContext
 from stella.tools import Toolbox
-from stella.tools.builtin.files import READ_FILE, WRITE_FILE
+from stella.tools.builtin.edit import WRITE_FILE
+from stella.tools.builtin.read import READ_FILE
 
 Ended = namedtuple("Ended", "status text reason")
 

@@ -10,7 +10,7 @@ from stella.agent.conversation import Conversation
 from stella.config.settings import ModelSettings
 from stella.core.errors import UsageError
 from stella.store.conversations import save_conversation
-from stella.tools.builtin.files import DELETE_FILE
+from stella.tools.builtin.edit import DELETE_FILE
 
 TASK = "Read every page, and mind the zebra."
 

@@ -3,10 +3,8 @@ import stat
 
 import pytest
 
-from stella.fs.files import open_beneath, read_regular
+from stella.fs.files import AtomicReplace, Metadata, StatKey, open_beneath, read_regular
 from stella.fs.paths import find_upward
-from stella.fs.replace import AtomicReplace, Metadata
-from stella.fs.statkey import StatKey
 
 SECOND = 10**9
 

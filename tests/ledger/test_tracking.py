@@ -12,7 +12,7 @@ import pytest
 from trees import git, populate, snapshot
 
 import stella
-from stella.fs.statkey import StatKey
+from stella.fs.files import StatKey
 from stella.ledger.history import files_of, recent_runs
 from stella.ledger.tracking import scan, tracker
 from stella.runtime import Runtime

@@ -13,7 +13,7 @@ import pytest
 from trees import as_git_sees, changes_between, populate, snapshot
 
 import stella
-from stella.fs.replace import AtomicReplace
+from stella.fs.files import AtomicReplace
 from stella.ledger.history import files_of, patch_of, recent_runs
 from stella.store import blobs
 

@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 from stella.core.errors import ToolError
 from stella.ledger import Splice
 from stella.ledger.counting import text_delta
-from stella.tools.builtin.replacement import replace_all, replace_one, spans_across_endings
+from stella.tools.builtin.edit import replace_all, replace_one, spans_across_endings
 
 
 def edit(session, old, new, path="f", **more):

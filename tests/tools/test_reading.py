@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from stella.core.errors import ToolError
 from stella.core.limits import MAX_OUTPUT_BYTES
-from stella.tools.builtin.excerpt import excerpt
+from stella.tools.builtin.read import excerpt
 
 
 def read(session, **arguments):

@@ -15,7 +15,7 @@ from stella.fs.paths import cache_folder
 from stella.ledger import Checkpoint
 from stella.providers.messages import ContextTooLong
 from stella.store.records import Transition
-from stella.tools.builtin.files import DELETE_FILE, EDIT_FILE, WRITE_FILE
+from stella.tools.builtin import FILE_WRITERS
 
 MAX_REVISIONS = 2
 MAX_DIFF_BYTES = 64 << 10
@@ -27,7 +27,7 @@ _EARLIER_TASKS = 5
 _EARLIER_TASK_BYTES = 1 << 10
 # The model can run the tests itself, so its task holds only an excerpt of their output.
 _BASELINE_OUTPUT_BYTES = 2 << 10
-_FILE_TOOLS = {tool.spec.name for tool in (WRITE_FILE, EDIT_FILE, DELETE_FILE)}
+_FILE_TOOLS = {tool.spec.name for tool in FILE_WRITERS}
 
 
 class _Baseline(NamedTuple):

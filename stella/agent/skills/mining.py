@@ -18,8 +18,8 @@ from stella.core.errors import ProviderError
 from stella.core.events import Event, Judged, Notice, Stage, ToolEnd, ToolStart
 from stella.core.text import head_and_tail, one_line, well_formed
 from stella.diff import digest
+from stella.fs.files import AtomicReplace
 from stella.fs.jsonlines import append_record, last_lines
-from stella.fs.replace import AtomicReplace
 
 REFLECTIONS_FILE = "reflections.jsonl"
 RUNS_FOR_A_SKILL = 3

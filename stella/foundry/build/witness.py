@@ -27,7 +27,7 @@ from stella.foundry.build.lint import lint_foundry_tool
 from stella.foundry.context import FoundryContext
 from stella.foundry.registry import Registry
 from stella.foundry.registry.versions import ToolFiles, has_files
-from stella.fs.rmtree import rmtree
+from stella.fs.files import rmtree
 from stella.sandbox import Command, Outcome, Sandbox
 from stella.store.tools import Witness
 from stella.tools import InputCheck, sandbox_notes

@@ -17,7 +17,7 @@ from stella.core.log import suppress
 from stella.core.signals import uninterrupted
 from stella.diff import digest
 from stella.foundry.context import FoundryContext
-from stella.fs.replace import AtomicReplace
+from stella.fs.files import AtomicReplace
 from stella.store import tools
 from stella.store.tools import Switch, ToolState, Version, Witness
 from stella.tools.custom.manifest import ManifestError, read_tool_file

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from functools import cached_property
 from typing import NamedTuple
 
-from stella.fs.statkey import StatKey
+from stella.fs.files import StatKey
 from stella.policy import FolderRules
 from stella.store import Store, blobs, tree_index
 from stella.store.records import FileState

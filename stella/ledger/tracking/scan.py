@@ -7,7 +7,7 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from stella.core import log
-from stella.fs.statkey import StatKey
+from stella.fs.files import StatKey
 from stella.ledger.tracking._listing import list_folder  # noqa: TID251 (its only user)
 from stella.ledger.tracking.index import IndexedFolder, IndexEntry, TreeIndex
 from stella.ledger.tracking.inotify import DirtyPaths, Inotify

@@ -41,7 +41,7 @@ from stella.core.errors import StoreError
 from stella.core.events import Emit, Notice
 from stella.core.limits import MAX_FILE_BYTES
 from stella.core.text import counted
-from stella.fs.statkey import StatKey
+from stella.fs.files import StatKey
 from stella.ledger.tracking.index import IndexEntry, TreeIndex
 from stella.ledger.tracking.inotify import DirtyPaths, Inotify
 from stella.ledger.tracking.moves import MoveDetector

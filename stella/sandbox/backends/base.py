@@ -11,7 +11,7 @@ from stella.core.errors import SandboxError
 from stella.core.frozen import frozen
 from stella.core.guarantees import Guarantee
 from stella.core.log import suppress
-from stella.fs.rmtree import rmtree
+from stella.fs.files import rmtree
 from stella.policy import NetworkPolicy
 from stella.sandbox.command import Command, encode_environment
 from stella.sandbox.plan import LaunchPlan

@@ -19,7 +19,7 @@ from stella.core.errors import SandboxError
 from stella.core.guarantees import Guarantee
 from stella.core.signals import uninterrupted
 from stella.core.text import one_line
-from stella.fs.rmtree import rmtree
+from stella.fs.files import rmtree
 from stella.sandbox._launch import ffi, lib
 from stella.sandbox.backends.base import (
     Backend,

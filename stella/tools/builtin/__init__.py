@@ -3,10 +3,12 @@
 from stella.config.settings import RunSettings
 from stella.runtime import CommandRunner
 from stella.tools.builtin.bash import bash_tool
-from stella.tools.builtin.files import DELETE_FILE, EDIT_FILE, READ_FILE, WRITE_FILE
+from stella.tools.builtin.edit import DELETE_FILE, EDIT_FILE, WRITE_FILE
+from stella.tools.builtin.read import READ_FILE
 from stella.tools.builtin.search import SEARCH
-from stella.tools.tool import Tool
+from stella.tools.toolbox import Tool
 
+FILE_WRITERS = (WRITE_FILE, EDIT_FILE, DELETE_FILE)
 # No manifest may use one of these names, whether or not this session has the tool.
 BUILTIN_NAMES = frozenset(
     ("read_file", "write_file", "edit_file", "delete_file", "search", "bash", "use_skill")
@@ -15,4 +17,4 @@ BUILTIN_NAMES = frozenset(
 
 def builtin_tools(commands: CommandRunner, settings: RunSettings) -> tuple[Tool, ...]:
     bash = bash_tool(commands, settings.bash_timeout_ms)
-    return READ_FILE, WRITE_FILE, EDIT_FILE, DELETE_FILE, SEARCH, bash
+    return READ_FILE, *FILE_WRITERS, SEARCH, bash

@@ -7,7 +7,7 @@ from stella.core.errors import ToolError
 from stella.core.limits import MAX_OUTPUT_BYTES, MAX_TIMEOUT_MS
 from stella.runtime import CommandRunner, RunContext, shell_argv
 from stella.sandbox import Command, Outcome
-from stella.tools.tool import Arguments, Tool, object_schema, sandbox_notes, with_notes
+from stella.tools.toolbox import Arguments, Tool, object_schema, sandbox_notes, with_notes
 
 # Leaves room for the notes that follow the output.
 _OUTPUT_BYTES = MAX_OUTPUT_BYTES - 2048

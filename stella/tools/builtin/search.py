@@ -15,7 +15,7 @@ from stella.fs.encoding import utf8_chunks
 from stella.fs.files import open_beneath
 from stella.git.ignore import IGNORE_FILE, IgnoreRules, compile_glob
 from stella.runtime import RunContext
-from stella.tools.tool import Arguments, Tool, object_schema
+from stella.tools.toolbox import Arguments, Tool, object_schema
 
 if TYPE_CHECKING:
     import regex

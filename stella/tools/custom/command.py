@@ -23,7 +23,7 @@ from stella.tools.custom.manifest import (
     read_tool_file,
     script_position,
 )
-from stella.tools.tool import Arguments, Tool, sandbox_notes, with_notes
+from stella.tools.toolbox import Arguments, Tool, sandbox_notes, with_notes
 
 # Leaves room for the notes that follow the output.
 _OUTPUT_BYTES = MAX_OUTPUT_BYTES - 2048

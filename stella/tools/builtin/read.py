@@ -1,14 +1,20 @@
-"""A numbered range of lines, in bounded memory however large the file or its lines are."""
+"""The `read_file` tool: a numbered range of lines, in bounded memory however large the file is."""
 
 import codecs
 from collections.abc import Iterator
 from itertools import chain
 
+from stella.core.calls import ToolResult, ToolSpec
 from stella.core.errors import ToolError
 from stella.core.limits import MAX_OUTPUT_BYTES
 from stella.core.text import counted, one_line
 from stella.diff import count_lines, is_binary
+from stella.fs.encoding import utf8_chunks
+from stella.runtime import RunContext
+from stella.tools.toolbox import Arguments, Tool, object_schema
 
+PATH_SCHEMA = {"type": "string", "minLength": 1, "description": "Relative to the workspace"}
+REASON_SCHEMA = {"type": "string", "description": "Why, in a few words"}
 DEFAULT_LINES = 2000
 _LINE_BYTES = 4000
 # Leaves room for the closing note.
@@ -16,6 +22,14 @@ _TEXT_BYTES = MAX_OUTPUT_BYTES - 512
 _BINARY_BYTES = 2000
 # The end of a longer line is not searched for, or one line of a disk image would read it all.
 _MEASURED_BYTES = 64 << 20
+
+
+def _read(arguments: Arguments, context: RunContext) -> ToolResult:
+    offset, limit = int(arguments.get("offset", 1)), int(arguments.get("limit", DEFAULT_LINES))
+    with context.run.files.open(arguments["path"], arguments.get("reason")) as file:
+        return ToolResult(
+            ok=True, output=excerpt(context.cancellable(utf8_chunks(file)), offset, limit)
+        )
 
 
 def excerpt(chunks: Iterator[bytes], offset: int, limit: int) -> str:
@@ -87,3 +101,20 @@ def _row(number: int, start: bytes, size: int, binary: bool) -> str:
         f"{number}\t{text} [cut: this line has {length}; search it, or go on in bash with "
         f"sed -n {number}p FILE | cut -b {shown + 1}-{shown + len(start)}]"
     )
+
+
+READ_FILE = Tool(
+    ToolSpec(
+        "read_file",
+        f"Read a file as numbered lines, {DEFAULT_LINES} at a time. Read a large file by range.",
+        object_schema(
+            ["path"],
+            path=PATH_SCHEMA,
+            offset={"type": "integer", "minimum": 1, "description": "The first line, from 1"},
+            limit={"type": "integer", "minimum": 1, "description": "How many lines"},
+            reason=REASON_SCHEMA,
+        ),
+        read_only=True,
+    ),
+    _read,
+)
