@@ -1,7 +1,7 @@
 """`Session` connects the runtime, tools, foundry and agent. It is what a front end drives."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from typing import TYPE_CHECKING, Self
@@ -12,15 +12,15 @@ from stella.config.loading import trusts_project
 from stella.config.settings import ModelSettings
 from stella.core import __version__
 from stella.core.calls import ToolCall, ToolResult, ToolSpec, subject_of
-from stella.core.errors import StellaError, StoreError, UsageError
-from stella.core.events import Emit, Event, Failure, FileChange
+from stella.core.errors import StellaError, UsageError
+from stella.core.events import Emit, Failure
 from stella.core.log import suppress
 from stella.core.report import FileRecord, RunInterrupted, Summary, records_of
 from stella.core.text import one_line
 from stella.foundry import Foundry
 from stella.ledger.undo import UndoPlan, can_undo
 from stella.mcp import TOOL_PREFIX, Servers
-from stella.runtime import Approve, RunContext, RunResult, Runtime, UnsavedRunError
+from stella.runtime import Approve, RunResult, Runtime
 from stella.store.runs import recent_tasks
 from stella.tools import Toolbox
 from stella.tools.builtin import builtin_tools
@@ -49,11 +49,7 @@ class Session:
         **options: object,
     ) -> None:
         """Unless `defer_servers`, a session that names a model starts its MCP servers now."""
-        self._on_event = on_event
-        self._changes: list[FileChange] = []
-        self._runtime = runtime = Runtime(
-            workspace, {**options, "model": model}, self._emit, approve
-        )
+        self._runtime = runtime = Runtime(workspace, {**options, "model": model}, on_event, approve)
         self.root, self.settings, self.run_ids = runtime.root, runtime.settings, runtime.run_ids
         commands = runtime.commands
         commands.check_settings()
@@ -94,13 +90,13 @@ class Session:
     @property
     def files_touched(self) -> list[FileRecord]:
         """What the file tools touched in the whole session, in first-touch order."""
-        return list(records_of(self._changes, "file_tool"))
+        return list(records_of(self._runtime.changes, "file_tool"))
 
     def tools(self, *, connect: bool = True) -> tuple[ToolSpec, ...]:
         """The tools that `call` would find now. Without `connect`, no MCP server is started."""
         self._runtime.require_open()
         # A call meets the same fault, and reports it.
-        with suppress(StoreError):
+        with suppress(StellaError):
             self._refresh_tools()
         if connect:
             self.connect_servers()
@@ -129,8 +125,7 @@ class Session:
     def end_turn(self) -> Summary | None:
         """End the run that `call` began, if there is one. It ends as its last call did."""
         with self.cancel_scope():
-            context = self._runtime.current
-            return self._end_turn(context, self._turn_result) if context else None
+            return self._end_turn(self._turn_result) if self._runtime.current else None
 
     def run(
         self,
@@ -152,23 +147,23 @@ class Session:
                 agent.resume(self._runtime.existing_store())
             context = self._runtime.start_run("run", task, agent.model)
             note, self._note = self._note, ""
-            try:
-                self._start_turn()
-                self._servers.connect_during(context)
-                result = agent.run_turn(task + note, context, options)
-            except StellaError as error:
-                context.emit(Failure(str(error)))
-                result = RunResult.of_error(error)
-            except BaseException as error:
-                summary = self._end_turn(context, RunResult.of_error(error))
-                if isinstance(error, KeyboardInterrupt):
-                    raise RunInterrupted.of(error, summary) from None
-                raise
-            return self._end_turn(context, result)
+            with _ending_on_error(self._end_turn):
+                try:
+                    self._start_turn()
+                    self._servers.connect_during(context)
+                    result = agent.run_turn(task + note, context, options)
+                except StellaError as error:
+                    context.emit(Failure(str(error)))
+                    result = RunResult.of_error(error)
+            return self._end_turn(result)
 
     def undo(self, run_id: int | None = None) -> Summary:
         """Take back a run, as `stella undo --yes` does, and return the undo's own summary."""
-        return self.apply_undo(self.plan_undo(run_id))
+        if run_id is not None and (type(run_id) is not int or run_id < 0):
+            raise UsageError(f"run_id must be the number of a run, or None, not {run_id!r}")
+        self._runtime.require_open()
+        self.end_turn()
+        return self.apply_undo(self._runtime.plan_undo(run_id))
 
     def cancel(self) -> None:
         """Stop the `call` or `run` in progress, as Ctrl-C would. With none, nothing happens."""
@@ -192,17 +187,13 @@ class Session:
         finally:
             self._in_cancel_scope = was_inside
 
-    @property
-    def model(self) -> str | None:
-        """The model's full name, once it is open."""
-        return self._agent.model if self._agent else None
-
-    def open_model(self, model: ModelSettings | None = None) -> None:
-        """Open the configured model, or switch to another. If that fails, nothing changes."""
+    def open_model(self, model: ModelSettings | None = None) -> str:
+        """Open the configured model or another, and return its name. A failure changes nothing."""
         if self._agent and model:
             self._agent.switch(model)
-        self._open_agent(model)
+        agent = self._open_agent(model)
         self.settings = replace(self.settings, model=model or self.settings.model)
+        return agent.model
 
     def connect_servers(self) -> None:
         """Start the MCP servers, and wait until their tools are in the toolbox."""
@@ -219,13 +210,12 @@ class Session:
         """Why each custom tool that `tools` last left out cannot be called."""
         return {each.name: each.reason for each in self._foundry.held_back}
 
-    def plan_undo(self, run_id: int | None) -> UndoPlan:
-        """End the turn, and work out what `undo` would do."""
-        if run_id is not None and (type(run_id) is not int or run_id < 0):
-            raise UsageError(f"run_id must be the number of a run, or None, not {run_id!r}")
-        self._runtime.require_open()
-        self.end_turn()
-        return self._runtime.plan_undo(run_id)
+    def plan_latest_undo(self) -> UndoPlan | None:
+        """Plan to undo this session's latest run that can be undone, and is not an undo itself."""
+        for run_id in reversed(self.run_ids):
+            if can_undo(self._runtime.open_ledger(), run_id):
+                return self._runtime.plan_undo(run_id)
+        return None
 
     def apply_undo(self, plan: UndoPlan) -> Summary:
         summary = self._runtime.undo(plan)
@@ -233,11 +223,6 @@ class Session:
             f"\n\n(I undid the file changes that you made for: {one_line(plan.task, 200)})"
         )
         return summary
-
-    def latest_undoable_run(self) -> int | None:
-        """This session's latest run that changed something, and is neither undone nor an undo."""
-        undoable = (n for n in reversed(self.run_ids) if can_undo(self._runtime.open_ledger(), n))
-        return next(undoable, None)
 
     def recent_tasks(self, limit: int) -> tuple[str, ...]:
         store = self._runtime.existing_store()
@@ -258,6 +243,7 @@ class Session:
         # With the providers, this is a quarter of the start-up of `stella call`, which needs none.
         from stella.agent.agent import Agent
 
+        self._runtime.require_open()
         if self._agent is None:
             settings = replace(self.settings, model=model or self.settings.model)
             self._agent = Agent(settings, self._toolbox, self._runtime.commands, self._skills)
@@ -272,26 +258,29 @@ class Session:
         self._servers.start_turn()
         self._refresh_tools()
 
-    def _end_turn(self, context: RunContext, result: RunResult) -> Summary:
+    def _end_turn(self, result: RunResult) -> Summary:
         """Let the foundry learn from the turn, and end its run."""
-        try:
+        context = self._runtime.current
+        assert context is not None
+        with _ending_on_error(self._end_run):
             self._runtime.commands.check_services(context)
             self._foundry.end_turn(context)
-        except KeyboardInterrupt as stop:
-            raise RunInterrupted.of(stop, self._end_run(RunResult.of_error(stop))) from None
         return self._end_run(result)
 
     def _end_run(self, result: RunResult) -> Summary:
-        try:
-            summary = self._runtime.end_run(result)
-        except UnsavedRunError as error:
-            summary = error.summary
+        summary = self._runtime.end_run(result)
         if self._agent is None:
             return summary
         return replace(summary, text=self._agent.take_text(), model=self._agent.model)
 
-    def _emit(self, event: Event) -> None:
-        if isinstance(event, FileChange):
-            self._changes.append(event)
-        if self._on_event:
-            self._on_event(event)
+
+@contextmanager
+def _ending_on_error(end: Callable[[RunResult], Summary]) -> Iterator[None]:
+    """If the block raises, end the run first. An interrupt then carries the run's summary."""
+    try:
+        yield
+    except BaseException as error:
+        summary = end(RunResult.of_error(error))
+        if isinstance(error, KeyboardInterrupt):
+            raise RunInterrupted.of(error, summary) from None
+        raise

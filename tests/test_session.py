@@ -11,6 +11,7 @@ from trees import populate, snapshot
 from waiting import wait_until
 
 import stella
+from stella.runtime import CommandRunner
 
 
 @pytest.fixture
@@ -191,10 +192,12 @@ def test_a_with_block_that_ends_on_an_exception_records_it(root, error, status):
 
 
 def test_a_closed_session_refuses_work(root):
-    session = stella.Session(root)
+    session = stella.Session(root, "local/m")
+    session.close()
     session.close()
 
-    for work in (session.tools, session.undo, lambda: session.call("search")):
+    run, search = lambda: session.run("Go."), lambda: session.call("search")
+    for work in (session.tools, session.undo, run, search):
         with pytest.raises(stella.UsageError, match="closed"):
             work()
 
@@ -207,3 +210,53 @@ def test_a_run_whose_call_could_not_be_recorded_did_not_complete(root, session):
         session.call("bash", {"command": "true"})
 
     assert session.end_turn().status == "error"
+
+
+def test_a_run_ends_as_an_error_if_on_event_raises_at_its_failure(root):
+    def on_event(event):
+        if event.type == "error":
+            raise ZeroDivisionError
+
+    model = scripted(root, call("search", pattern="a"))
+    with stella.Session(root, model, on_event=on_event) as session:
+        with pytest.raises(ZeroDivisionError):
+            session.run("Go.", pipeline=False)
+
+        assert session.end_turn() is None
+
+    assert statuses(root) == ["error"]
+
+
+def test_a_turn_ends_even_if_its_last_check_fails(root, session, monkeypatch):
+    def full(_runner, _context):
+        raise stella.StoreError("no room")
+
+    session.call("write_file", {"path": "a", "content": ""})
+    monkeypatch.setattr(CommandRunner, "check_services", full)
+
+    with pytest.raises(stella.StoreError):
+        session.end_turn()
+
+    assert (session.end_turn(), statuses(root)) == (None, ["error"])
+
+
+def test_an_approve_that_raises_runs_nothing_and_fails_the_turn(root):
+    with stella.Session(root, approve=lambda _command: 1 / 0) as session:
+        with pytest.raises(ZeroDivisionError):
+            session.call("bash", {"command": "touch a"})
+
+        assert (session.end_turn().status, (root / "a").exists()) == ("error", False)
+
+
+def test_a_turn_that_cannot_be_saved_has_a_summary_and_an_undo_raises(root, session):
+    session.call("write_file", {"path": "a", "content": ""})
+    session.end_turn()
+    rows(root, "CREATE TRIGGER full BEFORE UPDATE OF status ON runs BEGIN SELECT no_room(); END")
+
+    with pytest.raises(stella.StoreError):
+        session.undo(1)
+    session.call("write_file", {"path": "b", "content": ""})
+    summary = session.end_turn()
+
+    assert (summary.status, summary.events[-1].type) == ("error", "error")
+    assert [record.path for record in summary.files_touched] == ["b"]

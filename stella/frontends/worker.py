@@ -5,81 +5,68 @@ import signal
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
-from dataclasses import dataclass, field
 from typing import Any
 
 from stella.core.errors import as_interrupted
 from stella.session import Session
 
 
-@dataclass(eq=False)
-class Job:
-    """One piece of work for a `SessionWorker`."""
-
-    work: Callable[[], Any]
-    result: Future[Any] = field(default_factory=Future)
-    is_cancelled: bool = False
-
-
 class SessionWorker:
     """A queue of jobs for one session. `run` works through it, and any thread may add or cancel."""
 
     def __init__(self, session: Session) -> None:
-        self.current: Job | None = None
         self._session = session
-        self._queue: queue.SimpleQueue[Job | Exception | None] = queue.SimpleQueue()
-        # Keeps a late cancellation from stopping the next job. Re-entrant for signal handlers.
-        self._lock = threading.RLock()
+        self._queue = queue.SimpleQueue[tuple[Future[Any], Callable[[], Any]] | None]()
+        self._running: Future[Any] | None = None
+        self._cancelled: Future[Any] | None = None
+        # Keeps a late cancellation from stopping the next job.
+        self._lock = threading.Lock()
 
-    def submit(self, work: Callable[[], Any]) -> Job:
-        job = Job(work)
-        self._queue.put(job)
+    def submit(self, work: Callable[[], Any]) -> Future[Any]:
+        job: Future[Any] = Future()
+        self._queue.put((job, work))
         return job
 
-    def cancel(self, job: Job) -> None:
+    def cancel(self, job: Future[Any]) -> None:
         """Stop a job that is running. One that is still queued never starts."""
         with self._lock:
-            job.is_cancelled = True
-            if job is self.current:
+            job.cancel()
+            if job is self._running:
+                self._cancelled = job
                 self._session.cancel()
 
-    def stop(self, error: Exception | None = None) -> None:
-        """Make `run` return, or raise this error, after the jobs that are queued."""
-        self._queue.put(error)
+    def stop(self) -> None:
+        """Make `run` return, after the jobs that are queued."""
+        self._queue.put(None)
 
-    def run(self, on_idle: Callable[[], None] | None = None, idle_s: float | None = None) -> None:
+    def run(self, on_idle: Callable[[], None] = lambda: None, idle_s: float | None = None) -> None:
         """Work until `stop`, and call `on_idle` after each `idle_s` seconds without a job."""
         while True:
             try:
-                job = self._queue.get(timeout=idle_s)
+                queued = self._queue.get(timeout=idle_s)
             except queue.Empty:
-                if on_idle:
-                    on_idle()
+                on_idle()
                 continue
-            if isinstance(job, Exception):
-                raise job
-            if job is None:
+            if queued is None:
                 return
             # Entered before the job can be cancelled, so that no cancellation is lost.
             with self._session.cancel_scope():
-                self._run_job(job)
+                self._run_job(*queued)
 
-    def _run_job(self, job: Job) -> None:
+    def _run_job(self, job: Future[Any], work: Callable[[], Any]) -> None:
         with self._lock:
-            if job.is_cancelled:
-                job.result.cancel()
-            if not job.result.set_running_or_notify_cancel():
+            if not job.set_running_or_notify_cancel():
                 return
-            self.current = job
+            self._running = job
         try:
-            job.result.set_result(job.work())
+            job.set_result(work())
         except KeyboardInterrupt as stop:
             # A signal ends the worker, and a cancellation only its job.
-            if not (job.is_cancelled and as_interrupted(stop).by == signal.SIGINT):
+            if not (job is self._cancelled and as_interrupted(stop).by == signal.SIGINT):
                 raise
-            job.result.set_exception(stop)
+            job.set_exception(stop)
         except Exception as error:  # noqa: BLE001 - one job's fault must not end the rest
-            job.result.set_exception(error)
+            job.set_exception(error)
         finally:
             with self._lock:
-                self.current = None
+                self._running = None

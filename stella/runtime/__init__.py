@@ -1,7 +1,7 @@
 """The lifecycle of a run, and the one path of every command."""
 
 from stella.runtime.commands import Approve, CommandRunner, RunContext, shell_argv
-from stella.runtime.lifecycle import ExecReport, RunResult, Runtime, UnsavedRunError
+from stella.runtime.lifecycle import ExecReport, RunResult, Runtime
 
 __all__ = [
     "Approve",
@@ -10,6 +10,5 @@ __all__ = [
     "RunContext",
     "RunResult",
     "Runtime",
-    "UnsavedRunError",
     "shell_argv",
 ]

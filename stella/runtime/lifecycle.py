@@ -14,20 +14,11 @@ from typing import Literal, NamedTuple
 
 from stella.config.loading import load_settings
 from stella.config.locations import find_workspace
-from stella.core.errors import StellaError, StoreError, UsageError, as_interrupted
-from stella.core.events import Emit, Event, Failure, Notice
+from stella.core import report
+from stella.core.errors import StellaError, UsageError, as_interrupted
+from stella.core.events import Emit, Event, Failure, FileChange, Notice
 from stella.core.frozen import frozen
-from stella.core.report import (
-    NOTHING_LAUNCHED,
-    Denial,
-    FileRecord,
-    Status,
-    Summary,
-    Violation,
-    cost_of,
-    join_text,
-    records_of,
-)
+from stella.core.report import Denial, FileRecord, Status, Summary, Violation
 from stella.core.signals import uninterrupted
 from stella.ledger import Ledger
 from stella.ledger.undo import UndoPlan, UnfinishedRestore, apply_undo, nothing_to_undo, plan_undo
@@ -37,9 +28,7 @@ from stella.sandbox import Command
 from stella.store import Store
 
 RunKind = Literal["run", "call", "exec", "undo"]
-
-
-# As `timeout` of GNU coreutils exits.
+# The exit code of GNU `timeout`.
 _TIMED_OUT = 124
 
 
@@ -54,12 +43,6 @@ class RunResult(NamedTuple):
         if isinstance(error, KeyboardInterrupt):
             return cls("aborted", str(as_interrupted(error)))
         return cls("error", str(error) if isinstance(error, StellaError) else repr(error))
-
-
-class UnsavedRunError(StoreError):
-    """The end of a run could not be saved. Its files did change, so it has a summary anyway."""
-
-    summary: Summary
 
 
 @frozen
@@ -97,6 +80,7 @@ class Runtime:
         self._kind: RunKind | None = None
         self._is_closed = False
         self.current: RunContext | None = None
+        self.changes: list[FileChange] = []
         # Only ever appended to, so any thread may read it.
         self.run_ids: list[int] = []
         self.cancel = threading.Event()
@@ -107,6 +91,8 @@ class Runtime:
 
     def emit(self, event: Event) -> None:
         self._events.append(event)
+        if isinstance(event, FileChange):
+            self.changes.append(event)
         if self._on_event:
             self._on_event(event)
 
@@ -130,31 +116,35 @@ class Runtime:
     def start_run(self, kind: RunKind, task: str, model: str | None = None) -> RunContext:
         run = self.open_ledger().start_run(kind, task, model)
         self.run_ids.append(run.id)
-        self._kind, self.current = kind, RunContext(self.paths, run, self.emit, self.cancel)
+        self._kind = kind
+        self.current = RunContext(self.paths, run, self.emit, self.cancel)
         return self.current
 
     def end_run(self, result: RunResult) -> Summary:
         """Save the current run and sum it up. The summary comes from memory, not from the store."""
         assert self.current is not None
-        failure = None
         with uninterrupted():
             run, self.current = self.current.run, None
+            sandbox = report.NOTHING_LAUNCHED
+            violations = tuple(run.violations)
             # An undo launches nothing, and need not probe the sandbox to say so.
-            is_undo = self._kind == "undo"
-            sandbox, violations = (
-                (NOTHING_LAUNCHED, ()) if is_undo else self.commands.drain_report()
-            )
-            violations = (*violations, *run.violations)
+            if self._kind != "undo":
+                sandbox, in_sandbox = self.commands.drain_report()
+                violations = in_sandbox + violations
             if violations:
                 result = RunResult("error", "; ".join(each.detail for each in violations[:3]))
-            cost = cost_of(self._events)
+            cost = report.cost_of(self._events)
             try:
                 self.open_ledger().end_run(run, result.status, result.reason, cost)
             except StellaError as error:
-                result, failure = RunResult.of_error(error), UnsavedRunError(str(error))
+                if self._kind in ("exec", "undo"):
+                    raise
+                # A turn's files did change, so its caller still needs the summary.
+                result = RunResult.of_error(error)
                 self.emit(Failure(str(error)))
-            events, self._events = join_text(self._events), []
-        summary = Summary(
+            finally:
+                events, self._events = report.join_text(self._events), []
+        return Summary(
             run_id=run.id,
             status=result.status,
             cost_usd=cost,
@@ -162,13 +152,9 @@ class Runtime:
             events=events,
             sandbox=sandbox,
             violations=violations,
-            files_touched=records_of(events, "file_tool"),
-            shell_changes=records_of(events, "shell"),
+            files_touched=report.records_of(events, "file_tool"),
+            shell_changes=report.records_of(events, "shell"),
         )
-        if failure:
-            failure.summary = summary
-            raise failure
-        return summary
 
     def execute(self, command: Command) -> ExecReport:
         """`stella exec`: run one confined command as a run of its own."""
@@ -200,7 +186,7 @@ class Runtime:
 
     def plan_undo(self, run_id: int | None) -> UndoPlan:
         """Work out what undoing a run would do, or raise why it cannot be undone."""
-        # Runs of its own may be in a temporary store.
+        # Once it has started a run, its store may be a temporary one, which these checks miss.
         if not self.run_ids:
             if not Store.exists(self.root):
                 raise nothing_to_undo(run_id)
@@ -217,6 +203,7 @@ class Runtime:
         except UnfinishedRestore:
             # Left open in the store, as if its process had died, so that the next one finishes it.
             self.current = None
+            self._events.clear()
             raise
         except BaseException as error:
             self.end_run(RunResult.of_error(error))

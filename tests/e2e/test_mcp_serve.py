@@ -200,6 +200,16 @@ def test_the_global_flags_hold_for_every_call(serve, root, tmp_path):
     assert "created b.py, outside" in output
 
 
+def test_the_tools_are_listed_even_if_the_ledger_cannot_open(serve, cli):
+    assert cli("call", "bash", '{"command": "true"}').returncode == 0
+    peer = serve("--only-write", "docs/**", "--no-track")
+
+    peer.ask("tools/list")
+
+    assert "bash" in [tool["name"] for tool in peer.read()["result"]["tools"]]
+    assert "--no-track" in peer.result("bash", command="true")[1]
+
+
 def test_a_usage_error_leaves_stdout_empty(cli):
     done = cli("mcp", "serve", "--output-format", "json", "--misspelled")
 

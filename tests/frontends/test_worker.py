@@ -29,7 +29,7 @@ def test_jobs_run_in_order_and_a_failure_ends_only_its_own(worker):
     finish(worker)
 
     assert done == [6, 3]
-    assert isinstance(jobs[1].result.exception(), ZeroDivisionError)
+    assert isinstance(jobs[1].exception(), ZeroDivisionError)
 
 
 def test_a_job_that_is_cancelled_in_the_queue_never_starts(worker, session, root):
@@ -38,7 +38,7 @@ def test_a_job_that_is_cancelled_in_the_queue_never_starts(worker, session, root
 
     finish(worker)
 
-    assert (job.result.cancelled(), (root / "a").exists()) == (True, False)
+    assert (job.cancelled(), (root / "a").exists()) == (True, False)
 
 
 def test_a_cancellation_just_before_a_jobs_call_stops_that_call_alone(worker, session, root):
@@ -47,8 +47,8 @@ def test_a_cancellation_just_before_a_jobs_call_stops_that_call_alone(worker, se
 
     finish(worker)
 
-    assert isinstance(first.result.exception(), KeyboardInterrupt)
-    assert (second.result.result(), (root / "a").exists()) == (True, False)
+    assert isinstance(first.exception(), KeyboardInterrupt)
+    assert (second.result(), (root / "a").exists()) == (True, False)
 
 
 def test_a_running_job_is_cancelled_from_another_thread(worker, session, root):
@@ -57,7 +57,7 @@ def test_a_running_job_is_cancelled_from_another_thread(worker, session, root):
 
     finish(worker)
 
-    assert isinstance(job.result.exception(), KeyboardInterrupt)
+    assert isinstance(job.exception(), KeyboardInterrupt)
 
 
 def test_a_signal_during_a_job_ends_the_worker(worker):

@@ -111,21 +111,21 @@ class ChatController:
 
     def close(self) -> None:
         self.interrupt()
-        closed = self._worker.submit(self._session.close)
         self._worker.stop()
         self._thread.join()
-        closed.result.result()
+        self._session.close()
 
     # Jobs, for the worker's thread.
 
     def prepare(self) -> None:
         """Open the model and connect the MCP servers. It is slow, so it follows the first frame."""
+        model = None
         try:
             if self._has_model():
-                self._session.open_model()
+                model = self._session.open_model()
         finally:
-            self._post_status()
-        if self._session.model:
+            self._post_status(model)
+        if model:
             self._session.connect_servers()
 
     def turn(self, task: str) -> Summary | None:
@@ -152,12 +152,12 @@ class ChatController:
         # A key that was typed in is in the environment only while the model is being opened.
         os.environ.update(keys)
         try:
-            self._session.open_model(ModelSettings(name, base_url))
+            model = self._session.open_model(ModelSettings(name, base_url))
         finally:
             for variable in keys:
                 del os.environ[variable]
-        self._post_status()
-        self._post(TextBlock("", f"The model is now {self._session.model}."))
+        self._post_status(model)
+        self._post(TextBlock("", f"The model is now {model}."))
         self._session.connect_servers()
 
     def list_tools(self) -> None:
@@ -169,11 +169,11 @@ class ChatController:
         self._post(TableBlock("Tools", tuple(brief)))
 
     def undo_latest(self) -> None:
-        run_id = self._session.latest_undoable_run()
-        if run_id is None:
+        plan = self._session.plan_latest_undo()
+        if plan is None:
             self._post(TextBlock("", "This chat has no change left to undo."))
             return
-        plan = self._session.plan_undo(run_id)
+        run_id = plan.run_id
         rows = [
             f"{each.event} {one_line(each.path)} +{each.lines_added} -{each.lines_removed}"
             for each in plan.changes
@@ -216,10 +216,9 @@ class ChatController:
             self._lexers.feed(update.text)
         self.updates.append(update)
 
-    def _post_status(self) -> None:
-        session = self._session
-        confines_all = session.settings.sandbox.scope == "all"
-        self._post(SessionStatus(session.model, session.sandbox_backend(), confines_all))
+    def _post_status(self, model: str | None) -> None:
+        confines_all = self._session.settings.sandbox.scope == "all"
+        self._post(SessionStatus(model, self._session.sandbox_backend(), confines_all))
 
     def _has_model(self) -> bool:
         has_key = any(preset.has_key for preset in PRESETS.values())
