@@ -22,7 +22,7 @@ class FolderRow(NamedTuple):
 
     path: str
     # Only ever compared, so one in another release's form is just a cache miss.
-    fingerprint: bytes | None
+    fingerprint: bytes | str | None
     outline: str
     files: bytes
 

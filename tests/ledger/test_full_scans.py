@@ -1,8 +1,10 @@
 """When tracking falls back to a full scan, and what the debug log says about it."""
 
 import os
+import sqlite3
 import subprocess
 import sys
+from contextlib import closing
 
 import pytest
 from trees import populate
@@ -123,3 +125,18 @@ def test_an_exec_that_changes_nothing_loads_neither_openssl_nor_the_foundrys_tab
     loaded = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "stella.ledger.tracking.scan" in loaded
     assert loaded.isdisjoint({"hashlib", "stella.store.tools"})
+
+
+def test_a_large_trees_listings_are_stored_as_digests_that_still_show_a_change(cli, root):
+    names = [f"{folder}/{file:0200}" for folder in range(12) for file in range(200)]
+    populate(root, dict.fromkeys(names, "a\n"))
+    cli("exec", "--", "sleep", "0.05")
+    cli("exec", "--", "true")
+
+    with closing(sqlite3.connect(root / ".stella/store.db")) as store:
+        [(stored,)] = store.execute("SELECT sum(length(fingerprint)) FROM pictured_folders")
+    cli("exec", "--", "sh", "-c", 'for f in */*000; do echo b > "$f"; done')
+
+    assert 0 < stored < sum(map(len, names)) * 2 // 3
+    changed = [each.path for each in files_of(root, None, print).shell_changes]
+    assert changed == sorted(names[::200])

@@ -31,8 +31,7 @@ class IndexedFolder:
     """One folder's entries in the index, by name."""
 
     def __init__(self, row: FolderRow | None = None) -> None:
-        # The listing with the rules' key, set only while a match proves that nothing changed. It is
-        # not hashed, because `hashlib` loads OpenSSL, which adds 3 ms to every `stella exec`.
+        # The listing with its rules, or their digest. Set only while a match proves no change.
         self.fingerprint = row.fingerprint if row else None
         outline = json.loads(row.outline) if row else {"folders": {}, "unwatched": {}}
         # Each watched folder's mode, and for each unwatched name whether it is a folder.

@@ -7,6 +7,7 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from stella.core import log
+from stella.diff import digest
 from stella.fs.files import StatKey
 from stella.ledger.tracking._listing import list_folder  # noqa: TID251 (its only user)
 from stella.ledger.tracking.index import IndexedFolder, IndexEntry, TreeIndex
@@ -17,6 +18,9 @@ from stella.store.records import FileState, Transition
 # `Record` in _listing.pyx. A listing is one string of bytes, so it is compared undecoded.
 _RECORD = struct.Struct("=IqqIqIQI")
 _SECOND_NS = 1_000_000_000
+# A scan leaves this much of its listings unhashed, about 4,000 files. Hashing loads OpenSSL, which
+# would add 3 ms to `stella exec` in a small tree. Never hashing would add a quarter to the store.
+_MAX_UNHASHED_BYTES = 256 << 10
 
 
 class Candidate(NamedTuple):
@@ -46,7 +50,8 @@ class Scan:
         self.attributes = attributes
         self._queue: list[tuple[str, FolderRules, _Prior]] = []
         self._listed: set[str] = set()
-        self._fingerprints: dict[str, bytes] = {}
+        self._listed_bytes = 0
+        self._fingerprints: dict[str, bytes | str] = {}
         self.candidates: dict[str, Candidate] = {}
         self.transitions: list[Transition] = []
         # The inodes that have left their path, and each path that has a new one.
@@ -144,7 +149,9 @@ class Scan:
         if folder.rules is None:
             is_new = self.attributes and prior is _Prior.ABSENT
             folder.rules = self._rules.enter(inherited, path, listing, is_new=is_new)
-        fingerprint = self._salt + folder.rules.key + listing
+        seen = self._salt + folder.rules.key + listing
+        self._listed_bytes += len(seen)
+        fingerprint = digest(seen) if self._listed_bytes > _MAX_UNHASHED_BYTES else seen
         if fingerprint == folder.fingerprint and not self._forced(path, folder):
             self._queue += [(_join(path, name), folder.rules, prior) for name in folder.folders]
             return
@@ -163,12 +170,7 @@ class Scan:
         ]
 
     def _compare(
-        self,
-        parent: str,
-        name: str,
-        now: StatKey | None,
-        prior: _Prior,
-        is_dirty: bool = False,
+        self, parent: str, name: str, now: StatKey | None, prior: _Prior, is_dirty: bool = False
     ) -> None:
         path, folder = _join(parent, name), self._index.folders[parent]
         if is_internal(path):
