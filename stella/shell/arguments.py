@@ -164,11 +164,11 @@ def _roles(program: Program, words: list[Word]) -> Iterator[tuple[Word, str, str
                 return
             if (flag or text) in program.operand_options.split():
                 operands = program.operands.split()[1:]
-            for value, start, role in _option_values(program, word, remaining):
+            for value, prefix, role in _option_values(program, word, remaining):
                 # In `node -p -e CODE` and `jq -f -r FILE`, the code is still to come.
-                if role == "code" and not start and (value.text or "").startswith("-"):
+                if role == "code" and not prefix and (value.text or "").startswith("-"):
                     return
-                yield value, start, role
+                yield value, prefix, role
 
 
 def _option_values(

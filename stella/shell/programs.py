@@ -169,7 +169,6 @@ _GIT_LOG = (
     "-N|-n|--max-count|--skip:count -U|--unified:context -S|-G|--grep:pattern --author:name "
     "--since|--until|--after|--before:value --output|--format|--pretty|-O|-L|--date:-"
 )
-_OPAQUE_PROGRAM = Program(risk=OPAQUE, runs="command")
 
 # `git/log` is a subcommand, and `git/*` stands for all that are not listed.
 # fmt: off
@@ -306,7 +305,7 @@ _TABLE = {
     "eval exec trap alias set unset shopt read let exit return hash enable mapfile readarray "
     "getopts coproc pushd popd watch parallel at batch crontab script tmux screen expect gdb "
     "strace ed ex vi vim nvim emacs less more man bc dc sqlite3 duckdb yq m4 osascript":
-        _OPAQUE_PROGRAM,
+        Program(risk=OPAQUE, runs="command"),
     "sudo su doas chroot unshare nsenter dd mount umount systemctl service reboot shutdown":
         Program(risk=SYSTEM, runs="command"),
     "npx bunx uvx pnpx": Program(risk=INSTALLS, runs="command"),

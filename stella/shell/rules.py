@@ -25,7 +25,7 @@ _ESCAPES = {
 }
 # `git stash list` says nothing about `git stash drop`.
 _GIT_COMMAND_GROUPS = ("bisect", "notes", "reflog", "remote", "stash", "submodule", "worktree")
-# The one script of sed that is certain to do no more than print.
+# The only sed code that is certain to do no more than print.
 _PRINTS_LINES = r"-n \d+(,(\d+|\$))?p( [^-\s]\S*)*"
 
 
@@ -81,7 +81,10 @@ def _leading_words(words: Sequence[Word]) -> list[str]:
         return [first, "-n"]
     _refuse_escapes(name, program, rest)
     if name == "cd":
-        return [first, _folder(rest)]
+        # It decides what later commands act on, so each folder is a rule of its own.
+        if len(rest) > 1 or _literal(rest, 0).startswith("-"):
+            raise UnsupportedError
+        return [first, *_literals(rest)]
     if program.runs == "code" and program.operands == "-" and _likely_subcommand(rest):
         # Each operand is a target: `make test` says nothing about `make test deploy`.
         return [first, *(word for word in _literals(rest) if not word.startswith("-"))]
@@ -109,14 +112,14 @@ def _subcommand(name: str, words: Sequence[Word]) -> list[str]:
 
 def _interpreter_words(words: Sequence[Word]) -> list[str]:
     """An interpreter is allowed one file or module, and never code that comes with the command."""
-    script = _literal(words, 0)
-    if re.fullmatch(_PLAIN_OPTION, script):
-        return [script, *_interpreter_words(words[1:])]
-    if script == "-m":
-        return [script, *_leading_words(words[1:])]
-    if script.startswith(("-", "+", "/dev/", "/proc/")) or not re.search(r"[./]", script):
+    first = _literal(words, 0)
+    if re.fullmatch(_PLAIN_OPTION, first):
+        return [first, *_interpreter_words(words[1:])]
+    if first == "-m":
+        return [first, *_leading_words(words[1:])]
+    if first.startswith(("-", "+", "/dev/", "/proc/")) or not re.search(r"[./]", first):
         raise UnsupportedError
-    return [script]
+    return [first]
 
 
 def _likely_subcommand(words: Sequence[Word]) -> list[str]:
@@ -127,14 +130,6 @@ def _likely_subcommand(words: Sequence[Word]) -> list[str]:
     if operands[0] is not words[0]:
         raise UnsupportedError
     return [_literal(words, 0)]
-
-
-def _folder(words: Sequence[Word]) -> str:
-    """`cd` decides what later commands act on, so each folder is a rule of its own."""
-    folder = _literal(words, 0)
-    if len(words) > 1 or folder.startswith("-"):
-        raise UnsupportedError
-    return folder
 
 
 def _refuse_escapes(name: str, program: Program, words: Sequence[Word]) -> None:

@@ -7,11 +7,10 @@ the blanks between words, are checked again here. Anything in doubt is an `Unsup
 import re
 import time
 from collections.abc import Iterator, Mapping
-from functools import cache
 from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
-    from tree_sitter import Language, Node
+    from tree_sitter import Node
 
 # Bounds the time that the regular expressions can take.
 MAX_COMMAND_BYTES = 8 << 10
@@ -90,7 +89,7 @@ class SimpleCommand:
 def parse(source: bytes, bindings: Mapping[str, str] | None = None) -> list[SimpleCommand]:
     """Split a command line. `bindings` has values for variables that are alone in double quotes."""
     commands, position, redirect = [SimpleCommand()], 0, ""
-    for node in _leaves(_valid_tree(source)):
+    for node in _tokens(source):
         blanks = source[position : node.start_byte]
         if not _BLANKS.fullmatch(blanks):
             raise UnsupportedError
@@ -137,18 +136,11 @@ def _is_split(node: "Node") -> bool:
     return node.type not in ("string", "heredoc_body", "variable_assignment", "case_statement")
 
 
-@cache
-def _language() -> "Language":
-    import tree_sitter
-    import tree_sitter_bash
-
-    return tree_sitter.Language(tree_sitter_bash.language())
-
-
 def _tree(source: bytes) -> "Node":
-    from tree_sitter import Parser
+    import tree_sitter_bash
+    from tree_sitter import Language, Parser
 
-    parser = Parser(_language())
+    parser = Parser(Language(tree_sitter_bash.language()))
     deadline = time.thread_time() + _PARSING_S + len(source) * _PARSING_S_PER_BYTE
 
     def read(offset: int, _point: object) -> bytes:
@@ -158,15 +150,11 @@ def _tree(source: bytes) -> "Node":
     return parser.parse(read).root_node
 
 
-def _valid_tree(source: bytes) -> "Node":
+def _tokens(source: bytes) -> Iterator["Node"]:
+    """Words and operators in order. The tree's own grouping of redirects is not bash's."""
     is_too_large = len(source) > MAX_COMMAND_BYTES or source.count(b"|") > _MAX_PIPE_CHARACTERS
     if is_too_large or _CONTROL_CHARACTER.search(source) or (root := _tree(source)).has_error:
         raise UnsupportedError
-    return root
-
-
-def _leaves(root: "Node") -> Iterator["Node"]:
-    """Words and operators in order. The tree's own grouping of redirects is not bash's."""
     stack = [root]
     while stack:
         node = stack.pop()
