@@ -5,6 +5,8 @@ decides which tools may run. `lifecycle` and `autonomy` drive those, for a perso
 a turn. Every session loads the registry; the rest is imported only once it has work.
 """
 
+from functools import partial
+
 from stella.config.settings import Settings
 from stella.core.errors import StellaError
 from stella.core.events import Emit, Notice
@@ -14,8 +16,8 @@ from stella.policy import PathPolicy
 from stella.runtime import CommandRunner, RunContext
 from stella.store import Store
 from stella.store.bash_calls import unread_calls
-from stella.tools import Toolbox
-from stella.tools.custom.command import hand_written_tool
+from stella.tools import Tool, Toolbox
+from stella.tools.custom.command import call_hand_written
 
 
 class Foundry:
@@ -36,7 +38,7 @@ class Foundry:
         if store:
             self._foundry.use_store(store)
         tools, held_back = self._register_tools()
-        messages = [f"{e.name} is held back: {e.reason}" for e in held_back if e.is_error]
+        messages = [f"{name} is held back: {why}" for name, why, is_error in held_back if is_error]
         for tool in tools.values():
             messages += (f"{tool.manifest.path}: {each}" for each in tool.manifest.warnings)
         for message in messages:
@@ -71,12 +73,10 @@ class Foundry:
     def _register_tools(self) -> ToolListing:
         listing = self._registry.listing()
         self.held_back = listing.held_back
-        tools = (
-            each.gate.tool(each.manifest, self._commands)
-            if each.gate
-            else hand_written_tool(each.manifest, self._commands)
-            for each in listing.tools.values()
-        )
+        tools = []
+        for _, manifest, gate in listing.tools.values():
+            call = gate.call if gate else call_hand_written
+            tools.append(Tool(manifest.spec, partial(call, manifest, self._commands)))
         self._toolbox.register("custom", tools)
         return listing
 

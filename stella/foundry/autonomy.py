@@ -49,21 +49,22 @@ def _build_tools(
         if autonomy == "auto" and foundry.not_enforced:
             notes.append("with no isolation here, auto drops to draft-only")
         for gap in gaps[:MAX_GAPS_PER_TURN]:
+            signature = one_line(gap.signature, _SIGNATURE_WIDTH)
             try:
-                notes.append(_build_tool(foundry, gap, context))
+                notes.append(_build_tool(foundry, gap, signature, context))
             except StoreError:
                 raise
             except StellaError as error:
                 if gap.id not in _handled_gaps(foundry):
                     save_draft(foundry.store, gap.id, None, str(error))
-                notes.append(f"could not build `{_short_signature(gap)}`: {error}")
+                notes.append(f"could not build `{signature}`: {error}")
     if waiting := len({*recorded, *(gap.id for gap in gaps)} - _handled_gaps(foundry)):
         verb = "waits" if waiting == 1 else "wait"
         notes.append(f"{counted(waiting, 'gap')} {verb} for `stella tools --draft` (see --status)")
     return f"foundry: {'; '.join(notes)}"
 
 
-def _build_tool(foundry: FoundryContext, gap: Gap, context: RunContext) -> str:
+def _build_tool(foundry: FoundryContext, gap: Gap, signature: str, context: RunContext) -> str:
     name = choose_name(foundry, gap)
     files, old = author(gap, name), foundry.states().get(name)
     if old and (why := _why_not_rebuild(foundry, old, files)):
@@ -72,7 +73,7 @@ def _build_tool(foundry: FoundryContext, gap: Gap, context: RunContext) -> str:
     # A turn that was cancelled still gets its witness, which a second interrupt ends.
     cancel = None if context.cancel.is_set() else context.cancel
     witness = propose(foundry, gap, name, files, cancel)
-    title = f"{name} (`{_short_signature(gap)}`)"
+    title = f"{name} (`{signature}`)"
     if witness.result == "failed":
         return f"left {title} staged, as its witness failed: {witness.reason}"
     if witness.result == "not run" or foundry.settings.autonomy != "auto":
@@ -90,7 +91,3 @@ def _why_not_rebuild(foundry: FoundryContext, old: ToolState, files: ToolFiles) 
     path = foundry.tools_folder / f"{old.name}.toml"
     before, after = (parse_manifest(each, path) for each in (manifest, files.manifest))
     return "a new draft came out the same" if (before, script) == (after, files.script) else None
-
-
-def _short_signature(gap: Gap) -> str:
-    return one_line(gap.signature, _SIGNATURE_WIDTH)

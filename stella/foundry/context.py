@@ -24,14 +24,14 @@ _ISOLATION = (Guarantee.NETWORK, Guarantee.WRITES)
 class FoundryContext:
     """One workspace's tool folders, settings and store. A variable of it is named `foundry`."""
 
-    def __init__(self, root: Path, settings: Settings, store: Store | None = None) -> None:
-        """Without a `store`, it opens its own when one is first needed, and must be closed."""
+    def __init__(self, root: Path, settings: Settings) -> None:
+        """Without `use_store`, it opens its own store when first needed, and must be closed."""
         self.root = root
         self.settings, self.sandbox_settings = settings.foundry, settings.sandbox
         self.tools_folder = root / STATE_FOLDER / TOOLS_FOLDER
         self.proposed_folder = self.tools_folder / PROPOSED_FOLDER
         self.user_folder = user_scope() / TOOLS_FOLDER
-        self._store = store
+        self._store: Store | None = None
 
     @property
     def store(self) -> Store:

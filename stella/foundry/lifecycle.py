@@ -14,21 +14,13 @@ from stella.foundry.build.author import author
 from stella.foundry.build.witness import run_witness
 from stella.foundry.context import FoundryContext
 from stella.foundry.detect import detection_window
-from stella.foundry.detect.gaps import load_gap
+from stella.foundry.detect.gaps import Gap, load_gap
 from stella.foundry.registry import versions
 from stella.foundry.registry.gate import Gate, breaker_reason
 from stella.foundry.registry.versions import ToolFiles, digests_of, has_files, tool_paths
 from stella.store import tools
 from stella.store.tools import ToolState, Version, Witness
 from stella.tools.custom.manifest import parse_manifest, read_tool_file
-
-
-class DraftedTool(NamedTuple):
-    """The result of `draft`."""
-
-    name: str
-    signature: str
-    witness: Witness
 
 
 class Adoption(NamedTuple):
@@ -38,16 +30,8 @@ class Adoption(NamedTuple):
     state: ToolState | None
 
 
-class ToolReview(NamedTuple):
-    """What a person is shown before enabling a tool."""
-
-    state: ToolState
-    script: bytes
-    witness: Witness
-
-
-def draft(foundry: FoundryContext, gap_id: str) -> DraftedTool:
-    """Propose a tool for a gap, or for a shape that has not passed the thresholds."""
+def draft(foundry: FoundryContext, gap_id: str) -> tuple[str, Gap, Witness]:
+    """Propose a tool for a gap, or for a shape short of the thresholds. Returns its name too."""
     gap = None
     if foundry.has_store and gap_id.isalnum():
         gap = load_gap(foundry, gap_id, detection_window(foundry))
@@ -58,7 +42,7 @@ def draft(foundry: FoundryContext, gap_id: str) -> DraftedTool:
         )
     with foundry.locked("drafting"):
         name = choose_name(foundry, gap)
-        return DraftedTool(name, gap.signature, propose(foundry, gap, name, author(gap, name)))
+        return name, gap, propose(foundry, gap, name, author(gap, name))
 
 
 def adopt(foundry: FoundryContext, name: str) -> Adoption:
@@ -107,13 +91,12 @@ def record_adoption(
         return _require_adopted(foundry, name)
 
 
-def review(foundry: FoundryContext, name: str) -> ToolReview:
-    """What to show before `enable`. Raises if the tool could not be enabled."""
-    _require_adopted(foundry, name)
+def review(foundry: FoundryContext, name: str) -> tuple[ToolState, bytes, Witness]:
+    """The state, script and witness to show before `enable`. Raises if that would."""
     versions.recover(foundry)
     state = _require_adopted(foundry, name)
     script = _verified_script(foundry, state)
-    return ToolReview(state, script, tools.load_witness(foundry.store, state.witness_id))
+    return state, script, tools.load_witness(foundry.store, state.witness_id)
 
 
 def enable(foundry: FoundryContext, reviewed: ToolState, *, by_person: bool) -> bool:

@@ -9,7 +9,7 @@ from typing import Any
 from stella.core.calls import ToolSpec
 from stella.core.errors import UsageError
 from stella.core.events import Emit
-from stella.foundry.build.lint import LintMessage, lint_manifest
+from stella.foundry.build.lint import LintMessage, lint_tool
 from stella.foundry.context import FoundryContext
 from stella.foundry.detect import detection_window, missed_thresholds
 from stella.foundry.detect.gaps import load_gap, read_gaps
@@ -17,22 +17,11 @@ from stella.foundry.registry import Registry, ToolListing
 from stella.foundry.registry.versions import digests_in
 from stella.store import tools
 from stella.store.bash_calls import drafts, repeated_shapes, tally
-from stella.store.tools import InvocationRow, ToolState, Version, Witness
-from stella.tools.custom.manifest import Manifest, manifests_in
+from stella.store.tools import InvocationRow, Version, Witness
+from stella.tools.custom.manifest import Manifest, load_manifest, manifests_in
 
 RECENT_LAUNCHES = 10
 NEAR_MISSES = 10
-
-
-@dataclass(frozen=True)
-class ListedTool:
-    """A tool that may be called."""
-
-    name: str
-    source: str
-    description: str
-    read_only: bool
-    input_schema: Mapping[str, Any]
 
 
 @dataclass(frozen=True)
@@ -82,37 +71,39 @@ class ValidatedManifest:
 
 def list_tools(
     foundry: FoundryContext, builtins: Iterable[ToolSpec]
-) -> tuple[list[ListedTool], list[dict[str, str]]]:
-    """The tools that may be called, and the name and reason of each that is held back."""
+) -> tuple[list[tuple[str, ToolSpec]], list[dict[str, str]]]:
+    """The source and spec of each tool that may be called, and why the others are held back."""
     registered, held_back = Registry(foundry).listing()
     specs = [("builtin", spec) for spec in builtins]
     specs += [(each.source, each.manifest.spec) for each in registered.values()]
-    listed = [
-        ListedTool(spec.name, source, spec.description, spec.read_only, spec.input_schema)
-        for source, spec in specs
-    ]
-    return listed, [{"name": each.name, "reason": each.reason} for each in held_back]
+    return specs, [{"name": each.name, "reason": each.reason} for each in held_back]
 
 
-def why_held_back(foundry: FoundryContext, name: str) -> str | None:
-    return Registry(foundry).listing().why_held_back(name)
-
-
-def tool_statuses(foundry: FoundryContext) -> list[ToolStatus]:
-    states = foundry.states()
+def tool_statuses(foundry: FoundryContext) -> Iterator[ToolStatus]:
     listing = Registry(foundry).listing()
-    return [_status(foundry, state, listing) for state in states.values()]
+    for name, state in foundry.states().items():
+        versions = tools.versions_of(foundry.store, name)
+        adopted = max(each.version for each in versions if each.source is None)
+        yield ToolStatus(
+            name=name,
+            enabled=name in listing.tools,
+            reason=listing.why_held_back(name),
+            version=state.version,
+            signature=state.signature,
+            witness=tools.load_witness(foundry.store, state.witness_id),
+            uses=tools.count_launches(foundry.store, name, adopted),
+            versions=versions,
+            launches=tools.latest_launches(foundry.store, name, RECENT_LAUNCHES),
+        )
 
 
-def proposed_tools(foundry: FoundryContext) -> list[ProposedTool]:
-    proposed = []
+def proposed_tools(foundry: FoundryContext) -> Iterator[ProposedTool]:
     for path in manifests_in(foundry.proposed_folder):
         digests = digests_in(path.parent, path.stem)
         witness = None
         if digests and foundry.has_store and path.stem.isascii():
             witness = tools.witness_of(foundry.store, path.stem, digests)
-        proposed.append(ProposedTool(path.stem, witness))
-    return proposed
+        yield ProposedTool(path.stem, witness)
 
 
 def gap_report(
@@ -142,43 +133,28 @@ def gap_report(
     return waiting, misses
 
 
-def _status(foundry: FoundryContext, state: ToolState, listing: ToolListing) -> ToolStatus:
-    store, name = foundry.store, state.name
-    versions = tools.versions_of(store, name)
-    adopted = max(each.version for each in versions if each.source is None)
-    return ToolStatus(
-        name,
-        name in listing.tools,
-        listing.why_held_back(name),
-        state.version,
-        state.signature,
-        tools.load_witness(store, state.witness_id),
-        tools.count_launches(store, name, adopted),
-        versions,
-        tools.latest_launches(store, name, RECENT_LAUNCHES),
-    )
-
-
 def validate_manifests(foundry: FoundryContext, folder: Path | None) -> list[ValidatedManifest]:
     """Lint the manifests in `folder`, or else those of both scopes and the proposed ones."""
     if folder is not None and not os.path.isdir(folder):
         raise UsageError(f"{folder} is not a folder; give --validate the folder of the manifests")
-    folders = (foundry.tools_folder, foundry.user_folder)
-    listing, validated = Registry(foundry).listing(), []
-    for each in dict.fromkeys(
-        [folder.resolve()] if folder else [*folders, foundry.proposed_folder]
-    ):
-        for path in manifests_in(each):
-            manifest, messages = lint_manifest(path, foundry.root)
-            if manifest and not any(level == "error" for level, _ in messages):
-                messages += _why_not_registered(manifest, listing, foundry)
-            by_level = (
-                [text for level, text in messages if level == wanted]
-                for wanted in ("error", "warning", "note")
-            )
-            name = manifest.name if manifest else None
-            validated.append(ValidatedManifest(path, name, *by_level))
-    return validated
+    usual = (foundry.tools_folder, foundry.user_folder, foundry.proposed_folder)
+    folders = [folder.resolve()] if folder else dict.fromkeys(usual)
+    listing = Registry(foundry).listing()
+    return [_validate(foundry, path, listing) for each in folders for path in manifests_in(each)]
+
+
+def _validate(foundry: FoundryContext, path: Path, listing: ToolListing) -> ValidatedManifest:
+    manifest = load_manifest(path)
+    if not isinstance(manifest, Manifest):
+        return ValidatedManifest(path, None, [str(manifest).removeprefix(f"{path}: ")], [], [])
+    messages = list(lint_tool(manifest, foundry.root))
+    if not any(level == "error" for level, _ in messages):
+        messages += _why_not_registered(manifest, listing, foundry)
+    errors, warnings, notes = (
+        [text for level, text in messages if level == wanted]
+        for wanted in ("error", "warning", "note")
+    )
+    return ValidatedManifest(path, manifest.name, errors, warnings, notes)
 
 
 def _why_not_registered(

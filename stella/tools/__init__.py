@@ -1,23 +1,208 @@
-"""What the model can call: `Tool`, the `Toolbox`, and the built-in and custom tools."""
+"""What a tool is, and the one path of every call: validate, run, bound the output, emit events."""
 
-from stella.tools.toolbox import (
-    Arguments,
-    InputCheck,
-    Tool,
-    Toolbox,
-    is_too_deep,
-    object_schema,
-    sandbox_notes,
-    with_notes,
-)
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, TypeAlias
 
-__all__ = [
-    "Arguments",
-    "InputCheck",
-    "Tool",
-    "Toolbox",
-    "is_too_deep",
-    "object_schema",
-    "sandbox_notes",
-    "with_notes",
-]
+from stella.core.calls import ToolCall, ToolResult, ToolSpec
+from stella.core.errors import LimitError, StellaError, StoreError, ToolError
+from stella.core.events import ToolEnd, ToolStart
+from stella.core.frozen import frozen
+from stella.core.limits import MAX_INPUT_DEPTH, MAX_OUTPUT_BYTES
+from stella.core.text import head_and_tail, well_formed
+from stella.runtime import RunContext
+from stella.sandbox import Outcome
+
+if TYPE_CHECKING:
+    from jsonschema_rs import ValidationError
+
+Arguments: TypeAlias = Mapping[str, Any]
+
+# Of a command's output. It leaves room for the notes that follow.
+COMMAND_OUTPUT_BYTES = MAX_OUTPUT_BYTES - 2048
+_MAX_DENIALS_NAMED = 5
+_MAX_PROBLEMS_NAMED = 5
+_SCALARS = frozenset((str, int, float, bool))
+
+
+@frozen
+class Tool:
+    """Something that the model can call.
+
+    `run` gets arguments that fit the schema, and may refuse by raising a `StellaError`.
+    """
+
+    spec: ToolSpec
+    run: Callable[[Arguments, RunContext], ToolResult]
+
+
+class Toolbox:
+    """The tools of a session, from all their sources, by name."""
+
+    def __init__(self, tools: Iterable[Tool]) -> None:
+        self._sources: dict[str, tuple[Tool, ...]] = {}
+        self._tools: dict[str, Tool] = {}
+        self._checks: dict[str, InputCheck] = {}
+        # Called for a name that is not registered. It may register the tool, or say why not.
+        self.on_unknown_tool: Callable[[str, RunContext], str | None] = lambda _name, _context: None
+        self.register("builtin", tools)
+
+    def register(self, source: str, tools: Iterable[Tool]) -> None:
+        """Replace the tools of one source, such as the MCP servers."""
+        self._sources[source] = tuple(tools)
+        self._tools = {tool.spec.name: tool for each in self._sources.values() for tool in each}
+
+    def specs(self) -> tuple[ToolSpec, ...]:
+        return tuple(tool.spec for tool in self._tools.values())
+
+    def call(self, call: ToolCall, context: RunContext) -> ToolResult:
+        """Call a tool. A refusal is a result: only an interruption or a `StoreError` is raised."""
+        context.stop_if_cancelled()
+        context.emit(ToolStart(call.id, call.name, None if is_too_deep(call.input) else call.input))
+        started = time.perf_counter()
+        result = ToolResult(ok=False, output="stopped before it finished")
+        try:
+            result = self._run(call, context)
+        finally:
+            output = head_and_tail(well_formed(result.output), MAX_OUTPUT_BYTES)
+            duration_ms = round((time.perf_counter() - started) * 1000, 3)
+            context.emit(ToolEnd(call.id, call.name, result.ok, output, duration_ms))
+        return ToolResult(result.ok, output)
+
+    def _run(self, call: ToolCall, context: RunContext) -> ToolResult:
+        try:
+            tool = self._find(call.name, context)
+            if call.malformed is not None:
+                raise ToolError(
+                    f"the arguments for {call.name} are not valid JSON ({call.malformed}); "
+                    "send one JSON object"
+                )
+            check = self._checks.get(call.name)
+            if check is None or check.spec is not tool.spec:
+                check = self._checks[call.name] = InputCheck(tool.spec)
+            return tool.run(check.checked(call.input), context)
+        except StoreError:
+            raise
+        except StellaError as error:
+            return ToolResult(ok=False, output=str(error))
+        except MemoryError:
+            return ToolResult(ok=False, output=f"{call.name} ran out of memory; try a smaller job")
+
+    def _find(self, name: str, context: RunContext) -> Tool:
+        if name not in self._tools and (why := self.on_unknown_tool(name, context)):
+            raise ToolError(why)
+        if name not in self._tools:
+            raise ToolError(f"there is no tool named {name}; use one of {', '.join(self._tools)}")
+        return self._tools[name]
+
+
+class InputCheck:
+    """Checks a call's input against a tool's schema, with errors that a model can act on."""
+
+    def __init__(self, spec: ToolSpec) -> None:
+        import jsonschema_rs
+
+        self.spec = spec
+        # By default a validator would fetch a remote `$ref`.
+        self._validator = jsonschema_rs.validator_for(dict(spec.input_schema), offline=True)
+
+    def checked(self, given: Any) -> Mapping[str, Any]:
+        """The arguments to run the tool with, or a `ToolError`."""
+        # Nearly every input is flat and right, and this is on the path of every call.
+        if _is_flat(given) and self._is_valid(given):
+            return dict(given)
+        if not isinstance(given, Mapping):
+            raise self._refusal("it must be a JSON object")
+        if is_too_deep(given):
+            raise LimitError(
+                f"the input is past the limit of {MAX_INPUT_DEPTH} levels of nesting; flatten it"
+            )
+        arguments = {key: value for key, value in given.items() if not self._is_omitted(key, value)}
+        try:
+            problems = [_describe(error) for error in self._validator.iter_errors(arguments)]
+        except ValueError as error:
+            raise self._refusal(f"it is not JSON ({error})") from None
+        if problems:
+            raise self._refusal("; ".join(problems[:_MAX_PROBLEMS_NAMED]))
+        return arguments
+
+    def _is_valid(self, arguments: dict[str, Any]) -> bool:
+        try:
+            return self._validator.is_valid(arguments)
+        except ValueError:
+            return False
+
+    def _is_omitted(self, key: str, value: object) -> bool:
+        """Many models send null for an optional argument that they mean to leave out."""
+        schema = self.spec.input_schema
+        if value is not None or key in schema.get("required", ()):
+            return False
+        declared = schema.get("properties", {}).get(key)
+        kind = declared.get("type") if isinstance(declared, Mapping) else None
+        return isinstance(kind, str) and kind != "null"
+
+    def _refusal(self, problem: str) -> ToolError:
+        names = ", ".join(self.spec.input_schema.get("properties", ())) or "no arguments"
+        return ToolError(f"invalid input for {self.spec.name}: {problem}. It takes {names}.")
+
+
+def is_too_deep(value: object) -> bool:
+    """Whether a JSON value is nested past the documented limit."""
+    if _is_flat(value):
+        return False
+    level: list[object] = [value]
+    for _ in range(MAX_INPUT_DEPTH + 1):
+        # By identity, so that a Python caller's cycles cannot multiply.
+        containers = {id(each): each for each in level if isinstance(each, Mapping | list | tuple)}
+        if not containers:
+            return False
+        level = [
+            item
+            for container in containers.values()
+            for item in (container.values() if isinstance(container, Mapping) else container)
+        ]
+    return True
+
+
+def _is_flat(value: object) -> bool:
+    return type(value) is dict and _SCALARS.issuperset(map(type, value.values()))
+
+
+def _describe(error: "ValidationError") -> str:
+    message = head_and_tail(well_formed(error.message), 300)
+    place = ".".join(map(str, error.instance_path))
+    return f"{place}: {message}" if place else message
+
+
+def object_schema(required: list[str], **properties: Mapping[str, object]) -> dict[str, object]:
+    # A misspelled key is refused, since ignoring it would do something other than what was asked.
+    return {
+        "type": "object",
+        "properties": properties,
+        "required": required,
+        "additionalProperties": False,
+    }
+
+
+def encoded_argument(arguments: Arguments, key: str) -> bytes:
+    try:
+        return str.encode(arguments[key], errors="surrogateescape")
+    except UnicodeEncodeError:
+        raise ToolError(f"{key} holds half of a surrogate pair; send whole characters") from None
+
+
+def sandbox_notes(outcome: Outcome) -> list[str]:
+    """What the model should know of a command's denials, and the sandbox's hints."""
+    refusals = [
+        f"the sandbox refused {denial.call} to {denial.address or 'the network'}"
+        for denial in list(dict.fromkeys(outcome.denials))[:_MAX_DENIALS_NAMED]
+    ]
+    return [*refusals, *outcome.hints]
+
+
+def with_notes(output: str, notes: Sequence[str]) -> str:
+    """The output, followed by each note on a line of its own, in brackets."""
+    if not notes:
+        return output
+    newline = "" if output.endswith("\n") or not output else "\n"
+    return output + newline + "\n".join(f"[{note}]" for note in notes)

@@ -120,8 +120,8 @@ def test_two_gaps_go_through_a_turn_the_most_used_first(root):
     assert names(root) == ["cat", "wc"]
 
     with foundry_context(root) as foundry:
-        drafted = draft(foundry, gaps(root)[2]["id"])
-    assert (drafted.witness.result, names(root, "proposed")) == ("passed", ["sort"])
+        _, _, witness = draft(foundry, gaps(root)[2]["id"])
+    assert (witness.result, names(root, "proposed")) == ("passed", ["sort"])
 
 
 def test_draft_only_validates_and_stops(root, monkeypatch):

@@ -287,3 +287,24 @@ def test_a_hand_written_script_saved_with_crlf_is_told_so(root, session):
     script.with_suffix(".toml").write_text(manifest)
 
     assert "hello.sh has CRLF line endings" in session.call("hello").output
+
+
+def test_listing_the_tools_creates_no_store_for_a_stray_temp_file(root):
+    (root / ".stella/tools").mkdir(parents=True)
+    (root / ".stella/tools/.count.sh.new").write_text(COUNT)
+
+    with stella.Session(root) as session:
+        session.tools()
+
+    assert not (root / ".stella/store.db").exists()
+
+
+def test_an_ordinary_turn_logs_no_ignored_error_from_the_foundry(root, caplog):
+    install(root)
+    caplog.set_level("DEBUG", "stella")
+    caplog.clear()
+
+    assert call(root, "count", NOTES).ok
+
+    sources = [each.pathname for each in caplog.records if "ignored" in each.getMessage()]
+    assert not [each for each in sources if "/stella/foundry/" in each or "/stella/tools/" in each]

@@ -59,7 +59,8 @@ def adopt(root, name="count", **flags):
 
 def enable(root, name="count", **flags):
     with foundry_context(root, **flags) as foundry:
-        lifecycle.enable(foundry, lifecycle.review(foundry, name).state, by_person=True)
+        state, _, _ = lifecycle.review(foundry, name)
+        lifecycle.enable(foundry, state, by_person=True)
 
 
 def disable(root, name="count"):
@@ -73,7 +74,7 @@ def rollback(root, name="count", to=None):
 
 
 def install(root, name="count", script=COUNT, **details):
-    """Stage, adopt and enable a tool, and give its script's path."""
+    """Propose, adopt and enable a tool, and give its script's path."""
     propose(root, name, script, **details)
     adoption = adopt(root, name)
     assert adoption.state, adoption.witness.reason

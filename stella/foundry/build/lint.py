@@ -13,34 +13,23 @@ from stella.core.text import one_line
 from stella.fs.encoding import declared_encoding
 from stella.shell.syntax import unquoted_inputs
 from stella.tools import InputCheck
-from stella.tools.custom.command import interpreter_of, script_of
-from stella.tools.custom.manifest import (
-    SHELLS,
-    Manifest,
-    ManifestError,
-    encoding_problem,
-    load_manifest,
-    read_tool_file,
-)
+from stella.tools.custom.command import encoding_problem, interpreter_of, script_of
+from stella.tools.custom.manifest import SHELLS, Manifest, ManifestError, read_tool_file
 
-_BASH_TIMEOUT_S, _SHELLCHECK_TIMEOUT_S = 10, 20
+_BASH_TIMEOUT_S = 10
+_SHELLCHECK_TIMEOUT_S = 20
 # A level and a text. Only an error makes a tool invalid.
 LintMessage: TypeAlias = tuple[Literal["error", "warning", "note"], str]
 
 
-def lint_manifest(path: Path, root: Path) -> tuple[Manifest | None, list[LintMessage]]:
-    manifest = None
-    messages: list[LintMessage] = []
+def lint_tool(manifest: Manifest, root: Path) -> Iterator[LintMessage]:
     try:
-        manifest = load_manifest(path)
         if manifest.foundry:
-            messages += lint_foundry_tool(manifest, read_tool_file(path.with_suffix(".sh")))
+            yield from lint_foundry_tool(manifest, read_tool_file(manifest.path.with_suffix(".sh")))
         else:
-            messages += (("warning", each) for each in manifest.warnings)
-            messages += _lint_hand_written(manifest, root)
+            yield from _lint_hand_written(manifest, root)
     except ManifestError as error:
-        messages.append(("error", str(error).removeprefix(f"{path}: ")))
-    return manifest, messages
+        yield "error", str(error)
 
 
 def lint_foundry_tool(manifest: Manifest, script: bytes) -> Iterator[LintMessage]:
@@ -71,6 +60,7 @@ def syntax_error(script: bytes) -> str | None:
 
 
 def _lint_hand_written(manifest: Manifest, root: Path) -> Iterator[LintMessage]:
+    yield from (("warning", each) for each in manifest.warnings)
     program, *rest = manifest.command
     if "/" not in program and not shutil.which(program, path=manifest.env.get("PATH")):
         yield "error", f"the program {program} is not on PATH; install it, or give its path"
@@ -87,15 +77,12 @@ def _lint_hand_written(manifest: Manifest, root: Path) -> Iterator[LintMessage]:
     is_direct = script == root / program
     if is_direct and not os.access(script, os.X_OK):
         yield "error", f"the script {script} is not executable; run chmod +x on it"
-    try:
+    # It may be too large for a script, or a program that may be run but not read.
+    with log.suppress(ManifestError):
         source = read_tool_file(script)
-    except ManifestError as error:
-        # Too large for a script, or a program that may be run but not read.
-        log.ignored(error)
-        return
-    if b"\0" not in source or declared_encoding(source).bom:
-        interpreter = interpreter_of(source) if is_direct else (program,)
-        yield from _lint_script(script.name, source, interpreter, is_direct=is_direct)
+        if b"\0" not in source or declared_encoding(source).bom:
+            interpreter = interpreter_of(source) if is_direct else (program,)
+            yield from _lint_script(script.name, source, interpreter, is_direct=is_direct)
 
 
 def _lint_script(
@@ -121,12 +108,9 @@ def _lint_script(
 
 def _shellcheck(title: str, source: bytes, shell: str) -> Iterator[LintMessage]:
     argv = ["shellcheck", "--norc", "--format=gcc", "--severity=error", f"--shell={shell}", "-"]
-    try:
+    with log.suppress(OSError, subprocess.TimeoutExpired):
         done = subprocess.run(
             argv, input=source, capture_output=True, timeout=_SHELLCHECK_TIMEOUT_S, check=False
         )
-    except (OSError, subprocess.TimeoutExpired) as error:
-        log.ignored(error)
-        return
-    for line in done.stdout.decode(errors="replace").splitlines():
-        yield "warning", f"ShellCheck: {title}{one_line(line.removeprefix('-'), 300)}"
+        for line in done.stdout.decode(errors="replace").splitlines():
+            yield "warning", f"ShellCheck: {title}{one_line(line.removeprefix('-'), 300)}"

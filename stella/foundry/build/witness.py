@@ -12,13 +12,12 @@ import stat
 import tempfile
 import threading
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Literal, TypeAlias
 
 from stella.config.locations import STATE_FOLDER, STORE_FILE
-from stella.config.settings import SandboxSettings
 from stella.core.errors import LimitError, SandboxError, ToolError
 from stella.core.log import suppress
 from stella.core.text import head_and_tail, one_line
@@ -30,7 +29,7 @@ from stella.foundry.registry.versions import ToolFiles, has_files
 from stella.fs.files import rmtree
 from stella.sandbox import Command, Outcome, Sandbox
 from stella.store.tools import Witness
-from stella.tools import InputCheck, sandbox_notes
+from stella.tools import Arguments, InputCheck, sandbox_notes
 from stella.tools.custom.command import CommandTemplate, result_of, script_of
 from stella.tools.custom.manifest import Manifest, ManifestError, parse_manifest, read_tool_file
 
@@ -43,6 +42,8 @@ MAX_COPY_FILES = 20_000
 # Even reading the store would do harm: closing the file drops SQLite's locks on it.
 _NOT_COPIED = (f"{STATE_FOLDER}/{STORE_FILE}", f"{STATE_FOLDER}/private")
 _View: TypeAlias = Literal["overlay", "copy", "read-only"]
+# Each path to copy with its mode, a folder before what is in it.
+_Entries: TypeAlias = list[tuple[str, int]]
 
 
 def run_witness(
@@ -65,8 +66,7 @@ def run_witness(
         network = foundry.network_policy(name, use_allowlist=is_manual, must_deny=not is_manual)
         arguments = InputCheck(manifest.spec).checked(failed.input)
         command = CommandTemplate(manifest, foundry.root, files.script).command(arguments, network)
-        scratch = ScratchWorkspace(foundry.root, foundry.sandbox_settings, cancel)
-        return _try_views(scratch, manifest, command, failed)
+        return _try_views(foundry, manifest, command, failed, cancel)
     except (ManifestError, SandboxError, ToolError, LimitError) as error:
         return replace(failed, reason=str(error))
 
@@ -106,12 +106,20 @@ def _duplicates(
 
 
 def _try_views(
-    scratch: "ScratchWorkspace", manifest: Manifest, command: Command, failed: Witness
+    foundry: FoundryContext,
+    manifest: Manifest,
+    command: Command,
+    failed: Witness,
+    cancel: threading.Event | None,
 ) -> Witness:
     failures = []
-    for view in scratch.views():
+    for view, entries in _views(foundry):
         for _ in range(_RUNS):
-            outcome = scratch.run(command, view)
+            with (
+                _scratch_command(command, view, entries) as scratch,
+                _sandbox(foundry, scratch.cwd) as sandbox,
+            ):
+                outcome = sandbox.run(scratch, confined=True, cancel=cancel, is_last=True)
             witness = _evaluate(manifest, outcome, view, failed)
             if witness.result == "failed":
                 break
@@ -133,7 +141,7 @@ def _evaluate(manifest: Manifest, outcome: Outcome, view: _View, failed: Witness
         reason = f"it exited with {outcome.exit_code}, and {notes[0]}"
     elif not printed.strip():
         reason = "it printed nothing, so there is no result to show"
-    elif _only_echoes(printed, failed):
+    elif _only_echoes(printed, failed.input):
         reason = "it only echoes its input"
     else:
         reason = None
@@ -148,84 +156,75 @@ def _evaluate(manifest: Manifest, outcome: Outcome, view: _View, failed: Witness
     )
 
 
-def _only_echoes(printed: str, witness: Witness) -> bool:
+def _only_echoes(printed: str, given: Arguments) -> bool:
     with suppress(ValueError, RecursionError):
-        if json.loads(printed) == witness.input:
+        if json.loads(printed) == given:
             return True
-    values = [e if isinstance(e, str) else json.dumps(e) for e in witness.input.values()]
+    values = [each if isinstance(each, str) else json.dumps(each) for each in given.values()]
     # Each at most once: asked for the lines that say 1, a file may well have several.
     for value in sorted(values, key=len, reverse=True):
         printed = printed.replace(value, "", 1)
     return bool(values) and not re.search(r"\S", printed)
 
 
-class ScratchWorkspace:
-    """Runs commands in their own sandbox, on a view of the workspace that keeps no change."""
-
-    def __init__(
-        self, root: Path, settings: SandboxSettings, cancel: threading.Event | None
-    ) -> None:
-        self._root = root
-        # A witness ignores `--writable` and `--fail-on-denial`.
-        self._settings = replace(settings, writable=(), fail_on_denial=False)
-        self._cancel = cancel
-        self._entries: list[tuple[str, int]] = []
-
-    def views(self) -> Iterator[_View]:
-        """The best view, then the one to try if a command fails on it."""
-        with closing(Sandbox.standalone(self._root, self._settings)) as sandbox:
-            has_overlay = sandbox.has_overlay()
-        if has_overlay:
-            yield "overlay"
-        # An overlay can fail on a folder's rename, on another owner's files and under a submount.
-        if (entries := _entries_to_copy(self._root)) is not None:
-            self._entries = entries
-            yield "copy"
-        elif not has_overlay:
-            yield "read-only"
-
-    def run(self, command: Command, view: _View) -> Outcome:
-        if view != "copy":
-            return self._launch(self._root, replace(command, view=view))
-        temp = Path(os.path.realpath(tempfile.mkdtemp(prefix="stella-witness-")))
-        try:
-            copy = self._copy_into(temp)
-            return self._launch(copy, replace(command, cwd=copy, env=self._env(command, copy)))
-        finally:
-            rmtree(str(temp))
-
-    def _launch(self, root: Path, command: Command) -> Outcome:
-        with closing(Sandbox.standalone(root, self._settings)) as sandbox:
-            return sandbox.run(command, confined=True, cancel=self._cancel, is_last=True)
-
-    def _copy_into(self, temp: Path) -> Path:
-        copy = temp / "view" / (self._root.name or "root")
-        try:
-            # The sandbox opens the nearest git folder to writes. This one hides any real one.
-            (temp / ".git").mkdir()
-            copy.mkdir(parents=True)
-            for path, mode in self._entries:
-                # What cannot be read here, the command could not have read either.
-                with suppress(FileNotFoundError, PermissionError):
-                    if stat.S_ISDIR(mode):
-                        (copy / path).mkdir()
-                    else:
-                        shutil.copy2(self._root / path, copy / path, follow_symlinks=False)
-        except OSError as error:
-            raise SandboxError(f"cannot copy the workspace to {temp}: {error.strerror}") from None
-        return copy
-
-    def _env(self, command: Command, copy: Path) -> dict[str, str]:
-        env = dict(command.env)
-        env["STELLA_TOOL_DIR"] = str(copy / Path(env["STELLA_TOOL_DIR"]).relative_to(self._root))
-        if not (copy / ".git").exists() and (self._root / ".git").exists():
-            env |= {"GIT_DIR": str(self._root / ".git"), "GIT_WORK_TREE": str(copy)}
-        return env
+def _sandbox(foundry: FoundryContext, root: Path) -> closing[Sandbox]:
+    # A witness ignores `--writable` and `--fail-on-denial`.
+    settings = replace(foundry.sandbox_settings, writable=(), fail_on_denial=False)
+    return closing(Sandbox.standalone(root, settings))
 
 
-def _entries_to_copy(root: Path) -> list[tuple[str, int]] | None:
-    """Each path to copy with its mode, a folder before what is in it. None if there is too much."""
-    found: list[tuple[str, int]] = []
+def _views(foundry: FoundryContext) -> Iterator[tuple[_View, _Entries]]:
+    """The best view of the workspace that keeps no change, then the one to try if that fails."""
+    with _sandbox(foundry, foundry.root) as sandbox:
+        has_overlay = sandbox.has_overlay()
+    if has_overlay:
+        yield "overlay", []
+    # An overlay can fail on a folder's rename, on another owner's files and under a submount.
+    if (entries := _entries_to_copy(foundry.root)) is not None:
+        yield "copy", entries
+    elif not has_overlay:
+        yield "read-only", []
+
+
+@contextmanager
+def _scratch_command(command: Command, view: _View, entries: _Entries) -> Iterator[Command]:
+    """The command, changed to run on this view. A copy lasts until the block ends."""
+    if view != "copy":
+        yield replace(command, view=view)
+        return
+    root, env = command.cwd, dict(command.env)
+    temp = Path(os.path.realpath(tempfile.mkdtemp(prefix="stella-witness-")))
+    try:
+        copy = _copy_into(temp, root, entries)
+        env["STELLA_TOOL_DIR"] = str(copy / Path(env["STELLA_TOOL_DIR"]).relative_to(root))
+        if not (copy / ".git").exists() and (root / ".git").exists():
+            env |= {"GIT_DIR": str(root / ".git"), "GIT_WORK_TREE": str(copy)}
+        yield replace(command, cwd=copy, env=env)
+    finally:
+        rmtree(str(temp))
+
+
+def _copy_into(temp: Path, root: Path, entries: _Entries) -> Path:
+    copy = temp / "view" / (root.name or "root")
+    try:
+        # The sandbox opens the nearest git folder to writes. This one hides any real one.
+        (temp / ".git").mkdir()
+        copy.mkdir(parents=True)
+        for path, mode in entries:
+            # What cannot be read here, the command could not have read either.
+            with suppress(FileNotFoundError, PermissionError):
+                if stat.S_ISDIR(mode):
+                    (copy / path).mkdir()
+                else:
+                    shutil.copy2(root / path, copy / path, follow_symlinks=False)
+    except OSError as error:
+        raise SandboxError(f"cannot copy the workspace to {temp}: {error.strerror}") from None
+    return copy
+
+
+def _entries_to_copy(root: Path) -> _Entries | None:
+    """None if there is too much to copy."""
+    found: _Entries = []
     stack, size = [""], 0
     while stack:
         folder = stack.pop()

@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 
 from stella.foundry.context import FoundryContext
 from stella.foundry.registry.gate import Gate, HeldBackError
-from stella.foundry.registry.versions import needs_recovery, recover
+from stella.foundry.registry.versions import recover
 from stella.store.tools import ToolState
 from stella.tools.custom.command import script_of
 from stella.tools.custom.manifest import Manifest, ManifestError, load_manifest, manifests_in
@@ -51,9 +51,8 @@ class Registry:
 
     def listing(self) -> ToolListing:
         """Foundry tools as they are now, and hand-written ones as they were first read."""
+        recover(self._foundry)
         states = self._foundry.states()
-        if needs_recovery(self._foundry, states.values()):
-            recover(self._foundry)
         entries = [*map(self._foundry_tool, states.values())]
         owners = {name: self._foundry.tools_folder / f"{name}.toml" for name in states}
         for path, parsed in self._manifests.items():
@@ -77,7 +76,7 @@ class Registry:
         parsed: dict[Path, Manifest | ManifestError] = {}
         for folder in dict.fromkeys((self._foundry.tools_folder, self._foundry.user_folder)):
             try:
-                loaded = {path: _load(path) for path in manifests_in(folder)}
+                loaded = {path: load_manifest(path) for path in manifests_in(folder)}
             except ManifestError as error:
                 loaded = {folder: error}
             # The first manifest with a name wins, so NAME.toml goes before any stray copy.
@@ -85,9 +84,7 @@ class Registry:
         return parsed
 
     def _foundry_tool(self, state: ToolState) -> RegisteredTool | HeldBackTool:
-        if state.name not in self._gates:
-            self._gates[state.name] = Gate(self._foundry, state.name)
-        gate = self._gates[state.name]
+        gate = self._gates.setdefault(state.name, Gate(self._foundry, state.name))
         try:
             return RegisteredTool("foundry", gate.admit(state).manifest, gate)
         except HeldBackError as held:
@@ -111,13 +108,6 @@ class Registry:
         if script and not os.path.exists(script):
             return HeldBackTool(name, f"{path}: its script {script} is missing; restore it")
         return RegisteredTool("project" if is_project else "user", parsed)
-
-
-def _load(path: Path) -> Manifest | ManifestError:
-    try:
-        return load_manifest(path)
-    except ManifestError as error:
-        return error
 
 
 def _name_of(path: Path, parsed: Manifest | ManifestError) -> str:

@@ -1,25 +1,20 @@
 """The path of every call of a foundry tool: the gate, the launch, its log row and the breaker."""
 
 import time
-from functools import partial
-from pathlib import Path
 
-from stella.config.settings import FoundrySettings
 from stella.core.calls import ToolResult
 from stella.core.errors import ToolError
 from stella.core.events import Notice
-from stella.core.limits import MAX_SETTINGS_BYTES
 from stella.core.text import counted
 from stella.diff import digest
 from stella.foundry.context import FoundryContext
 from stella.foundry.registry.versions import digests_of, tool_paths
-from stella.fs.files import read_regular
 from stella.runtime import CommandRunner, RunContext
-from stella.store import Store, tools
+from stella.store import tools
 from stella.store.tools import InvocationRow, ToolState
-from stella.tools import Arguments, InputCheck, Tool
+from stella.tools import Arguments, InputCheck
 from stella.tools.custom.command import CommandTemplate, result_of
-from stella.tools.custom.manifest import Manifest, ManifestError, parse_manifest
+from stella.tools.custom.manifest import Manifest, ManifestError, parse_manifest, read_tool_file
 
 
 class HeldBackError(ToolError):
@@ -30,33 +25,6 @@ class HeldBackError(ToolError):
         self.reason = reason
 
 
-class Breaker:
-    """The circuit breaker of one version of a tool. It counts the launches of every process."""
-
-    def __init__(self, store: Store, settings: FoundrySettings, state: ToolState) -> None:
-        self._store, self._settings, self._state = store, settings, state
-        self._is_window_full = False
-
-    def check(self, *, was_ok: bool) -> str | None:
-        """Trip if the launch just logged makes too many failures, and return the reason."""
-        # A success can trip it only by filling the window.
-        if was_ok and self._is_window_full:
-            return None
-        settings, name, version = self._settings, self._state.name, self._state.version
-        in_a_row, size = settings.breaker_consecutive_failures, settings.breaker_window
-        results = tools.latest_verdicts(self._store, name, version, max(in_a_row, size))
-        failures = results[:size].count(False)
-        self._is_window_full = len(results) >= size
-        if results[:in_a_row].count(False) == in_a_row:
-            reason = f"{counted(in_a_row, 'failure')} in a row"
-        elif self._is_window_full and failures / size > settings.breaker_failure_rate:
-            reason = f"{failures} of the last {size} launches failed"
-        else:
-            return None
-        tools.trip(self._store, name, version, reason)
-        return reason
-
-
 class Gate:
     """Lets one adopted tool run only while it is on, and only as the bytes that were witnessed.
 
@@ -65,12 +33,11 @@ class Gate:
 
     def __init__(self, foundry: FoundryContext, name: str) -> None:
         self._foundry, self._name = foundry, name
-        self._paths = [*map(str, tool_paths(foundry.tools_folder, name))]
+        self._paths = tool_paths(foundry.tools_folder, name)
         self._parsed: tuple[list[bytes], CommandTemplate] | None = None
-        self._current: tuple[ToolState, Breaker] | None = None
-
-    def tool(self, manifest: Manifest, commands: CommandRunner) -> Tool:
-        return Tool(manifest.spec, partial(self._call, manifest, commands))
+        self._state: ToolState | None = None
+        # Whether the breaker has seen `breaker_window` launches in this state.
+        self._is_window_full = False
 
     def admit(self, state: ToolState) -> CommandTemplate:
         """What to run, or a `HeldBackError`."""
@@ -86,61 +53,31 @@ class Gate:
         files = []
         for path, witnessed in zip(self._paths, digests_of(state), strict=True):
             try:
-                data = read_regular(path, MAX_SETTINGS_BYTES)
-            except OSError as error:
-                raise self._refusal(state, path, error) from None
+                data = read_tool_file(path)
+            except ManifestError as error:
+                raise self._refusal(state, f"{error};") from None
             if digest(data) != witnessed:
-                raise self._refusal(state, path, None)
+                adopt = f"`stella tools --adopt {self._name}` adopts the edit"
+                raise self._refusal(state, f"{path} changed since its witness; {adopt}, and")
             files.append(data)
         if self._parsed is None or self._parsed[0] != files:
-            self._parsed = files, self._parse(*files)
+            try:
+                manifest = parse_manifest(files[0], self._paths[0])
+            except ManifestError as error:
+                raise HeldBackError(self._name, str(error)) from None
+            self._parsed = files, CommandTemplate(manifest, self._foundry.root, files[1])
         return self._parsed[1]
 
-    def _parse(self, manifest: bytes, script: bytes) -> CommandTemplate:
-        try:
-            parsed = parse_manifest(manifest, Path(self._paths[0]))
-        except ManifestError as error:
-            raise HeldBackError(self._name, str(error)) from None
-        return CommandTemplate(parsed, self._foundry.root, script)
-
-    def _refusal(self, state: ToolState, path: str, error: OSError | None) -> HeldBackError:
-        name = self._name
-        cause = f"changed since its witness; `stella tools --adopt {name}` adopts the edit, and"
-        if error:
-            is_missing = isinstance(error, FileNotFoundError | NotADirectoryError)
-            cause = "is missing;" if is_missing else f"cannot be read: {error.strerror};"
-        restore = f"`stella tools --rollback {name} --to {state.version}` restores it"
-        return HeldBackError(name, f"{path} {cause} {restore}")
-
-    def _why_off(self, state: ToolState) -> str | None:
-        enable = f"`stella tools --enable {self._name}`"
-        if state.tripped:
-            return breaker_reason(state)
-        if state.switch == "disabled":
-            return f"it was disabled by a person; {enable} turns it on"
-        if state.switch == "new":
-            return f"it is adopted but not enabled; {enable} turns it on"
-        if state.needs_isolation and (missing := self._foundry.not_enforced):
-            return (
-                f"it was enabled with isolation, and here the sandbox does not enforce "
-                f"{' or '.join(missing)}; see `stella doctor`, or accept that with {enable}"
-            )
-        return None
-
-    def _current_state(self, store: Store) -> tuple[ToolState, Breaker]:
-        """The tool's state in the store. A new state gets a new breaker."""
-        if self._current is None or not tools.is_current(store, self._current[0]):
-            if (state := tools.tool_state(store, self._name)) is None:
-                reason = "the store no longer has its adoption; adopt it again"
-                raise HeldBackError(self._name, reason)
-            self._current = state, Breaker(store, self._foundry.settings, state)
-        return self._current
-
-    def _call(
+    def call(
         self, listed: Manifest, commands: CommandRunner, arguments: Arguments, context: RunContext
     ) -> ToolResult:
         store, name = self._foundry.store, self._name
-        state, breaker = self._current_state(store)
+        state = self._state
+        if state is None or not tools.is_current(store, state):
+            state = self._state = tools.tool_state(store, name)
+            self._is_window_full = False
+        if state is None:
+            raise HeldBackError(name, "the store no longer has its adoption; adopt it again")
         template = self.admit(state)
         if template.manifest is not listed:
             # Another process changed the version in mid-turn, and perhaps the schema with it.
@@ -169,9 +106,46 @@ class Gate:
             denials=len(outcome.denials),
         )
         tools.add_launch(store, row)
-        if reason := breaker.check(was_ok=result.ok):
+        # A success can trip the breaker only by filling the window.
+        may_trip = not (result.ok and self._is_window_full)
+        if may_trip and (reason := self._check_breaker(state)):
             context.emit(Notice(f"the breaker turned {name} off: {reason}"))
         return result
+
+    def _refusal(self, state: ToolState, cause: str) -> HeldBackError:
+        restore = f"`stella tools --rollback {self._name} --to {state.version}` restores it"
+        return HeldBackError(self._name, f"{cause} {restore}")
+
+    def _why_off(self, state: ToolState) -> str | None:
+        enable = f"`stella tools --enable {self._name}`"
+        if state.tripped:
+            return breaker_reason(state)
+        if state.switch == "disabled":
+            return f"it was disabled by a person; {enable} turns it on"
+        if state.switch == "new":
+            return f"it is adopted but not enabled; {enable} turns it on"
+        if state.needs_isolation and (missing := self._foundry.not_enforced):
+            return (
+                f"it was enabled with isolation, and here the sandbox does not enforce "
+                f"{' or '.join(missing)}; see `stella doctor`, or accept that with {enable}"
+            )
+        return None
+
+    def _check_breaker(self, state: ToolState) -> str | None:
+        """Trip if this version has failed too often, in any process, and return the reason."""
+        store, settings = self._foundry.store, self._foundry.settings
+        in_a_row, size = settings.breaker_consecutive_failures, settings.breaker_window
+        results = tools.latest_verdicts(store, self._name, state.version, max(in_a_row, size))
+        failures = results[:size].count(False)
+        self._is_window_full = len(results) >= size
+        if results[:in_a_row].count(False) == in_a_row:
+            reason = f"{counted(in_a_row, 'failure')} in a row"
+        elif self._is_window_full and failures / size > settings.breaker_failure_rate:
+            reason = f"{failures} of the last {size} launches failed"
+        else:
+            return None
+        tools.trip(store, self._name, state.version, reason)
+        return reason
 
 
 def breaker_reason(state: ToolState) -> str:

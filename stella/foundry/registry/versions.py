@@ -63,8 +63,8 @@ def write_files(
 ) -> None:
     """Replace both files. What is likely to fail comes before `commit`, and only renames after."""
     try:
-        for each in filter(Path.is_symlink, (folder.parent, folder)):
-            raise StellaError(f"{each} is a symlink, which Stella never writes through; remove it")
+        if link := next(filter(Path.is_symlink, (folder.parent, folder)), None):
+            raise StellaError(f"{link} is a symlink, which Stella never writes through; remove it")
         folder.mkdir(parents=True, exist_ok=True)
         with ExitStack() as stack:
             paths = tool_paths(folder, name)
@@ -102,13 +102,12 @@ def install(
         _install_files(foundry, name, files, commit)
 
 
-def needs_recovery(foundry: FoundryContext, states: Iterable[ToolState]) -> bool:
-    """Whether an adoption or a rollback is under way, or was when its process died."""
-    return not all(state.is_placed for state in states) or bool(_temp_files(foundry))
-
-
 def recover(foundry: FoundryContext) -> None:
     """Finish the installs that were committed, and remove the temp files of the others."""
+    is_placed = all(state.is_placed for state in foundry.states().values())
+    # Taking the lock would create a store, and without one no install has begun.
+    if not foundry.has_store or (is_placed and not _temp_files(foundry)):
+        return
     with foundry.locked():
         # Whoever wrote these held the lock, and so has died.
         _unlink(_temp_files(foundry))
@@ -142,7 +141,7 @@ def _temp_files(foundry: FoundryContext) -> list[Path]:
     found = []
     for folder in filter(os.path.lexists, (foundry.tools_folder, foundry.proposed_folder)):
         with suppress(OSError):
-            found += [folder / e for e in os.listdir(folder) if re.fullmatch(_TEMP_FILE, e)]
+            found += [path for path in folder.iterdir() if re.fullmatch(_TEMP_FILE, path.name)]
     return found
 
 

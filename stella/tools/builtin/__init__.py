@@ -2,11 +2,11 @@
 
 from stella.config.settings import RunSettings
 from stella.runtime import CommandRunner
+from stella.tools import Tool
 from stella.tools.builtin.bash import bash_tool
 from stella.tools.builtin.edit import DELETE_FILE, EDIT_FILE, WRITE_FILE
 from stella.tools.builtin.read import READ_FILE
 from stella.tools.builtin.search import SEARCH
-from stella.tools.toolbox import Tool
 
 FILE_WRITERS = (WRITE_FILE, EDIT_FILE, DELETE_FILE)
 # No manifest may use one of these names, whether or not this session has the tool.

@@ -2,15 +2,14 @@
 
 from functools import partial
 
+from stella import tools
 from stella.core.calls import ToolResult, ToolSpec
 from stella.core.errors import ToolError
-from stella.core.limits import MAX_OUTPUT_BYTES, MAX_TIMEOUT_MS
+from stella.core.limits import MAX_TIMEOUT_MS
 from stella.runtime import CommandRunner, RunContext, shell_argv
-from stella.sandbox import Command, Outcome
-from stella.tools.toolbox import Arguments, Tool, object_schema, sandbox_notes, with_notes
+from stella.sandbox import Command
+from stella.tools import Arguments, Tool, object_schema
 
-# Leaves room for the notes that follow the output.
-_OUTPUT_BYTES = MAX_OUTPUT_BYTES - 2048
 # Linux's limit for one argument, MAX_ARG_STRLEN, less its NUL.
 _COMMAND_BYTES = (128 << 10) - 1
 
@@ -37,40 +36,26 @@ def bash_tool(commands: CommandRunner, default_timeout_ms: int) -> Tool:
 def _run(
     commands: CommandRunner, default_timeout_ms: int, arguments: Arguments, context: RunContext
 ) -> ToolResult:
-    script = _checked(arguments["command"])
+    script = arguments["command"]
+    if len(tools.encoded_argument(arguments, "command")) > _COMMAND_BYTES:
+        raise ToolError("the command is past the limit of 128 KiB; write it to a file and run that")
+    if "\0" in script:
+        raise ToolError(r"a command cannot hold a NUL; have printf '\0' make one")
     timeout_ms = int(arguments.get("timeout_ms", default_timeout_ms))
     command = Command(
         argv=shell_argv(script),
         cwd=context.paths.root,
         timeout=timeout_ms / 1000,
         merge_output=True,
-        output_limit=_OUTPUT_BYTES,
+        output_limit=tools.COMMAND_OUTPUT_BYTES,
     )
     outcome = commands.run(command, context, reason=script, shown_as=script)
     is_ok = outcome.exit_code == 0 and not outcome.timed_out
     context.record_bash_call(script, is_ok, outcome.duration * 1000)
     output = (outcome.stdout + outcome.stderr).decode(errors="replace")
-    return ToolResult(is_ok, with_notes(output, _notes(outcome, timeout_ms)) or "[no output]")
-
-
-def _checked(script: str) -> str:
-    try:
-        size = len(script.encode(errors="surrogateescape"))
-    except UnicodeEncodeError:
-        raise ToolError(
-            "the command holds half of a surrogate pair; send whole characters"
-        ) from None
-    if "\0" in script:
-        raise ToolError(r"a command cannot hold a NUL; have printf '\0' make one")
-    if size > _COMMAND_BYTES:
-        raise ToolError("the command is past the limit of 128 KiB; write it to a file and run that")
-    return script
-
-
-def _notes(outcome: Outcome, timeout_ms: int) -> list[str]:
-    notes = sandbox_notes(outcome)
+    notes = tools.sandbox_notes(outcome)
     if outcome.timed_out:
         notes.append(f"timed out after {timeout_ms} ms; timeout_ms may be up to {MAX_TIMEOUT_MS}")
     elif outcome.exit_code != 0:
         notes.append(f"exit code {outcome.exit_code}")
-    return notes
+    return ToolResult(is_ok, tools.with_notes(output, notes) or "[no output]")

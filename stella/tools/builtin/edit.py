@@ -18,47 +18,53 @@ from stella.diff import count_lines, hunks
 from stella.fs.encoding import Encoding, declared_encoding, to_utf8
 from stella.ledger import VERBS, Splice, WriteResult, require_within_limit
 from stella.runtime import RunContext
+from stella.tools import Arguments, Tool, encoded_argument, object_schema
 from stella.tools.builtin.read import PATH_SCHEMA, REASON_SCHEMA
-from stella.tools.toolbox import Arguments, Tool, object_schema
 
 _LINES_NAMED = 5
 LF, CRLF = b"\n", b"\r\n"
-# A few lines of the wanted text narrow the search as well as all of them would. They are cut short
-# because `rfind` costs the needle's length at each position in repetitive text.
-_ANCHORS, _ANCHOR_BYTES = 8, 32
+# An anchor is a line of the wanted text, and a few narrow the search as well as all would. Each is
+# cut short because `rfind` costs the needle's length at each position in repetitive text.
+_MAX_ANCHORS = 8
+_ANCHOR_BYTES = 32
 
 
 def _write(arguments: Arguments, context: RunContext) -> ToolResult:
-    content = _utf8(arguments, "content")
+    content = encoded_argument(arguments, "content")
 
     def transform(old: bytes) -> bytes:
         encoding = to_utf8(old)[1]
         # A BOM in the content would otherwise be written twice.
         text = content.removeprefix("\ufeff".encode()) if encoding.bom else content
-        return _encoded(text, encoding)
+        return _reencoded(text, encoding)
 
-    return _report(context.run.files.write(arguments["path"], arguments.get("reason"), transform))
+    return _result(context.run.files.write(arguments["path"], arguments.get("reason"), transform))
 
 
 def _edit(arguments: Arguments, context: RunContext) -> ToolResult:
-    old_string, new_string = _utf8(arguments, "old_string"), _utf8(arguments, "new_string")
-    everywhere = arguments.get("replace_all", False)
+    old_string = encoded_argument(arguments, "old_string")
+    new_string = encoded_argument(arguments, "new_string")
+    replaces_all = arguments.get("replace_all", False)
     places = 0
 
     def transform(old: bytes) -> bytes | Splice:
         nonlocal places
-        text, encoding = _editable(old, old_string)
-        if everywhere:
+        text, encoding = _decoded(old, old_string)
+        if replaces_all:
             edited, places = replace_all(text, old_string, new_string)
-            return _encoded(edited, encoding)
+            return _reencoded(edited, encoding)
         splice = replace_one(text, old_string, new_string)
-        return _encoded(splice.applied(text), encoding) if encoding.bom else splice
+        return _reencoded(splice.applied(text), encoding) if encoding.bom else splice
 
     written = context.run.files.edit(arguments["path"], arguments.get("reason"), transform)
-    return _report(written, f" in {counted(places, 'place')}" if everywhere else "")
+    return _result(written, f" in {counted(places, 'place')}" if replaces_all else "")
 
 
-def _editable(data: bytes, old_string: bytes) -> tuple[bytes, Encoding]:
+def _delete(arguments: Arguments, context: RunContext) -> ToolResult:
+    return _result(context.run.files.delete(arguments["path"], arguments.get("reason")))
+
+
+def _decoded(data: bytes, old_string: bytes) -> tuple[bytes, Encoding]:
     declared = declared_encoding(data)
     if not declared.codec and old_string[0] not in declared.bom:
         # No match can start in the BOM, and leaving it in place saves two copies of the file.
@@ -73,25 +79,14 @@ def _editable(data: bytes, old_string: bytes) -> tuple[bytes, Encoding]:
     return text, encoding
 
 
-def _delete(arguments: Arguments, context: RunContext) -> ToolResult:
-    return _report(context.run.files.delete(arguments["path"], arguments.get("reason")))
-
-
-def _utf8(arguments: Arguments, key: str) -> bytes:
-    try:
-        return str.encode(arguments[key], errors="surrogateescape")
-    except UnicodeEncodeError:
-        raise ToolError(f"{key} holds half of a surrogate pair; send whole characters") from None
-
-
-def _encoded(text: bytes, encoding: Encoding) -> bytes:
+def _reencoded(text: bytes, encoding: Encoding) -> bytes:
     try:
         return encoding.encode(text)
     except UnicodeDecodeError:
         raise ToolError(f"the file is {encoding.codec}, so the new text must be Unicode") from None
 
 
-def _report(written: WriteResult, detail: str = "") -> ToolResult:
+def _result(written: WriteResult, detail: str = "") -> ToolResult:
     change = written.change
     counts = f"+{change.lines_added} -{change.lines_removed}"
     output = f"{VERBS[change.event]} {change.path}{detail} ({counts})"
@@ -111,10 +106,12 @@ def replace_one(text: bytes, old: bytes, new: bytes) -> Splice:
         spans = spans_across_endings(text, old, overlapping=True)
     found = list(islice(spans, _LINES_NAMED + 1))
     if not found:
-        raise _not_found(text, old)
+        raise ToolError(f"old_string is not in the file; {_advice(text, old)}")
     if len(found) > 1:
+        lines = ", ".join(str(text.count(LF, 0, start) + 1) for start, _ in found[:_LINES_NAMED])
+        more = " and more" if len(found) > _LINES_NAMED else ""
         raise ToolError(
-            f"old_string matches more than once (lines {_line_numbers(text, found)}); add the "
+            f"old_string matches more than once (lines {lines}{more}); add the "
             "text around it to make it unique, or set replace_all"
         )
     [(start, end)] = found
@@ -129,17 +126,17 @@ def replace_all(text: bytes, old: bytes, new: bytes) -> tuple[bytes, int]:
         edited, count = _replace_exact(text, old, new)
     elif _has_only_crlf(text):
         # One call then does it all, which is far faster where there are millions of places.
-        spelled = (each.replace(CRLF, LF).replace(LF, CRLF) for each in (old, new))
-        edited, count = _replace_exact(text, *spelled)
+        as_crlf = (each.replace(CRLF, LF).replace(LF, CRLF) for each in (old, new))
+        edited, count = _replace_exact(text, *as_crlf)
     else:
         edited, count = _replace_each(text, old, new)
     if not count:
-        raise _not_found(text, old)
+        raise ToolError(f"old_string is not in the file; {_advice(text, old)}")
     return edited, count
 
 
 def _is_literal(text: bytes, old: bytes, new: bytes) -> bool:
-    # An `old` that spells out a CR is about the endings themselves, so both are taken as written.
+    # An `old` that holds a CR is about the line endings themselves, so nothing is converted.
     return b"\r" in old or LF not in old + new or b"\r" not in text
 
 
@@ -158,7 +155,7 @@ def _replace_each(text: bytes, old: bytes, new: bytes) -> tuple[bytes, int]:
     if len(text) + len(text) // len(old) * len(new) > MAX_FILE_BYTES:
         count = text.replace(CRLF, LF).count(old)
         require_within_limit("the result", len(text) + count * (len(new) - len(old)))
-    fitted = lru_cache(maxsize=64)(_with_line_endings)
+    with_line_endings = lru_cache(maxsize=64)(_with_line_endings)
     result, view = BytesIO(), memoryview(text)
     count, done, ending, line_end = 0, 0, LF, -1
     for start, end in spans_across_endings(text, old, overlapping=False):
@@ -166,14 +163,10 @@ def _replace_each(text: bytes, old: bytes, new: bytes) -> tuple[bytes, int]:
         if start > line_end:
             ending, line_end = _line_ending_at(text, start)
         result.write(view[done:start])
-        result.write(fitted(text[start:end], old, new, ending))
+        result.write(with_line_endings(text[start:end], old, new, ending))
         count, done = count + 1, end
     result.write(view[done:])
     return result.getvalue(), count
-
-
-def _not_found(text: bytes, old: bytes) -> ToolError:
-    return ToolError(f"old_string is not in the file; {_advice(text, old)}")
 
 
 def _advice(text: bytes, old: bytes) -> str:
@@ -192,11 +185,6 @@ def _advice(text: bytes, old: bytes) -> str:
     )
 
 
-def _line_numbers(text: bytes, spans: list[tuple[int, int]]) -> str:
-    numbers = [str(text.count(LF, 0, start) + 1) for start, _ in spans[:_LINES_NAMED]]
-    return ", ".join(numbers) + (" and more" if len(spans) > _LINES_NAMED else "")
-
-
 def _find_all(text: bytes, wanted: bytes, *, overlapping: bool) -> Iterator[int]:
     """Where each exact match starts."""
     place = text.find(wanted)
@@ -209,19 +197,19 @@ def spans_across_endings(
     text: bytes, wanted: bytes, *, overlapping: bool
 ) -> Iterator[tuple[int, int]]:
     """Each match of `wanted`, whose LFs match CRLFs too, in time linear in the two."""
-    start, high = _window(text, wanted)
-    flat = text[start:high].replace(CRLF, LF)
+    start, high = _search_range(text, wanted)
+    normalized = text[start:high].replace(CRLF, LF)
     passed = 0
-    for place in _find_all(flat, wanted, overlapping=overlapping):
+    for place in _find_all(normalized, wanted, overlapping=overlapping):
         start, passed = _advance(text, start, place - passed), place
         yield start, _advance(text, start, len(wanted))
 
 
-def _window(text: bytes, wanted: bytes) -> tuple[int, int]:
+def _search_range(text: bytes, wanted: bytes) -> tuple[int, int]:
     """A range that holds every match. It is usually tiny, and only it has to be copied."""
     low, high, reach = 0, len(text), 2 * len(wanted) + 1
     lines = dict.fromkeys(line.strip()[:_ANCHOR_BYTES] for line in wanted.split(LF))
-    for anchor in sorted(lines, key=len, reverse=True)[:_ANCHORS]:
+    for anchor in sorted(lines, key=len, reverse=True)[:_MAX_ANCHORS]:
         first = text.find(anchor, low, high)
         if first < 0:
             return 0, 0
@@ -236,10 +224,8 @@ def _advance(text: bytes, position: int, distance: int) -> int:
     """Move on by `distance` bytes, counting a CRLF as one."""
     while distance:
         # The next round adds one byte for each CRLF passed, and is at most half as long.
-        position, distance = (
-            position + distance,
-            text.count(CRLF, position, position + distance + 1),
-        )
+        start, position = position, position + distance
+        distance = text.count(CRLF, start, position + 1)
     return position
 
 
@@ -251,12 +237,12 @@ def _line_ending_at(text: bytes, position: int) -> tuple[bytes, int]:
     return ending, line_end if line_end >= 0 else len(text)
 
 
-def _with_line_endings(matched: bytes, old: bytes, new: bytes, usual: bytes) -> bytes:
-    """`new`, with each line that it keeps ending as it did and the others as their neighbour."""
+def _with_line_endings(matched: bytes, old: bytes, new: bytes, default: bytes) -> bytes:
+    """`new`, with its LFs changed to the line endings of the text that it replaces."""
     endings = re.findall(rb"\r?\n", matched)
     *lines, last = new.split(LF)
     if len(set(endings)) <= 1:
-        chosen = [usual] * len(lines)
+        chosen = [default] * len(lines)
     else:
         chosen = _mixed_endings(old.split(LF)[:-1], endings, lines)
     # A line that brings its own CR needs no second one.
@@ -268,7 +254,7 @@ def _with_line_endings(matched: bytes, old: bytes, new: bytes, usual: bytes) -> 
 
 
 def _mixed_endings(old_lines: list[bytes], endings: list[bytes], lines: list[bytes]) -> list[bytes]:
-    """A line ends as the one that it is or replaces did, or else as the one above it."""
+    """A kept or replaced line keeps its ending, and an inserted one copies the line above."""
     patch = hunks(*(b"".join(line + LF for line in side) for side in (old_lines, lines)))
     chosen: list[bytes] = []
     replaced: deque[bytes] = deque()

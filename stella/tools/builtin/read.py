@@ -11,25 +11,24 @@ from stella.core.text import counted, one_line
 from stella.diff import count_lines, is_binary
 from stella.fs.encoding import utf8_chunks
 from stella.runtime import RunContext
-from stella.tools.toolbox import Arguments, Tool, object_schema
+from stella.tools import Arguments, Tool, object_schema
 
 PATH_SCHEMA = {"type": "string", "minLength": 1, "description": "Relative to the workspace"}
 REASON_SCHEMA = {"type": "string", "description": "Why, in a few words"}
 DEFAULT_LINES = 2000
-_LINE_BYTES = 4000
+_SHOWN_LINE_BYTES = 4000
 # Leaves room for the closing note.
 _TEXT_BYTES = MAX_OUTPUT_BYTES - 512
 _BINARY_BYTES = 2000
 # The end of a longer line is not searched for, or one line of a disk image would read it all.
-_MEASURED_BYTES = 64 << 20
+_SCAN_BYTES = 64 << 20
 
 
 def _read(arguments: Arguments, context: RunContext) -> ToolResult:
     offset, limit = int(arguments.get("offset", 1)), int(arguments.get("limit", DEFAULT_LINES))
     with context.run.files.open(arguments["path"], arguments.get("reason")) as file:
-        return ToolResult(
-            ok=True, output=excerpt(context.cancellable(utf8_chunks(file)), offset, limit)
-        )
+        chunks = context.cancellable(utf8_chunks(file))
+        return ToolResult(ok=True, output=excerpt(chunks, offset, limit))
 
 
 def excerpt(chunks: Iterator[bytes], offset: int, limit: int) -> str:
@@ -39,22 +38,22 @@ def excerpt(chunks: Iterator[bytes], offset: int, limit: int) -> str:
     binary = is_binary(first)
     rows = ["[this is a binary file; a shell command such as od shows it better]"] if binary else []
     bytes_left = _BINARY_BYTES if binary else _TEXT_BYTES
-    lines = _lines(_from_line(chain([first], chunks), offset))
-    for number, (start, size) in enumerate(lines, offset):
-        row = _row(number, start, size, binary)
+    lines = _lines(_skip_to_line(chain([first], chunks), offset))
+    for number, (head, size) in enumerate(lines, offset):
+        row = _numbered(number, head, size, binary)
         bytes_left -= len(row.encode()) + 1
         if number > offset and (number >= offset + limit or bytes_left < 0):
             rows.append(f"[more lines follow; go on with offset={number}]")
             break
         rows.append(row)
-        if size > _MEASURED_BYTES:
+        if size > _SCAN_BYTES:
             rows.append(f"[more lines may follow; go on with offset={number + 1}]")
             break
     return "\n".join(rows)
 
 
-def _from_line(chunks: Iterator[bytes], offset: int) -> Iterator[bytes]:
-    """Skip to a line by counting whole chunks, which is far faster than splitting them."""
+def _skip_to_line(chunks: Iterator[bytes], offset: int) -> Iterator[bytes]:
+    """Counts the lines of whole chunks, which is far faster than splitting them."""
     passed, is_mid_line = 0, False
     for chunk in chunks:
         is_mid_line = not chunk.endswith(b"\n")
@@ -69,37 +68,37 @@ def _from_line(chunks: Iterator[bytes], offset: int) -> Iterator[bytes]:
 
 def _lines(chunks: Iterator[bytes]) -> Iterator[tuple[bytes, int]]:
     """Each line's first bytes and its whole length, without its ending. Stops after a huge one."""
-    start, size, ends_in_cr = b"", 0, False
+    head, size, ends_in_cr = b"", 0, False
     for chunk in chunks:
         position = 0
         while position < len(chunk):
             newline = chunk.find(b"\n", position)
             end = len(chunk) if newline < 0 else newline
             if end > position:
-                start += chunk[position : min(end, position + _LINE_BYTES - len(start))]
+                head += chunk[position : min(end, position + _SHOWN_LINE_BYTES - len(head))]
                 size += end - position
                 ends_in_cr = chunk[end - 1] == ord("\r")
             if newline >= 0:
-                yield start[: size - ends_in_cr], size - ends_in_cr
-                start, size, ends_in_cr = b"", 0, False
+                yield head[: size - ends_in_cr], size - ends_in_cr
+                head, size, ends_in_cr = b"", 0, False
             position = end + 1
-        if size > _MEASURED_BYTES:
+        if size > _SCAN_BYTES:
             break
     if size:
-        yield start, size
+        yield head, size
 
 
-def _row(number: int, start: bytes, size: int, binary: bool) -> str:
+def _numbered(number: int, head: bytes, size: int, binary: bool) -> str:
     # A character that the cut splits is left for the next part.
-    text, shown = codecs.utf_8_decode(start, "backslashreplace", size <= len(start))
+    text, shown = codecs.utf_8_decode(head, "backslashreplace", size <= len(head))
     if binary:
         return f"{number}\t{one_line(text, 200)}"
-    if size <= len(start):
+    if size <= len(head):
         return f"{number}\t{text}"
-    length = f"{size:,} bytes" if size <= _MEASURED_BYTES else f"over {_MEASURED_BYTES >> 20} MiB"
+    length = f"{size:,} bytes" if size <= _SCAN_BYTES else f"over {_SCAN_BYTES >> 20} MiB"
     return (
         f"{number}\t{text} [cut: this line has {length}; search it, or go on in bash with "
-        f"sed -n {number}p FILE | cut -b {shown + 1}-{shown + len(start)}]"
+        f"sed -n {number}p FILE | cut -b {shown + 1}-{shown + len(head)}]"
     )
 
 

@@ -4,41 +4,25 @@ import json
 import os
 import shlex
 from dataclasses import replace
-from functools import lru_cache, partial
 from pathlib import Path
 
 from stella.core.calls import ToolResult
 from stella.core.errors import ToolError
-from stella.core.limits import MAX_OUTPUT_BYTES
 from stella.core.log import suppress
 from stella.core.text import one_line
+from stella.fs.encoding import declared_encoding
 from stella.policy import NetworkPolicy
 from stella.runtime import CommandRunner, RunContext
 from stella.sandbox import SCRIPT, Command, Outcome
-from stella.tools.custom.manifest import (
-    Manifest,
-    ManifestError,
-    encoding_problem,
-    input_variable,
-    read_tool_file,
-    script_position,
-)
-from stella.tools.toolbox import Arguments, Tool, sandbox_notes, with_notes
+from stella.tools import COMMAND_OUTPUT_BYTES, Arguments, sandbox_notes, with_notes
+from stella.tools.custom.manifest import Manifest, ManifestError, input_variable, read_tool_file
 
-# Leaves room for the notes that follow the output.
-_OUTPUT_BYTES = MAX_OUTPUT_BYTES - 2048
 _FAILURE_BYTES = 8 << 10
 # Linux takes no variable past 128 KiB, and macOS no environment past 1 MiB.
 _VARIABLE_BYTES = 127 << 10
 _ENVIRONMENT_BYTES = 512 << 10
 _SCRIPT_SUFFIXES = (".sh", ".bash", ".py", ".js", ".mjs", ".rb", ".pl")
-
-_variable = lru_cache(maxsize=256)(input_variable)
 _encode = json.JSONEncoder(ensure_ascii=False, allow_nan=False).encode
-
-
-def hand_written_tool(manifest: Manifest, commands: CommandRunner) -> Tool:
-    return Tool(manifest.spec, partial(_run_hand_written, manifest, commands))
 
 
 def script_of(manifest: Manifest, root: Path) -> Path | None:
@@ -59,16 +43,26 @@ def interpreter_of(script: bytes) -> tuple[str, ...]:
     return tuple(map(os.fsdecode, line.strip().split(None, 1))) or ("/bin/sh",)
 
 
+def encoding_problem(script: bytes) -> str | None:
+    """A BOM or CRLF, as Windows editors write, which keeps a script from running."""
+    if declared_encoding(script).bom:
+        return "starts with a BOM; save it as UTF-8 without one"
+    if b"\r\n" in script or (b"\r" in script and b"\n" not in script):
+        return "has CRLF line endings; save it with LF"
+    return None
+
+
 class CommandTemplate:
     """The part of a tool's command that is the same for every call."""
 
     def __init__(self, manifest: Manifest, root: Path, script: bytes | None = None) -> None:
         """A foundry tool's `script` is given as bytes, since its file could change meanwhile."""
         self.manifest, self.script, self._root = manifest, script, root
-        self._argv = argv = manifest.command
+        self._argv = manifest.command
         if script is not None:
-            at = script_position(manifest) or 0
-            self._argv = (*(argv[:at] or interpreter_of(script)), SCRIPT, *argv[at + 1 :])
+            position = manifest.script_position() or 0
+            interpreter = manifest.command[:position] or interpreter_of(script)
+            self._argv = (*interpreter, SCRIPT, *manifest.command[position + 1 :])
         self._env = {**manifest.env, "STELLA_TOOL_DIR": os.path.dirname(manifest.path)}
 
     def command(self, arguments: Arguments, network: NetworkPolicy = NetworkPolicy.DENY) -> Command:
@@ -81,7 +75,7 @@ class CommandTemplate:
             timeout=self.manifest.timeout_ms / 1000,
             stdin=_as_json(arguments),
             env=self._env | variables,
-            output_limit=_OUTPUT_BYTES,
+            output_limit=COMMAND_OUTPUT_BYTES,
             script=self.script,
             network=network,
         )
@@ -93,7 +87,7 @@ class CommandTemplate:
             with suppress(ManifestError):
                 code += read_tool_file(path)
         for key in omitted:
-            if _variable(key).encode() in code:
+            if input_variable(key).encode() in code:
                 raise ToolError(
                     f"{one_line(key, 80)} holds a NUL or is past the limit of 127 KiB for a "
                     "variable; send a shorter value with no NUL"
@@ -119,29 +113,20 @@ def result_of(manifest: Manifest, outcome: Outcome) -> ToolResult:
     return ToolResult(False, with_notes("\n".join(tails), notes))
 
 
-def _run_hand_written(
+def call_hand_written(
     manifest: Manifest, commands: CommandRunner, arguments: Arguments, context: RunContext
 ) -> ToolResult:
-    command = CommandTemplate(manifest, context.paths.root).command(arguments)
+    root = context.paths.root
+    command = CommandTemplate(manifest, root).command(arguments)
     shown = f"{shlex.join(command.argv)} <<< {shlex.quote(command.stdin.decode().rstrip())}"
     outcome = commands.run(command, context, reason=f"tool {manifest.name}", shown_as=shown)
-    if outcome.exit_code not in manifest.ok_exit_codes:
-        hints = _encoding_hints(script_of(manifest, context.paths.root))
-        outcome = replace(outcome, hints=(*outcome.hints, *hints))
+    if outcome.exit_code not in manifest.ok_exit_codes and (script := script_of(manifest, root)):
+        # A `#!` line with a BOM or CRLF otherwise shows only as "command not found".
+        with suppress(ManifestError):
+            source = read_tool_file(script)
+            if b"#!" in source[:8].replace(b"\0", b"") and (problem := encoding_problem(source)):
+                outcome = replace(outcome, hints=(*outcome.hints, f"{script.name} {problem}"))
     return result_of(manifest, outcome)
-
-
-def _encoding_hints(script: Path | None) -> tuple[str, ...]:
-    """A `#!` line with a BOM or CRLF otherwise shows only as "command not found"."""
-    with suppress(ManifestError):
-        source = read_tool_file(script) if script else b""
-        if (
-            script
-            and b"#!" in source[:8].replace(b"\0", b"")
-            and (problem := encoding_problem(source))
-        ):
-            return (f"{script.name} {problem}",)
-    return ()
 
 
 def _as_json(arguments: Arguments) -> bytes:
@@ -159,9 +144,9 @@ def _input_variables(manifest: Manifest, arguments: Arguments) -> tuple[dict[str
     for key, value in arguments.items():
         if not isinstance(value, (str, int, float)):
             continue
-        name = _variable(key)
+        name = input_variable(key)
         # Or an unchecked "Path" would stand in for the "path" that the schema checks.
-        if key not in declared and name in map(_variable, declared):
+        if key not in declared and name in map(input_variable, declared):
             continue
         text = _as_text(value)
         size = len(name) + len(text.encode(errors="replace"))

@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,6 @@ from stella.core.calls import ToolSpec
 from stella.core.errors import StellaError, UsageError
 from stella.core.limits import MAX_TIMEOUT_MS
 from stella.core.text import nearest, one_line
-from stella.fs.encoding import declared_encoding
 from stella.tools import InputCheck, is_too_deep
 from stella.tools.builtin import BUILTIN_NAMES
 
@@ -22,6 +22,7 @@ DEFAULT_TIMEOUT_MS = 30_000
 TOOLS_FOLDER = "tools"
 PROPOSED_FOLDER = "proposed"
 SHELLS = ("sh", "bash", "dash", "ksh", "zsh")
+_SCRIPT_FOLDERS = (f".stella/{TOOLS_FOLDER}", f".stella/{TOOLS_FOLDER}/{PROPOSED_FOLDER}")
 
 
 class ManifestError(StellaError):
@@ -56,8 +57,19 @@ class Manifest:
     def name(self) -> str:
         return self.spec.name
 
+    def script_position(self) -> int | None:
+        """Where a foundry tool's `command` names its script: first, or after a shell."""
+        for position, word in enumerate(self.command[:2]):
+            folder, name = os.path.split(os.path.normpath(word))
+            is_beside = not folder or folder.endswith(_SCRIPT_FOLDERS)
+            if name == f"{self.name}.sh" and is_beside:
+                return position
+            if os.path.basename(word) not in SHELLS:
+                break
+        return None
 
-def _is_word(value: object) -> bool:
+
+def _is_argument(value: object) -> bool:
     return isinstance(value, str) and "\0" not in value
 
 
@@ -67,7 +79,7 @@ def _is_list(value: object, accepts: Callable[[Any], bool]) -> bool:
 
 def _is_environment(value: object) -> bool:
     return isinstance(value, dict) and all(
-        re.fullmatch(r"[^=\0]+", name) and _is_word(text) for name, text in value.items()
+        re.fullmatch(r"[^=\0]+", name) and _is_argument(text) for name, text in value.items()
     )
 
 
@@ -83,7 +95,7 @@ _KEYS: _Keys = {
     "description": _TEXT,
     "command": (
         'a list of words with no shell, such as ["./tool.sh", "--all"]',
-        lambda value: _is_list(value, _is_word) and value[0],
+        lambda value: _is_list(value, _is_argument) and value[0],
     ),
     "timeout_ms": ("a whole number above 0", lambda value: type(value) is int and value > 0),
     "ok_exit_codes": (
@@ -123,15 +135,6 @@ def read_tool_file(path: Path) -> bytes:
     return source
 
 
-def encoding_problem(script: bytes) -> str | None:
-    """A BOM or CRLF, as Windows editors write, which keeps a script from running."""
-    if declared_encoding(script).bom:
-        return "starts with a BOM; save it as UTF-8 without one"
-    if b"\r\n" in script or (b"\r" in script and b"\n" not in script):
-        return "has CRLF line endings; save it with LF"
-    return None
-
-
 def parse_manifest(source: bytes, path: Path) -> Manifest:
     try:
         return _manifest(parse_toml(source, path), path)
@@ -141,27 +144,18 @@ def parse_manifest(source: bytes, path: Path) -> Manifest:
         raise ManifestError(f"{path}: {error}") from None
 
 
-def load_manifest(path: Path) -> Manifest:
-    return parse_manifest(read_tool_file(path), path)
+def load_manifest(path: Path) -> Manifest | ManifestError:
+    """The error is returned, since one bad manifest must not hide the others."""
+    try:
+        return parse_manifest(read_tool_file(path), path)
+    except ManifestError as error:
+        return error
 
 
+@lru_cache(maxsize=256)
 def input_variable(key: str) -> str:
     words = re.sub(r"(?<=[a-z0-9])(?=[A-Z])|[^A-Za-z0-9]", "_", key)
     return f"STELLA_INPUT_{words.upper()}"
-
-
-def script_position(manifest: Manifest) -> int | None:
-    """Where a foundry tool's `command` names its script: first, or after a shell."""
-    for position, word in enumerate(manifest.command[:2]):
-        folder, name = os.path.split(os.path.normpath(word))
-        is_beside = folder == "" or folder.removesuffix(f"/{PROPOSED_FOLDER}").endswith(
-            f".stella/{TOOLS_FOLDER}"
-        )
-        if name == f"{manifest.name}.sh" and is_beside:
-            return position
-        if os.path.basename(word) not in SHELLS:
-            break
-    return None
 
 
 def _manifest(table: dict[str, Any], path: Path) -> Manifest:
@@ -199,7 +193,7 @@ def _manifest(table: dict[str, Any], path: Path) -> Manifest:
         foundry,
         tuple(warnings),
     )
-    if foundry and manifest.command and script_position(manifest) is None:
+    if foundry and manifest.command and manifest.script_position() is None:
         raise ManifestError(f"a foundry tool runs only {name}.sh beside it; leave command out")
     return manifest
 
