@@ -10,7 +10,7 @@ import socket
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import TypeAlias
 
@@ -36,18 +36,12 @@ except OSError as error:
 """
 
 
-@dataclass(frozen=True)
-class DemoHeading:
+class DemoHeading(str):
     """The title of one part of the demo."""
 
-    text: str
 
-
-@dataclass(frozen=True)
-class DemoFinding:
+class DemoFinding(str):
     """A result that the demo has just checked."""
-
-    text: str
 
 
 DemoOutput: TypeAlias = DemoHeading | DemoFinding | Summary
@@ -133,7 +127,8 @@ def _undo(demo: _DemoWorkspace) -> Iterator[DemoOutput]:
 
 
 def _no_network(demo: _DemoWorkspace) -> Iterator[DemoOutput]:
-    (demo.root / "upload").write_text(f'#!/bin/sh\nexec {_python(_CLIENT)} "$@"\n')
+    client = shlex.join([sys.executable, "-Ic", _CLIENT])
+    (demo.root / "upload").write_text(f'#!/bin/sh\nexec {client} "$@"\n')
     (demo.root / "upload").chmod(0o755)
     with socket.create_server(("127.0.0.1", 0)) as server:
         call = ("bash", {"command": f"./upload {server.getsockname()[1]}"})
@@ -170,10 +165,6 @@ def _foundry(demo: _DemoWorkspace) -> Iterator[DemoOutput]:
     yield DemoFinding(
         "With its script edited it was held back, until `stella tools --rollback grep`."
     )
-
-
-def _python(program: str) -> str:
-    return shlex.join([sys.executable, "-Ic", program])
 
 
 def _was_reached(server: socket.socket) -> bool:

@@ -12,7 +12,6 @@ from stella.frontends.demo import DemoFinding, DemoHeading, run_demo
 @click.pass_obj
 def command(invocation: Invocation) -> int:
     """Show what Stella does, with no key and no network."""
-
     # With JSON on stdout, the narration goes to stderr, as progress does.
     output = invocation.stderr if invocation.wants_json else invocation.stdout
     progress = Progress(invocation, narrate=True)
@@ -20,10 +19,10 @@ def command(invocation: Invocation) -> int:
     findings: list[str] = []
     for item in run_demo(progress, invocation.flags.get("sandbox_backend")):
         if isinstance(item, DemoHeading):
-            output.line("\n" * bool(findings) + output.paint(item.text, "bold"))
+            output.line("\n" * bool(findings) + output.paint(item, "bold"))
         elif isinstance(item, DemoFinding):
-            findings.append(item.text)
-            output.line(output.paint(f"=> {item.text}", "green"))
+            findings.append(item)
+            output.line(output.paint(f"=> {item}", "green"))
         else:
             show_ledger(output, item.files_touched, item.shell_changes)
     if invocation.wants_json:

@@ -5,7 +5,7 @@ import io
 import os
 import threading
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Any
 
 import anyio
 from mcp import types
@@ -36,13 +36,11 @@ _INSTRUCTIONS = (
 class _Requests(io.TextIOWrapper):
     """Stdin with a limit on the length of a line, which the SDK's own reader lacks."""
 
-    @classmethod
-    def from_stdin(cls) -> Self:
-        """Descriptor 0 is left empty, so that nothing else can take a request."""
-        requests = cls(open(os.dup(0), "rb"), "utf-8-sig", "replace")  # noqa: SIM115
+    def __init__(self) -> None:
+        super().__init__(open(os.dup(0), "rb"), "utf-8-sig", "replace")  # noqa: SIM115
+        # Descriptor 0 is left empty, so that nothing else can take a request.
         with open(os.devnull, "rb") as nothing:
             os.dup2(nothing.fileno(), 0)
-        return requests
 
     def readline(self, size: int = MAX_MCP_MESSAGE_BYTES, /) -> str:  # type: ignore[override]
         line = super().readline(size + 1)
@@ -135,7 +133,7 @@ class StdioServer:
         options = server.create_initialization_options(NotificationOptions(tools_changed=True))
         self._loop = asyncio.get_running_loop()
         # This also points descriptor 1 at stderr, so that nothing else can reach the client.
-        stdio = stdio_server(anyio.wrap_file(_Requests.from_stdin()))
+        stdio = stdio_server(anyio.wrap_file(_Requests()))
         async with stdio as (incoming, outgoing), asyncio.TaskGroup() as tasks:
             notifier = tasks.create_task(self._send_notifications())
             await server.run(incoming, outgoing, options)

@@ -3,8 +3,8 @@
 import gc
 import signal
 import sys
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, closing, contextmanager
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack, closing
 from typing import IO, Any, cast
 
 from textual.app import App
@@ -18,7 +18,7 @@ from stella.frontends.tui.screen import ChatScreen
 
 # Drawing a frame gives up the GIL many times, and waits this long each time if the worker is busy.
 _SWITCH_INTERVAL_S = 0.0005
-# A full collection received every thread for as long as it takes to walk the transcript and an SDK.
+# A full collection stops every thread for as long as it takes to walk the transcript and an SDK.
 _GC_THRESHOLDS = (2000, 10, 1000)
 
 
@@ -83,8 +83,12 @@ def chat(workspace: str | None, flags: Mapping[str, object], *, resume: bool) ->
     """Run the chat until it ends, and return the session's file changes and usage."""
     received: list[int] = []
     with ExitStack() as stack:
-        stack.enter_context(_low_latency())
+        stack.callback(sys.setswitchinterval, sys.getswitchinterval())
+        stack.callback(gc.set_threshold, *gc.get_threshold())
+        sys.setswitchinterval(_SWITCH_INTERVAL_S)
+        gc.set_threshold(*_GC_THRESHOLDS)
         stack.enter_context(log.buffered())
+        # Entered first, so that the signal handlers stay until the session has closed.
         handlers = stack.enter_context(ExitStack())
         controller = stack.enter_context(closing(ChatController(workspace, flags, resume=resume)))
         app = ChatApp(controller)
@@ -104,16 +108,3 @@ def chat(workspace: str | None, flags: Mapping[str, object], *, resume: bool) ->
     if app.failure:
         raise app.failure
     return controller.totals
-
-
-@contextmanager
-def _low_latency() -> Iterator[None]:
-    """Tune the interpreter so that the screen's thread never waits long."""
-    interval, thresholds = sys.getswitchinterval(), gc.get_threshold()
-    sys.setswitchinterval(_SWITCH_INTERVAL_S)
-    gc.set_threshold(*_GC_THRESHOLDS)
-    try:
-        yield
-    finally:
-        sys.setswitchinterval(interval)
-        gc.set_threshold(*thresholds)

@@ -14,7 +14,6 @@ from stella.core.events import FileChange, ToolEnd, ToolStart
 from stella.core.report import Summary
 from stella.core.text import counted, head_and_tail, one_line, printable, well_formed
 from stella.diff import hunks
-from stella.frontends.tui.markdown import MarkdownChunk, markdown_rows
 from stella.frontends.tui.rows import BLANK, diffstat, hard_wrap, render_rows, row, truncate
 
 _TEXT_CHARACTERS = 4000
@@ -32,19 +31,6 @@ class TranscriptBlock:
 
     def needs_gap_after(self, previous: "TranscriptBlock") -> bool:
         return True
-
-
-@dataclass(eq=False)
-class MarkdownBlock(TranscriptBlock):
-    """One chunk of the model's reply."""
-
-    chunk: MarkdownChunk
-
-    def rows(self, width: int) -> list[Strip]:
-        return markdown_rows(self.chunk.source, width)
-
-    def needs_gap_after(self, previous: TranscriptBlock) -> bool:
-        return not self.chunk.is_continuation
 
 
 @dataclass(eq=False)

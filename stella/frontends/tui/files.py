@@ -7,7 +7,6 @@ from rich.cells import cell_len
 from textual import events
 from textual.binding import Binding
 from textual.content import Content
-from textual.message import Message
 from textual.strip import Strip
 
 from stella.core.events import FileChange, Source
@@ -44,12 +43,6 @@ class FilesPanel(RowView, can_focus=True):
         Binding("enter", "open"),
     ]
 
-    @dataclass
-    class Opened(Message):
-        """The user chose a file to see in the pager."""
-
-        entry: TouchedFile
-
     def __init__(self) -> None:
         super().__init__()
         self.selected: TouchedFile | None = None
@@ -67,7 +60,8 @@ class FilesPanel(RowView, can_focus=True):
         return [touch for entry in self._by_path[path].values() for touch in entry.touches]
 
     def add(self, change: FileChange) -> None:
-        known, listed = self._by_path.setdefault(change.path, {}), self._entries[change.source]
+        known = self._by_path.setdefault(change.path, {})
+        listed = self._entries[change.source]
         if (entry := known.get(change.source)) is None:
             entry = known[change.source] = TouchedFile(change.path, change.source, len(listed))
             listed.append(entry)

@@ -111,7 +111,8 @@ class PromptInput(TextArea):
         if text:
             if self._history[-1:] != [text]:
                 self._history.append(text)
-            self._history_depth, self._draft, self.text = 0, "", ""
+            self._history_depth = 0
+            self._draft = self.text = ""
             self._pastes.clear()
             self.post_message(self.Submitted(text))
 
@@ -190,7 +191,8 @@ class Dialog(Vertical):
         self.screen.set_focus(self._body if self._choices.display else self._secret)
 
     def close(self) -> None:
-        self.request, self.display, self._secret.value = None, False, ""
+        self.request, self.display = None, False
+        self._secret.value = ""
         self._cancel_answer()
 
     def on_key(self, event: events.Key) -> None:

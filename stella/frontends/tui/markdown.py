@@ -1,8 +1,9 @@
 """Render streaming Markdown. It is split into short chunks, so that only the last is redrawn."""
 
 import re
+from dataclasses import dataclass
 from functools import lru_cache
-from typing import ClassVar, NamedTuple
+from typing import ClassVar
 
 from markdown_it import MarkdownIt
 from rich import markdown
@@ -14,6 +15,7 @@ from rich.theme import Theme
 from textual.strip import Strip
 
 from stella.core.text import printable
+from stella.frontends.tui.blocks import TranscriptBlock
 from stella.frontends.tui.rows import CONSOLE, render_rows
 
 # A chunk this long renders in a few milliseconds. A table that is split would lose its header.
@@ -43,12 +45,26 @@ _THEME = Theme(
 )
 
 
-class MarkdownChunk(NamedTuple):
+@dataclass(eq=False)
+class MarkdownChunk(TranscriptBlock):
     """A part of a reply that renders on its own."""
 
     source: str
     # Whether it follows the previous chunk with no blank line between.
-    is_continuation: bool
+    is_continuation: bool = False
+
+    def rows(self, width: int) -> list[Strip]:
+        document = _ChatMarkdown("", hyperlinks=False)
+        document.parsed = _PARSER.parse(printable(self.source))
+        with CONSOLE.use_theme(_THEME):
+            rows = render_rows(document, width)
+        # Rich puts a blank line before a list or a table, even at the top.
+        while rows and not rows[0].text:
+            del rows[0]
+        return rows
+
+    def needs_gap_after(self, previous: TranscriptBlock) -> bool:
+        return not self.is_continuation
 
 
 class MarkdownSplitter:
@@ -145,14 +161,3 @@ class _ChatMarkdown(markdown.Markdown):
         "code_block": _PlainCodeBlock,
         "table_open": _FoldingTable,
     }
-
-
-def markdown_rows(source: str, width: int) -> list[Strip]:
-    document = _ChatMarkdown("", hyperlinks=False)
-    document.parsed = _PARSER.parse(printable(source))
-    with CONSOLE.use_theme(_THEME):
-        rows = render_rows(document, width)
-    # Rich puts a blank line before a list or a table, even at the top.
-    while rows and not rows[0].text:
-        del rows[0]
-    return rows

@@ -5,7 +5,7 @@ import re
 from bisect import bisect_right
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import ClassVar, NamedTuple, TypeAlias
+from typing import ClassVar, TypeAlias
 
 from textual.binding import Binding
 from textual.content import Content
@@ -26,14 +26,8 @@ _HUNK_HEADER = re.compile(rb"@@ -\d+(?:,\d+)? \+(\d+)")
 
 # Given a width, the rows above the patch.
 _Layout: TypeAlias = Callable[[int], Sequence[Strip | tuple[str, str]]]
-
-
-class PatchLine(NamedTuple):
-    """One line of a patch."""
-
-    text: bytes
-    # Its number in the new file, if it is there.
-    number: int | None
+# A line of a patch, and its number in the new file if it is there.
+PatchLine: TypeAlias = tuple[bytes, int | None]
 
 
 class IndexedPatch:
@@ -70,7 +64,7 @@ class IndexedPatch:
             if header := _HUNK_HEADER.match(text):
                 number = int(header[1])
             is_in_new = text[:1] in (b" ", b"+")
-            lines.append(PatchLine(text, number if is_in_new else None))
+            lines.append((text, number if is_in_new else None))
             number += is_in_new
         return lines
 
@@ -112,12 +106,12 @@ class Pager(RowView, can_focus=True):
             line = self._head[index]
             return line if isinstance(line, Strip) else row(line)
         assert self._patch is not None
-        shown = self._patch[index - len(self._head)]
-        text = printable(shown.text[:_LINE_BYTES].decode(errors="surrogateescape"))
-        cut = len(shown.text) - _LINE_BYTES
+        data, number = self._patch[index - len(self._head)]
+        text = printable(data[:_LINE_BYTES].decode(errors="surrogateescape"))
+        cut = len(data) - _LINE_BYTES
         strip = row(
-            (f"{shown.number or '':>{len(str(self._patch.last_number))}} ", "dim"),
-            (text[:1] + text[1:].expandtabs(4), _STYLES.get(shown.text[:1], "none")),
+            (f"{number or '':>{len(str(self._patch.last_number))}} ", "dim"),
+            (text[:1] + text[1:].expandtabs(4), _STYLES.get(data[:1], "none")),
             (f"… {cut:,} more bytes" if cut > 0 else "", "dim"),
         )
         self._widest = max(self._widest, strip.cell_length)

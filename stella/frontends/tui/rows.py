@@ -1,12 +1,14 @@
 """Rows of styled text (Textual's `Strip`), and the scrolling view that the widgets build on."""
 
-from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
 
 from rich.cells import chop_cells
 from rich.console import Console, RenderableType
 from rich.segment import Segment
 from rich.style import Style
 from textual.geometry import Region, Size
+from textual.message import Message
 from textual.scroll_view import ScrollView
 from textual.selection import Selection
 from textual.strip import Strip
@@ -47,12 +49,18 @@ def truncate(strip: Strip, width: int) -> Strip:
     return Strip.join([strip.crop(0, width - 1), row(("…", "dim"))])
 
 
-def diffstat(added: int, removed: int) -> Iterable[str | tuple[str, str]]:
+def diffstat(added: int, removed: int) -> tuple[str | tuple[str, str], ...]:
     return (f"+{added}", "green"), " ", (f"-{removed}", "red")
 
 
 class RowView(ScrollView):
     """A scrolling view that renders only the visible rows, so its length costs nothing."""
+
+    @dataclass
+    class Opened(Message):
+        """The user chose a call or a file to see in the pager."""
+
+        subject: Any
 
     def row_at(self, index: int) -> Strip:
         raise NotImplementedError
@@ -87,12 +95,9 @@ class RowView(ScrollView):
             lines.append(self.row_at(index).text[start : None if end < 0 else end].rstrip())
         return "\n".join(lines), "\n"
 
-    def selection_updated(self, selection: Selection | None) -> None:
-        self.refresh()
-
 
 def _highlighted(strip: Strip, start: int, end: int) -> Strip:
-    text, whole = strip.text, strip.cell_length
-    left, right = (row(text[:cut]).cell_length for cut in (start, len(text) if end < 0 else end))
+    left = row(strip.text[:start]).cell_length
+    right = strip.cell_length if end < 0 else row(strip.text[:end]).cell_length
     middle = strip.crop(left, right).apply_style(REVERSE)
-    return Strip.join([strip.crop(0, left), middle, strip.crop(right, whole)])
+    return Strip.join([strip.crop(0, left), middle, strip.crop(right)])

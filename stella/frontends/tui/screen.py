@@ -37,6 +37,7 @@ from stella.frontends.tui.controller import (
 from stella.frontends.tui.files import FilesPanel, TouchedFile
 from stella.frontends.tui.footer import Dialog, PromptInput, StatusLine
 from stella.frontends.tui.pager import Pager
+from stella.frontends.tui.rows import RowView
 from stella.frontends.tui.transcript import Transcript
 
 _FRAME_S = 1 / 30
@@ -162,7 +163,8 @@ class ChatScreen(Screen[None]):
     def _finish_job(self, summary: Summary | None) -> None:
         if summary:
             self.transcript.add(*blocks.summary_blocks(summary, was_interrupted=self._is_stopping))
-        self._job_started, self._is_stopping, self._waiting_dialog = None, False, None
+        self._job_started = self._waiting_dialog = None
+        self._is_stopping = False
         if self.dialog.request:
             self.dialog.close()
             self.on_dialog_answered()
@@ -288,11 +290,8 @@ class ChatScreen(Screen[None]):
 
     # The pager.
 
-    def on_files_panel_opened(self, message: FilesPanel.Opened) -> None:
-        self._open_pager(message.entry)
-
-    def on_transcript_opened(self, message: Transcript.Opened) -> None:
-        self._open_pager(message.call)
+    def on_row_view_opened(self, message: RowView.Opened) -> None:
+        self._open_pager(message.subject)
 
     def action_latest_diff(self) -> None:
         if self.files.selected:
@@ -319,7 +318,8 @@ class ChatScreen(Screen[None]):
 
     def _close_pager(self) -> None:
         if self.pager.subject:
-            self.pager.subject, self._panes.display, self.pager.display = None, True, False
+            self.pager.subject = None
+            self._panes.display, self.pager.display = True, False
             if self._focus_before_pager in self._panes.children and not self.dialog.request:
                 self.set_focus(self._focus_before_pager)
             else:

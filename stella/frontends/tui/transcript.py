@@ -2,23 +2,16 @@
 
 import time
 from bisect import bisect_right
-from dataclasses import dataclass
 from itertools import accumulate
 from typing import ClassVar
 
 from textual import events
 from textual.binding import Binding
-from textual.message import Message
 from textual.strip import Strip
 
 from stella.core import events as stream
-from stella.frontends.tui.blocks import (
-    CallBlock,
-    MarkdownBlock,
-    TranscriptBlock,
-    event_block,
-)
-from stella.frontends.tui.markdown import MarkdownSplitter
+from stella.frontends.tui.blocks import CallBlock, TranscriptBlock, event_block
+from stella.frontends.tui.markdown import MarkdownChunk, MarkdownSplitter
 from stella.frontends.tui.rows import BLANK, REVERSE, RowView
 
 # Drawing stops after this long and goes on in the next frame, so that keys are not kept waiting.
@@ -34,12 +27,6 @@ class Transcript(RowView, can_focus=True):
         Binding("down", "select(1)"),
         Binding("enter", "open"),
     ]
-
-    @dataclass
-    class Opened(Message):
-        """The user chose a call to see in the pager."""
-
-        call: CallBlock
 
     def __init__(self) -> None:
         super().__init__()
@@ -57,8 +44,8 @@ class Transcript(RowView, can_focus=True):
         self._stale: dict[int, None] = {}
         self._selected: CallBlock | None = None
         self._follows = True
-        # The reply that is streaming in: its splitter, and its blocks so far.
-        self._reply: tuple[MarkdownSplitter, list[MarkdownBlock]] | None = None
+        # The reply that is streaming in: its splitter, and its chunks so far.
+        self._reply: tuple[MarkdownSplitter, list[MarkdownChunk]] | None = None
 
     def add(self, *blocks: TranscriptBlock) -> None:
         for block in blocks:
@@ -81,8 +68,10 @@ class Transcript(RowView, can_focus=True):
                 self._stale[self._positions[running]] = None
             case stream.FileChange() if running:
                 running.add_change(event)
-            case stream.Retry():
-                self._discard_reply()
+            case stream.Retry() if self._reply:
+                # The reply will be sent again from its start.
+                for chunk in self._reply[1]:
+                    self._rewrite(chunk, "")
         if block := event_block(event):
             self.add(block)
 
@@ -91,10 +80,8 @@ class Transcript(RowView, can_focus=True):
         if self.content_width <= 0:
             return
         if self.content_width != self._drawn_width:
-            self._drawn_width, self._stale = (
-                self.content_width,
-                dict.fromkeys(range(len(self._blocks))),
-            )
+            self._drawn_width = self.content_width
+            self._stale = dict.fromkeys(range(len(self._blocks)))
         top, follows = self.scroll_offset.y, self._follows
         if self._stale:
             # The top row stays where it is, however the blocks above it change.
@@ -106,7 +93,8 @@ class Transcript(RowView, can_focus=True):
             self._tops = [0, *accumulate(map(len, self._rows))]
             self.set_virtual_size(self._tops[-1])
             top = self._tops[position] + offset
-        if (top := self.max_scroll_y if follows else top) != self.scroll_offset.y:
+        top = self.max_scroll_y if follows else top
+        if top != self.scroll_offset.y:
             self.scroll_to(y=top, animate=False, force=True, immediate=True)
         self._follows = follows
 
@@ -162,16 +150,15 @@ class Transcript(RowView, can_focus=True):
         self._rows[position] = [BLANK, *rows] if rows and self._has_gap(position) else rows
 
     def _stream(self, text: str) -> None:
-        splitter, blocks = self._reply = self._reply or (MarkdownSplitter(), [])
+        self._reply = self._reply or (MarkdownSplitter(), [])
+        splitter, shown = self._reply
         chunks = [*splitter.feed(text), splitter.tail]
-        if blocks:
-            blocks[-1].chunk = chunks.pop(0)
-            self._stale[self._positions[blocks[-1]]] = None
+        if shown:
+            self._rewrite(shown[-1], chunks.pop(0).source)
         for chunk in chunks:
-            blocks.append(MarkdownBlock(chunk))
-            self._append(blocks[-1])
+            shown.append(chunk)
+            self._append(chunk)
 
-    def _discard_reply(self) -> None:
-        for block in self._reply[1] if self._reply else ():
-            block.chunk = MarkdownSplitter().tail
-            self._stale[self._positions[block]] = None
+    def _rewrite(self, chunk: MarkdownChunk, source: str) -> None:
+        chunk.source = source
+        self._stale[self._positions[chunk]] = None

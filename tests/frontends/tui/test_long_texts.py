@@ -3,7 +3,7 @@
 import pytest
 
 from stella.diff import hunks
-from stella.frontends.tui.markdown import MarkdownSplitter, markdown_rows
+from stella.frontends.tui.markdown import MarkdownChunk, MarkdownSplitter
 from stella.frontends.tui.pager import IndexedPatch
 
 
@@ -18,9 +18,9 @@ def test_a_reply_reads_the_same_in_chunks_as_whole(step):
     lines = []
     for chunk in [*chunks, splitter.tail]:
         lines += [""] * bool(lines and not chunk.is_continuation)
-        lines += [strip.text.rstrip() for strip in markdown_rows(chunk.source, 60)]
+        lines += [strip.text.rstrip() for strip in chunk.rows(60)]
     assert len(chunks) > 5
-    assert lines == [strip.text.rstrip() for strip in markdown_rows(text, 60)]
+    assert lines == [strip.text.rstrip() for strip in MarkdownChunk(text).rows(60)]
 
 
 @pytest.mark.parametrize(
@@ -28,13 +28,13 @@ def test_a_reply_reads_the_same_in_chunks_as_whole(step):
     ["<http://x/%1B%5D2;t%07>", "[a](http://x/&#27;%1B)", "[a](<x&#x202e;>)", "&#27; &#x9b;"],
 )
 def test_markdown_cannot_spell_a_control_character(source):
-    (line,) = markdown_rows(source, 200)
+    (line,) = MarkdownChunk(source).rows(200)
 
     assert line.text.isprintable()
 
 
 def test_a_narrow_table_loses_no_letter():
-    lines = markdown_rows(f"| a | b |\n|-|-|\n| {'x' * 60} | {'y' * 30} |", 30)
+    lines = MarkdownChunk(f"| a | b |\n|-|-|\n| {'x' * 60} | {'y' * 30} |").rows(30)
 
     text = "".join(line.text for line in lines)
     assert (text.count("x"), text.count("y")) == (60, 30)
@@ -49,6 +49,6 @@ def test_every_line_of_a_long_patch_has_its_number_in_the_new_file():
     patch = IndexedPatch(data)
 
     lines = [patch[index] for index in range(len(patch))]
-    assert [line.text for line in lines] == data.splitlines()
-    kept = [line for line in lines if line.text[:1] in b" +"]
-    assert [new[line.number - 1] for line in kept] == [line.text[1:] for line in kept]
+    assert [text for text, _ in lines] == data.splitlines()
+    kept = [(text, number) for text, number in lines if text[:1] in b" +"]
+    assert [new[number - 1] for _, number in kept] == [text[1:] for text, _ in kept]
