@@ -145,7 +145,7 @@ class RecordedFiles:
             old.content.start_digest()
             change = _change(path, "D", reason, text_delta(old.data, b""))
             is_own = self._written.get(path) == old.key
-            self._writer.write(self._run_id, change, old, None, self._emit, is_own=is_own)
+            self._writer.write(self._run_id, change, old, None, self._emit, is_own)
         self._reads.forget(path)
         return WriteResult(change, old.metadata.status.st_nlink - 1)
 
@@ -166,7 +166,7 @@ class RecordedFiles:
                 raise ToolError(f"{path} changed since it was read; read it again, then write it")
             new, delta = _rewritten(path, old.data if old else b"", make)
             change = _change(path, "U" if old else "C", reason, delta)
-            if key := self._writer.write(self._run_id, change, old, new, self._emit, is_own=is_own):
+            if key := self._writer.write(self._run_id, change, old, new, self._emit, is_own):
                 self._written[path] = key
                 # An edit does not show the model the rest of the file, so a stale read stays stale.
                 if path in self._reads and not is_stale:

@@ -12,17 +12,11 @@ from stella.core.report import FileRecord
 from stella.core.text import counted
 from stella.diff import hunks, is_binary, patch_name
 from stella.fs.paths import cache_folder
-from stella.ledger.recovery import open_store
+from stella.ledger.restore import open_store
 from stella.ledger.writer import load_file
-from stella.store import Store, runs
+from stella.store import Store, records, runs
 from stella.store.blobs import load_blob
-from stella.store.records import (
-    FileState,
-    Transition,
-    load_records,
-    load_transition,
-    load_transitions,
-)
+from stella.store.records import FileState, Transition
 
 
 @frozen
@@ -43,16 +37,15 @@ def recent_runs(root: Path, limit: int, emit: Emit) -> list[runs.RunRow]:
 
 def files_of(root: Path, run_id: int | None, emit: Emit) -> RunFiles:
     with _open_run(root, run_id, emit) as (store, found):
-        return RunFiles(
-            found, load_records(store, found, "file_tool"), load_records(store, found, "shell")
-        )
+        touched = records.load_records(store, found, "file_tool")
+        return RunFiles(found, touched, records.load_records(store, found, "shell"))
 
 
 def patch_of(root: Path, run_id: int | None, emit: Emit) -> Iterator[bytes]:
     """A run's patch, one file at a time. Notices say which files it leaves out."""
     left_out: list[object] = []
     with _open_run(root, run_id, emit) as (store, found):
-        for transition in load_transitions(store, found):
+        for transition in records.load_transitions(store, found):
             if not cache_folder(transition.path):
                 yield path_patch(store, transition, emit)
             elif transition.event == "C":
@@ -65,13 +58,32 @@ def patch_of(root: Path, run_id: int | None, emit: Emit) -> Iterator[bytes]:
         emit(Notice(f"the patch leaves out {files} in cache folders, which the ledger lists"))
 
 
-def _content_of(root: Path, store: Store, path: str, state: FileState | None) -> bytes | None:
-    """The bytes of a state that a run recorded for `path`, or None if they are gone."""
-    if (saved := _saved_content(store, state)) is not None:
-        return saved
-    # What a file tool wrote is saved only when its run ends.
-    file = load_file(root, path)
-    return file.data if file and state and file.content.digest == state.digest else None
+def net_patch(root: Path, run_ids: Sequence[int], path: str) -> bytes | str:
+    """The hunks of a file's net change over these runs, or a sentence that says why there are none.
+
+    It opens its own connection to the store, so any thread may call it during a turn.
+    """
+    # A command may have removed the store. Opening would create an empty one in its place.
+    if not Store.exists(root):
+        return "The diff cannot be shown, because the workspace has no store."
+    try:
+        with closing(Store(root)) as store:
+            steps = [step for run in run_ids if (step := records.load_transition(store, run, path))]
+            if not steps:
+                return "It was only read."
+            before, after = steps[0].old, steps[-1].new
+            if before == after:
+                return "It is as it was before this chat."
+            old, new = (_saved_or_on_disk(root, store, path, each) for each in (before, after))
+    except (StellaError, OSError, MemoryError) as error:
+        return f"The diff cannot be shown: {error or 'out of memory'}"
+    if old is None or new is None:
+        return "The diff cannot be shown, because the file's contents are not saved."
+    if is_binary(old) or is_binary(new):
+        return f"It is a binary file, which went from {len(old):,} to {len(new):,} bytes."
+    if before and after and old == new:
+        return f"Its mode went from {stat.filemode(before.mode)} to {stat.filemode(after.mode)}."
+    return hunks(old, new) if old != new else "It is an empty file."
 
 
 def path_patch(store: Store, transition: Transition, emit: Emit) -> bytes:
@@ -109,6 +121,14 @@ def _saved_content(store: Store, state: FileState | None) -> bytes | None:
     return load_blob(store, state.digest) if state.digest else None
 
 
+def _saved_or_on_disk(root: Path, store: Store, path: str, state: FileState | None) -> bytes | None:
+    if (saved := _saved_content(store, state)) is not None:
+        return saved
+    # What a file tool wrote is saved only when its run ends.
+    file = load_file(root, path)
+    return file.data if file and state and file.content.digest == state.digest else None
+
+
 def _file_patch(
     path: str, old_mode: int | None, old: bytes, new_mode: int | None, new: bytes
 ) -> bytes:
@@ -132,7 +152,7 @@ def _file_patch(
 
 def _open(root: Path, emit: Emit) -> "closing[Store]":
     is_writable = Store.is_writable(root)
-    return closing(open_store(root, emit)[0] if is_writable else Store(root, read_only=True))
+    return closing(open_store(root, emit).store if is_writable else Store(root, read_only=True))
 
 
 @contextmanager
@@ -145,31 +165,3 @@ def _open_run(root: Path, run_id: int | None, emit: Emit) -> Iterator[tuple[Stor
     if run_id is None:
         raise StellaError(f"{root} has no runs yet; start one with `stella run`")
     raise StellaError(f"{root} has no run {run_id}; `stella runs` lists them")
-
-
-def net_patch(root: Path, run_ids: Sequence[int], path: str) -> bytes | str:
-    """The hunks of a file's net change over these runs, or a sentence that says why there are none.
-
-    It opens its own connection to the store, so any thread may call it during a turn.
-    """
-    # A command may have removed the store. Opening would create an empty one in its place.
-    if not Store.exists(root):
-        return "The diff cannot be shown, because the workspace has no store."
-    try:
-        with closing(Store(root)) as store:
-            steps = [step for run in run_ids if (step := load_transition(store, run, path))]
-            if not steps:
-                return "It was only read."
-            before, after = steps[0].old, steps[-1].new
-            if before == after:
-                return "It is as it was before this chat."
-            old, new = _content_of(root, store, path, before), _content_of(root, store, path, after)
-    except (StellaError, OSError, MemoryError) as error:
-        return f"The diff cannot be shown: {error or 'out of memory'}"
-    if old is None or new is None:
-        return "The diff cannot be shown, because the file's contents are not saved."
-    if is_binary(old) or is_binary(new):
-        return f"It is a binary file, which went from {len(old):,} to {len(new):,} bytes."
-    if before and after and old == new:
-        return f"Its mode went from {stat.filemode(before.mode)} to {stat.filemode(after.mode)}."
-    return hunks(old, new) if old != new else "It is an empty file."

@@ -7,20 +7,20 @@ from typing import TypeAlias
 
 from stella.config.settings import LedgerSettings
 from stella.core.errors import StoreError, UsageError
-from stella.core.events import Emit
+from stella.core.events import Emit, Notice
+from stella.core.log import suppress
 from stella.core.report import Status, Violation
 from stella.core.signals import uninterrupted
+from stella.core.text import counted
+from stella.ledger import restore
 from stella.ledger.counting import count_changes
 from stella.ledger.files import VERBS, ReadTracker, RecordedFiles
 from stella.ledger.history import path_patch
-from stella.ledger.recovery import RemovalRecovery, open_store
-from stella.ledger.restore import Restore, notify_paths, require_restorable, without_moved_in
 from stella.ledger.tracking import Tracker
-from stella.ledger.writer import Writer
 from stella.policy import PathPolicy
-from stella.store import blobs, runs
-from stella.store.locks import RunLocks
+from stella.store import Lock, blobs, runs, tree_index
 from stella.store.records import FileState, Transition, add_changes, load_transitions
+from stella.store.store import run_lock
 
 # What each path that the run had changed by then held. Any other still had its first old state.
 Checkpoint: TypeAlias = Mapping[str, FileState | None]
@@ -29,33 +29,25 @@ Checkpoint: TypeAlias = Mapping[str, FileState | None]
 class Run:
     """A run in progress: its file operations, its commands' changes, and its checkpoints."""
 
-    def __init__(
-        self,
-        run_id: int,
-        paths: PathPolicy,
-        writer: Writer,
-        reads: ReadTracker,
-        tracker: Tracker | None,
-        recovery: RemovalRecovery,
-        cap: int,
-        emit: Emit,
-    ) -> None:
-        self.id, self.store = run_id, writer.store
-        self.files = RecordedFiles(run_id, paths, writer, reads, emit, recovery.recover)
+    def __init__(self, run_id: int, ledger: "Ledger") -> None:
+        self.id = run_id
+        self.store = ledger.store
+        self._ledger, self._writer, self._emit = ledger, ledger.writer, ledger.emit
+        self.files = RecordedFiles(
+            run_id, ledger.paths, ledger.writer, ledger.reads, ledger.emit, ledger.recover_store
+        )
         self.violations: list[Violation] = []
-        self._paths, self._writer, self._reads, self._tracker = paths, writer, reads, tracker
-        self._recovery, self._cap, self._emit = recovery, cap, emit
         # Blobs that a checkpoint needs, and that no row of the store names.
-        self._pinned: set[str] = set()
+        self.pinned: set[str] = set()
 
     @contextmanager
     def track_changes(self, reason: str) -> Iterator[None]:
         """Attribute to this run whatever changes in the workspace during the block."""
-        self._recovery.recover()
-        if tracker := self._tracker:
+        self._ledger.recover_store()
+        if tracker := self._ledger.tracker:
             tracker.refresh(self.id)
         # After the refresh, which may have saved some.
-        self._recovery.keep_blobs_open()
+        self._ledger.open_blobs.refresh()
         try:
             yield
         finally:
@@ -66,14 +58,14 @@ class Run:
             finally:
                 # Also if the check above was interrupted.
                 if tracker and not is_unchanged:
-                    with uninterrupted(), self._recovery.recovering():
+                    with uninterrupted(), self._ledger.recovering_store():
                         self._record(tracker.scan(), reason)
 
     def checkpoint(self) -> Checkpoint:
         """The workspace as it is now, to compare with or to restore."""
         with self._writer.lock():
             states = {path: self._writer.state_of(path, save=True) for path in self.changed_paths()}
-        self._pinned.update(state.digest for state in states.values() if state and state.digest)
+        self.pinned.update(state.digest for state in states.values() if state and state.digest)
         return states
 
     def changed_paths(self) -> list[str]:
@@ -101,26 +93,17 @@ class Run:
             for change in self.changes_since(checkpoint):
                 now = self._writer.state_of(change.path, save=True)
                 # Without tracking, a later change may well be that of the run's own command.
-                if now not in (change.old, change.new) and self._tracker:
+                if now not in (change.old, change.new) and self._ledger.tracker:
                     conflicts.append(change.path)
                 elif now != change.old:
                     steps.append(Transition(change.path, now, change.old))
-            notify_paths(
-                self._emit, "left as it is, since something else has changed it", conflicts
-            )
-            steps = without_moved_in(self.store, self.id, steps, self._emit)
-            require_restorable(self.store, steps)
-            Restore(self._writer, self.id, self._emit).run(steps, reason)
+            why = "left as it is, since something else has changed it"
+            restore.notify_paths(self._emit, why, conflicts)
+            steps = restore.without_moved_in(self.store, self.id, steps, self._emit)
+            restore.require_restorable(self.store, steps)
+            restore.Restore(self._writer, self.id, self._emit).run(steps, reason)
         for step in steps:
-            self._reads.forget(step.path)
-
-    def finish(self) -> None:
-        """Save the blobs that this run's patch and undo need, and release its checkpoints."""
-        self._recovery.recover()
-        self._writer.recover()
-        self._writer.save_new_blobs(self.id, self._emit)
-        self._pinned.clear()
-        self._collect_garbage()
+            self._ledger.reads.forget(step.path)
 
     def _record(self, transitions: list[Transition], reason: str) -> None:
         if not transitions:
@@ -128,9 +111,9 @@ class Run:
         changes = count_changes(self.store, transitions, reason, "shell", self._emit)
         for change in changes:
             self._emit(change)
-            if not self._paths.allows_change(change.path):
+            if not self._ledger.paths.allows_change(change.path):
                 what = f"a command {VERBS[change.event]} {change.path}"
-                detail = f"{what}, outside {self._paths.only_write}"
+                detail = f"{what}, outside {self._ledger.paths.only_write}"
                 self.violations.append(Violation("only-write", detail))
         try:
             add_changes(self.store, self.id, transitions, changes)
@@ -138,19 +121,11 @@ class Run:
             raise StoreError(
                 f"{error}. What this command changed is not in the ledger, and cannot be undone"
             ) from None
-        self._collect_garbage()
-
-    def _collect_garbage(self) -> None:
-        if blobs.is_collection_due(self.store, self._cap):
-            pinned = chain(self._pinned, self._tracker.uncached_digests() if self._tracker else ())
-            if blobs.collect_garbage(self.store, self._cap, self.id, pinned) and self._tracker:
-                self._tracker.note_own_collection()
-            # A removed blob takes up space for as long as it is open.
-            self._recovery.keep_blobs_open()
+        self._ledger.collect_garbage(self)
 
 
 class Ledger:
-    """A session's ledger. It owns the store and all that outlasts a run, and lends them to each."""
+    """A session's ledger. It owns the store and all else that outlasts a run."""
 
     def __init__(
         self,
@@ -166,39 +141,91 @@ class Ledger:
                 "--only-write cannot be kept with --no-track, which hides what commands change; "
                 "remove one of them"
             )
-        self.store, self.writer = open_store(paths.root, emit)
-        self.emit, self._paths, self._cap = emit, paths, settings.max_saved_mb << 20
+        self.paths, self.emit = paths, emit
+        self.writer = restore.open_store(paths.root, emit)
+        self.store = self.writer.store
+        self.reads = ReadTracker()
+        self.open_blobs = blobs.OpenBlobs(self.store)
+        self._cap = settings.max_saved_mb << 20
         self._session_id: int | None = None
-        self._reads, self._locks = ReadTracker(), RunLocks(self.store)
-        self._tracker = None
+        self._run_locks: dict[int, Lock] = {}
+        self.tracker = None
         if settings.track:
-            self._tracker = Tracker(paths, self.writer, self._cap, emit, has_one_command)
-        self._recovery = RemovalRecovery(self.writer, self._locks, self._tracker, emit)
+            self.tracker = Tracker(paths, self.writer, self._cap, emit, has_one_command)
 
     def start_run(self, kind: str, task: str, model: str | None = None) -> Run:
-        self._recovery.recover()
+        self.recover_store()
         with self.store.transaction():
             session_id = self._session_id or runs.start_session(self.store)
             run_id = runs.start_run(self.store, session_id, kind, task, model)
+            self._run_locks[run_id] = run_lock(self.store, run_id)
             # This may wait while another process checks whether an earlier attempt is alive.
-            self._locks.acquire(run_id)
+            self._run_locks[run_id].acquire()
         self._session_id = session_id
-        shared = self._paths, self.writer, self._reads, self._tracker, self._recovery
-        return Run(run_id, *shared, self._cap, self.emit)
+        return Run(run_id, self)
 
     def end_run(
         self, run: Run, status: Status, reason: str | None = None, cost_usd: float | None = 0.0
     ) -> None:
+        """Save the blobs that the run's patch and undo need, and record how it ended."""
         with uninterrupted():
             try:
-                run.finish()
+                self.recover_store()
+                self.writer.recover()
+                self.writer.save_new_blobs(run.id, self.emit)
+                run.pinned.clear()
+                self.collect_garbage(run)
                 runs.end_run(self.store, run.id, status, reason, cost_usd)
             finally:
-                self._locks.discard(run.id)
+                self._run_locks.pop(run.id).discard()
+
+    def collect_garbage(self, run: Run) -> None:
+        if blobs.is_collection_due(self.store, self._cap):
+            index = self.tracker.index if self.tracker else None
+            pinned = chain(run.pinned, index.uncached_digests() if index else ())
+            if blobs.collect_garbage(self.store, self._cap, run.id, pinned) and index:
+                index.note_own_collection()
+            # A removed blob takes up space for as long as it is open.
+            self.open_blobs.refresh()
+
+    def recover_store(self) -> None:
+        """Put `.stella` back if a command, such as `git clean -x`, has removed it."""
+        if not self.store.is_in_place():
+            with self.recovering_store():
+                pass
+
+    @contextmanager
+    def recovering_store(self) -> Iterator[None]:
+        """Put a removed store back before the block, and reset the tracker only after it.
+
+        So the block can still scan for what the command that removed the store has changed.
+        """
+        if was_removed := self.store.recreate_if_removed():
+            with suppress(StoreError), self.writer.lock():
+                self.open_blobs.save_again()
+            self.open_blobs.close()
+        yield
+        if was_removed:
+            notice = "a command removed .stella; the ledger was put back"
+            if lost := blobs.remove_lost(self.store):
+                notice += (
+                    f", but without {counted(lost, 'saved content')} of over 128 KiB: a run that "
+                    "changed such a file cannot be undone"
+                )
+            self.emit(Notice(notice))
+            # The locks' files were removed too.
+            for lock in self._run_locks.values():
+                lock.release()
+                lock.acquire()
+            # The index may name blobs that were lost.
+            tree_index.clear_folders(self.store)
+            if self.tracker:
+                self.tracker.drop_index("the store was removed")
 
     def close(self) -> None:
         with closing(self.store):
-            self._recovery.close()
-            self._locks.close()
-            if self._tracker:
-                self._tracker.close()
+            self.open_blobs.close()
+            for lock in self._run_locks.values():
+                lock.release()
+            if self.tracker:
+                self.tracker.close()

@@ -1,34 +1,30 @@
 """Put many paths back as they were: all of them or none, whenever the process dies.
 
 The steps are logged first, with both sides saved as blobs. Each step is idempotent, so the next
-command finishes a restore that was killed by running it again. Callers hold the write lock.
+command finishes a restore that was killed by running it again: `open_store` does so as it ends the
+runs whose process has died. Whoever runs a `Restore` holds the write lock.
 """
 
 import errno
 import os
 import stat
 from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
 
 from stella.core.errors import StellaError, StoreError
-from stella.core.events import Emit, Notice
+from stella.core.events import Emit, Event, Notice
 from stella.core.log import suppress
 from stella.core.signals import uninterrupted
 from stella.core.text import one_line
-from stella.fs.files import (
-    AtomicReplace,
-    Metadata,
-    lstat_at,
-    lstat_beneath,
-    open_beneath,
-    open_parent,
-)
+from stella.fs import files
+from stella.fs.files import AtomicReplace, Metadata, open_parent
 from stella.fs.paths import folders_above
 from stella.ledger.counting import count_changes
 from stella.ledger.writer import Writer
 from stella.policy import is_internal
-from stella.store import Store, journal, runs
-from stella.store.blobs import has_blob, load_blob
+from stella.store import Store, blobs, journal, runs
 from stella.store.records import FileState, Transition, outside_work
+from stella.store.store import run_lock, runs_with_lock_files
 
 _MAX_PATHS_SHOWN = 20
 
@@ -43,7 +39,7 @@ def require_restorable(store: Store, steps: Iterable[Transition]) -> None:
         if any(map(is_internal, [*folders_above(step.path.casefold()), step.path.casefold()])):
             raise StellaError(f"{store.path} is damaged (it names {step.path}); move it away")
         wanted = step.new and step.new.digest
-        if wanted and not step.keeps_content and not has_blob(store, wanted):
+        if wanted and not step.keeps_content and not blobs.has_blob(store, wanted):
             raise StellaError(
                 f"nothing was restored, because the old content of {step.path} is not saved: it "
                 "was unreadable, over 2 GiB, removed with .stella, or dropped to keep under "
@@ -72,7 +68,8 @@ class Restore:
     """One run's restore. Each step goes from its `old` state, which is on the disk, to `new`."""
 
     def __init__(self, writer: Writer, run_id: int, emit: Emit) -> None:
-        self._root, self._store, self._state_of = writer.root, writer.store, writer.state_of
+        self._root, self._store = writer.root, writer.store
+        self._state_of = writer.state_of
         self._run_id, self._emit = run_id, emit
         self._temp_name = f".stella-restore-{run_id}.tmp"
 
@@ -168,13 +165,13 @@ class Restore:
 
     def _make_writable(self, path: str) -> None:
         """Open a read-only folder to its owner. It gets its final mode after its files."""
-        status = lstat_beneath(self._root, path)
+        status = files.lstat_beneath(self._root, path)
         if status and stat.S_ISDIR(status.st_mode) and ~status.st_mode & stat.S_IRWXU:
             self._set_mode(path, status.st_mode | stat.S_IRWXU)
 
     def _remove(self, step: Transition) -> bool:
         """Remove what a rename could not replace. False if a folder to be removed is not empty."""
-        status = lstat_beneath(self._root, step.path)
+        status = files.lstat_beneath(self._root, step.path)
         if status is None or (step.new and _is_folder(step.new) == stat.S_ISDIR(status.st_mode)):
             return True
         with open_parent(self._root, step.path) as (dir_fd, name):
@@ -190,7 +187,7 @@ class Restore:
         if step.new is None:
             return
         with open_parent(self._root, step.path, create=True) as (dir_fd, name):
-            status = lstat_at(dir_fd, name)
+            status = files.lstat_at(dir_fd, name)
             if _is_folder(step.new):
                 if status is None:
                     os.mkdir(name, 0o700, dir_fd=dir_fd)
@@ -202,14 +199,14 @@ class Restore:
                 temp.commit()
 
     def _write_temp(self, temp: AtomicReplace, path: str, wanted: FileState) -> None:
-        data = load_blob(self._store, wanted.digest or "")
+        data = blobs.load_blob(self._store, wanted.digest or "")
         if data is None:
             raise OSError(errno.ENOENT, "its saved content is missing or damaged")
         if stat.S_ISLNK(wanted.mode):
             temp.symlink(data)
         else:
             old = None
-            with suppress(OSError), open_beneath(self._root, path) as file:
+            with suppress(OSError), files.open_beneath(self._root, path) as file:
                 old = Metadata.of(file.fileno())
             temp.write([data], like=old, mode=wanted.mode)
 
@@ -222,6 +219,59 @@ class Restore:
         for step in steps:
             with suppress(OSError), open_parent(self._root, step.path) as (dir_fd, name):
                 AtomicReplace(name, self._temp_name, dir_fd).discard()
+
+
+def open_store(root: Path, emit: Emit) -> Writer:
+    """Open a workspace's store for writing, and end the runs whose process has died."""
+    store = Store(root)
+    writer = Writer(root, store)
+    try:
+        if store.is_temporary:
+            emit(Notice(f"{root}/.stella is read-only, so no ledger will be kept"))
+        unfinished = runs.unfinished_runs(store)
+        if stale := runs_with_lock_files(store).difference(unfinished):
+            _discard_stale_locks(store, stale)
+        for run_id in unfinished:
+            lock = run_lock(store, run_id)
+            if lock.acquire(wait=False):
+                try:
+                    _end_dead_run(writer, run_id, emit)
+                finally:
+                    lock.discard()
+    except BaseException:
+        store.close()
+        raise
+    return writer
+
+
+def _discard_stale_locks(store: Store, run_ids: set[int]) -> None:
+    """Remove the lock of a run that died just before its start was committed, or after its end."""
+    # A run takes its lock in the transaction that starts it, so none is starting meanwhile.
+    with store.transaction():
+        for run_id in run_ids.difference(runs.unfinished_runs(store)):
+            lock = run_lock(store, run_id)
+            if lock.acquire(wait=False):
+                lock.discard()
+
+
+def _end_dead_run(writer: Writer, run_id: int, emit: Emit) -> None:
+    def emit_notices(event: Event) -> None:
+        # The dead run's file changes must not count as this session's.
+        if isinstance(event, Notice):
+            emit(event)
+
+    with writer.lock():
+        blobs.discard_temp_file(writer.store)
+        try:
+            if Restore(writer, run_id, emit_notices).recover():
+                emit(Notice(f"run {run_id} died while restoring files; that is now done"))
+        except StellaError as error:
+            emit(Notice(f"run {run_id} died while restoring files, and {error}"))
+    writer.save_new_blobs(run_id, emit)
+    if runs.is_undo_in_force(writer.store, run_id):
+        runs.end_run(writer.store, run_id, "completed", None, 0.0)
+    else:
+        runs.end_run(writer.store, run_id, "aborted", "its process ended before the run did", None)
 
 
 def _is_folder(state: FileState | None) -> bool:

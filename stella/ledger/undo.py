@@ -34,12 +34,13 @@ class UndoPlan:
 def plan_undo(ledger: Ledger, run_id: int | None) -> UndoPlan:
     """Plan to undo a run: by default the latest for which `can_undo` is true."""
     store, writer, emit = ledger.store, ledger.writer, ledger.emit
-    if (target := runs.find_undo_target(store, run_id)) is None:
+    found = runs.latest_undoable(store) if run_id is None else runs.find_run(store, run_id)
+    if found is None:
         raise nothing_to_undo(run_id)
-    run_id, task, undone_by = target
+    run_id = found
     if run_id in runs.unfinished_runs(store):
         raise StellaError(f"run {run_id} is still going; stop it or wait for it to end")
-    if undone_by:
+    if undone_by := runs.undone_by(store, run_id):
         raise StellaError(f"run {run_id} is already undone; `stella undo {undone_by}` redoes it")
     done = sorted(load_transitions(store, run_id), key=lambda step: step.path)
     if not done:
@@ -51,7 +52,7 @@ def plan_undo(ledger: Ledger, run_id: int | None) -> UndoPlan:
     _warn_of_losses(store, run_id, steps, emit)
     reason = f"undo run {run_id}"
     changes = count_changes(store, steps, reason, "file_tool", lambda _: None)
-    return UndoPlan(run_id, task, reason, tuple(steps), tuple(changes))
+    return UndoPlan(run_id, runs.task_of(store, run_id), reason, tuple(steps), tuple(changes))
 
 
 def apply_undo(ledger: Ledger, run: Run, plan: UndoPlan) -> None:
@@ -65,8 +66,7 @@ def apply_undo(ledger: Ledger, run: Run, plan: UndoPlan) -> None:
 
 def can_undo(ledger: Ledger, run_id: int) -> bool:
     """Whether the run changed something, and is neither undone nor an undo."""
-    target = runs.find_undo_target(ledger.store, run_id)
-    if target is None or target.undone_by or runs.undone_run(ledger.store, run_id):
+    if runs.undone_by(ledger.store, run_id) or runs.undone_run(ledger.store, run_id):
         return False
     return bool(load_transitions(ledger.store, run_id))
 

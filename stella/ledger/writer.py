@@ -19,19 +19,11 @@ from stella.core.events import Emit, FileChange, Notice
 from stella.core.limits import MAX_FILE_BYTES
 from stella.core.log import suppress
 from stella.core.signals import uninterrupted
-from stella.fs.files import (
-    AtomicReplace,
-    Metadata,
-    StatKey,
-    lstat_at,
-    lstat_beneath,
-    open_beneath,
-    open_parent,
-)
+from stella.fs import files
+from stella.fs.files import AtomicReplace, Metadata, StatKey, open_parent
 from stella.fs.paths import folders_above
-from stella.store import Store, blobs, journal
-from stella.store.journal import PendingWrite, WriteEffect
-from stella.store.locks import Lock
+from stella.store import Lock, Store, blobs, journal
+from stella.store.journal import PendingWrite
 from stella.store.records import FileState, Transition, load_transition, load_transitions
 
 # Below this, starting a thread costs more than it saves.
@@ -97,7 +89,7 @@ def load_file(root: Path, path: str) -> LoadedFile | None:
             if stat.S_ISLNK(status.st_mode):
                 data = os.readlink(os.fsencode(name), dir_fd=dir_fd)
                 return LoadedFile(Metadata(status), data, Content(data))
-        with open_beneath(root, path) as file:
+        with files.open_beneath(root, path) as file:
             metadata = Metadata.of(file.fileno())
             require_within_limit(path, metadata.status.st_size)
             data = file.readall()
@@ -149,16 +141,15 @@ class Writer:
         old: LoadedFile | None,
         new: Content | None,
         emit: Emit,
-        *,
-        is_own: bool = False,
+        is_own: bool,
     ) -> StatKey | None:
         """Put `new` in the place of `old`, under the lock, and return the new file's key.
 
         None means no file. `is_own` says that this run wrote `old`, so its digest is known.
         """
-        path, old_key = change.path, old.key if old else None
+        path = change.path
         folders = [p for p in folders_above(path) if not (old or os.path.lexists(self.root / p))]
-        inode = old_key.inode if old_key else None
+        inode = old.key.inode if old else None
         write = PendingWrite(os.urandom(8).hex(), run_id, path, len(folders), inode)
         happened = False
         try:
@@ -170,10 +161,10 @@ class Writer:
                 # Only now, so that both writes overlap the work on this digest.
                 changed = Transition(path, before, FileState(mode, new.digest) if new else None)
                 created = (Transition(each, None, self.state_of(each)) for each in folders)
-                write = replace(write, effect=WriteEffect(change, (*created, changed)))
+                write = replace(write, change=change, transitions=(*created, changed))
                 journal.log_write(self.store, write)
                 # Editors and other programs do not take our lock.
-                if _key_at(dir_fd, name) != old_key:
+                if _key_at(dir_fd, name) != (old.key if old else None):
                     raise ToolError(
                         f"another program changed {path} during this call; read it and try again"
                     )
@@ -193,7 +184,7 @@ class Writer:
     def state_of(self, path: str, *, save: bool = False) -> FileState | None:
         """What is at a workspace path now. To save it as a blob too, hold the lock."""
         try:
-            status = lstat_beneath(self.root, path)
+            status = files.lstat_beneath(self.root, path)
         except OSError as error:
             raise StellaError(f"cannot reach {path}: {error.strerror}; fix that first") from None
         if status is None or not (stat.S_ISREG(status.st_mode) or stat.S_ISLNK(status.st_mode)):
@@ -224,7 +215,7 @@ class Writer:
 
     def _finish(self, write: PendingWrite, *, happened: bool) -> None:
         if not happened:
-            write = replace(write, effect=None)
+            write = replace(write, change=None)
             try:
                 # First, so that a kill during the rollback cannot look like a finished rename.
                 journal.log_write(self.store, write)
@@ -233,10 +224,11 @@ class Writer:
         journal.commit_write(self.store, write)
 
     def _happened(self, write: PendingWrite) -> bool:
-        if write.effect is None:
+        if write.change is None:
             return False
         with suppress(OSError), open_parent(self.root, write.path) as (dir_fd, name):
-            has_temp, now = lstat_at(dir_fd, _temp_name(write)), lstat_at(dir_fd, name)
+            has_temp = files.lstat_at(dir_fd, _temp_name(write)) is not None
+            now = files.lstat_at(dir_fd, name)
             return not has_temp and (now and now.st_ino) != write.old_inode
         # Someone has since removed the folder. Recording the change is the safer guess.
         return True
@@ -254,5 +246,5 @@ def _temp_name(write: PendingWrite) -> str:
 
 
 def _key_at(dir_fd: int, name: str) -> StatKey | None:
-    status = lstat_at(dir_fd, name)
+    status = files.lstat_at(dir_fd, name)
     return StatKey.of(status) if status else None

@@ -1,5 +1,5 @@
 """The workspace's SQLite database and blobs. All SQL lives here, in one module per subject."""
 
-from stella.store.store import Store
+from stella.store.store import Lock, Store, check_store
 
-__all__ = ["Store"]
+__all__ = ["Lock", "Store", "check_store"]

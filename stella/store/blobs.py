@@ -168,10 +168,7 @@ def _hash_large_file(
 
 
 def _add_row(store: Database, digest: str, size: int, inline: bytes | None) -> None:
-    store.query(
-        "INSERT OR IGNORE INTO contents (digest, size, data) VALUES (?, ?, ?)",
-        [digest, size, inline],
-    )
+    store.insert("contents", {"digest": digest, "size": size, "data": inline}, "IGNORE")
 
 
 @contextmanager

@@ -14,10 +14,7 @@ FORMAT_1 = (
 
 
 def save_conversation(store: Database, run_id: int, content: str) -> None:
-    store.query(
-        "INSERT OR REPLACE INTO conversation (id, run_id, content) VALUES (1, ?, ?)",
-        [run_id, content],
-    )
+    store.insert("conversation", {"id": 1, "run_id": run_id, "content": content}, "REPLACE")
 
 
 def load_conversation(store: Database) -> str | None:

@@ -8,12 +8,12 @@ import errno
 import os
 import sqlite3
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from stella.config.locations import STORE_FILE
+from stella.config.locations import STATE_FOLDER, STORE_FILE
 from stella.core.errors import StoreError
 
 PRIVATE_FOLDER = "private"
@@ -25,9 +25,10 @@ _BUSY_SLICE_S = 0.1
 class Database:
     """One connection, for one thread at a time, and the paths of the files that go with it."""
 
-    def __init__(self, state_folder: Path) -> None:
-        self.path = state_folder / STORE_FILE
-        self.private = state_folder / PRIVATE_FOLDER
+    def __init__(self, root: Path) -> None:
+        self._root = root
+        self.path = root / STATE_FOLDER / STORE_FILE
+        self.private = root / STATE_FOLDER / PRIVATE_FOLDER
         self.blob_folder = self.private / "contents"
 
     def query(self, sql: str, values: Sequence[object] = ()) -> list[Any]:
@@ -42,9 +43,11 @@ class Database:
                 # Some conflicts, such as two first opens, come back at once.
                 time.sleep(0.002)
 
-    def insert(self, sql: str, values: Sequence[object]) -> int:
-        """Add one row, and return its id."""
-        self.query(sql, values)
+    def insert(self, table: str, row: Mapping[str, object], on_conflict: str = "ABORT") -> int:
+        """Add one row, given by column, and return its id."""
+        columns, marks = ", ".join(row), ", ".join("?" * len(row))
+        sql = f"INSERT OR {on_conflict} INTO {table} ({columns}) VALUES ({marks})"
+        self.query(sql, list(row.values()))
         return self._cursor.lastrowid or 0
 
     def execute_many(self, sql: str, rows: Iterable[Sequence[object]]) -> None:

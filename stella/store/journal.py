@@ -5,6 +5,7 @@ After a crash, these rows say what the next process must finish or roll back.
 
 import json
 from collections.abc import Iterable
+from dataclasses import replace
 
 from stella.core.events import FileChange
 from stella.core.frozen import frozen
@@ -30,14 +31,6 @@ FORMAT_1 = (
 
 
 @frozen
-class WriteEffect:
-    """What to record if a write takes place."""
-
-    change: FileChange
-    transitions: tuple[Transition, ...]
-
-
-@frozen
 class PendingWrite:
     """The intent to replace or remove one file. `token` also names its temp file."""
 
@@ -47,14 +40,20 @@ class PendingWrite:
     # How many of the folders above the path the write creates.
     new_folders: int
     old_inode: int | None
-    # None until the temp file is complete and only the rename is left.
-    effect: WriteEffect | None = None
+    # What to record if the write takes place. Unset until only the rename is left to do.
+    change: FileChange | None = None
+    transitions: tuple[Transition, ...] = ()
 
 
 def log_write(store: Database, write: PendingWrite) -> None:
     # An inode number can overflow SQLite's signed integers.
     inode = None if write.old_inode is None else str(write.old_inode)
-    effect = write.effect and _to_json(write.effect)
+    effect = None
+    if change := write.change:
+        # Field by field, because this is part of the store's format and the classes are not.
+        touch = change.event, change.reason, change.lines_added, change.lines_removed
+        transitions = [each.to_json() for each in write.transitions]
+        effect = json.dumps({"touch": touch, "transitions": transitions})
     store.query(
         "INSERT OR REPLACE INTO pending_writes"
         " (token, run_id, path, new_folders, old_inode, effect) VALUES (?, ?, ?, ?, ?, ?)",
@@ -63,42 +62,31 @@ def log_write(store: Database, write: PendingWrite) -> None:
 
 
 def commit_write(store: Database, write: PendingWrite) -> None:
-    """Record the write's effect, if it has one, and remove it from the journal."""
+    """Record the write's change, if it has one, and remove it from the journal."""
     with store.transaction():
-        if write.effect:
-            add_changes(store, write.run_id, write.effect.transitions, [write.effect.change])
+        if write.change:
+            add_changes(store, write.run_id, write.transitions, [write.change])
         store.query("DELETE FROM pending_writes WHERE token = ?", [write.token])
 
 
 def pending_writes(store: Database) -> list[PendingWrite]:
     writes = []
-    for token, run_id, saved_path, folders, inode, text in store.query(
+    for token, run_id, path, folders, inode, effect in store.query(
         "SELECT token, run_id, path, new_folders, old_inode, effect FROM pending_writes"
     ):
-        path = load_path(saved_path)
-        effect = None if text is None else _from_json(path, text)
-        writes.append(PendingWrite(token, run_id, path, folders, inode and int(inode), effect))
+        write = PendingWrite(token, run_id, load_path(path), folders, inode and int(inode))
+        if effect is not None:
+            saved = json.loads(effect)
+            transitions = tuple(map(Transition.from_row, saved["transitions"]))
+            change = FileChange(write.path, *saved["touch"])
+            write = replace(write, change=change, transitions=transitions)
+        writes.append(write)
     return writes
 
 
-def _to_json(effect: WriteEffect) -> str:
-    # Field by field, because this is part of the store's format and the classes are not.
-    change = effect.change
-    touch = change.event, change.reason, change.lines_added, change.lines_removed
-    return json.dumps({"touch": touch, "transitions": [t.to_json() for t in effect.transitions]})
-
-
-def _from_json(path: str, text: str) -> WriteEffect:
-    saved = json.loads(text)
-    transitions = map(Transition.from_json, saved["transitions"])
-    return WriteEffect(FileChange(path, *saved["touch"]), tuple(transitions))
-
-
 def log_restore(store: Database, run_id: int, reason: str, steps: Iterable[Transition]) -> None:
-    store.query(
-        "INSERT INTO pending_restores (run_id, reason, steps) VALUES (?, ?, ?)",
-        [run_id, reason, json.dumps([step.to_json() for step in steps])],
-    )
+    saved = json.dumps([step.to_json() for step in steps])
+    store.insert("pending_restores", {"run_id": run_id, "reason": reason, "steps": saved})
 
 
 def commit_restore(
@@ -114,5 +102,5 @@ def pending_restore(store: Database, run_id: int) -> tuple[str, list[Transition]
     """The reason and the steps of this run's uncommitted restore, if it has one."""
     rows = store.query("SELECT reason, steps FROM pending_restores WHERE run_id = ?", [run_id])
     for reason, steps in rows:
-        return reason, [Transition.from_json(step) for step in json.loads(steps)]
+        return reason, [Transition.from_row(step) for step in json.loads(steps)]
     return None

@@ -84,7 +84,7 @@ class Transition:
         return [path_to_json(self.path), *_columns(self.old), *_columns(self.new)]
 
     @classmethod
-    def from_json(cls, row: Sequence[Any]) -> "Transition":
+    def from_row(cls, row: Sequence[Any]) -> "Transition":
         return cls(load_path(row[0]), _state(*row[1:3]), _state(*row[3:]))
 
     def reversed(self) -> "Transition":
@@ -114,7 +114,7 @@ def add_changes(
         for change in changes:
             add_touch(store, run_id, change)
         for transition in transitions:
-            add_transition(store, run_id, transition)
+            _add_transition(store, run_id, transition)
 
 
 def add_touch(store: Database, run_id: int, change: FileChange) -> None:
@@ -176,7 +176,7 @@ def load_records(store: Database, run_id: int, source: Source) -> tuple[FileReco
     return tuple(records)
 
 
-def add_transition(store: Database, run_id: int, transition: Transition) -> None:
+def _add_transition(store: Database, run_id: int, transition: Transition) -> None:
     """Record a change. A run keeps only a path's first old state and its last new one."""
     path, old, new = path_to_column(transition.path), transition.old, transition.new
     if (earlier := load_transition(store, run_id, transition.path)) and earlier.new != old:
@@ -191,10 +191,8 @@ def add_transition(store: Database, run_id: int, transition: Transition) -> None
 
 
 def add_outside_work(store: Database, run_id: int, path: str, kind: OutsideWork) -> None:
-    store.query(
-        "INSERT OR IGNORE INTO outside_work (run_id, path, kind) VALUES (?, ?, ?)",
-        [run_id, path_to_column(path), kind],
-    )
+    row = {"run_id": run_id, "path": path_to_column(path), "kind": kind}
+    store.insert("outside_work", row, "IGNORE")
 
 
 def outside_work(store: Database, run_id: int, kind: OutsideWork) -> set[str]:
@@ -232,7 +230,7 @@ def _load(store: Database, condition: str, values: list[object]) -> list[Transit
         WHERE {condition} ORDER BY id""",
         values,
     )
-    return [Transition(load_path(row[0]), _state(*row[1:3]), _state(*row[3:])) for row in rows]
+    return [Transition.from_row(row) for row in rows]
 
 
 def _columns(state: FileState | None) -> tuple[int | None, str | None]:

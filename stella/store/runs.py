@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from stella.core.frozen import frozen
 from stella.core.report import Denial
@@ -63,23 +62,13 @@ class RunRow:
     cost_usd: float | None
 
 
-class UndoTarget(NamedTuple):
-    """A run that is to be undone, with the undo that has already taken it back, if any."""
-
-    run_id: int
-    task: str
-    undone_by: int | None
-
-
 def start_session(store: Database) -> int:
-    return store.insert("INSERT INTO sessions (started_at) VALUES (?)", [time.time()])
+    return store.insert("sessions", {"started_at": time.time()})
 
 
 def start_run(store: Database, session_id: int, kind: str, task: str, model: str | None) -> int:
-    return store.insert(
-        "INSERT INTO runs (session_id, kind, task, model, started_at) VALUES (?, ?, ?, ?, ?)",
-        [session_id, kind, well_formed(task), model and well_formed(model), time.time()],
-    )
+    row = {"session_id": session_id, "kind": kind, "task": _text(task), "model": _text(model)}
+    return store.insert("runs", {**row, "started_at": time.time()})
 
 
 def end_run(
@@ -89,7 +78,7 @@ def end_run(
     store.query(
         "UPDATE runs SET status = ?, reason = ?, cost_usd = ?, ended_at = ?"
         " WHERE id = ? AND status = 'running'",
-        [status, reason and well_formed(reason), cost, time.time(), run_id],
+        [status, _text(reason), cost, time.time(), run_id],
     )
 
 
@@ -122,6 +111,11 @@ def recent_runs(store: Database, limit: int) -> list[RunRow]:
     return [RunRow(*row) for row in rows]
 
 
+def task_of(store: Database, run_id: int) -> str:
+    [(task,)] = store.query("SELECT task FROM runs WHERE id = ?", [run_id])
+    return str(task)
+
+
 def recent_tasks(store: Database, limit: int) -> tuple[str, ...]:
     """Each task once, with the latest last."""
     rows = store.query(
@@ -139,12 +133,12 @@ def add_denials(store: Database, run_id: int, denials: Sequence[Denial]) -> None
         )
 
 
-def _text(name: str | None) -> str | None:
-    return name and well_formed(name)
+def _text(text: str | None) -> str | None:
+    return text and well_formed(text)
 
 
 def add_undo(store: Database, run_id: int, undone_run_id: int) -> None:
-    store.query("INSERT INTO undos (run_id, undone_run_id) VALUES (?, ?)", [run_id, undone_run_id])
+    store.insert("undos", {"run_id": run_id, "undone_run_id": undone_run_id})
 
 
 def put_undo_in_force(store: Database, run_id: int) -> None:
@@ -166,18 +160,14 @@ def is_undo_in_force(store: Database, run_id: int) -> bool:
     return bool(store.query("SELECT 1 FROM undos WHERE run_id = ? AND is_in_force", [run_id]))
 
 
-def find_undo_target(store: Database, run_id: int | None) -> UndoTarget | None:
-    """The run that is named, or else the latest that an undo would take back."""
-    found = _latest_undoable(store) if run_id is None else find_run(store, run_id)
-    rows = store.query(
-        """SELECT id, task, (SELECT max(run_id) FROM undos WHERE undone_run_id = id AND is_in_force)
-        FROM runs WHERE id = ?""",
-        [found],
-    )
-    return UndoTarget(*rows[0]) if rows else None
+def undone_by(store: Database, run_id: int) -> int | None:
+    """The undo in force that has taken this run back, if there is one."""
+    sql = "SELECT max(run_id) FROM undos WHERE undone_run_id = ? AND is_in_force"
+    [(undo,)] = store.query(sql, [run_id])
+    return None if undo is None else int(undo)
 
 
-def _latest_undoable(store: Database) -> int | None:
+def latest_undoable(store: Database) -> int | None:
     rows = store.query(
         f"""SELECT run_id FROM transitions WHERE {IS_NET_CHANGE}
             AND run_id NOT IN (SELECT run_id FROM undos)

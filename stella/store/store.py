@@ -1,18 +1,23 @@
-"""Open a workspace's store, migrate it, and write it out again if it is removed while open.
+"""Open, migrate, lock and check a workspace's store, and write it out again if it is removed.
 
 A file that is damaged, foreign or from a newer release is never overwritten.
 """
 
 import errno
+import fcntl
 import os
+import re
 import sqlite3
 from contextlib import closing
 from pathlib import Path
+from typing import Literal
 
 from stella.config.locations import STATE_FOLDER, STORE_FILE
 from stella.core import log
 from stella.core.errors import StoreError
-from stella.fs.files import AtomicReplace, open_regular
+from stella.core.frozen import frozen
+from stella.fs.files import AtomicReplace, open_regular, rmtree
+from stella.store import bash_calls, blobs, journal, records, runs, tree_index
 from stella.store.database import PRIVATE_FOLDER, Database
 
 # "STLA", so that someone else's database at our path is never taken for an empty store.
@@ -31,17 +36,8 @@ def migrations() -> tuple[tuple[str, ...], ...]:
     a `FORMAT_2` to each module concerned, append a step here, raise `FORMAT`, and add a fixture of
     the new format in tests/store/.
     """
-    # Imported here so that `stella exec` does not pay for the dataclasses of `tools`.
-    from stella.store import (
-        bash_calls,
-        blobs,
-        conversations,
-        journal,
-        records,
-        runs,
-        tools,
-        tree_index,
-    )
+    # Imported here, since `stella exec` needs neither, and the dataclasses of `tools` load slowly.
+    from stella.store import conversations, tools
 
     subjects = runs, records, blobs, journal, tree_index, bash_calls, tools, conversations
     return (tuple(statement for subject in subjects for statement in subject.FORMAT_1),)
@@ -52,7 +48,7 @@ class Store(Database):
 
     def __init__(self, root: Path, *, read_only: bool = False) -> None:
         """Where `.stella` cannot be written, use a temporary folder and set `is_temporary`."""
-        super().__init__(root / STATE_FOLDER)
+        super().__init__(root)
         self.is_temporary = False
         try:
             if read_only:
@@ -72,7 +68,10 @@ class Store(Database):
 
     @staticmethod
     def is_writable(root: Path) -> bool:
-        return _is_writable(root / STATE_FOLDER)
+        folder = root / STATE_FOLDER
+        # The folder itself counts, since SQLite creates its write-ahead log there.
+        paths = folder, folder / STORE_FILE, folder / PRIVATE_FOLDER
+        return all(os.access(path, os.W_OK) or not os.path.lexists(path) for path in paths)
 
     def is_in_place(self) -> bool:
         """Whether `path` still names the file that is open. Rows written to any other are lost."""
@@ -96,10 +95,7 @@ class Store(Database):
     def close(self) -> None:
         self._connection.close()
         if self.is_temporary:
-            import shutil
-
-            with log.suppress(OSError):
-                shutil.rmtree(self.path.parent)
+            rmtree(str(self._root))
 
     def _write_out(self) -> None:
         temp = self.private / "revived.db"
@@ -120,7 +116,7 @@ class Store(Database):
 
     def _require_same_history(self) -> None:
         """Accept a store that another session wrote out first. In any other, ids would clash."""
-        with closing(Store(self.path.parent.parent)) as other:
+        with closing(Store(self._root)) as other:
             for latest in self.query("SELECT id, started_at FROM runs ORDER BY id DESC LIMIT 1"):
                 if not other.query("SELECT 1 FROM runs WHERE id = ? AND started_at = ?", latest):
                     raise StoreError(
@@ -143,7 +139,7 @@ class Store(Database):
             with log.suppress(FileExistsError):
                 # SQLite gives its write-ahead log the same mode.
                 os.close(open_regular(self.path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)[0])
-        if not _is_writable(self.path.parent):
+        if not self.is_writable(self._root):
             raise PermissionError(errno.EACCES, os.strerror(errno.EACCES))
 
     def _refuse_symlinks(self) -> None:
@@ -204,10 +200,80 @@ class Store(Database):
             self.query(f"PRAGMA user_version = {FORMAT}")
 
 
-def _is_writable(state_folder: Path) -> bool:
-    # The folder itself counts, since SQLite creates its write-ahead log there.
-    paths = state_folder, state_folder / STORE_FILE, state_folder / PRIVATE_FOLDER
-    return all(os.access(path, os.W_OK) or not os.path.lexists(path) for path in paths)
+class Lock:
+    """A named `flock` in the store's private folder. The kernel releases it if its holder dies."""
+
+    def __init__(self, store: Store, name: str) -> None:
+        self._store = store
+        self._path = store.private / f"{name}.lock"
+        self._fd: int | None = None
+
+    def acquire(self, *, wait: bool = True) -> bool:
+        try:
+            self._fd, _ = open_regular(self._path, os.O_RDWR | os.O_CREAT, follow=False)
+            fcntl.flock(self._fd, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+        except BaseException as error:
+            self.release()
+            if isinstance(error, BlockingIOError):
+                return False
+            if isinstance(error, OSError):
+                raise self._store.cannot_write(error) from None
+            raise
+        return True
+
+    def release(self) -> None:
+        fd, self._fd = self._fd, None
+        if fd is not None:
+            os.close(fd)
+
+    def discard(self) -> None:
+        """Release a lock whose name will never be used again, and remove its file."""
+        assert self._fd is not None
+        with log.suppress(FileNotFoundError):
+            # In a store that has replaced ours, the name is another run's.
+            if os.path.samestat(os.fstat(self._fd), os.lstat(self._path)):
+                self._path.unlink()
+        self.release()
+
+
+def run_lock(store: Store, run_id: int) -> Lock:
+    """Held for as long as the run lasts, which is how other processes tell that it is alive."""
+    return Lock(store, f"run-{run_id}")
+
+
+def runs_with_lock_files(store: Store) -> set[int]:
+    try:
+        names = os.listdir(store.private)
+    except OSError as error:
+        raise store.cannot_write(error) from None
+    return {int(found[1]) for name in names if (found := re.fullmatch(r"run-(\d+)\.lock", name))}
+
+
+@frozen
+class StoreHealth:
+    """What `stella doctor` says about the store."""
+
+    path: Path
+    status: Literal["ok", "absent", "read-only", "unusable"]
+    detail: str
+
+
+def check_store(root: Path) -> StoreHealth:
+    """Check the workspace's store, without creating one."""
+    path = root / STATE_FOLDER / STORE_FILE
+    if not Store.exists(root):
+        return StoreHealth(path, "absent", "the first run will make it")
+    if not Store.is_writable(root):
+        return StoreHealth(path, "read-only", "runs here keep no ledger; make it writable")
+    try:
+        with closing(Store(root)) as store:
+            [(verdict,)] = store.query("PRAGMA quick_check(1)")
+            [(count,)] = store.query("SELECT count(*) FROM runs")
+    except StoreError as error:
+        return StoreHealth(path, "unusable", str(error))
+    if verdict != "ok":
+        return StoreHealth(path, "unusable", f"{verdict}; move it away to start a new one")
+    return StoreHealth(path, "ok", f"runs recorded: {count:,}")
 
 
 def _inode_at(path: Path) -> int | None:

@@ -88,8 +88,6 @@ Switch: TypeAlias = Literal["on", "new", "disabled"]
 _STATES = """SELECT tool, version, manifest_digest, script_digest, gap_id, signature, witness_id,
     switch, needs_isolation, tripped, tripped_after_call, is_placed
     FROM tool_states JOIN tool_versions USING (tool, version)"""
-_WITNESSES = """SELECT manifest_digest, script_digest, result, reason, input, output, view,
-    backend, guarantees, witnessed_at FROM witnesses"""
 
 
 @dataclass(frozen=True)
@@ -160,12 +158,8 @@ def is_current(store: Database, state: ToolState) -> bool:
 
 
 def versions_of(store: Database, name: str) -> list[Version]:
-    rows = store.query(
-        "SELECT version, source, manifest_digest, script_digest, gap_id, signature, witness_id,"
-        " created_at FROM tool_versions WHERE tool = ? ORDER BY version",
-        [name],
-    )
-    return [Version(*row) for row in rows]
+    rows = _select(store, Version, "tool_versions WHERE tool = ? ORDER BY version", [name])
+    return [Version(**row) for row in rows]
 
 
 def bytes_of(store: Database, name: str, version: int) -> tuple[bytes, bytes]:
@@ -185,13 +179,9 @@ def append_version(
     needs_isolation: bool,
 ) -> None:
     """Add the current version and reset the breaker. Call `mark_placed` after its files move."""
+    row = {**vars(version), "tool": name, "manifest": files[0], "script": files[1]}
     with store.transaction():
-        store.query(
-            "INSERT INTO tool_versions (tool, version, source, manifest_digest, script_digest,"
-            " gap_id, signature, witness_id, created_at, manifest, script)"
-            " VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
-            [name, *vars(version).values(), *files],
-        )
+        store.insert("tool_versions", row)
         store.query(
             "INSERT OR REPLACE INTO tool_states VALUES (?, ?, ?, ?, NULL, NULL, 0)",
             [name, version.version, switch, needs_isolation],
@@ -220,40 +210,31 @@ def trip(store: Database, name: str, version: int, reason: str) -> None:
 
 
 def save_witness(store: Database, name: str, witness: Witness) -> int:
-    columns = {
+    row = {
         **vars(witness),
         "tool": name,
         "reason": witness.reason and well_formed(witness.reason),
         "input": json.dumps(witness.input),
         "guarantees": json.dumps(witness.guarantees),
     }
-    return store.insert(
-        f"INSERT INTO witnesses ({', '.join(columns)}) VALUES ({', '.join('?' * len(columns))})",
-        list(columns.values()),
-    )
+    return store.insert("witnesses", row)
 
 
 def load_witness(store: Database, witness_id: int) -> Witness:
-    [row] = store.query(f"{_WITNESSES} WHERE id = ?", [witness_id])
+    [row] = _select(store, Witness, "witnesses WHERE id = ?", [witness_id])
     return _witness(row)
 
 
 def witness_of(store: Database, name: str, digests: tuple[str, str]) -> Witness | None:
     """The latest witness of the manifest and script with these digests."""
-    rows = store.query(
-        f"{_WITNESSES} WHERE tool = ? AND manifest_digest = ? AND script_digest = ?"
-        " ORDER BY id DESC LIMIT 1",
-        [name, *digests],
-    )
+    matching = "witnesses WHERE tool = ? AND manifest_digest = ? AND script_digest = ?"
+    rows = _select(store, Witness, f"{matching} ORDER BY id DESC LIMIT 1", [name, *digests])
     return _witness(rows[0]) if rows else None
 
 
-def _witness(row: Any) -> Witness:
-    manifest, script, result, reason, given, output, view, backend, guarantees, at = row
-    held = tuple(json.loads(guarantees))
-    return Witness(
-        manifest, script, result, reason, json.loads(given), output, view, backend, held, at
-    )
+def _witness(row: dict[str, Any]) -> Witness:
+    row.update(input=json.loads(row["input"]), guarantees=tuple(json.loads(row["guarantees"])))
+    return Witness(**row)
 
 
 @dataclass(frozen=True)
@@ -277,14 +258,8 @@ class InvocationRow:
     denials: int = 0
 
 
-_COLUMNS = [each.name for each in fields(InvocationRow)]
-_INSERT = (
-    f"INSERT INTO invocations ({', '.join(_COLUMNS)}) VALUES ({', '.join('?' * len(_COLUMNS))})"
-)
-
-
 def add_launch(store: Database, launch: InvocationRow) -> None:
-    store.query(_INSERT, list(vars(launch).values()))
+    store.insert("invocations", vars(launch))
 
 
 def latest_verdicts(store: Database, tool: str, version: int, limit: int) -> list[bool]:
@@ -298,18 +273,12 @@ def latest_verdicts(store: Database, tool: str, version: int, limit: int) -> lis
 
 
 def latest_launches(store: Database, tool: str, limit: int) -> list[InvocationRow]:
-    rows = store.query(
-        f"SELECT {', '.join(_COLUMNS)} FROM invocations WHERE tool = ?"
-        " ORDER BY version DESC, id DESC LIMIT ?",
-        [tool, limit],
-    )
-    launches = []
+    latest = "invocations WHERE tool = ? ORDER BY version DESC, id DESC LIMIT ?"
+    rows = _select(store, InvocationRow, latest, [tool, limit])
     for row in rows:
-        values = dict(zip(_COLUMNS, row, strict=True))
-        values["ok"] = None if values["ok"] is None else bool(values["ok"])
-        values["timed_out"] = bool(values["timed_out"])
-        launches.append(InvocationRow(**values))
-    return launches
+        row["ok"] = None if row["ok"] is None else bool(row["ok"])
+        row["timed_out"] = bool(row["timed_out"])
+    return [InvocationRow(**row) for row in rows]
 
 
 def count_launches(store: Database, tool: str, from_version: int) -> int:
@@ -317,3 +286,10 @@ def count_launches(store: Database, tool: str, from_version: int) -> int:
         "SELECT count(*) FROM invocations WHERE tool = ? AND version >= ?", [tool, from_version]
     )
     return int(count)
+
+
+def _select(store: Database, kind: type, source: str, values: list[object]) -> list[dict[str, Any]]:
+    """Rows by column, for a dataclass whose fields are named after the columns of `source`."""
+    columns = [each.name for each in fields(kind)]
+    rows = store.query(f"SELECT {', '.join(columns)} FROM {source}", values)
+    return [dict(zip(columns, row, strict=True)) for row in rows]

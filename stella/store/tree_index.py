@@ -1,4 +1,4 @@
-"""The cached tree index: `pictured_folders`, one row a folder. Losing it costs a first pass."""
+"""The cached tree index: `pictured_folders`, one row a folder. If lost, every file is read."""
 
 import re
 from collections.abc import Iterable, Iterator

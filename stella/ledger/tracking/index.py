@@ -103,7 +103,7 @@ class TreeIndex:
         self._unsaved.clear()
 
     def uncached_digests(self) -> Iterator[str]:
-        """The digests in the folders that the cache lacks, or has in another session's version."""
+        """The blobs that only this index names. Iterate inside the collection's transaction."""
         self.save()
         is_cached = self._uses_cache and self.is_current()
         rows = tree_index.load_folders(self._store) if is_cached else []

@@ -67,11 +67,12 @@ class Tracker:
     def __init__(
         self, paths: PathPolicy, writer: Writer, cap: int, emit: Emit, has_one_command: bool
     ) -> None:
-        self._paths, self._writer, self._store, self._emit = paths, writer, writer.store, emit
+        self._paths, self._emit = paths, emit
+        self._writer, self._store = writer, writer.store
         self._cap, self._has_one_command = cap, has_one_command
         self._salt = repr((paths.watch.globs, cap)).encode()
         self._inotify = Inotify()
-        self._index: TreeIndex | None = None
+        self.index: TreeIndex | None = None
         self._rules: WatchRules | None = None
         self._moves: MoveDetector | None = None
         self._run_id = self._command_started_ns = 0
@@ -109,24 +110,15 @@ class Tracker:
         # Stable, so where a file replaces a folder, the folder's removal still comes first.
         return sorted(scan.transitions, key=lambda transition: transition.path)
 
-    def uncached_digests(self) -> Iterator[str]:
-        """The blobs that only this index names. Iterate inside the collection's transaction."""
-        if self._index:
-            yield from self._index.uncached_digests()
-
-    def note_own_collection(self) -> None:
-        if self._index:
-            self._index.note_own_collection()
-
     def drop_index(self, why: str) -> None:
         """Start again from the store's cache."""
-        self._index, self._why_full_scan = None, why
+        self.index, self._why_full_scan = None, why
 
     def close(self) -> None:
         self._inotify.close()
-        if self._index:
+        if self.index:
             with log.suppress(StoreError):
-                self._index.save()
+                self.index.save()
 
     def _take_dirty_paths(self) -> DirtyPaths | None:
         """The paths that a scan must visit, or None for all."""
@@ -139,23 +131,23 @@ class Tracker:
 
     def _reload_rules(self, dirty: DirtyPaths | None) -> DirtyPaths | None:
         """At a run's start, drop the rules and the index if stale. Returns what to scan."""
-        if self._index and not self._index.is_current():
+        if self.index and not self.index.is_current():
             log.debug("full scan: another process collected garbage")
-            self._index = None
-        if self._index and self._rules and dirty is not None:
+            self.index = None
+        if self.index and self._rules and dirty is not None:
             for path in dirty:
                 self._rules.note_change(path.rpartition("/")[2])
             if not self._rules.is_stale():
                 return dirty
             log.debug("full scan: the ignore rules may have changed")
         self._rules = None
-        for folder in self._index.folders.values() if self._index else ():
+        for folder in self.index.folders.values() if self.index else ():
             folder.rules = None
         return None
 
     def _update_index(self, dirty: DirtyPaths | None, *, attributes: bool) -> Scan:
-        is_first, are_rules_new = self._index is None, self._rules is None
-        self._index = index = self._index or TreeIndex(self._store)
+        is_first, are_rules_new = self.index is None, self._rules is None
+        self.index = index = self.index or TreeIndex(self._store)
         self._rules = rules = self._rules or self._paths.watch_rules(self._original_content)
         if is_first and (not self._has_one_command or index.cached_bytes > _LARGE_INDEX_BYTES):
             self._inotify.start()
