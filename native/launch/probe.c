@@ -1,6 +1,6 @@
 /* The probe: the command's process tries, inside the sandbox, what the sandbox should deny. With no
  * exec this is cheap enough for every Stella process, so no result is cached where a command could
- * forge it. A target that is 0 or empty is one that Stella could not open, and is skipped. */
+ * forge it. An empty target is one that Stella could not open, and is skipped. */
 #include <errno.h>
 #include <netinet/in.h>
 #include <signal.h>

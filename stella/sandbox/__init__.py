@@ -1,7 +1,7 @@
 """Launch a command, confine it and supervise it.
 
     command.py        `Command`, its environment, and `Outcome`
-    sandbox.py        `Sandbox`: checks a command's requirements, and plans its launch
+    sandbox.py        `Sandbox`: checks a command's requirements, and starts it
     plan.py           what a sandbox is built from: its mounts, its network and its descriptors
     pool.py           hands out sandbox instances, and prewarms the next one
     backends/         one class for each way to confine, and the probe that tests them

@@ -3,7 +3,7 @@
 import os
 import re
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -64,6 +64,8 @@ class Command:
     # `writable` folders and a git folder elsewhere are read-only. A view that the backend cannot
     # give is a `SandboxError`.
     view: View = "workspace"
+    # Set by `Sandbox.start_service`. Its stdin stays open, and `pass_env` does not apply to it.
+    is_service: bool = False
 
 
 @dataclass(frozen=True)
@@ -96,10 +98,12 @@ def is_secret(name: str) -> bool:
 
 
 def encode_environment(
-    command: Command, pass_env: tuple[str, ...], temp: str, runs_as_root: bool
+    command: Command, pass_env: Sequence[str], temp: str, runs_as_root: bool
 ) -> bytes:
     """Each variable as NAME=VALUE and a NUL. `temp`, unless empty, becomes TMPDIR."""
-    allowed_secrets = None if command.passthrough else pass_env
+    # `pass_env` is for the user's commands. A service gets only the secrets in its `env`.
+    named = () if command.is_service else tuple(pass_env)
+    allowed_secrets = None if command.passthrough else named
     added = {"TMPDIR": temp, **command.env} if temp else command.env
     text = "\0".join([*map("=".join, added.items()), ""])
     if text.count("\0") != len(added):

@@ -34,9 +34,12 @@ class _ControlFile(NamedTuple):
 
 
 class ControlSnapshot:
-    """The control files at one moment."""
+    """The control files at one moment: those in `paths`, or else those that the policy names."""
 
-    def __init__(self, paths: ControlPaths) -> None:
+    def __init__(self, policy: PathPolicy, paths: ControlPaths | None = None) -> None:
+        self._policy = policy
+        self._paths = paths = paths or policy.control_paths()
+        self.workspace = paths.workspace
         began = time.time_ns()
         folders = (*paths.hook_folders, *paths.tool_folders, paths.trust_folder)
         # Folders first, so that an entry that is created after the listing changes a folder's key.
@@ -49,15 +52,36 @@ class ControlSnapshot:
         found = {path: key for path, key in keys.items() if key}
         # Those of the protected paths that exist.
         self.protected = tuple(path for path in paths.protected if path in found)
-        self._paths = paths
-        self._found, self._keys = found, list(found.values())
+        self._found = found
+        self._keys = list(found.values())
         # A path that is missing from one of these folders is covered by that folder's key.
         self._missing = [p for p in keys if p not in found and p.rpartition("/")[0] not in keys]
         self._is_racy = any(key.is_racy(began) for key in self._keys)
         # On a tmpfs, a write through `mmap` need not change any of the file's times.
         self._on_tmpfs = [p for p, file in self.files.items() if file.content and _is_tmpfs(p)]
 
-    def refreshed(self) -> "ControlSnapshot":
+    def latest(self) -> "ControlSnapshot":
+        """The snapshot to start the next command with: this one, while it is current."""
+        now = self._refreshed()
+        # Some control files name others, so any change can add to the list.
+        return now if now is self or now.files == self.files else ControlSnapshot(self._policy)
+
+    def violations(self) -> tuple[Violation, ...]:
+        """One for each control file that has changed since this snapshot."""
+        after = self._refreshed()
+        if after is self:
+            return ()
+        found = []
+        for path in sorted({*self.files, *after.files}):
+            old, new = self.files.get(path), after.files.get(path)
+            if old != new and not self._is_foundry_manifest(path, old, new):
+                verb = "created" if old is None else "removed" if new is None else "changed"
+                name = path.removeprefix(f"{self.workspace}/")
+                detail = f"{name} was {verb} during a confined call"
+                found.append(Violation("control-files", detail))
+        return tuple(found)
+
+    def _refreshed(self) -> "ControlSnapshot":
         """A snapshot of the same paths now: this one, if their keys show that none changed."""
         try:
             is_current = (
@@ -68,22 +92,7 @@ class ControlSnapshot:
             )
         except OSError:
             is_current = False
-        return self if is_current else ControlSnapshot(self._paths)
-
-    def violations(self) -> tuple[Violation, ...]:
-        """One for each control file that has changed since this snapshot."""
-        after = self.refreshed()
-        if after is self:
-            return ()
-        found = []
-        for path in sorted({*self.files, *after.files}):
-            old, new = self.files.get(path), after.files.get(path)
-            if old != new and not self._is_foundry_manifest(path, old, new):
-                verb = "created" if old is None else "removed" if new is None else "changed"
-                name = path.removeprefix(f"{self._paths.workspace}/")
-                detail = f"{name} was {verb} during a confined call"
-                found.append(Violation("control-files", detail))
-        return tuple(found)
+        return self if is_current else ControlSnapshot(self._policy, self._paths)
 
     def _has_same_content(self, path: str) -> bool:
         return _content(path, self._found[path]) == self.files[path].content
@@ -93,23 +102,6 @@ class ControlSnapshot:
         return os.path.dirname(path) in self._paths.tool_folders and all(
             file is None or _has_foundry_table(path, file.content) for file in versions
         )
-
-
-class ControlMonitor:
-    """Takes snapshots of one workspace's control files, reusing the last while it is current."""
-
-    def __init__(self, paths: PathPolicy) -> None:
-        self._paths = paths
-        self._last: ControlSnapshot | None = None
-
-    def snapshot(self) -> ControlSnapshot:
-        last = self._last
-        now = last.refreshed() if last else None
-        if not (last and now and (now is last or now.files == last.files)):
-            # Some control files name others, so any change can add to the list.
-            now = ControlSnapshot(self._paths.control_paths())
-        self._last = now
-        return now
 
 
 def _list_files(paths: ControlPaths) -> Iterator[str]:

@@ -10,9 +10,9 @@ from stella.core.guarantees import Guarantee
 from stella.core.limits import MAX_OUTPUT_BYTES
 from stella.core.log import suppress
 from stella.core.text import one_line
-from stella.sandbox.backends.base import Backend
+from stella.sandbox.backends.base import SandboxInstance
 from stella.sandbox.command import Command, Outcome
-from stella.sandbox.process import MAX_DENIALS, DenialLog
+from stella.sandbox.process import MAX_DENIALS
 from stella.sandbox.process.streams import withheld_fds
 
 # These give their answer as an exit code, and never fail because of a write.
@@ -28,19 +28,19 @@ def confined_hints(
     command: Command,
     outcome: Outcome,
     output: bytes | None,
-    backend: Backend,
-    denial_log: DenialLog,
+    instance: SandboxInstance,
     workspace: str,
 ) -> Iterator[str]:
     """The hints for a confined command. `output` is None if it went where it cannot be read."""
-    if denial_log.dropped:
-        yield f"{denial_log.dropped:,} more denials followed the first {MAX_DENIALS:,}"
+    backend = instance.backend
+    if dropped := instance.process.dropped_denials:
+        yield f"{dropped:,} more denials followed the first {MAX_DENIALS:,}"
     if outcome.exit_code == 0 or outcome.timed_out:
         return
     output = output and output.lower()
     if hint := backend.failure_hint(outcome.signal, output or b""):
         yield hint
-    if address := denial_log.denied_bind:
+    if address := instance.process.denied_bind:
         need = "Landlock ABI 9 (Linux 7.1)" if address[0] in "/@" else "the namespaces backend"
         yield (
             f"the {backend.name} sandbox refused to serve on {one_line(address, 200)}: "
@@ -53,7 +53,7 @@ def confined_hints(
         if not command.passthrough:
             yield warning
     elif outcome.signal is None and Guarantee.WRITES in outcome.guarantees:
-        yield from _write_hints(command, outcome, output, backend, denial_log)
+        yield from _write_hints(command, outcome, output, instance)
 
 
 def stderr_file_size() -> int | None:
@@ -74,10 +74,11 @@ def stderr_file_tail(offset: int | None) -> bytes | None:
 
 
 def _write_hints(
-    command: Command, outcome: Outcome, output: bytes | None, backend: Backend, log: DenialLog
+    command: Command, outcome: Outcome, output: bytes | None, instance: SandboxInstance
 ) -> Iterator[str]:
+    backend = instance.backend
     has_other_cause = (
-        bool(outcome.denials or log.denied_bind)
+        bool(outcome.denials or instance.process.denied_bind)
         # A shell's codes for a program that could not run, or that a signal ended.
         or 126 <= outcome.exit_code < 128 + signal.NSIG
         or os.path.basename(command.argv[0]) in _READ_ONLY_PROGRAMS

@@ -1,10 +1,11 @@
 """What a sandbox is built from. `PathPolicy` chooses the paths, and this arranges their mounts."""
 
 import os
+from functools import lru_cache
 from typing import NamedTuple
 
-from stella.fs.paths import ancestors, is_within, outermost
-from stella.policy import NetworkPolicy, PathPolicy
+from stella.fs.paths import ancestors, is_within
+from stella.policy import NetworkPolicy
 from stella.sandbox.command import View
 
 
@@ -31,37 +32,26 @@ class LaunchPlan(NamedTuple):
     shares_terminal: bool = False
     # Descriptors beyond stdio that the command inherits.
     pass_fds: tuple[int, ...] = ()
+    # An unconfined command has no temporary folder, and its background processes may outlive it.
+    is_confined: bool = True
 
 
-class Planner:
-    """Makes the plans for one workspace, and caches them."""
-
-    def __init__(self, paths: PathPolicy) -> None:
-        self._roots: dict[View, tuple[str, ...]] = {
-            # A mount inside another would make renames between the two fail.
-            "workspace": outermost(paths.writable_folders),
-            "overlay": (str(paths.root),),
-            "read-only": (),
-        }
-        self._plans: dict[tuple[object, ...], LaunchPlan] = {}
-
-    def plan(self, view: View, protected: tuple[str, ...]) -> LaunchPlan:
-        """A plan that denies the network. The `protected` paths must exist, to be mounted."""
-        inodes = {}
-        for path in self._roots[view]:
-            try:
-                inodes[path] = os.lstat(path).st_ino
-            except OSError:
-                # A writable folder need not exist.
-                continue
-        key = (view, protected, *inodes.items())
-        if (plan := self._plans.get(key)) is None:
-            plan = self._plans[key] = LaunchPlan(_mount_plan(view, inodes, protected))
-        return plan
+def plan_launch(view: View, folders: tuple[str, ...], protected: tuple[str, ...]) -> LaunchPlan:
+    """A plan that denies the network. The `protected` paths must exist, to be mounted."""
+    inodes = {}
+    for path in folders:
+        try:
+            inodes[path] = os.lstat(path).st_ino
+        except OSError:
+            # A writable folder need not exist.
+            continue
+    return _plan(view, tuple(inodes), tuple(inodes.values()), protected)
 
 
-def _mount_plan(view: View, inodes: dict[str, int], protected: tuple[str, ...]) -> MountPlan:
-    roots = tuple(inodes)
+@lru_cache(maxsize=32)
+def _plan(
+    view: View, roots: tuple[str, ...], inodes: tuple[int, ...], protected: tuple[str, ...]
+) -> LaunchPlan:
     read_only = tuple(path for path in protected if any(is_within(path, root) for root in roots))
     # A mount protects a file but not its path: its folder could be renamed and created again.
     no_rename = {
@@ -71,4 +61,4 @@ def _mount_plan(view: View, inodes: dict[str, int], protected: tuple[str, ...]) 
         if any(folder != root and is_within(folder, root) for root in roots)
     }
     overlay, writable = (roots[0], ()) if view == "overlay" and roots else (None, roots)
-    return MountPlan(writable, overlay, tuple(sorted(no_rename)), read_only, tuple(inodes.values()))
+    return LaunchPlan(MountPlan(writable, overlay, tuple(sorted(no_rename)), read_only, inodes))

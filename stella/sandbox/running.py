@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import replace
-from typing import NamedTuple, TypeAlias
+from typing import TypeAlias
 
 from stella.config.settings import SandboxSettings
 from stella.core.errors import Interrupted, StellaError
@@ -16,9 +16,9 @@ from stella.core.report import Denial, Violation
 from stella.core.signals import uninterrupted
 from stella.core.text import one_line
 from stella.sandbox import hints
-from stella.sandbox.backends.base import Backend, NoBackend, SandboxInstance
+from stella.sandbox.backends.base import SandboxInstance
 from stella.sandbox.command import Command, Outcome
-from stella.sandbox.control_files import ControlMonitor, ControlSnapshot
+from stella.sandbox.control_files import ControlSnapshot
 from stella.sandbox.pool import SandboxPool
 from stella.sandbox.process import ExitStatus
 
@@ -28,18 +28,11 @@ _PENDING_REPORTS_TIMEOUT_S = 1.0
 _STDERR_TAIL_BYTES = 300
 
 
-class Confinement(NamedTuple):
-    """What confines one command, and the control files as they were before it."""
-
-    backend: Backend
-    guarantees: tuple[str, ...]
-    workspace: str
-    control_files: ControlMonitor
-    before: ControlSnapshot
-
-
 class RunningCommand:
-    """A command started in a sandbox instance, which goes back to the pool when it ends."""
+    """A command started in a sandbox instance, which goes back to the pool when it ends.
+
+    A confined one has `before`, the control files as they were when it started.
+    """
 
     def __init__(
         self,
@@ -47,23 +40,24 @@ class RunningCommand:
         pool: SandboxPool,
         command: Command,
         settings: SandboxSettings,
-        confinement: Confinement | None,
-        is_service: bool,
+        guarantees: tuple[str, ...],
+        before: ControlSnapshot | None,
     ) -> None:
-        self._instance, self._pool, self._command = instance, pool, command
-        self._settings, self._confinement = settings, confinement
+        self._instance = instance
+        self._pool = pool
+        self._command = command
+        self._fail_on_denial = settings.fail_on_denial
+        self._guarantees = guarantees
+        self._before = before
         self._denials_reported = 0
         self._stderr_offset = hints.stderr_file_size() if command.passthrough else None
         instance.is_in_use = True
         try:
-            self._supervisor = instance.start(command, settings, is_service)
+            self._supervisor = instance.start(command, settings)
         except BaseException:
             pool.release(instance)
             raise
-
-    def take_pipes(self) -> tuple[int, int]:
-        """The command's stdin and stdout, which become the caller's to use and to close."""
-        return self._supervisor.streams.take_pipes()
+        self.take_pipes = self._supervisor.streams.take_pipes
 
     def wait(
         self,
@@ -84,30 +78,28 @@ class RunningCommand:
                 self._close()
             outcome = self._outcome(status)
         except KeyboardInterrupt:
-            if self._confinement and on_report:
+            if self._before and on_report:
                 with uninterrupted():
                     on_report(self.drain_report())
             raise
-        if self._confinement and on_report:
+        if self._before and on_report:
             on_report(outcome)
         return outcome
 
     def drain_report(self) -> Outcome:
         """A confined command's denials and violations since the last call. It may still run."""
-        confinement = self._confinement
-        assert confinement is not None
         self._wait_for_pending_reports()
-        denials = tuple(self._instance.process.denial_log.denials[self._denials_reported :])
+        denials = tuple(self._instance.process.denials[self._denials_reported :])
         self._denials_reported += len(denials)
-        violations = self._violations(confinement, denials)
+        violations = self._violations(denials)
         self.accept_control_files()
-        backend, guarantees = confinement.backend.name, confinement.guarantees
-        return Outcome(0, b"", b"", False, 0.0, backend, guarantees, denials, violations)
+        backend = self._instance.backend.name
+        return Outcome(0, b"", b"", False, 0.0, backend, self._guarantees, denials, violations)
 
     def accept_control_files(self) -> None:
         """Count only later changes to the control files as this command's violations."""
-        if confinement := self._confinement:
-            self._confinement = confinement._replace(before=confinement.control_files.snapshot())
+        if self._before:
+            self._before = self._before.latest()
 
     def _wait_for_pending_reports(self) -> None:
         """Let the thread in `wait` read what the launcher has already sent."""
@@ -124,7 +116,7 @@ class RunningCommand:
             self._pool.release(self._instance)
 
     def _outcome(self, status: ExitStatus) -> Outcome:
-        command, confinement, supervisor = self._command, self._confinement, self._supervisor
+        command, instance, supervisor = self._command, self._instance, self._supervisor
         stdout, stderr = supervisor.streams.stdout, supervisor.streams.stderr
         notes = [supervisor.exceeded_limit] if supervisor.exceeded_limit else []
         if status.exec_errno is not None:
@@ -134,37 +126,38 @@ class RunningCommand:
             else:
                 stderr.add(f"{why}\n".encode())
         code = os.waitstatus_to_exitcode(status.wait_status)
-        denial_log = self._instance.process.denial_log
-        denials = tuple(denial_log.denials)
+        denials = tuple(instance.process.denials)
         outcome = Outcome(
             exit_code=code if code >= 0 else 128 - code,
             stdout=stdout.value(),
             stderr=stderr.value(),
             timed_out=supervisor.timed_out,
             duration=supervisor.duration,
-            backend=confinement.backend.name if confinement else NoBackend.name,
-            guarantees=confinement.guarantees if confinement else (),
+            backend=instance.backend.name,
+            guarantees=self._guarantees,
             denials=denials,
-            violations=self._violations(confinement, denials) if confinement else (),
+            violations=self._violations(denials),
             signal=-code if code < 0 else None,
             output_bytes=stdout.total + stderr.total,
             cpu_time=status.cpu_time,
             peak_memory=supervisor.peak_memory,
         )
-        if confinement and status.exec_errno is None and (code or denial_log.dropped):
+        if (
+            self._before
+            and status.exec_errno is None
+            and (code or instance.process.dropped_denials)
+        ):
             output: bytes | None = outcome.stdout + outcome.stderr
             if command.passthrough:
                 output = hints.stderr_file_tail(self._stderr_offset)
             notes += hints.confined_hints(
-                command, outcome, output, confinement.backend, denial_log, confinement.workspace
+                command, outcome, output, instance, self._before.workspace
             )
         return replace(outcome, hints=tuple(notes)) if notes else outcome
 
-    def _violations(
-        self, confinement: Confinement, denials: tuple[Denial, ...]
-    ) -> tuple[Violation, ...]:
-        violations = confinement.before.violations()
-        if not self._settings.fail_on_denial:
+    def _violations(self, denials: tuple[Denial, ...]) -> tuple[Violation, ...]:
+        violations = self._before.violations() if self._before else ()
+        if not self._fail_on_denial:
             return violations
         details = (
             f"{each.program or 'a program'} was refused {each.call} to "

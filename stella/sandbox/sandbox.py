@@ -3,6 +3,7 @@
 import math
 import os
 import threading
+import time
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import replace
@@ -10,24 +11,28 @@ from functools import cached_property
 from pathlib import Path
 
 from stella.config.settings import SandboxSettings
+from stella.core import log
 from stella.core.errors import SandboxError, UsageError
 from stella.core.guarantees import Guarantee
-from stella.core.log import suppress
-from stella.fs.paths import is_within
+from stella.fs.paths import is_within, outermost
 from stella.policy import NetworkPolicy, PathPolicy
 from stella.sandbox.backends import choose_backend
-from stella.sandbox.backends.base import Capabilities
+from stella.sandbox.backends.base import Backend, Capabilities, NoBackend
 from stella.sandbox.command import Command, Outcome, View
-from stella.sandbox.control_files import ControlMonitor
-from stella.sandbox.plan import LaunchPlan, Planner
-from stella.sandbox.pool import SandboxCache, SandboxPool
+from stella.sandbox.control_files import ControlSnapshot
+from stella.sandbox.plan import LaunchPlan, plan_launch
+from stella.sandbox.pool import SandboxPool
+from stella.sandbox.process.native import StaleError
 from stella.sandbox.process.streams import pass_named_fds, refuse_network_stdio
 from stella.sandbox.process.supervisor import controlling_terminal
-from stella.sandbox.running import Confinement, OnReport, RunningCommand
+from stella.sandbox.running import OnReport, RunningCommand
 
-_UNCONFINED = LaunchPlan()
+_NO_BACKEND: Backend = NoBackend()
+_UNCONFINED = LaunchPlan(is_confined=False)
 # More than a tool keeps, since a program reads the output of `run_sandboxed`, not a model.
 _API_OUTPUT_BYTES = 1 << 20
+# How long `run_sandboxed` keeps a sandbox after its last call.
+_IDLE_S = 0.25
 
 
 class Sandbox:
@@ -36,8 +41,14 @@ class Sandbox:
     def __init__(self, paths: PathPolicy, settings: SandboxSettings) -> None:
         self._settings = settings
         self._workspace = str(paths.root)
-        self._planner = Planner(paths)
-        self._control_files = ControlMonitor(paths)
+        self._paths = paths
+        self._writable: dict[View, tuple[str, ...]] = {
+            # A mount inside another would make renames between the two fail.
+            "workspace": outermost(paths.writable_folders),
+            "overlay": (self._workspace,),
+            "read-only": (),
+        }
+        self._control_files: ControlSnapshot | None = None
         self._pool = SandboxPool()
         self._admitted: dict[tuple[View, NetworkPolicy], tuple[str, ...]] = {}
 
@@ -85,12 +96,18 @@ class Sandbox:
                 running = self._start(replace(command, argv=argv), confined, fds)
                 return running.wait(cancel, on_report)
 
-        return self._pool.retry_if_stale(attempt, prewarm=not is_last)
+        try:
+            return attempt(prewarm=not is_last)
+        except StaleError as error:
+            log.debug("the sandbox was stale (%s); retrying with a new one", error.cause)
+            # The next spare was built like the stale one.
+            self._pool.discard_spare()
+            return attempt(prewarm=False)
 
     def start_service(self, command: Command, *, confined: bool) -> RunningCommand:
         """Start a long-lived command, for a `Service` to supervise."""
         self._pool.discard_spare()
-        return self._start(command, confined, is_service=True)
+        return self._start(replace(command, is_service=True), confined)
 
     def close(self) -> None:
         """Free the prewarmed sandbox, and kill whatever unconfined commands left running."""
@@ -103,22 +120,20 @@ class Sandbox:
     @cached_property
     def _has_overlay(self) -> bool:
         # It depends on the workspace's file system and on what is mounted below it, so try one.
-        with suppress(SandboxError):
-            plan = self._planner.plan("overlay", self._control_files.snapshot().protected)
+        with log.suppress(SandboxError):
+            plan = plan_launch("overlay", self._writable["overlay"], self._snapshot().protected)
             return self._capabilities.backend.can_mount_overlay(plan)
         return False
 
-    def _start(
-        self, command: Command, confined: bool, fds: tuple[int, ...] = (), is_service: bool = False
-    ) -> RunningCommand:
-        backend, confinement, plan = None, None, _UNCONFINED
+    def _start(self, command: Command, confined: bool, fds: tuple[int, ...] = ()) -> RunningCommand:
+        backend, plan = _NO_BACKEND, _UNCONFINED
+        guarantees: tuple[str, ...] = ()
+        before = None
         if confined:
-            backend, request = self._capabilities.backend, (command.view, command.network)
-            if (guarantees := self._admitted.get(request)) is None:
-                guarantees = self._admitted[request] = self._admit(*request)
-            before = (monitor := self._control_files).snapshot()
-            confinement = Confinement(backend, guarantees, self._workspace, monitor, before)
-            plan = self._planner.plan(command.view, before.protected)
+            backend = self._capabilities.backend
+            guarantees = self._admit(command.view, command.network)
+            before = self._snapshot()
+            plan = plan_launch(command.view, self._writable[command.view], before.protected)
             if command.network is NetworkPolicy.ALLOW:
                 plan = plan._replace(network=NetworkPolicy.ALLOW)
             if command.passthrough and Guarantee.NETWORK in guarantees:
@@ -126,14 +141,18 @@ class Sandbox:
         if command.passthrough:
             has_terminal = controlling_terminal() is not None
             plan = plan._replace(shares_stdio=True, shares_terminal=has_terminal, pass_fds=fds)
+        instance = self._pool.acquire(backend, plan)
+        return RunningCommand(instance, self._pool, command, self._settings, guarantees, before)
 
-        instance = self._pool.acquire(backend, plan, command)
-        return RunningCommand(
-            instance, self._pool, command, self._settings, confinement, is_service
-        )
+    def _snapshot(self) -> ControlSnapshot:
+        last = self._control_files
+        self._control_files = now = last.latest() if last else ControlSnapshot(self._paths)
+        return now
 
     def _admit(self, view: View, network: NetworkPolicy) -> tuple[str, ...]:
         """The guarantees that will hold for such a command. Raises if it may not start."""
+        if (view, network) in self._admitted:
+            return self._admitted[view, network]
         capabilities, backend = self._capabilities, self._capabilities.backend
         reasons = [*capabilities.unmet_requirements(self._settings, network)]
         if view == "overlay" and not backend.has_overlay:
@@ -145,10 +164,65 @@ class Sandbox:
             reasons.append(f"the {backend.name} backend cannot make this workspace read-only")
         if reasons:
             raise SandboxError(f"the command was not started: {reasons[0]}")
-        return capabilities.guarantee_names(network)
+        self._admitted[view, network] = capabilities.guarantee_names(network)
+        return self._admitted[view, network]
 
 
-_cache = SandboxCache(Sandbox.standalone)
+class _SandboxCache:
+    """Keeps a `Sandbox` open while `run_sandboxed` is called in a loop, so that it can prewarm.
+
+    A single call leaves nothing behind, and a loop leaves nothing once it has paused.
+    """
+
+    def __init__(self) -> None:
+        self._reset()
+        # A fork has no thread to close the sandbox, and that thread may have held the lock.
+        os.register_at_fork(after_in_child=self._reset)
+
+    def _reset(self) -> None:
+        self._lock = threading.Lock()
+        self._key: object = None
+        self._sandbox: Sandbox | None = None
+        self._active_calls = 0
+        self._last_call = 0.0
+
+    def acquire(self, folder: Path) -> Sandbox | None:
+        """The shared sandbox, if this call continues a loop. Call `release` either way."""
+        key = folder, _file_id(folder)
+        with self._lock:
+            self._active_calls += 1
+            if self._sandbox is None:
+                if key == self._key and time.monotonic() - self._last_call < _IDLE_S:
+                    self._sandbox = Sandbox.standalone(folder)
+                    threading.Thread(target=self._close_when_idle, daemon=True).start()
+                self._key = key
+            return self._sandbox if key == self._key else None
+
+    def release(self) -> None:
+        with self._lock:
+            self._active_calls -= 1
+            self._last_call = time.monotonic()
+
+    def _close_when_idle(self) -> None:
+        while True:
+            time.sleep(_IDLE_S / 2)
+            with self._lock:
+                is_idle = not self._active_calls and time.monotonic() - self._last_call > _IDLE_S
+                if self._sandbox and is_idle:
+                    self._sandbox.close()
+                    self._sandbox = None
+                    return
+
+
+def _file_id(folder: Path) -> tuple[int, int] | None:
+    """The device and inode, since a symlink in the path may have changed since the last call."""
+    with log.suppress(OSError):
+        status = os.stat(folder)
+        return status.st_dev, status.st_ino
+    return None
+
+
+_cache = _SandboxCache()
 
 
 def run_sandboxed(

@@ -5,6 +5,7 @@ import logging
 import os
 import subprocess
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
@@ -25,6 +26,7 @@ from syscall_faults import on_own_thread
 from stella.config.settings import SandboxSettings
 from stella.policy import NetworkPolicy
 from stella.sandbox import Command, Sandbox
+from stella.sandbox.backends.native import NativeBackend
 
 
 @on(named(*NATIVE))
@@ -170,3 +172,23 @@ def test_a_prewarmed_sandbox_serves_either_policy_that_denies_the_network(
     )
 
     assert outcome.stdout.startswith(bytes(outside)) != is_shared
+
+
+@on(named(*NATIVE))
+def test_prewarming_is_delayed_after_a_pause_though_the_spare_did_not_fit(
+    machine, root, sandbox_of, monkeypatch
+):
+    sandbox, delays, create = sandbox_of(machine.backend), [], NativeBackend.create_process
+    sandbox.run(Command(("true",), root), confined=True)
+    time.sleep(0.05)
+
+    def record(backend, plan, temp, delay_ms):
+        delays.append(delay_ms)
+        return create(backend, plan, temp, delay_ms)
+
+    monkeypatch.setattr(NativeBackend, "create_process", record)
+    sandbox.run(Command(("true",), root, network=NetworkPolicy.ALLOW), confined=True)
+
+    own_delay, spare_delay = delays
+    assert own_delay is None
+    assert spare_delay > 0

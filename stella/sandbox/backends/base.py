@@ -17,7 +17,7 @@ from stella.sandbox.command import Command, encode_environment
 from stella.sandbox.plan import LaunchPlan
 from stella.sandbox.process import Process
 from stella.sandbox.process.native import NativeProcess, launch_options
-from stella.sandbox.process.streams import Streams
+from stella.sandbox.process.streams import Streams, streams_key
 from stella.sandbox.process.supervisor import Supervisor
 
 HAS_LAUNCHER = sys.platform == "linux"
@@ -66,11 +66,14 @@ class Backend(Protocol):
     def probe(cls) -> "Capabilities":
         """Set the backend up for this machine, and test what it enforces: see `probe.py`."""
 
-    def create_process(
-        self, plan: LaunchPlan, temp: str, *, prewarm_delay_ms: int | None = None
-    ) -> Process:
+    def create_process(self, plan: LaunchPlan, temp: str, prewarm_delay_ms: int | None) -> Process:
         """A process that may also write to `temp`. A prewarmed one creates that folder itself."""
-        return _plain_process(plan, allow_background=False)
+        if HAS_LAUNCHER:
+            return NativeProcess(launch_options(plan))
+        # It needs `subprocess` and psutil, which would slow the start of `stella exec`.
+        from stella.sandbox.process.portable import PortableProcess
+
+        return PortableProcess(plan)
 
     def wrapper_argv(self, plan: LaunchPlan, temp: str) -> list[str]:
         """The program and arguments to put in front of the command, if any."""
@@ -138,7 +141,7 @@ class Capabilities(NamedTuple):
 
 
 class NoBackend(Backend):
-    """Confines nothing. The command still gets a temporary folder and the control-file check."""
+    """Enforces nothing. It runs unconfined commands, and confined ones where no other works."""
 
     name = "none"
 
@@ -149,45 +152,41 @@ class NoBackend(Backend):
 
 
 class SandboxInstance:
-    """The process and the private temporary folder for one command."""
+    """The process and the private temporary folder for one command.
+
+    A prewarmed one is given a path for that folder, and a delay before its set-up.
+    """
 
     def __init__(
-        self, backend: Backend | None, plan: LaunchPlan, temp: str, process: Process
+        self, backend: Backend, plan: LaunchPlan, temp: str = "", delay_ms: int | None = None
     ) -> None:
-        self.backend, self.plan, self.temp, self.process = backend, plan, temp, process
+        self.backend = backend
+        self.plan = plan
         # Opened by the pool in advance, or else by `start`.
         self.streams: Streams | None = None
         self.is_in_use = False
-        self._owns_temp = False
-        self._pid = os.getpid()
+        self.pid, self.euid = os.getpid(), os.geteuid()
         # Stella may exit while another thread is closing the sandbox.
         self._close_lock = threading.Lock()
-
-    @classmethod
-    def create(cls, backend: Backend | None, plan: LaunchPlan) -> "SandboxInstance":
-        """Start to build one. With no backend it is unconfined, and has no temporary folder."""
-        if backend is None:
-            return cls(None, plan, "", _plain_process(plan, allow_background=True))
-        temp = make_temp_folder()
+        self._owns_temp = plan.is_confined and not temp
+        self.temp = make_temp_folder() if self._owns_temp else temp
         try:
-            instance = cls(backend, plan, temp, backend.create_process(plan, temp))
+            self.process = backend.create_process(plan, self.temp, delay_ms)
         except BaseException:
-            rmtree(temp)
+            if self._owns_temp:
+                rmtree(self.temp)
             raise
-        instance._owns_temp = True
-        return instance
 
-    def start(self, command: Command, settings: SandboxSettings, is_service: bool) -> Supervisor:
+    def start(self, command: Command, settings: SandboxSettings) -> Supervisor:
         """Start the command. The caller waits on the supervisor, and closes it."""
-        backend, streams, self.streams = self.backend, self.streams or Streams(command), None
-        supervisor = Supervisor(self.process, streams, command, settings)
+        env = encode_environment(command, settings.pass_env, self.temp, self.backend.runs_as_root())
+        streams, self.streams = self.streams, None
+        if streams and streams.key != streams_key(command):
+            streams.close()
+            streams = None
+        supervisor = Supervisor(self.process, streams or Streams(command), command, settings)
         try:
-            # `pass_env` is for the user's commands. A service gets only the secrets in its `env`.
-            pass_env = () if is_service else tuple(settings.pass_env)
-            is_root = backend is not None and backend.runs_as_root()
-            env = encode_environment(command, pass_env, self.temp, is_root)
-            wrapper_argv = backend.wrapper_argv(self.plan, self.temp) if backend else []
-            supervisor.start(wrapper_argv, env, is_service=is_service)
+            supervisor.start(self.backend.wrapper_argv(self.plan, self.temp), env)
         except BaseException:
             supervisor.close()
             raise
@@ -195,7 +194,7 @@ class SandboxInstance:
 
     def close(self) -> None:
         # A fork of Stella has this object too, but the sandbox belongs to the parent.
-        if self._pid != os.getpid():
+        if self.pid != os.getpid():
             return
         with self._close_lock:
             if self.streams:
@@ -216,12 +215,3 @@ def make_temp_folder() -> str:
             os.mkdir(folder := new_temp_path(os.path.realpath(parent)), 0o700)
             return folder
     raise SandboxError("no temporary folder can be made; set TMPDIR to one that is writable")
-
-
-def _plain_process(plan: LaunchPlan, *, allow_background: bool) -> Process:
-    if HAS_LAUNCHER:
-        return NativeProcess(launch_options(plan, allow_background=allow_background), b"")
-    # It needs `subprocess` and psutil, which would slow the start of `stella exec`.
-    from stella.sandbox.process.portable import PortableProcess
-
-    return PortableProcess(plan, allow_background=allow_background)

@@ -43,8 +43,6 @@ class NativeBackend(Backend):
     # With an older Landlock than this, the backend uses none.
     min_landlock_abi: ClassVar[int] = 1
     landlock_abi: int
-    # Whether only clearing Stella's PR_SET_DUMPABLE keeps its keys from the command.
-    hides_memory = False
 
     def __init__(self, landlock_abi: int = 0, *, records_denials: bool = False) -> None:
         self.landlock_abi = landlock_abi if landlock_abi >= self.min_landlock_abi else 0
@@ -67,12 +65,9 @@ class NativeBackend(Backend):
         why = Limitation(failure.reason, backend.setup_remedy(failure))
         return Capabilities.of_unavailable(backend, why)
 
-    def create_process(
-        self, plan: LaunchPlan, temp: str, *, prewarm_delay_ms: int | None = None
-    ) -> Process:
+    def create_process(self, plan: LaunchPlan, temp: str, prewarm_delay_ms: int | None) -> Process:
         options, paths = _launch_arguments(self, plan, prewarm_delay_ms)
-        paths += b"%c%s\0" % (lib.PATH_WRITABLE, os.fsencode(temp))
-        return NativeProcess(options, paths, hides_memory=self.hides_memory)
+        return NativeProcess(options, paths + b"%c%s\0" % (lib.PATH_WRITABLE, os.fsencode(temp)))
 
     def setup_remedy(self, error: SetupError) -> str:
         """What to do about a set-up step that failed in the probe."""
@@ -148,7 +143,6 @@ class SeccompBackend(NativeBackend):
     def __init__(self, landlock_abi: int = 0, *, records_denials: bool = False) -> None:
         super().__init__(landlock_abi, records_denials=records_denials)
         abi, remedy = landlock_abi, "use the namespaces backend"
-        self.hides_memory = abi == 0
         self.design_limitations = missing = {
             Guarantee.CONTROL_FILES: Limitation(
                 "Landlock cannot protect a file in a writable folder", remedy

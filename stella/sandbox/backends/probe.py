@@ -48,7 +48,7 @@ _CHECKS = {
     Guarantee.PRIVATE_LOOPBACK: (_SERVED_ITSELF, True, "the command's own server was unreachable"),
 }
 _HAS_NATIVE_LISTEN = sys.platform == "linux"
-_NO_TARGETS = ("0", "0", "", "", "")
+_NO_TARGETS = ("",) * 5
 
 
 def probe_native(backend: Backend) -> Capabilities:
@@ -63,7 +63,7 @@ def run_native_probe(
 ) -> int:
     """Run probe.c in a new sandbox, and return its bits. With no targets, this tests the set-up."""
     with (
-        closing(SandboxInstance.create(backend, plan)) as instance,
+        closing(SandboxInstance(backend, plan)) as instance,
         open(os.devnull, "r+b", buffering=0) as null,
     ):
         process = instance.process
@@ -80,10 +80,10 @@ def probe_wrapper(backend: Backend, failure_remedy: Callable[[], str]) -> Capabi
     script = os.path.join(os.path.dirname(__file__), "probe_child.py")
     with ExitStack() as stack:
         targets = _Targets(stack)
-        instance = stack.enter_context(closing(SandboxInstance.create(backend, targets.plan)))
+        instance = stack.enter_context(closing(SandboxInstance(backend, targets.plan)))
         argv = (sys.executable, "-I", "-S", script, *targets.argv)
         command = Command(argv, Path("/"), _CHILD_TIMEOUT_S)
-        with closing(instance.start(command, SandboxSettings(), is_service=False)) as child:
+        with closing(instance.start(command, SandboxSettings())) as child:
             code = os.waitstatus_to_exitcode(child.wait(None).wait_status)
         stderr = child.streams.stderr
         if _CHILD_RAN <= code < _CHILD_RAN + _SIGNALLED_OUTSIDE and not stderr.total:
@@ -98,7 +98,9 @@ class _Targets:
     """A small workspace with a control file, and listeners outside it, until `stack` closes."""
 
     def __init__(self, stack: ExitStack) -> None:
-        self._stack, folder = stack, make_temp_folder()
+        self._stack = stack
+        self._udp = select.poll()
+        folder = make_temp_folder()
         stack.callback(rmtree, folder)
         workspace, control = f"{folder}/workspace", f"{folder}/workspace/control"
         try:
@@ -107,12 +109,8 @@ class _Targets:
         except OSError as error:
             raise SandboxError(f"cannot probe the sandbox in {folder}: {error.strerror}") from None
         self.plan = LaunchPlan(MountPlan((workspace,), read_only=(control,)))
-        (_, tcp_port), (udp_fd, udp_port) = self._open(), self._open(is_datagram=True)
-        self._udp = select.poll()
-        if udp_fd is not None:
-            self._udp.register(udp_fd, select.POLLIN)
-        socket_path = "" if self._open(f"{folder}/socket")[0] is None else f"{folder}/socket"
-        self.argv = str(tcp_port), str(udp_port), socket_path, f"{folder}/outside", control
+        ports = self._listen(), self._listen(is_datagram=True)
+        self.argv = *ports, self._listen(f"{folder}/socket"), f"{folder}/outside", control
 
     def capabilities(self, backend: Backend, result: int) -> Capabilities:
         # Only the receiver can tell whether the datagram arrived.
@@ -126,18 +124,20 @@ class _Targets:
                 missing.setdefault(guarantee, Limitation(f"in the probe, {failure}", remedy))
         return Capabilities(backend, missing)
 
-    def _open(self, path: str = "", *, is_datagram: bool = False) -> tuple[int | None, int]:
+    def _listen(self, path: str = "", *, is_datagram: bool = False) -> str:
+        """Listen at a Unix socket's `path`, or else on the loopback. Returns the path or port."""
         # Inside another sandbox there may be no way to listen. Then nothing can be reached either,
         # and that guarantee rests on the set-up having succeeded.
         with log.suppress(OSError):
-            fd, port = _listen(path, is_datagram)
+            fd, port = _open_listener(path, is_datagram)
             self._stack.callback(os.close, fd)
-            return fd, port
-        return None, 0
+            if is_datagram:
+                self._udp.register(fd, select.POLLIN)
+            return path or str(port)
+        return ""
 
 
-def _listen(path: str, is_datagram: bool) -> tuple[int, int]:
-    """A listener and its port: a Unix socket at `path`, or else on the loopback."""
+def _open_listener(path: str, is_datagram: bool) -> tuple[int, int]:
     if _HAS_NATIVE_LISTEN:
         port = ffi.new("int *")
         return checked(lib.launch_listen(os.fsencode(path), is_datagram, port)), port[0]

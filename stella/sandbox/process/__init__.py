@@ -28,30 +28,17 @@ class ExitStatus(NamedTuple):
         return cls((127 if number == errno.ENOENT else 126) << 8, exec_errno=number)
 
 
-class DenialLog:
-    """The denials of one command."""
-
-    def __init__(self) -> None:
-        self.denials: list[Denial] = []
-        # How many more there were after the first `MAX_DENIALS`.
-        self.dropped = 0
-        # The first address that the command was not allowed to bind, which is not a denial.
-        self.denied_bind: str | None = None
-
-    def add(self, denial: Denial) -> None:
-        if len(self.denials) < MAX_DENIALS:
-            self.denials.append(denial)
-        else:
-            self.dropped += 1
-
-
 class Process(Protocol):
     """A command and its descendants. It is created first, and told what to run afterwards."""
 
     # Readable when there is a report for `read_report`.
     fd: int
-    exit_status: ExitStatus | None
-    denial_log: DenialLog
+    exit_status: ExitStatus | None = None
+    denials: Sequence[Denial] = ()
+    # How many more there were after the first `MAX_DENIALS`.
+    dropped_denials: int = 0
+    # The first address that the command was not allowed to bind, which is not a denial.
+    denied_bind: str | None = None
 
     def script_path(self, fd: int) -> str:
         """The path at which the command can open its script, which is `fd` here."""
@@ -73,11 +60,12 @@ class Process(Protocol):
     def kill(self) -> None:
         """Kill the whole tree, and wait until it is gone."""
 
-    def has_finished(self) -> bool:
-        """Whether the background processes have exited too."""
+    def has_background(self) -> bool:
+        """Whether an unconfined command has exited, and processes that it left still run."""
 
     def is_tearing_down(self) -> bool:
         """Whether it has finished, but `close` would still have to wait for the kernel."""
+        return False
 
     def close(self) -> bool:
         """Kill whatever is left, and free its resources.

@@ -19,7 +19,7 @@ from stella.core.log import suppress
 from stella.core.report import Denial
 from stella.sandbox._launch import ffi, lib
 from stella.sandbox.plan import LaunchPlan
-from stella.sandbox.process import DenialLog, ExitStatus
+from stella.sandbox.process import MAX_DENIALS, ExitStatus, Process
 
 if TYPE_CHECKING:
     import psutil
@@ -60,11 +60,13 @@ class StaleError(SandboxError):
         super().__init__("the sandbox or its files changed during the launch; try again")
 
 
-def launch_options(plan: LaunchPlan, *, allow_background: bool = False) -> Any:
+def launch_options(plan: LaunchPlan) -> Any:
     """A `struct launch_options` that confines nothing."""
     options = ffi.new("struct launch_options *")
-    options.shares_stdio, options.shares_terminal = plan.shares_stdio, plan.shares_terminal
-    options.pass_fds, options.allow_background = list(plan.pass_fds), allow_background
+    options.shares_stdio = plan.shares_stdio
+    options.shares_terminal = plan.shares_terminal
+    options.pass_fds = plan.pass_fds
+    options.allow_background = not plan.is_confined
     return options
 
 
@@ -75,15 +77,14 @@ def checked(result: int) -> int:
     return result
 
 
-class NativeProcess:
+class NativeProcess(Process):
     """A `Process` that wraps one `struct launch`."""
 
-    def __init__(self, options: Any, paths: bytes, *, hides_memory: bool = False) -> None:
-        """With `hides_memory`, Stella is not dumpable while the command runs."""
-        self.exit_status: ExitStatus | None = None
-        self.denial_log = DenialLog()
+    def __init__(self, options: Any, paths: bytes = b"") -> None:
+        self.denials: list[Denial] = []
         self._is_prewarmed: bool = options.prewarm
-        self._hides_memory = hides_memory
+        # With neither of these, only clearing PR_SET_DUMPABLE keeps Stella's keys from the command.
+        self._hides_memory = options.confined and not (options.namespaces or options.landlock_abi)
         self._exec_errno: int | None = None
         self._is_finished = False
         self._own_sockets: set[str] = set()
@@ -92,7 +93,7 @@ class NativeProcess:
         self._launch = lib.launch_create(options, paths, len(paths))
         if self._launch == ffi.NULL:
             raise SetupError("start the launcher", ffi.errno)
-        self.fd: int = lib.launch_channel(self._launch)
+        self.fd = lib.launch_channel(self._launch)
 
     def script_path(self, fd: int) -> str:
         return f"/proc/self/fd/{_SCRIPT_FD}"
@@ -106,16 +107,14 @@ class NativeProcess:
         *,
         is_probe: bool = False,
     ) -> None:
-        if self._hides_memory:
-            _hide_memory(self, True)
+        self._hide_memory(True)
         strings = os.fsencode("\0".join((cwd, *argv, ""))) + env
         error = lib.launch_start(
             self._launch, strings, len(strings), len(argv), fds, len(fds), is_probe
         )
         if not error:
             return
-        if self._hides_memory:
-            _hide_memory(self, False)
+        self._hide_memory(False)
         if error != errno.EPIPE:
             raise SetupError("hand over the command", error)
         # The sandbox has exited. If it is a new one, its report will say why.
@@ -138,8 +137,7 @@ class NativeProcess:
             self.exit_status = ExitStatus(
                 report.number, report.cpu_seconds, report.has_background, self._exec_errno
             )
-            if self._hides_memory:
-                _hide_memory(self, False)
+            self._hide_memory(False)
         elif report.kind == lib.REPORT_ADDRESS:
             self._log_address(report)
         elif report.kind == lib.REPORT_EXEC_FAILED:
@@ -172,10 +170,12 @@ class NativeProcess:
             with suppress(SandboxError):
                 self.read_report()
 
-    def has_finished(self) -> bool:
+    def has_background(self) -> bool:
+        if self.exit_status is None:
+            return False
         while not self._is_finished and self._has_report(0):
             self.read_report()
-        return self._is_finished
+        return not self._is_finished
 
     def is_tearing_down(self) -> bool:
         launch = self._launch
@@ -188,6 +188,13 @@ class NativeProcess:
             self.kill()
         launch, self._launch = self._launch, None
         return bool(lib.launch_free(launch))
+
+    def _hide_memory(self, is_running: bool) -> None:
+        """Clear PR_SET_DUMPABLE only while a command runs: it rules out a new user namespace."""
+        if self._hides_memory:
+            with _hiding_lock:
+                (_hiding_from.add if is_running else _hiding_from.discard)(self)
+                lib.launch_set_dumpable(not _hiding_from)
 
     def _has_report(self, timeout_ms: int) -> bool:
         poller = select.poll()
@@ -215,9 +222,12 @@ class NativeProcess:
                 self._own_sockets.add(_real_address(address))
             # urllib3 binds there on import, to see if IPv6 works.
             if report.denied and address != "[::1]:0":
-                self.denial_log.denied_bind = self.denial_log.denied_bind or address
+                self.denied_bind = self.denied_bind or address
         elif self._is_denial(family, address):
-            self.denial_log.add(Denial(call, address, _text(report.program) or None))
+            if len(self.denials) < MAX_DENIALS:
+                self.denials.append(Denial(call, address, _text(report.program) or None))
+            else:
+                self.dropped_denials += 1
 
     def _is_denial(self, family: int, address: str | None) -> bool:
         if address is None or family != _AF_UNIX:
@@ -232,13 +242,6 @@ class NativeProcess:
         except OSError:
             # With no socket there, the call would have failed outside the sandbox too.
             return False
-
-
-def _hide_memory(process: NativeProcess, is_running: bool) -> None:
-    """Clear PR_SET_DUMPABLE only while a command needs that: it rules out a new user namespace."""
-    with _hiding_lock:
-        (_hiding_from.add if is_running else _hiding_from.discard)(process)
-        lib.launch_set_dumpable(not _hiding_from)
 
 
 def _format_address(family: int, sockaddr: bytes, cwd: str) -> str | None:

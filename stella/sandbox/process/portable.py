@@ -16,22 +16,18 @@ import psutil
 from stella.core.errors import SandboxError
 from stella.core.log import suppress
 from stella.sandbox.plan import LaunchPlan
-from stella.sandbox.process import DenialLog, ExitStatus
+from stella.sandbox.process import ExitStatus, Process
 
 _MARKER_VARIABLE = "_STELLA_CALL"
 _KILL_ROUNDS = 50
 
 
-class PortableProcess:
+class PortableProcess(Process):
     """A `Process` whose only report is its exit: a thread waits for that, and closes a pipe."""
 
-    def __init__(self, plan: LaunchPlan, *, allow_background: bool) -> None:
-        self.exit_status: ExitStatus | None = None
-        self.denial_log = DenialLog()
+    def __init__(self, plan: LaunchPlan) -> None:
         self.fd, self._exit_writer = os.pipe()
-        self._shares_terminal = plan.shares_terminal
-        self._pass_fds = plan.pass_fds
-        self._allow_background = allow_background
+        self._plan = plan
         self._marker = os.urandom(8).hex()
         self._wait_result = ExitStatus(0)
         # No older process is in the tree. The margin is for the coarse clock of process times.
@@ -53,8 +49,8 @@ class PortableProcess:
                 stdin=fds[0],
                 stdout=fds[1],
                 stderr=fds[2],
-                pass_fds=(*fds[3:], *self._pass_fds),
-                start_new_session=not self._shares_terminal,
+                pass_fds=(*fds[3:], *self._plan.pass_fds),
+                start_new_session=not self._plan.shares_terminal,
             )
         except OSError as error:
             if error.filename is None or error.filename == cwd:
@@ -70,9 +66,9 @@ class PortableProcess:
 
     def read_report(self) -> None:
         os.read(self.fd, 1)
-        if not self._allow_background:
+        if self._plan.is_confined:
             self._kill_tree()
-        has_background = self._allow_background and not self.has_finished()
+        has_background = not self._plan.is_confined and bool(self.tree())
         self.exit_status = self._wait_result._replace(has_background=has_background)
 
     def tree(self) -> list[psutil.Process]:
@@ -103,11 +99,8 @@ class PortableProcess:
         if self._is_started and self.exit_status is None:
             self.read_report()
 
-    def has_finished(self) -> bool:
-        return not self.tree()
-
-    def is_tearing_down(self) -> bool:
-        return False
+    def has_background(self) -> bool:
+        return bool(self.exit_status and self.exit_status.has_background and self.tree())
 
     def close(self) -> bool:
         if self._is_closed:

@@ -13,6 +13,7 @@ import threading
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import lru_cache
+from operator import attrgetter
 
 from stella.core.errors import LimitError, SandboxError
 from stella.core.log import suppress
@@ -28,6 +29,9 @@ _FD_PATH = r"(?<![\w./])/(?:dev|proc/self)/fd/([3-9]|[1-9]\d{1,8})\b"
 # The launcher reserves the descriptors below the first number, and can pass this many others.
 _FIRST_PASSED_FD, _MAX_PASSED_FDS = 5, 63
 
+# The fields of a command that its `Streams` depend on.
+streams_key = attrgetter("passthrough", "merge_output", "output_limit", "script")
+
 
 class Streams:
     """Feeds a command's stdin, and drains its output in bounded memory.
@@ -36,6 +40,7 @@ class Streams:
     """
 
     def __init__(self, command: Command) -> None:
+        self.key = streams_key(command)
         self.stdout = HeadAndTail(command.output_limit)
         self.stderr = HeadAndTail(command.output_limit)
         self.poller = select.poll()
@@ -60,7 +65,7 @@ class Streams:
             self.close()
             raise _not_started(error) from None
 
-    def open_input(self, data: bytes, *, is_service: bool) -> None:
+    def open_input(self, command: Command) -> None:
         """Open stdin. A service's stays open, for `take_pipes`.
 
         This is never done in advance: a fork that held the pipe would keep it from reaching EOF.
@@ -69,7 +74,7 @@ class Streams:
             if self._script:
                 # The seals do not stop an earlier command from changing the mode.
                 os.fchmod(self._script.fd, 0o500)
-            if data or is_service:
+            if command.stdin or command.is_service:
                 child_end, self._input = os.pipe()
             else:
                 child_end = os.open(os.devnull, os.O_RDONLY)
@@ -77,16 +82,16 @@ class Streams:
             raise _not_started(error) from None
         self._close_after_start.append(child_end)
         self.child_fds.insert(0, child_end)
-        if self._input is None or is_service:
+        if self._input is None or command.is_service:
             return
-        if len(data) <= select.PIPE_BUF:
+        if len(command.stdin) <= select.PIPE_BUF:
             # An empty pipe takes this much without blocking.
-            os.write(self._input, data)
+            os.write(self._input, command.stdin)
             self._close_input()
         else:
             os.set_blocking(self._input, False)
             self.poller.register(self._input, select.POLLOUT)
-            self._unsent = memoryview(data)
+            self._unsent = memoryview(command.stdin)
 
     def close_child_ends(self) -> None:
         while self._close_after_start:

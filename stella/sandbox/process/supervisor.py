@@ -44,13 +44,15 @@ class Supervisor:
         # A message, if the tree was killed for its memory or its number of processes.
         self.exceeded_limit: str | None = None
         self.peak_memory: int | None = None
-        self._process, self._command, self._settings = process, command, settings
+        self._process = process
+        self._command = command
+        self._settings = settings
         self._started = time.monotonic()
         self._deadline = _NEVER if command.timeout is None else self._started + command.timeout
         self._next_sample = self._started + _MIN_SAMPLE_INTERVAL_S
         self._forwarder: _SignalForwarder | None = None
 
-    def start(self, wrapper_argv: list[str], env: bytes, *, is_service: bool) -> None:
+    def start(self, wrapper_argv: list[str], env: bytes) -> None:
         command, process, fds = self._command, self._process, self.streams.child_fds
         argv, cwd = [*command.argv], str(command.cwd)
         if command.script is not None:
@@ -69,7 +71,7 @@ class Supervisor:
         if command.passthrough:
             self._forwarder = _SignalForwarder(process)
         else:
-            self.streams.open_input(command.stdin, is_service=is_service)
+            self.streams.open_input(command)
         process.start(wrapper_argv + argv, cwd, env, fds)
         self.streams.close_child_ends()
 
