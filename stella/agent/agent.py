@@ -15,7 +15,8 @@ from stella.config.settings import ModelSettings, Settings
 from stella.core.errors import ProviderError, UsageError
 from stella.core.signals import uninterrupted
 from stella.core.text import well_formed
-from stella.providers import Provider, open_provider
+from stella.providers import open_provider
+from stella.providers.messages import Provider
 from stella.providers.scripted import ReplayRecorder
 from stella.runtime import CommandRunner, RunContext, RunResult
 from stella.store import Store

@@ -6,8 +6,6 @@ from stella.providers.hosts import find_endpoint
 from stella.providers.messages import Provider
 from stella.providers.scripted import ScriptedProvider
 
-__all__ = ["Provider", "open_provider"]
-
 
 def open_provider(settings: ModelSettings) -> Provider:
     """The model that the settings name, or else the first with a key. Nothing is sent yet."""

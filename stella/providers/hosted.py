@@ -2,9 +2,10 @@
 
 import importlib
 import json
+import math
 import queue
 import threading
-from collections.abc import Callable, Generator
+from collections.abc import Generator
 from contextlib import closing
 from dataclasses import replace
 from typing import Any
@@ -14,14 +15,11 @@ from stella.core.errors import Interrupted, ProviderError, UsageError
 from stella.core.events import Emit, Notice, Retry, Text, Usage
 from stella.core.text import well_formed
 from stella.providers.formats import ReplyAccumulator, anthropic, chat, responses
-from stella.providers.hosts import Endpoint, Format
+from stella.providers.hosts import Endpoint, Tokens
 from stella.providers.messages import BYTES_PER_TOKEN, AssistantMessage, Json, ModelRequest
-from stella.providers.prices import Tokens, context_window, cost
 from stella.providers.retries import ApiError
 
-_FORMATS: dict[
-    Format, tuple[str, Callable[[ModelRequest, Endpoint], Json], Callable[[], ReplyAccumulator]]
-] = {
+_FORMATS = {
     "messages": (anthropic.PATH, anthropic.request_body, anthropic.MessagesAccumulator),
     "responses": (responses.PATH, responses.request_body, responses.ResponsesAccumulator),
     "chat": (chat.PATH, chat.request_body, chat.ChatAccumulator),
@@ -44,11 +42,12 @@ class HostedProvider:
 
     @property
     def priced(self) -> bool:
-        return cost(self._endpoint, Tokens(1, 1)) is not None
+        return self._endpoint.price(Tokens(1, 1)) is not None
 
     @property
     def context_window(self) -> int | None:
-        return context_window(self._endpoint)
+        price = self._endpoint.price(Tokens(1, 1))
+        return price.model.context_window if price else None
 
     def reply(self, request: ModelRequest, emit: Emit, cancel: threading.Event) -> AssistantMessage:
         body = self._request_body(request, self._endpoint)
@@ -91,7 +90,8 @@ class HostedProvider:
 
     def _emit_usage(self, reply: ReplyAccumulator, body: Json, emit: Emit) -> None:
         """Counts that the host left out are estimated."""
-        tokens, written = reply.tokens, -(-reply.length() // BYTES_PER_TOKEN)
+        tokens = reply.tokens
+        written = math.ceil(reply.length() / BYTES_PER_TOKEN)
         if tokens is None or tokens.input == 0:
             sent = len(json.dumps(body, ensure_ascii=False).encode(errors="replace"))
             tokens = Tokens(sent // BYTES_PER_TOKEN, max(written, tokens.output if tokens else 0))
@@ -100,7 +100,8 @@ class HostedProvider:
                 emit(Notice(f"{self._endpoint.host} reports no usage, so tokens are estimated"))
         elif reply.stop is None or tokens.output == 0:
             tokens = replace(tokens, output=max(tokens.output, written))
-        dollars = cost(self._endpoint, tokens)
+        price = self._endpoint.price(tokens)
+        dollars = float(price.total_price) if price else None
         emit(Usage(tokens.input, tokens.output, tokens.cache_read, tokens.cache_write, dollars))
 
 

@@ -1,12 +1,16 @@
-"""Decide which model is meant, where it is served, and which key may go there."""
+"""Decide which model is meant, where it is served, which key may go there, and what it costs."""
 
 import os
 from dataclasses import dataclass, field
-from typing import Literal, TypeAlias
+from typing import TYPE_CHECKING, Literal, TypeAlias
 from urllib.parse import urlsplit
 
 from stella.config.settings import ModelSettings
 from stella.core.errors import UsageError
+from stella.core.log import suppress
+
+if TYPE_CHECKING:
+    from genai_prices.types import PriceCalculation
 
 Format: TypeAlias = Literal["messages", "responses", "chat"]
 
@@ -68,6 +72,20 @@ no model is named and no API key is set. To get going, do one of these:
 
 
 @dataclass(frozen=True)
+class Tokens:
+    """The token counts of one reply. `input` is the whole prompt, cached parts included."""
+
+    input: int
+    output: int
+    cache_read: int = 0
+    cache_write: int = 0
+
+    def __post_init__(self) -> None:
+        if not all(type(count) is int and count >= 0 for count in vars(self).values()):
+            raise ValueError("a token count is not a whole number")
+
+
+@dataclass(frozen=True)
 class Endpoint:
     """One model, with its base URL, its wire format and the key that may be sent there."""
 
@@ -75,7 +93,6 @@ class Endpoint:
     model: str
     url: str
     format: Format
-    price_list: str | None
     key_variable: str | None
     key: str | None = field(repr=False)
 
@@ -87,6 +104,23 @@ class Endpoint:
     def host(self) -> str:
         """The host and port, which are safe to show: a URL's other parts can hold a password."""
         return urlsplit(self.url).netloc.rpartition("@")[2]
+
+    def price(self, tokens: Tokens) -> "PriceCalculation | None":
+        """By the price list that ships inside genai-prices, if it has the model. No network."""
+        price_list = PRESETS[self.provider].price_list
+        if price_list is None:
+            return None
+        import genai_prices
+
+        usage = genai_prices.Usage(
+            input_tokens=tokens.input,
+            output_tokens=tokens.output,
+            cache_read_tokens=tokens.cache_read,
+            cache_write_tokens=tokens.cache_write,
+        )
+        with suppress(LookupError):
+            return genai_prices.calc_price(usage, self.model, provider_id=price_list)
+        return None
 
 
 def find_endpoint(settings: ModelSettings) -> Endpoint:
@@ -106,7 +140,7 @@ def find_endpoint(settings: ModelSettings) -> Endpoint:
         raise UsageError(f"the model {settings.name!r} needs a name; write it as {provider}/NAME")
     url, wire_format = _route(provider, _base_url(provider, settings))
     variable, key = _key(provider)
-    return Endpoint(provider, model, url, wire_format, PRESETS[provider].price_list, variable, key)
+    return Endpoint(provider, model, url, wire_format, variable, key)
 
 
 def _default_name() -> str:

@@ -4,6 +4,7 @@ import random
 import re
 import time
 from collections.abc import Mapping
+from dataclasses import dataclass, field
 from email.utils import mktime_tz, parsedate_tz
 
 from stella.core.errors import ProviderError
@@ -30,19 +31,15 @@ _NO_CREDIT = re.compile(r"insufficient_quota|billing_error|credit balance", re.I
 _PERMANENT = re.compile(r"invalid_(request|prompt)|authentication|permission|not_found|policy")
 
 
+@dataclass(eq=False)
 class ApiError(Exception):
     """One failed attempt at a request. With no `status`, it failed to connect or in mid-stream."""
 
-    def __init__(
-        self,
-        detail: str,
-        *,
-        status: int | None = None,
-        kind: str = "",
-        headers: Mapping[str, str] | None = None,
-    ) -> None:
-        super().__init__(detail)
-        self.detail, self.status, self.kind, self.headers = detail, status, kind, headers or {}
+    detail: str
+    status: int | None = None
+    headers: Mapping[str, str] = field(default_factory=dict)
+    # The `type` and `code` in the error's body.
+    kind: str = ""
 
     @classmethod
     def from_body(
@@ -52,14 +49,14 @@ class ApiError(Exception):
         if isinstance(error, list) and error:
             return cls.from_body(error[0], status, headers)
         if not isinstance(error, dict):
-            return cls(str(error or "no explanation given"), status=status, headers=headers)
+            return cls(str(error or "no explanation given"), status, headers or {})
         if error.get("error"):
             return cls.from_body(error["error"], status, headers)
         code = error.get("code")
         if status is None and isinstance(code, int) and 400 <= code < 600:
             status = code
         detail = str(error.get("message") or error.get("detail") or error)
-        return cls(detail, status=status, kind=f"{error.get('type')} {code}", headers=headers)
+        return cls(detail, status, headers or {}, kind=f"{error.get('type')} {code}")
 
     def retry_delay(self, retry: int) -> float | None:
         """Seconds to wait before this retry (the first is 1), or None if there is to be none."""

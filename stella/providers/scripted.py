@@ -14,13 +14,7 @@ from stella.core.limits import MAX_JSON_BYTES
 from stella.core.text import one_line, well_formed
 from stella.fs.encoding import with_lf
 from stella.fs.files import read_text_input
-from stella.providers.messages import (
-    STRICT_JSON,
-    AssistantMessage,
-    Json,
-    ModelRequest,
-    has_object_input,
-)
+from stella.providers.messages import STRICT_JSON, AssistantMessage, ModelRequest, has_object_input
 
 # Files that are joined end to end keep their byte order marks.
 _NOT_SPACE = re.compile(r"[^\s\ufeff]")
@@ -99,21 +93,22 @@ def _recorded_input(call: ToolCall) -> object:
 def _load(file: str) -> defaultdict[str | None, deque[AssistantMessage]]:
     """Each stage's replies. A bad line is found now, before any tool has changed a file."""
     replies: defaultdict[str | None, deque[AssistantMessage]] = defaultdict(deque)
-    text, number, counted, end = _read(file), 1, 0, 0
+    text = _read(file)
+    line, start, end = 1, 0, 0
     while found := _NOT_SPACE.search(text, end):
-        number += text.count("\n", counted, found.start())
-        counted = found.start()
+        line += text.count("\n", start, found.start())
+        start = found.start()
         try:
             # An object may take several lines, as it does after a formatter has run.
-            value, end = STRICT_JSON.raw_decode(text, found.start())
+            value, end = STRICT_JSON.raw_decode(text, start)
             if not _LINE_END.match(text, end):
                 raise json.JSONDecodeError("Expecting the end of the line", text, end)
             fields = _checked(value, _REPLY_KEYS, "a reply")
             # That stage is the step loop.
             stage = None if fields.get("stage") == "execute" else fields.get("stage")
-            replies[stage].append(_reply(fields, number))
+            replies[stage].append(_reply(fields, line))
         except (ValueError, RecursionError) as error:
-            raise UsageError(f"{file}, line {number}: {_explain(error)}") from None
+            raise UsageError(f"{file}, line {line}: {_explain(error)}") from None
     return replies
 
 
@@ -143,7 +138,7 @@ def _read(file: str) -> str:
         ) from None
 
 
-def _reply(fields: Json, line: int) -> AssistantMessage:
+def _reply(fields: dict[str, Any], line: int) -> AssistantMessage:
     calls = []
     for position, entry in enumerate(fields.get("tool_calls", ()), start=1):
         call = _checked(entry, _CALL_KEYS, "a tool call")
@@ -154,7 +149,7 @@ def _reply(fields: Json, line: int) -> AssistantMessage:
     return AssistantMessage(well_formed(fields.get("text", "")), tuple(calls))
 
 
-def _checked(value: Any, types: dict[str, type], what: str) -> Json:
+def _checked(value: Any, types: dict[str, type], what: str) -> dict[str, Any]:
     """The object's fields, less those that are null."""
     keys = ", ".join(f'"{key}"' for key in types)
     if not isinstance(value, dict):

@@ -9,9 +9,9 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
-from stella.core.calls import ToolCall, ToolResult
+from stella.core.calls import ToolCall, ToolResult, ToolSpec
+from stella.providers.hosts import Tokens
 from stella.providers.messages import STRICT_JSON, AssistantMessage, Json, ModelRequest, join_pieces
-from stella.providers.prices import Tokens
 
 StopReason: TypeAlias = Literal["end", "limit", "context", "refusal"]
 
@@ -32,7 +32,8 @@ class PartialCall:
         has_id = self.id and self.id not in used_ids
         call_id = join_pieces([self.id]) if has_id else secrets.token_hex(5)[:9]
         used_ids.add(call_id)
-        name, text = join_pieces([self.name]) or "unnamed", join_pieces(self.arguments)
+        name = join_pieces([self.name]) or "unnamed"
+        text = join_pieces(self.arguments)
         try:
             return ToolCall(name, STRICT_JSON.decode(text) if text.strip() else {}, call_id)
         except RecursionError:
@@ -94,6 +95,16 @@ def sanitize(name: str) -> str:
 
 def tool_name(call: ToolCall) -> str:
     return sanitize(call.name[:64])
+
+
+def tool_definition(tool: ToolSpec, schema_key: str) -> Json:
+    return {"name": tool.name, "description": tool.description, schema_key: tool.input_schema}
+
+
+def openai_tokens(prompt: int, output: int, prompt_details: Json) -> Tokens:
+    read = prompt_details.get("cached_tokens") or 0
+    written = prompt_details.get("cache_write_tokens") or 0
+    return Tokens(max(prompt, read + written), output, read, written)
 
 
 def result_text(result: ToolResult) -> str:

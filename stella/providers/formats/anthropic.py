@@ -4,25 +4,10 @@ import json
 from dataclasses import dataclass, field
 
 from stella.core.calls import ToolCall
-from stella.providers.formats import (
-    PartialCall,
-    ReplyAccumulator,
-    StopReason,
-    sanitize,
-    string,
-    tool_name,
-)
-from stella.providers.hosts import Endpoint
-from stella.providers.messages import (
-    Json,
-    Message,
-    ModelRequest,
-    ToolMessage,
-    UserMessage,
-    join_pieces,
-    sanitized_input,
-)
-from stella.providers.prices import Tokens
+from stella.providers import formats, messages
+from stella.providers.formats import PartialCall, ReplyAccumulator, StopReason, string
+from stella.providers.hosts import Endpoint, Tokens
+from stella.providers.messages import Json, Message, ModelRequest, ToolMessage, UserMessage
 from stella.providers.retries import ApiError
 
 PATH = "/v1/messages"
@@ -50,10 +35,7 @@ def request_body(request: ModelRequest, endpoint: Endpoint) -> Json:
     # cached, which the host might otherwise miss: it looks only a short way back from a breakpoint.
     for entry in [entry for entry in entries if entry["role"] == "user"][-2:]:
         entry["content"][-1] |= _CACHE_BREAKPOINT
-    tools = [
-        {"name": tool.name, "description": tool.description, "input_schema": tool.input_schema}
-        for tool in request.tools
-    ]
+    tools = [formats.tool_definition(tool, "input_schema") for tool in request.tools]
     return {
         "model": endpoint.model,
         "max_tokens": MAX_TOKENS,
@@ -70,7 +52,7 @@ def _blocks(message: Message, author: str) -> tuple[str, list[Json]]:
     if isinstance(message, ToolMessage):
         result = {
             "type": "tool_result",
-            "tool_use_id": sanitize(message.call_id),
+            "tool_use_id": formats.sanitize(message.call_id),
             "content": message.result.output if message.result.output.strip() else "(no output)",
             "is_error": not message.result.ok,
         }
@@ -88,9 +70,9 @@ def _text(text: str) -> list[Json]:
 def _tool_use(call: ToolCall) -> Json:
     return {
         "type": "tool_use",
-        "id": sanitize(call.id),
-        "name": tool_name(call),
-        "input": sanitized_input(call),
+        "id": formats.sanitize(call.id),
+        "name": formats.tool_name(call),
+        "input": messages.sanitized_input(call),
     }
 
 
@@ -126,16 +108,17 @@ class MessagesAccumulator(ReplyAccumulator):
                 self._end(event["delta"])
 
     def native(self, calls: tuple[ToolCall, ...]) -> list[Json]:
-        blocks, remaining = [], iter(calls)
+        blocks = []
+        remaining = iter(calls)
         for block in self._blocks.values():
+            text = messages.join_pieces(block.pieces)
             match block.start["type"]:
                 case "text":
-                    blocks += _text(join_pieces(block.pieces))
+                    blocks += _text(text)
                 case "tool_use":
                     blocks.append(_tool_use(next(remaining)))
                 case "thinking":
-                    signed = {"thinking": join_pieces(block.pieces), "signature": block.signature}
-                    blocks.append(block.start | signed)
+                    blocks.append(block.start | {"thinking": text, "signature": block.signature})
                 case _:
                     blocks.append(block.start)
         return blocks

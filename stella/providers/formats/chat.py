@@ -4,25 +4,10 @@ import json
 from collections import defaultdict
 
 from stella.core.calls import ToolCall
-from stella.providers.formats import (
-    PartialCall,
-    ReplyAccumulator,
-    StopReason,
-    result_text,
-    string,
-    tool_name,
-)
-from stella.providers.hosts import Endpoint
-from stella.providers.messages import (
-    Json,
-    Message,
-    ModelRequest,
-    ToolMessage,
-    UserMessage,
-    input_json,
-    join_pieces,
-)
-from stella.providers.prices import Tokens
+from stella.providers import formats, messages
+from stella.providers.formats import PartialCall, ReplyAccumulator, StopReason, string
+from stella.providers.hosts import Endpoint, Tokens
+from stella.providers.messages import Json, Message, ModelRequest, ToolMessage, UserMessage
 from stella.providers.retries import ApiError
 
 PATH = "/chat/completions"
@@ -56,10 +41,7 @@ def request_body(request: ModelRequest, endpoint: Endpoint) -> Json:
         "stream_options": {"include_usage": True},
     }
     if request.tools:
-        functions = (
-            {"name": tool.name, "description": tool.description, "parameters": tool.input_schema}
-            for tool in request.tools
-        )
+        functions = (formats.tool_definition(tool, "parameters") for tool in request.tools)
         fields["tools"] = [{"type": "function", "function": function} for function in functions]
     if endpoint.name.startswith(_CLAUDE):
         # Claude caches only when asked.
@@ -71,7 +53,7 @@ def _entry(message: Message, author: str) -> Json:
     if isinstance(message, UserMessage):
         return {"role": "user", "content": message.text}
     if isinstance(message, ToolMessage):
-        content = result_text(message.result)
+        content = formats.result_text(message.result)
         return {"role": "tool", "tool_call_id": message.call_id, "content": content}
     # Other models need their reasoning back even after the conversation was edited.
     if message.author == author and not (message.stale and author.startswith(_CLAUDE)):
@@ -84,7 +66,7 @@ def _assistant(text: str, calls: list[Json]) -> Json:
 
 
 def _tool_call(call: ToolCall) -> Json:
-    function = {"name": tool_name(call), "arguments": input_json(call)}
+    function = {"name": formats.tool_name(call), "arguments": messages.input_json(call)}
     return {"id": call.id, "type": "function", "function": function}
 
 
@@ -112,10 +94,10 @@ class ChatAccumulator(ReplyAccumulator):
 
     def native(self, calls: tuple[ToolCall, ...]) -> list[Json]:
         sent = [_tool_call(call) | own.extras for call, own in zip(calls, self.calls, strict=True)]
-        entry = _assistant(join_pieces(self.text), sent) | self._extras
+        entry = _assistant(messages.join_pieces(self.text), sent) | self._extras
         if self._details:
             return [entry | {"reasoning_details": self._details}]
-        return [entry | {key: join_pieces(pieces) for key, pieces in self._reasoning.items()}]
+        return [entry | {key: messages.join_pieces(text) for key, text in self._reasoning.items()}]
 
     def length(self) -> int:
         reasoning = (sum(map(len, pieces)) for pieces in self._reasoning.values())
@@ -182,8 +164,7 @@ def _extras(fields: Json) -> Json:
 
 
 def _tokens(usage: Json) -> Tokens:
-    prompt, details = usage.get("prompt_tokens") or 0, usage.get("prompt_tokens_details") or {}
-    read, written = details.get("cached_tokens") or 0, details.get("cache_write_tokens") or 0
+    prompt = usage.get("prompt_tokens") or 0
     # Gemini bills its thinking as output, but counts it only in the total.
     output = max(usage.get("completion_tokens") or 0, (usage.get("total_tokens") or 0) - prompt)
-    return Tokens(max(prompt, read + written), output, read, written)
+    return formats.openai_tokens(prompt, output, usage.get("prompt_tokens_details") or {})

@@ -3,17 +3,10 @@
 import hashlib
 
 from stella.core.calls import ToolCall
-from stella.providers.formats import PartialCall, ReplyAccumulator, result_text, string, tool_name
+from stella.providers import formats, messages
+from stella.providers.formats import PartialCall, ReplyAccumulator, string
 from stella.providers.hosts import Endpoint
-from stella.providers.messages import (
-    Json,
-    Message,
-    ModelRequest,
-    ToolMessage,
-    UserMessage,
-    input_json,
-)
-from stella.providers.prices import Tokens
+from stella.providers.messages import Json, Message, ModelRequest, ToolMessage, UserMessage
 from stella.providers.retries import ApiError
 
 PATH = "/responses"
@@ -21,14 +14,8 @@ PATH = "/responses"
 
 def request_body(request: ModelRequest, endpoint: Endpoint) -> Json:
     tools = [
-        {
-            "type": "function",
-            "name": tool.name,
-            "description": tool.description,
-            "parameters": tool.input_schema,
-            # Strict mode would make the model fill in every optional field.
-            "strict": False,
-        }
+        # Strict mode would make the model fill in every optional field.
+        {"type": "function", **formats.tool_definition(tool, "parameters"), "strict": False}
         for tool in request.tools
     ]
     return {
@@ -47,7 +34,7 @@ def _items(message: Message, author: str) -> list[Json]:
     if isinstance(message, UserMessage):
         return [{"role": "user", "content": message.text}]
     if isinstance(message, ToolMessage):
-        output = result_text(message.result)
+        output = formats.result_text(message.result)
         return [{"type": "function_call_output", "call_id": message.call_id, "output": output}]
     if message.author == author:
         return [dict(item) for item in message.native]
@@ -56,7 +43,7 @@ def _items(message: Message, author: str) -> list[Json]:
 
 
 def _function_call(call: ToolCall) -> Json:
-    name, arguments = tool_name(call), input_json(call)
+    name, arguments = formats.tool_name(call), messages.input_json(call)
     return {"type": "function_call", "call_id": call.id, "name": name, "arguments": arguments}
 
 
@@ -107,7 +94,9 @@ class ResponsesAccumulator(ReplyAccumulator):
 
     def _end(self, kind: str, response: Json) -> None:
         if usage := response.get("usage"):
-            self.tokens = _tokens(usage)
+            prompt, output = usage.get("input_tokens") or 0, usage.get("output_tokens") or 0
+            details = usage.get("input_tokens_details") or {}
+            self.tokens = formats.openai_tokens(prompt, output, details)
         if kind == "response.failed":
             raise ApiError.from_body(response.get("error") or "the response failed")
         reason = (response.get("incomplete_details") or {}).get("reason")
@@ -120,10 +109,3 @@ class ResponsesAccumulator(ReplyAccumulator):
             raise ApiError(f"the response was left incomplete ({reason or 'no reason given'})")
         else:
             self.stop = "end"
-
-
-def _tokens(usage: Json) -> Tokens:
-    details = usage.get("input_tokens_details") or {}
-    read, written = details.get("cached_tokens") or 0, details.get("cache_write_tokens") or 0
-    prompt = max(usage.get("input_tokens") or 0, read + written)
-    return Tokens(prompt, usage.get("output_tokens") or 0, read, written)
