@@ -3,10 +3,10 @@
 import logging
 import threading
 import time
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from concurrent import futures
 from contextlib import AsyncExitStack
-from typing import Any, TypeVar
+from typing import Any
 
 import anyio
 import httpx2
@@ -34,8 +34,6 @@ _CANCEL_CHECK_S = 0.05
 _EXIT_WAIT_S = 1.0
 _SHUTDOWN_S = 2.0
 
-_T = TypeVar("_T")
-
 # Otherwise the SDK's tracebacks would go to the terminal. Stella reports each failure itself.
 for _logger in ("mcp", "client"):
     logging.getLogger(_logger).addHandler(logging.NullHandler())
@@ -56,6 +54,8 @@ class ServerConnection:
         self._is_unauthorized = False
         self._filter = MessageFilter()
         self._tools: futures.Future[list[types.Tool]] = futures.Future()
+        # The server's own name for each tool, by the name that the model sees.
+        self._remote_names: dict[str, str] = {}
         self._cancel_scope = portal.call(anyio.CancelScope)
         self._task = portal.start_task_soon(self._run)
 
@@ -63,28 +63,28 @@ class ServerConnection:
     def is_open(self) -> bool:
         return not self._task.done() and not (self.service and self.service.has_ended())
 
-    def tools(
-        self, taken: Collection[str], emit: Emit, timeout: float, cancel: threading.Event
-    ) -> dict[str, ToolSpec]:
-        """Wait until the server has listed its tools, and give them as `tool_specs` does."""
-        listed = self._wait(self._tools, self._started, timeout, cancel)
-        return tool_specs(self.server.name, listed, taken, emit)
+    def tools(self, emit: Emit, timeout: float, cancel: threading.Event) -> list[ToolSpec]:
+        """Wait until the server has listed its tools."""
+        self._wait(self._tools, self._started, timeout, cancel)
+        specs = tool_specs(self.server.name, self._tools.result(), emit)
+        self._remote_names = {spec.name: remote_name for remote_name, spec in specs.items()}
+        return list(specs.values())
 
     def call(
         self, name: str, arguments: Mapping[str, Any], timeout: float, cancel: threading.Event
     ) -> ToolResult:
         if self._client is None or not self.is_open:
             raise ToolError(self._cause(None))
-        future: futures.Future[types.CallToolResult | Exception]
-        future = self._portal.start_task_soon(_call_tool, self._client, name, dict(arguments))
+        call_tool = self._client.call_tool
+        future = self._portal.start_task_soon(call_tool, self._remote_names[name], dict(arguments))
         try:
-            reply = self._wait(future, time.monotonic(), timeout, cancel)
+            self._wait(future, time.monotonic(), timeout, cancel)
         finally:
             # This tells the server to stop, if it has not answered.
             future.cancel()
-        if isinstance(reply, types.CallToolResult):
-            return tool_result(reply)
-        raise ToolError(self._cause(reply))
+        if error := future.exception():
+            raise ToolError(self._cause(error))
+        return tool_result(future.result())
 
     def disconnect(self) -> None:
         """Close the client and the server's stdin, without waiting for the server to exit."""
@@ -147,8 +147,8 @@ class ServerConnection:
             self._is_unauthorized = response.status_code in (401, 403)
 
     def _wait(
-        self, future: futures.Future[_T], started: float, timeout: float, cancel: threading.Event
-    ) -> _T:
+        self, future: futures.Future[Any], started: float, timeout: float, cancel: threading.Event
+    ) -> None:
         while not futures.wait([future], _CANCEL_CHECK_S).done:
             if cancel.is_set():
                 raise Interrupted
@@ -159,7 +159,6 @@ class ServerConnection:
             if time.monotonic() - started > timeout and not future.done():
                 why = f"it did not answer within {timeout:g} s{self._filter.stray_output}"
                 raise ToolError(mask_secrets(why, self.server))
-        return future.result()
 
     def _cause(self, error: BaseException | None) -> str:
         if self._is_unauthorized:
@@ -198,15 +197,6 @@ async def _list_tools(client: Client) -> list[types.Tool]:
             break
         cursors.append(page.next_cursor)
     return tools
-
-
-async def _call_tool(
-    client: Client, name: str, arguments: dict[str, Any]
-) -> types.CallToolResult | Exception:
-    try:
-        return await client.call_tool(name, arguments)
-    except Exception as error:  # noqa: BLE001 - no server's error may end the session
-        return error
 
 
 def _innermost(error: BaseException | None) -> BaseException | None:

@@ -37,7 +37,9 @@ class Servers:
         trusted: bool,
         version: str,
     ) -> None:
-        self._root, self._toolbox, self._commands = root, toolbox, commands
+        self._root = root
+        self._toolbox = toolbox
+        self._commands = commands
         self._call_timeout = settings.bash_timeout_ms / 1000
         self._trusts_project = trusted
         self._version = version
@@ -57,19 +59,18 @@ class Servers:
         self.start(emit)
         if self._has_connected:
             return
-        tools: dict[str, Tool] = {}
+        tools: list[Tool] = []
         with self._closing_on_failure():
             for connection in self._connections:
                 try:
-                    specs = connection.tools(tools, emit, CONNECT_TIMEOUT_S, cancel)
+                    specs = connection.tools(emit, CONNECT_TIMEOUT_S, cancel)
                 except ToolError as error:
                     _notify_unavailable(connection.server, error, emit)
                     connection.close(at_once=True)
                 else:
-                    for remote_name, spec in specs.items():
-                        call = partial(self._call, connection, remote_name, spec.name)
-                        tools[spec.name] = Tool(spec, call)
-        self._toolbox.register("mcp", tools.values())
+                    for spec in specs:
+                        tools.append(Tool(spec, partial(self._call, connection, spec.name)))
+        self._toolbox.register("mcp", tools)
         self._has_connected = True
 
     def connect_during(self, context: RunContext) -> None:
@@ -143,16 +144,11 @@ class Servers:
         return service
 
     def _call(
-        self,
-        connection: "ServerConnection",
-        remote_name: str,
-        name: str,
-        arguments: Arguments,
-        context: RunContext,
+        self, connection: "ServerConnection", name: str, arguments: Arguments, context: RunContext
     ) -> ToolResult:
         def request() -> ToolResult:
             try:
-                return connection.call(remote_name, arguments, self._call_timeout, context.cancel)
+                return connection.call(name, arguments, self._call_timeout, context.cancel)
             except ToolError as error:
                 return ToolResult(False, f"the MCP server {connection.server.name} failed: {error}")
 

@@ -24,12 +24,11 @@ _NOT_AT_TOP_LEVEL = (*_COMBINATORS, "not", "enum")
 _DESCRIPTION_BYTES = 8 << 10
 
 
-def tool_specs(
-    server: str, tools: list[types.Tool], taken: Collection[str], emit: Emit
-) -> dict[str, ToolSpec]:
-    """Each usable tool's spec, by the server's name for it. Names in `taken` are avoided."""
+def tool_specs(server: str, tools: list[types.Tool], emit: Emit) -> dict[str, ToolSpec]:
+    """Each usable tool's spec, by the server's name for it."""
     specs: dict[str, ToolSpec] = {}
-    names = set(taken)
+    # Of this server alone: every name keeps its prefix, which no other server's can have.
+    names: set[str] = set()
     by_full_name = {f"{TOOL_PREFIX}{server}__{tool.name}": tool for tool in tools}
     # Valid names first, so that none is lost to a name that had to be changed.
     for full_name in sorted(by_full_name, key=lambda name: _valid_name(name, ()) != name):

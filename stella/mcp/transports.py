@@ -32,6 +32,8 @@ _TOO_LONG = "it sent a message past the limit of 64 MiB"
 _READ_BYTES = 1 << 16
 
 _Incoming: TypeAlias = SessionMessage | Exception
+_Received: TypeAlias = MemoryObjectSendStream[_Incoming]
+_Unsent: TypeAlias = MemoryObjectReceiveStream[SessionMessage]
 _Streams: TypeAlias = tuple[
     MemoryObjectReceiveStream[_Incoming], MemoryObjectSendStream[SessionMessage]
 ]
@@ -127,9 +129,7 @@ async def pipe_transport(
             tasks.cancel_scope.cancel()
 
 
-async def _read(
-    fd: int, received: MemoryObjectSendStream[_Incoming], messages: MessageFilter
-) -> None:
+async def _read(fd: int, received: _Received, messages: MessageFilter) -> None:
     pending = bytearray()
     with received, suppress(anyio.BrokenResourceError, anyio.ClosedResourceError):
         while True:
@@ -146,12 +146,7 @@ async def _read(
                 raise LimitError(_TOO_LONG)
 
 
-async def _write(
-    fd: int,
-    unsent: MemoryObjectReceiveStream[SessionMessage],
-    received: MemoryObjectSendStream[_Incoming],
-    messages: MessageFilter,
-) -> None:
+async def _write(fd: int, unsent: _Unsent, received: _Received, messages: MessageFilter) -> None:
     try:
         async for each in unsent:
             if isinstance(each.message, types.JSONRPCRequest):

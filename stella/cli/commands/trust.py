@@ -1,4 +1,4 @@
-"""stella trust"""
+"""`stella trust`: show what the project's settings and MCP servers ask for, and trust them."""
 
 import click
 
@@ -17,9 +17,9 @@ from stella.mcp.masking import masked
 @click.pass_obj
 def command(invocation: Invocation) -> int:
     """Trust this project's settings and MCP servers, until they change."""
-
-    root, emit = find_workspace(invocation.named_workspace), Progress(invocation)
-    # Checked first, so that a fault in either file leaves neither trusted unseen.
+    root = find_workspace(invocation.named_workspace)
+    emit = Progress(invocation)
+    # Parsed first, so that an error in either file leaves both untrusted.
     file = ServerFile.read(root, "project")
     has_servers = file.scope == "project" and bool(file.source)
     servers = tuple(
