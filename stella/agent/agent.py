@@ -46,7 +46,8 @@ class Agent:
         """Continue with another model. If it cannot be opened, the current one stays."""
         provider = self._open(model)
         with closing(self._provider):
-            self._provider, self._conversation.max_bytes = provider, None
+            self._provider = provider
+            self._conversation.max_bytes = None
 
     def clear(self) -> None:
         self._conversation = Conversation()

@@ -1,24 +1,46 @@
-"""A conversation with a model, and the JSON that it is stored as."""
+"""A conversation with a model: its messages, their compaction, and the JSON that it is stored as.
+
+Compaction keeps it inside the context window: it drops old tool output, then summarises old steps.
+That invalidates the prompt cache, so it happens seldom and frees a lot. Sizes are in bytes.
+"""
 
 import json
 import secrets
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from stella.core.calls import ToolCall, ToolResult, ToolSpec
+from stella.agent.prompts import prompt
+from stella.agent.turn import Turn
+from stella.core import log
+from stella.core.calls import ToolCall, ToolResult, ToolSpec, subject_of
 from stella.core.errors import UsageError
+from stella.core.events import Compaction
+from stella.core.text import head_and_tail, one_line, well_formed
 from stella.diff import digest
 from stella.providers.messages import (
+    BYTES_PER_TOKEN,
     AssistantMessage,
+    ContextTooLong,
     Message,
     ModelRequest,
     ToolMessage,
     UserMessage,
+    input_json,
     sanitized_input,
 )
 from stella.store import Store
 from stella.store.conversations import load_conversation
 
+# For a model that is not in the price list. A "context too long" error corrects the estimate.
+ASSUMED_WINDOW_TOKENS = 128_000
+# The rest of the window is for the system prompt, the tools, the task and the reply.
+USABLE_FRACTION = 0.75
+# With less than this left to compact, it is something else that does not fit.
+MIN_LIMIT_BYTES = 1500
+# What a wire format wraps around each message and each call.
+_OVERHEAD_BYTES = 80
+_DROPPED = "[Old output, dropped to save room. Make the call again if you need it.]"
 # The stored JSON's version. Adding a key needs no new one, since unknown keys are ignored.
 _FORMAT = 1
 _STOPPED = ToolResult(False, "The turn was stopped at this call, which may have partly run.")
@@ -33,24 +55,29 @@ class Conversation:
     # The user's own words in each turn, for the stages that do not see the messages.
     tasks: list[str] = field(default_factory=list)
     # The message that started the current task. Compaction keeps it word for word.
-    task_message: UserMessage | None = None
+    _task_message: UserMessage | None = None
     # How many bytes of messages are assumed to fit the model. None until the first request.
     max_bytes: int | None = None
     # A digest of the system prompt and the tools that the replies were made with.
     prefix_digest: str = ""
     # How many of the messages compaction has measured, and their bytes.
-    size_cache: tuple[int, int] = (0, 0)
+    _size_cache: tuple[int, int] = (0, 0)
 
     def start_task(self, text: str) -> None:
-        self.task_message, self.size_cache = UserMessage(text), (0, 0)
+        self._task_message = UserMessage(text)
+        self._size_cache = (0, 0)
         self._close_open_calls()
-        self.messages.append(self.task_message)
+        self.messages.append(self._task_message)
 
     def add_user_message(self, text: str) -> None:
         self.messages.append(UserMessage(text))
 
     def add_reply(self, reply: AssistantMessage) -> AssistantMessage:
-        """Hosts refuse a repeated call id, so those that a scripted model repeats are replaced."""
+        """Add a reply, unless it is empty. Returns it with the ids that its results must have."""
+        # Hosts send empty replies, but refuse a conversation that holds one.
+        if not reply.calls and not reply.text.strip():
+            return reply
+        # They refuse a repeated call id too, and a scripted model's ids repeat in its next run.
         used_ids = {each.call_id for each in self.messages if isinstance(each, ToolMessage)}
         if not reply.native and any(call.id in used_ids for call in reply.calls):
             calls = (replace(call, id=f"call_{secrets.token_hex(6)}") for call in reply.calls)
@@ -58,16 +85,38 @@ class Conversation:
         self.messages.append(reply)
         return reply
 
-    def request(self, system: str, tools: tuple[ToolSpec, ...], stage: str | None) -> ModelRequest:
+    def ask(
+        self, turn: Turn, system: str, tools: tuple[ToolSpec, ...], stage: str | None = None
+    ) -> AssistantMessage:
+        """Ask for the next reply, compacting first if need be, and again if the host says so."""
+        if self.max_bytes is None:
+            window = turn.provider.context_window or ASSUMED_WINDOW_TOKENS
+            self.max_bytes = int(window * BYTES_PER_TOKEN * USABLE_FRACTION)
+        original = self.messages
+        limit = self.max_bytes
         prefix_digest = digest(ascii((system, tools)).encode())
-        if prefix_digest != self.prefix_digest:
-            self.prefix_digest = prefix_digest
-            self.rewrite(self.messages)
-        return ModelRequest(system, tuple(self.messages), tools, stage)
+        while True:
+            if self._compactable_size() > limit:
+                self._compact(turn, limit)
+            if prefix_digest != self.prefix_digest:
+                self.prefix_digest = prefix_digest
+                self.rewrite(self.messages)
+            try:
+                reply = turn.ask(ModelRequest(system, tuple(self.messages), tools, stage))
+            except ContextTooLong as error:
+                limit = int(min(limit, self._compactable_size()) * USABLE_FRACTION)
+                if limit < MIN_LIMIT_BYTES:
+                    # Compacting did not help, so the conversation is put back.
+                    self.rewrite(original)
+                    raise
+                log.ignored(error)
+            else:
+                self.max_bytes = limit
+                return reply
 
     def rewrite(self, messages: list[Message]) -> None:
         """Replace the history. Its replies become stale, since what precedes them has changed."""
-        self.size_cache = (0, 0)
+        self._size_cache = (0, 0)
         self.messages = [
             replace(each, stale=True) if isinstance(each, AssistantMessage) else each
             for each in messages
@@ -99,6 +148,30 @@ class Conversation:
                 "the saved conversation is damaged; leave out --continue to start a new one"
             ) from None
 
+    def _compact(self, turn: Turn, limit: int) -> None:
+        """Shrink the last step to half of `limit` at most, and all before it to a third."""
+        before = _size(self.messages) // BYTES_PER_TOKEN
+        task = self._task_message
+        older, latest = _split_last_step(self.messages, limit // 2)
+        older, dropped = _drop_outputs(older, _size(older, task) - limit // 3)
+        summarised = 0
+        if _size(older, task) > limit // 3:
+            kept = _tail(older, limit // 6, task)
+            removed = older[: len(older) - len(kept)]
+            summarised = len(removed)
+            summary = UserMessage(prompt("compacted", summary=_summarise(turn, removed, limit)))
+            older = [*(each for each in removed if each is task), summary, *kept]
+        self.rewrite([*older, *_truncate(latest, limit // 2, task)])
+        after = _size(self.messages) // BYTES_PER_TOKEN
+        turn.emit(Compaction(before, after, dropped, summarised))
+
+    def _compactable_size(self) -> int:
+        """The size of all but the task message. Cached, or a long run would take quadratic time."""
+        count, size = self._size_cache
+        size += _size(self.messages[count:], self._task_message)
+        self._size_cache = len(self.messages), size
+        return size
+
     def _close_open_calls(self) -> None:
         """Add a result for each call that a stopped turn left without one.
 
@@ -113,6 +186,97 @@ class Conversation:
                 for position, call in enumerate(open_calls)
             ]
             return
+
+
+def _split_last_step(messages: list[Message], limit: int) -> tuple[list[Message], list[Message]]:
+    """Split off the last reply and what follows it: the model has not read that output yet."""
+    replies = [index for index, each in enumerate(messages) if isinstance(each, AssistantMessage)]
+    start = max(replies, default=0)
+    results = sum(isinstance(each, ToolMessage) for each in messages[start:])
+    # A reply cannot be cut. One that leaves no room for its results is summarised with them.
+    if replies and _size([messages[start]]) + results * 3 * _OVERHEAD_BYTES > limit:
+        start += 1 + results
+    return messages[:start], messages[start:]
+
+
+def _drop_outputs(messages: list[Message], excess: int) -> tuple[list[Message], int]:
+    """Oldest first. The results themselves stay, since every call must keep its own."""
+    kept, dropped = [], 0
+    for message in messages:
+        if excess > 0 and isinstance(message, ToolMessage):
+            stub = message.with_output(_DROPPED)
+            if (saved := _size([message]) - _size([stub])) > 0:
+                message, excess, dropped = stub, excess - saved, dropped + 1
+        kept.append(message)
+    return kept, dropped
+
+
+def _tail(messages: list[Message], limit: int, task: UserMessage | None) -> list[Message]:
+    """The last messages that fit, without separating a call from its result."""
+    start = len(messages)
+    for index in reversed(range(len(messages))):
+        limit -= _size([messages[index]], task)
+        if limit < 0:
+            break
+        if not isinstance(messages[index], ToolMessage):
+            start = index
+    return messages[start:]
+
+
+def _truncate(messages: list[Message], limit: int, task: UserMessage | None) -> list[Message]:
+    """Cut the middle out of the longest texts. The share that a short one leaves goes to them."""
+    truncated = list(messages)
+    limit -= _size([each for each in messages if isinstance(each, AssistantMessage)])
+    indices = [
+        index
+        for index, each in enumerate(messages)
+        if not isinstance(each, AssistantMessage) and each is not task
+    ]
+    indices.sort(key=lambda index: _size([messages[index]]))
+    for done, index in enumerate(indices):
+        share = max(limit // (len(indices) - done) - _OVERHEAD_BYTES, 2 * _OVERHEAD_BYTES)
+        message = messages[index]
+        if isinstance(message, ToolMessage):
+            truncated[index] = message.with_output(head_and_tail(message.result.output, share))
+        else:
+            truncated[index] = UserMessage(head_and_tail(message.text, share))
+        limit -= _size([truncated[index]])
+    return truncated
+
+
+def _summarise(turn: Turn, messages: list[Message], limit: int) -> str:
+    """The model's own summary, or failing that both ends of the transcript."""
+    transcript = well_formed("\n".join(filter(None, map(_transcribe, messages))))
+    instructions = prompt("summarise", words=min(limit // 64, 1000))
+    message = UserMessage(head_and_tail(transcript, limit))
+    summary = ""
+    with log.suppress(ContextTooLong):
+        summary = turn.ask(ModelRequest(instructions, (message,), stage="summarise")).text.strip()
+    return head_and_tail(well_formed(summary or transcript), limit // 8)
+
+
+def _transcribe(message: Message) -> str:
+    if isinstance(message, UserMessage):
+        return f"User: {message.text}"
+    if isinstance(message, ToolMessage):
+        outcome = "ok" if message.result.ok else "failed"
+        return f"-> {outcome} {message.result.output.removeprefix(_DROPPED)}".rstrip()
+    calls = (
+        f"Call: {call.name} {one_line(subject_of(call.input) or input_json(call), 300)}"
+        for call in message.calls
+    )
+    return "\n".join([*([f"Agent: {message.text}"] if message.text else []), *calls])
+
+
+def _size(messages: Sequence[Message], excluding: UserMessage | None = None) -> int:
+    """About how many bytes these take in a request."""
+    texts: list[str] = []
+    for each in messages:
+        if each is not excluding:
+            texts.append(each.result.output if isinstance(each, ToolMessage) else each.text)
+        if isinstance(each, AssistantMessage):
+            texts += map(input_json, each.calls)
+    return sum(len(text.encode(errors="replace")) + _OVERHEAD_BYTES for text in texts)
 
 
 def _to_fields(message: Message) -> dict[str, Any]:

@@ -6,7 +6,6 @@ from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from stella.agent.compaction import ask_with_compaction
 from stella.agent.conversation import Conversation
 from stella.agent.prompts import prompt
 from stella.agent.turn import Turn, TurnAborted
@@ -66,20 +65,25 @@ class StepLoop:
 
     def run(self, before_change: Callable[[], object] = lambda: None) -> None:
         """Continue the conversation. `before_change` runs before each call that could write."""
-        turn, detector, truncations = self.turn, LoopDetector(), 0
+        detector = LoopDetector()
+        truncations = 0
         while True:
-            turn.require_step()
-            reply = ask_with_compaction(turn, self.conversation, self.system, turn.toolbox.specs())
+            self.turn.require_step()
+            reply = self.conversation.ask(self.turn, self.system, self.turn.toolbox.specs())
             if reply.truncated == "call":
                 truncations += 1
                 self._retry_truncated(truncations)
                 continue
             truncations = 0
-            reply = self._add_reply(reply)
+            reply = self.conversation.add_reply(reply)
             if not reply.calls:
-                return
+                break
             self._run_calls(reply, detector, before_change)
             self._check_for_loop(detector)
+        if not reply.text.strip():
+            self.turn.emit(Notice("the model ended its turn with an empty reply"))
+        elif reply.truncated:
+            self.turn.emit(Notice("the model's answer was cut short by its output token limit"))
 
     def _retry_truncated(self, count: int) -> None:
         if count > MAX_TRUNCATIONS:
@@ -90,26 +94,17 @@ class StepLoop:
         self.turn.emit(Retry(count, "the reply was cut by the output token limit", delay_s=0.0))
         self.conversation.add_user_message(prompt("output_limit"))
 
-    def _add_reply(self, reply: AssistantMessage) -> AssistantMessage:
-        if not reply.calls and not reply.text.strip():
-            # Hosts send empty replies, but refuse a conversation that holds one.
-            self.turn.emit(Notice("the model ended its turn with an empty reply"))
-            return reply
-        if reply.truncated:
-            self.turn.emit(Notice("the model's answer was cut short by its output token limit"))
-        return self.conversation.add_reply(reply)
-
     def _run_calls(
         self, reply: AssistantMessage, detector: LoopDetector, before_change: Callable[[], object]
     ) -> None:
-        context, writing_tools = self.turn.context, self.turn.writing_tools()
+        writing_tools = self.turn.writing_tools()
         for call in reply.calls:
             if call.name in writing_tools:
                 before_change()
-            result = self.turn.toolbox.call(call, context)
+            result = self.turn.toolbox.call(call, self.turn.context)
             self.conversation.messages.append(ToolMessage(call.id, result))
             detector.record(call, result)
-        context.stop_if_cancelled()
+        self.turn.context.stop_if_cancelled()
 
     def _check_for_loop(self, detector: LoopDetector) -> None:
         if (loop := detector.check()) is None:

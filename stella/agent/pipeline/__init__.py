@@ -1,8 +1,7 @@
 """The pipeline: triage, plan, execute, verify and judge a task, with revisions and candidates."""
 
-from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import TypeAlias
 
 from stella.agent.loop import StepLoop
 from stella.agent.pipeline.stages import judge, plan, triage
@@ -26,21 +25,11 @@ _ROW_BYTES = 128
 _EARLIER_TASKS = 5
 _EARLIER_TASK_BYTES = 1 << 10
 # The model can run the tests itself, so its task holds only an excerpt of their output.
-_BASELINE_OUTPUT_BYTES = 2 << 10
+_EXCERPT_BYTES = 2 << 10
 _FILE_TOOLS = {tool.spec.name for tool in FILE_WRITERS}
 
-
-class _Baseline(NamedTuple):
-    """The workspace before any change, and the result of the tests on it."""
-
-    checkpoint: Checkpoint
-    tests: TestRun | None
-
-
-class _Assessment(NamedTuple):
-    verdict: Judged
-    # What the model is told so that it can revise. None if there is nothing to act on.
-    feedback: str | None = None
+# A verdict, and what the model is told so that it can revise: None if there is nothing to act on.
+_Assessment: TypeAlias = tuple[Judged, str | None]
 
 
 class Pipeline:
@@ -48,13 +37,17 @@ class Pipeline:
 
     def __init__(self, loop: StepLoop, tests: TestCommand | None, *, tracked: bool) -> None:
         """`tracked` says whether the ledger sees what commands change."""
-        self._loop, self._turn, self._conversation = loop, loop.turn, loop.conversation
+        self._loop = loop
+        self._turn = loop.turn
+        self._conversation = loop.conversation
         self._run = loop.turn.context.run
         self._tests = tests
         self._tracked = tracked
         self._task = _with_earlier_tasks(loop.conversation.tasks)
         self._stage = Stage("triage")
-        self._baseline: _Baseline | None = None
+        # The workspace before any change, and the result of the tests on it.
+        self._baseline: Checkpoint | None = None
+        self._tests_before: TestRun | None = None
 
     def run(self, candidates: int) -> Judged:
         self._enter("triage")
@@ -99,8 +92,8 @@ class Pipeline:
         # A lookup runs the tests only if it calls a tool that can write.
         if self._stage.task_class != "simple_lookup":
             self._ensure_baseline()
-        if self._baseline and (before := self._baseline.tests):
-            notes = [*notes, prompt("baseline", tests=before.describe(_BASELINE_OUTPUT_BYTES))]
+        if self._tests_before:
+            notes = [*notes, prompt("baseline", tests=self._tests_before.describe(_EXCERPT_BYTES))]
         self._conversation.start_task("\n\n".join([self._conversation.tasks[-1], *notes]))
         while True:
             self._loop.run(before_change=self._ensure_baseline)
@@ -112,27 +105,30 @@ class Pipeline:
             self._enter("execute", revision=self._stage.revision + 1)
             self._conversation.add_user_message(prompt("revise", evidence=feedback))
 
-    def _ensure_baseline(self) -> _Baseline:
+    def _ensure_baseline(self) -> Checkpoint:
         if self._baseline is None:
-            tests = self._tests.run(self._turn.context, "before") if self._tests else None
+            if self._tests:
+                self._tests_before = self._tests.run(self._turn.context, "before")
             # After the tests, so that what they leave behind is not taken for the model's work.
-            self._baseline = _Baseline(self._run.checkpoint(), tests)
+            self._baseline = self._run.checkpoint()
         return self._baseline
 
     def _undo(self) -> None:
         reason = f"candidate {self._stage.candidate} did not pass"
-        self._run.restore(self._ensure_baseline().checkpoint, reason)
+        self._run.restore(self._ensure_baseline(), reason)
         self._turn.emit(Notice(f"{reason}, so its changes were undone"))
 
     def _assess(self) -> _Assessment:
         """Let the tests decide, unless there is a reason to doubt them. Then ask the judge."""
-        changes, calls = self._changes(), self._writing_calls()
+        changes = self._changes()
+        tools = self._turn.writing_tools()
+        calls = [end for end in self._turn.events if isinstance(end, ToolEnd) and end.name in tools]
         ran_commands = any(call.name not in _FILE_TOOLS for call in calls)
         untracked = ran_commands and not self._tracked
         # Not after a failure: taking a change back does not turn the task into a question.
         is_first = (self._stage.candidate, self._stage.revision) == (1, 0)
         if self._stage.task_class == "simple_lookup" and is_first and not (changes or untracked):
-            return _Assessment(Judged(True, True, "a lookup that changed no file"))
+            return Judged(True, True, "a lookup that changed no file"), None
         self._enter("verify")
         edited = edited_tests(self._tests.line if self._tests else "", changes)
         doubts = ["commands ran untracked, so the diff may be incomplete"] if untracked else []
@@ -141,8 +137,8 @@ class Pipeline:
         after = self._tests.run(self._turn.context, "after")
         if not after.passed:
             verdict = Judged(False, True, f"the tests fail after the change ({after.status})")
-            return _Assessment(verdict, after.describe(MAX_DIFF_BYTES))
-        if (before := self._ensure_baseline().tests) and before.passed:
+            return verdict, after.describe(MAX_DIFF_BYTES)
+        if self._tests_before and self._tests_before.passed:
             doubts.append("the tests passed before the change too")
         elif not (ran_commands or any(call.ok for call in calls)):
             doubts.append("the tests went from failing to passing with no work done")
@@ -151,20 +147,16 @@ class Pipeline:
             doubts.append(f"tests or their settings were edited: {names}")
         if doubts:
             return self._judge(doubts, after, edited)
-        summary = "the tests failed before the change and pass after it"
-        return _Assessment(Judged(True, True, summary))
+        return Judged(True, True, "the tests failed before the change and pass after it"), None
 
     def _changes(self) -> list[Transition]:
-        changes = self._run.changes_since(self._baseline.checkpoint) if self._baseline else []
+        changes = [] if self._baseline is None else self._run.changes_since(self._baseline)
         return [change for change in changes if not cache_folder(f"{change.path}/")]
-
-    def _writing_calls(self) -> list[ToolEnd]:
-        names = self._turn.writing_tools()
-        return [end for end in self._turn.events if isinstance(end, ToolEnd) and end.name in names]
 
     def _judge(self, doubts: list[str], after: TestRun | None, edited: list[str]) -> _Assessment:
         self._enter("judge")
-        doubt, limit = " and ".join(doubts), MAX_DIFF_BYTES
+        doubt = " and ".join(doubts)
+        limit = MAX_DIFF_BYTES
         while True:
             diff = self._diff(edited, limit)
             tests = after.describe(limit // 4) if after else "[None ran.]"
@@ -177,48 +169,44 @@ class Pipeline:
                 if limit < _MIN_DIFF_BYTES:
                     raise
                 log.ignored(error)
-        passed, summary = answer or (False, f"{doubt}, and the judge gave no usable verdict")
-        feedback = summary if answer and not passed else None
-        return _Assessment(Judged(passed, False, summary), feedback)
+        if answer is None:
+            return Judged(False, False, f"{doubt}, and the judge gave no usable verdict"), None
+        passed, summary = answer
+        return Judged(passed, False, summary), None if passed else summary
 
     def _diff(self, edited: list[str], limit: int) -> str:
-        checkpoint, changes = self._ensure_baseline().checkpoint, self._changes()
+        """Patches up to `limit` bytes, then a row for each other file."""
+        baseline = self._ensure_baseline()
+        # A binary file or a folder has no patch, but the judge must still be told of it.
+        rest = {change.path: _verb(change) for change in self._changes()}
         # Tests first, or other files could crowd out the very edit that the judge is asked about.
-        groups = (set(edited), {change.path for change in changes}.difference(edited))
+        groups = (set(edited), rest.keys() - edited)
         patches = (
             (path, patch)
             for group in filter(None, groups)
-            for path, patch in self._run.patch_since(checkpoint)
+            for path, patch in self._run.patch_since(baseline)
             if patch and path in group
         )
-        return _format_diff(changes, patches, limit)
+        shown: list[str] = []
+        remaining = limit
+        for path, patch in patches:
+            if len(patch) <= remaining:
+                remaining -= len(patch)
+                shown.append(patch.decode(errors="replace"))
+                rest.pop(path, None)
+            else:
+                body = patch.find(b"\n@@")
+                rest[path] = "+{} -{}".format(patch.count(b"\n+", body), patch.count(b"\n-", body))
+        if rest:
+            rows = [f"{one_line(path)}: {note}" for path, note in rest.items()]
+            max_rows = limit // _ROW_BYTES
+            more = [f"and {len(rows) - max_rows:,} more"] if len(rows) > max_rows else []
+            shown.append("\n".join(["[Also changed, but not shown:]", *rows[:max_rows], *more]))
+        return "".join(shown).rstrip("\n") or "[No file was changed.]"
 
 
-def _format_diff(
-    changes: Sequence[Transition], patches: Iterable[tuple[str, bytes]], limit: int
-) -> str:
-    """Patches up to `limit` bytes, then a row for each other file."""
-    shown: list[str] = []
-    # A binary file or a folder has no patch, but the judge must still be told of it.
-    rest = {
-        each.path: "created" if each.old is None else "deleted" if each.new is None else "changed"
-        for each in changes
-    }
-    remaining = limit
-    for path, patch in patches:
-        if len(patch) <= remaining:
-            remaining -= len(patch)
-            shown.append(patch.decode(errors="replace"))
-            rest.pop(path, None)
-        else:
-            body = patch.find(b"\n@@")
-            rest[path] = "+{} -{}".format(*(patch.count(sign, body) for sign in (b"\n+", b"\n-")))
-    if rest:
-        rows = [f"{one_line(path)}: {note}" for path, note in rest.items()]
-        max_rows = limit // _ROW_BYTES
-        more = [f"and {len(rows) - max_rows:,} more"] if len(rows) > max_rows else []
-        shown.append("\n".join(["[Also changed, but not shown:]", *rows[:max_rows], *more]))
-    return "".join(shown).rstrip("\n") or "[No file was changed.]"
+def _verb(change: Transition) -> str:
+    return "created" if change.old is None else "deleted" if change.new is None else "changed"
 
 
 def _with_earlier_tasks(tasks: list[str]) -> str:

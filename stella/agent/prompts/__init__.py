@@ -1,6 +1,5 @@
 """The prompts, which are the Markdown files in this folder, and the workspace's AGENTS.md."""
 
-import functools
 import sys
 from pathlib import Path
 
@@ -18,7 +17,8 @@ NOT_UTF8 = "has letters that are not UTF-8, which the model will miss; save it a
 
 def prompt(name: str, **values: object) -> str:
     """The text of NAME.md, with its {fields} filled in."""
-    return well_formed(_template(name).format(**values))
+    template = Path(__file__).with_name(f"{name}.md").read_text("utf-8").strip()
+    return well_formed(template.format(**values))
 
 
 def system_prompt(paths: PathPolicy, emit: Emit) -> str:
@@ -41,11 +41,6 @@ def read_for_model(path: Path, limit: int, project: PathPolicy | None) -> tuple[
         return with_lf(decode_text(data[:limit], errors="replace")), len(data) <= limit
     except NotTextError as error:
         raise OSError(str(error)) from None
-
-
-@functools.cache
-def _template(name: str) -> str:
-    return Path(__file__).with_name(f"{name}.md").read_text("utf-8").strip()
 
 
 def _read_agents_file(paths: PathPolicy, emit: Emit) -> str:

@@ -64,7 +64,8 @@ def _recovered(events: Sequence[Event]) -> bool:
 
 
 def _reflect_and_save(turn: Turn, task: str, file: Path) -> None:
-    run_id, known = turn.context.run.id, _read_lessons(file)
+    run_id = turn.context.run.id
+    known = _read_lessons(file)
     record = prompt(
         "reflect_input",
         task=head_and_tail(task, _TASK_BYTES),
@@ -81,7 +82,7 @@ def _reflect_and_save(turn: Turn, task: str, file: Path) -> None:
     for key, lesson in _read_lessons(file).items():
         # Not on later runs too: a mined skill that the user deleted stays deleted.
         if key in lessons and lesson.runs[RUNS_FOR_A_SKILL - 1 : RUNS_FOR_A_SKILL] == [run_id]:
-            _write_skill(turn, key, _Lesson(lessons[key], lesson.runs))
+            _write_skill(turn, key, lessons[key], lesson.runs)
 
 
 def _event_lines(events: Sequence[Event]) -> Iterator[str]:
@@ -118,7 +119,7 @@ def _read_lessons(file: Path) -> dict[str, _Lesson]:
     return known
 
 
-def _write_skill(turn: Turn, key: str, lesson: _Lesson) -> None:
+def _write_skill(turn: Turn, key: str, lesson: str, runs: list[int]) -> None:
     import yaml
 
     words = "-".join(re.findall(r"[a-z0-9]+", key)[:5])[:48].rstrip("-")
@@ -130,11 +131,12 @@ def _write_skill(turn: Turn, key: str, lesson: _Lesson) -> None:
         (parent / name).mkdir(parents=True)
     except FileExistsError:
         return
-    fields = {"name": name, "description": lesson.text, "metadata": {"origin": "mined"}}
+    fields = {"name": name, "description": lesson, "metadata": {"origin": "mined"}}
     header = yaml.safe_dump(fields, sort_keys=False, allow_unicode=True)
-    body = prompt("mined_skill", lesson=lesson.text, runs=", ".join(map(str, sorted(lesson.runs))))
+    body = prompt("mined_skill", lesson=lesson, runs=", ".join(map(str, sorted(runs))))
     with AtomicReplace(parent / name / SKILL_FILE, parent / name / f".{SKILL_FILE}.tmp") as file:
         file.write([f"---\n{header}---\n\n{body}\n".encode()])
         file.commit()
-    path = f"{PROJECT_SKILLS}/{name}"
-    turn.emit(Notice(f"a lesson from three runs is now the skill {path}: {lesson.text}"))
+    turn.emit(
+        Notice(f"a lesson from three runs is now the skill {PROJECT_SKILLS}/{name}: {lesson}")
+    )
