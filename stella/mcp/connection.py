@@ -46,8 +46,10 @@ class ServerConnection:
         self, server: Server, service: Service | None, portal: BlockingPortal, version: str
     ) -> None:
         """Starts to connect, and does not wait. An HTTP server has no `service`."""
-        self.server, self.service = server, service
-        self._portal, self._version = portal, version
+        self.server = server
+        self.service = service
+        self._portal = portal
+        self._version = version
         self._started = time.monotonic()
         self._client: Client | None = None
         self._error: Exception | None = None

@@ -12,6 +12,7 @@ from os.path import basename
 from pathlib import Path
 from typing import Literal
 
+from stella.core.errors import ToolError
 from stella.core.events import ToolEnd, ToolStart
 from stella.core.limits import MAX_TIMEOUT_MS
 from stella.core.log import suppress
@@ -90,6 +91,12 @@ class TestCommand:
         run = TestRun(self.line, False, "stopped before it finished")
         try:
             run = self._launch(context)
+        except ToolError:
+            # The command runner words a refusal for the model, but this one is read by the user.
+            run = TestRun(self.line, False, "not allowed")
+            raise ToolError(
+                "you did not allow the test command; allow it, or run without one"
+            ) from None
         finally:
             duration_ms = round((time.perf_counter() - started) * 1000, 3)
             # On one line, since a front end shows the last: most runners sum up there.

@@ -1,7 +1,9 @@
 """Which changed files count as an edit to the tests."""
 
 import pytest
+from scripts import DONE, scripted, triage
 
+import stella
 from stella.agent.pipeline.verification import edited_tests
 from stella.store.records import FileState, Transition
 
@@ -52,3 +54,16 @@ def test_which_changes_count_as_editing_the_tests(command, path, when_edited, wh
     assert bool(edited_tests(command, [Transition(path, state, state)])) == when_edited
     assert bool(edited_tests(command, [Transition(path, state, None)])) == when_edited
     assert bool(edited_tests(command, [Transition(path, None, state)])) == when_created
+
+
+def test_a_refused_test_command_tells_the_user_what_to_do(root):
+    events = []
+    model = scripted(root, triage("single_task"), DONE)
+
+    with stella.Session(root, model, on_event=events.append, approve=lambda _: False) as session:
+        summary = session.run("Go.", test_command="touch tested")
+
+    assert summary.status == "error"
+    assert summary.reason == "you did not allow the test command; allow it, or run without one"
+    assert [each.output for each in events if each.type == "tool_result"] == ["[not allowed]"]
+    assert not (root / "tested").exists()
