@@ -86,8 +86,8 @@ def record_adoption(
         version = Version(
             number, None, *files.digests, table.gap_id, table.signature, witness_id, time.time()
         )
-        is_disabled = current is not None and current.switch == "disabled"
-        versions.install(foundry, name, version, files, "disabled" if is_disabled else "new", True)
+        switch: tools.Switch = "disabled" if current and current.switch == "disabled" else "new"
+        versions.install(foundry, name, version, files, switch, needs_isolation=True)
         return _require_adopted(foundry, name)
 
 

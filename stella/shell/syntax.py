@@ -31,7 +31,8 @@ _ASSIGNMENT = re.compile(r"[A-Za-z_][A-Za-z0-9_]*\+?=")
 # An error at the end of a pipeline takes tree-sitter quadratic time, which nothing can cut short.
 _MAX_PIPE_CHARACTERS = 500
 # Of CPU time, and far more than valid text takes.
-_PARSING_S, _PARSING_S_PER_BYTE = 0.1, 5e-6
+_PARSING_S = 0.1
+_PARSING_S_PER_BYTE = 5e-6
 _READ_BYTES = 256
 
 _BLANKS = re.compile(rb"(?:[ \t]\\\n|[ \t\n])*")

@@ -85,9 +85,8 @@ def author(gap: Gap, name: str) -> ToolFiles:
 
 def name_for(shape: Shape, taken: Container[str]) -> str:
     names = [each.full_name for each in shape.infos]
-    first, *others = [
-        each for each in names if not {each[0], " ".join(each)} & {*_SETUP_COMMANDS}
-    ] or names[-1:]
+    main = [each for each in names if {each[0], " ".join(each)}.isdisjoint(_SETUP_COMMANDS)]
+    first, *others = main or names[-1:]
     base = _identifier(first)
     candidates = itertools.chain(
         [base],
@@ -187,8 +186,8 @@ def _manifest(gap: Gap, name: str) -> str:
         "additionalProperties": False,
         "properties": {each.name: _property_schema(each) for each in gap.parameters},
     }
-    sample, witness_input = gap.sample, tomlkit.inline_table()
-    witness_input.update({each.name: each.typed(sample[each.name]) for each in gap.parameters})
+    witness_input = tomlkit.inline_table()
+    witness_input.update({each.name: each.typed(gap.sample[each.name]) for each in gap.parameters})
     document["foundry"] = {
         "gap_id": gap.id,
         "signature": gap.signature,

@@ -34,15 +34,15 @@ def detection_window(
 
 
 def missed_thresholds(settings: FoundrySettings, counts: Tally) -> Iterator[str]:
-    calls, sets = counts.occurrences, counts.distinct_arguments
+    calls, distinct = counts.occurrences, counts.distinct_arguments
     if settings.min_occurrences <= 1:
         yield f"min_occurrences: {settings.min_occurrences} turns detection off"
     elif calls < settings.min_occurrences:
         yield f"min_occurrences: {calls} of {settings.min_occurrences}"
-    if sets < settings.min_distinct_arguments:
-        yield f"min_distinct_arguments: {sets} of {settings.min_distinct_arguments}"
-    if sets and calls / sets < settings.min_reuse_ratio:
-        yield f"min_reuse_ratio: {calls * 100 // sets / 100:g} of {settings.min_reuse_ratio:g}"
+    if distinct < settings.min_distinct_arguments:
+        yield f"min_distinct_arguments: {distinct} of {settings.min_distinct_arguments}"
+    if distinct and calls / distinct < settings.min_reuse_ratio:
+        yield f"min_reuse_ratio: {calls * 100 // distinct / 100:g} of {settings.min_reuse_ratio:g}"
     if settings.require_success and not counts.successes:
         yield "require_success: no call succeeded"
 
@@ -53,7 +53,7 @@ def qualifying_shapes(
     """The shapes that pass the thresholds and were not yet drafted, the most used first."""
     if not shapes:
         return []
-    recent, tried = detection_window(foundry, run_id), drafts(foundry.store)
+    recent, drafted = detection_window(foundry, run_id), drafts(foundry.store)
     tools = {state.gap_id: state for state in foundry.states().values()}
     qualifying = []
     for shape in shapes:
@@ -62,9 +62,9 @@ def qualifying_shapes(
             if not state.tripped or state.switch == "disabled":
                 continue
             # A tool that the breaker turned off gets another chance, from later calls alone.
-            last_try = tried[shape].after_call if shape in tried else 0
-            window = recent.after(max(state.tripped_after_call or 0, last_try))
-        elif shape in tried:
+            last_draft = drafted[shape].after_call if shape in drafted else 0
+            window = recent.after(max(state.tripped_after_call or 0, last_draft))
+        elif shape in drafted:
             continue
         counts = tally(foundry.store, shape, window)
         if counts.occurrences and not any(missed_thresholds(foundry.settings, counts)):

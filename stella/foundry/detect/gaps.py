@@ -90,7 +90,8 @@ def gap_of(shape_id: str, calls: Sequence[BashCall], root: Path, max_examples: i
     columns = [*zip(*(call.arguments for call in calls), strict=True)]
     parameters: dict[tuple[object, ...], Parameter] = {}
     names, uses = [], Counter[str]()
-    for role, column in zip((ROLES[e.role] for e in shape.placeholders), columns, strict=True):
+    for placeholder, column in zip(shape.placeholders, columns, strict=True):
+        role = ROLES[placeholder.role]
         key, values = (role.type, column), tuple(dict.fromkeys(column))
         if len(values) > 1 and key not in parameters:
             uses[role.name] += 1

@@ -48,7 +48,7 @@ class Shape(NamedTuple):
         """The source text, with each placeholder that has a name replaced by `render(name)`."""
         texts, position, remaining = [], self.commands[0].start, iter(names)
         for word, parts in self.values.items():
-            named = [(e, None if isinstance(e, str) else next(remaining)) for e in parts]
+            named = [(part, None if isinstance(part, str) else next(remaining)) for part in parts]
             if any(name for _, name in named):
                 texts.append(self.source[position : word.start].decode())
                 texts += (render(name) if name else _quoted(part) for part, name in named)

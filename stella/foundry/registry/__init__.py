@@ -87,8 +87,9 @@ class Registry:
         gate = self._gates.setdefault(state.name, Gate(self._foundry, state.name))
         try:
             return RegisteredTool("foundry", gate.admit(state).manifest, gate)
-        except HeldBackError as held:
-            return HeldBackTool(state.name, held.reason, state.switch == "on" and not state.tripped)
+        except HeldBackError as error:
+            is_meant_to_run = state.switch == "on" and not state.tripped
+            return HeldBackTool(state.name, error.reason, is_error=is_meant_to_run)
 
     def _unadopted_tool(
         self, path: Path, parsed: Manifest | ManifestError, owners: dict[str, Path]

@@ -8,19 +8,18 @@ from stella.core.errors import ToolError
 from stella.core.limits import MAX_TIMEOUT_MS
 from stella.runtime import CommandRunner, RunContext, shell_argv
 from stella.sandbox import Command
-from stella.tools import Arguments, Tool, object_schema
 
 # Linux's limit for one argument, MAX_ARG_STRLEN, less its NUL.
 _COMMAND_BYTES = (128 << 10) - 1
 
 
-def bash_tool(commands: CommandRunner, default_timeout_ms: int) -> Tool:
+def bash_tool(commands: CommandRunner, default_timeout_ms: int) -> tools.Tool:
     description = (
         "Run a bash command from the workspace root, with no input. No state carries over."
     )
     if commands.confines_all:
         description += " It runs in a sandbox with no network."
-    schema = object_schema(
+    schema = tools.object_schema(
         ["command"],
         command={"type": "string", "minLength": 1},
         timeout_ms={
@@ -30,11 +29,15 @@ def bash_tool(commands: CommandRunner, default_timeout_ms: int) -> Tool:
             "description": f"Default: {default_timeout_ms}",
         },
     )
-    return Tool(ToolSpec("bash", description, schema), partial(_run, commands, default_timeout_ms))
+    spec = ToolSpec("bash", description, schema)
+    return tools.Tool(spec, partial(_run, commands, default_timeout_ms))
 
 
 def _run(
-    commands: CommandRunner, default_timeout_ms: int, arguments: Arguments, context: RunContext
+    commands: CommandRunner,
+    default_timeout_ms: int,
+    arguments: tools.Arguments,
+    context: RunContext,
 ) -> ToolResult:
     script = arguments["command"]
     if len(tools.encoded_argument(arguments, "command")) > _COMMAND_BYTES:

@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 _IGNORE_FILES = (IGNORE_FILE, ".ignore")
 _MAX_GLOBS = 256
 _MAX_ROWS = 1000
+# Leaves room for the closing notes, one of which names a path.
+_OUTPUT_BYTES = MAX_OUTPUT_BYTES - 5000
 _ROW_CHARACTERS = 300
 # A longer line is searched in parts of this size, so a match that spans two of them is missed.
 _LONGEST_LINE_BYTES = 32 << 20
@@ -43,15 +45,14 @@ def _search(arguments: Arguments, context: RunContext) -> ToolResult:
         rows = _matches_in(rows, pattern, context, unreadable if is_folder else None)
     shown = _truncated(rows) or ["no matches" if pattern else "no files"]
     if unreadable:
-        shown.append(
-            f"[could not read {counted(len(unreadable), 'path')}, such as {unreadable[0]}]"
-        )
+        count = counted(len(unreadable), "path")
+        shown.append(f"[could not read {count}, such as {unreadable[0]}]")
     return ToolResult(ok=True, output="\n".join(shown))
 
 
 def _truncated(rows: Iterator[str]) -> list[str]:
     shown: list[str] = []
-    bytes_left = MAX_OUTPUT_BYTES - 5000
+    bytes_left = _OUTPUT_BYTES
     for row in rows:
         # One row is one line, even for a name with a newline in it.
         row = well_formed(row).replace("\n", r"\n")
