@@ -28,7 +28,7 @@ _ADVICE = {
     errno.ENOSPC: "free some space and try again",
     errno.EDQUOT: "free some space and try again",
 }
-# Past this only stat keys are compared, or reading one range would cost a digest of the whole file.
+# A larger file is compared by its stat key, so that reading one range need not digest all of it.
 _MAX_DIGESTED_BYTES = 8 << 20
 
 

@@ -16,7 +16,7 @@ from stella.ledger import restore
 from stella.ledger.counting import count_changes
 from stella.ledger.files import VERBS, ReadTracker, RecordedFiles
 from stella.ledger.history import path_patch
-from stella.ledger.tracking import Tracker
+from stella.ledger.tracking.tracker import Tracker
 from stella.policy import PathPolicy
 from stella.store import Lock, blobs, runs, tree_index
 from stella.store.records import FileState, Transition, add_changes, load_transitions

@@ -60,7 +60,8 @@ def without_moved_in(
 
 def notify_paths(emit: Emit, what: str, paths: Sequence[str]) -> None:
     if paths:
-        more = f", and {len(paths) - _MAX_PATHS_SHOWN:,} more" * (len(paths) > _MAX_PATHS_SHOWN)
+        hidden = len(paths) - _MAX_PATHS_SHOWN
+        more = f", and {hidden:,} more" if hidden > 0 else ""
         emit(Notice(f"{what}: {', '.join(map(one_line, paths[:_MAX_PATHS_SHOWN]))}{more}"))
 
 
@@ -164,7 +165,7 @@ class Restore:
         return left
 
     def _make_writable(self, path: str) -> None:
-        """Open a read-only folder to its owner. It gets its final mode after its files."""
+        """A read-only folder gets its final mode only after its files are restored."""
         status = files.lstat_beneath(self._root, path)
         if status and stat.S_ISDIR(status.st_mode) and ~status.st_mode & stat.S_IRWXU:
             self._set_mode(path, status.st_mode | stat.S_IRWXU)

@@ -104,9 +104,8 @@ def _require_possible(
 def _warn_of_losses(store: Store, run_id: int, steps: list[Transition], emit: Emit) -> None:
     outside = outside_work(store, run_id, "moved_in") | outside_work(store, run_id, "edited")
     shared = [step.path for step in steps if step.path in outside]
-    notify_paths(
-        emit, f"this also takes back work that run {run_id} was not seen to do, in", shared
-    )
+    warning = f"this also takes back work that run {run_id} was not seen to do, in"
+    notify_paths(emit, warning, shared)
     replaced = ((s.path, s.old.digest) for s in steps if s.old and not s.keeps_content)
     unsaved = [path for path, digest in replaced if digest and not has_blob(store, digest)]
     notify_paths(emit, "not saved, so a redo may not bring it back", unsaved)

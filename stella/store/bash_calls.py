@@ -95,7 +95,6 @@ class BashCall(NamedTuple):
 class DraftRow(NamedTuple):
     """An attempt to write a tool for a gap. `after_call` was then the latest call's id."""
 
-    gap_id: str
     tool: str | None
     reason: str | None
     after_call: int
@@ -160,4 +159,4 @@ def save_draft(store: Database, gap_id: str, tool: str | None, reason: str | Non
 
 def drafts(store: Database) -> dict[str, DraftRow]:
     rows = store.query("SELECT gap_id, tool, reason, after_call FROM drafts")
-    return {row[0]: DraftRow(*row) for row in rows}
+    return {gap_id: DraftRow(*rest) for gap_id, *rest in rows}

@@ -1,5 +1,1 @@
 """Find what a command changed. `tracker` states the invariants."""
-
-from stella.ledger.tracking.tracker import Tracker
-
-__all__ = ["Tracker"]

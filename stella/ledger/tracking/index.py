@@ -65,8 +65,10 @@ class IndexedFolder:
 class TreeIndex:
     """One session's index, by folder. It starts from the store's cache, and saves back to it."""
 
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, salt: bytes) -> None:
         self._store = store
+        # The settings. Each fingerprint includes them, so that it no longer matches if one changes.
+        self.salt = salt
         # The cache holds names as decoded from UTF-8. In another locale they would be other files.
         self._uses_cache = sys.getfilesystemencoding() == "utf-8"
         with store.transaction():

@@ -42,10 +42,9 @@ def _btime_if_only_link(absolute: str) -> int | None:
     """A file's birth time. None if it is unknown, or if the file has another hard link."""
     import ctypes
 
-    statx, buffer = _statx(), ctypes.create_string_buffer(_STATX.size)
-    if not statx or statx(
-        AT_FDCWD, os.fsencode(absolute), AT_SYMLINK_NOFOLLOW, STATX_BTIME, buffer
-    ):
+    statx, path = _statx(), os.fsencode(absolute)
+    buffer = ctypes.create_string_buffer(_STATX.size)
+    if not statx or statx(AT_FDCWD, path, AT_SYMLINK_NOFOLLOW, STATX_BTIME, buffer) != 0:
         return None
     mask, nlink, seconds, nanoseconds = _STATX.unpack_from(buffer)
     return seconds * 1_000_000_000 + nanoseconds if mask & STATX_BTIME and nlink == 1 else None

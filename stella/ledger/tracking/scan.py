@@ -43,11 +43,10 @@ class Scan:
     """Updates the index's folders as it goes. Each candidate is updated by `apply`, once read."""
 
     def __init__(
-        self, index: TreeIndex, rules: WatchRules, inotify: Inotify, salt: bytes, attributes: bool
+        self, index: TreeIndex, rules: WatchRules, inotify: Inotify, after_command: bool
     ) -> None:
-        """`salt` holds the settings that void a fingerprint. A scan after a command attributes."""
-        self._index, self._rules, self._inotify, self._salt = index, rules, inotify, salt
-        self.attributes = attributes
+        self._index, self._rules, self._inotify = index, rules, inotify
+        self.after_command = after_command
         self._queue: list[tuple[str, FolderRules, _Prior]] = []
         self._listed: set[str] = set()
         self._listed_bytes = 0
@@ -147,9 +146,9 @@ class Scan:
         if folder.is_unreadable:
             folder.is_unreadable, prior = False, _Prior.UNKNOWN
         if folder.rules is None:
-            is_new = self.attributes and prior is _Prior.ABSENT
+            is_new = self.after_command and prior is _Prior.ABSENT
             folder.rules = self._rules.enter(inherited, path, listing, is_new=is_new)
-        seen = self._salt + folder.rules.key + listing
+        seen = self._index.salt + folder.rules.key + listing
         self._listed_bytes += len(seen)
         fingerprint = digest(seen) if self._listed_bytes > _MAX_UNHASHED_BYTES else seen
         if fingerprint == folder.fingerprint and not self._forced(path, folder):
@@ -181,7 +180,9 @@ class Scan:
                 self.special_files[path] = now
             now = None
         is_folder = now is not None and stat.S_ISDIR(now.mode)
-        stays_watched = self.attributes and name in (folder.folders if is_folder else folder.files)
+        stays_watched = self.after_command and name in (
+            folder.folders if is_folder else folder.files
+        )
         is_watched = now is not None and (
             stays_watched or self._rules.watches(folder.rules, path, is_folder=is_folder)
         )
@@ -201,7 +202,7 @@ class Scan:
         if entry is None or entry.key != now or entry.is_racy:
             return True
         # There may be room to save it by now.
-        return not (entry.is_saved or self.attributes)
+        return not (entry.is_saved or self.after_command)
 
     def _compare_folder(self, parent: str, name: str, mode: int, prior: _Prior) -> _Prior:
         """Update a subfolder's mode, and return what was known of its entries."""

@@ -83,9 +83,9 @@ class Tracker:
         if run_id != self._run_id:
             dirty = self._reload_rules(self._take_dirty_paths())
             self._run_id, self._moves = run_id, None
-            self._update_index(dirty, attributes=False)
+            self._update_index(dirty, after_command=False)
         elif not self.is_clean():
-            self._update_index(self._take_dirty_paths(), attributes=False)
+            self._update_index(self._take_dirty_paths(), after_command=False)
         self._moves = self._moves or MoveDetector(self._store.private)
         self._command_started_ns = time.time_ns()
 
@@ -101,7 +101,7 @@ class Tracker:
     def scan(self) -> list[Transition]:
         """After a command: what changed since `refresh`. New blobs are saved even past the cap."""
         assert self._moves is not None
-        scan = self._update_index(self._take_dirty_paths(), attributes=True)
+        scan = self._update_index(self._take_dirty_paths(), after_command=True)
         self._moves.note_removed(scan.removed_inodes)
         changed = {transition.path for transition in scan.transitions}
         for path, inode in scan.new_inodes.items():
@@ -145,13 +145,13 @@ class Tracker:
             folder.rules = None
         return None
 
-    def _update_index(self, dirty: DirtyPaths | None, *, attributes: bool) -> Scan:
+    def _update_index(self, dirty: DirtyPaths | None, *, after_command: bool) -> Scan:
         is_first, are_rules_new = self.index is None, self._rules is None
-        self.index = index = self.index or TreeIndex(self._store)
+        self.index = index = self.index or TreeIndex(self._store, self._salt)
         self._rules = rules = self._rules or self._paths.watch_rules(self._original_content)
         if is_first and (not self._has_one_command or index.cached_bytes > _LARGE_INDEX_BYTES):
             self._inotify.start()
-        scan = Scan(index, rules, self._inotify, self._salt, attributes)
+        scan = Scan(index, rules, self._inotify, after_command)
         git_index_changed, rules.index_changed = rules.check_indexes(), False
         if dirty is None:
             scan.visit_all()
@@ -172,7 +172,7 @@ class Tracker:
 
     def _read_candidates(self, index: TreeIndex, scan: Scan) -> dict[str, IndexEntry | None]:
         """Read every candidate, and save as many as there is room for."""
-        room = math.inf if scan.attributes else self._room(index, scan)
+        room = math.inf if scan.after_command else self._room(index, scan)
         entries: dict[str, IndexEntry | None] = {}
         done_bytes, notice_due = 0, time.monotonic() + _PROGRESS_EVERY_S / 2
         for batch in _batches(scan):
@@ -184,8 +184,12 @@ class Tracker:
                     done_bytes += key.size if key.size <= MAX_FILE_BYTES else 0
                     if time.monotonic() >= notice_due and len(entries) < len(scan.candidates):
                         notice_due = time.monotonic() + _PROGRESS_EVERY_S
-                        self._emit(_progress(len(entries), len(scan.candidates), done_bytes))
+                        self._report_progress(len(entries), len(scan.candidates), done_bytes)
         return entries
+
+    def _report_progress(self, files: int, total: int, size: int) -> None:
+        done = f"{files:,} of {counted(total, 'file')}, {size >> 20:,} MiB"
+        self._emit(Notice(f"saving contents for the ledger: {done} (--no-track skips this)"))
 
     def _read(
         self, path: str, key: StatKey, old: IndexEntry | None, save: bool
@@ -214,7 +218,7 @@ class Tracker:
         unsaved = 0
         for path, now in entries.items():
             before, candidate = scan.apply(path, now), scan.candidates[path]
-            if not scan.attributes:
+            if not scan.after_command:
                 if now and not now.is_saved:
                     unsaved += before is None or before.digest != now.digest
             elif not candidate.is_prior_known:
@@ -229,7 +233,7 @@ class Tracker:
 
     def _report_unrecorded(self, scan: Scan) -> None:
         for path, key in scan.special_files.items():
-            if scan.attributes and key.is_racy(self._command_started_ns):
+            if scan.after_command and key.is_racy(self._command_started_ns):
                 scan.unrecorded[path] = "it is a FIFO, socket or device"
         for path, why in list(scan.unrecorded.items())[:_MAX_PATHS_SHOWN]:
             self._emit(Notice(f"changes to {path or '.'} are not in the ledger: {why}"))
@@ -252,8 +256,3 @@ def _batches(scan: Scan) -> Iterator[list[str]]:
         yield small[start : start + _BATCH_FILES]
     for path in sorted(sizes.keys() - set(small), key=sizes.__getitem__):
         yield [path]
-
-
-def _progress(files: int, total: int, size: int) -> Notice:
-    done = f"{files:,} of {counted(total, 'file')}, {size >> 20:,} MiB"
-    return Notice(f"saving contents for the ledger: {done} (--no-track skips this)")
