@@ -22,31 +22,12 @@ struct process_tree {
     bool can_kill_all;
 };
 
-static bool is_passed(const struct launch *launch, int number)
+static void close_fd_range(unsigned first, unsigned last)
 {
-    FOR_EACH_INHERITED (fd, launch) {
-        if (*fd == number) {
-            return true;
-        }
+    if (first > last || syscall(__NR_close_range, first, last, 0) == 0) {
+        return;
     }
-    return false;
-}
-
-static bool close_ranges(const struct launch *launch)
-{
-    int first = CHANNEL_FD + 1;
-    FOR_EACH_INHERITED (fd, launch) {
-        if (first < *fd && syscall(__NR_close_range, first, *fd - 1, 0) < 0) {
-            return false;
-        }
-        first = *fd + 1;
-    }
-    return syscall(__NR_close_range, first, ~0u, 0) == 0;
-}
-
-/* For Linux before 5.9, and for containers whose seccomp filter rejects close_range. */
-static void close_fds_from_proc(const struct launch *launch)
-{
+    /* For Linux before 5.9, and for containers whose seccomp filter rejects close_range. */
     const char *step = "close inherited descriptors";
     int dir_fd = (int)must(open("/proc/self/fd", O_RDONLY | O_DIRECTORY), step);
     _Alignas(struct linux_dirent64) char entries[2048];
@@ -55,9 +36,9 @@ static void close_fds_from_proc(const struct launch *launch)
         for (long at = 0; at < size;) {
             const struct linux_dirent64 *entry = (const void *)(entries + at);
             const char *name = entry->d_name;
-            int fd = (int)parse_number(&name);
-            if (fd > CHANNEL_FD && fd != dir_fd && !is_passed(launch, fd)) {
-                close(fd);
+            unsigned long fd = parse_number(&name);
+            if (first <= fd && fd <= last && (int)fd != dir_fd) {
+                close((int)fd);
             }
             at += entry->d_reclen;
         }
@@ -76,9 +57,12 @@ static void setup_fds(const struct launch *launch)
     for (int fd = launch->options.shares_stdio ? STDERR_FILENO + 1 : 0; fd < COMMAND_FDS; fd++) {
         must(dup3(CHANNEL_FD, fd, O_CLOEXEC), step);
     }
-    if (!close_ranges(launch)) {
-        close_fds_from_proc(launch);
+    unsigned first = CHANNEL_FD + 1;
+    FOR_EACH_INHERITED (fd, launch) {
+        close_fd_range(first, (unsigned)*fd - 1);
+        first = (unsigned)*fd + 1;
     }
+    close_fd_range(first, ~0u);
 }
 
 /* Returns whether kill(-1) is then limited to the sandbox. */

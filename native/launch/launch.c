@@ -254,8 +254,3 @@ int launch_memfd_create(void)
 {
     return (int)syscall(__NR_memfd_create, "script", MFD_CLOEXEC | MFD_ALLOW_SEALING);
 }
-
-int launch_memfd_seal(int fd)
-{
-    return fcntl(fd, F_ADD_SEALS, F_SEAL_SEAL | F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_WRITE);
-}

@@ -122,6 +122,5 @@ bool launch_is_finished(const struct launch *launch);
  * directory that the launcher created still exists. */
 bool launch_free(struct launch *launch);
 
-/* Create a memfd, and seal it against any change. Each returns -1 with errno set on failure. */
+/* Create a memfd that can be sealed. Returns -1 with errno set on failure. */
 int launch_memfd_create(void);
-int launch_memfd_seal(int fd);

@@ -107,15 +107,10 @@ static bool needs_nodev(const struct launch *launch)
     return launch->options.landlock_abi == 0;
 }
 
-static bool is_root(const char *path)
-{
-    return strcmp(path, "/") == 0;
-}
-
 /* Whether a path is cloned before the root turns read-only, and mounted back with its old flags. */
 static bool keeps_host_flags(const struct launch *launch, const char *entry)
 {
-    return (*entry == PATH_WRITABLE && !is_root(entry + 1)) ||
+    return (*entry == PATH_WRITABLE && strcmp(entry + 1, "/") != 0) ||
            (*entry == PATH_DEVICE && needs_nodev(launch));
 }
 

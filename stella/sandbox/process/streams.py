@@ -28,6 +28,8 @@ _MAX_FINAL_READS = 32
 _FD_PATH = r"(?<![\w./])/(?:dev|proc/self)/fd/([3-9]|[1-9]\d{1,8})\b"
 # The launcher reserves the descriptors below the first number, and can pass this many others.
 _FIRST_PASSED_FD, _MAX_PASSED_FDS = 5, 63
+# F_SEAL_SEAL, _SHRINK, _GROW and _WRITE. A Python built against an old C library lacks the names.
+_F_ADD_SEALS, _ALL_SEALS = 1033, 0xF
 
 # The fields of a command that its `Streams` depend on.
 streams_key = attrgetter("passthrough", "merge_output", "output_limit", "script")
@@ -191,7 +193,7 @@ class _ScriptFile:
             file.write(data)
             file.seek(0)
         if sys.platform == "linux":
-            checked(lib.launch_memfd_seal(self.fd))
+            fcntl.fcntl(self.fd, _F_ADD_SEALS, _ALL_SEALS)
 
     def __del__(self) -> None:
         if self.fd >= 0:
