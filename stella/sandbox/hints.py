@@ -25,18 +25,16 @@ def exec_failure(command: Command, number: int) -> str:
 
 
 def confined_hints(
-    command: Command,
-    outcome: Outcome,
-    output: bytes | None,
-    instance: SandboxInstance,
-    workspace: str,
+    command: Command, outcome: Outcome, instance: SandboxInstance, workspace: str, start: int | None
 ) -> Iterator[str]:
-    """The hints for a confined command. `output` is None if it went where it cannot be read."""
+    """The hints for a confined command. `start` is what `stderr_file_size` gave before it ran."""
     backend = instance.backend
     if dropped := instance.process.dropped_denials:
         yield f"{dropped:,} more denials followed the first {MAX_DENIALS:,}"
     if outcome.exit_code == 0 or outcome.timed_out:
         return
+    # None if it went where it cannot be read.
+    output = _stderr_file_tail(start) if command.passthrough else outcome.stdout + outcome.stderr
     output = output and output.lower()
     if hint := backend.failure_hint(outcome.signal, output or b""):
         yield hint
@@ -64,7 +62,7 @@ def stderr_file_size() -> int | None:
     return None
 
 
-def stderr_file_tail(offset: int | None) -> bytes | None:
+def _stderr_file_tail(offset: int | None) -> bytes | None:
     """The end of what was written to that file after `offset`."""
     if offset is not None:
         with suppress(OSError), open("/proc/self/fd/2", "rb") as file:

@@ -50,7 +50,7 @@ class RunningCommand:
         self._guarantees = guarantees
         self._before = before
         self._denials_reported = 0
-        self._stderr_offset = hints.stderr_file_size() if command.passthrough else None
+        self._stderr_start = hints.stderr_file_size() if command.passthrough else None
         instance.is_in_use = True
         try:
             self._supervisor = instance.start(command, settings)
@@ -103,9 +103,9 @@ class RunningCommand:
 
     def _wait_for_pending_reports(self) -> None:
         """Let the thread in `wait` read what the launcher has already sent."""
-        poller, deadline = select.poll(), time.monotonic() + _PENDING_REPORTS_TIMEOUT_S
-        if self._instance.is_in_use:
-            poller.register(self._instance.process.fd, select.POLLIN)
+        deadline = time.monotonic() + _PENDING_REPORTS_TIMEOUT_S
+        poller = select.poll()
+        poller.register(self._instance.process.fd, select.POLLIN)
         while self._instance.is_in_use and poller.poll(0) and time.monotonic() < deadline:
             time.sleep(0.001)
 
@@ -142,17 +142,10 @@ class RunningCommand:
             cpu_time=status.cpu_time,
             peak_memory=supervisor.peak_memory,
         )
-        if (
-            self._before
-            and status.exec_errno is None
-            and (code or instance.process.dropped_denials)
-        ):
-            output: bytes | None = outcome.stdout + outcome.stderr
-            if command.passthrough:
-                output = hints.stderr_file_tail(self._stderr_offset)
-            notes += hints.confined_hints(
-                command, outcome, output, instance, self._before.workspace
-            )
+        needs_hints = status.exec_errno is None and (code or instance.process.dropped_denials)
+        if self._before and needs_hints:
+            workspace = self._before.workspace
+            notes += hints.confined_hints(command, outcome, instance, workspace, self._stderr_start)
         return replace(outcome, hints=tuple(notes)) if notes else outcome
 
     def _violations(self, denials: tuple[Denial, ...]) -> tuple[Violation, ...]:

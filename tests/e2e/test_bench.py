@@ -6,7 +6,7 @@ import shutil
 import pytest
 from confinements import AVAILABLE
 
-from stella.frontends.bench.timing import latency
+from stella.frontends.bench import latency
 
 
 def test_it_times_every_backend_and_leaves_nothing_behind(cli, root, user_scope):

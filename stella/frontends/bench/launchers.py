@@ -12,7 +12,7 @@ from contextlib import ExitStack, closing
 from functools import partial
 from importlib import import_module
 from pathlib import Path
-from typing import NamedTuple, TypeAlias
+from typing import TypeAlias
 
 from stella.config.settings import SandboxSettings, Settings
 from stella.core.errors import StellaError
@@ -47,23 +47,44 @@ properties.word = {{ type = "string", examples = ["first"] }}
 """
 
 
-class Workload(NamedTuple):
-    """The command that is timed, and the temporary project that it runs in."""
+class Workload:
+    """The command that is timed, or a two-line script, and the temporary project it runs in."""
 
-    argv: tuple[str, ...]
-    # The same work as a foundry tool, which is always a script and must print something.
-    script: bytes
-    folder: Path
+    def __init__(self, words: Sequence[str], top: Path) -> None:
+        self.folder = _make_project(top / "project")
+        # The same work as a foundry tool, which is always a script and must print something.
+        self.script = _SCRIPT
+        if words:
+            self.argv = (os.path.abspath(words[0]) if "/" in words[0] else words[0], *words[1:])
+            self.script += f"exec {shlex.join(self.argv)}\n"
+        else:
+            self.argv = ("/bin/sh", str(self.folder / "hello.sh"))
+            Path(self.argv[1]).write_text(_SCRIPT)
 
+    def command(self, timeout: float | None) -> Command:
+        return Command(self.argv, self.folder, timeout)
 
-def make_workload(words: Sequence[str], top: Path) -> Workload:
-    """The workload for a command, or for a two-line script if there are no `words`."""
-    folder = _make_project(top / "project")
-    if not words:
-        (folder / "hello.sh").write_text(_SCRIPT)
-        return Workload(("/bin/sh", str(folder / "hello.sh")), _SCRIPT.encode(), folder)
-    argv = (os.path.abspath(words[0]) if "/" in words[0] else words[0], *words[1:])
-    return Workload(argv, os.fsencode(f"{_SCRIPT}exec {shlex.join(argv)}\n"), folder)
+    def trial_run(self) -> float:
+        """Run it unconfined, and return its seconds. Raises if it cannot be timed."""
+        shown = one_line(shlex.join(self.argv), 80)
+        with closing(Sandbox.standalone(self.folder)) as sandbox:
+            # The first run may have to wait for the disk.
+            for _ in range(2):
+                outcome = sandbox.run(self.command(TRIAL_TIMEOUT_S), confined=False)
+                if outcome.timed_out:
+                    break
+                if outcome.exit_code:
+                    raise StellaError(
+                        f"`{shown}` {_failure(outcome.exit_code, outcome.stderr)}; give a command "
+                        "that succeeds again and again in an empty folder, with absolute paths for "
+                        "its files"
+                    )
+        if outcome.duration > _SLOWEST_S:
+            raise StellaError(
+                f"`{shown}` takes over {_SLOWEST_S} s, which would hide the few milliseconds "
+                "that a launch costs; give a quicker command"
+            )
+        return outcome.duration
 
 
 def _make_project(folder: Path) -> Path:
@@ -75,39 +96,14 @@ def _make_project(folder: Path) -> Path:
     return folder
 
 
-def trial_run(workload: Workload) -> float:
-    """Run the workload unconfined, and return its seconds. Raises if it cannot be timed."""
-    shown = one_line(shlex.join(workload.argv), 80)
-    with closing(Sandbox.standalone(workload.folder)) as sandbox:
-        # The first run may have to wait for the disk.
-        for _ in range(2):
-            outcome = sandbox.run(
-                Command(workload.argv, workload.folder, TRIAL_TIMEOUT_S), confined=False
-            )
-            if outcome.timed_out:
-                break
-            if outcome.exit_code:
-                raise StellaError(
-                    f"`{shown}` {_describe_failure(outcome.exit_code, outcome.stderr)}; give a "
-                    "command that succeeds again and again in an empty folder, with absolute paths "
-                    "for its files"
-                )
-    if outcome.duration > _SLOWEST_S:
-        raise StellaError(
-            f"`{shown}` takes over {_SLOWEST_S} s, which would hide the few milliseconds that a "
-            "launch costs; give a quicker command"
-        )
-    return outcome.duration
-
-
-def _describe_failure(exit_code: int, stderr: bytes) -> str:
+def _failure(exit_code: int, stderr: bytes) -> str:
     text = one_line(stderr.decode(errors="replace").strip().rpartition("\n")[2], 200)
     return f"exited with {exit_code}" + (f" ({text})" if text else "")
 
 
 def launchers(workload: Workload, stack: ExitStack) -> Iterator[tuple[str, Callable[[], Launch]]]:
     """Each launcher's name and set-up function, which raises a `StellaError` if it cannot work."""
-    yield BARE, lambda: partial(_spawn, workload.argv, workload)
+    yield BARE, lambda: partial(_spawn, workload.argv, workload.folder)
     for backend in BEST_FIRST:
         yield f"{backend} backend", partial(_backend, backend, workload, stack)
     available = [name for name in BEST_FIRST if probe(name).available]
@@ -123,37 +119,30 @@ def launchers(workload: Workload, stack: ExitStack) -> Iterator[tuple[str, Calla
     yield "sandlock", partial(_sandlock, workload)
 
 
-def _spawn(argv: tuple[str, ...], workload: Workload, timeout: float | None) -> None:
+def _spawn(argv: tuple[str, ...], cwd: Path, timeout: float | None) -> None:
     try:
         done = subprocess.run(
-            argv,
-            cwd=workload.folder,
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            timeout=timeout,
+            argv, cwd=cwd, stdin=subprocess.DEVNULL, capture_output=True, timeout=timeout
         )
     except (OSError, subprocess.TimeoutExpired) as error:
         raise StellaError(error.strerror if isinstance(error, OSError) else "timed out") from None
     if done.returncode:
-        raise StellaError(_describe_failure(done.returncode, done.stderr))
+        raise StellaError(_failure(done.returncode, done.stderr))
 
 
 def _wrapper(workload: Workload, name: str, *options: str) -> Launch:
     program = shutil.which(name)
     if program is None:
         raise StellaError(f"not installed: there is no {name} on PATH")
-    return partial(_spawn, (program, *options, "--", *workload.argv), workload)
+    return partial(_spawn, (program, *options, "--", *workload.argv), workload.folder)
 
 
 def _backend(name: str, workload: Workload, stack: ExitStack) -> Launch:
     if why_not := probe(name).why_not:
         raise StellaError(why_not)
-    sandbox = stack.enter_context(
-        closing(Sandbox.standalone(workload.folder, SandboxSettings(backend=name)))
-    )
-    return lambda timeout: _check(
-        sandbox.run(Command(workload.argv, workload.folder, timeout), confined=True)
-    )
+    sandbox = Sandbox.standalone(workload.folder, SandboxSettings(backend=name))
+    stack.callback(sandbox.close)
+    return lambda timeout: _check(sandbox.run(workload.command(timeout), confined=True))
 
 
 def _run_sandboxed(workload: Workload, timeout: float | None) -> None:
@@ -163,32 +152,23 @@ def _run_sandboxed(workload: Workload, timeout: float | None) -> None:
 def _first_launch(workload: Workload, timeout: float | None) -> None:
     """A launch in a new `Sandbox`, from finding the control files to teardown, but no probe."""
     with closing(Sandbox.standalone(workload.folder)) as sandbox:
-        _check(
-            sandbox.run(
-                Command(workload.argv, workload.folder, timeout), confined=True, is_last=True
-            )
-        )
+        _check(sandbox.run(workload.command(timeout), confined=True, is_last=True))
 
 
 def _check(outcome: Outcome) -> None:
     if outcome.exit_code:
-        why = (
-            "timed out"
-            if outcome.timed_out
-            else _describe_failure(outcome.exit_code, outcome.stderr)
-        )
+        why = "timed out" if outcome.timed_out else _failure(outcome.exit_code, outcome.stderr)
         raise StellaError(why)
 
 
 def _foundry_call(backend: str, workload: Workload, stack: ExitStack) -> Launch:
     """Adopt a tool as a user would, and call it in a session with the default settings."""
     root = _make_project(workload.folder.with_name(backend))
-    with closing(
-        FoundryContext(root, Settings(sandbox=SandboxSettings(backend=backend)))
-    ) as context:
+    settings = Settings(sandbox=SandboxSettings(backend=backend))
+    with closing(FoundryContext(root, settings)) as context:
         context.proposed_folder.mkdir()
         (context.proposed_folder / f"{_TOOL}.toml").write_text(_MANIFEST)
-        (context.proposed_folder / f"{_TOOL}.sh").write_bytes(workload.script)
+        (context.proposed_folder / f"{_TOOL}.sh").write_bytes(os.fsencode(workload.script))
         adoption = lifecycle.adopt(context, _TOOL)
         if adoption.state is None:
             raise StellaError(f"its witness failed: {one_line(str(adoption.witness.reason), 200)}")
@@ -220,6 +200,6 @@ def _sandlock(workload: Workload) -> Launch:
         except (sandlock.SandlockError, RuntimeError, OSError, ValueError) as error:
             raise StellaError(one_line(str(error), 200)) from None
         if not result.success:
-            raise StellaError(result.error or _describe_failure(result.exit_code, result.stderr))
+            raise StellaError(result.error or _failure(result.exit_code, result.stderr))
 
     return run

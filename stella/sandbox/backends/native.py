@@ -103,7 +103,7 @@ class NativeBackend(Backend):
     def failure_hint(self, signal_number: int | None, output: bytes) -> str | None:
         if signal_number == signal.SIGSYS:
             return "the sandbox runs only this machine's own kind of program, not 32-bit ones"
-        if 0 < self.landlock_abi < _ABI_REFER and b"cross-device" in output:
+        if signal_number is None and self.landlock_abi == 1 and b"cross-device" in output:
             return "before Linux 5.19, Landlock refuses a rename between folders; copy the file"
         return None
 
@@ -142,7 +142,8 @@ class SeccompBackend(NativeBackend):
 
     def __init__(self, landlock_abi: int = 0, *, records_denials: bool = False) -> None:
         super().__init__(landlock_abi, records_denials=records_denials)
-        abi, remedy = landlock_abi, "use the namespaces backend"
+        abi = self.landlock_abi
+        remedy = "use the namespaces backend"
         self.design_limitations = missing = {
             Guarantee.CONTROL_FILES: Limitation(
                 "Landlock cannot protect a file in a writable folder", remedy

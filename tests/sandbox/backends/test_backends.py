@@ -4,6 +4,7 @@ import errno
 import logging
 import os
 import socket
+from contextlib import ExitStack
 
 import pytest
 import syscall_faults
@@ -141,6 +142,31 @@ def test_descriptors_are_closed_without_close_range(run):
         )
 
     assert outcome.stdout.split() == [b"0", b"1", b"2"]
+
+
+@on(named(*NATIVE))
+def test_only_named_descriptors_stay_open_without_close_range(run, root):
+    with ExitStack() as stack:
+        files = [stack.enter_context(open(root / name, "w")) for name in ("a", "b", "c")]
+        below, passed, above = (file.fileno() for file in files)
+        for fd in (below, passed, above):
+            os.set_inheritable(fd, True)
+        line = f"ls /proc/$$/fd > /dev/fd/{passed}; true"
+
+        on_own_thread(
+            lambda: syscall_faults.fail("close_range", error=errno.ENOSYS),
+            lambda: run(line, passthrough=True),
+        )
+
+    assert set(map(int, (root / "b").read_text().split())) == {0, 1, 2, passed}
+
+
+@on([each for each in OLDER if each.backend == "seccomp" and each.abi == 1])
+def test_the_first_landlock_is_blamed_for_a_rename_unless_a_signal_ended_the_command(run):
+    fail = "echo Invalid cross-device link >&2"
+
+    assert ["Linux 5.19" in each for each in run(f"{fail}; exit 1").hints] == [True]
+    assert run(f"{fail}; kill -KILL $$").hints == ()
 
 
 @only_if("seccomp" in NATIVE)
