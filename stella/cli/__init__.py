@@ -60,6 +60,7 @@ class _Commands(click.Group):
 def stella(ctx: click.Context) -> int:
     """A coding agent that knows exactly what it changed, with tools that cannot phone home."""
     if ctx.invoked_subcommand is None:
+        # Like every command, it is imported only when it is used.
         from stella.cli.commands import chat
 
         if ctx.obj.wants_json:
@@ -84,10 +85,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except StellaError as error:
         code = invocation.fail(str(error), invocation.trouble_code or error.exit_code)
     except click.Abort as abort:
-        cause = abort.__cause__
-        stop = as_interrupted(
-            cause if isinstance(cause, KeyboardInterrupt) else KeyboardInterrupt()
-        )
+        stop = as_interrupted(abort.__cause__)
         code = invocation.fail(str(stop), stop.exit_code, status="aborted")
     except MemoryError:
         message = "out of memory; free some, or raise this process's limit"

@@ -44,6 +44,6 @@ class Interrupted(KeyboardInterrupt):
         self.exit_code = 128 + by
 
 
-def as_interrupted(stop: KeyboardInterrupt) -> Interrupted:
+def as_interrupted(stop: BaseException | None) -> Interrupted:
     """Convert the plain `KeyboardInterrupt` of a program without Stella's signal handlers."""
     return stop if isinstance(stop, Interrupted) else Interrupted()

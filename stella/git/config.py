@@ -58,7 +58,7 @@ class Config:
     ) -> None:
         """`follows` decides each include. Without it, nothing is included."""
         self._sources, self._follows = list(sources), follows
-        self._room = MAX_CONFIG_BYTES
+        self._bytes_left = MAX_CONFIG_BYTES
         # The text of every file that has been asked for; empty for a missing one.
         self.files: dict[str, str] = {}
         # The file in which a limit was passed, if one was. Values may be missing then.
@@ -91,9 +91,9 @@ class Config:
 
     def _variables(self, file: str, name: str) -> list[Variable]:
         if file not in self.files:
-            data = b"" if self.truncated else read_optional(file, self._room)
-            self.files[file], self._room = os.fsdecode(data), self._room - len(data)
-            self.truncated = file if data and self._room < 0 else self.truncated
+            data = b"" if self.truncated else read_optional(file, self._bytes_left)
+            self.files[file], self._bytes_left = os.fsdecode(data), self._bytes_left - len(data)
+            self.truncated = file if data and self._bytes_left < 0 else self.truncated
         lowered = self.files[file].lower()
         # Most files have neither word, and start-up is spared compiling the parser.
         if name.rpartition(".")[2] not in lowered and "include" not in lowered:

@@ -51,13 +51,13 @@ class ControlFileFinder:
 
     def control_paths(self) -> ControlPaths:
         workspace, scopes = self._workspace, self._scopes
-        spelled_files, spelled_hooks = self._git_paths()
+        named_files, named_hooks = self._git_paths()
         files = [f"{folder}/{SETTINGS_FILE}" for folder in (workspace, scopes[1])]
         files += [f"{scope}/mcp.toml" for scope in scopes]
         tool_folders, trust_folder = [f"{scope}/tools" for scope in scopes], f"{scopes[1]}/trusted"
         manifests = [link for link in _linked_files(tool_folders) if link.endswith(".toml")]
-        git_files, for_files = self._locate(spelled_files)
-        hook_folders, for_hooks = self._locate(spelled_hooks)
+        git_files, for_files = self._locate(named_files)
+        hook_folders, for_hooks = self._locate(named_hooks)
         of_git = (*for_files, *for_hooks, *self._locate(_linked_files(hook_folders))[1])
         _, of_stella = self._locate([*scopes, *files, *tool_folders, trust_folder, *manifests])
         return ControlPaths(

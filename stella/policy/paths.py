@@ -69,15 +69,15 @@ class PathPolicy:
         """Whether a walk of the workspace may show or enter this path."""
         return not is_internal(path)
 
-    def resolve_for_reading(self, spelled: str) -> str:
+    def resolve_for_reading(self, argument: str) -> str:
         """The workspace path that a tool's argument names. A refusal is a `ToolError`."""
-        return self._resolve(spelled)
+        return self._resolve(argument)
 
-    def resolve_for_writing(self, spelled: str, *, follow: bool = True) -> str:
+    def resolve_for_writing(self, argument: str, *, follow: bool = True) -> str:
         """The same for a path to change. With `follow` off, a symlink stands for itself."""
-        path = self._resolve(spelled, follow=follow)
-        if not path or os.path.basename(spelled) in ("", ".", ".."):
-            raise ToolError(f"{spelled} names a folder; give the path of a file")
+        path = self._resolve(argument, follow=follow)
+        if not path or os.path.basename(argument) in ("", ".", ".."):
+            raise ToolError(f"{argument} names a folder; give the path of a file")
         if owner := self._control_file_owner(path):
             raise ToolError(f"{path} belongs to {owner}; ask the user to change it themselves")
         if not self.allows_change(path):
@@ -86,14 +86,14 @@ class PathPolicy:
             )
         return path
 
-    def _resolve(self, spelled: str, *, follow: bool = True) -> str:
-        """The relative POSIX path of what `spelled` reaches; "" for the root itself."""
-        full = os.path.join(self.root, self._decoded(spelled))
+    def _resolve(self, argument: str, *, follow: bool = True) -> str:
+        """The relative POSIX path of what `argument` reaches; "" for the root itself."""
+        full = os.path.join(self.root, self._decoded(argument))
         if len(os.fsencode(full)) >= _PATH_BYTES:
             raise ToolError(f"that path is too long, at over {_PATH_BYTES} bytes; shorten it")
-        if spelled.startswith("~/") and not os.path.lexists(self.root / "~"):
+        if argument.startswith("~/") and not os.path.lexists(self.root / "~"):
             # It means the home folder, and a folder named `~` is dangerous to remove.
-            full = os.path.expanduser(spelled)
+            full = os.path.expanduser(argument)
         folder, name = os.path.split(full)
         if follow or name in ("", ".", ".."):
             real = os.path.realpath(full)
@@ -101,7 +101,9 @@ class PathPolicy:
             real = os.path.join(os.path.realpath(folder), name)
         path = self._relative(real)
         if path is None:
-            raise ToolError(f"{spelled} leads outside the workspace; use a path inside {self.root}")
+            raise ToolError(
+                f"{argument} leads outside the workspace; use a path inside {self.root}"
+            )
         if path.casefold().startswith(f"{STATE_FOLDER}/{STORE_FILE}"):
             # Even a read does harm: closing the file would drop SQLite's locks on it.
             raise ToolError(f"{path} is Stella's own store; use `stella runs` or `stella files`")
@@ -126,17 +128,17 @@ class PathPolicy:
         prefix = os.path.join(self.root, "")
         return real[len(prefix) :] if f"{real}/".startswith(prefix) else None
 
-    def _decoded(self, spelled: str) -> str:
-        r"""Take back the `\xNN` that Stella shows for a byte that is not UTF-8, and its `\n`.
+    def _decoded(self, argument: str) -> str:
+        r"""Decode the `\xNN` that Stella shows for a byte that is not UTF-8, and its `\n`.
 
         Only in a name that exists: in a new one, such as `src\xdata.py`, they mean themselves.
         """
         try:
-            raw = spelled.encode(errors="surrogateescape")
+            raw = argument.encode(errors="surrogateescape")
         except UnicodeEncodeError:
             raw = None
         if raw is None or b"\0" in raw:
-            raise ToolError(f"{spelled!r} holds a character that no path can; check the name")
+            raise ToolError(f"{argument!r} holds a character that no path can; check the name")
         names = raw.split(b"/")
         for index, name in enumerate(names[:_PATH_BYTES]):
             if b"\\" in name:

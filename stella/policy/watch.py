@@ -17,10 +17,10 @@ _PRIME = 2**128 - 159
 
 @frozen
 class FolderRules:
-    """What decides about one folder's entries. It is fixed for a run, so no command can hide."""
+    """The ignore rules for one folder's entries. They are fixed for a run."""
 
     rules: IgnoreRules
-    # The folder is ignored, and was entered only for the sake of something in it.
+    # The folder is ignored, and is scanned only because it holds a path that must be watched.
     is_ignored: bool = False
 
     @cached_property

@@ -229,3 +229,14 @@ def test_every_public_name_is_on_the_python_page():
     members += [*stella.Outcome.__annotations__, *stella.ToolResult.__annotations__]
 
     assert missing([*dir(stella), *members], ["docs/python.md"]) == []
+
+
+@pytest.mark.parametrize(
+    "page", ["docs/architecture.md", "docs/contributing.md", "docs/sandbox.md"]
+)
+def test_every_source_file_that_a_page_names_exists(page):
+    named = re.findall(r"`(\w+/[\w/]+\.(?:pyx?|[ch]))`", text_of(page))
+
+    assert named
+    roots = (CHECKOUT, CHECKOUT / "stella")
+    assert [name for name in named if not any((root / name).exists() for root in roots)] == []

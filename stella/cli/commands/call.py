@@ -16,7 +16,6 @@ from stella.session import Session
 
 
 def _failure_keys(message: str) -> dict[str, object]:
-
     lists = dict.fromkeys(("files_touched", "shell_changes", "violations"), ())
     return {"ok": False, "output": message, "run_id": None, "sandbox": NOTHING_LAUNCHED, **lists}
 
@@ -27,7 +26,6 @@ def _failure_keys(message: str) -> dict[str, object]:
 @click.pass_obj
 def command(invocation: Invocation, tool: str, arguments: str) -> int:
     """Call one tool as the model would. `-` reads the JSON from stdin."""
-
     given = _parse(argument_or_stdin(arguments))
     progress = Progress(invocation)
     with Session(
@@ -50,7 +48,6 @@ def command(invocation: Invocation, tool: str, arguments: str) -> int:
 
 
 def _parse(text: str) -> dict[str, Any]:
-
     example = """such as '{"path": "README.md"}'"""
     try:
         # Not strict, so that a real newline inside a string is taken as one.

@@ -27,14 +27,26 @@ def command(invocation: Invocation, old: str, new: str, numstat: bool) -> int:
     Exits 0 if their bytes are the same, 1 if they differ, and 2 on trouble.
     """
     meter = _ProgressMeter(invocation)
-    paths = ["/dev/stdin" if path == "-" else path for path in (old, new)]
+    old_path, new_path = ("/dev/stdin" if path == "-" else path for path in (old, new))
     try:
-        same = (_numstat if numstat else _patch)(invocation, paths[0], paths[1], meter)
+        if numstat:
+            (added, removed), same = compare_files(old_path, new_path, progress=meter)
+        else:
+            patch = diff_files(old_path, new_path, progress=meter)
+            same = not patch
     except OSError as error:
         name = os.fsdecode(error.filename or f"{old} or {new}")
         raise StellaError(f"cannot read {name}: {error.strerror}; give two files") from None
     finally:
         meter.clear()
+    if numstat and invocation.wants_json:
+        invocation.document({"same": same, "lines_added": added, "lines_removed": removed})
+    elif numstat:
+        invocation.stdout.write(b"%d\t%d\t%s\n" % (added, removed, quote_name(new_path)))
+    elif invocation.wants_json:
+        invocation.document({"same": same, "patch": patch.decode(errors="surrogateescape")})
+    else:
+        show_patch(invocation.stdout, patch)
     return 0 if same else 1
 
 
@@ -55,26 +67,3 @@ class _ProgressMeter:
     def clear(self) -> None:
         if self._is_shown and self._stderr.is_terminal:
             self._stderr.write("\r" + " " * 24 + "\r")
-        self._is_shown = False
-
-
-def _numstat(invocation: Invocation, old: str, new: str, meter: _ProgressMeter) -> bool:
-
-    (added, removed), same = compare_files(old, new, progress=meter)
-    meter.clear()
-    if invocation.wants_json:
-        invocation.document({"same": same, "lines_added": added, "lines_removed": removed})
-    else:
-        invocation.stdout.write(b"%d\t%d\t%s\n" % (added, removed, quote_name(new)))
-    return same
-
-
-def _patch(invocation: Invocation, old: str, new: str, meter: _ProgressMeter) -> bool:
-
-    patch = diff_files(old, new, progress=meter)
-    meter.clear()
-    if invocation.wants_json:
-        invocation.document({"same": not patch, "patch": patch.decode(errors="surrogateescape")})
-    else:
-        show_patch(invocation.stdout, patch)
-    return not patch

@@ -5,7 +5,6 @@ import os
 from collections import Counter
 from contextlib import closing
 from pathlib import Path
-from typing import TextIO
 
 import click
 
@@ -17,6 +16,7 @@ from stella.config.locations import current_folder
 from stella.core.errors import StellaError
 from stella.core.log import suppress
 from stella.core.text import one_line
+from stella.fs.files import AtomicReplace
 from stella.policy import NetworkPolicy
 from stella.runtime import ExecReport, Runtime
 from stella.sandbox import Command
@@ -58,7 +58,6 @@ def command(
     report: Path | None,
 ) -> int:
     """Run any command with the network denied."""
-
     if timeout is not None and math.isnan(timeout):
         raise click.BadParameter("nan is not a number of seconds.", param_hint="'--timeout'")
     report = report and _clear_report(report)
@@ -106,40 +105,36 @@ def _clear_report(path: Path) -> Path:
         path = Path(os.path.realpath(path.parent), path.name)
         if not _is_stream(path):
             path.unlink(missing_ok=True)
-            _try_writing(next(filter(Path.exists, path.parents)))
+            # Fail before the command runs. `os.access` would not see an outer sandbox's rules.
+            with _replacement(next(filter(Path.exists, path.parents)) / path.name) as trial:
+                trial.write([])
     except OSError as error:
         raise _unwritable(path, error) from None
     return path
 
 
-def _try_writing(folder: Path) -> None:
-    """Fail before the command runs. `os.access` would not see an outer sandbox's rules."""
-    trial = folder / f".stella-{os.urandom(8).hex()}.tmp"
-    trial.touch(exist_ok=False)
-    trial.unlink()
-
-
 def _write_report(path: Path, report: ExecReport) -> None:
-
+    if Path(os.path.realpath(path.parent)) != path.parent:
+        raise StellaError(f"{path.parent} became a symlink, so the report was not written")
+    data = f"{dumps(report)}\n".encode()
     try:
-        if Path(os.path.realpath(path.parent)) != path.parent:
-            raise StellaError(f"{path.parent} became a symlink, so the report was not written")
-        with _open_report(path) as file:
-            file.write(dumps(report) + "\n")
+        if _is_stream(path):
+            # Opened anew, a log file would have a position of its own, and be written over.
+            fd = _OWN_STREAMS.get(path.name)
+            with open(fd, "wb", closefd=False) if fd else open(path, "ab") as stream:
+                stream.write(data)
+        else:
+            # Replaced, since the command may have left a link there.
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with _replacement(path) as replacement:
+                replacement.write([data])
+                replacement.commit()
     except OSError as error:
         raise _unwritable(path, error) from None
 
 
-def _open_report(path: Path) -> TextIO:
-    if not _is_stream(path):
-        # Replaced, and never written through.
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.unlink(missing_ok=True)
-        return path.open("x")
-    if path.name in _OWN_STREAMS:
-        # Opened anew, a log file would have a position of its own, and be written over.
-        return open(_OWN_STREAMS[path.name], "w", closefd=False)
-    return path.open("a")
+def _replacement(path: Path) -> AtomicReplace:
+    return AtomicReplace(path, path.with_name(f".stella-{os.urandom(8).hex()}.tmp"))
 
 
 def _is_stream(path: Path) -> bool:

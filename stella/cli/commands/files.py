@@ -18,7 +18,6 @@ def _failure_keys(_message: str) -> dict[str, object]:
 @click.pass_obj
 def command(invocation: Invocation, run: int | None, diff: bool) -> int:
     """Show what a run touched. Default: the latest run."""
-
     workspace, progress = invocation.workspace(), Progress(invocation)
     ledger = files_of(workspace, run, progress)
     patch = patch_of(workspace, ledger.run_id, progress)

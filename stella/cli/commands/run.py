@@ -38,7 +38,6 @@ def _keys(summary: Summary, pipeline: bool) -> dict[str, object]:
 
 
 def _failure_keys(message: str) -> dict[str, object]:
-
     # The parser may have given up before it reached this flag.
     pipeline = "--no-pipeline" not in sys.argv
     return _keys(Summary(None, "error", events=(Failure(message),)), pipeline)
@@ -65,7 +64,6 @@ def _failure_keys(message: str) -> dict[str, object]:
 @click.pass_obj
 def command(invocation: Invocation, /, task: str, no_pipeline: bool, **flags: Any) -> int:
     """Have the model do a task, and check its work. `-` reads the task from stdin."""
-
     pipeline = not no_pipeline
     progress = Progress(invocation, narrate=True)
     with Session(

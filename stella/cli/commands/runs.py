@@ -20,7 +20,6 @@ _TASK_WIDTH = 60
 @click.pass_obj
 def command(invocation: Invocation, limit: int) -> int:
     """List recent runs, the latest first."""
-
     runs = recent_runs(invocation.workspace(), limit, Progress(invocation))
     if invocation.wants_json:
         listed = [

@@ -30,7 +30,6 @@ def _failure_keys(_message: str) -> dict[str, object]:
 @click.pass_obj
 def command(invocation: Invocation, run: int | None, dry_run: bool, yes: bool) -> int:
     """Take back all that a run changed. Repeat it to walk back."""
-
     workspace, flags = invocation.named_workspace, invocation.flags
     with closing(Runtime(workspace, flags, Progress(invocation))) as runtime:
         plan = runtime.plan_undo(run)
