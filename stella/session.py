@@ -10,7 +10,6 @@ from stella.agent.options import RunOptions
 from stella.agent.skills import Skills
 from stella.config.loading import trusts_project
 from stella.config.settings import ModelSettings
-from stella.core import __version__
 from stella.core.calls import ToolCall, ToolResult, ToolSpec, subject_of
 from stella.core.errors import StellaError, UsageError
 from stella.core.events import Emit, Failure
@@ -57,12 +56,7 @@ class Session:
         self._foundry = Foundry(runtime.paths, self.settings, commands, self._toolbox)
         self._skills = Skills(runtime.paths, self._toolbox)
         self._servers = Servers(
-            self.root,
-            self._toolbox,
-            commands,
-            self.settings.run,
-            trusted=trusts_project(options),
-            version=__version__,
+            self.root, self._toolbox, commands, self.settings.run, trusted=trusts_project(options)
         )
         self._resources = ExitStack()
         self._resources.callback(runtime.close)

@@ -45,7 +45,8 @@ def test_a_cancelled_call_keeps_its_changes_and_aborts_its_run(root, session):
         session.call("bash", {"command": "touch a; sleep 600"})
 
     summary = session.end_turn()
-    assert (summary.status, [each.path for each in summary.shell_changes]) == ("aborted", ["a"])
+    assert (summary.status, summary.reason) == ("aborted", "cancelled")
+    assert [each.path for each in summary.shell_changes] == ["a"]
 
 
 def test_a_cancellation_with_nothing_in_progress_stops_nothing_later(root, script):

@@ -58,7 +58,7 @@ static void setup_fds(const struct launch *launch)
         must(dup3(CHANNEL_FD, fd, O_CLOEXEC), step);
     }
     unsigned first = CHANNEL_FD + 1;
-    FOR_EACH_INHERITED (fd, launch) {
+    FOR_EACH_PASSED_FD (fd, launch) {
         close_fd_range(first, (unsigned)*fd - 1);
         first = (unsigned)*fd + 1;
     }

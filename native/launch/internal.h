@@ -64,7 +64,7 @@ struct launch {
     for (const char *entry = (launch)->paths; entry < (launch)->paths + (launch)->paths_size;      \
          entry += strlen(entry) + 1)
 
-#define FOR_EACH_INHERITED(fd, launch)                                                             \
+#define FOR_EACH_PASSED_FD(fd, launch)                                                             \
     for (const int *fd = (launch)->options.pass_fds; *fd != 0; fd++)
 
 /* launch.c: the temporary directory, which is the last path of a confined launch. */

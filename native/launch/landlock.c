@@ -103,7 +103,7 @@ int create_landlock_ruleset(const struct launch *launch)
         allow_if_output(ruleset_fd, attr.handled_access_fs, STDOUT_FILENO);
         allow_if_output(ruleset_fd, attr.handled_access_fs, STDERR_FILENO);
     }
-    FOR_EACH_INHERITED (fd, launch) {
+    FOR_EACH_PASSED_FD (fd, launch) {
         allow_if_output(ruleset_fd, attr.handled_access_fs, *fd);
     }
     return ruleset_fd;

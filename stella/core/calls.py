@@ -4,6 +4,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from stella.core.limits import MAX_INPUT_DEPTH
+
+_SCALARS = frozenset((str, int, float, bool))
+
 
 @dataclass(frozen=True)
 class ToolSpec:
@@ -41,3 +45,26 @@ def subject_of(given: object) -> str:
             if isinstance(value := given.get(key), str):
                 return value
     return ""
+
+
+def is_too_deep(value: object) -> bool:
+    """Whether a JSON value is nested past the documented limit."""
+    if is_flat(value):
+        return False
+    level: list[object] = [value]
+    for _ in range(MAX_INPUT_DEPTH + 1):
+        # By identity, so that a Python caller's cycles cannot multiply.
+        containers = {id(each): each for each in level if isinstance(each, Mapping | list | tuple)}
+        if not containers:
+            return False
+        level = [
+            item
+            for container in containers.values()
+            for item in (container.values() if isinstance(container, Mapping) else container)
+        ]
+    return True
+
+
+def is_flat(value: object) -> bool:
+    """Whether this is an object of scalars, as nearly every input is."""
+    return type(value) is dict and _SCALARS.issuperset(map(type, value.values()))

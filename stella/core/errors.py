@@ -38,12 +38,12 @@ class ToolError(StellaError):
 class Interrupted(KeyboardInterrupt):
     """A signal or a front end asked for a stop. It unwinds the stack exactly as Ctrl-C does."""
 
-    def __init__(self, by: signal.Signals = signal.SIGINT) -> None:
-        super().__init__(f"interrupted by {by.name}")
-        self.by = by
-        self.exit_code = 128 + by
+    def __init__(self, by: signal.Signals | None = None) -> None:
+        super().__init__(f"interrupted by {by.name}" if by else "cancelled")
+        self.by = by or signal.SIGINT
+        self.exit_code = 128 + self.by
 
 
 def as_interrupted(stop: BaseException | None) -> Interrupted:
     """Convert the plain `KeyboardInterrupt` of a program without Stella's signal handlers."""
-    return stop if isinstance(stop, Interrupted) else Interrupted()
+    return stop if isinstance(stop, Interrupted) else Interrupted(signal.SIGINT)

@@ -12,8 +12,7 @@ from stella.core.errors import SandboxError
 from stella.core.guarantees import Guarantee
 from stella.policy import NetworkPolicy
 from stella.sandbox import Sandbox
-from stella.store import Store
-from stella.store.locks import Lock
+from stella.store import Lock, Store
 from stella.store.tools import ToolState, tool_states
 from stella.tools.custom.manifest import PROPOSED_FOLDER, TOOLS_FOLDER
 

@@ -99,7 +99,7 @@ def open_parent(root: StrPath, path: str, *, create: bool = False) -> Iterator[t
         os.close(fd)
 
 
-def lstat_at(dir_fd: int, name: str) -> os.stat_result | None:
+def lstat_at(dir_fd: int | None, name: StrPath) -> os.stat_result | None:
     try:
         return os.lstat(name, dir_fd=dir_fd)
     except FileNotFoundError:
@@ -233,7 +233,8 @@ class AtomicReplace:
 
     def discard(self) -> None:
         with suppress(OSError):
-            os.unlink(self._temp, dir_fd=self._dir_fd)
+            if lstat_at(self._dir_fd, self._temp):
+                os.unlink(self._temp, dir_fd=self._dir_fd)
 
 
 def rmtree(folder: str) -> None:

@@ -2,25 +2,23 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
-from itertools import chain
 from typing import TypeAlias
 
 from stella.config.settings import LedgerSettings
 from stella.core.errors import StoreError, UsageError
-from stella.core.events import Emit, Notice
-from stella.core.log import suppress
+from stella.core.events import Emit
 from stella.core.report import Status, Violation
 from stella.core.signals import uninterrupted
-from stella.core.text import counted
 from stella.ledger import restore
 from stella.ledger.counting import count_changes
 from stella.ledger.files import VERBS, ReadTracker, RecordedFiles
 from stella.ledger.history import path_patch
+from stella.ledger.maintenance import StoreMaintenance
 from stella.ledger.tracking.tracker import Tracker
+from stella.ledger.writer import Writer
 from stella.policy import PathPolicy
-from stella.store import Lock, blobs, runs, tree_index
+from stella.store import runs
 from stella.store.records import FileState, Transition, add_changes, load_transitions
-from stella.store.store import run_lock
 
 # What each path that the run had changed by then held. Any other still had its first old state.
 Checkpoint: TypeAlias = Mapping[str, FileState | None]
@@ -29,25 +27,33 @@ Checkpoint: TypeAlias = Mapping[str, FileState | None]
 class Run:
     """A run in progress: its file operations, its commands' changes, and its checkpoints."""
 
-    def __init__(self, run_id: int, ledger: "Ledger") -> None:
+    def __init__(
+        self,
+        run_id: int,
+        paths: PathPolicy,
+        writer: Writer,
+        reads: ReadTracker,
+        tracker: Tracker | None,
+        maintenance: StoreMaintenance,
+        emit: Emit,
+    ) -> None:
         self.id = run_id
-        self.store = ledger.store
-        self._ledger, self._writer, self._emit = ledger, ledger.writer, ledger.emit
-        self.files = RecordedFiles(
-            run_id, ledger.paths, ledger.writer, ledger.reads, ledger.emit, ledger.recover_store
-        )
+        self.store = writer.store
+        self._paths, self._writer, self._reads = paths, writer, reads
+        self._tracker, self._maintenance, self._emit = tracker, maintenance, emit
+        self.files = RecordedFiles(run_id, paths, writer, reads, emit, maintenance.recover)
         self.violations: list[Violation] = []
         # Blobs that a checkpoint needs, and that no row of the store names.
-        self.pinned: set[str] = set()
+        self._pinned: set[str] = set()
 
     @contextmanager
     def track_changes(self, reason: str) -> Iterator[None]:
         """Attribute to this run whatever changes in the workspace during the block."""
-        self._ledger.recover_store()
-        if tracker := self._ledger.tracker:
+        self._maintenance.recover()
+        if tracker := self._tracker:
             tracker.refresh(self.id)
         # After the refresh, which may have saved some.
-        self._ledger.open_blobs.refresh()
+        self._maintenance.keep_blobs_open()
         try:
             yield
         finally:
@@ -58,14 +64,14 @@ class Run:
             finally:
                 # Also if the check above was interrupted.
                 if tracker and not is_unchanged:
-                    with uninterrupted(), self._ledger.recovering_store():
+                    with uninterrupted(), self._maintenance.recovering():
                         self._record(tracker.scan(), reason)
 
     def checkpoint(self) -> Checkpoint:
         """The workspace as it is now, to compare with or to restore."""
         with self._writer.lock():
             states = {path: self._writer.state_of(path, save=True) for path in self.changed_paths()}
-        self.pinned.update(state.digest for state in states.values() if state and state.digest)
+        self._pinned.update(state.digest for state in states.values() if state and state.digest)
         return states
 
     def changed_paths(self) -> list[str]:
@@ -93,7 +99,7 @@ class Run:
             for change in self.changes_since(checkpoint):
                 now = self._writer.state_of(change.path, save=True)
                 # Without tracking, a later change may well be that of the run's own command.
-                if now not in (change.old, change.new) and self._ledger.tracker:
+                if now not in (change.old, change.new) and self._tracker:
                     conflicts.append(change.path)
                 elif now != change.old:
                     steps.append(Transition(change.path, now, change.old))
@@ -103,7 +109,7 @@ class Run:
             restore.require_restorable(self.store, steps)
             restore.Restore(self._writer, self.id, self._emit).run(steps, reason)
         for step in steps:
-            self._ledger.reads.forget(step.path)
+            self._reads.forget(step.path)
 
     def _record(self, transitions: list[Transition], reason: str) -> None:
         if not transitions:
@@ -111,9 +117,9 @@ class Run:
         changes = count_changes(self.store, transitions, reason, "shell", self._emit)
         for change in changes:
             self._emit(change)
-            if not self._ledger.paths.allows_change(change.path):
+            if not self._paths.allows_change(change.path):
                 what = f"a command {VERBS[change.event]} {change.path}"
-                detail = f"{what}, outside {self._ledger.paths.only_write}"
+                detail = f"{what}, outside {self._paths.only_write}"
                 self.violations.append(Violation("only-write", detail))
         try:
             add_changes(self.store, self.id, transitions, changes)
@@ -121,11 +127,11 @@ class Run:
             raise StoreError(
                 f"{error}. What this command changed is not in the ledger, and cannot be undone"
             ) from None
-        self._ledger.collect_garbage(self)
+        self._maintenance.collect_garbage(self.id, self._pinned)
 
 
 class Ledger:
-    """A session's ledger. It owns the store and all else that outlasts a run."""
+    """A session's ledger. It owns the store and all else that outlasts a run, and lends them."""
 
     def __init__(
         self,
@@ -141,28 +147,34 @@ class Ledger:
                 "--only-write cannot be kept with --no-track, which hides what commands change; "
                 "remove one of them"
             )
-        self.paths, self.emit = paths, emit
+        self._paths = paths
+        self.emit = emit
         self.writer = restore.open_store(paths.root, emit)
         self.store = self.writer.store
-        self.reads = ReadTracker()
-        self.open_blobs = blobs.OpenBlobs(self.store)
-        self._cap = settings.max_saved_mb << 20
+        self._reads = ReadTracker()
+        cap = settings.max_saved_mb << 20
         self._session_id: int | None = None
-        self._run_locks: dict[int, Lock] = {}
-        self.tracker = None
+        self._tracker = None
         if settings.track:
-            self.tracker = Tracker(paths, self.writer, self._cap, emit, has_one_command)
+            self._tracker = Tracker(paths, self.writer, cap, emit, has_one_command)
+        self._maintenance = StoreMaintenance(self.writer, self._tracker, cap, emit)
 
     def start_run(self, kind: str, task: str, model: str | None = None) -> Run:
-        self.recover_store()
+        self._maintenance.recover()
         with self.store.transaction():
             session_id = self._session_id or runs.start_session(self.store)
             run_id = runs.start_run(self.store, session_id, kind, task, model)
-            self._run_locks[run_id] = run_lock(self.store, run_id)
-            # This may wait while another process checks whether an earlier attempt is alive.
-            self._run_locks[run_id].acquire()
+            self._maintenance.lock_run(run_id)
         self._session_id = session_id
-        return Run(run_id, self)
+        return Run(
+            run_id,
+            self._paths,
+            self.writer,
+            self._reads,
+            self._tracker,
+            self._maintenance,
+            self.emit,
+        )
 
     def end_run(
         self, run: Run, status: Status, reason: str | None = None, cost_usd: float | None = 0.0
@@ -170,62 +182,16 @@ class Ledger:
         """Save the blobs that the run's patch and undo need, and record how it ended."""
         with uninterrupted():
             try:
-                self.recover_store()
+                self._maintenance.recover()
                 self.writer.recover()
                 self.writer.save_new_blobs(run.id, self.emit)
-                run.pinned.clear()
-                self.collect_garbage(run)
+                self._maintenance.collect_garbage(run.id)
                 runs.end_run(self.store, run.id, status, reason, cost_usd)
             finally:
-                self._run_locks.pop(run.id).discard()
-
-    def collect_garbage(self, run: Run) -> None:
-        if blobs.is_collection_due(self.store, self._cap):
-            index = self.tracker.index if self.tracker else None
-            pinned = chain(run.pinned, index.uncached_digests() if index else ())
-            if blobs.collect_garbage(self.store, self._cap, run.id, pinned) and index:
-                index.note_own_collection()
-            # A removed blob takes up space for as long as it is open.
-            self.open_blobs.refresh()
-
-    def recover_store(self) -> None:
-        """Put `.stella` back if a command, such as `git clean -x`, has removed it."""
-        if not self.store.is_in_place():
-            with self.recovering_store():
-                pass
-
-    @contextmanager
-    def recovering_store(self) -> Iterator[None]:
-        """Put a removed store back before the block, and reset the tracker only after it.
-
-        So the block can still scan for what the command that removed the store has changed.
-        """
-        if was_removed := self.store.recreate_if_removed():
-            with suppress(StoreError), self.writer.lock():
-                self.open_blobs.save_again()
-            self.open_blobs.close()
-        yield
-        if was_removed:
-            notice = "a command removed .stella; the ledger was put back"
-            if lost := blobs.remove_lost(self.store):
-                notice += (
-                    f", but without {counted(lost, 'saved content')} of over 128 KiB: a run that "
-                    "changed such a file cannot be undone"
-                )
-            self.emit(Notice(notice))
-            # The locks' files were removed too.
-            for lock in self._run_locks.values():
-                lock.release()
-                lock.acquire()
-            # The index may name blobs that were lost.
-            tree_index.clear_folders(self.store)
-            if self.tracker:
-                self.tracker.drop_index("the store was removed")
+                self._maintenance.unlock_run(run.id)
 
     def close(self) -> None:
         with closing(self.store):
-            self.open_blobs.close()
-            for lock in self._run_locks.values():
-                lock.release()
-            if self.tracker:
-                self.tracker.close()
+            self._maintenance.close()
+            if self._tracker:
+                self._tracker.close()

@@ -15,6 +15,7 @@ from mcp import Client, MCPError, types
 from mcp.client.streamable_http import streamable_http_client
 from pydantic import ValidationError
 
+from stella.core import __version__
 from stella.core.calls import ToolResult, ToolSpec
 from stella.core.errors import Interrupted, LimitError, ToolError
 from stella.core.events import Emit
@@ -42,14 +43,11 @@ for _logger in ("mcp", "client"):
 class ServerConnection:
     """One server's client. Its methods raise `ToolError`, with a clause that gives the cause."""
 
-    def __init__(
-        self, server: Server, service: Service | None, portal: BlockingPortal, version: str
-    ) -> None:
+    def __init__(self, server: Server, service: Service | None, portal: BlockingPortal) -> None:
         """Starts to connect, and does not wait. An HTTP server has no `service`."""
         self.server = server
         self.service = service
         self._portal = portal
-        self._version = version
         self._started = time.monotonic()
         self._client: Client | None = None
         self._error: Exception | None = None
@@ -115,7 +113,7 @@ class ServerConnection:
 
     async def _open_client(self, stack: AsyncExitStack) -> Client:
         options: dict[str, Any] = {
-            "client_info": types.Implementation(name="stella", version=self._version),
+            "client_info": types.Implementation(name="stella", version=__version__),
             # Only the model reads a result, and a check could fetch a schema's remote `$ref`.
             "validate_tool_results": False,
             "cache": None,

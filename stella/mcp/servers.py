@@ -35,14 +35,12 @@ class Servers:
         settings: RunSettings,
         *,
         trusted: bool,
-        version: str,
     ) -> None:
         self._root = root
         self._toolbox = toolbox
         self._commands = commands
         self._call_timeout = settings.bash_timeout_ms / 1000
         self._trusts_project = trusted
-        self._version = version
         self._connections: list[ServerConnection] = []
         self._resources = ExitStack()
         self._has_started = self._has_connected = False
@@ -131,7 +129,7 @@ class Servers:
 
             portal = self._resources.enter_context(start_blocking_portal())
             for server, service in started:
-                self._connections.append(ServerConnection(server, service, portal, self._version))
+                self._connections.append(ServerConnection(server, service, portal))
 
     def _launch(self, server: Server) -> Service | None:
         if server.transport == "http":

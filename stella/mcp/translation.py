@@ -8,12 +8,12 @@ from typing import Any
 
 from mcp import types
 
-from stella.core.calls import ToolResult, ToolSpec
+from stella.core.calls import ToolResult, ToolSpec, is_too_deep
 from stella.core.errors import ToolError
 from stella.core.events import Emit, Notice
 from stella.core.text import head_and_tail, one_line, well_formed
 from stella.mcp.config import TOOL_PREFIX
-from stella.tools import InputCheck, is_too_deep
+from stella.tools import InputCheck
 
 # One name or schema that a provider refuses would fail every request of the session.
 _NAME_LENGTH = 64

@@ -7,10 +7,9 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Literal, Protocol, TypeAlias
 
-from stella.core.calls import ToolCall, ToolResult, ToolSpec
+from stella.core.calls import ToolCall, ToolResult, ToolSpec, is_too_deep
 from stella.core.errors import ProviderError
 from stella.core.events import Emit
-from stella.core.limits import MAX_INPUT_DEPTH
 
 Json: TypeAlias = dict[str, Any]
 
@@ -97,15 +96,7 @@ def join_pieces(pieces: Iterable[str]) -> str:
 
 def has_object_input(call: ToolCall) -> bool:
     """Whether the input is a JSON object, and within the limit on nesting."""
-    if not isinstance(call.input, dict):
-        return False
-    level: list[Any] = [call.input]
-    for _ in range(MAX_INPUT_DEPTH):
-        members = (each.values() if isinstance(each, dict) else each for each in level)
-        level = [item for items in members for item in items if isinstance(item, dict | list)]
-        if not level:
-            return True
-    return False
+    return isinstance(call.input, dict) and not is_too_deep(call.input)
 
 
 def sanitized_input(call: ToolCall) -> Json:

@@ -1,21 +1,25 @@
 """A pool of pre-started sandboxes, so that a launch does not wait for set-up or teardown.
 
 While one command runs, the launcher builds a spare instance for the next, on the guess that it will
-have the same plan. That is prewarming. An instance is used once. The spare is dropped if the next
-plan differs. If the launcher finds it stale, `Sandbox.run` tries again with a new instance.
+have the same plan. That is prewarming, and all of it is decided here. An instance is used once. The
+spare is dropped if the next plan differs, and the launch is retried if the launcher finds it stale.
 """
 
 import os
 import threading
 import time
 import weakref
+from collections.abc import Callable
+from pathlib import Path
+from typing import Generic, TypeVar
 
 from stella.core import log
 from stella.core.errors import SandboxError
 from stella.core.signals import uninterrupted
 from stella.sandbox.backends.base import Backend, SandboxInstance, new_temp_path
-from stella.sandbox.command import Command
+from stella.sandbox.command import Command, Outcome
 from stella.sandbox.plan import LaunchPlan
+from stella.sandbox.process.native import StaleError
 from stella.sandbox.process.streams import Streams
 
 # Building the spare would compete for a CPU with a short command. So if there was a pause before
@@ -24,6 +28,10 @@ _PREWARM_DELAY_MS = 6
 _PAUSE_S = 2 * _PREWARM_DELAY_MS / 1000
 # With more used instances than this, wait for the kernel to tear them down.
 _MAX_USED = 4
+# How long `run_sandboxed` keeps a sandbox after its last call.
+_IDLE_S = 0.25
+
+_Sandbox = TypeVar("_Sandbox")
 
 
 class SandboxPool:
@@ -66,6 +74,16 @@ class SandboxPool:
                 temp = new_temp_path(current.temp.rpartition("/")[0])
                 self._spare = self._register(SandboxInstance(backend, plan, temp, delay_ms))
                 self._spare.streams = Streams(command)
+
+    def retry_if_stale(self, launch: Callable[[bool], Outcome], *, prewarm: bool) -> Outcome:
+        """Call `launch(prewarm)`, and once more with a new instance if the first was stale."""
+        try:
+            return launch(prewarm)
+        except StaleError as error:
+            log.debug("the sandbox was stale (%s); retrying with a new one", error.cause)
+            # The next spare was built like the stale one.
+            self.discard_spare()
+            return launch(False)
 
     def discard_spare(self) -> None:
         with self._lock:
@@ -111,3 +129,60 @@ def _close_all(instances: set[SandboxInstance]) -> None:
         if not instance.is_in_use:
             instance.close()
             instances.discard(instance)
+
+
+class SandboxCache(Generic[_Sandbox]):
+    """Keeps a `Sandbox` open while `run_sandboxed` is called in a loop, so that it can prewarm.
+
+    A single call leaves nothing behind, and a loop leaves nothing once it has paused.
+    """
+
+    def __init__(
+        self, open_sandbox: Callable[[Path], _Sandbox], close_sandbox: Callable[[_Sandbox], None]
+    ) -> None:
+        self._open, self._close = open_sandbox, close_sandbox
+        self._reset()
+        # A fork has no thread to close the sandbox, and that thread may have held the lock.
+        os.register_at_fork(after_in_child=self._reset)
+
+    def _reset(self) -> None:
+        self._lock = threading.Lock()
+        self._key: object = None
+        self._sandbox: _Sandbox | None = None
+        self._active_calls = 0
+        self._last_call = 0.0
+
+    def acquire(self, folder: Path) -> _Sandbox | None:
+        """The shared sandbox, if this call continues a loop. Call `release` either way."""
+        key = folder, _file_id(folder)
+        with self._lock:
+            self._active_calls += 1
+            if self._sandbox is None:
+                if key == self._key and time.monotonic() - self._last_call < _IDLE_S:
+                    self._sandbox = self._open(folder)
+                    threading.Thread(target=self._close_when_idle, daemon=True).start()
+                self._key = key
+            return self._sandbox if key == self._key else None
+
+    def release(self) -> None:
+        with self._lock:
+            self._active_calls -= 1
+            self._last_call = time.monotonic()
+
+    def _close_when_idle(self) -> None:
+        while True:
+            time.sleep(_IDLE_S / 2)
+            with self._lock:
+                is_idle = not self._active_calls and time.monotonic() - self._last_call > _IDLE_S
+                if self._sandbox and is_idle:
+                    self._close(self._sandbox)
+                    self._sandbox = None
+                    return
+
+
+def _file_id(folder: Path) -> tuple[int, int] | None:
+    """The device and inode, since a symlink in the path may have changed since the last call."""
+    with log.suppress(OSError):
+        status = os.stat(folder)
+        return status.st_dev, status.st_ino
+    return None

@@ -3,7 +3,6 @@
 import math
 import os
 import threading
-import time
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import replace
@@ -21,8 +20,7 @@ from stella.sandbox.backends.base import Backend, Capabilities, NoBackend
 from stella.sandbox.command import Command, Outcome, View
 from stella.sandbox.control_files import ControlSnapshot
 from stella.sandbox.plan import LaunchPlan, plan_launch
-from stella.sandbox.pool import SandboxPool
-from stella.sandbox.process.native import StaleError
+from stella.sandbox.pool import SandboxCache, SandboxPool
 from stella.sandbox.process.streams import pass_named_fds, refuse_network_stdio
 from stella.sandbox.process.supervisor import controlling_terminal
 from stella.sandbox.running import OnReport, RunningCommand
@@ -31,8 +29,6 @@ _NO_BACKEND: Backend = NoBackend()
 _UNCONFINED = LaunchPlan(is_confined=False)
 # More than a tool keeps, since a program reads the output of `run_sandboxed`, not a model.
 _API_OUTPUT_BYTES = 1 << 20
-# How long `run_sandboxed` keeps a sandbox after its last call.
-_IDLE_S = 0.25
 
 
 class Sandbox:
@@ -96,13 +92,7 @@ class Sandbox:
                 running = self._start(replace(command, argv=argv), confined, fds)
                 return running.wait(cancel, on_report)
 
-        try:
-            return attempt(prewarm=not is_last)
-        except StaleError as error:
-            log.debug("the sandbox was stale (%s); retrying with a new one", error.cause)
-            # The next spare was built like the stale one.
-            self._pool.discard_spare()
-            return attempt(prewarm=False)
+        return self._pool.retry_if_stale(attempt, prewarm=not is_last)
 
     def start_service(self, command: Command, *, confined: bool) -> RunningCommand:
         """Start a long-lived command, for a `Service` to supervise."""
@@ -168,61 +158,7 @@ class Sandbox:
         return self._admitted[view, network]
 
 
-class _SandboxCache:
-    """Keeps a `Sandbox` open while `run_sandboxed` is called in a loop, so that it can prewarm.
-
-    A single call leaves nothing behind, and a loop leaves nothing once it has paused.
-    """
-
-    def __init__(self) -> None:
-        self._reset()
-        # A fork has no thread to close the sandbox, and that thread may have held the lock.
-        os.register_at_fork(after_in_child=self._reset)
-
-    def _reset(self) -> None:
-        self._lock = threading.Lock()
-        self._key: object = None
-        self._sandbox: Sandbox | None = None
-        self._active_calls = 0
-        self._last_call = 0.0
-
-    def acquire(self, folder: Path) -> Sandbox | None:
-        """The shared sandbox, if this call continues a loop. Call `release` either way."""
-        key = folder, _file_id(folder)
-        with self._lock:
-            self._active_calls += 1
-            if self._sandbox is None:
-                if key == self._key and time.monotonic() - self._last_call < _IDLE_S:
-                    self._sandbox = Sandbox.standalone(folder)
-                    threading.Thread(target=self._close_when_idle, daemon=True).start()
-                self._key = key
-            return self._sandbox if key == self._key else None
-
-    def release(self) -> None:
-        with self._lock:
-            self._active_calls -= 1
-            self._last_call = time.monotonic()
-
-    def _close_when_idle(self) -> None:
-        while True:
-            time.sleep(_IDLE_S / 2)
-            with self._lock:
-                is_idle = not self._active_calls and time.monotonic() - self._last_call > _IDLE_S
-                if self._sandbox and is_idle:
-                    self._sandbox.close()
-                    self._sandbox = None
-                    return
-
-
-def _file_id(folder: Path) -> tuple[int, int] | None:
-    """The device and inode, since a symlink in the path may have changed since the last call."""
-    with log.suppress(OSError):
-        status = os.stat(folder)
-        return status.st_dev, status.st_ino
-    return None
-
-
-_cache = _SandboxCache()
+_cache = SandboxCache(Sandbox.standalone, Sandbox.close)
 
 
 def run_sandboxed(

@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from stella.core.calls import ToolCall, ToolResult, ToolSpec
+from stella.core.calls import ToolCall, ToolResult, ToolSpec, is_flat, is_too_deep
 from stella.core.errors import LimitError, StellaError, StoreError, ToolError
 from stella.core.events import ToolEnd, ToolStart
 from stella.core.frozen import frozen
@@ -22,7 +22,6 @@ Arguments: TypeAlias = Mapping[str, Any]
 COMMAND_OUTPUT_BYTES = MAX_OUTPUT_BYTES - 2048
 _MAX_DENIALS_NAMED = 5
 _MAX_PROBLEMS_NAMED = 5
-_SCALARS = frozenset((str, int, float, bool))
 
 
 @frozen
@@ -109,7 +108,7 @@ class InputCheck:
     def checked(self, given: Any) -> Mapping[str, Any]:
         """The arguments to run the tool with, or a `ToolError`."""
         # Nearly every input is flat and right, and this is on the path of every call.
-        if _is_flat(given) and self._is_valid(given):
+        if is_flat(given) and self._is_valid(given):
             return dict(given)
         if not isinstance(given, Mapping):
             raise self._refusal("it must be a JSON object")
@@ -144,28 +143,6 @@ class InputCheck:
     def _refusal(self, problem: str) -> ToolError:
         names = ", ".join(self.spec.input_schema.get("properties", ())) or "no arguments"
         return ToolError(f"invalid input for {self.spec.name}: {problem}. It takes {names}.")
-
-
-def is_too_deep(value: object) -> bool:
-    """Whether a JSON value is nested past the documented limit."""
-    if _is_flat(value):
-        return False
-    level: list[object] = [value]
-    for _ in range(MAX_INPUT_DEPTH + 1):
-        # By identity, so that a Python caller's cycles cannot multiply.
-        containers = {id(each): each for each in level if isinstance(each, Mapping | list | tuple)}
-        if not containers:
-            return False
-        level = [
-            item
-            for container in containers.values()
-            for item in (container.values() if isinstance(container, Mapping) else container)
-        ]
-    return True
-
-
-def _is_flat(value: object) -> bool:
-    return type(value) is dict and _SCALARS.issuperset(map(type, value.values()))
 
 
 def _describe(error: "ValidationError") -> str:

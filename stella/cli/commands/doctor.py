@@ -14,7 +14,7 @@ from stella.config.locations import find_workspace
 from stella.core.guarantees import Guarantee
 from stella.core.text import one_line
 from stella.sandbox.diagnostics import BackendReport, Diagnosis, diagnose
-from stella.store.health import check_store
+from stella.store import check_store
 
 _NAME_WIDTH = 12
 

@@ -127,7 +127,7 @@ def remove(invocation: Invocation, name: str, user: bool) -> int:
 def serve_tools(invocation: Invocation) -> int:
     """Serve this workspace's tools to another agent, over stdio."""
     # This imports the MCP SDK, which is slow to load and which the other subcommands do not need.
-    from stella.frontends.mcp_server.server import serve
+    from stella.frontends.mcp_server import serve
 
     serve(invocation.named_workspace, invocation.flags, Progress(invocation))
     return 0

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from itertools import chain, islice, product
 from typing import TYPE_CHECKING
 
+from stella.core import log
 from stella.core.calls import ToolResult, ToolSpec
 from stella.core.errors import ToolError
 from stella.core.limits import MAX_OUTPUT_BYTES
@@ -73,7 +74,8 @@ def _walk(context: RunContext, start: str, unreadable: list[str]) -> Iterator[st
         rules = inherited.inside(str(root / folder))
         try:
             entries = sorted(os.scandir(root / folder), key=lambda entry: entry.name)
-        except OSError:
+        except OSError as error:
+            log.ignored(error)
             unreadable.append(folder)
             continue
         subfolders = []
@@ -141,6 +143,7 @@ def _matches_in(
         except OSError as error:
             if unreadable is None:
                 raise ToolError(f"cannot search {path}: {error.strerror}") from None
+            log.ignored(error)
             unreadable.append(path)
 
 

@@ -11,11 +11,11 @@ from typing import Any
 
 from stella.config.options import TOOL_NAME
 from stella.config.toml import parse_toml, read_source
-from stella.core.calls import ToolSpec
+from stella.core.calls import ToolSpec, is_too_deep
 from stella.core.errors import StellaError, UsageError
 from stella.core.limits import MAX_TIMEOUT_MS
 from stella.core.text import nearest, one_line
-from stella.tools import InputCheck, is_too_deep
+from stella.tools import InputCheck
 from stella.tools.builtin import BUILTIN_NAMES
 
 DEFAULT_TIMEOUT_MS = 30_000

@@ -1,3 +1,0 @@
-"""`Lock`, which `stella.store` exports."""
-
-from stella.store.store import Lock as Lock
