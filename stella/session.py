@@ -1,6 +1,7 @@
 """`Session` connects the runtime, tools, foundry and agent. It is what a front end drives."""
 
 import os
+import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
@@ -29,6 +30,22 @@ if TYPE_CHECKING:
     from stella.agent.conversation import Conversation
 
 
+class CancelScope:
+    """A block that `Session.cancel` stops. The outermost one forgets any earlier cancellation."""
+
+    def __init__(self, cancelled: threading.Event) -> None:
+        self._cancelled = cancelled
+        self._depth = 0
+
+    def __enter__(self) -> None:
+        if self._depth == 0 and self._cancelled.is_set():
+            self._cancelled.clear()
+        self._depth += 1
+
+    def __exit__(self, *_: object) -> None:
+        self._depth -= 1
+
+
 class Session:
     """One open toolbox on one workspace, for one thread at a time. Any thread may `cancel`.
 
@@ -50,6 +67,7 @@ class Session:
         """Unless `defer_servers`, a session that names a model starts its MCP servers now."""
         self._runtime = runtime = Runtime(workspace, {**options, "model": model}, on_event, approve)
         self.root, self.settings, self.run_ids = runtime.root, runtime.settings, runtime.run_ids
+        self.cancel_scope = CancelScope(runtime.cancel)
         commands = runtime.commands
         commands.check_settings()
         self._toolbox = Toolbox(builtin_tools(commands, self.settings.run))
@@ -66,7 +84,6 @@ class Session:
         self._turn_result = RunResult()
         # What the model has yet to be told, with its next task.
         self._note = ""
-        self._in_cancel_scope = False
         if self.settings.model.name and not defer_servers:
             self._servers.start(runtime.emit)
 
@@ -98,7 +115,7 @@ class Session:
 
     def call(self, name: str, arguments: Mapping[str, object] | None = None) -> ToolResult:
         """Call a tool exactly as the model would. Calls join one run until `end_turn`."""
-        with self.cancel_scope():
+        with self.cancel_scope:
             try:
                 context = self._runtime.current
                 if context is None:
@@ -118,7 +135,7 @@ class Session:
 
     def end_turn(self) -> Summary | None:
         """End the run that `call` began, if there is one. It ends as its last call did."""
-        with self.cancel_scope():
+        with self.cancel_scope:
             return self._end_turn(self._turn_result) if self._runtime.current else None
 
     def run(
@@ -134,7 +151,7 @@ class Session:
         """Have the model do a task, as a run of its own. A failure is a summary too."""
         options = RunOptions(pipeline, test_command, candidates, record)
         options.check(task, self.settings)
-        with self.cancel_scope():
+        with self.cancel_scope:
             agent = self._open_agent()
             self.end_turn()
             if resume:
@@ -170,17 +187,6 @@ class Session:
 
     # For Stella's own front ends. These may change in any release.
 
-    @contextmanager
-    def cancel_scope(self) -> Iterator[None]:
-        """A block that `cancel` stops. The outermost one forgets any earlier cancellation."""
-        was_inside, self._in_cancel_scope = self._in_cancel_scope, True
-        if not was_inside and self._runtime.cancel.is_set():
-            self._runtime.cancel.clear()
-        try:
-            yield
-        finally:
-            self._in_cancel_scope = was_inside
-
     def open_model(self, model: ModelSettings | None = None) -> str:
         """Open the configured model or another, and return its name. A failure changes nothing."""
         if self._agent and model:
@@ -191,7 +197,7 @@ class Session:
 
     def connect_servers(self) -> None:
         """Start the MCP servers, and wait until their tools are in the toolbox."""
-        with self.cancel_scope():
+        with self.cancel_scope:
             if context := self._runtime.current:
                 self._servers.connect_during(context)
             else:

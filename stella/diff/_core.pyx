@@ -235,11 +235,22 @@ def is_binary(data):
     return diff_is_binary(buffer.content)
 
 
+cdef object sha256 = None
+
+
+cdef new_sha256(data):
+    """Imports hashlib on first use. It loads OpenSSL, which `stella diff` does without."""
+    global sha256
+    if sha256 is None:
+        from hashlib import sha256
+    return sha256(data)
+
+
 def digest(data):
     """The SHA-256 of `data`, in hex."""
-    from hashlib import sha256
-
-    state = sha256()
+    if type(data) is bytes and len(data) <= DIGEST_CHUNK:
+        return new_sha256(data).hexdigest()
+    state = new_sha256(b"")
     with memoryview(data) as whole:
         if whole.nbytes <= DIGEST_CHUNK:
             state.update(whole)
@@ -253,9 +264,7 @@ def digest(data):
 
 def file_digest(path):
     """The SHA-256 of a file of any size, in hex. Memory use does not grow with the file."""
-    from hashlib import sha256
-
-    state = sha256()
+    state = new_sha256(b"")
     buffer = memoryview(bytearray(DIGEST_READ))
     with open(os.fspath(path), "rb", buffering=0) as file:
         while size := file.readinto(buffer):

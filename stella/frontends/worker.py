@@ -50,7 +50,7 @@ class SessionWorker:
             if queued is None:
                 return
             # Entered before the job can be cancelled, so that no cancellation is lost.
-            with self._session.cancel_scope():
+            with self._session.cancel_scope:
                 self._run_job(*queued)
 
     def _run_job(self, job: Future[Any], work: Callable[[], Any]) -> None:

@@ -1,9 +1,9 @@
 """What a confined command may reach over the network."""
 
-from enum import Enum, auto
+from enum import StrEnum, auto
 
 
-class NetworkPolicy(Enum):
+class NetworkPolicy(StrEnum):
     """The network that one launch gets. It never waives a guarantee that the user required."""
 
     # Deny the network, and refuse to start where that cannot be done.

@@ -10,6 +10,7 @@ import sqlite3
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -45,9 +46,7 @@ class Database:
 
     def insert(self, table: str, row: Mapping[str, object], on_conflict: str = "ABORT") -> int:
         """Add one row, given by column, and return its id."""
-        columns, marks = ", ".join(row), ", ".join("?" * len(row))
-        sql = f"INSERT OR {on_conflict} INTO {table} ({columns}) VALUES ({marks})"
-        self.query(sql, list(row.values()))
+        self.query(_insert_statement(table, tuple(row), on_conflict), list(row.values()))
         return self._cursor.lastrowid or 0
 
     def execute_many(self, sql: str, rows: Iterable[Sequence[object]]) -> None:
@@ -128,3 +127,10 @@ def path_to_json(path: str) -> str:
 def load_path(saved: str | bytes) -> str:
     """The inverse of `path_to_column` and of `path_to_json`."""
     return os.fsdecode(saved.encode(errors="surrogateescape") if isinstance(saved, str) else saved)
+
+
+@cache
+def _insert_statement(table: str, columns: tuple[str, ...], on_conflict: str) -> str:
+    """Cached, since every launch of a foundry tool waits for an insert."""
+    marks = ", ".join("?" * len(columns))
+    return f"INSERT OR {on_conflict} INTO {table} ({', '.join(columns)}) VALUES ({marks})"
