@@ -1,11 +1,13 @@
 """`Session` connects the runtime, tools, foundry and agent. It is what a front end drives."""
 
+import inspect
 import os
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from copy import deepcopy
 from dataclasses import replace
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from stella.agent.options import RunOptions
 from stella.agent.skills import Skills
@@ -46,6 +48,37 @@ class CancelScope:
         self._depth -= 1
 
 
+class _Callbacks(threading.local):
+    """Guards a session's callbacks, which run in the middle of its work."""
+
+    _is_running = False
+
+    def wrap(self, name: str, callback: Callable[[Any], Any] | None) -> Callable[[Any], Any] | None:
+        if callback is None:
+            return None
+        unusable = f"{name} must be an ordinary function, not async, or None"
+        if not callable(callback) or inspect.iscoroutinefunction(callback):
+            raise UsageError(unusable)
+
+        def guarded(value: object) -> object:
+            try:
+                self._is_running = True
+                answer = callback(value)
+            finally:
+                self._is_running = False
+            # It is true, so it would approve anything.
+            if inspect.iscoroutine(answer):
+                answer.close()
+                raise UsageError(unusable)
+            return answer
+
+        return guarded
+
+    def refuse_reentry(self) -> None:
+        if self._is_running:
+            raise UsageError("a callback may only `cancel` its session; do this after it returns")
+
+
 class Session:
     """One open toolbox on one workspace, for one thread at a time. Any thread may `cancel`.
 
@@ -65,6 +98,8 @@ class Session:
         **options: object,
     ) -> None:
         """Unless `defer_servers`, a session that names a model starts its MCP servers now."""
+        self._callbacks = guard = _Callbacks()
+        on_event, approve = guard.wrap("on_event", on_event), guard.wrap("approve", approve)
         self._runtime = runtime = Runtime(workspace, {**options, "model": model}, on_event, approve)
         self.root, self.settings, self.run_ids = runtime.root, runtime.settings, runtime.run_ids
         self.cancel_scope = CancelScope(runtime.cancel)
@@ -105,16 +140,19 @@ class Session:
 
     def tools(self, *, connect: bool = True) -> tuple[ToolSpec, ...]:
         """The tools that `call` would find now. Without `connect`, no MCP server is started."""
+        self._callbacks.refuse_reentry()
         self._runtime.require_open()
         # A call meets the same fault, and reports it.
         with suppress(StellaError):
             self._refresh_tools()
         if connect:
             self.connect_servers()
-        return self._toolbox.specs()
+        # The schemas are shared by every session, and a caller may adapt them for its own model.
+        return deepcopy(self._toolbox.specs())
 
     def call(self, name: str, arguments: Mapping[str, object] | None = None) -> ToolResult:
         """Call a tool exactly as the model would. Calls join one run until `end_turn`."""
+        self._callbacks.refuse_reentry()
         with self.cancel_scope:
             try:
                 context = self._runtime.current
@@ -135,6 +173,7 @@ class Session:
 
     def end_turn(self) -> Summary | None:
         """End the run that `call` began, if there is one. It ends as its last call did."""
+        self._callbacks.refuse_reentry()
         with self.cancel_scope:
             return self._end_turn(self._turn_result) if self._runtime.current else None
 
@@ -151,6 +190,7 @@ class Session:
         """Have the model do a task, as a run of its own. A failure is a summary too."""
         options = RunOptions(pipeline, test_command, candidates, record)
         options.check(task, self.settings)
+        self._callbacks.refuse_reentry()
         with self.cancel_scope:
             agent = self._open_agent()
             self.end_turn()
@@ -182,6 +222,7 @@ class Session:
 
     def close(self) -> None:
         """End the turn, and whatever its commands left running."""
+        self._callbacks.refuse_reentry()
         with self._resources:
             self.end_turn()
 
@@ -230,6 +271,7 @@ class Session:
 
     def saved_conversation(self) -> "Conversation":
         """The conversation that `run(resume=True)` goes on from."""
+        # Deferred like the agent, below.
         from stella.agent.conversation import Conversation
 
         return Conversation.load_latest(self._runtime.existing_store())

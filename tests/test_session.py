@@ -261,3 +261,68 @@ def test_a_turn_that_cannot_be_saved_has_a_summary_and_an_undo_raises(root, sess
 
     assert (summary.status, summary.events[-1].type) == ("error", "error")
     assert [record.path for record in summary.files_touched] == ["b"]
+
+
+async def refuse(command):
+    return False
+
+
+@pytest.mark.parametrize("keyword", ["approve", "on_event"])
+@pytest.mark.parametrize("value", [False, True, "x", refuse])
+def test_a_callback_that_is_no_ordinary_function_is_refused(root, keyword, value):
+    with pytest.raises(stella.UsageError, match=f"{keyword} must be an ordinary function"):
+        stella.Session(root, **{keyword: value})
+
+
+def test_a_coroutine_is_not_taken_for_an_approval(root):
+    with stella.Session(root, approve=lambda command: refuse(command)) as session:
+        result = session.call("bash", {"command": "touch ran"})
+
+    assert (result.ok, (root / "ran").exists()) == (False, False)
+    assert "approve must be an ordinary function" in result.output
+
+
+@pytest.mark.parametrize(
+    ("method", "arguments"),
+    [
+        ("undo", []),
+        ("end_turn", []),
+        ("close", []),
+        ("tools", []),
+        ("call", ["search"]),
+        ("run", ["Again."]),
+    ],
+)
+def test_a_callback_cannot_drive_its_session_and_the_run_stays_whole(root, method, arguments):
+    refusals = []
+
+    def on_event(event):
+        if event.type == "tool_result":
+            with pytest.raises(stella.UsageError, match="may only `cancel`") as refusal:
+                getattr(session, method)(*arguments)
+            refusals.append(refusal)
+
+    model = scripted(root, write("a.txt", "a"), call("bash", command="touch later"), DONE)
+    before = snapshot(root)
+    with stella.Session(root, model, on_event=on_event) as session:
+        assert session.run("Go.", pipeline=False).status == "completed"
+        session.undo()
+
+    assert (len(refusals), snapshot(root)) == (2, before)
+
+
+def test_a_cancelled_run_says_so_and_names_no_signal(root):
+    model = scripted(root, write("a.txt", "a"), DONE)
+    session = stella.Session(root, model, on_event=lambda event: session.cancel())
+
+    with session, pytest.raises(KeyboardInterrupt, match=r"^cancelled$"):
+        session.run("Go.", pipeline=False)
+
+
+def test_changing_a_listed_schema_does_not_change_the_tool(root):
+    with stella.Session(root) as session:
+        for tool in session.tools():
+            tool.input_schema["required"] = list(tool.input_schema["properties"])
+
+    with stella.Session(root) as session:
+        assert session.call("search", {"pattern": "x"}).ok

@@ -143,7 +143,7 @@ class RunInterrupted(Interrupted):
     @classmethod
     def of(cls, stop: KeyboardInterrupt, summary: Summary) -> "RunInterrupted":
         interrupted = cls(as_interrupted(stop).by)
-        interrupted.summary = summary
+        interrupted.args, interrupted.summary = as_interrupted(stop).args, summary
         return interrupted
 
 
