@@ -10,19 +10,19 @@ from scripts import DONE, call, write
 
 from stella.frontends.tui.app import ChatApp
 from stella.frontends.tui.controller import ChatController
-from stella.session import Session
+from stella.session import CancelScope
 
 
 async def test_escape_before_the_worker_starts_a_turn_interrupts_that_turn(chat, root, monkeypatch):
     may_start = threading.Event()
-    cancel_scope = Session.cancel_scope
+    enter = CancelScope.__enter__
 
-    def delayed(session):
+    def delayed(scope):
         may_start.wait(60)
-        return cancel_scope(session)
+        enter(scope)
 
     async with chat(write("a.txt", "a"), DONE) as ui:
-        monkeypatch.setattr(Session, "cancel_scope", delayed)
+        monkeypatch.setattr(CancelScope, "__enter__", delayed)
         await ui.enter("Go.")
         await ui.sees("Working")
         ui.press("escape")
