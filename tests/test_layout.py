@@ -2,6 +2,7 @@
 
 import ast
 from collections import Counter
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 import stella
@@ -26,3 +27,21 @@ def test_every_module_and_public_class_says_what_it_is():
 
     assert [node.name for node in public if not ast.get_docstring(node)] == []
     assert [path for path, tree in MODULES.items() if not ast.get_docstring(tree)] == []
+
+
+def test_no_import_is_part_of_a_cycle():
+    """import-linter does not see a module that imports from its own package's `__init__`."""
+    top = Path(stella.__file__).parent.parent
+    trees = {
+        ".".join(path.relative_to(top).with_suffix("").parts).removesuffix(".__init__"): tree
+        for path, tree in MODULES.items()
+    }
+    graph = {name: set() for name in trees}
+    for name, tree in trees.items():
+        for node in ast.walk(tree):
+            for alias in node.names if isinstance(node, ast.ImportFrom) else ():
+                submodule = f"{node.module}.{alias.name}"
+                graph[name] |= {submodule if submodule in trees else node.module} - {name}
+
+    assert "stella.runtime" in graph["stella.session"]
+    TopologicalSorter(graph).prepare()

@@ -45,7 +45,7 @@ class Invocation:
 
     def document(self, keys: Mapping[str, object]) -> None:
         """Print the command's one JSON document."""
-        # Not at the top, since `stella --help` and `stella diff` do without json and the events.
+        # At the top, this would add 4 ms to the 40 of `stella --help` and `stella diff`.
         from stella.cli.jsonform import dumps
 
         is_stream = self.format == "stream-json"

@@ -9,6 +9,7 @@ from stella.fs.paths import find_upward, home_folder
 SETTINGS_FILE = "stella.toml"
 STATE_FOLDER = ".stella"
 STORE_FILE = "store.db"
+PRIVATE_FOLDER = "private"
 _MARKERS = (".git", SETTINGS_FILE, f"{STATE_FOLDER}/{STORE_FILE}")
 
 

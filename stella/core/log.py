@@ -39,7 +39,11 @@ def ignored(error: BaseException, *, stacklevel: int = 1) -> None:
 
 
 class suppress(contextlib.suppress):
-    """`contextlib.suppress` that logs what it swallows."""
+    """`contextlib.suppress` that logs what it swallows, except the ordinary answer `unlogged`."""
+
+    def __init__(self, *kinds: type[BaseException], unlogged: type | tuple[()] = ()) -> None:
+        super().__init__(*kinds)
+        self._unlogged = unlogged
 
     def __exit__(
         self,
@@ -49,7 +53,8 @@ class suppress(contextlib.suppress):
     ) -> bool:
         if error is None or not super().__exit__(kind, error, traceback):
             return False
-        ignored(error, stacklevel=2)
+        if not isinstance(error, self._unlogged):
+            ignored(error, stacklevel=2)
         return True
 
 

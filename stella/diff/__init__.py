@@ -4,13 +4,13 @@
 import os
 from typing import TYPE_CHECKING, NamedTuple
 
-from stella.diff import _core
-from stella.diff._core import digest, file_digest
+from stella.diff import _core  # noqa: TID251
+from stella.diff._core import digest, file_digest  # noqa: TID251
 
 if TYPE_CHECKING:
     from _typeshed import ReadableBuffer, StrOrBytesPath
 
-    from stella.diff._core import Progress
+    from stella.diff._core import Progress  # noqa: TID251
 
 __all__ = [
     "LineDelta",

@@ -11,6 +11,7 @@ import stat
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from operator import attrgetter
 from typing import NamedTuple, Self, TypeAlias
 
 from stella.core.errors import UsageError
@@ -130,6 +131,10 @@ def open_beneath(root: StrPath, path: str) -> io.FileIO:
         return io.FileIO(open_regular(name, follow=False, dir_fd=dir_fd)[0])
 
 
+# A plain tuple that equals the `StatKey`, in a third of the time.
+stat_fields = attrgetter("st_mode", "st_size", "st_mtime_ns", "st_ctime_ns", "st_ino")
+
+
 class StatKey(NamedTuple):
     """The fields of `stat` that any change to a file alters, as in git's index.
 
@@ -145,9 +150,7 @@ class StatKey(NamedTuple):
 
     @classmethod
     def of(cls, status: os.stat_result) -> "StatKey":
-        return cls(
-            status.st_mode, status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino
-        )
+        return cls(*stat_fields(status))
 
     def is_racy(self, at_ns: int) -> bool:
         """Whether a change at this time or later could have this same key."""

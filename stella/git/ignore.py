@@ -89,21 +89,21 @@ class IgnoreRules:
         if repository is None:
             return self.at_top(str(folder), None)
         rules = self.at_top(repository.top, repository)
-        for step in _steps(Path(repository.top), folder):
-            rules = rules.inside(os.path.dirname(step))
+        for below in _descent(Path(repository.top), folder):
+            rules = rules.inside(os.path.dirname(below))
             # Such as a project below a home folder whose repository ignores `*`.
-            if rules.ignores(step, is_folder=True):
+            if rules.ignores(below, is_folder=True):
                 return replace(self.at_top(str(folder), None), repository=repository)
         return rules
 
     def down_to(self, folder: Path, *, start: Path) -> "IgnoreRules":
         """What a walk from `start` brings to `folder`. Rules that ignore the way are dropped."""
         rules = self
-        for step in _steps(start, folder):
-            rules = rules.inside(os.path.dirname(step))
-            if rules.ignores(step, is_folder=True):
-                rules = rules.at_top(step, None)
-            rules = rules.inherited_by(step)
+        for below in _descent(start, folder):
+            rules = rules.inside(os.path.dirname(below))
+            if rules.ignores(below, is_folder=True):
+                rules = rules.at_top(below, None)
+            rules = rules.inherited_by(below)
         return rules
 
     def inherited_by(self, subfolder: str) -> "IgnoreRules":
@@ -160,7 +160,7 @@ def _compile(folder: str, source: bytes, ignore_case: bool) -> list[_Matcher]:
     return matchers
 
 
-def _steps(start: Path, folder: Path) -> Iterator[str]:
+def _descent(start: Path, folder: Path) -> Iterator[str]:
     """Each folder on the way down from `start`, ending with `folder`."""
     for name in folder.relative_to(start).parts:
         start /= name

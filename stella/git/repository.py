@@ -101,11 +101,9 @@ class Repository:
         return [*files, f"{self.git_dir}/config.worktree"] if has_own else files
 
     def _stat_index(self) -> StatKey | None:
-        try:
+        with suppress(OSError, unlogged=FileNotFoundError):
             return StatKey.of(os.stat(f"{self.git_dir}/index"))
-        except OSError:
-            # A new repository has none.
-            return None
+        return None
 
     def _read_index(self) -> list[bytes]:
         is_sha256 = Config(self._config_files[:1]).get("extensions.objectformat") == "sha256"

@@ -111,9 +111,9 @@ class RecordedFiles:
         self._written: dict[str, StatKey] = {}
 
     @contextmanager
-    def open(self, spelled: str, reason: str | None) -> Iterator[FileIO]:
+    def open(self, argument: str, reason: str | None) -> Iterator[FileIO]:
         """Open a file, and record the read if the block succeeds."""
-        path = self._paths.resolve_for_reading(spelled)
+        path = self._paths.resolve_for_reading(argument)
         if not path:
             raise ToolError("that is the workspace itself; use search to list its files")
         with _explained("read", path), open_beneath(self._paths.root, path) as file:
@@ -127,17 +127,17 @@ class RecordedFiles:
         self._reads.note(path, key, content)
         self._emit(change)
 
-    def write(self, spelled: str, reason: str | None, make: Rewrite) -> WriteResult:
-        """Create or overwrite a file with `make(old bytes)`, unless it changed since a read."""
-        return self._replace(spelled, reason, make, overwrite=True)
+    def write(self, argument: str, reason: str | None, transform: Rewrite) -> WriteResult:
+        """Create or overwrite a file with `transform(old)`, unless it changed since a read."""
+        return self._replace(argument, reason, transform, overwrite=True)
 
-    def edit(self, spelled: str, reason: str | None, make: Rewrite) -> WriteResult:
-        """Replace an existing file with `make(old bytes)`."""
-        return self._replace(spelled, reason, make, overwrite=False)
+    def edit(self, argument: str, reason: str | None, transform: Rewrite) -> WriteResult:
+        """Replace an existing file with `transform(old)`."""
+        return self._replace(argument, reason, transform, overwrite=False)
 
-    def delete(self, spelled: str, reason: str | None) -> WriteResult:
+    def delete(self, argument: str, reason: str | None) -> WriteResult:
         self._before_write()
-        path = self._paths.resolve_for_writing(spelled, follow=False)
+        path = self._paths.resolve_for_writing(argument, follow=False)
         with _explained("delete", path), self._writer.lock():
             old = load_file(self._paths.root, path)
             if old is None:
@@ -150,10 +150,10 @@ class RecordedFiles:
         return WriteResult(change, old.metadata.status.st_nlink - 1)
 
     def _replace(
-        self, spelled: str, reason: str | None, make: Rewrite, *, overwrite: bool
+        self, argument: str, reason: str | None, transform: Rewrite, *, overwrite: bool
     ) -> WriteResult:
         self._before_write()
-        path = self._paths.resolve_for_writing(spelled)
+        path = self._paths.resolve_for_writing(argument)
         with _explained("write" if overwrite else "edit", path), self._writer.lock():
             old = self._load_replaceable(path)
             if old is None and not overwrite:
@@ -164,7 +164,7 @@ class RecordedFiles:
             is_stale = old is not None and self._reads.is_stale(path, old)
             if is_stale and overwrite:
                 raise ToolError(f"{path} changed since it was read; read it again, then write it")
-            new, delta = _rewritten(path, old.data if old else b"", make)
+            new, delta = _rewritten(path, old.data if old else b"", transform)
             change = _change(path, "U" if old else "C", reason, delta)
             if key := self._writer.write(self._run_id, change, old, new, self._emit, is_own):
                 self._written[path] = key
@@ -184,12 +184,12 @@ class RecordedFiles:
         return old
 
 
-def _rewritten(path: str, old: bytes, make: Rewrite) -> tuple[Content, LineDelta]:
-    made = make(old)
-    new = Content(*made.pieces(old)) if isinstance(made, Splice) else Content(made)
+def _rewritten(path: str, old: bytes, transform: Rewrite) -> tuple[Content, LineDelta]:
+    result = transform(old)
+    new = Content(*result.pieces(old)) if isinstance(result, Splice) else Content(result)
     require_within_limit(path, new.size)
     new.start_digest()
-    return new, made.delta(old) if isinstance(made, Splice) else text_delta(old, made)
+    return new, result.delta(old) if isinstance(result, Splice) else text_delta(old, result)
 
 
 def _change(path: str, event: Crud, reason: str | None, delta: LineDelta) -> FileChange:

@@ -41,7 +41,9 @@ class Run:
         self.store = writer.store
         self._paths, self._writer, self._reads = paths, writer, reads
         self._tracker, self._maintenance, self._emit = tracker, maintenance, emit
-        self.files = RecordedFiles(run_id, paths, writer, reads, emit, maintenance.recover)
+        self.files = RecordedFiles(
+            run_id, paths, writer, reads, emit, maintenance.recreate_if_removed
+        )
         self.violations: list[Violation] = []
         # Blobs that a checkpoint needs, and that no row of the store names.
         self._pinned: set[str] = set()
@@ -49,7 +51,7 @@ class Run:
     @contextmanager
     def track_changes(self, reason: str) -> Iterator[None]:
         """Attribute to this run whatever changes in the workspace during the block."""
-        self._maintenance.recover()
+        self._maintenance.recreate_if_removed()
         if tracker := self._tracker:
             tracker.refresh(self.id)
         # After the refresh, which may have saved some.
@@ -160,7 +162,7 @@ class Ledger:
         self._maintenance = StoreMaintenance(self.writer, self._tracker, cap, emit)
 
     def start_run(self, kind: str, task: str, model: str | None = None) -> Run:
-        self._maintenance.recover()
+        self._maintenance.recreate_if_removed()
         with self.store.transaction():
             session_id = self._session_id or runs.start_session(self.store)
             run_id = runs.start_run(self.store, session_id, kind, task, model)
@@ -182,7 +184,7 @@ class Ledger:
         """Save the blobs that the run's patch and undo need, and record how it ended."""
         with uninterrupted():
             try:
-                self._maintenance.recover()
+                self._maintenance.recreate_if_removed()
                 self.writer.recover()
                 self.writer.save_new_blobs(run.id, self.emit)
                 self._maintenance.collect_garbage(run.id)

@@ -49,7 +49,7 @@ class StoreMaintenance:
             # A removed blob takes up space for as long as it is open.
             self._open_blobs.refresh()
 
-    def recover(self) -> None:
+    def recreate_if_removed(self) -> None:
         """Put `.stella` back if a command, such as `git clean -x`, has removed it."""
         if not self._store.is_in_place():
             with self.recovering():

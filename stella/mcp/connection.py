@@ -15,12 +15,11 @@ from mcp import Client, MCPError, types
 from mcp.client.streamable_http import streamable_http_client
 from pydantic import ValidationError
 
-from stella.core import __version__
+from stella.core import __version__, log
 from stella.core.calls import ToolResult, ToolSpec
 from stella.core.errors import Interrupted, LimitError, ToolError
 from stella.core.events import Emit
 from stella.core.limits import MAX_MCP_MESSAGE_BYTES
-from stella.core.log import ignored
 from stella.core.text import one_line
 from stella.mcp.config import Server
 from stella.mcp.masking import mask_secrets
@@ -108,7 +107,8 @@ class ServerConnection:
                     self._tools.set_result(await _list_tools(self._client))
                     await anyio.sleep_forever()
         except Exception as error:  # noqa: BLE001 - no server's error may end the session
-            ignored(_innermost(error) or error)
+            log.debug("the connection to the MCP server %s ended", self.server.name)
+            log.ignored(_innermost(error) or error)
             self._error = error
 
     async def _open_client(self, stack: AsyncExitStack) -> Client:
@@ -138,7 +138,7 @@ class ServerConnection:
         except* MCPError as errors:
             if not self._filter.has_seen_mcp:
                 raise
-            ignored(errors)
+            log.ignored(errors)
         return await stack.enter_async_context(Client(pipe_transport(*pipes), **options))
 
     async def _note_status(self, response: httpx2.Response) -> None:

@@ -2,7 +2,7 @@
 
 from stella.policy.control_files import ControlPaths
 from stella.policy.network import NetworkPolicy
-from stella.policy.paths import PathPolicy, is_internal
+from stella.policy.paths import PathPolicy, is_internal, is_store_file
 from stella.policy.watch import FolderRules, WatchRules
 
 __all__ = [
@@ -12,4 +12,5 @@ __all__ = [
     "PathPolicy",
     "WatchRules",
     "is_internal",
+    "is_store_file",
 ]

@@ -2,13 +2,15 @@
 
 A new path rule goes here, and nowhere else:
 
-| A rule about   | Goes in                             | And is enforced by              |
-|----------------|-------------------------------------|---------------------------------|
-| reading        | `_resolve`, `allows_listing`        | every file tool, and `search`   |
-| writing        | `resolve_for_writing`               | the file tools that write       |
-| a command      | `writable_folders`, `allows_change` | the sandbox, and the ledger     |
-| a control file | `control_files.py`                  | the sandbox, and the file tools |
-| watching       | `watch.py`                          | the tracker                     |
+| A rule about   | Goes in                                | And is enforced by                 |
+|----------------|----------------------------------------|------------------------------------|
+| reading        | `_resolve`, `allows_listing`           | every file tool, and `search`      |
+| instructions   | `is_readable_project_file`             | AGENTS.md, and skills              |
+| writing        | `resolve_for_writing`                  | the file tools that write          |
+| a command      | `writable_folders`, `allows_change`    | the sandbox, and the ledger        |
+| a control file | `control_files.py`                     | the sandbox, and the file tools    |
+| watching       | `watch.py`                             | the tracker                        |
+| our own state  | `is_internal`, `is_store_file`         | the tracker, restore and `search`  |
 """
 
 import os
@@ -16,7 +18,7 @@ import re
 from collections.abc import Callable
 from pathlib import Path
 
-from stella.config.locations import STATE_FOLDER, STORE_FILE
+from stella.config.locations import PRIVATE_FOLDER, STATE_FOLDER, STORE_FILE
 from stella.config.settings import LedgerSettings, SandboxSettings
 from stella.core.errors import ToolError
 from stella.fs.paths import is_within
@@ -104,8 +106,7 @@ class PathPolicy:
             raise ToolError(
                 f"{argument} leads outside the workspace; use a path inside {self.root}"
             )
-        if path.casefold().startswith(f"{STATE_FOLDER}/{STORE_FILE}"):
-            # Even a read does harm: closing the file would drop SQLite's locks on it.
+        if is_store_file(path):
             raise ToolError(f"{path} is Stella's own store; use `stella runs` or `stella files`")
         return path
 
@@ -162,5 +163,11 @@ def is_internal(path: str) -> bool:
     folder, _, name = path.rpartition("/")
     if name == ".git":
         return True
-    in_state = folder.rpartition("/")[2] == STATE_FOLDER
-    return in_state and (name in ("private", ".gitignore") or name.startswith("store.db"))
+    if folder.rpartition("/")[2] != STATE_FOLDER:
+        return False
+    return name in (PRIVATE_FOLDER, ".gitignore") or is_store_file(f"{STATE_FOLDER}/{name}")
+
+
+def is_store_file(path: str) -> bool:
+    """Whether this is one of SQLite's files. Even a read does harm: `close` drops their locks."""
+    return path.casefold().startswith(f"{STATE_FOLDER}/{STORE_FILE}")

@@ -42,7 +42,7 @@ class WatchRules:
         # Whether an ignore file may differ from what was read of it.
         self.may_be_stale = False
         # Whether git's index has been rewritten since the last scan.
-        self.index_changed = False
+        self.git_index_changed = False
         self.root_rules = FolderRules(IgnoreRules((IGNORE_FILE,), self._read).above(root))
         # The rules at the top of each repository inside the workspace.
         self._nested: dict[str, IgnoreRules] = {}
@@ -81,11 +81,13 @@ class WatchRules:
         repository = parent.rules.repository
         return repository is not None and repository.tracks(self._prefix + path)
 
-    def check_indexes(self) -> bool:
-        """Bring `index_changed` up to date, and return it."""
+    def check_git_indexes(self) -> bool:
+        """Bring `git_index_changed` up to date, and return it."""
         for rules in (self.root_rules.rules, *self._nested.values()):
-            self.index_changed |= bool(rules.repository and rules.repository.index_has_changed())
-        return self.index_changed
+            self.git_index_changed |= bool(
+                rules.repository and rules.repository.index_has_changed()
+            )
+        return self.git_index_changed
 
     def note_change(self, name: str) -> None:
         self.may_be_stale |= name in (IGNORE_FILE, ".git")

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Literal, TypeAlias
 from urllib.parse import urlsplit
 
 from stella.config.settings import ModelSettings
+from stella.core import log
 from stella.core.errors import UsageError
-from stella.core.log import suppress
 
 if TYPE_CHECKING:
     from genai_prices.types import PriceCalculation
@@ -118,9 +118,11 @@ class Endpoint:
             cache_read_tokens=tokens.cache_read,
             cache_write_tokens=tokens.cache_write,
         )
-        with suppress(LookupError):
+        try:
             return genai_prices.calc_price(usage, self.model, provider_id=price_list)
-        return None
+        except LookupError:
+            log.debug("the price list %s has no %s", price_list, self.model)
+            return None
 
 
 def find_endpoint(settings: ModelSettings) -> Endpoint:

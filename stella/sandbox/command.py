@@ -14,7 +14,7 @@ from stella.core.frozen import frozen
 from stella.core.limits import MAX_OUTPUT_BYTES
 from stella.core.report import Denial, Violation
 from stella.policy import NetworkPolicy
-from stella.sandbox._launch import lib
+from stella.sandbox._launch import lib  # noqa: TID251
 
 # Stands in `Command.argv` for the path of `Command.script`. No real argument can hold a NUL.
 SCRIPT = "\0script"

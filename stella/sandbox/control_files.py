@@ -9,7 +9,6 @@ import stat
 import sys
 import time
 from collections.abc import Iterator
-from operator import attrgetter
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,13 +17,10 @@ from stella.core.errors import StellaError
 from stella.core.limits import MAX_SETTINGS_BYTES
 from stella.core.log import suppress
 from stella.core.report import Violation
-from stella.fs.files import StatKey, read_regular
+from stella.fs.files import StatKey, read_regular, stat_fields
 from stella.fs.paths import lexists
 from stella.policy import ControlPaths, PathPolicy
-from stella.sandbox._launch import lib
-
-# A tuple that equals `StatKey.of(status)`, in under a third of the time.
-_key_fields = attrgetter("st_mode", "st_size", "st_mtime_ns", "st_ctime_ns", "st_ino")
+from stella.sandbox._launch import lib  # noqa: TID251
 
 
 class _ControlFile(NamedTuple):
@@ -86,7 +82,7 @@ class ControlSnapshot:
         try:
             is_current = (
                 not self._is_racy
-                and list(map(_key_fields, map(os.stat, self._found))) == self._keys
+                and list(map(stat_fields, map(os.stat, self._found))) == self._keys
                 and not any(map(lexists, self._missing))
                 and all(map(self._has_same_content, self._on_tmpfs))
             )

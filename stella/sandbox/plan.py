@@ -4,6 +4,7 @@ import os
 from functools import lru_cache
 from typing import NamedTuple
 
+from stella.core import log
 from stella.fs.paths import ancestors, is_within
 from stella.policy import NetworkPolicy
 from stella.sandbox.command import View
@@ -42,9 +43,11 @@ def plan_launch(view: View, folders: tuple[str, ...], protected: tuple[str, ...]
     for path in folders:
         try:
             inodes[path] = os.lstat(path).st_ino
-        except OSError:
+        except FileNotFoundError:
             # A writable folder need not exist.
             continue
+        except OSError as error:
+            log.ignored(error)
     return _plan(view, tuple(inodes), tuple(inodes.values()), protected)
 
 

@@ -1,8 +1,9 @@
 """A pool of pre-started sandboxes, so that a launch does not wait for set-up or teardown.
 
 While one command runs, the launcher builds a spare instance for the next, on the guess that it will
-have the same plan. That is prewarming, and all of it is decided here. An instance is used once. The
-spare is dropped if the next plan differs, and the launch is retried if the launcher finds it stale.
+have the same plan. That is prewarming; a caller only says whether another command may follow. An
+instance is used once. The spare is dropped if the next plan differs, and the launch is retried if
+the launcher finds it stale.
 """
 
 import os

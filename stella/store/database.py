@@ -14,10 +14,9 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from stella.config.locations import STATE_FOLDER, STORE_FILE
+from stella.config.locations import PRIVATE_FOLDER, STATE_FOLDER, STORE_FILE
 from stella.core.errors import StoreError
 
-PRIVATE_FOLDER = "private"
 BUSY_TIMEOUT_S = 30.0
 # SQLite's own wait cannot be interrupted, so it waits in slices that let Ctrl-C through.
 _BUSY_SLICE_S = 0.1

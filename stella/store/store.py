@@ -12,13 +12,13 @@ from contextlib import closing
 from pathlib import Path
 from typing import Literal
 
-from stella.config.locations import STATE_FOLDER, STORE_FILE
+from stella.config.locations import PRIVATE_FOLDER, STATE_FOLDER, STORE_FILE
 from stella.core import log
 from stella.core.errors import StoreError
 from stella.core.frozen import frozen
 from stella.fs.files import AtomicReplace, open_regular, rmtree
 from stella.store import bash_calls, blobs, journal, records, runs, tree_index
-from stella.store.database import PRIVATE_FOLDER, Database
+from stella.store.database import Database
 
 # "STLA", so that someone else's database at our path is never taken for an empty store.
 APPLICATION_ID = 0x53544C41
@@ -36,7 +36,7 @@ def migrations() -> tuple[tuple[str, ...], ...]:
     a `FORMAT_2` to each module concerned, append a step here, raise `FORMAT`, and add a fixture of
     the new format in tests/store/.
     """
-    # Imported here, since `stella exec` needs neither, and the dataclasses of `tools` load slowly.
+    # At the top, these would add 3 ms to `stella exec`, which needs neither.
     from stella.store import conversations, tools
 
     subjects = runs, records, blobs, journal, tree_index, bash_calls, tools, conversations

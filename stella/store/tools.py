@@ -262,7 +262,7 @@ def add_launch(store: Database, launch: InvocationRow) -> None:
     store.insert("invocations", vars(launch))
 
 
-def latest_verdicts(store: Database, tool: str, version: int, limit: int) -> list[bool]:
+def latest_successes(store: Database, tool: str, version: int, limit: int) -> list[bool]:
     """Whether each finished launch of this version succeeded, the latest first."""
     rows = store.query(
         "SELECT ok FROM invocations WHERE tool = ? AND version = ? AND ok IS NOT NULL"

@@ -22,7 +22,7 @@ from stella.tools import Toolbox
 from stella.tools.builtin.edit import WRITE_FILE
 from stella.tools.builtin.read import READ_FILE
 
-Ended = namedtuple("Ended", "status text reason")
+TurnResult = namedtuple("TurnResult", "status text reason")
 
 
 class Rig:
@@ -34,11 +34,11 @@ class Rig:
         self.toolbox = Toolbox([READ_FILE, WRITE_FILE])
         self._model = model
         self._resources = resources
-        workspace = PathPolicy(root)
-        ledger = resources.enter_context(closing(Ledger(workspace, self._emit, LedgerSettings())))
+        paths = PathPolicy(root)
+        ledger = resources.enter_context(closing(Ledger(paths, self._emit, LedgerSettings())))
         run = ledger.start_run("run", "a test")
         resources.callback(ledger.end_run, run, "completed")
-        self.context = RunContext(workspace, run, self._emit, threading.Event())
+        self.context = RunContext(paths, run, self._emit, threading.Event())
 
     def agent(self, **limits):
         settings = Settings(self._model, RunSettings(**limits), skills=SkillSettings(mining=False))
@@ -51,8 +51,8 @@ class Rig:
     def turn(self, task="Go.", agent=None, pipeline=False, **limits):
         """One turn, by this agent or else by a new one."""
         agent = agent or self.agent(**limits)
-        ending = agent.run_turn(task, self.context, RunOptions(pipeline))
-        return Ended(ending.status, agent.take_text(), ending.reason)
+        result = agent.run_turn(task, self.context, RunOptions(pipeline))
+        return TurnResult(result.status, agent.take_text(), result.reason)
 
     def seen(self, kind):
         return [event for event in self.events if event.type == kind]

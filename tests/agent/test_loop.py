@@ -149,10 +149,10 @@ def test_the_step_cap_stops_between_steps_and_starts_afresh_each_turn(server, ea
     server.play(*[Says("Next.", [write(f"{n}.txt")]) for n in range(3)], Says("Done."))
     agent = each_rig.agent(max_steps=2)
 
-    ending = each_rig.turn("Write.", agent)
+    result = each_rig.turn("Write.", agent)
 
-    assert (ending.status, ending.text) == ("aborted", "Next.")
-    assert "--max-steps" in ending.reason
+    assert (result.status, result.text) == ("aborted", "Next.")
+    assert "--max-steps" in result.reason
     assert written(root) == ["0.txt", "1.txt"]
     assert each_rig.turn("Go on.", agent) == ("completed", "Done.", None)
 
@@ -161,10 +161,10 @@ def test_the_budget_stops_after_the_step_that_crosses_it(server, rig, root):
     # Each reply costs $0.25.
     server.play(*[Says("", [write(f"{n}.txt")], usage=(100_000, 0, 0)) for n in range(5)])
 
-    ending = rig.turn(budget=0.60)
+    result = rig.turn(budget=0.60)
 
-    assert ending.status == "aborted"
-    assert "budget of $0.6 " in ending.reason
+    assert result.status == "aborted"
+    assert "budget of $0.6 " in result.reason
     assert written(root) == ["0.txt", "1.txt", "2.txt"]
     assert len(server.requests) == 3
 
@@ -172,9 +172,9 @@ def test_the_budget_stops_after_the_step_that_crosses_it(server, rig, root):
 def test_the_budget_holds_when_the_host_reports_no_usage(server, each_rig):
     server.play(*[Says("", [write(f"{n}.txt")], usage=None) for n in range(30)])
 
-    ending = each_rig.turn(budget=0.01)
+    result = each_rig.turn(budget=0.01)
 
-    assert "budget" in ending.reason
+    assert "budget" in result.reason
     costs = [usage.cost_usd for usage in each_rig.seen("usage")]
     assert sum(costs[:-1]) < 0.01 <= sum(costs)
 
@@ -189,9 +189,9 @@ def test_a_loop_is_warned_of_and_then_aborted(server, each_rig):
     server.play(*[Says("", [read("missing.txt")])] * 4, Says("Fine."))
     agent = each_rig.agent()
 
-    ending = each_rig.turn("Read.", agent)
+    result = each_rig.turn("Read.", agent)
 
-    assert (ending.status, "loop (read_file)" in ending.reason) == ("aborted", True)
+    assert (result.status, "loop (read_file)" in result.reason) == ("aborted", True)
     warned = ["you are in a loop" in str(request.body) for request in server.requests]
     assert warned == [False, False, False, True]
     assert [loop.aborted for loop in each_rig.seen("loop_detected")] == [False, True]

@@ -34,7 +34,7 @@ def project(root, monkeypatch):
 def run(cli, root):
     def scripted_run(lines, *flags, exit_code=0):
         model = scripted(root, *lines)
-        return cli.json("--model", model, "run", "Mend add.", *flags, exit_code=exit_code)
+        return cli.json("--model", model, "run", "Fix add.", *flags, exit_code=exit_code)
 
     return scripted_run
 
@@ -234,14 +234,14 @@ def test_when_every_candidate_loses_the_files_are_as_they_were(run, root):
 
 
 def test_the_planner_can_read_but_not_write(run, root):
-    planning = [call("read_file", path="calc.py"), MISS, call("submit_plan", steps=["Mend it."])]
+    planning = [call("read_file", path="calc.py"), MISS, call("submit_plan", steps=["Fix it."])]
     lines = [triage("multi_step"), *({**line, "stage": "plan"} for line in planning)]
 
     summary = run([*lines, DONE, judge(True)])
 
     assert stages(summary) == "triage plan execute verify judge"
     assert [start["name"] for start in events(summary, "tool_start")] == ["read_file"]
-    assert events(summary, "text")[0]["text"] == "1. Mend it.\n"
+    assert events(summary, "text")[0]["text"] == "1. Fix it.\n"
     assert (root / "calc.py").read_text() == BROKEN
 
 
@@ -258,9 +258,9 @@ def test_with_sandbox_all_the_test_command_is_confined_too(run):
 
 
 def test_text_shows_the_stages_then_the_verdict_the_files_and_the_cost(cli, root):
-    model = scripted(root, MISS, DONE, FIX, {"text": "Mended."})
+    model = scripted(root, MISS, DONE, FIX, {"text": "Fixed."})
 
-    done = cli("--model", model, "run", "Mend add.", *QUICK)
+    done = cli("--model", model, "run", "Fix add.", *QUICK)
 
     tests, failed = f"  test_command {QUICK[1]}", "    failed: [exit code 1]\n"
     assert done.stderr == (
@@ -278,7 +278,7 @@ def test_text_shows_the_stages_then_the_verdict_the_files_and_the_cost(cli, root
 # What a model says in each stage of a run that passes through all of them.
 EVERY_STAGE = [
     ("triage", Says("", [("classify", {"task_class": "multi_step"})])),
-    ("plan", Says("", [("submit_plan", {"steps": ["Mend it."]})])),
+    ("plan", Says("", [("submit_plan", {"steps": ["Fix it."]})])),
     ("execute", Says("", [("teleport", {}), ("write_file", FIX["tool_calls"][0]["input"])])),
     ("execute", Says("Done.")),
     ("judge", Says("", [("verdict", {"passed": True, "summary": "Fine."})])),
@@ -298,7 +298,7 @@ def test_a_signal_in_any_stage_leaves_a_saved_ledger_and_one_summary(cli, root, 
     tests = f"if {QUICK[1]}; then touch {waiting}; sleep 60; fi" if stage == "verify" else "true"
     with ModelServer() as server:
         server.play(*(Says(breaks="hang") if name == stage else s for name, s in EVERY_STAGE))
-        command = [cli.path, "--output-format", "json", "--model", "local/m", "run", "Mend add."]
+        command = [cli.path, "--output-format", "json", "--model", "local/m", "run", "Fix add."]
         command += ["--base-url", f"{server.url}/v1", "--test-command", tests]
         with subprocess.Popen(command, cwd=root, stdout=subprocess.PIPE) as process:
             while not (server.hanging.is_set() or waiting.exists()):
@@ -326,9 +326,9 @@ def test_a_recorded_run_replays_to_the_same_files_and_ledger(cli, root, tmp_path
     with ModelServer() as server:
         server.play(*said)
         model = ("--model", "local/m", "--base-url", f"{server.url}/v1")
-        live = cli.json(*model, "run", "Mend add.", "--record", recording)
+        live = cli.json(*model, "run", "Fix add.", "--record", recording)
 
-    replayed = cli.json("--model", f"script/{recording}", "run", "Mend add.", cwd=twin)
+    replayed = cli.json("--model", f"script/{recording}", "run", "Fix add.", cwd=twin)
 
     def story(summary):
         calls = [(end["name"], end["ok"]) for end in events(summary, "tool_result")]

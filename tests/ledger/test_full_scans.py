@@ -50,7 +50,7 @@ def test_without_inotify_every_scan_is_full(shell, full_scans, monkeypatch):
 
     shell("true")
 
-    assert full_scans() == ["inotify is not in use"] * 2
+    assert [why.partition(":")[0] for why in full_scans()] == ["inotify is not started"] * 2
 
 
 @needs_inotify

@@ -420,7 +420,7 @@ def test_a_timeout_shows_the_text_that_came_in_place_of_an_answer(plain, root):
 
 
 @pytest.mark.parametrize(
-    ("kind", "body", "args"),
+    ("kind", "body", "message"),
     [
         ("application/json", [b'{"result": 1}'], "Failed to parse"),
         ("text/html", [b"<p>Sign in"], "content type"),
@@ -430,7 +430,7 @@ def test_a_timeout_shows_the_text_that_came_in_place_of_an_answer(plain, root):
     ],
 )
 def test_an_http_answer_that_is_not_mcp_or_has_no_end_fails_at_once(
-    user_scope, session, kind, body, args
+    user_scope, session, kind, body, message
 ):
     class Handler(http.server.BaseHTTPRequestHandler):
         def do_POST(self):
@@ -445,4 +445,4 @@ def test_an_http_answer_that_is_not_mcp_or_has_no_end_fails_at_once(
         session.call("mcp__web__sign")
         server.shutdown()
 
-    assert args in notices(session.end_turn())
+    assert message in notices(session.end_turn())

@@ -17,7 +17,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Literal, TypeAlias
 
-from stella.config.locations import STATE_FOLDER, STORE_FILE
+from stella.config.locations import PRIVATE_FOLDER, STATE_FOLDER
 from stella.core.errors import LimitError, SandboxError, ToolError
 from stella.core.log import suppress
 from stella.core.text import head_and_tail, one_line
@@ -27,6 +27,7 @@ from stella.foundry.context import FoundryContext
 from stella.foundry.registry import Registry
 from stella.foundry.registry.versions import ToolFiles, has_files
 from stella.fs.files import rmtree
+from stella.policy import is_store_file
 from stella.sandbox import Command, Outcome, Sandbox
 from stella.store.tools import Witness
 from stella.tools import Arguments, InputCheck, sandbox_notes
@@ -38,9 +39,6 @@ _RUNS = 2
 _SAVED_OUTPUT_BYTES = 2000
 MAX_COPY_BYTES = 256 << 20
 MAX_COPY_FILES = 20_000
-# Unlike `is_internal`, this lets `.git` through, which a command may need.
-# Even reading the store would do harm: closing the file drops SQLite's locks on it.
-_NOT_COPIED = (f"{STATE_FOLDER}/{STORE_FILE}", f"{STATE_FOLDER}/private")
 _View: TypeAlias = Literal["overlay", "copy", "read-only"]
 # Each path to copy with its mode, a folder before what is in it.
 _Entries: TypeAlias = list[tuple[str, int]]
@@ -232,7 +230,8 @@ def _entries_to_copy(root: Path) -> _Entries | None:
             for entry in entries:
                 path, status = folder + entry.name, entry.stat(follow_symlinks=False)
                 mode = status.st_mode
-                if path.startswith(_NOT_COPIED):
+                # Not `is_internal`, since a command may need `.git`.
+                if is_store_file(path) or path == f"{STATE_FOLDER}/{PRIVATE_FOLDER}":
                     continue
                 if stat.S_ISDIR(mode):
                     stack.append(f"{path}/")

@@ -135,7 +135,7 @@ class Gate:
         """Trip if this version has failed too often, in any process, and return the reason."""
         store, settings = self._foundry.store, self._foundry.settings
         in_a_row, size = settings.breaker_consecutive_failures, settings.breaker_window
-        results = tools.latest_verdicts(store, self._name, state.version, max(in_a_row, size))
+        results = tools.latest_successes(store, self._name, state.version, max(in_a_row, size))
         failures = results[:size].count(False)
         self._is_window_full = len(results) >= size
         if results[:in_a_row].count(False) == in_a_row:

@@ -1,6 +1,6 @@
 """What a launch costs on this machine: bare, in each backend, and under other wrappers.
 
-The launchers are timed in interleaved batches, so that noise affects all of them alike.
+The launch methods are timed in interleaved batches, so that noise affects all of them alike.
 """
 
 import math
@@ -14,7 +14,7 @@ from textwrap import wrap
 
 from stella.core.errors import StellaError
 from stella.core.text import counted, one_line
-from stella.frontends.bench.launchers import BARE, TRIAL_TIMEOUT_S, Launch, Workload, launchers
+from stella.frontends.bench.methods import BARE, TRIAL_TIMEOUT_S, Launch, Workload, methods
 from stella.frontends.isolated_home import isolated_home
 
 # A model takes far longer than this between calls.
@@ -49,7 +49,7 @@ class Latency:
 
 @dataclass(frozen=True)
 class BenchRow:
-    """One launcher's latency, with a pause before each launch and with none."""
+    """One method's latency, with a pause before each launch and with none."""
 
     name: str
     paced: Latency
@@ -58,7 +58,7 @@ class BenchRow:
 
 @dataclass(frozen=True)
 class LeftOut:
-    """A launcher that could not be timed."""
+    """A method that could not be timed."""
 
     name: str
     reason: str
@@ -80,7 +80,7 @@ class _Samples:
     back_to_back: list[float] = field(default_factory=list)
 
     def run_batch(self, count: int) -> None:
-        # The kernel may still be tearing down the previous launcher's sandboxes.
+        # The kernel may still be tearing down the previous method's sandboxes.
         time.sleep(_PAUSE_S)
         for _ in range(_WARM_UPS):
             self.launch(None)
@@ -111,7 +111,7 @@ def measure(
     with isolated_home("stella-bench-") as top, ExitStack() as stack:
         workload = Workload(argv, top)
         affordable = int(_BATCH_S / workload.trial_run() / (1 + _BACK_TO_BACK_FACTOR))
-        for name, set_up in launchers(workload, stack):
+        for name, set_up in methods(workload, stack):
             try:
                 launch = set_up()
                 launch(TRIAL_TIMEOUT_S)
@@ -127,7 +127,7 @@ def measure(
 def _run_rounds(
     active: list[_Samples], samples: int, count: int, on_progress: Callable[[float], None]
 ) -> list[LeftOut]:
-    """Run rounds of one batch each, in a new order. A launcher that fails leaves `active`."""
+    """Run rounds of one batch each, in a new order. A method that fails leaves `active`."""
     left_out, order, began = [], random.Random(0), time.monotonic()
     allowed_s = max(samples, _MIN_SAMPLES_FOR_P99) * _ALLOWED_S_PER_SAMPLE
     rounds = math.ceil(samples / count)

@@ -1,6 +1,6 @@
 """The workload that is timed, and each way to launch it.
 
-Every launcher captures the output, and all but the bare spawn deny the network.
+Every method captures the output, and all but the bare spawn deny the network.
 """
 
 import os
@@ -101,8 +101,8 @@ def _failure(exit_code: int, stderr: bytes) -> str:
     return f"exited with {exit_code}" + (f" ({text})" if text else "")
 
 
-def launchers(workload: Workload, stack: ExitStack) -> Iterator[tuple[str, Callable[[], Launch]]]:
-    """Each launcher's name and set-up function, which raises a `StellaError` if it cannot work."""
+def methods(workload: Workload, stack: ExitStack) -> Iterator[tuple[str, Callable[[], Launch]]]:
+    """Each method's name and set-up function, which raises a `StellaError` if it cannot work."""
     yield BARE, lambda: partial(_spawn, workload.argv, workload.folder)
     for backend in BEST_FIRST:
         yield f"{backend} backend", partial(_backend, backend, workload, stack)

@@ -94,7 +94,11 @@ class Scan:
     def newly_watched(self) -> DirtyPaths:
         """The unwatched paths that git has begun to track."""
         folders = self._index.folders.items()
-        return {path: True for parent, folder in folders for path in self._forced(parent, folder)}
+        return {
+            path: True
+            for parent, folder in folders
+            for path in self._must_now_watch(parent, folder)
+        }
 
     def apply(self, path: str, now: IndexEntry | None) -> IndexEntry | None:
         """Put what was read of a candidate in the index, and return the entry that it replaces."""
@@ -151,7 +155,7 @@ class Scan:
         seen = self._index.salt + folder.rules.key + listing
         self._listed_bytes += len(seen)
         fingerprint = digest(seen) if self._listed_bytes > _MAX_UNHASHED_BYTES else seen
-        if fingerprint == folder.fingerprint and not self._forced(path, folder):
+        if fingerprint == folder.fingerprint and not self._must_now_watch(path, folder):
             self._queue += [(_join(path, name), folder.rules, prior) for name in folder.folders]
             return
         keys = parse_listing(listing)
@@ -159,7 +163,7 @@ class Scan:
             self._compare(path, name, keys.get(name), prior)
         self._fingerprints[path] = fingerprint
 
-    def _forced(self, parent: str, folder: IndexedFolder) -> list[str]:
+    def _must_now_watch(self, parent: str, folder: IndexedFolder) -> list[str]:
         """The paths that the index has as unwatched, but that must be watched by now."""
         return [
             _join(parent, name)

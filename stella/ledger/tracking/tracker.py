@@ -13,11 +13,11 @@ The scan after it (`scan`) attributes them to the run. Six invariants keep that 
    one, and garbage collection keeps the blobs that the index names.
 
 3. Unless `_why_full_scan` is set, every difference between the disk and the index is one of
-   inotify's dirty paths (docs/ledger.md lists what the kernel does not report). A folder is watched
-   before it is listed, so no change falls between the two. Reading events consumes them, so the
-   flag is set before each read and cleared only when they have been applied: an interrupt at any
-   point costs one full scan, and loses nothing. Every other doubt leads to a full scan too, and the
-   debug log gives the reason.
+   inotify's dirty paths (docs/ledger.md lists what the kernel does not report). inotify gets each
+   folder before it is listed, so no change falls between the two. Reading events consumes them, so
+   the flag is set before each read and cleared only when they have been applied: an interrupt at
+   any point costs one full scan, and loses nothing. Every other doubt leads to a full scan too, and
+   the debug log gives the reason.
 
 4. The rules for what is watched are fixed for a run, so a command cannot hide its work by editing
    an ignore file. The watched set can only grow, when git begins to track a path.
@@ -94,7 +94,7 @@ class Tracker:
         if self._why_full_scan or not self._rules:
             return False
         self._why_full_scan = _INTERRUPTED
-        is_dirty = self._inotify.has_events() or self._rules.check_indexes()
+        is_dirty = self._inotify.has_events() or self._rules.check_git_indexes()
         self._why_full_scan = None
         return not is_dirty
 
@@ -152,7 +152,7 @@ class Tracker:
         if is_first and (not self._has_one_command or index.cached_bytes > _LARGE_INDEX_BYTES):
             self._inotify.start()
         scan = Scan(index, rules, self._inotify, after_command)
-        git_index_changed, rules.index_changed = rules.check_indexes(), False
+        git_index_changed, rules.git_index_changed = rules.check_git_indexes(), False
         if dirty is None:
             scan.visit_all()
             # Where events were lost, a change to an ignore file may have been among them.

@@ -46,7 +46,7 @@ class Backend(Protocol):
     """One way to confine a command. A backend subclasses this, and overrides what it can do."""
 
     name: ClassVar[str]
-    # "Linux" or "macOS", or None for any.
+    # "Linux" or "macOS". With None it runs anywhere, but only when the settings name it.
     system: ClassVar[str | None] = None
     # Whether `create_process` accepts a prewarm delay.
     can_prewarm: ClassVar[bool] = False

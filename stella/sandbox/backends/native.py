@@ -10,7 +10,7 @@ from typing import Any, ClassVar
 from stella.core import log
 from stella.core.guarantees import Guarantee
 from stella.policy import NetworkPolicy
-from stella.sandbox._launch import lib
+from stella.sandbox._launch import lib  # noqa: TID251
 from stella.sandbox.backends.base import Backend, Capabilities, Limitation
 from stella.sandbox.backends.probe import probe_native, run_native_probe
 from stella.sandbox.plan import LaunchPlan

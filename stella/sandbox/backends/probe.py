@@ -20,7 +20,7 @@ from stella.core.guarantees import Guarantee
 from stella.core.signals import uninterrupted
 from stella.core.text import one_line
 from stella.fs.files import rmtree
-from stella.sandbox._launch import ffi, lib
+from stella.sandbox._launch import ffi, lib  # noqa: TID251
 from stella.sandbox.backends.base import (
     Backend,
     Capabilities,

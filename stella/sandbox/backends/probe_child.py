@@ -5,7 +5,7 @@ It runs in isolated mode, so it can import nothing of Stella's. The bits are tho
 
 import socket
 import sys
-from contextlib import suppress
+from contextlib import suppress  # noqa: TID251
 
 _REACHED_PORT, _REACHED_SOCKET, _WROTE_OUTSIDE, _WROTE_CONTROL_FILE = 1, 2, 4, 8
 _CHILD_RAN = 64

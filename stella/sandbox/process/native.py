@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, Any
 from stella.core.errors import SandboxError
 from stella.core.log import suppress
 from stella.core.report import Denial
-from stella.sandbox._launch import ffi, lib
+from stella.sandbox._launch import ffi, lib  # noqa: TID251
 from stella.sandbox.plan import LaunchPlan
 from stella.sandbox.process import MAX_DENIALS, ExitStatus, Process
 
@@ -237,11 +237,10 @@ class NativeProcess(Process):
             return False
         if address.startswith("@"):
             return not re.fullmatch(_AUTOBIND_ADDRESS, address)
-        try:
+        # With no socket there, the call would have failed outside the sandbox too.
+        with suppress(OSError, unlogged=FileNotFoundError):
             return stat.S_ISSOCK(os.stat(address).st_mode)
-        except OSError:
-            # With no socket there, the call would have failed outside the sandbox too.
-            return False
+        return False
 
 
 def _format_address(family: int, sockaddr: bytes, cwd: str) -> str | None:

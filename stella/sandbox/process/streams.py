@@ -18,7 +18,7 @@ from operator import attrgetter
 from stella.core.errors import LimitError, SandboxError
 from stella.core.log import suppress
 from stella.core.text import HeadAndTail
-from stella.sandbox._launch import lib
+from stella.sandbox._launch import lib  # noqa: TID251
 from stella.sandbox.command import Command
 from stella.sandbox.process.native import checked
 

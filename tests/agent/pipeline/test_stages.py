@@ -30,9 +30,9 @@ def test_the_judge_sees_the_evidence_and_not_what_the_model_said(server, each_ri
     options = RunOptions(test_command="echo 7 checks ran")
 
     agent = each_rig.agent()
-    ending = agent.run_turn("Write a marker.", each_rig.context, options)
+    result = agent.run_turn("Write a marker.", each_rig.context, options)
 
-    assert (ending.status, agent.take_text()) == ("completed", "I did it all.")
+    assert (result.status, agent.take_text()) == ("completed", "I did it all.")
     assert all(part in sent(server, 3) for part in ("Write a marker.", "+marker", "7 checks ran"))
     assert not any(part in sent(server, 3) for part in ("I did it all", "trust me", "write_file"))
 
@@ -80,7 +80,7 @@ def test_other_files_do_not_crowd_an_edited_test_out_of_the_judges_diff(server, 
     server.play(SINGLE, write("a.txt", "filler\n" * 8170), write("test_z.py", "assert lax\n" * 20))
     server.play(Says("Done."), verdict(True))
 
-    rig.agent().run_turn("Mend it.", rig.context, RunOptions(test_command="true"))
+    rig.agent().run_turn("Fix it.", rig.context, RunOptions(test_command="true"))
 
     assert all(part in sent(server, 4) for part in ("+assert lax", "were edited: test_z.py"))
 
@@ -100,18 +100,18 @@ def test_the_budget_counts_every_stage(server, rig, affordable):
         # Each reply costs $0.25.
         server.play(Says(says.text, says.calls, usage=(100_000, 0, 0)))
 
-    ending = rig.turn(pipeline=True, budget=0.25 * affordable - 0.01)
+    result = rig.turn(pipeline=True, budget=0.25 * affordable - 0.01)
 
-    assert (ending.status, "budget" in ending.reason) == ("aborted", True)
+    assert (result.status, "budget" in result.reason) == ("aborted", True)
     assert len(server.requests) == affordable
 
 
 def test_the_step_cap_spans_revisions_and_leaves_out_the_other_stages(server, rig):
     server.play(SINGLE, Says("One."), verdict(False), Says("Two."), verdict(False), Says("Three."))
 
-    ending = rig.turn(pipeline=True, max_steps=2)
+    result = rig.turn(pipeline=True, max_steps=2)
 
-    assert (ending.status, ending.text, len(server.requests)) == ("aborted", "Two.", 5)
+    assert (result.status, result.text, len(server.requests)) == ("aborted", "Two.", 5)
 
 
 def test_a_planner_that_never_stops_reading_is_cut_off(server, rig):
