@@ -33,9 +33,7 @@ class Inotify:
     def __init__(self) -> None:
         self._fd = -1
         self._is_started = False
-        self._why_off = (
-            "inotify is not started: it needs Linux, and a session or a large tree"
-        )
+        self._why_off = "inotify is not started: it needs Linux, and a session or a large tree"
         self._why_lost: str | None = None
         self._folders: dict[int, str] = {}
         self._dirty: DirtyPaths = {}
