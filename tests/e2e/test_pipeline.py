@@ -270,7 +270,7 @@ def test_text_shows_the_stages_then_the_verdict_the_files_and_the_cost(cli, root
         f"execute (revision 1)\n  write_file calc.py\nverify\n{tests}\nreflect\n"
     )
     assert done.stdout == (
-        "Done.\nMended.\n\nPassed: the tests failed before the change and pass after it\n"
+        "Done.\nFixed.\n\nPassed: the tests failed before the change and pass after it\n"
         "Files touched\n  U    calc.py  +2 -2\nRun 1: completed, 1 revision, cost $0.0000\n"
     )
 
