@@ -45,7 +45,7 @@ class Invocation:
 
     def document(self, keys: Mapping[str, object]) -> None:
         """Print the command's one JSON document."""
-        # At the top, this would add 4 ms to the 40 of `stella --help` and `stella diff`.
+        # At the top, this would add 4 ms to `stella --help` and `stella diff`.
         from stella.cli.jsonform import dumps
 
         is_stream = self.format == "stream-json"

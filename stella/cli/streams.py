@@ -62,7 +62,7 @@ def argument_or_stdin(argument: str, limit: int = MAX_JSON_BYTES) -> str:
         return argument
     if sys.stdin is None:
         raise UsageError("`-` reads from stdin, which is closed; pipe the text in")
-    # At the top, this would add 1 ms to the 40 of `stella --help` and `stella diff`.
+    # At the top, this would add 1 ms to `stella --help` and `stella diff`.
     from stella.fs.files import read_text_input
 
     stdin = cast("io.BufferedIOBase", sys.stdin.buffer)

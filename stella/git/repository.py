@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from functools import cached_property
 
 from stella.core.limits import MAX_FILE_BYTES
-from stella.core.log import suppress
+from stella.core.log import ignored, suppress
 from stella.fs.files import StatKey
 from stella.fs.paths import find_upward, lexists
 from stella.git.config import Config, config_in_force, read_optional
@@ -101,9 +101,14 @@ class Repository:
         return [*files, f"{self.git_dir}/config.worktree"] if has_own else files
 
     def _stat_index(self) -> StatKey | None:
-        with suppress(OSError, unlogged=FileNotFoundError):
+        # Twice in each launch, where `suppress` would add about 20 µs.
+        try:
             return StatKey.of(os.stat(f"{self.git_dir}/index"))
-        return None
+        except FileNotFoundError:
+            return None
+        except OSError as error:
+            ignored(error)
+            return None
 
     def _read_index(self) -> list[bytes]:
         is_sha256 = Config(self._config_files[:1]).get("extensions.objectformat") == "sha256"
