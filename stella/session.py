@@ -66,7 +66,7 @@ class _Callbacks(threading.local):
                 answer = callback(value)
             finally:
                 self._is_running = False
-            # It is true, so it would approve anything.
+            # A coroutine object is truthy, so as an answer it would approve any command.
             if inspect.iscoroutine(answer):
                 answer.close()
                 raise UsageError(unusable)

@@ -39,11 +39,7 @@ def ignored(error: BaseException, *, stacklevel: int = 1) -> None:
 
 
 class suppress(contextlib.suppress):
-    """`contextlib.suppress` that logs what it swallows, except the ordinary answer `unlogged`."""
-
-    def __init__(self, *kinds: type[BaseException], unlogged: type | tuple[()] = ()) -> None:
-        super().__init__(*kinds)
-        self._unlogged = unlogged
+    """`contextlib.suppress` that logs what it swallows."""
 
     def __exit__(
         self,
@@ -53,8 +49,7 @@ class suppress(contextlib.suppress):
     ) -> bool:
         if error is None or not super().__exit__(kind, error, traceback):
             return False
-        if not isinstance(error, self._unlogged):
-            ignored(error, stacklevel=2)
+        ignored(error, stacklevel=2)
         return True
 
 

@@ -101,10 +101,10 @@ class Repository:
         return [*files, f"{self.git_dir}/config.worktree"] if has_own else files
 
     def _stat_index(self) -> StatKey | None:
-        # Twice in each launch, where `suppress` would add about 20 µs.
         try:
             return StatKey.of(os.stat(f"{self.git_dir}/index"))
         except FileNotFoundError:
+            # A new repository has none.
             return None
         except OSError as error:
             ignored(error)

@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Iterable
 
 from stella.core.events import Emit, FileChange, Notice, Source
-from stella.core.log import suppress
+from stella.core.log import ignored
 from stella.diff import LineDelta, compare_files, line_delta
 from stella.fs.encoding import MAX_BOM_BYTES, declared_encoding, to_utf8
 from stella.fs.files import read_regular
@@ -56,9 +56,14 @@ def _blob_delta(
 def _plain_file(store: Store, digest: str) -> str | None:
     """A blob's file, if it has one and no BOM. The diff core then reads it, which is faster."""
     file = blob_file(store, digest)
-    with suppress(OSError, unlogged=FileNotFoundError):
+    try:
         return None if declared_encoding(read_regular(file, MAX_BOM_BYTES)).bom else str(file)
-    return None
+    except FileNotFoundError:
+        # The usual case: a small blob has no file.
+        return None
+    except OSError as error:
+        ignored(error)
+        return None
 
 
 def _progress(path: str, emit: Emit) -> Callable[[float], None]:

@@ -15,7 +15,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from stella.core.errors import SandboxError
-from stella.core.log import suppress
+from stella.core.log import ignored, suppress
 from stella.core.report import Denial
 from stella.sandbox._launch import ffi, lib  # noqa: TID251
 from stella.sandbox.plan import LaunchPlan
@@ -237,10 +237,14 @@ class NativeProcess(Process):
             return False
         if address.startswith("@"):
             return not re.fullmatch(_AUTOBIND_ADDRESS, address)
-        # With no socket there, the call would have failed outside the sandbox too.
-        with suppress(OSError, unlogged=FileNotFoundError):
+        try:
             return stat.S_ISSOCK(os.stat(address).st_mode)
-        return False
+        except FileNotFoundError:
+            # With no socket there, the call would have failed outside the sandbox too.
+            return False
+        except OSError as error:
+            ignored(error)
+            return False
 
 
 def _format_address(family: int, sockaddr: bytes, cwd: str) -> str | None:
