@@ -37,6 +37,10 @@ class SandboxSettings:
     pass_env: tuple[str, ...] = ()
     memory_mb: int | None = None
     max_processes: int = 4096
+    # Each is HOST[:PORT], as `hosts.py` reads it. An empty list is the same as none.
+    allow_hosts: tuple[str, ...] = ()
+    allow_sockets: tuple[Path, ...] = ()
+    expected_denials: tuple[str, ...] = ()
 
 
 @frozen

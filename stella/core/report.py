@@ -21,11 +21,38 @@ from stella.core.frozen import frozen
 
 @frozen
 class Denial:
-    """One attempt to reach an address that the sandbox refused."""
+    """One attempt to reach an address that the sandbox refused.
+
+    `name` is the host that was asked for, if any. For a lookup, `address` is the resolver's.
+    """
 
     call: str
     address: str | None
     program: str | None
+    name: str | None = None
+
+    @property
+    def is_lookup(self) -> bool:
+        return self.name is not None and (self.address or "").endswith(":53")
+
+    def describe(self) -> str:
+        """What was refused, as in "a lookup of example.com" or "connect to 192.0.2.7:443"."""
+        if self.is_lookup:
+            return f"a lookup of {self.name}"
+        address = self.address or "an unknown address"
+        if self.name is None or address.rpartition(":")[0] == self.name:
+            return f"{self.call} to {address}"
+        return f"{self.call} to {self.name} at {address}"
+
+
+@frozen
+class Connection:
+    """How many times one program connected to one allowed host and port."""
+
+    host: str
+    port: int
+    program: str | None
+    count: int
 
 
 @frozen
@@ -46,6 +73,7 @@ class SandboxReport:
     guarantees: tuple[str, ...]
     unconfined_launches: int
     denials: tuple[Denial, ...]
+    connections: tuple[Connection, ...] = ()
 
 
 Status: TypeAlias = Literal["completed", "verification_failed", "aborted", "error"]

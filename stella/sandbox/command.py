@@ -12,7 +12,7 @@ from typing import Literal, TypeAlias
 from stella.core.errors import SandboxError
 from stella.core.frozen import frozen
 from stella.core.limits import MAX_OUTPUT_BYTES
-from stella.core.report import Denial, Violation
+from stella.core.report import Connection, Denial, Violation
 from stella.policy import NetworkPolicy
 from stella.sandbox._launch import lib  # noqa: TID251
 
@@ -90,6 +90,8 @@ class Outcome:
     peak_memory: int | None = None
     # One-line explanations for a person or the model, such as a limit that was hit.
     hints: tuple[str, ...] = ()
+    # To the hosts that it was allowed.
+    connections: tuple[Connection, ...] = ()
 
 
 @lru_cache(maxsize=1024)
