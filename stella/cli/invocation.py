@@ -124,6 +124,8 @@ def global_options(*, hidden: bool) -> list[click.Parameter]:
         details = {"default": None, "expose_value": False, "callback": _store_flag, **details}
         if details.get("metavar") == "DIR":
             details["shell_complete"] = click.Path(file_okay=False).shell_complete
+        elif details.get("metavar") in ("PATH", "FILE"):
+            details["shell_complete"] = click.Path().shell_complete
         elif flag in _CHOICES:
             details["shell_complete"] = click.Choice(_CHOICES[flag]).shell_complete
         return click.Option([flag], help=help, hidden=hidden, **details)

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from stella.config.locations import SETTINGS_FILE, user_scope
-from stella.config.options import FOLDERS, OPTIONS, SWITCH, Option, ValueType
+from stella.config.options import OPTIONS, SWITCH, Option, ValueType
 from stella.config.settings import FoundrySettings, Settings
 from stella.config.toml import parse_toml, read_source
 from stella.config.trust import is_trusted, record_trust
@@ -178,7 +178,13 @@ def _parsed(value_type: ValueType, value: object, where: str) -> Any:
 def _checked(value_type: ValueType, value: Any, where: str, base: Path) -> Any:
     if not value_type.accepts(value):
         raise _bad_value(value_type, value, where)
-    if value_type is FOLDERS:
+    if check_item := value_type.check_item:
+        for item in value:
+            try:
+                check_item(item)
+            except ValueError as error:
+                raise UsageError(f"{where} cannot be {one_line(repr(item), 80)}: {error}") from None
+    if value_type.holds_paths:
         return tuple(Path(os.path.realpath(base / os.path.expanduser(name))) for name in value)
     return tuple(value) if value_type.is_list else value
 

@@ -33,6 +33,10 @@ class ValueType(NamedTuple):
     # Reads a flag's or a variable's text. May raise ValueError.
     parse: Callable[[str], object] = str
     is_list: bool = False
+    # Each item becomes a real path.
+    holds_paths: bool = False
+    # Given each item of an accepted list. Its ValueError says what is wrong with that one.
+    check_item: Callable[[str], object] | None = None
 
 
 class Option(NamedTuple):
@@ -95,12 +99,25 @@ def _list_of(item: ValueType, separator: str) -> ValueType:
     )
 
 
+def _paths(description: str) -> ValueType:
+    return _list_of(ValueType(description, _is_text), os.pathsep)._replace(holds_paths=True)
+
+
+def _hosts(*, are_allowed: bool) -> ValueType:
+    def check(text: str) -> object:
+        # It needs `ipaddress`, which is slow to import, and most commands are given no host.
+        from stella.config.hosts import HostPattern
+
+        return HostPattern.parse_allowed(text) if are_allowed else HostPattern.parse(text)
+
+    return _list_of(ValueType("HOST[:PORT]", _is_text), ",")._replace(check_item=check)
+
+
 SWITCH = ValueType(
     "true or false",
     lambda value: isinstance(value, bool),
     lambda text: _SWITCH_WORDS.get(text.lower(), text),
 )
-FOLDERS = _list_of(ValueType("a folder's path", _is_text), os.pathsep)
 _GLOBS = _list_of(
     _matching("a pattern as in .gitignore, such as src/**, with no leading ! or #", r"[^!#].*"),
     os.pathsep,
@@ -121,6 +138,11 @@ _TOOL_NAMES = _list_of(_matching(f"a tool's name, matching {TOOL_NAME}", TOOL_NA
 
 def _adds(before: Any, after: Any) -> bool:
     return not set(after) <= set(before)
+
+
+def _widens(before: Any, after: Any) -> bool:
+    """For a list that limits nothing when it is empty."""
+    return bool(before) and (not after or _adds(before, after))
 
 
 def _raises(limit: float | None, value: float) -> bool:
@@ -162,9 +184,20 @@ OPTIONS = (
     Option("sandbox", "fail_on_denial", SWITCH,
            "--fail-on-denial", None, "Confine everything, and fail if anything is denied.",
            loosens=lambda user, fails: user.fail_on_denial and not fails),
-    Option("sandbox", "writable", FOLDERS,
+    Option("sandbox", "writable", _paths("a folder's path"),
            "--writable", "DIR", "Let confined commands write here too. Repeatable.",
            loosens=lambda user, folders: _adds(user.writable, folders)),
+    # With the list emptied, the tools in `network_allowlist` would get the whole network.
+    Option("sandbox", "allow_hosts", _hosts(are_allowed=True),
+           "--allow-host", "HOST[:PORT]", "Let confined commands reach this host. Repeatable.",
+           loosens=lambda user, hosts:
+               _adds(user.allow_hosts, hosts) or _widens(user.allow_hosts, hosts)),
+    Option("sandbox", "allow_sockets", _paths("a socket's path"),
+           "--allow-socket", "PATH", "Let confined commands use this Unix socket. Repeatable.",
+           loosens=lambda user, sockets: _adds(user.allow_sockets, sockets)),
+    Option("sandbox", "expected_denials", _hosts(are_allowed=False),
+           "--expect-denial", "HOST[:PORT]", "Keep this denial from failing the run. Repeatable.",
+           loosens=lambda user, hosts: _adds(user.expected_denials, hosts)),
     Option("sandbox", "pass_env", _list_of(_matching("a variable's name", r"[^=\s]+"), ","),
            "--pass-env", "NAME", "Pass this secret variable to tools. Repeatable.",
            loosens=lambda user, names: _adds(user.pass_env, names)),
@@ -174,8 +207,7 @@ OPTIONS = (
            loosens=lambda user, limit: _raises(user.max_processes, limit)),
     Option("ledger", "only_write", _GLOBS,
            "--only-write", "GLOB", "Allow changes to these paths alone. Repeatable.",
-           loosens=lambda user, globs:
-               bool(user.only_write) and (not globs or _adds(user.only_write, globs))),
+           loosens=lambda user, globs: _widens(user.only_write, globs)),
     Option("ledger", "watch", _GLOBS,
            "--watch", "GLOB", "Track these ignored paths too. Repeatable.",
            loosens=lambda user, globs: _adds(globs, user.watch)),

@@ -115,6 +115,9 @@ LOOSENINGS = [
     "[sandbox]\nfail_on_denial = false",
     "[sandbox]\nwritable = ['/']",
     "[sandbox]\npass_env = ['ANTHROPIC_API_KEY']",
+    "[sandbox]\nallow_hosts = ['example.com']",
+    "[sandbox]\nallow_sockets = ['db.sock']",
+    "[sandbox]\nexpected_denials = ['example.com']",
     "[sandbox]\nmemory_mb = 101",
     "[sandbox]\nmax_processes = 5000",
 ]
