@@ -59,8 +59,11 @@ def _step(event: events.Event, stream: Stream) -> str | None:
         case events.ToolEnd(ok=False, output=output):
             why = one_line(output.strip().rpartition("\n")[2], 2 * _SUBJECT_WIDTH)
             return f"    {stream.paint('failed:', 'red')} {why}"
-        case events.Denied(call=call, address=address, program=program):
-            what = one_line(f"{call} to {address or 'the network'} by {program or 'a program'}")
+        case events.Denied():
+            # At the top, this would slow the start of the commands that launch nothing.
+            from stella.core.report import Denial
+
+            what = one_line(Denial.of_event(event).describe_with_program())
             return f"    {stream.paint('denied:', 'yellow')} {what}"
         case events.Retry(reason=reason, delay_s=delay):
             return stream.paint(f"  trying again in {delay:.1f} s: {one_line(reason)}", "yellow")

@@ -86,12 +86,13 @@ class FileChange(Event):
 
 @frozen
 class Denied(Event):
-    """The sandbox denied a confined command access to an address."""
+    """The sandbox denied a confined command access to an address, or to the host `name`."""
 
     type = "denial"
     call: str
     address: str | None
     program: str | None
+    name: str | None = None
 
 
 @frozen

@@ -1,5 +1,6 @@
 """What a run did, as every front end reports it."""
 
+from collections import Counter
 from collections.abc import Iterable
 from itertools import groupby
 from typing import Literal, TypeAlias
@@ -7,6 +8,7 @@ from typing import Literal, TypeAlias
 from stella.core.errors import Interrupted, as_interrupted
 from stella.core.events import (
     Crud,
+    Denied,
     Event,
     FileChange,
     Judged,
@@ -31,9 +33,14 @@ class Denial:
     program: str | None
     name: str | None = None
 
+    @classmethod
+    def of_event(cls, event: Denied) -> "Denial":
+        return cls(event.call, event.address, event.program, event.name)
+
     @property
     def is_lookup(self) -> bool:
-        return self.name is not None and (self.address or "").endswith(":53")
+        host, _, port = (self.address or "").rpartition(":")
+        return self.name not in (None, host) and port == "53"
 
     def describe(self) -> str:
         """What was refused, as in "a lookup of example.com" or "connect to 192.0.2.7:443"."""
@@ -43,6 +50,9 @@ class Denial:
         if self.name is None or address.rpartition(":")[0] == self.name:
             return f"{self.call} to {address}"
         return f"{self.call} to {self.name} at {address}"
+
+    def describe_with_program(self) -> str:
+        return f"{self.describe()} by {self.program or 'a program'}"
 
 
 @frozen
@@ -183,6 +193,14 @@ def records_of(events: Iterable[Event], source: Source) -> tuple[FileRecord, ...
             touch = Touch(event.event, event.reason, event.lines_added, event.lines_removed)
             touches.setdefault(event.path, []).append(touch)
     return tuple(FileRecord.of(path, log) for path, log in touches.items())
+
+
+def merge_connections(connections: Iterable[Connection]) -> tuple[Connection, ...]:
+    """One for each host, port and program, with the sum of its counts, in first-seen order."""
+    counts: Counter[tuple[str, int, str | None]] = Counter()
+    for each in connections:
+        counts[each.host, each.port, each.program] += each.count
+    return tuple(Connection(*key, count) for key, count in counts.items())
 
 
 def cost_of(events: Iterable[Event]) -> float | None:

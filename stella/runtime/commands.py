@@ -3,7 +3,7 @@
 import os
 import shlex
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import replace
 from typing import TypeAlias, TypeVar
 
@@ -11,8 +11,9 @@ from stella.config.settings import SandboxSettings
 from stella.core.errors import Interrupted, SandboxError, ToolError
 from stella.core.events import Denied, Emit, Notice
 from stella.core.frozen import frozen
+from stella.core.guarantees import Guarantee
 from stella.core.log import suppress
-from stella.core.report import SandboxReport, Violation
+from stella.core.report import SandboxReport, Violation, merge_connections
 from stella.ledger import Run
 from stella.policy import PathPolicy
 from stella.sandbox import Command, Outcome, Sandbox, Service
@@ -165,7 +166,9 @@ class CommandRunner:
         unconfined, self._unconfined_launches = self._unconfined_launches, 0
         backend, guarantees = self._enforced(outcomes)
         denials = tuple(denial for outcome in outcomes for denial in outcome.denials)
-        report = SandboxReport(self._settings.scope, backend, guarantees, unconfined, denials)
+        connections = merge_connections(each for o in outcomes for each in o.connections)
+        scope = self._settings.scope
+        report = SandboxReport(scope, backend, guarantees, unconfined, denials, connections)
         # Every service that was running reports the same change to a control file.
         violations = dict.fromkeys(each for outcome in outcomes for each in outcome.violations)
         return report, tuple(violations)
@@ -184,17 +187,26 @@ class CommandRunner:
             if outcome.denials:
                 add_denials(context.run.store, context.run.id, outcome.denials)
                 for denial in outcome.denials:
-                    context.emit(Denied(denial.call, denial.address, denial.program))
+                    context.emit(Denied(denial.call, denial.address, denial.program, denial.name))
 
     def _enforced(self, outcomes: list[Outcome]) -> tuple[str | None, tuple[str, ...]]:
         """The backend, and the guarantees that held for every one of these launches."""
         if outcomes:
-            first, *others = outcomes
-            held = [each for each in first.guarantees if all(each in o.guarantees for o in others)]
-            return first.backend, tuple(held)
+            return outcomes[0].backend, common_guarantees({each.guarantees for each in outcomes})
         with suppress(SandboxError):
             return self._sandbox.enforced()
         return None, ()
+
+
+def common_guarantees(launches: Collection[tuple[str, ...]]) -> tuple[str, ...]:
+    """What held for every launch. One that had no network kept to the allowlist too."""
+    implied = [{*each, "allowlist"} if Guarantee.NETWORK in each else {*each} for each in launches]
+    common = set.intersection(*implied)
+    if Guarantee.NETWORK in common:
+        common.discard("allowlist")
+    return tuple(
+        dict.fromkeys(each for launch in sorted(launches) for each in launch if each in common)
+    )
 
 
 def _violation_hints(context: RunContext, known: int) -> tuple[str, ...]:

@@ -18,7 +18,7 @@ from stella.core import report
 from stella.core.errors import StellaError, UsageError, as_interrupted
 from stella.core.events import Emit, Event, Failure, FileChange, Notice
 from stella.core.frozen import frozen
-from stella.core.report import Denial, FileRecord, Status, Summary, Violation
+from stella.core.report import Connection, Denial, FileRecord, Status, Summary, Violation
 from stella.core.signals import uninterrupted
 from stella.ledger import Ledger
 from stella.ledger.undo import UndoPlan, UnfinishedRestore, apply_undo, nothing_to_undo, plan_undo
@@ -58,6 +58,7 @@ class ExecReport:
     denials: tuple[Denial, ...] = ()
     violations: tuple[Violation, ...] = ()
     shell_changes: tuple[FileRecord, ...] = ()
+    connections: tuple[Connection, ...] = ()
 
 
 class Runtime:
@@ -182,6 +183,7 @@ class Runtime:
             denials=outcome.denials,
             violations=summary.violations,
             shell_changes=summary.shell_changes,
+            connections=summary.sandbox.connections,
         )
 
     def plan_undo(self, run_id: int | None) -> UndoPlan:

@@ -171,7 +171,7 @@ def encoded_argument(arguments: Arguments, key: str) -> bytes:
 def sandbox_notes(outcome: Outcome) -> list[str]:
     """What the model should know of a command's denials, and the sandbox's hints."""
     refusals = [
-        f"the sandbox refused {denial.call} to {denial.address or 'the network'}"
+        f"the sandbox refused {denial.describe()}"
         for denial in list(dict.fromkeys(outcome.denials))[:_MAX_DENIALS_NAMED]
     ]
     return [*refusals, *outcome.hints]

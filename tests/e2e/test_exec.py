@@ -81,6 +81,7 @@ def test_a_quiet_command_stays_quiet_and_is_reported(cli, root):
         "denials": [],
         "violations": [],
         "shell_changes": [],
+        "connections": [],
     }
 
 

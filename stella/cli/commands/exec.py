@@ -84,9 +84,8 @@ def command(
 def _print_summary(invocation: Invocation, result: ExecReport) -> None:
     denials = Counter(result.denials)
     for denial, count in list(denials.items())[:_DENIALS_SHOWN]:
-        what = f"{denial.call} to {denial.address or 'the network'}"
         times = f" ({count} times)" if count > 1 else ""
-        invocation.say(one_line(f"denied {what} by {denial.program or 'a program'}{times}"))
+        invocation.say(one_line(f"denied {denial.describe_with_program()}{times}"))
     if len(denials) > _DENIALS_SHOWN:
         invocation.say(f"and {len(denials) - _DENIALS_SHOWN} more denials; --report lists them")
     for violation in result.violations:

@@ -11,7 +11,7 @@ from textual.strip import Strip
 from stella.core import events
 from stella.core.calls import subject_of
 from stella.core.events import FileChange, ToolEnd, ToolStart
-from stella.core.report import Summary
+from stella.core.report import Denial, Summary
 from stella.core.text import counted, head_and_tail, one_line, printable, well_formed
 from stella.diff import hunks
 from stella.frontends.tui.rows import BLANK, diffstat, hard_wrap, render_rows, row, truncate
@@ -147,8 +147,8 @@ def event_block(event: events.Event) -> TextBlock | None:
             return TextBlock("◆", message, prefix_style="magenta")
         case events.Failure(message=message):
             return TextBlock("✗", message, "red")
-        case events.Denied(call=call, address=address, program=program):
-            what = f"{call} to {address or 'the network'} by {program or 'a program'}"
+        case events.Denied():
+            what = Denial.of_event(event).describe_with_program()
             return TextBlock("! denied:", one_line(what), prefix_style="bold red")
         case events.Retry(reason=reason, delay_s=delay):
             return TextBlock("!", f"trying again in {delay:.1f} s: {reason}", prefix_style="yellow")
