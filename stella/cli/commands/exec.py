@@ -1,29 +1,33 @@
 """stella exec"""
 
 import math
-import os
 from collections import Counter
+from collections.abc import Iterable, Mapping
 from contextlib import closing
+from dataclasses import replace
+from itertools import filterfalse
 from pathlib import Path
 
 import click
 
 from stella.cli.invocation import Invocation, StellaCommand
 from stella.cli.jsonform import dumps
+from stella.cli.output_file import OutputFile, is_same_file
 from stella.cli.progress import Progress
 from stella.cli.views import show_ledger
 from stella.config.locations import current_folder
-from stella.core.errors import StellaError
+from stella.config.settings import SandboxSettings
+from stella.core.errors import StellaError, UsageError
 from stella.core.log import suppress
+from stella.core.report import Denial
 from stella.core.text import one_line
-from stella.fs.files import AtomicReplace
 from stella.policy import NetworkPolicy
 from stella.runtime import ExecReport, Runtime
 from stella.sandbox import Command
 
 _DENIALS_SHOWN = 20
 _TROUBLE = 125
-_OWN_STREAMS = {"stdout": 1, "1": 1, "stderr": 2, "2": 2}
+_LEARNED_WIDTH = 400
 
 
 @click.command(
@@ -40,6 +44,11 @@ _OWN_STREAMS = {"stdout": 1, "1": 1, "stderr": 2, "2": 2}
     help="End the command and all that it started, and exit 124.",
 )
 @click.option("--allow-network", is_flag=True, help="Keep every guarantee but the network's.")
+@click.option(
+    "--learn",
+    type=click.Path(path_type=Path),
+    help="Let the command connect, and write the policy that allows just those hosts.",
+)
 @click.option("--report", type=click.Path(path_type=Path), help="Write what happened, as JSON.")
 @click.argument(
     "argv",
@@ -55,34 +64,95 @@ def command(
     argv: tuple[str, ...],
     timeout: float | None,
     allow_network: bool,
+    learn: Path | None,
     report: Path | None,
 ) -> int:
     """Run any command with the network denied."""
     if timeout is not None and math.isnan(timeout):
         raise click.BadParameter("nan is not a number of seconds.", param_hint="'--timeout'")
-    report = report and _clear_report(report)
+    _refuse_overwriting(report, {"--learn": learn, "--policy": invocation.flags.get("policy")})
+    # An earlier report must not pass for this one, however Stella ends.
+    report_file = report and OutputFile(report, "the report", remove_earlier=True)
     try:
-        network = NetworkPolicy.ALLOW if allow_network else NetworkPolicy.DENY
+        policy_file = learn and OutputFile(learn, "the policy", remove_earlier=False)
         workspace, flags = invocation.named_workspace, invocation.flags
         with closing(
             Runtime(workspace, flags, Progress(invocation), has_one_command=True)
         ) as runtime:
+            settings = runtime.settings.sandbox
+            network = _network_policy(settings, allow_network, is_learning=bool(learn))
             launch = Command(argv, current_folder(), timeout, passthrough=True, network=network)
             result = runtime.execute(launch)
     except StellaError:
-        if report:
+        if report_file:
             with suppress(StellaError):
                 # After a failure of Stella's own, the report has every key and claims nothing.
-                _write_report(report, ExecReport(None, _TROUBLE))
+                _write_report(report_file, ExecReport(None, _TROUBLE))
         raise
-    _print_summary(invocation, result)
-    if report:
-        _write_report(report, result)
+    try:
+        if policy_file:
+            _finish_learning(invocation, policy_file, result, settings)
+        else:
+            _print_summary(invocation, result, result.denials)
+    except StellaError:
+        result = replace(result, exit_code=_TROUBLE)
+        raise
+    finally:
+        if report_file:
+            _write_report(report_file, result)
     return result.exit_code
 
 
-def _print_summary(invocation: Invocation, result: ExecReport) -> None:
-    denials = Counter(result.denials)
+def _refuse_overwriting(report: Path | None, others: Mapping[str, object]) -> None:
+    """The report's file is removed before anything is read, so it must be no other option's."""
+    for flag, path in others.items():
+        if report and path and is_same_file(report, Path(str(path))):
+            raise click.UsageError(f"--report and {flag} name the same file; give each its own.")
+
+
+def _network_policy(
+    settings: SandboxSettings, allow_network: bool, *, is_learning: bool
+) -> NetworkPolicy:
+    if not allow_network:
+        return NetworkPolicy.LEARN if is_learning else NetworkPolicy.LISTED
+    if is_learning:
+        raise UsageError(
+            "--learn and --allow-network do not go together, since connections are not recorded "
+            "on an open network; --learn alone lets the command connect"
+        )
+    for flag, key in (("--allow-host", "allow_hosts"), ("--allow-socket", "allow_sockets")):
+        if getattr(settings, key):
+            raise UsageError(
+                f"--allow-network opens everything, so it would void the list in {flag} or "
+                f"[sandbox] {key}; drop one of the two"
+            )
+    return NetworkPolicy.ALLOW
+
+
+def _write_report(file: OutputFile, report: ExecReport) -> None:
+    file.write(f"{dumps(report)}\n".encode())
+
+
+def _finish_learning(
+    invocation: Invocation, file: OutputFile, result: ExecReport, settings: SandboxSettings
+) -> None:
+    # It needs tomlkit and `ipaddress`, which would slow the start of every other `stella exec`.
+    from stella.config.learning import LearnedPolicy, was_only_looked_up
+
+    _print_summary(invocation, result, filterfalse(was_only_looked_up, result.denials))
+    learned = LearnedPolicy.of(result.connections, result.denials, settings)
+    file.write(learned.to_toml())
+    lists = [
+        f"{key}: {', '.join(entries)}" for key, entries in learned._asdict().items() if entries
+    ]
+    what = one_line("; ".join(lists), _LEARNED_WIDTH) or "no host is allowed"
+    invocation.say(
+        f"wrote {one_line(str(file.path))} ({what}); review it, and use it with --policy"
+    )
+
+
+def _print_summary(invocation: Invocation, result: ExecReport, refused: Iterable[Denial]) -> None:
+    denials = Counter(refused)
     for denial, count in list(denials.items())[:_DENIALS_SHOWN]:
         times = f" ({count} times)" if count > 1 else ""
         invocation.say(one_line(f"denied {denial.describe_with_program()}{times}"))
@@ -95,50 +165,3 @@ def _print_summary(invocation: Invocation, result: ExecReport) -> None:
     if result.timed_out:
         invocation.say("the command timed out, and was ended")
     show_ledger(invocation.stderr, (), result.shell_changes)
-
-
-def _clear_report(path: Path) -> Path:
-    """Remove an earlier report, which must not pass for this one however Stella ends."""
-    try:
-        # Resolved now, so that a link that the command plants cannot steer Stella's own write.
-        path = Path(os.path.realpath(path.parent), path.name)
-        if not _is_stream(path):
-            path.unlink(missing_ok=True)
-            # Fail before the command runs. `os.access` would not see an outer sandbox's rules.
-            with _replacement(next(filter(Path.exists, path.parents)) / path.name) as trial:
-                trial.write([])
-    except OSError as error:
-        raise _unwritable(path, error) from None
-    return path
-
-
-def _write_report(path: Path, report: ExecReport) -> None:
-    if Path(os.path.realpath(path.parent)) != path.parent:
-        raise StellaError(f"{path.parent} became a symlink, so the report was not written")
-    data = f"{dumps(report)}\n".encode()
-    try:
-        if _is_stream(path):
-            # Opened anew, a log file would have a position of its own, and be written over.
-            fd = _OWN_STREAMS.get(path.name)
-            with open(fd, "wb", closefd=False) if fd else open(path, "ab") as stream:
-                stream.write(data)
-        else:
-            # Replaced, since the command may have left a link there.
-            path.parent.mkdir(parents=True, exist_ok=True)
-            with _replacement(path) as replacement:
-                replacement.write([data])
-                replacement.commit()
-    except OSError as error:
-        raise _unwritable(path, error) from None
-
-
-def _replacement(path: Path) -> AtomicReplace:
-    return AtomicReplace(path, path.with_name(f".stella-{os.urandom(8).hex()}.tmp"))
-
-
-def _is_stream(path: Path) -> bool:
-    return str(path.parent) in ("/dev", os.path.realpath("/dev/fd"))
-
-
-def _unwritable(path: Path, error: OSError) -> StellaError:
-    return StellaError(f"cannot write the report to {path}: {error.strerror}; name another place")
