@@ -134,6 +134,7 @@ def global_options(*, hidden: bool) -> list[click.Parameter]:
         option("--output-format", "Default: text.", type=click.Choice(FORMATS)),
         option("--workspace", "Default: the project around this folder.", metavar="DIR"),
         option("--trust-project", "Obey all of the project's settings.", is_flag=True),
+        option("--policy", "Read settings from this file, and protect it.", metavar="FILE"),
         *(
             option(each.flag, each.help, is_flag=True)
             if each.type is SWITCH
@@ -151,9 +152,9 @@ def _store_flag(ctx: click.Context, parameter: click.Parameter, value: Any) -> N
     name = str(parameter.name)
     if name == "output_format":
         invocation.format = value
+    elif name in ("workspace", "policy") and not value:
+        raise click.BadParameter(_EMPTY)
     elif name == "workspace":
-        if not value:
-            raise click.BadParameter(_EMPTY)
         invocation.named_workspace = value
     elif name in _LISTS:
         items = invocation.flags.setdefault(name, [])

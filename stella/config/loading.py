@@ -1,17 +1,17 @@
-"""Work out the settings in force: user scope, then project, then variables, then flags.
+"""Work out the settings in force: user scope, project, policy file, variables, and then flags.
 
 A project's file is a stranger's input until the user trusts it. Until then, each of its values
 that would loosen the user's own settings is ignored, with a notice.
 """
 
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from stella.config.locations import SETTINGS_FILE, user_scope
-from stella.config.options import OPTIONS, SWITCH, Option, ValueType
+from stella.config.locations import SETTINGS_FILE, current_folder, user_scope
+from stella.config.options import FILE, OPTIONS, SWITCH, Option, ValueType
 from stella.config.settings import FoundrySettings, Settings
 from stella.config.toml import parse_toml, read_source
 from stella.config.trust import is_trusted, record_trust
@@ -20,8 +20,9 @@ from stella.core.events import Emit, Notice
 from stella.core.frozen import frozen
 from stella.core.text import nearest, one_line
 
+POLICY_VARIABLE = "STELLA_POLICY"
 _BY_NAME = {option.name: option for option in OPTIONS}
-_KEYWORDS = {"trust_project", *(option.keyword for option in OPTIONS if option.keyword)}
+_KEYWORDS = {"trust_project", "policy", *(option.keyword for option in OPTIONS if option.keyword)}
 _MODEL, _BASE_URL = _BY_NAME["[model] name"], _BY_NAME["[model] base_url"]
 _AUTONOMY, _ALLOWLIST = _BY_NAME["[foundry] autonomy"], _BY_NAME["[foundry] network_allowlist"]
 
@@ -33,6 +34,14 @@ class RequestedSetting:
     setting: str
     value: Any
     needs_trust: bool
+
+
+class PolicyFile(NamedTuple):
+    """The file that `--policy` names, read once, so that it can be put back as it was used."""
+
+    # Absolute, but with its symlinks and `..` as they were given.
+    path: str
+    source: bytes
 
 
 class _ProjectFile:
@@ -49,14 +58,21 @@ class _ProjectFile:
             self.values.setdefault(_AUTONOMY, FoundrySettings.autonomy)
 
 
-def load_settings(root: Path, flags: Mapping[str, object], emit: Emit) -> Settings:
-    """The settings for a workspace. `flags` is keyed as `Session`'s keywords are."""
+def load_settings(
+    root: Path, flags: Mapping[str, object], emit: Emit, policy: PolicyFile | None = None
+) -> Settings:
+    """The settings for a workspace. `flags` is keyed as `Session`'s keywords are.
+
+    `policy` is for a caller that has already read the file that the flags name.
+    """
     if unknown := flags.keys() - _KEYWORDS:
         name = min(unknown)
         raise UsageError(f"there is no option {name}{_suggest(name, _KEYWORDS)}")
     trusts_all = trusts_project(flags)
     settings = user = _user_settings(root, emit)
     project, overrides = _ProjectFile(root, user, emit), dict(_overrides(flags))
+    if policy := policy or read_policy(flags):
+        overrides = _with_policy(overrides, policy, root)
 
     def is_refused(option: Option) -> bool:
         if trusts_all or is_trusted(project.path, project.source or b""):
@@ -79,11 +95,28 @@ def load_settings(root: Path, flags: Mapping[str, object], emit: Emit) -> Settin
     settings = _overridden(settings, overrides)
     if (
         project.values.get(_ALLOWLIST)
+        and _ALLOWLIST not in overrides
         and settings.sandbox.scope == "all"
         and is_refused(_ALLOWLIST)
     ):
         settings = _with(settings, _ALLOWLIST, ())
     return settings
+
+
+def read_policy(flags: Mapping[str, object]) -> PolicyFile | None:
+    """The file that `--policy` or its variable names, if either does."""
+    named, where = flags.get("policy"), "--policy"
+    if named is None:
+        named, where = os.environ.get(POLICY_VARIABLE) or None, POLICY_VARIABLE
+    if named is None:
+        return None
+    named = os.fspath(named) if isinstance(named, os.PathLike) else named
+    path = Path(os.path.expanduser(_parsed(FILE, named, where)))
+    path = path if path.is_absolute() else current_folder() / path
+    if (source := read_source(path)) is None:
+        advice = "check the path, or make one with `stella exec --learn FILE`"
+        raise UsageError(f"{where} names {path}, which does not exist; {advice}")
+    return PolicyFile(str(path), source)
 
 
 def trust_project(root: Path, emit: Emit) -> tuple[RequestedSetting, ...] | None:
@@ -119,12 +152,13 @@ def _tables(file: Path, source: bytes | None) -> dict[str, Any]:
 
 
 def _file_values(
-    file: Path, tables: Mapping[str, Any], root: Path, emit: Emit
+    file: Path, tables: Mapping[str, Any], root: Path, on_unknown: Callable[[Notice], None]
 ) -> Iterator[tuple[Option, Any]]:
     for section, table in tables.items():
-        if isinstance(table, dict):
+        keys = ", ".join(option.key for option in OPTIONS if option.section == section)
+        if isinstance(table, dict) and (table or keys):
             named = {f"[{section}] {key}": value for key, value in table.items()}
-        elif keys := ", ".join(option.key for option in OPTIONS if option.section == section):
+        elif keys:
             # `sandbox = "all"` is an easy mistake, and ignoring it would leave commands unconfined.
             raise UsageError(f"{file}: {section} must be a [{section}] table, with the keys {keys}")
         else:
@@ -133,7 +167,7 @@ def _file_values(
             if option := _BY_NAME.get(name):
                 yield option, _checked(option.type, value, f"{file}: {name}", root)
             else:
-                emit(Notice(f"{file}: unknown key {name}{_suggest(name, _BY_NAME)}"))
+                on_unknown(Notice(f"{file}: unknown key {name}{_suggest(name, _BY_NAME)}"))
 
 
 def _overrides(flags: Mapping[str, object]) -> Iterator[tuple[Option, Any]]:
@@ -148,11 +182,31 @@ def _overrides(flags: Mapping[str, object]) -> Iterator[tuple[Option, Any]]:
             yield option, not value if keyword.startswith("no_") else value
 
 
+def _with_policy(
+    overrides: Mapping[Option, Any], policy: PolicyFile, root: Path
+) -> dict[Option, Any]:
+    """The policy's values, as if they were flags that came before the others."""
+
+    def refuse(notice: Notice) -> None:
+        # A misspelled `fail_on_denial` must not leave a CI step quietly unprotected.
+        raise UsageError(notice.message)
+
+    file = Path(policy.path)
+    merged = dict(_file_values(file, _tables(file, policy.source), root, refuse))
+    for option, value in overrides.items():
+        merged[option] = _joined(merged.get(option, ()), value) if option.type.is_list else value
+    return merged
+
+
+def _joined(first: Iterable[object], second: Iterable[object]) -> tuple[object, ...]:
+    return tuple(dict.fromkeys((*first, *second)))
+
+
 def _overridden(settings: Settings, overrides: Mapping[Option, Any]) -> Settings:
     for option, value in overrides.items():
         if option.accumulates:
             in_files = getattr(getattr(settings, option.section), option.key)
-            value = tuple(dict.fromkeys((*in_files, *value)))
+            value = _joined(in_files, value)
         settings = _with(settings, option, value)
     if settings.sandbox.fail_on_denial:
         settings = replace(settings, sandbox=replace(settings.sandbox, scope="all"))

@@ -118,6 +118,7 @@ SWITCH = ValueType(
     lambda value: isinstance(value, bool),
     lambda text: _SWITCH_WORDS.get(text.lower(), text),
 )
+FILE = ValueType("a file's path", _is_text)
 _GLOBS = _list_of(
     _matching("a pattern as in .gitignore, such as src/**, with no leading ! or #", r"[^!#].*"),
     os.pathsep,

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from stella.config.loading import POLICY_VARIABLE
 from stella.config.options import OPTIONS
 
 
@@ -18,6 +19,7 @@ def isolated_home(prefix: str) -> Iterator[Path]:
             for option in OPTIONS:
                 if option.variable and option.key != "backend":
                     os.environ.pop(option.variable, None)
+            os.environ.pop(POLICY_VARIABLE, None)
             os.environ["STELLA_HOME"] = os.path.join(folder, "home")
             yield Path(os.path.realpath(folder))
         finally:

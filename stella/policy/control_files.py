@@ -37,8 +37,9 @@ class ControlPaths(NamedTuple):
 class ControlFileFinder:
     """Finds the control files anew each time, since git's config names some of them."""
 
-    def __init__(self, workspace: str) -> None:
+    def __init__(self, workspace: str, policy_file: str | None = None) -> None:
         self._workspace = workspace
+        self._policy_files = (policy_file,) if policy_file else ()
         self._scopes = (f"{workspace}/{STATE_FOLDER}", os.path.realpath(user_scope()))
         self.repository = self._discover()
         # None is forgotten, or a command could hide one for a while by moving its HEAD.
@@ -47,7 +48,9 @@ class ControlFileFinder:
     def fixed_paths(self) -> tuple[tuple[str, ...], tuple[str, ...]]:
         """Git's paths and Stella's, as far as they are known without reading any config."""
         ours = (f"{self._workspace}/{SETTINGS_FILE}", *self._scopes, str(user_scope()))
-        return self._locate([f"{self._workspace}/.git"])[1], self._locate(ours)[1]
+        return self._locate([f"{self._workspace}/.git"])[1], self._locate(
+            ours + self._policy_files
+        )[1]
 
     def control_paths(self) -> ControlPaths:
         workspace, scopes = self._workspace, self._scopes
@@ -59,7 +62,9 @@ class ControlFileFinder:
         git_files, for_files = self._locate(named_files)
         hook_folders, for_hooks = self._locate(named_hooks)
         of_git = (*for_files, *for_hooks, *self._locate(_linked_files(hook_folders))[1])
-        _, of_stella = self._locate([*scopes, *files, *tool_folders, trust_folder, *manifests])
+        # The policy file is not among `files`: the runtime compares it, and reverts it too.
+        ours = [*scopes, *files, *tool_folders, trust_folder, *manifests, *self._policy_files]
+        _, of_stella = self._locate(ours)
         return ControlPaths(
             workspace,
             files=(*files, *git_files),
@@ -117,20 +122,29 @@ class ControlFileFinder:
     def _resolve(self, path: str) -> list[str]:
         """Each symlink that the kernel would follow for this path, and then its real path."""
         real = self._workspace if is_within(path, self._workspace) else "/"
-        links: list[str] = []
-        names = path.removeprefix(real).split("/")[::-1]
-        while names and len(links) <= _MAX_LINKS:
-            step = os.path.normpath(os.path.join(real, names.pop()))
-            try:
-                target = os.readlink(step)
-            except OSError:
-                # Not a link, or not there yet.
-                real = step
-            else:
-                links.append(step)
-                names += target.split("/")[::-1]
-                real = "/" if target.startswith("/") else real
-        return links if len(links) > _MAX_LINKS else [*links, real]
+        steps = list(walk_path(path.removeprefix(real), real))
+        return [*(step for step, is_link in steps[:-1] if is_link), steps[-1][0]]
+
+
+def walk_path(path: str, real: str = "/") -> Iterator[tuple[str, bool]]:
+    """Each path that the kernel passes on its way from the folder `real`, and if it is a symlink.
+
+    The last is the real path, unless the symlinks go round in a loop.
+    """
+    names, links = path.split("/")[::-1], 0
+    while names and links <= _MAX_LINKS:
+        step = os.path.normpath(os.path.join(real, names.pop()))
+        try:
+            target = os.readlink(step)
+        except OSError:
+            # Not a link, or not there yet.
+            real = step
+            yield step, False
+        else:
+            links += 1
+            names += target.split("/")[::-1]
+            real = "/" if target.startswith("/") else real
+            yield step, True
 
 
 def _linked_files(folders: Iterable[str]) -> Iterator[str]:

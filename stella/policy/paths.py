@@ -22,7 +22,7 @@ from stella.config.locations import PRIVATE_FOLDER, STATE_FOLDER, STORE_FILE
 from stella.config.settings import LedgerSettings, SandboxSettings
 from stella.core.errors import ToolError
 from stella.fs.paths import is_within
-from stella.policy.control_files import ControlFileFinder, ControlPaths
+from stella.policy.control_files import ControlFileFinder, ControlPaths, walk_path
 from stella.policy.globs import Globs
 from stella.policy.watch import WatchRules
 
@@ -39,13 +39,14 @@ class PathPolicy:
         root: Path,
         sandbox: SandboxSettings | None = None,
         ledger: LedgerSettings | None = None,
+        policy_file: str | None = None,
     ) -> None:
-        """`root` is a real path: absolute, with no symlink in it."""
+        """`root` is a real path: absolute, with no symlink in it. `policy_file` is absolute."""
         sandbox, ledger = sandbox or SandboxSettings(), ledger or LedgerSettings()
         self.root = root
         self.only_write = Globs(ledger.only_write, root)
         self.watch = Globs(ledger.watch, root)
-        self._finder = ControlFileFinder(str(root))
+        self._finder = ControlFileFinder(str(root), policy_file)
         self._confines_all = sandbox.scope == "all"
         # Read once, so that a command that rewrites `.git` cannot widen the next sandbox.
         git_dir = self._finder.repository.verified_common_dir()
@@ -54,6 +55,10 @@ class PathPolicy:
     def control_paths(self) -> ControlPaths:
         """The control files, as git's config has them now."""
         return self._finder.control_paths()
+
+    def steps_to(self, path: str) -> tuple[str, ...]:
+        """Each folder and symlink that decides where an absolute path leads, and then its end."""
+        return tuple(dict.fromkeys(step for step, _ in walk_path(path) if step != "/"))
 
     def allows_change(self, path: str) -> bool:
         """Whether `--only-write` lets a run change this workspace path."""

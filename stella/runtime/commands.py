@@ -4,9 +4,11 @@ import os
 import shlex
 import threading
 from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
-from typing import TypeAlias, TypeVar
+from typing import TYPE_CHECKING, TypeAlias, TypeVar
 
+from stella.config.loading import PolicyFile
 from stella.config.settings import SandboxSettings
 from stella.core.errors import Interrupted, SandboxError, ToolError
 from stella.core.events import Denied, Emit, Notice
@@ -19,6 +21,9 @@ from stella.policy import PathPolicy
 from stella.sandbox import Command, Outcome, Sandbox, Service
 from stella.store.bash_calls import add_bash_call
 from stella.store.runs import add_denials
+
+if TYPE_CHECKING:
+    from stella.runtime.policy_guard import PolicyGuard
 
 # Given a command as a person would type it, says whether it may run outside the sandbox.
 Approve: TypeAlias = Callable[[str], bool]
@@ -64,13 +69,25 @@ class CommandRunner:
     """
 
     def __init__(
-        self, paths: PathPolicy, settings: SandboxSettings, approve: Approve | None = None
+        self,
+        paths: PathPolicy,
+        settings: SandboxSettings,
+        approve: Approve | None = None,
+        policy: PolicyFile | None = None,
     ) -> None:
         self.confines_all = settings.scope == "all"
         self._sandbox = Sandbox(paths, settings)
         self._settings = settings
         self._approve = approve
         self._has_warned = False
+        self._policy_guard: PolicyGuard | None = None
+        if policy:
+            # Only a command that is given a policy file pays for loading this.
+            from stella.runtime import policy_guard
+
+            self._policy_guard = policy_guard.PolicyGuard(paths, policy)
+        # Once a service can write to the policy file, no change to it passes for the user's.
+        self._service_can_change_policy = False
         # Since the last `drain_report`.
         self._unconfined_launches = 0
         self._confined_outcomes: list[Outcome] = []
@@ -110,7 +127,7 @@ class CommandRunner:
         known_violations = len(context.run.violations)
         reports: list[Outcome] = []
         try:
-            with context.run.track_changes(reason):
+            with self._tracking(context, reason, confined):
                 outcome = self._sandbox.run(
                     command, confined=confined, cancel=context.cancel, on_report=reports.append
                 )
@@ -122,6 +139,9 @@ class CommandRunner:
 
     def start_service(self, command: Command) -> Service:
         """Start a command that outlives the call, such as an MCP server. The caller closes it."""
+        if self._policy_guard and self.confines_all and not self._service_can_change_policy:
+            self._policy_guard.accept()
+            self._service_can_change_policy = Guarantee.CONTROL_FILES not in self._enforced([])[1]
         service = Service(self._sandbox.start_service(command, confined=self.confines_all))
         if self.confines_all:
             self._confined_services.append(service)
@@ -139,7 +159,7 @@ class CommandRunner:
         if not self.confines_all:
             self._require_approval(shown_as)
         known_violations = len(context.run.violations)
-        with context.run.track_changes(reason):
+        with self._tracking(context, reason, self.confines_all):
             reply = request()
         return reply, self.check_services(context), _violation_hints(context, known_violations)
 
@@ -149,7 +169,14 @@ class CommandRunner:
         self._confined_services = [each for each in services if not each.has_ended()]
         outcomes = [each.drain_report() for each in services]
         self._collect(outcomes, context)
+        if violation := self.revert_services_policy_change():
+            context.run.violations.append(violation)
         return outcomes
+
+    def revert_services_policy_change(self) -> Violation | None:
+        """Put the policy file back, if it has changed and a service may be the cause."""
+        guard = self._policy_guard
+        return guard.revert() if guard and self._service_can_change_policy else None
 
     def count_unconfined(self) -> None:
         """Count something outside the sandbox that this run can use, launched by it or not."""
@@ -180,6 +207,27 @@ class CommandRunner:
         """Raise unless the user allows this to run unconfined."""
         if self._approve and not self._approve(shown):
             raise ToolError("the user did not allow this command; ask them, or do without it")
+
+    def _tracking(
+        self, context: RunContext, reason: str, confined: bool
+    ) -> AbstractContextManager[None]:
+        if self._policy_guard and confined:
+            return self._tracking_with_policy(context, reason, self._policy_guard)
+        return context.run.track_changes(reason)
+
+    @contextmanager
+    def _tracking_with_policy(
+        self, context: RunContext, reason: str, guard: "PolicyGuard"
+    ) -> Iterator[None]:
+        """Revert the policy file before the tracker scans, so that no undo brings a change back."""
+        if not self._service_can_change_policy:
+            guard.accept()
+        with context.run.track_changes(reason):
+            try:
+                yield
+            finally:
+                if violation := guard.revert():
+                    context.run.violations.append(violation)
 
     def _collect(self, outcomes: list[Outcome], context: RunContext) -> None:
         self._confined_outcomes += outcomes

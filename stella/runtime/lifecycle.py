@@ -12,7 +12,7 @@ from collections.abc import Mapping
 from contextlib import closing
 from typing import Literal, NamedTuple
 
-from stella.config.loading import load_settings
+from stella.config.loading import load_settings, read_policy
 from stella.config.locations import find_workspace
 from stella.core import report
 from stella.core.errors import StellaError, UsageError, as_interrupted
@@ -86,9 +86,11 @@ class Runtime:
         self.run_ids: list[int] = []
         self.cancel = threading.Event()
         self.root = find_workspace(workspace)
-        self.settings = load_settings(self.root, flags, self.emit)
-        self.paths = PathPolicy(self.root, self.settings.sandbox, self.settings.ledger)
-        self.commands = CommandRunner(self.paths, self.settings.sandbox, approve)
+        policy = read_policy(flags)
+        self.settings = settings = load_settings(self.root, flags, self.emit, policy)
+        policy_path = policy.path if policy else None
+        self.paths = PathPolicy(self.root, settings.sandbox, settings.ledger, policy_path)
+        self.commands = CommandRunner(self.paths, settings.sandbox, approve, policy)
 
     def emit(self, event: Event) -> None:
         self._events.append(event)
@@ -216,6 +218,10 @@ class Runtime:
         """End whatever commands left running. A run still open is recovered by the next process."""
         self._is_closed = True
         with closing(self.commands):
+            # A service may have changed it on its way out, when no run is left to fail.
+            violation = self.commands.revert_services_policy_change()
             ledger, self._ledger = self._ledger, None
             if ledger:
                 ledger.close()
+        if violation:
+            self.emit(Notice(f"{violation.rule} violation: {violation.detail}"))

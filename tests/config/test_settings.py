@@ -100,6 +100,70 @@ def test_an_unknown_key_gets_the_nearest_name(load, notices):
     assert notices[1].endswith("the nearest is [sandbox] scope")
 
 
+@pytest.fixture
+def policy(tmp_path):
+    def write(text):
+        (tmp_path / "policy.toml").write_text(text)
+        return tmp_path / "policy.toml"
+
+    return write
+
+
+def test_a_policy_beats_the_project_and_yields_to_variables_and_flags(load, policy, monkeypatch):
+    file = policy("[run]\nmax_steps = 2\n[ledger]\ntrack = false")
+
+    settings = load(project="[run]\nmax_steps = 1\nbudget = 3", policy=file)
+
+    assert (settings.run.max_steps, settings.run.budget, settings.ledger.track) == (2, 3, False)
+    monkeypatch.setenv("STELLA_POLICY", str(file))
+    assert load().run.max_steps == 2
+    monkeypatch.setenv("STELLA_MAX_STEPS", "3")
+    assert (load().run.max_steps, load(max_steps=4).run.max_steps) == (3, 4)
+
+
+def test_flags_add_to_a_policys_lists_which_replace_the_files(load, policy, root):
+    user = "[sandbox]\nallow_hosts = ['user.test']\nrequire = ['writes']"
+    file = policy("[sandbox]\nallow_hosts = ['a.test']\nrequire = []\nwritable = ['cache']")
+
+    sandbox = load(user=user, policy=file, allow_host=["b.test", "a.test"]).sandbox
+
+    assert sandbox.allow_hosts == ("a.test", "b.test")
+    assert (sandbox.require, sandbox.writable) == (("writes",), (root / "cache",))
+
+
+def test_an_untrusted_project_does_not_cost_a_policy_its_network_allowlist(load, policy):
+    file = policy("[sandbox]\nscope = 'all'\n[foundry]\nnetwork_allowlist = ['ours']")
+
+    settings = load(project="[foundry]\nnetwork_allowlist = ['theirs']", policy=file)
+
+    assert settings.foundry.network_allowlist == ("ours",)
+
+
+@pytest.mark.parametrize(
+    ("text", "complaint"),
+    [
+        ("[sandbox]\nallow_host = ['a.test']", r"the nearest is \[sandbox\] allow_hosts"),
+        ("allow_hosts = ['a.test']", r"the nearest is \[sandbox\] allow_hosts"),
+        ("[sandbx]", "unknown key sandbx"),
+        ("[sandbox]\nallow_hosts = 'a.test'", r"must be a list, each HOST\[:PORT\]"),
+        ("[sandbox]\nallow_hosts = ['*']", r"a bare \*"),
+        ("[sandbox", "not valid TOML"),
+    ],
+)
+def test_a_fault_in_a_policy_is_an_error_that_names_the_file(load, policy, text, complaint):
+    with pytest.raises(UsageError, match=f"policy.toml.*{complaint}"):
+        load(policy=policy(text))
+
+
+@pytest.mark.parametrize(
+    ("named", "complaint"),
+    [("absent.toml", "does not exist"), (".", "not a regular"), ("", "must be"), (1, "must be")],
+)
+def test_a_policy_that_cannot_be_read_is_an_error(load, named, complaint):
+    with pytest.raises(UsageError, match=complaint):
+        load(policy=named)
+
+
 STRICT = """
 [sandbox]
 scope = "all"
@@ -135,6 +199,16 @@ def test_only_a_trusted_project_loosens_anything(load, notices, request_):
     trusted = load(trust_project=True, fail_on_denial=False if "scope" in request_ else None)
     assert trusted != users_own
     assert notices == []
+
+
+@pytest.mark.parametrize("request_", LOOSENINGS)
+def test_a_policy_needs_no_trust(load, notices, policy, request_):
+    lenient = {"fail_on_denial": False} if "scope" in request_ else {}
+    users_own = load(user=STRICT, **lenient)
+
+    settings = load(policy=policy(request_), **lenient)
+
+    assert (settings != users_own, notices) == (True, [])
 
 
 def test_any_project_may_tighten(load, notices):
