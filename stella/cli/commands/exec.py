@@ -1,20 +1,22 @@
 """stella exec"""
 
 import math
+import os
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from contextlib import closing
 from dataclasses import replace
 from itertools import filterfalse
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
 from stella.cli.invocation import Invocation, StellaCommand
 from stella.cli.jsonform import dumps
-from stella.cli.output_file import OutputFile, is_same_file
 from stella.cli.progress import Progress
 from stella.cli.views import show_ledger
+from stella.config.loading import POLICY_VARIABLE
 from stella.config.locations import current_folder
 from stella.config.settings import SandboxSettings
 from stella.core.errors import StellaError, UsageError
@@ -24,6 +26,9 @@ from stella.core.text import one_line
 from stella.policy import NetworkPolicy
 from stella.runtime import ExecReport, Runtime
 from stella.sandbox import Command
+
+if TYPE_CHECKING:
+    from stella.cli.output_file import OutputFile
 
 _DENIALS_SHOWN = 20
 _TROUBLE = 125
@@ -70,11 +75,10 @@ def command(
     """Run any command with the network denied."""
     if timeout is not None and math.isnan(timeout):
         raise click.BadParameter("nan is not a number of seconds.", param_hint="'--timeout'")
-    _refuse_overwriting(report, {"--learn": learn, "--policy": invocation.flags.get("policy")})
-    # An earlier report must not pass for this one, however Stella ends.
-    report_file = report and OutputFile(report, "the report", remove_earlier=True)
+    policy = invocation.flags.get("policy") or os.environ.get(POLICY_VARIABLE)
+    report_file = report and _report_file(report, {"--learn": learn, "--policy": policy})
     try:
-        policy_file = learn and OutputFile(learn, "the policy", remove_earlier=False)
+        policy_file = learn and _policy_file(learn)
         workspace, flags = invocation.named_workspace, invocation.flags
         with closing(
             Runtime(workspace, flags, Progress(invocation), has_one_command=True)
@@ -103,11 +107,21 @@ def command(
     return result.exit_code
 
 
-def _refuse_overwriting(report: Path | None, others: Mapping[str, object]) -> None:
-    """The report's file is removed before anything is read, so it must be no other option's."""
-    for flag, path in others.items():
-        if report and path and is_same_file(report, Path(str(path))):
+def _report_file(path: Path, others: Mapping[str, Path | str | None]) -> "OutputFile":
+    """Remove an earlier report, which must not pass for this one however Stella ends."""
+    # Here and below, so that a command that writes no file does not pay for loading it.
+    from stella.cli.output_file import OutputFile, is_same_file
+
+    for flag, other in others.items():
+        if other and is_same_file(path, Path(other)):
             raise click.UsageError(f"--report and {flag} name the same file; give each its own.")
+    return OutputFile(path, "the report", remove_earlier=True)
+
+
+def _policy_file(path: Path) -> "OutputFile":
+    from stella.cli.output_file import OutputFile
+
+    return OutputFile(path, "the policy", remove_earlier=False)
 
 
 def _network_policy(
@@ -129,12 +143,12 @@ def _network_policy(
     return NetworkPolicy.ALLOW
 
 
-def _write_report(file: OutputFile, report: ExecReport) -> None:
+def _write_report(file: "OutputFile", report: ExecReport) -> None:
     file.write(f"{dumps(report)}\n".encode())
 
 
 def _finish_learning(
-    invocation: Invocation, file: OutputFile, result: ExecReport, settings: SandboxSettings
+    invocation: Invocation, file: "OutputFile", result: ExecReport, settings: SandboxSettings
 ) -> None:
     # It needs tomlkit and `ipaddress`, which would slow the start of every other `stella exec`.
     from stella.config.learning import LearnedPolicy, was_only_looked_up
