@@ -1,6 +1,6 @@
 """Make the kernel fail a system call, for this thread and whatever it starts.
 
-As a program, it runs a command with user namespaces refused, the way Docker's filter does.
+As a program, it runs a command with user namespaces and pidfd_getfd refused, as Docker does.
 """
 
 import ctypes
@@ -28,6 +28,7 @@ _NUMBERS = {
     "move_mount": (429, 429),
     "open_tree": (428, 428),
     "openat": (257, 56),
+    "pidfd_getfd": (438, 438),
     "prctl": (157, 167),
     "recvmsg": (47, 212),
     "rt_sigaction": (13, 134),
@@ -74,6 +75,11 @@ def refuse_user_namespaces():
     fail("clone3", error=errno.ENOSYS)
 
 
-if __name__ == "__main__":
+def refuse_like_docker():
     refuse_user_namespaces()
+    fail("pidfd_getfd")
+
+
+if __name__ == "__main__":
+    refuse_like_docker()
     os.execvp(sys.argv[1], sys.argv[1:])
