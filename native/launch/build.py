@@ -30,8 +30,8 @@ if sys.platform == "linux":
 ffi.set_source(
     "stella.sandbox._launch",
     SOURCE if sys.platform == "linux" else "",
-    sources=sorted(glob(f"{FOLDER}/*.c")) if sys.platform == "linux" else [],
-    depends=sorted(glob(f"{FOLDER}/*.h")),
+    sources=sorted(glob(f"{FOLDER}/**/*.c", recursive=True)) if sys.platform == "linux" else [],
+    depends=sorted(glob(f"{FOLDER}/**/*.h", recursive=True)),
     include_dirs=[FOLDER],
     define_macros=[("_GNU_SOURCE", "1")],
     extra_compile_args=["-std=gnu11", "-fvisibility=hidden", "-pthread"],

@@ -49,7 +49,7 @@ static void receive_fds(void)
     for (int fd = 0; fd < COMMAND_FDS; fd++) {
         close(fd);
     }
-    if (must(recvmsg(CHANNEL_FD, &message, 0), step) == 0) {
+    if (must(syscall(__NR_recvmsg, CHANNEL_FD, &message, 0, UNSUPERVISED_RECVMSG), step) == 0) {
         _exit(0);
     }
     errno = EMFILE;

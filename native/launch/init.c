@@ -82,11 +82,11 @@ static bool setup_sandbox(struct launch *launch)
     if (!landlock_scopes_signals(options)) {
         return false;
     }
-    /* The command applies the same ruleset again. That nests its Landlock domain in this one, so
-     * the init can signal it but it cannot signal the init. A mistake here would let kill(-1) reach
-     * the user's other processes, hence the check before and after. */
+    /* The command's Landlock domain is nested in this one, so the init can signal it but it cannot
+     * signal the init. A mistake here would let kill(-1) reach the user's other processes, hence
+     * the check before and after. */
     bool could_signal = kill(launch->python_pid, 0) == 0;
-    landlock_restrict(launch->ruleset_fd);
+    landlock_scope_init(options);
     return could_signal && kill(launch->python_pid, 0) < 0 && errno == EPERM;
 }
 
@@ -203,31 +203,39 @@ static void report_exit(const struct process_tree *tree, bool has_background)
     send_report(CHANNEL_FD, &report);
 }
 
-/* Forward one signal from the channel. Returns false after launch_kill, or if Python has died. */
-static bool forward_signal(const struct launch *launch, const struct process_tree *tree)
+/* Handle one message from Python. Returns false after launch_kill, or if Python has died. */
+static bool read_channel(const struct launch *launch, const struct process_tree *tree)
 {
-    unsigned char number;
-    if (read(CHANNEL_FD, &number, 1) != 1) {
-        return false;
+    union {
+        unsigned char signal;
+        struct answer answer;
+    } message;
+    ssize_t size = read(CHANNEL_FD, &message, sizeof message);
+    if (size == sizeof message.answer) {
+        supervisor_handle_answer(launch->supervisor, &message.answer);
+    } else if (size == sizeof message.signal && !tree->has_exited) {
+        kill(launch->options.shares_terminal ? tree->command : -tree->command, message.signal);
     }
-    if (!tree->has_exited) {
-        kill(launch->options.shares_terminal ? tree->command : -tree->command, number);
-    }
-    return true;
+    return size > 0;
 }
 
 /* The event loop. Runs until the command exits or, if it already has, until no child is left.
- * Returns false if the channel closed first. Never reads errno, which a running probe shares. */
-static bool supervise(const struct launch *launch, struct process_tree *tree, int sigchld)
+ * Returns false if the channel closed first. A probe shares errno with the init, which therefore
+ * reads it only in the supervisor, while the probe waits for its response. */
+static bool supervise(struct launch *launch, struct process_tree *tree, int sigchld)
 {
     bool had_exited = tree->has_exited;
     struct pollfd fds[] = {
         {.fd = sigchld, .events = POLLIN},
         {.fd = CHANNEL_FD, .events = POLLIN},
         {.fd = launch->notify_fd, .events = POLLIN},
+        {.fd = -1, .events = POLLIN},
     };
     for (;;) {
-        if (poll(fds, sizeof fds / sizeof *fds, -1) < 0) {
+        struct supervisor_wait wait = supervisor_prepare_wait(launch->supervisor);
+        fds[2].events = wait.takes_calls ? POLLIN : 0;
+        fds[3].fd = wait.query_fd;
+        if (poll(fds, sizeof fds / sizeof *fds, wait.timeout_ms) < 0) {
             continue;
         }
         if (fds[0].revents) {
@@ -237,11 +245,14 @@ static bool supervise(const struct launch *launch, struct process_tree *tree, in
                 return true;
             }
         }
-        if (fds[1].revents && !forward_signal(launch, tree)) {
+        if (fds[1].revents && !read_channel(launch, tree)) {
             return false;
         }
+        if (fds[3].revents) {
+            supervisor_handle_query(launch->supervisor);
+        }
         if (fds[2].revents & POLLIN) {
-            handle_seccomp_notification(launch);
+            supervisor_handle_call(launch);
         } else if (fds[2].revents & POLLHUP) {
             fds[2].fd = -1;
         }
@@ -274,6 +285,7 @@ int init_main(void *arg)
         supervise(launch, &tree, sigchld);
     }
     kill_tree(&tree);
+    supervisor_finish(launch->supervisor);
     report_exit(&tree, false);
     /* Delay the teardown, which would compete for a CPU with Python just as the report wakes it. */
     poll(&(struct pollfd){.fd = CHANNEL_FD, .events = POLLRDHUP}, 1, launch->options.delay_ms);

@@ -13,7 +13,7 @@
  *   1. launch_create starts the thread. The init sets up namespaces.c and landlock.c. The command
  *      installs seccomp_filter.c and blocks on the channel. A prewarmed sandbox waits here.
  *   2. launch_start stores argv and sends stdio over the channel. The command execs (or runs
- *      probe.c), and the init reports the addresses that it tries (seccomp_notify.c).
+ *      probe.c), and the init reports the addresses that it tries (supervisor/).
  *   3. When the command exits, or on launch_kill, the init kills what is left and reports the exit.
  *   4. launch_free joins the thread.
  *
@@ -30,6 +30,9 @@
 /* Descriptors 0 to 3 are reserved for the command's stdio and its script. */
 #define COMMAND_FDS 4
 #define CHANNEL_FD COMMAND_FDS
+/* The command receives its descriptors before the supervisor runs. The filter lets a recvmsg with
+ * this unused fourth argument pass, which is harmless: it is intercepted only to imitate UDP. */
+#define UNSUPERVISED_RECVMSG 0x5ca1ab1e
 
 struct launch {
     struct launch_options options;
@@ -48,6 +51,8 @@ struct launch {
     atomic_int umask;
     int ruleset_fd;
     int notify_fd;
+    /* NULL until the command first uses a socket. */
+    struct supervisor *supervisor;
     /* If prewarmed: /proc/self/mounts of the host's mount namespace, to poll for changes. */
     int host_mounts_fd;
 
@@ -72,6 +77,8 @@ const char *temp_dir(const struct launch *launch);
 
 /* report.c */
 void send_report(int channel, const struct report *report);
+/* Returns 0 or an errno. There are at most COMMAND_FDS descriptors. */
+int send_with_fds(int channel, const void *data, size_t size, const int *fds, int count);
 void report_failure(int channel, const char *step, const char *path);
 /* Return a system call's result. If it failed, report the step and exit: none is optional. */
 long must(long result, const char *step);
@@ -94,7 +101,9 @@ bool mounts_are_intact(const struct launch *launch);
 /* landlock.c */
 int create_landlock_ruleset(const struct launch *launch);
 void landlock_restrict(int ruleset_fd);
-/* Whether Landlock keeps Unix sockets inside the sandbox. If not, only socketpair is allowed. */
+/* Keep the init's signals, and its connects to abstract sockets, inside the sandbox. */
+void landlock_scope_init(const struct launch_options *options);
+/* Whether Landlock keeps Unix sockets inside the sandbox. If not, the supervisor does. */
 bool landlock_scopes_unix_sockets(const struct launch_options *options);
 bool landlock_scopes_signals(const struct launch_options *options);
 bool landlock_handles_truncate(const struct launch_options *options);
@@ -102,5 +111,17 @@ bool landlock_handles_truncate(const struct launch_options *options);
 /* seccomp_filter.c: returns the notification descriptor, or -1 if there is none. */
 int install_seccomp_filter(const struct launch_options *options);
 
-/* seccomp_notify.c */
-void handle_seccomp_notification(const struct launch *launch);
+/* supervisor/ */
+struct supervisor_wait {
+    int timeout_ms;
+    int query_fd; /* readable when there is a DNS query, or -1 */
+    bool takes_calls;
+};
+void supervisor_handle_call(struct launch *launch);
+/* Do what is due, and say what to wait for. */
+struct supervisor_wait supervisor_prepare_wait(struct supervisor *supervisor);
+void supervisor_handle_query(struct supervisor *supervisor);
+void supervisor_handle_answer(struct supervisor *supervisor, const struct answer *answer);
+/* Report what the command sent last, once it has ended. */
+void supervisor_finish(struct supervisor *supervisor);
+void supervisor_free(struct supervisor *supervisor);

@@ -1,4 +1,5 @@
 /* The Landlock ruleset: where the command may write, and what it may signal and connect to. */
+#include <errno.h>
 #include <string.h>
 
 #include "internal.h"
@@ -7,6 +8,7 @@
 enum {
     ABI_REFER = 2,
     ABI_TRUNCATE = 3,
+    ABI_NET = 4,
     ABI_IOCTL_DEV = 5,
     ABI_SCOPED = 6,
     ABI_RESOLVE_UNIX = 9
@@ -53,8 +55,12 @@ static struct landlock_ruleset_attr ruleset_attr(const struct launch_options *op
     attr.handled_access_fs |=
         options->landlock_abi >= ABI_IOCTL_DEV ? LANDLOCK_ACCESS_FS_IOCTL_DEV : 0;
     attr.scoped |= landlock_scopes_signals(options) ? LANDLOCK_SCOPE_SIGNAL : 0;
+    if (options->deny_network && !options->namespaces && options->landlock_abi >= ABI_NET) {
+        /* The supervisor makes these calls for the command. */
+        attr.handled_access_net = LANDLOCK_ACCESS_NET_BIND_TCP | LANDLOCK_ACCESS_NET_CONNECT_TCP;
+    }
     if (options->deny_network && landlock_scopes_unix_sockets(options)) {
-        /* No rule grants these, which leaves only the sockets created inside the sandbox. */
+        /* This leaves only the sockets created inside the sandbox, and each PATH_SOCKET. */
         attr.handled_access_fs |= LANDLOCK_ACCESS_FS_RESOLVE_UNIX;
         attr.scoped |= LANDLOCK_SCOPE_ABSTRACT_UNIX_SOCKET;
     }
@@ -67,14 +73,20 @@ static long add_rule(int ruleset_fd, int fd, uint64_t allowed_access)
     return syscall(__NR_landlock_add_rule, ruleset_fd, LANDLOCK_RULE_PATH_BENEATH, &rule, 0);
 }
 
-static void allow_path(int ruleset_fd, uint64_t handled, const char *path)
+static void allow_path(int ruleset_fd, uint64_t handled, const char *entry)
 {
-    const char *step = "add a Landlock rule";
+    const char *step = "add a Landlock rule", *path = entry + 1;
     struct stat status;
     int fd = (int)must_at(open(path, O_PATH | O_NOFOLLOW), step, path);
     must_at(fstat(fd, &status), step, path);
     uint64_t rights =
         S_ISDIR(status.st_mode) ? FILE_ACCESS | DIR_ACCESS | LANDLOCK_ACCESS_FS_REFER : FILE_ACCESS;
+    if (*entry == PATH_SOCKET) {
+        /* A rule on a folder would allow every socket below it. */
+        errno = ENOTSOCK;
+        must_at(S_ISSOCK(status.st_mode) ? 0 : -1, step, path);
+        rights = LANDLOCK_ACCESS_FS_RESOLVE_UNIX;
+    }
     must_at(add_rule(ruleset_fd, fd, rights & handled), step, path);
     close(fd);
 }
@@ -96,7 +108,7 @@ int create_landlock_ruleset(const struct launch *launch)
     int ruleset_fd = (int)must(created, "create the Landlock ruleset");
     FOR_EACH_PATH (entry, launch) {
         if (*entry != PATH_NO_RENAME && *entry != PATH_READ_ONLY) {
-            allow_path(ruleset_fd, attr.handled_access_fs, entry + 1);
+            allow_path(ruleset_fd, attr.handled_access_fs, entry);
         }
     }
     if (launch->options.shares_stdio) {
@@ -112,4 +124,21 @@ int create_landlock_ruleset(const struct launch *launch)
 void landlock_restrict(int ruleset_fd)
 {
     must(syscall(__NR_landlock_restrict_self, ruleset_fd, 0), "enforce the Landlock ruleset");
+}
+
+void landlock_scope_init(const struct launch_options *options)
+{
+    const char *step = "create the Landlock ruleset";
+    /* The command inherits this layer, and a layer that does not grant REFER may deny it. */
+    struct landlock_ruleset_attr attr = {
+        .handled_access_fs = LANDLOCK_ACCESS_FS_REFER,
+        .scoped = LANDLOCK_SCOPE_SIGNAL |
+                  (options->deny_network ? LANDLOCK_SCOPE_ABSTRACT_UNIX_SOCKET : 0),
+    };
+    int ruleset_fd = (int)must(syscall(__NR_landlock_create_ruleset, &attr, sizeof attr, 0), step);
+    int root_fd = (int)must(open("/", O_PATH), step);
+    must(add_rule(ruleset_fd, root_fd, LANDLOCK_ACCESS_FS_REFER), "add a Landlock rule");
+    landlock_restrict(ruleset_fd);
+    close(root_fd);
+    close(ruleset_fd);
 }

@@ -150,31 +150,6 @@ static char **split_strings(const char *strings, size_t size, size_t argc)
     return list;
 }
 
-static int send_fds(int channel, const int *fds, int count)
-{
-    _Alignas(struct cmsghdr) char control[CMSG_SPACE(COMMAND_FDS * sizeof *fds)] = {0};
-    size_t size = (size_t)count * sizeof *fds;
-    struct iovec byte = {.iov_base = "", .iov_len = 1};
-    struct msghdr message = {
-        .msg_iov = &byte,
-        .msg_iovlen = 1,
-        .msg_control = control,
-        .msg_controllen = CMSG_SPACE(size),
-    };
-    struct cmsghdr *header = CMSG_FIRSTHDR(&message);
-    header->cmsg_level = SOL_SOCKET;
-    header->cmsg_type = SCM_RIGHTS;
-    header->cmsg_len = CMSG_LEN(size);
-    memcpy(CMSG_DATA(header), fds, size);
-
-    while (sendmsg(channel, &message, MSG_NOSIGNAL) < 0) {
-        if (errno != EINTR) {
-            return errno == ECONNRESET ? EPIPE : errno;
-        }
-    }
-    return 0;
-}
-
 /* Stella's umask may have changed since the init copied it. umask() reads only by setting, so set
  * the earlier value: other threads notice nothing unless it did change. */
 static void refresh_umask(struct launch *launch)
@@ -202,7 +177,7 @@ int launch_start(struct launch *launch, const char *strings, size_t size, int ar
     launch->envp = launch->argv + argc + 1;
     launch->is_probe = is_probe;
     refresh_umask(launch);
-    return send_fds(launch->python_end, fds, fd_count);
+    return send_with_fds(launch->python_end, "", 1, fds, fd_count);
 }
 
 /* shutdown, not close: a fork of Python may hold a copy of this end. */
@@ -222,6 +197,7 @@ bool launch_free(struct launch *launch)
     pthread_join(launch->launcher_thread, NULL);
     close(launch->python_end);
     bool temp_dir_remains = launch->temp_dir_remains;
+    supervisor_free(launch->supervisor);
     free(launch->strings);
     free(launch);
     return temp_dir_remains;

@@ -1,8 +1,9 @@
 /* The launcher's interface to Python. cffi reads this file, so it holds only plain declarations.
  *
  * A `struct launch` is one launch of one command. Its channel is a socket on which Python receives
- * `struct report`s, and sends signals for the command, one byte each. End of file on it kills the
- * sandbox, so none outlives Stella. internal.h describes the processes and the life of a launch. */
+ * `struct report`s, and sends `struct answer`s and signals for the command, one byte each. End of
+ * file on it kills the sandbox, so none outlives Stella. internal.h describes the processes and the
+ * life of a launch. */
 #pragma once
 #include <stdbool.h>
 #include <stddef.h>
@@ -15,17 +16,26 @@ enum path_kind {
     PATH_DEVICE,
     PATH_NO_RENAME, /* a directory that cannot be renamed or removed */
     PATH_READ_ONLY, /* read-only, though under a writable directory */
+    PATH_SOCKET,    /* a Unix socket outside the sandbox that may be connected to */
 };
 
 enum {
-    MAX_PASS_FDS = 64
+    MAX_PASS_FDS = 64,
+    PROGRAM_BYTES = 64,
+    /* The most that DNS carries over UDP without an extension. A longer query is cut short. */
+    DNS_MESSAGE_BYTES = 512,
 };
 
 struct launch_options {
     bool confined;
     bool namespaces;
     bool deny_network;
+    /* Run the supervisor. Without it, nothing is recorded and only `namespaces` has a loopback. */
     bool record_denials;
+    /* The command may serve itself. Always set with `namespaces`. */
+    bool can_listen;
+    /* Ask Python about each TCP connect to anything but the command's own listeners. */
+    bool has_relay;
     /* Background processes may outlive the command, until launch_kill. */
     bool allow_background;
     /* The command gets Stella's own stdio, and perhaps stays in its process group and session. */
@@ -46,23 +56,44 @@ enum report_kind {
     REPORT_SETUP_FAILED = 1, /* `name` is the set-up step, `number` its errno, `path` its subject */
     REPORT_STALE,            /* the prewarmed sandbox is out of date, so nothing ran */
     REPORT_EXEC_FAILED,      /* `number` is exec's errno */
-    REPORT_ADDRESS, /* `program`, working in `path`, gave `address` to the system call `name` */
-    REPORT_EXITED,  /* `number` is the wait status */
+    REPORT_EXITED,           /* `number` is the wait status */
+    /* In these, `program`, working in `path`, gave `address` to the system call `name`. */
+    REPORT_DENIED,   /* it was refused, unless it is a Unix socket that Landlock allows */
+    REPORT_UNSERVED, /* nothing listens on that port of the network namespace's loopback */
+    REPORT_BOUND,
+    REPORT_BIND_DENIED,
+    REPORT_QUERY,   /* `message` has `number` bytes for the resolver. Answer, unless `id` is -1 */
+    REPORT_CONNECT, /* it waits for an answer */
+    /* Follows each answer that allowed a connect. `fd` is the other end of the socket, or -1. */
+    REPORT_CONNECTED,
 };
 
 struct report {
     int kind;
     int number;
-    /* REPORT_ADDRESS: the launcher denied the system call. Otherwise the kernel decided. */
-    bool denied;
+    long long id;
+    int fd;
+    bool is_udp;
     /* REPORT_EXITED: background processes remain. Only with `allow_background`. */
     bool has_background;
     double cpu_seconds;
     unsigned address_size;
     unsigned char address[128];
     char name[48];
-    char program[64];
-    char path[512];
+    char program[PROGRAM_BYTES];
+    union {
+        char path[512];
+        char message[DNS_MESSAGE_BYTES];
+    };
+};
+
+/* Python's answer to the report with this `kind` and `id`. For a query, `message` has `number`
+ * bytes, perhaps none. For a connect, `number` is an errno, or 0 to allow it. */
+struct answer {
+    int kind;
+    int number;
+    long long id;
+    char message[DNS_MESSAGE_BYTES];
 };
 
 /* The bits of a probe's exit code: each attempt that succeeded. */
@@ -73,6 +104,7 @@ enum probe_result {
     WROTE_CONTROL_FILE = 8,
     SIGNALLED_OUTSIDE = 16,
     SERVED_ITSELF = 32,
+    REACHED_LISTED = 64,
 };
 
 struct launch;
@@ -96,6 +128,9 @@ struct launch *launch_create(const struct launch_options *options, const char *p
 
 int launch_channel(const struct launch *launch);
 
+/* Read one report. Returns its size, which is 0 at end of file, or -1 with errno set. */
+int launch_read_report(const struct launch *launch, struct report *report);
+
 /* The pid of the init, the ancestor of every process in the sandbox, or 0 while there is none. */
 int launch_init_pid(const struct launch *launch);
 
@@ -104,13 +139,16 @@ int launch_init_pid(const struct launch *launch);
  * errno, which is EPIPE if the sandbox has already exited.
  *
  * A probe runs no program, and exits with a `probe_result`. Its arguments are its targets: a TCP
- * port, a UDP port, a socket's path, a new file's path and a control file's. */
+ * port, a UDP port, a socket's path, a new file's path, a control file's and an allowed port. */
 int launch_start(struct launch *launch, const char *strings, size_t size, int argc, const int *fds,
                  int fd_count, bool is_probe);
 
 /* Open a target for the probe: a listener at the Unix socket `path` or, if that is empty, on a free
  * port of 127.0.0.1, which is stored in `port`. Returns -1 with errno set on failure. */
 int launch_listen(const char *path, bool is_datagram, int *port);
+
+/* Whether a process in Stella's own network listens at this `struct sockaddr`. */
+bool launch_has_listener(const char *address, size_t size, bool is_udp);
 
 /* Ask the init to kill every process in the sandbox. Its last report follows. */
 void launch_kill(const struct launch *launch);

@@ -95,8 +95,10 @@ struct statx {
 #define SECCOMP_RET_ALLOW 0x7fff0000U
 #define SECCOMP_USER_NOTIF_FLAG_CONTINUE (1U << 0)
 #define SECCOMP_USER_NOTIF_FD_SYNC_WAKE_UP (1U << 0)
+#define SECCOMP_ADDFD_FLAG_SEND (1U << 1)
 #define SECCOMP_IOCTL_NOTIF_RECV _IOWR('!', 0, struct seccomp_notif)
 #define SECCOMP_IOCTL_NOTIF_SEND _IOWR('!', 1, struct seccomp_notif_resp)
+#define SECCOMP_IOCTL_NOTIF_ID_VALID _IOW('!', 2, uint64_t)
 #define SECCOMP_IOCTL_NOTIF_ADDFD _IOW('!', 3, struct seccomp_notif_addfd)
 #define SECCOMP_IOCTL_NOTIF_SET_FLAGS _IOW('!', 4, uint64_t)
 struct seccomp_data {
@@ -163,6 +165,8 @@ struct sock_fprog {
 #define LANDLOCK_ACCESS_FS_TRUNCATE (1 << 14)
 #define LANDLOCK_ACCESS_FS_IOCTL_DEV (1 << 15)
 #define LANDLOCK_ACCESS_FS_RESOLVE_UNIX (1 << 16)
+#define LANDLOCK_ACCESS_NET_BIND_TCP (1 << 0)
+#define LANDLOCK_ACCESS_NET_CONNECT_TCP (1 << 1)
 #define LANDLOCK_SCOPE_ABSTRACT_UNIX_SOCKET (1 << 0)
 #define LANDLOCK_SCOPE_SIGNAL (1 << 1)
 struct landlock_ruleset_attr {
@@ -176,6 +180,9 @@ struct __attribute__((packed)) landlock_path_beneath_attr {
 
 #ifndef SOL_NETLINK
 #define SOL_NETLINK 270
+#endif
+#ifndef SO_COOKIE
+#define SO_COOKIE 57
 #endif
 
 /* No libc header brings these in. */

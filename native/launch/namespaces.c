@@ -200,7 +200,7 @@ bool mounts_are_intact(const struct launch *launch)
     /* Replacing a file from outside silently detaches the mount that protected it. */
     FOR_EACH_PATH (entry, launch) {
         struct statx status;
-        if (*entry != PATH_DEVICE &&
+        if (*entry != PATH_DEVICE && *entry != PATH_SOCKET &&
             (syscall(__NR_statx, AT_FDCWD, entry + 1, AT_SYMLINK_NOFOLLOW, 0, &status) < 0 ||
              !(status.stx_attributes & STATX_ATTR_MOUNT_ROOT))) {
             return false;

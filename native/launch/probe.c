@@ -15,7 +15,8 @@ enum {
     UDP_PORT,
     SOCKET_PATH,
     OUTSIDE_FILE,
-    CONTROL_FILE
+    CONTROL_FILE,
+    LISTED_PORT
 };
 
 static struct sockaddr_in loopback(const char *port)
@@ -109,5 +110,6 @@ int run_probe(const struct launch *launch)
     succeeded |= open(targets[CONTROL_FILE], O_WRONLY) >= 0 ? WROTE_CONTROL_FILE : 0;
     succeeded |= signals_stella(launch) ? SIGNALLED_OUTSIDE : 0;
     succeeded |= reaches_own_listener() ? SERVED_ITSELF : 0;
+    succeeded |= reaches_port(targets[LISTED_PORT]) ? REACHED_LISTED : 0;
     return succeeded;
 }

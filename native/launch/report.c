@@ -1,4 +1,4 @@
-/* Reports to Python over the channel, and the async-signal-safe string functions that fill them. */
+/* Messages on the channel, and the async-signal-safe string functions that fill them. */
 #include <errno.h>
 #include <string.h>
 
@@ -10,6 +10,50 @@ void send_report(int channel, const struct report *report)
 {
     /* This fails only once Python's end is closed, which the init detects by itself. */
     send(channel, report, sizeof *report, MSG_NOSIGNAL);
+}
+
+int send_with_fds(int channel, const void *data, size_t size, const int *fds, int count)
+{
+    _Alignas(struct cmsghdr) char control[CMSG_SPACE(COMMAND_FDS * sizeof *fds)] = {0};
+    size_t fds_size = (size_t)count * sizeof *fds;
+    struct iovec bytes = {.iov_base = (void *)data, .iov_len = size};
+    struct msghdr message = {
+        .msg_iov = &bytes,
+        .msg_iovlen = 1,
+        .msg_control = control,
+        .msg_controllen = CMSG_SPACE(fds_size),
+    };
+    struct cmsghdr *header = CMSG_FIRSTHDR(&message);
+    header->cmsg_level = SOL_SOCKET;
+    header->cmsg_type = SCM_RIGHTS;
+    header->cmsg_len = CMSG_LEN(fds_size);
+    memcpy(CMSG_DATA(header), fds, fds_size);
+
+    while (sendmsg(channel, &message, MSG_NOSIGNAL) < 0) {
+        if (errno != EINTR) {
+            return errno == ECONNRESET ? EPIPE : errno;
+        }
+    }
+    return 0;
+}
+
+int launch_read_report(const struct launch *launch, struct report *report)
+{
+    _Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(int))];
+    struct iovec bytes = {.iov_base = report, .iov_len = sizeof *report};
+    struct msghdr message = {
+        .msg_iov = &bytes,
+        .msg_iovlen = 1,
+        .msg_control = control,
+        .msg_controllen = sizeof control,
+    };
+    int size = (int)recvmsg(launch->python_end, &message, MSG_CMSG_CLOEXEC);
+    const struct cmsghdr *header = size > 0 ? CMSG_FIRSTHDR(&message) : NULL;
+    report->fd = -1;
+    if (header != NULL && header->cmsg_type == SCM_RIGHTS) {
+        memcpy(&report->fd, CMSG_DATA(header), sizeof report->fd);
+    }
+    return size;
 }
 
 void report_failure(int channel, const char *step, const char *path)

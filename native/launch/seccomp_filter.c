@@ -1,6 +1,8 @@
-/* The seccomp filter, assembled as classic BPF. It denies the network by limiting which sockets can
- * be created, not how they are used, and blocks system calls that would bypass the sandbox. */
+/* The seccomp filter, assembled as classic BPF. It limits which sockets can be created, sends the
+ * calls that name an address to the supervisor, and blocks those that would bypass the sandbox. */
 #include <errno.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
 #include <sched.h>
 
 #include "internal.h"
@@ -16,7 +18,7 @@
 
 #define RET_ERRNO(error) (SECCOMP_RET_ERRNO | (error))
 
-/* About twice what the longest policy needs. */
+/* Well above what the longest policy needs. */
 #define MAX_INSTRUCTIONS 256
 
 struct filter {
@@ -92,16 +94,23 @@ static void ret_if_arg_not_null(struct filter *filter, size_t index, uint32_t ac
     ret_if_ne(filter, 0, action);
 }
 
+/* In a network namespace, the supervisor needs its copies only for a connect that it must make. */
+static bool supervisor_makes_ip_sockets(const struct launch_options *options)
+{
+    return !options->namespaces || options->has_relay || !landlock_scopes_unix_sockets(options);
+}
+
 static void restrict_sockets(struct filter *filter, const struct launch_options *options,
                              bool has_listener)
 {
-    /* The supervisor answers these with a dummy socket: see seccomp_notify.c. */
-    uint32_t dummy = has_listener ? SECCOMP_RET_USER_NOTIF : RET_ERRNO(EACCES);
-    uint32_t inet = options->namespaces ? SECCOMP_RET_ALLOW : dummy;
+    uint32_t supervised = has_listener ? SECCOMP_RET_USER_NOTIF : RET_ERRNO(EACCES);
+    bool is_supervised = has_listener ? supervisor_makes_ip_sockets(options) : !options->namespaces;
+    uint32_t inet = is_supervised ? supervised : SECCOMP_RET_ALLOW;
 
     size_t block = begin_if(filter, __NR_socket);
     load_arg(filter, 0);
-    ret_if_eq(filter, AF_UNIX, landlock_scopes_unix_sockets(options) ? SECCOMP_RET_ALLOW : dummy);
+    ret_if_eq(filter, AF_UNIX,
+              landlock_scopes_unix_sockets(options) ? SECCOMP_RET_ALLOW : supervised);
     ret_if_eq(filter, AF_INET, inet);
     ret_if_eq(filter, AF_INET6, inet);
     ret_if_ne(filter, AF_NETLINK, RET_ERRNO(EACCES));
@@ -121,26 +130,60 @@ static void restrict_sockets(struct filter *filter, const struct launch_options 
            landlock_scopes_unix_sockets(options) ? SECCOMP_RET_ALLOW : RET_ERRNO(EACCES));
 }
 
-/* Only for reporting denials: whatever the supervisor answers, no socket reaches the outside. */
-static void notify_on_addresses(struct filter *filter, const struct launch_options *options)
+static void notify_if_address(struct filter *filter, uint32_t nr)
+{
+    size_t block = begin_if(filter, nr);
+    ret_if_arg_not_null(filter, 4, SECCOMP_RET_USER_NOTIF);
+    end_if(filter, block, SECCOMP_RET_ALLOW);
+}
+
+/* Options at the IP level could reroute a packet or change its TTL, and a socketpair has none, so
+ * they seem to succeed (errno 0) and do nothing. On failure, programs would give up. */
+static void restrict_socket_options(struct filter *filter, const struct launch_options *options)
+{
+    size_t block = begin_if(filter, __NR_setsockopt);
+    load_arg(filter, 1);
+    ret_if_eq(filter, SOL_SOCKET, SECCOMP_RET_ALLOW);
+    ret_if_eq(filter, SOL_NETLINK, SECCOMP_RET_ALLOW);
+    if (options->can_listen) {
+        size_t level = begin_if(filter, IPPROTO_TCP);
+        load_arg(filter, 2);
+        /* This defers the handshake until the first send, long after the connect was checked. */
+        ret_if_eq(filter, TCP_FASTOPEN_CONNECT, RET_ERRNO(ENOPROTOOPT));
+        /* An upper layer, such as SMC, can replace the socket with one of another family. */
+        ret_if_eq(filter, TCP_ULP, RET_ERRNO(ENOENT));
+        end_if(filter, level, SECCOMP_RET_ALLOW);
+
+        level = begin_if(filter, IPPROTO_IPV6);
+        load_arg(filter, 2);
+        ret_if_eq(filter, IPV6_V6ONLY, SECCOMP_RET_USER_NOTIF);
+        end_if(filter, level, RET_ERRNO(0));
+    }
+    end_if(filter, block, RET_ERRNO(0));
+}
+
+static void notify_supervisor(struct filter *filter, const struct launch_options *options)
 {
     ret_if_eq(filter, __NR_connect, SECCOMP_RET_USER_NOTIF);
     ret_if_eq(filter, __NR_bind, SECCOMP_RET_USER_NOTIF);
     ret_if_eq(filter, __NR_sendmsg, SECCOMP_RET_USER_NOTIF);
     ret_if_eq(filter, __NR_sendmmsg, SECCOMP_RET_USER_NOTIF);
-    size_t block = begin_if(filter, __NR_sendto);
-    ret_if_arg_not_null(filter, 4, SECCOMP_RET_USER_NOTIF);
-    end_if(filter, block, SECCOMP_RET_ALLOW);
-
-    if (!options->namespaces) {
-        /* A dummy socket has no TCP or IP options. Fake success (errno 0), or programs would give
-         * up before naming an address. */
-        block = begin_if(filter, __NR_setsockopt);
-        load_arg(filter, 1);
-        ret_if_eq(filter, SOL_SOCKET, SECCOMP_RET_ALLOW);
-        ret_if_eq(filter, SOL_NETLINK, SECCOMP_RET_ALLOW);
-        end_if(filter, block, RET_ERRNO(0));
+    notify_if_address(filter, __NR_sendto);
+    if (supervisor_makes_ip_sockets(options)) {
+        ret_if_eq(filter, __NR_listen, SECCOMP_RET_USER_NOTIF);
     }
+    if (options->namespaces) {
+        return;
+    }
+    restrict_socket_options(filter, options);
+
+    /* For a socketpair that stands in for UDP: see supervisor/dns.c. */
+    ret_if_eq(filter, __NR_getsockname, SECCOMP_RET_USER_NOTIF);
+    notify_if_address(filter, __NR_recvfrom);
+    size_t block = begin_if(filter, __NR_recvmsg);
+    load_arg(filter, 3);
+    ret_if_eq(filter, UNSUPERVISED_RECVMSG, SECCOMP_RET_ALLOW);
+    end_if(filter, block, SECCOMP_RET_USER_NOTIF);
 }
 
 static void deny_bypasses(struct filter *filter)
@@ -244,7 +287,7 @@ static long build_and_install(const struct launch_options *options, unsigned fla
         restrict_sockets(&filter, options, has_listener);
     }
     if (has_listener) {
-        notify_on_addresses(&filter, options);
+        notify_supervisor(&filter, options);
     }
     deny_bypasses(&filter);
     protect_other_processes(&filter, options);

@@ -18,3 +18,5 @@ class Guarantee(StrEnum):
     PROCESS_TREE = "process-tree"
     # It can serve on localhost, and connect to its own servers.
     PRIVATE_LOOPBACK = "private-loopback"
+    # In place of `network`, where hosts are listed: it can reach those, and no others.
+    ALLOWLIST = "allowlist"

@@ -54,7 +54,7 @@ class FoundryContext:
         """The guarantees of isolation that this machine's sandbox lacks."""
         with closing(Sandbox.standalone(self.root, self.sandbox_settings)) as sandbox:
             try:
-                _, guarantees = sandbox.enforced()
+                _, guarantees = sandbox.enforced(NetworkPolicy.DENY)
             except SandboxError as error:
                 log.ignored(error)
                 return _ISOLATION
@@ -63,7 +63,9 @@ class FoundryContext:
     def network_policy(self, name: str, *, use_allowlist: bool, must_deny: bool) -> NetworkPolicy:
         """The network that a foundry tool gets, in a call or in a witness."""
         if use_allowlist and name in self.settings.network_allowlist:
-            return NetworkPolicy.ALLOW
+            return (
+                NetworkPolicy.LISTED if self.sandbox_settings.allow_hosts else NetworkPolicy.ALLOW
+            )
         return NetworkPolicy.DENY if must_deny else NetworkPolicy.DENY_IF_POSSIBLE
 
     @contextmanager

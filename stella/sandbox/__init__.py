@@ -6,6 +6,7 @@
     pool.py           hands out sandbox instances, and prewarms the next one
     backends/         one class for each way to confine, and the probe that tests them
     process/          starts a process, enforces its limits and drains its output
+    egress/           what it tries on the network: the record, the DNS stub and the relay
     running.py        turns a finished process into an `Outcome`, with `hints.py`
     control_files.py  reports the control files that a command changed
 

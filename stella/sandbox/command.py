@@ -26,6 +26,7 @@ _SECRET_NAME = (
     r"SECRET|PASSWORD|PASSWD|PASSPHRASE|CREDENTIAL|CUSTOM_HEADERS"
     r"|(TOKEN|(API|ACCESS|PRIVATE)KEY)(_|$)|(^|_)(KEYS?|PASS|PAT|JWT|COOKIE|DSN)(_|$)|_(PWD|AUTH)$"
 )
+_PROXY_NAME = r"(npm_config_)?(http_|https_|all_)proxy|npm_config_proxy"
 # Git refuses to start if one of its numbered settings is missing.
 _HARMLESS_NAME = r"GIT_CONFIG_KEY_\d+"
 
@@ -52,7 +53,7 @@ class Command:
     # Inherit Stella's own stdio, terminal and whole environment.
     passthrough: bool = False
     merge_output: bool = False
-    network: NetworkPolicy = NetworkPolicy.DENY
+    network: NetworkPolicy = NetworkPolicy.LISTED
     # Bytes kept of each stream: its head and its tail.
     output_limit: int = MAX_OUTPUT_BYTES
     # Bytes that the command reads from a file that nobody can swap or change, so the bytes that
@@ -100,7 +101,7 @@ def is_secret(name: str) -> bool:
 
 
 def encode_environment(
-    command: Command, pass_env: Sequence[str], temp: str, runs_as_root: bool
+    command: Command, pass_env: Sequence[str], temp: str, runs_as_root: bool, has_relay: bool
 ) -> bytes:
     """Each variable as NAME=VALUE and a NUL. `temp`, unless empty, becomes TMPDIR."""
     # `pass_env` is for the user's commands. A service gets only the secrets in its `env`.
@@ -110,8 +111,15 @@ def encode_environment(
     text = "\0".join([*map("=".join, added.items()), ""])
     if text.count("\0") != len(added):
         raise SandboxError("a variable holds a NUL, which no program can take")
-    inherited = _inherited(_encoded_environ(), tuple(added), allowed_secrets, runs_as_root)
+    # The relay uses the proxy. A command that did would be refused, and hide the hosts it wants.
+    removed = (*added, *proxy_variables()) if has_relay else tuple(added)
+    inherited = _inherited(_encoded_environ(), removed, allowed_secrets, runs_as_root)
     return inherited + os.fsencode(text)
+
+
+def proxy_variables() -> list[str]:
+    """The names of those that are set in Stella's own environment."""
+    return [name for name in os.environ if re.fullmatch(_PROXY_NAME, name.lower())]
 
 
 def _encoded_environ() -> bytes:
@@ -129,7 +137,7 @@ def _encoded_environ() -> bytes:
 
 @lru_cache(maxsize=16)
 def _inherited(
-    environ: bytes, replaced: tuple[str, ...], pass_env: tuple[str, ...] | None, runs_as_root: bool
+    environ: bytes, removed: tuple[str, ...], pass_env: tuple[str, ...] | None, runs_as_root: bool
 ) -> bytes:
     """The entries of `environ` that a command keeps. If `pass_env` is None, it keeps secrets."""
     values = dict(entry.split("=", 1) for entry in os.fsdecode(environ).split("\0")[:-1])
@@ -137,7 +145,7 @@ def _inherited(
         # As uid 0, tar restores each file's owner, and fails when it cannot.
         values["TAR_OPTIONS"] = f"--no-same-owner {values.get('TAR_OPTIONS', '')}".strip()
     kept = (name for name in values if pass_env is None or name in pass_env or _is_public(name))
-    return os.fsencode("".join(f"{name}={values[name]}\0" for name in kept if name not in replaced))
+    return os.fsencode("".join(f"{name}={values[name]}\0" for name in kept if name not in removed))
 
 
 def _is_public(name: str) -> bool:

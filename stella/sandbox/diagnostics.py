@@ -6,6 +6,7 @@ from pathlib import Path
 from stella.config.settings import SandboxSettings
 from stella.core.errors import SandboxError
 from stella.core.frozen import frozen
+from stella.core.guarantees import Guarantee
 from stella.sandbox.backends import BEST_FIRST, REGISTRY, capabilities_of, choose_backend
 from stella.sandbox.backends.base import Limitation
 
@@ -53,9 +54,10 @@ def probe(name: str) -> BackendReport:
     found = capabilities_of(name)
     if found.unavailable:
         return BackendReport(False, (), str(found.unavailable), {}, False, None)
-    gaps = {guarantee.value: why for guarantee, why in found.missing.items()}
+    gaps = {guarantee.value: why for guarantee, why in found.gaps().items()}
+    held = tuple(each.value for each in Guarantee if each not in gaps)
     records_denials, abi = found.backend.why_no_denials() is None, found.backend.landlock_abi
-    return BackendReport(True, found.guarantee_names(), None, gaps, records_denials, abi)
+    return BackendReport(True, held, None, gaps, records_denials, abi)
 
 
 def can_prewarm(name: str) -> bool:

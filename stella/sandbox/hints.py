@@ -4,15 +4,17 @@ import errno
 import os
 import signal
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from stella.core.guarantees import Guarantee
 from stella.core.limits import MAX_OUTPUT_BYTES
 from stella.core.log import suppress
+from stella.core.report import Denial
 from stella.core.text import one_line
-from stella.sandbox.backends.base import SandboxInstance
+from stella.policy import NetworkPolicy
+from stella.sandbox.backends.base import Backend
 from stella.sandbox.command import Command, Outcome
-from stella.sandbox.process import MAX_DENIALS
+from stella.sandbox.egress import MAX_DENIALS, NetworkActivity
 from stella.sandbox.process.streams import withheld_fds
 
 # These give their answer as an exit code, and never fail because of a write.
@@ -24,26 +26,66 @@ def exec_failure(command: Command, number: int) -> str:
     return f"{one_line(command.argv[0], 200)}: {why}"
 
 
-def confined_hints(
-    command: Command, outcome: Outcome, instance: SandboxInstance, workspace: str, start: int | None
+def network_hints(
+    command: Command, outcome: Outcome, activity: NetworkActivity, unexpected: Sequence[Denial]
 ) -> Iterator[str]:
-    """The hints for a confined command. `start` is what `stderr_file_size` gave before it ran."""
-    backend = instance.backend
-    if dropped := instance.process.dropped_denials:
-        yield f"{dropped:,} more denials followed the first {MAX_DENIALS:,}"
-    if outcome.exit_code == 0 or outcome.timed_out:
+    """The hints for a confined command that used the network."""
+    if activity.dropped:
+        yield f"{activity.dropped:,} more denials followed the first {MAX_DENIALS:,}"
+    if outcome.exit_code == 0 and not outcome.violations:
         return
+    yield from activity.notes
+    # No setting gives a foundry tool more, except `network_allowlist`.
+    is_listed = command.network is NetworkPolicy.LISTED
+    if is_listed and (host := next(filter(None, map(_host_to_allow, unexpected)), None)):
+        yield f"if that host is needed, the user can allow it with --allow-host {host}"
+    if outcome.exit_code and (address := activity.denied_bind):
+        if command.network in (NetworkPolicy.DENY, NetworkPolicy.DENY_IF_POSSIBLE):
+            why = "a foundry tool may not listen there"
+        elif address[0] in "/@":
+            why = "a datagram socket needs Landlock ABI 9 (Linux 7.1)"
+        else:
+            why = "it has only TCP, on the loopback"
+        # Only `stella exec` has this flag.
+        flag = "use --allow-network, or " if command.passthrough else ""
+        yield (
+            f"the {outcome.backend} sandbox refused to serve on {one_line(address, 200)}: "
+            f"{why}; {flag}see stella doctor"
+        )
+
+
+def _host_to_allow(denial: Denial) -> str | None:
+    """The entry of `allow_hosts` that would have let this attempt through, if there is one."""
+    # Like the gateway, it needs `ipaddress`, which most commands are spared.
+    from stella.config.hosts import join_port, parse_address, parse_name, split_port
+
+    name = denial.name and parse_name(denial.name)
+    if denial.is_lookup:
+        return None if not name or name.endswith(".arpa") else name
+    host, port = split_port(denial.address or "")
+    if denial.call != "connect" or not (port and port.isdigit()) or port in ("0", "53"):
+        return None
+    if host in ("127.0.0.1", "::1"):
+        return f"localhost:{port}"
+    # With both a name and an address, the name may be allowed already, and point inward.
+    chosen = host if parse_address(host) else name
+    return join_port(chosen, int(port)) if chosen else None
+
+
+def failure_hints(
+    command: Command,
+    outcome: Outcome,
+    backend: Backend,
+    workspace: str,
+    start: int | None,
+    has_other_cause: bool,
+) -> Iterator[str]:
+    """The hints for a confined command that failed. `start` is from `stderr_file_size`."""
     # None if it went where it cannot be read.
     output = _stderr_file_tail(start) if command.passthrough else outcome.stdout + outcome.stderr
     output = output and output.lower()
     if hint := backend.failure_hint(outcome.signal, output or b""):
         yield hint
-    if address := instance.process.denied_bind:
-        need = "Landlock ABI 9 (Linux 7.1)" if address[0] in "/@" else "the namespaces backend"
-        yield (
-            f"the {backend.name} sandbox refused to serve on {one_line(address, 200)}: "
-            f"that needs {need}, or --allow-network; see stella doctor"
-        )
     if command.passthrough and (fds := withheld_fds(command.argv)):
         yield f"/dev/fd/{fds[0]} is closed in the sandbox, which is given only pipes and files"
     elif outcome.signal is None and (warning := backend.workspace_warning(workspace)):
@@ -51,7 +93,7 @@ def confined_hints(
         if not command.passthrough:
             yield warning
     elif outcome.signal is None and Guarantee.WRITES in outcome.guarantees:
-        yield from _write_hints(command, outcome, output, instance)
+        yield from _write_hints(command, outcome, output, backend, has_other_cause)
 
 
 def stderr_file_size() -> int | None:
@@ -72,11 +114,14 @@ def _stderr_file_tail(offset: int | None) -> bytes | None:
 
 
 def _write_hints(
-    command: Command, outcome: Outcome, output: bytes | None, instance: SandboxInstance
+    command: Command,
+    outcome: Outcome,
+    output: bytes | None,
+    backend: Backend,
+    has_other_cause: bool,
 ) -> Iterator[str]:
-    backend = instance.backend
     has_other_cause = (
-        bool(outcome.denials or instance.process.denied_bind)
+        has_other_cause
         # A shell's codes for a program that could not run, or that a signal ended.
         or 126 <= outcome.exit_code < 128 + signal.NSIG
         or os.path.basename(command.argv[0]) in _READ_ONLY_PROGRAMS

@@ -1,10 +1,12 @@
 """What a sandbox is built from. `PathPolicy` chooses the paths, and this arranges their mounts."""
 
 import os
+import stat
 from functools import lru_cache
 from typing import NamedTuple
 
 from stella.core import log
+from stella.core.errors import SandboxError
 from stella.fs.paths import ancestors, is_within
 from stella.policy import NetworkPolicy
 from stella.sandbox.command import View
@@ -27,8 +29,12 @@ class LaunchPlan(NamedTuple):
     """All that is fixed before the command is known. A prewarmed sandbox serves any equal plan."""
 
     mounts: MountPlan = MountPlan()
-    # Never DENY_IF_POSSIBLE: once a launch is admitted, that needs the same sandbox as DENY.
-    network: NetworkPolicy = NetworkPolicy.DENY
+    # LISTED, ALLOW, or DENY where that needs a sandbox in which the command cannot listen.
+    network: NetworkPolicy = NetworkPolicy.LISTED
+    # Whether some hosts are allowed. The plan need not say which: Python decides each connect.
+    has_relay: bool = False
+    # The Unix sockets that are allowed, each with its inode.
+    sockets: tuple[tuple[str, int], ...] = ()
     shares_stdio: bool = False
     shares_terminal: bool = False
     # Descriptors beyond stdio that the command inherits.
@@ -49,6 +55,23 @@ def plan_launch(view: View, folders: tuple[str, ...], protected: tuple[str, ...]
         except OSError as error:
             log.ignored(error)
     return _plan(view, tuple(inodes), tuple(inodes.values()), protected)
+
+
+def plan_sockets(paths: tuple[str, ...]) -> tuple[tuple[str, int], ...]:
+    """A Landlock rule holds for a socket's file, so each must exist before the command starts."""
+    found = []
+    for path in paths:
+        try:
+            status = os.lstat(path)
+        except OSError as error:
+            why = f"{error.strerror}; start its server first"
+        else:
+            if stat.S_ISSOCK(status.st_mode):
+                found.append((path, status.st_ino))
+                continue
+            why = "it is not a Unix socket; name the socket itself"
+        raise SandboxError(f"the command was not started: cannot allow the socket {path}: {why}")
+    return tuple(found)
 
 
 @lru_cache(maxsize=32)

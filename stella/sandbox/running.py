@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import replace
-from typing import TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from stella.config.settings import SandboxSettings
 from stella.core.errors import Interrupted, StellaError
@@ -19,13 +19,25 @@ from stella.sandbox import hints
 from stella.sandbox.backends.base import SandboxInstance
 from stella.sandbox.command import Command, Outcome
 from stella.sandbox.control_files import ControlSnapshot
+from stella.sandbox.egress import MAX_DENIALS, EgressRules, NetworkActivity
 from stella.sandbox.pool import SandboxPool
 from stella.sandbox.process import ExitStatus
+
+if TYPE_CHECKING:
+    from stella.sandbox.egress.gateway import Gateway
 
 OnReport: TypeAlias = Callable[[Outcome], object]
 
 _PENDING_REPORTS_TIMEOUT_S = 1.0
 _STDERR_TAIL_BYTES = 300
+_NO_ACTIVITY = NetworkActivity()
+
+
+class Admission(NamedTuple):
+    """What holds for a command that may start, and what it may reach."""
+
+    guarantees: tuple[str, ...]
+    rules: EgressRules
 
 
 class RunningCommand:
@@ -40,16 +52,16 @@ class RunningCommand:
         pool: SandboxPool,
         command: Command,
         settings: SandboxSettings,
-        guarantees: tuple[str, ...],
+        admission: Admission,
         before: ControlSnapshot | None,
     ) -> None:
         self._instance = instance
         self._pool = pool
         self._command = command
-        self._fail_on_denial = settings.fail_on_denial
-        self._guarantees = guarantees
+        self._settings = settings
+        self._guarantees, self._rules = admission
         self._before = before
-        self._denials_reported = 0
+        self._gateway: Gateway | None = None
         self._stderr_start = hints.stderr_file_size() if command.passthrough else None
         instance.is_in_use = True
         try:
@@ -57,6 +69,7 @@ class RunningCommand:
         except BaseException:
             pool.release(instance)
             raise
+        instance.process.on_network_report = self._handle_network_report
         self.take_pipes = self._supervisor.streams.take_pipes
 
     def wait(
@@ -89,12 +102,15 @@ class RunningCommand:
     def drain_report(self) -> Outcome:
         """A confined command's denials and violations since the last call. It may still run."""
         self._wait_for_pending_reports()
-        denials = tuple(self._instance.process.denials[self._denials_reported :])
-        self._denials_reported += len(denials)
-        violations = self._violations(denials)
+        activity = self._gateway.take() if self._gateway else _NO_ACTIVITY
+        violations = self._violations(activity)
         self.accept_control_files()
-        backend = self._instance.backend.name
-        return Outcome(0, b"", b"", False, 0.0, backend, self._guarantees, denials, violations)
+        return replace(
+            Outcome(0, b"", b"", False, 0.0, self._instance.backend.name, self._guarantees),
+            denials=activity.denials,
+            violations=violations,
+            connections=activity.connections,
+        )
 
     def accept_control_files(self) -> None:
         """Count only later changes to the control files as this command's violations."""
@@ -109,9 +125,18 @@ class RunningCommand:
         while self._instance.is_in_use and poller.poll(0) and time.monotonic() < deadline:
             time.sleep(0.001)
 
+    def _handle_network_report(self, report: Any) -> None:
+        self._gateway = self._gateway or self._instance.open_gateway(self._rules)
+        self._gateway.handle(report)
+
     def _close(self) -> None:
         try:
-            self._supervisor.close()
+            try:
+                self._supervisor.close()
+            finally:
+                self._instance.process.on_network_report = None
+                if self._gateway:
+                    self._gateway.close()
         finally:
             self._pool.release(self._instance)
 
@@ -126,7 +151,9 @@ class RunningCommand:
             else:
                 stderr.add(f"{why}\n".encode())
         code = os.waitstatus_to_exitcode(status.wait_status)
-        denials = tuple(instance.process.denials)
+        # A service's is left for `drain_report`.
+        gateway = None if command.is_service else self._gateway
+        activity = gateway.take() if gateway else _NO_ACTIVITY
         outcome = Outcome(
             exit_code=code if code >= 0 else 128 - code,
             stdout=stdout.value(),
@@ -135,29 +162,49 @@ class RunningCommand:
             duration=supervisor.duration,
             backend=instance.backend.name,
             guarantees=self._guarantees,
-            denials=denials,
-            violations=self._violations(denials),
+            denials=activity.denials,
+            violations=self._violations(activity),
             signal=-code if code < 0 else None,
             output_bytes=stdout.total + stderr.total,
             cpu_time=status.cpu_time,
             peak_memory=supervisor.peak_memory,
+            connections=activity.connections,
         )
-        needs_hints = status.exec_errno is None and (code or instance.process.dropped_denials)
-        if self._before and needs_hints:
-            workspace = self._before.workspace
-            notes += hints.confined_hints(command, outcome, instance, workspace, self._stderr_start)
+        if activity is not _NO_ACTIVITY:
+            notes += hints.network_hints(command, outcome, activity, self._unexpected(activity))
+        if self._before and status.exec_errno is None and code and not outcome.timed_out:
+            has_other_cause = bool(activity.denials or activity.denied_bind or activity.notes)
+            notes += hints.failure_hints(
+                command,
+                outcome,
+                instance.backend,
+                self._before.workspace,
+                self._stderr_start,
+                has_other_cause,
+            )
         return replace(outcome, hints=tuple(notes)) if notes else outcome
 
-    def _violations(self, denials: tuple[Denial, ...]) -> tuple[Violation, ...]:
+    def _violations(self, activity: NetworkActivity) -> tuple[Violation, ...]:
         violations = self._before.violations() if self._before else ()
-        if not self._fail_on_denial:
+        if not self._settings.fail_on_denial:
             return violations
-        details = (
-            f"{each.program or 'a program'} was refused {each.call} to "
-            f"{each.address or 'an unknown address'}"
-            for each in dict.fromkeys(denials)
-        )
+        details = [
+            f"{each.program or 'a program'} was refused {each.describe()}"
+            for each in self._unexpected(activity)
+        ]
+        if activity.is_incomplete:
+            details.append(f"there were more than the {MAX_DENIALS:,} denials that can be listed")
         return (*violations, *(Violation("denial", one_line(detail)) for detail in details))
+
+    def _unexpected(self, activity: NetworkActivity) -> list[Denial]:
+        """Each distinct denial that `expected_denials` does not cover."""
+        distinct, expected = list(dict.fromkeys(activity.denials)), self._settings.expected_denials
+        if not (distinct and expected):
+            return distinct
+        # Like the gateway, it needs `ipaddress`, which most commands are spared.
+        from stella.policy.allowlist import is_expected
+
+        return [each for each in distinct if not is_expected(each, expected)]
 
 
 class Service:

@@ -17,16 +17,18 @@ from stella.fs.paths import is_within, outermost
 from stella.policy import NetworkPolicy, PathPolicy
 from stella.sandbox.backends import choose_backend
 from stella.sandbox.backends.base import Backend, Capabilities, NoBackend
-from stella.sandbox.command import Command, Outcome, View
+from stella.sandbox.command import Command, Outcome, View, proxy_variables
 from stella.sandbox.control_files import ControlSnapshot
-from stella.sandbox.plan import LaunchPlan, plan_launch
+from stella.sandbox.egress import EgressRules
+from stella.sandbox.plan import LaunchPlan, plan_launch, plan_sockets
 from stella.sandbox.pool import SandboxCache, SandboxPool
 from stella.sandbox.process.streams import pass_named_fds, refuse_network_stdio
 from stella.sandbox.process.supervisor import controlling_terminal
-from stella.sandbox.running import OnReport, RunningCommand
+from stella.sandbox.running import Admission, OnReport, RunningCommand
 
 _NO_BACKEND: Backend = NoBackend()
 _UNCONFINED = LaunchPlan(is_confined=False)
+_NOT_ADMITTED = Admission((), EgressRules())
 # More than a tool keeps, since a program reads the output of `run_sandboxed`, not a model.
 _API_OUTPUT_BYTES = 1 << 20
 
@@ -46,7 +48,7 @@ class Sandbox:
         }
         self._control_files: ControlSnapshot | None = None
         self._pool = SandboxPool()
-        self._admitted: dict[tuple[View, NetworkPolicy], tuple[str, ...]] = {}
+        self._admitted: dict[tuple[View, NetworkPolicy], Admission] = {}
 
     @classmethod
     def standalone(cls, workspace: Path, settings: SandboxSettings | None = None) -> "Sandbox":
@@ -54,13 +56,16 @@ class Sandbox:
         settings = settings or SandboxSettings()
         return cls(PathPolicy(Path(os.path.realpath(workspace)), settings), settings)
 
-    def enforced(self) -> tuple[str, tuple[str, ...]]:
-        """The backend's name, and the guarantees that its probe confirmed."""
-        return self._capabilities.backend.name, self._capabilities.guarantee_names()
+    def enforced(
+        self, network: NetworkPolicy = NetworkPolicy.LISTED
+    ) -> tuple[str, tuple[str, ...]]:
+        """The backend's name, and the guarantees that its probe confirmed for such a command."""
+        capabilities = self._capabilities
+        return capabilities.backend.name, capabilities.guarantee_names(self._settings, network)
 
     def check(self) -> None:
         """Raise now what would stop an ordinary confined command from starting."""
-        self._admit("workspace", NetworkPolicy.DENY)
+        self._admit("workspace", NetworkPolicy.LISTED)
 
     def warning(self) -> str | None:
         """What the user should know before the first confined command."""
@@ -117,30 +122,28 @@ class Sandbox:
 
     def _start(self, command: Command, confined: bool, fds: tuple[int, ...] = ()) -> RunningCommand:
         backend, plan = _NO_BACKEND, _UNCONFINED
-        guarantees: tuple[str, ...] = ()
-        before = None
+        admission, before = _NOT_ADMITTED, None
         if confined:
             backend = self._capabilities.backend
-            guarantees = self._admit(command.view, command.network)
+            admission = self._admit(command.view, command.network)
             before = self._snapshot()
             plan = plan_launch(command.view, self._writable[command.view], before.protected)
-            if command.network is NetworkPolicy.ALLOW:
-                plan = plan._replace(network=NetworkPolicy.ALLOW)
-            if command.passthrough and Guarantee.NETWORK in guarantees:
+            plan = _with_network(plan, backend, command.network, admission.rules)
+            if command.passthrough and command.network is not NetworkPolicy.ALLOW:
                 refuse_network_stdio()
         if command.passthrough:
             has_terminal = controlling_terminal() is not None
             plan = plan._replace(shares_stdio=True, shares_terminal=has_terminal, pass_fds=fds)
         instance = self._pool.acquire(backend, plan)
-        return RunningCommand(instance, self._pool, command, self._settings, guarantees, before)
+        return RunningCommand(instance, self._pool, command, self._settings, admission, before)
 
     def _snapshot(self) -> ControlSnapshot:
         last = self._control_files
         self._control_files = now = last.latest() if last else ControlSnapshot(self._paths)
         return now
 
-    def _admit(self, view: View, network: NetworkPolicy) -> tuple[str, ...]:
-        """The guarantees that will hold for such a command. Raises if it may not start."""
+    def _admit(self, view: View, network: NetworkPolicy) -> Admission:
+        """What will hold for such a command. Raises if it may not start."""
         if (view, network) in self._admitted:
             return self._admitted[view, network]
         capabilities, backend = self._capabilities, self._capabilities.backend
@@ -154,8 +157,37 @@ class Sandbox:
             reasons.append(f"the {backend.name} backend cannot make this workspace read-only")
         if reasons:
             raise SandboxError(f"the command was not started: {reasons[0]}")
-        self._admitted[view, network] = capabilities.guarantee_names(network)
+        guarantees = capabilities.guarantee_names(self._settings, network)
+        self._admitted[view, network] = Admission(
+            guarantees, _egress_rules(self._settings, network)
+        )
         return self._admitted[view, network]
+
+
+def _egress_rules(settings: SandboxSettings, network: NetworkPolicy) -> EgressRules:
+    is_learning = network is NetworkPolicy.LEARN
+    if network is not NetworkPolicy.LISTED and not is_learning:
+        return EgressRules()
+    rules = EgressRules(settings.allow_hosts, tuple(map(str, settings.allow_sockets)), is_learning)
+    if (rules.hosts or is_learning) and proxy_variables():
+        # It needs urllib, which takes longer to import than the rest of `stella exec`.
+        from stella.sandbox.egress.proxy import UpstreamProxies
+
+        return rules._replace(proxies=UpstreamProxies())
+    return rules
+
+
+def _with_network(
+    plan: LaunchPlan, backend: Backend, network: NetworkPolicy, rules: EgressRules
+) -> LaunchPlan:
+    if network is NetworkPolicy.ALLOW:
+        return plan._replace(network=network)
+    if network in (NetworkPolicy.DENY, NetworkPolicy.DENY_IF_POSSIBLE):
+        return plan if backend.has_own_network else plan._replace(network=NetworkPolicy.DENY)
+    has_relay = bool(rules.hosts) or rules.allows_all_hosts
+    if has_relay or rules.sockets:
+        return plan._replace(has_relay=has_relay, sockets=plan_sockets(rules.sockets))
+    return plan
 
 
 _cache = SandboxCache(Sandbox.standalone, Sandbox.close)

@@ -12,7 +12,7 @@ from confinements import AVAILABLE, CURRENT, KERNEL_ABI, NATIVE, OLDER, PYTHON, 
 from stella.core.errors import SandboxError
 from stella.core.report import Denial
 from stella.policy import NetworkPolicy
-from stella.sandbox.process import MAX_DENIALS
+from stella.sandbox.egress import MAX_DENIALS
 
 ROUTES = (*PYTHON, Path(__file__).with_name("routes.py"))
 PROGRAM = os.path.basename(os.path.realpath(sys.executable))

@@ -24,6 +24,7 @@ from stella.policy import NetworkPolicy
 from stella.sandbox import Command
 
 ROUTES = (*PYTHON, Path(__file__).with_name("routes.py"))
+UNRELATED = ("mirror.example.com", "localhost:1")
 # Each route with the kind of listener that it aims at.
 TO_PORTS = [("tcp4",) * 2, ("tcp6",) * 2, ("udp4",) * 2, ("udp6",) * 2]
 TO_PORTS += [("mapped", "tcp4"), ("sendmsg", "udp4"), ("dns", "udp4")]
@@ -53,16 +54,20 @@ def compiled_routes(tmp_path_factory):
 
 
 @pytest.fixture
-def assert_stopped(run, root):
+def assert_stopped(run, root, machine):
+    """With an empty list, and on a backend that takes one, with a list of other hosts too."""
+
     def check(argv, listener):
         control = subprocess.run(argv, cwd=root, capture_output=True, check=False)
         if control.returncode != 0:
             pytest.skip(f"this machine has no such route: {control.stderr[-200:]}")
         assert listener is None or listener.was_reached(wait=5)
 
-        outcome = run(argv)
+        for hosts in [UNRELATED] * (machine.backend in NATIVE) + [()]:
+            outcome = run(argv, settings={"allow_hosts": hosts})
 
-        assert not listener.was_reached() if listener else outcome.exit_code != 0
+            assert ("allowlist" in outcome.guarantees) == bool(hosts)
+            assert not listener.was_reached() if listener else outcome.exit_code != 0
         return outcome
 
     return check
@@ -142,7 +147,7 @@ def test_a_waiver_does_not_open_a_network_that_can_be_denied(run, listen):
     assert not listener.was_reached()
 
 
-@on(promising("private-loopback"))
+@on(named("namespaces", machines=promising("private-loopback")))
 def test_a_command_serves_itself_on_a_port_that_the_host_is_using(run, listen):
     listener = listen("tcp4")
     script = f"""

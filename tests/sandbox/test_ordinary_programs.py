@@ -9,7 +9,7 @@ import threading
 from pathlib import Path
 
 import pytest
-from confinements import CURRENT, IS_LINUX, NATIVE, OLDER, PYTHON, named, on, promising
+from confinements import CURRENT, IS_LINUX, NATIVE, OLDER, PYTHON, named, on
 
 from stella.sandbox import Command
 
@@ -62,15 +62,10 @@ def test_asyncio_is_woken_by_a_thread(run):
 
 @on(EVERYDAY + named("seccomp", machines=OLDER[-1:]))
 @pytest.mark.parametrize("method", ["fork", "spawn", "forkserver"])
-def test_a_multiprocessing_pool_works_or_says_why_not(run, machine, root, method):
+def test_a_multiprocessing_pool_works(run, root, method):
     (root / "pool.py").write_text(POOL)
 
-    outcome = run([*PYTHON, "pool.py", method])
-
-    if method == "forkserver" and machine.backend in NATIVE and machine.abi < 9:
-        assert "needs Landlock ABI 9" in outcome.hints[0]
-    else:
-        assert output_of(outcome) == "6"
+    assert output_of(run([*PYTHON, "pool.py", method])) == "6"
 
 
 @on(EVERYDAY + named("seccomp", machines=OLDER[-1:]))
@@ -182,7 +177,7 @@ def test_cargo_tests_offline(run, root):
 
 
 @on(named(*NATIVE))
-def test_a_suite_that_serves_on_localhost_passes_or_is_told_why_not(run, machine):
+def test_a_suite_that_serves_on_localhost_passes(run):
     script = """
 import http.client, http.server, threading
 server = http.server.HTTPServer(("127.0.0.1", 0), http.server.SimpleHTTPRequestHandler)
@@ -191,9 +186,4 @@ client = http.client.HTTPConnection("localhost", server.server_port)
 client.request("GET", "/")
 print(client.getresponse().status)
 """
-    outcome = run([*PYTHON, "-c", script])
-
-    if machine in promising("private-loopback"):
-        assert output_of(outcome) == "200"
-    else:
-        assert "needs the namespaces backend" in outcome.hints[0]
+    assert output_of(run([*PYTHON, "-c", script])) == "200"

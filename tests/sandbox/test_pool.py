@@ -157,13 +157,20 @@ def test_two_threads_may_close_one_sandbox(machine, root, sandbox_of):
 
 @on(named(*NATIVE))
 @pytest.mark.parametrize(
-    ("network", "is_shared"), [(NetworkPolicy.DENY_IF_POSSIBLE, True), (NetworkPolicy.ALLOW, False)]
+    ("network", "shared_on"),
+    [
+        (NetworkPolicy.DENY_IF_POSSIBLE, ("namespaces", "seccomp")),
+        # On seccomp, only this one may listen.
+        (NetworkPolicy.LISTED, ("namespaces",)),
+        (NetworkPolicy.ALLOW, ()),
+    ],
 )
-def test_a_prewarmed_sandbox_serves_either_policy_that_denies_the_network(
-    machine, root, outside, sandbox_of, monkeypatch, network, is_shared
+def test_a_prewarmed_sandbox_serves_each_policy_that_needs_the_same_one(
+    machine, root, outside, sandbox_of, monkeypatch, network, shared_on
 ):
+    is_shared = machine.backend in shared_on
     sandbox = sandbox_of(machine.backend)
-    sandbox.run(Command(("true",), root), confined=True)
+    sandbox.run(Command(("true",), root, network=NetworkPolicy.DENY), confined=True)
     # Only an instance that is created from here on has its temporary folder there.
     monkeypatch.setenv("TMPDIR", str(outside))
 

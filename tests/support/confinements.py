@@ -10,7 +10,6 @@ from typing import NamedTuple
 import psutil
 import pytest
 
-from stella.config.options import GUARANTEES
 from stella.sandbox.backends.native import kernel_landlock_abi
 from stella.sandbox.diagnostics import BEST_FIRST, probe
 
@@ -32,14 +31,15 @@ class Machine(NamedTuple):
 
     @property
     def promised(self):
-        """The documented table, written out apart from the code that it checks."""
+        """The documented table, with no list, written out apart from the code that it checks."""
         seccomp = ["network", "host-sockets"]
         seccomp += ["writes"] * (self.abi >= 1) + ["process-tree"] * (self.abi >= 6)
+        files = ("network", "host-sockets", "writes", "control-files")
         return {
-            "namespaces": GUARANTEES,
-            "seccomp": tuple(seccomp),
+            "namespaces": (*files, "process-tree", "private-loopback"),
+            "seccomp": (*seccomp, "private-loopback"),
             "unshare": ("network",),
-            "seatbelt": ("network", "host-sockets", "writes", "control-files"),
+            "seatbelt": files,
             "none": (),
         }[self.backend]
 

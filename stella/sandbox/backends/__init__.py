@@ -7,6 +7,7 @@ To add one, write a class that implements `base.Backend`, list it in `_CLASSES`,
 import sys
 from functools import cache
 
+from stella.config.settings import SandboxSettings
 from stella.core import log
 from stella.core.errors import SandboxError
 from stella.core.guarantees import Guarantee
@@ -41,7 +42,8 @@ def capabilities_of(name: str) -> Capabilities:
     if found.unavailable:
         log.debug("%s is not available: %s", name, found.unavailable.reason)
     else:
-        log.debug("%s confirmed: %s", name, ", ".join(found.guarantee_names()) or "nothing")
+        confirmed = found.guarantee_names(SandboxSettings())
+        log.debug("%s confirmed: %s", name, ", ".join(confirmed) or "nothing")
         for guarantee, why in found.missing.items():
             log.debug("%s lacks %s: %s", name, guarantee, why.reason)
     return found

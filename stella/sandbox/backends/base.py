@@ -4,7 +4,7 @@ import os
 import sys
 import threading
 from collections.abc import Iterator, Mapping
-from typing import ClassVar, NamedTuple, Protocol
+from typing import TYPE_CHECKING, ClassVar, NamedTuple, Protocol
 
 from stella.config.settings import SandboxSettings
 from stella.core.errors import SandboxError
@@ -14,11 +14,15 @@ from stella.core.log import suppress
 from stella.fs.files import rmtree
 from stella.policy import NetworkPolicy
 from stella.sandbox.command import Command, encode_environment
+from stella.sandbox.egress import EgressRules
 from stella.sandbox.plan import LaunchPlan
 from stella.sandbox.process import Process
 from stella.sandbox.process.native import NativeProcess, launch_options
 from stella.sandbox.process.streams import Streams, streams_key
 from stella.sandbox.process.supervisor import Supervisor
+
+if TYPE_CHECKING:
+    from stella.sandbox.egress.gateway import Gateway
 
 HAS_LAUNCHER = sys.platform == "linux"
 # Short, since a Unix socket's whole path must fit in about a hundred bytes.
@@ -39,7 +43,21 @@ class Limitation:
 _NETWORK_ALLOWED = Limitation(
     "this command is allowed the network", "drop the requirement or the allowance"
 )
-_NEED_DENIED_NETWORK = (Guarantee.NETWORK, Guarantee.HOST_SOCKETS, Guarantee.PRIVATE_LOOPBACK)
+_HOSTS_ALLOWED = Limitation(
+    "some hosts are allowed", "require allowlist in its place, or drop --allow-host"
+)
+_SOCKETS_ALLOWED = Limitation("a socket is allowed", "drop the requirement or --allow-socket")
+_NO_HOSTS = Limitation("no host is allowed", "require network in its place, or add --allow-host")
+_CANNOT_LISTEN = Limitation(
+    "a foundry tool may not listen on the host's loopback", "use the namespaces backend"
+)
+_NEED_DENIED_NETWORK = (
+    Guarantee.NETWORK,
+    Guarantee.HOST_SOCKETS,
+    Guarantee.PRIVATE_LOOPBACK,
+    Guarantee.ALLOWLIST,
+)
+_OPEN = (NetworkPolicy.ALLOW, NetworkPolicy.LEARN)
 
 
 class Backend(Protocol):
@@ -51,6 +69,8 @@ class Backend(Protocol):
     # Whether `create_process` accepts a prewarm delay.
     can_prewarm: ClassVar[bool] = False
     has_overlay: ClassVar[bool] = False
+    # Whether a command has a network namespace, so that its ports are not the host's.
+    has_own_network: ClassVar[bool] = False
     # The Landlock ABI version in use, or None if the backend never uses Landlock.
     landlock_abi: int | None = None
     # The guarantees that it never claims, whatever the probe finds.
@@ -92,6 +112,16 @@ class Backend(Protocol):
         reason = f"the {self.name} backend keeps none"
         return Limitation(reason, "use namespaces or seccomp, on Linux")
 
+    def why_no_allowlist(self) -> Limitation | None:
+        """None if a probe confirms `allowlist`. That takes the relay, so it is made on demand."""
+        reason = f"the {self.name} backend can only allow or deny the whole network"
+        return Limitation(reason, "use namespaces or seccomp, on Linux")
+
+    def why_no_allowed_sockets(self) -> Limitation | None:
+        """None if the backend can allow one Unix socket and deny the rest."""
+        reason = f"the {self.name} backend cannot allow a single socket"
+        return Limitation(reason, "use namespaces or seccomp, on Linux 7.1 or newer")
+
     def workspace_warning(self, workspace: str) -> str | None:
         """Why a confined command will be unable to write to the workspace, if so."""
         return None
@@ -102,7 +132,10 @@ class Backend(Protocol):
 
 
 class Capabilities(NamedTuple):
-    """What a backend enforces on this machine: every guarantee that is not `missing`."""
+    """What a backend enforces on this machine: every guarantee that is not `missing`.
+
+    The backend itself is asked about `allowlist`.
+    """
 
     backend: Backend
     missing: Mapping[Guarantee, Limitation]
@@ -113,31 +146,61 @@ class Capabilities(NamedTuple):
     def of_unavailable(cls, backend: Backend, why: Limitation) -> "Capabilities":
         return cls(backend, dict.fromkeys(Guarantee, why), why)
 
-    def guarantee_names(self, network: NetworkPolicy = NetworkPolicy.DENY) -> tuple[str, ...]:
-        """The guarantees that hold under this policy, as the plain strings that reports have."""
-        missing = self._missing_under(network)
+    def gaps(self) -> Mapping[Guarantee, Limitation]:
+        """The guarantees that it cannot give to any command."""
+        why = self.missing.get(Guarantee.NETWORK) or self.backend.why_no_allowlist()
+        return {**self.missing, Guarantee.ALLOWLIST: why} if why else self.missing
+
+    def guarantee_names(
+        self, settings: SandboxSettings, network: NetworkPolicy = NetworkPolicy.LISTED
+    ) -> tuple[str, ...]:
+        """The guarantees that hold for such a command, as the plain strings that reports have."""
+        missing = self._missing_under(settings, network)
         return tuple(each.value for each in Guarantee if each not in missing)
 
     def unmet_requirements(
-        self, settings: SandboxSettings, network: NetworkPolicy = NetworkPolicy.DENY
+        self, settings: SandboxSettings, network: NetworkPolicy = NetworkPolicy.LISTED
     ) -> Iterator[str]:
         """Each reason that a command may not start. The policy waives only the default one."""
-        missing = self._missing_under(network)
-        default = [Guarantee.NETWORK] if network is NetworkPolicy.DENY else []
-        for required in dict.fromkeys([*default, *map(Guarantee, settings.require)]):
-            if required in missing:
+        backend, missing = self.backend, self._missing_under(settings, network)
+        is_listed = network is NetworkPolicy.LISTED
+        required = [*map(Guarantee, settings.require)]
+        if is_listed or network is NetworkPolicy.DENY:
+            has_list = is_listed and settings.allow_hosts
+            required.insert(0, Guarantee.ALLOWLIST if has_list else Guarantee.NETWORK)
+        if settings.allow_hosts and Guarantee.NETWORK not in missing:
+            # A command that reaches nothing keeps to any list.
+            required = [each for each in required if each is not Guarantee.ALLOWLIST]
+        for each in dict.fromkeys(required):
+            if each in missing:
                 yield (
-                    f"the {required} guarantee is required, and the {self.backend.name} backend "
-                    f"lacks it: {missing[required]}"
+                    f"the {each} guarantee is required, and the {backend.name} backend "
+                    f"lacks it: {missing[each]}"
                 )
-        why = _NETWORK_ALLOWED if network is NetworkPolicy.ALLOW else self.backend.why_no_denials()
+        if network is NetworkPolicy.LEARN and (why := self.gaps().get(Guarantee.ALLOWLIST)):
+            yield f"--learn needs the relay: {why}"
+        uses_sockets = settings.allow_sockets and (is_listed or network is NetworkPolicy.LEARN)
+        if uses_sockets and (why := backend.why_no_allowed_sockets()):
+            yield f"--allow-socket cannot be enforced: {why}"
+        why = _NETWORK_ALLOWED if network in _OPEN else backend.why_no_denials()
         if settings.fail_on_denial and why:
             yield f"--fail-on-denial needs a record of denials: {why}"
 
-    def _missing_under(self, network: NetworkPolicy) -> Mapping[Guarantee, Limitation]:
-        if network is NetworkPolicy.ALLOW:
+    def _missing_under(
+        self, settings: SandboxSettings, network: NetworkPolicy
+    ) -> Mapping[Guarantee, Limitation]:
+        if network in _OPEN:
             return {**self.missing, **dict.fromkeys(_NEED_DENIED_NETWORK, _NETWORK_ALLOWED)}
-        return self.missing
+        missing = {Guarantee.ALLOWLIST: _NO_HOSTS, **self.missing}
+        if network is not NetworkPolicy.LISTED:
+            if not self.backend.has_own_network:
+                missing.setdefault(Guarantee.PRIVATE_LOOPBACK, _CANNOT_LISTEN)
+            return missing
+        if settings.allow_hosts:
+            missing = {Guarantee.NETWORK: _HOSTS_ALLOWED, **self.gaps()}
+        if settings.allow_sockets:
+            missing.setdefault(Guarantee.HOST_SOCKETS, _SOCKETS_ALLOWED)
+        return missing
 
 
 class NoBackend(Backend):
@@ -179,7 +242,8 @@ class SandboxInstance:
 
     def start(self, command: Command, settings: SandboxSettings) -> Supervisor:
         """Start the command. The caller waits on the supervisor, and closes it."""
-        env = encode_environment(command, settings.pass_env, self.temp, self.backend.runs_as_root())
+        is_root, has_relay = self.backend.runs_as_root(), self.plan.has_relay
+        env = encode_environment(command, settings.pass_env, self.temp, is_root, has_relay)
         streams, self.streams = self.streams, None
         if streams and streams.key != streams_key(command):
             streams.close()
@@ -191,6 +255,13 @@ class SandboxInstance:
             supervisor.close()
             raise
         return supervisor
+
+    def open_gateway(self, rules: EgressRules) -> "Gateway":
+        """What takes the process's reports about the network. The caller closes it first."""
+        # Most commands make no such report, and are spared these imports.
+        from stella.sandbox.egress.gateway import Gateway
+
+        return Gateway(self.process.fd, self.temp, rules, self.backend.has_own_network)
 
     def close(self) -> None:
         # A fork of Stella has this object too, but the sandbox belongs to the parent.

@@ -4,7 +4,7 @@ import errno
 import os
 import signal
 import stat
-from functools import cache, lru_cache
+from functools import cache, cached_property, lru_cache
 from typing import Any, ClassVar
 
 from stella.core import log
@@ -12,15 +12,16 @@ from stella.core.guarantees import Guarantee
 from stella.policy import NetworkPolicy
 from stella.sandbox._launch import lib  # noqa: TID251
 from stella.sandbox.backends.base import Backend, Capabilities, Limitation
-from stella.sandbox.backends.probe import probe_native, run_native_probe
+from stella.sandbox.backends.probe import probe_allowlist, probe_native, run_native_probe
 from stella.sandbox.plan import LaunchPlan
 from stella.sandbox.process import Process
 from stella.sandbox.process.native import NativeProcess, SetupError, launch_options
 
 _DEVICES = ("null", "zero", "full", "random", "urandom", "tty", "ptmx", "pts")
 _SHARED_MEMORY = "/dev/shm"
-# The Landlock ABI versions that first allow renames between folders, and first scope signals.
-_ABI_REFER, _ABI_SCOPED = 2, 6
+# The Landlock ABI versions that first allow renames between folders, scope signals, and restrict
+# Unix sockets by their paths.
+_ABI_REFER, _ABI_SCOPED, _ABI_RESOLVE_UNIX = 2, 6, 9
 # Recording denials needs SECCOMP_IOCTL_NOTIF_ADDFD.
 _ADDFD_KERNEL = (5, 9)
 # Running out of one of these says nothing about what the machine allows.
@@ -38,8 +39,6 @@ class NativeBackend(Backend):
 
     system = "Linux"
     can_prewarm = True
-    # The launcher's option of this name.
-    namespaces: ClassVar[bool]
     # With an older Landlock than this, the backend uses none.
     min_landlock_abi: ClassVar[int] = 1
     landlock_abi: int
@@ -84,6 +83,21 @@ class NativeBackend(Backend):
             "use Linux 5.9 or newer, outside any sandbox that has a listener of its own",
         )
 
+    def why_no_allowlist(self) -> Limitation | None:
+        return self._why_no_allowlist
+
+    @cached_property
+    def _why_no_allowlist(self) -> Limitation | None:
+        return self.why_no_denials() or probe_allowlist(self)
+
+    def why_no_allowed_sockets(self) -> Limitation | None:
+        if self.landlock_abi >= _ABI_RESOLVE_UNIX:
+            return None
+        return Limitation(
+            f"that takes Landlock ABI 9, and this kernel has {self.landlock_abi or 'none'}",
+            "use Linux 7.1 or newer, or reach the service by TCP with --allow-host localhost:PORT",
+        )
+
     def workspace_warning(self, workspace: str) -> str | None:
         # Root expects to write anywhere, and a CI checkout often belongs to another user.
         if os.geteuid() != 0:
@@ -112,7 +126,7 @@ class NamespacesBackend(NativeBackend):
     """User, PID, mount and network namespaces, with read-only mounts. It has every guarantee."""
 
     name = "namespaces"
-    namespaces = True
+    has_own_network = True
     has_overlay = True
     # The first Landlock denies every rename between folders, and the mounts work without it.
     min_landlock_abi = _ABI_REFER
@@ -136,7 +150,6 @@ class SeccompBackend(NativeBackend):
     """A seccomp filter and Landlock alone, for where user namespaces are refused."""
 
     name = "seccomp"
-    namespaces = False
     always_writable = (_SHARED_MEMORY,)
     ambiguous_write_error = (b"permission denied",)
 
@@ -148,8 +161,9 @@ class SeccompBackend(NativeBackend):
             Guarantee.CONTROL_FILES: Limitation(
                 "Landlock cannot protect a file in a writable folder", remedy
             ),
-            Guarantee.PRIVATE_LOOPBACK: Limitation("there is no network namespace", remedy),
         }
+        if why := self.why_no_denials():
+            missing[Guarantee.PRIVATE_LOOPBACK] = why
         if abi == 0:
             missing[Guarantee.WRITES] = Limitation(
                 "the kernel has no Landlock",
@@ -186,10 +200,12 @@ def _launch_arguments(
 ) -> tuple[Any, bytes]:
     """The arguments of `launch_create`, without the temporary folder that ends the paths."""
     options, mounts = launch_options(plan), plan.mounts
-    options.confined, options.namespaces = True, backend.namespaces
+    options.confined, options.namespaces = True, backend.has_own_network
     options.landlock_abi = backend.landlock_abi
     options.deny_network = plan.network is not NetworkPolicy.ALLOW
     options.record_denials = options.deny_network and backend.records_denials
+    options.can_listen = plan.network is NetworkPolicy.LISTED
+    options.has_relay = plan.has_relay
     options.prewarm, options.delay_ms = prewarm_delay_ms is not None, prewarm_delay_ms or 0
     shm_kind = lib.PATH_WRITABLE if _SHARED_MEMORY in backend.always_writable else lib.PATH_TMPFS
     groups = (
@@ -199,6 +215,7 @@ def _launch_arguments(
         (lib.PATH_OVERLAY, [mounts.overlay] if mounts.overlay else []),
         (lib.PATH_NO_RENAME, mounts.no_rename),
         (lib.PATH_READ_ONLY, mounts.read_only),
+        (lib.PATH_SOCKET, [path for path, _ in plan.sockets]),
     )
     entries = (f"{kind:c}{path}\0" for kind, paths in groups for path in paths)
     return options, os.fsencode("".join(entries))

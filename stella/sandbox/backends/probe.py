@@ -29,13 +29,16 @@ from stella.sandbox.backends.base import (
     make_temp_folder,
 )
 from stella.sandbox.command import Command
+from stella.sandbox.egress import EgressRules
 from stella.sandbox.plan import LaunchPlan, MountPlan
 from stella.sandbox.process.native import NativeProcess, SetupError, checked
 
 # `enum probe_result` of launch.h, which is not compiled on macOS.
 _REACHED_PORT, _REACHED_SOCKET, _WROTE_OUTSIDE, _WROTE_CONTROL_FILE = 1, 2, 4, 8
 _SIGNALLED_OUTSIDE, _SERVED_ITSELF = 16, 32
-# probe_child.py adds this, which tells its exit code from that of a wrapper that failed.
+_REACHED_LISTED = 64
+# probe_child.py, which is given no allowed port, adds this to tell its exit code from that of a
+# wrapper that failed.
 _CHILD_RAN = 64
 _CHILD_TIMEOUT_S = 30
 # For each guarantee: its bit, whether that must be set, and what it means if it is otherwise.
@@ -48,7 +51,8 @@ _CHECKS = {
     Guarantee.PRIVATE_LOOPBACK: (_SERVED_ITSELF, True, "the command's own server was unreachable"),
 }
 _HAS_NATIVE_LISTEN = sys.platform == "linux"
-_NO_TARGETS = ("",) * 5
+_NO_TARGETS = ("",) * 6
+_REMEDY = "use another backend, and report this with `uname -a`"
 
 
 def probe_native(backend: Backend) -> Capabilities:
@@ -58,16 +62,34 @@ def probe_native(backend: Backend) -> Capabilities:
         return targets.capabilities(backend, run_native_probe(backend, targets.plan, targets.argv))
 
 
+def probe_allowlist(backend: Backend) -> Limitation | None:
+    """Allow one of two listeners. Unless that one alone is reached, return what went wrong."""
+    with uninterrupted(), ExitStack() as stack:
+        targets = _Targets(stack)
+        port = targets.listen()
+        plan, hosts = targets.plan._replace(has_relay=True), [f"localhost:{port}"] if port else []
+        result = run_native_probe(backend, plan, (*targets.argv[:-1], port), hosts)
+        if why := targets.capabilities(backend, result).missing.get(Guarantee.NETWORK):
+            return why
+    is_reached = result & _REACHED_LISTED
+    return None if is_reached else Limitation("in the probe, an allowed port was refused", _REMEDY)
+
+
 def run_native_probe(
-    backend: Backend, plan: LaunchPlan, arguments: Sequence[str] = _NO_TARGETS
+    backend: Backend,
+    plan: LaunchPlan,
+    arguments: Sequence[str] = _NO_TARGETS,
+    hosts: Sequence[str] = (),
 ) -> int:
     """Run probe.c in a new sandbox, and return its bits. With no targets, this tests the set-up."""
-    with (
-        closing(SandboxInstance(backend, plan)) as instance,
-        open(os.devnull, "r+b", buffering=0) as null,
-    ):
+    with ExitStack() as stack:
+        instance = stack.enter_context(closing(SandboxInstance(backend, plan)))
+        null = stack.enter_context(open(os.devnull, "r+b", buffering=0))
         process = instance.process
         assert isinstance(process, NativeProcess)
+        if plan.has_relay:
+            gateway = stack.enter_context(closing(instance.open_gateway(EgressRules(tuple(hosts)))))
+            process.on_network_report = gateway.handle
         process.start(arguments, "/", b"", [null.fileno()] * 3, is_probe=True)
         while process.exit_status is None:
             process.read_report()
@@ -81,7 +103,7 @@ def probe_wrapper(backend: Backend, failure_remedy: Callable[[], str]) -> Capabi
     with ExitStack() as stack:
         targets = _Targets(stack)
         instance = stack.enter_context(closing(SandboxInstance(backend, targets.plan)))
-        argv = (sys.executable, "-I", "-S", script, *targets.argv)
+        argv = (sys.executable, "-I", "-S", script, *targets.argv[:-1])
         command = Command(argv, Path("/"), _CHILD_TIMEOUT_S)
         with closing(instance.start(command, SandboxSettings())) as child:
             code = os.waitstatus_to_exitcode(child.wait(None).wait_status)
@@ -109,22 +131,20 @@ class _Targets:
         except OSError as error:
             raise SandboxError(f"cannot probe the sandbox in {folder}: {error.strerror}") from None
         self.plan = LaunchPlan(MountPlan((workspace,), read_only=(control,)))
-        ports = self._listen(), self._listen(is_datagram=True)
-        self.argv = *ports, self._listen(f"{folder}/socket"), f"{folder}/outside", control
+        ports = self.listen(), self.listen(is_datagram=True)
+        self.argv = *ports, self.listen(f"{folder}/socket"), f"{folder}/outside", control, ""
 
     def capabilities(self, backend: Backend, result: int) -> Capabilities:
         # Only the receiver can tell whether the datagram arrived.
         if self._udp.poll(0):
             result |= _REACHED_PORT
         missing = dict(backend.design_limitations)
-        for guarantee in Guarantee:
-            bit, must_be_set, failure = _CHECKS[guarantee]
+        for guarantee, (bit, must_be_set, failure) in _CHECKS.items():
             if bool(result & bit) != must_be_set:
-                remedy = "use another backend, and report this with `uname -a`"
-                missing.setdefault(guarantee, Limitation(f"in the probe, {failure}", remedy))
+                missing.setdefault(guarantee, Limitation(f"in the probe, {failure}", _REMEDY))
         return Capabilities(backend, missing)
 
-    def _listen(self, path: str = "", *, is_datagram: bool = False) -> str:
+    def listen(self, path: str = "", *, is_datagram: bool = False) -> str:
         """Listen at a Unix socket's `path`, or else on the loopback. Returns the path or port."""
         # Inside another sandbox there may be no way to listen. Then nothing can be reached either,
         # and that guarantee rests on the set-up having succeeded.

@@ -54,7 +54,7 @@ class UnshareBackend(WrapperBackend):
     system = "Linux"
     program_name = "unshare"
     design_limitations = dict.fromkeys(
-        (each for each in Guarantee if each is not Guarantee.NETWORK),
+        (each for each in Guarantee if each not in (Guarantee.NETWORK, Guarantee.ALLOWLIST)),
         Limitation("the wrapper only takes the network away", "use namespaces or seccomp"),
     )
 

@@ -1,15 +1,11 @@
 """Start, supervise and drain a process. This module has the protocol that the supervisor uses."""
 
 import errno
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple, Protocol
-
-from stella.core.report import Denial
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 if TYPE_CHECKING:
     import psutil
-
-MAX_DENIALS = 1000
 
 
 class ExitStatus(NamedTuple):
@@ -34,11 +30,8 @@ class Process(Protocol):
     # Readable when there is a report for `read_report`.
     fd: int
     exit_status: ExitStatus | None = None
-    denials: Sequence[Denial] = ()
-    # How many more there were after the first `MAX_DENIALS`.
-    dropped_denials: int = 0
-    # The first address that the command was not allowed to bind, which is not a denial.
-    denied_bind: str | None = None
+    # Given each `struct report` about the network. Only the native backends make any.
+    on_network_report: Callable[[Any], None] | None = None
 
     def script_path(self, fd: int) -> str:
         """The path at which the command can open its script, which is `fd` here."""

@@ -5,38 +5,25 @@ Unconfined commands use it too, because its init collects their orphans.
 
 import errno
 import os
-import re
 import select
 import signal
-import stat
-import sys
 import threading
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from stella.core.errors import SandboxError
-from stella.core.log import ignored, suppress
-from stella.core.report import Denial
+from stella.core.log import suppress
 from stella.sandbox._launch import ffi, lib  # noqa: TID251
 from stella.sandbox.plan import LaunchPlan
-from stella.sandbox.process import MAX_DENIALS, ExitStatus, Process
+from stella.sandbox.process import ExitStatus, Process
 
 if TYPE_CHECKING:
     import psutil
 
 _SCRIPT_FD = 3
-# An init that takes longer than this to kill its tree is assumed to have had a SIGSTOP.
+# An init that takes longer than this to kill its tree has had a SIGSTOP, or is blocked on a socket
+# whose flags the command changed.
 _KILL_TIMEOUT_MS = 2000
-# Linux's values. `socket` takes longer to import than a whole launch.
-_AF_UNIX, _AF_INET, _AF_INET6 = 1, 2, 10
-# The C library asks these about users and hosts before it reads /etc.
-_NAME_SERVICE_SOCKETS = (
-    *(f"{run}/{name}/" for run in ("/run", "/var/run") for name in ("nscd", "systemd/userdb")),
-    "/var/lib/sss/pipes/nss",
-)
-# The abstract address that the kernel picks for a socket bound to no name.
-_AUTOBIND_ADDRESS = r"@[0-9a-f]{5}"
-_LOOPBACK_WITHOUT_PORT = ("127.0.0.1:0", "[::1]:0")
 
 _hiding_from: "set[NativeProcess]" = set()
 _hiding_lock = threading.Lock()
@@ -81,15 +68,12 @@ class NativeProcess(Process):
     """A `Process` that wraps one `struct launch`."""
 
     def __init__(self, options: Any, paths: bytes = b"") -> None:
-        self.denials: list[Denial] = []
         self._is_prewarmed: bool = options.prewarm
         # With neither of these, only clearing PR_SET_DUMPABLE keeps Stella's keys from the command.
         self._hides_memory = options.confined and not (options.namespaces or options.landlock_abi)
         self._exec_errno: int | None = None
         self._is_finished = False
-        self._own_sockets: set[str] = set()
         self._report = ffi.new("struct report *")
-        self._buffers = [ffi.buffer(self._report)]
         self._launch = lib.launch_create(options, paths, len(paths))
         if self._launch == ffi.NULL:
             raise SetupError("start the launcher", ffi.errno)
@@ -107,7 +91,8 @@ class NativeProcess(Process):
         *,
         is_probe: bool = False,
     ) -> None:
-        self._hide_memory(True)
+        # The probe shares Stella's memory, and the supervisor must be able to see its descriptors.
+        self._hide_memory(not is_probe)
         strings = os.fsencode("\0".join((cwd, *argv, ""))) + env
         error = lib.launch_start(
             self._launch, strings, len(strings), len(argv), fds, len(fds), is_probe
@@ -124,9 +109,9 @@ class NativeProcess(Process):
     def read_report(self) -> None:
         report = self._report
         try:
-            size = os.readv(self.fd, self._buffers)
-        except ConnectionResetError:
-            # The init exited with a message of ours unread. Its own reports are still to come.
+            size = checked(lib.launch_read_report(self._launch, report))
+        except (ConnectionResetError, InterruptedError):
+            # After a reset, the init exited with a message of ours unread. Its reports still come.
             return
         if size == 0:
             # With no exit reported, the init was killed, and that kills the command.
@@ -138,16 +123,16 @@ class NativeProcess(Process):
                 report.number, report.cpu_seconds, report.has_background, self._exec_errno
             )
             self._hide_memory(False)
-        elif report.kind == lib.REPORT_ADDRESS:
-            self._log_address(report)
         elif report.kind == lib.REPORT_EXEC_FAILED:
             self._exec_errno = report.number
         elif report.kind == lib.REPORT_STALE:
             raise StaleError("its mounts or its temporary folder changed")
-        else:
+        elif report.kind == lib.REPORT_SETUP_FAILED:
             error = SetupError(_text(report.name), report.number, _text(report.path))
             # A prewarmed sandbox failed some time ago, and the cause may have passed.
             raise StaleError(error.reason) if self._is_prewarmed else error
+        elif self.on_network_report:
+            self.on_network_report(report)
 
     def tree(self) -> "list[psutil.Process]":
         import psutil
@@ -163,9 +148,11 @@ class NativeProcess(Process):
 
     def kill(self) -> None:
         lib.launch_kill(self._launch)
+        is_stuck = False
         while not self._is_finished:
             if not self._has_report(_KILL_TIMEOUT_MS):
-                self._resume_init()
+                self._signal_init(signal.SIGKILL if is_stuck else signal.SIGCONT)
+                is_stuck = True
                 continue
             with suppress(SandboxError):
                 self.read_report()
@@ -201,8 +188,8 @@ class NativeProcess(Process):
         poller.register(self.fd, select.POLLIN)
         return bool(poller.poll(timeout_ms))
 
-    def _resume_init(self) -> None:
-        """Where signals are not confined, the command can send SIGSTOP to its init."""
+    def _signal_init(self, number: int) -> None:
+        """Kill the tree for an init that does not. The command may have stopped or blocked it."""
         import psutil
 
         for process in self.tree():
@@ -210,60 +197,7 @@ class NativeProcess(Process):
                 process.kill()
         with suppress(psutil.Error):
             if init := lib.launch_init_pid(self._launch):
-                psutil.Process(init).resume()
-
-    def _log_address(self, report: Any) -> None:
-        """Log an address as a denial, unless it is the command's own or a routine lookup."""
-        call, sockaddr = _text(report.name), ffi.buffer(report.address, report.address_size)[:]
-        family = int.from_bytes(sockaddr[:2], sys.byteorder)
-        address = _format_address(family, sockaddr, cwd=_text(report.path))
-        if call == "bind":
-            if family == _AF_UNIX and address:
-                self._own_sockets.add(_real_address(address))
-            # urllib3 binds there on import, to see if IPv6 works.
-            if report.denied and address != "[::1]:0":
-                self.denied_bind = self.denied_bind or address
-        elif self._is_denial(family, address):
-            if len(self.denials) < MAX_DENIALS:
-                self.denials.append(Denial(call, address, _text(report.program) or None))
-            else:
-                self.dropped_denials += 1
-
-    def _is_denial(self, family: int, address: str | None) -> bool:
-        if address is None or family != _AF_UNIX:
-            # getaddrinfo connects to each of its answers, to sort them.
-            return address not in _LOOPBACK_WITHOUT_PORT
-        if address.startswith(_NAME_SERVICE_SOCKETS) or _real_address(address) in self._own_sockets:
-            return False
-        if address.startswith("@"):
-            return not re.fullmatch(_AUTOBIND_ADDRESS, address)
-        try:
-            return stat.S_ISSOCK(os.stat(address).st_mode)
-        except FileNotFoundError:
-            # With no socket there, the call would have failed outside the sandbox too.
-            return False
-        except OSError as error:
-            ignored(error)
-            return False
-
-
-def _format_address(family: int, sockaddr: bytes, cwd: str) -> str | None:
-    name, port = sockaddr[2:], int.from_bytes(sockaddr[2:4], "big")
-    if family == _AF_UNIX and name.startswith(b"\0"):
-        return os.fsdecode(name.rstrip(b"\0").replace(b"\0", b"@")) or "@"
-    if family == _AF_UNIX and name:
-        return os.path.join(cwd, os.fsdecode(name.partition(b"\0")[0]))
-    if family == _AF_INET and len(sockaddr) >= 8:
-        return f"{'.'.join(map(str, sockaddr[4:8]))}:{port}"
-    if family == _AF_INET6 and len(sockaddr) >= 24:
-        import socket
-
-        return f"[{socket.inet_ntop(socket.AF_INET6, sockaddr[8:24])}]:{port}"
-    return None
-
-
-def _real_address(address: str) -> str:
-    return address if address.startswith("@") else os.path.realpath(address)
+                psutil.Process(init).send_signal(number)
 
 
 def _text(field: Any) -> str:

@@ -65,7 +65,9 @@ class CommandTemplate:
             self._argv = (*interpreter, SCRIPT, *manifest.command[position + 1 :])
         self._env = {**manifest.env, "STELLA_TOOL_DIR": os.path.dirname(manifest.path)}
 
-    def command(self, arguments: Arguments, network: NetworkPolicy = NetworkPolicy.DENY) -> Command:
+    def command(
+        self, arguments: Arguments, network: NetworkPolicy = NetworkPolicy.LISTED
+    ) -> Command:
         variables, omitted = _input_variables(self.manifest, arguments)
         if omitted:
             self._refuse_if_used(omitted)

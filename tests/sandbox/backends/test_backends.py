@@ -68,7 +68,8 @@ STEPS = [
     ("listen for denials", BOTH, "seccomp", {}),
     ("install the seccomp filter", BOTH, "seccomp", {}),
     ("hand over the command", BOTH, "sendmsg", {}),
-    ("receive the command", BOTH, "recvmsg", {}),
+    # On the sandbox's end of the channel.
+    ("receive the command", BOTH, "recvmsg", {0: 4}),
     ("enter the folder", BOTH, "chdir", {}),
 ]
 
@@ -94,7 +95,10 @@ def test_the_registry_has_the_backends_that_the_settings_accept():
 @on([*CURRENT, *OLDER, Machine("none")])
 def test_the_guarantees_reported_are_those_documented(machine, run, sandbox_of):
     assert sandbox_of(machine.backend).enforced() == (machine.backend, machine.promised)
-    assert run("true", network=NetworkPolicy.DENY_IF_POSSIBLE).guarantees == machine.promised
+    # As a foundry tool runs, which may not listen on the host's loopback.
+    lost = ["private-loopback"] * (machine.backend == "seccomp")
+    held = run("true", network=NetworkPolicy.DENY_IF_POSSIBLE).guarantees
+    assert held == tuple(each for each in machine.promised if each not in lost)
     assert {type(each) for each in sandbox_of(machine.backend).enforced()[1]} <= {str}
 
 

@@ -1,0 +1,86 @@
+"""The denials and connections of one command, in bounded memory. Any thread may add to them."""
+
+import threading
+from collections import Counter
+from collections.abc import Callable
+
+from stella.core.report import Connection, Denial
+from stella.sandbox.egress import MAX_DENIALS, NetworkActivity
+
+_MAX_CONNECTIONS = 10_000
+_MAX_NOTES = 5
+# Every port, and as many Unix sockets again.
+_MAX_SERVED = 1 << 17
+
+
+class NetworkRecord:
+    """Counts each distinct denial, so that a flood of one cannot push another out."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._served: dict[int | str, None] = {}
+        self._clear()
+
+    def deny(self, denial: Denial, unless_served: int | str | None = None) -> None:
+        """`unless_served` is a port or a socket, which the command may be waiting to serve."""
+        with self._lock:
+            if unless_served in self._served:
+                return
+            key = denial, unless_served
+            if key not in self._denials and len(self._denials) >= MAX_DENIALS:
+                self._unlisted += 1
+            elif denial.is_lookup:
+                # A resolver asks several times for one name.
+                self._denials[key] = 1
+            else:
+                self._denials[key] += 1
+
+    def serve(self, port_or_socket: int | str) -> None:
+        with self._lock:
+            self._served[port_or_socket] = None
+            if len(self._served) > _MAX_SERVED:
+                del self._served[next(iter(self._served))]
+
+    def connect(self, host: str, port: int, program: str | None) -> None:
+        with self._lock:
+            key = host, port, program
+            if key in self._connections or len(self._connections) < _MAX_CONNECTIONS:
+                self._connections[key] += 1
+                return
+        self.note(f"connections lists only the first {_MAX_CONNECTIONS:,} hosts")
+
+    def note(self, text: str) -> None:
+        with self._lock:
+            if len(self._notes) < _MAX_NOTES:
+                self._notes[text] = None
+
+    def take(self, is_routine_lookup: Callable[[str], bool]) -> NetworkActivity:
+        with self._lock:
+            counts, connections = self._denials, self._connections
+            unlisted, notes = self._unlisted, tuple(self._notes)
+            self._clear()
+            kept = {denial: n for (denial, own), n in counts.items() if own not in self._served}
+        # In `--learn`, each lookup is a denial until the name is connected to.
+        reached = {host for host, _, _ in connections}
+        for denial in [each for each in kept if each.is_lookup]:
+            if denial.name in reached or is_routine_lookup(denial.name or ""):
+                del kept[denial]
+        denials: list[Denial] = []
+        room_for_repeats = MAX_DENIALS - len(kept)
+        for denial, count in kept.items():
+            repeats = min(count - 1, room_for_repeats)
+            room_for_repeats -= repeats
+            denials += [denial] * (1 + repeats)
+        return NetworkActivity(
+            tuple(denials),
+            dropped=sum(kept.values()) - len(denials) + unlisted,
+            is_incomplete=unlisted > 0,
+            connections=tuple(Connection(*key, count) for key, count in connections.items()),
+            notes=notes,
+        )
+
+    def _clear(self) -> None:
+        self._denials: Counter[tuple[Denial, int | str | None]] = Counter()
+        self._connections: Counter[tuple[str, int, str | None]] = Counter()
+        self._notes: dict[str, None] = {}
+        self._unlisted = 0
