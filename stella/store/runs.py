@@ -45,6 +45,7 @@ FORMAT_1 = (
     )""",
     "CREATE INDEX undos_by_undone_run ON undos (undone_run_id)",
 )
+FORMAT_2 = ("ALTER TABLE denials ADD COLUMN name TEXT",)
 _LARGEST_ID = (1 << 63) - 1
 
 
@@ -128,8 +129,8 @@ def recent_tasks(store: Database, limit: int) -> tuple[str, ...]:
 def add_denials(store: Database, run_id: int, denials: Sequence[Denial]) -> None:
     if denials:
         store.execute_many(
-            "INSERT INTO denials (run_id, call, address, program) VALUES (?, ?, ?, ?)",
-            [(run_id, each.call, _text(each.address), _text(each.program)) for each in denials],
+            "INSERT INTO denials (run_id, call, address, program, name) VALUES (?, ?, ?, ?, ?)",
+            [(run_id, x.call, *map(_text, (x.address, x.program, x.name))) for x in denials],
         )
 
 

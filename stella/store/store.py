@@ -22,7 +22,10 @@ from stella.store.database import Database
 
 # "STLA", so that someone else's database at our path is never taken for an empty store.
 APPLICATION_ID = 0x53544C41
-FORMAT = 1
+FORMAT = 2
+# A read-only store cannot be migrated. What `stella runs` and `stella files` read from one has not
+# changed since this format.
+_OLDEST_READABLE_FORMAT = 1
 _GITIGNORE = (
     "# Stella's own state. Tools, skills and settings are not hidden.\n"
     f"/.gitignore\n/{STORE_FILE}*\n/{PRIVATE_FOLDER}/\n"
@@ -33,18 +36,19 @@ def migrations() -> tuple[tuple[str, ...], ...]:
     """The statements that lead to each format. A store's `user_version` counts those it has had.
 
     Released DDL is never edited, since users' stores were made from it. To change the format, add
-    a `FORMAT_2` to each module concerned, append a step here, raise `FORMAT`, and add a fixture of
+    a `FORMAT_3` to each module concerned, append a step here, raise `FORMAT`, and add a fixture of
     the new format in tests/store/.
     """
     # At the top, these would add 3 ms to `stella exec`, which needs neither.
     from stella.store import conversations, tools
 
     subjects = runs, records, blobs, journal, tree_index, bash_calls, tools, conversations
-    return (tuple(statement for subject in subjects for statement in subject.FORMAT_1),)
+    first = tuple(statement for subject in subjects for statement in subject.FORMAT_1)
+    return first, runs.FORMAT_2
 
 
 class Store(Database):
-    """A workspace's database, at the current format. Only its owner may read it."""
+    """A workspace's database, which only its owner may read. Opening it to write migrates it."""
 
     def __init__(self, root: Path, *, read_only: bool = False) -> None:
         """Where `.stella` cannot be written, use a temporary folder and set `is_temporary`."""
@@ -169,7 +173,7 @@ class Store(Database):
                 self.query("PRAGMA journal_mode = WAL")
                 # With WAL this survives a killed process, and a power cut costs the last rows.
                 self.query("PRAGMA synchronous = NORMAL")
-            if version < FORMAT:
+            if version < (_OLDEST_READABLE_FORMAT if read_only else FORMAT):
                 self._migrate()
         except BaseException:
             self.close()

@@ -87,7 +87,8 @@ def use_stella():
     os.remove(b"caf\xe9")
     run("call", "wc", '{"path": "app.txt"}')
     with socket.create_server(("127.0.0.1", 0)) as listener:
-        connect = f"(: > /dev/tcp/127.0.0.1/{listener.getsockname()[1]}); echo 1 | tee a > b"
+        addresses = f"127.0.0.1/{listener.getsockname()[1]} example.com/80"
+        connect = f"for to in {addresses}; do (: > /dev/tcp/$to); done; echo 1 | tee a > b"
         run("--sandbox-backend", "seccomp", "exec", "--", "bash", "-c", connect)
     run("call", "write_file", '{"path": "scratch", "content": "undone"}')
     run("undo", "--yes")

@@ -1,24 +1,35 @@
-"""Every release must open a store of format 1, so the fixture is never edited."""
+"""Every release must open a store of each earlier format, so a fixture is never edited."""
 
 import json
 import os
 import sqlite3
+import subprocess
 from contextlib import closing
+from itertools import chain
 from pathlib import Path
 
 import pytest
 from toolkit import rows
-from trees import populate, snapshot
+from trees import need, populate, snapshot
 
-from stella.store.store import APPLICATION_ID, migrations
+from stella.store.store import APPLICATION_ID, FORMAT, migrations
 
-FIXTURE = Path(__file__).with_name("format1")
 SCHEMA = "SELECT type, name, sql FROM sqlite_master ORDER BY name"
 
 
-def load(path):
+@pytest.fixture(params=range(1, FORMAT + 1), ids="format{}".format)
+def version(request):
+    return request.param
+
+
+@pytest.fixture
+def saved(version):
+    return Path(__file__).with_name(f"format{version}")
+
+
+def load(saved, path):
     database = sqlite3.connect(path)
-    database.executescript((FIXTURE / "store.sql").read_text(encoding="utf-8"))
+    database.executescript((saved / "store.sql").read_text(encoding="utf-8"))
     return closing(database)
 
 
@@ -28,21 +39,21 @@ def files_in(folder):
 
 
 @pytest.fixture
-def old(root):
+def old(root, saved):
     """The workspace as it was left, with a write and an undo that were killed half-way."""
     umask = os.umask(0o022)
     try:
-        populate(root, files_in(FIXTURE / "tree"))
-        populate(root / ".stella", files_in(FIXTURE / "state"))
+        populate(root, files_in(saved / "tree"))
+        populate(root / ".stella", files_in(saved / "state"))
     finally:
         os.umask(umask)
-    with load(root / ".stella/store.db"):
+    with load(saved, root / ".stella/store.db"):
         return root
 
 
-def test_the_first_migration_is_the_one_that_made_the_fixture():
-    with load(":memory:") as fixture, closing(sqlite3.connect(":memory:")) as fresh:
-        for statement in migrations()[0]:
+def test_the_migrations_are_the_ones_that_made_the_fixture(saved, version):
+    with load(saved, ":memory:") as fixture, closing(sqlite3.connect(":memory:")) as fresh:
+        for statement in chain(*migrations()[:version]):
             fresh.execute(statement)
 
         assert fresh.execute(SCHEMA).fetchall() == fixture.execute(SCHEMA).fetchall()
@@ -54,6 +65,32 @@ def test_the_fixture_fills_every_table_and_saves_contents_both_ways(old):
 
     assert [name for name in tables if not rows(old, f"SELECT 1 FROM {name}")] == []
     assert rows(old, "SELECT count(DISTINCT data IS NULL) FROM contents") == [(2,)]
+
+
+def test_its_denials_survive_the_upgrade_and_have_a_name_if_they_had_one(cli, old, version):
+    denials = "SELECT id, run_id, call, address, program FROM denials"
+    before = rows(old, denials)
+
+    cli.json("runs")
+
+    assert (rows(old, "PRAGMA user_version"), rows(old, denials)) == ([(FORMAT,)], before)
+    names = rows(old, "SELECT name FROM denials WHERE name IS NOT NULL")
+    assert names == ([] if version == 1 else [("example.com",)])
+
+
+def test_a_read_only_one_is_shown_as_it_is(cli, old, version):
+    need("unshare")
+    mount = 'mount --bind "$0" "$0" && mount -o remount,bind,ro "$0" && cd "$0" && exec "$@"'
+
+    def shown(*arguments):
+        stella = [cli.path, "--output-format", "json", *arguments]
+        return json.loads(
+            subprocess.check_output(["unshare", "-rm", "sh", "-c", mount, old, *stella])
+        )
+
+    assert shown("runs")["runs"][-1]["task"] == "count the lines"
+    assert "\n one\n-two\n+2\n+3\n" in shown("files", "1", "--diff")["patch"]
+    assert rows(old, "PRAGMA user_version") == [(version,)]
 
 
 def test_its_runs_are_recovered_shown_and_undone(cli, old):
