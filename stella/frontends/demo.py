@@ -14,7 +14,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TypeAlias
 
-from stella.config.settings import Settings
+from stella.config.settings import SandboxSettings, Settings
 from stella.core.errors import StellaError
 from stella.core.events import Emit, Event, Notice, Text, ToolEnd
 from stella.core.guarantees import Guarantee
@@ -23,6 +23,7 @@ from stella.diff import file_digest
 from stella.foundry.context import FoundryContext
 from stella.foundry.lifecycle import rollback
 from stella.frontends.isolated_home import isolated_home
+from stella.sandbox.diagnostics import diagnose
 from stella.session import Session
 
 _LINES = 1_000_000
@@ -33,6 +34,19 @@ try:
     socket.create_connection(("127.0.0.1", int(sys.argv[1])), timeout=5)
 except OSError as error:
     sys.exit(f"could not connect: {error}")
+"""
+_SELF_TEST = """\
+import socket
+server = socket.create_server(("127.0.0.1", 0))
+socket.create_connection(server.getsockname(), timeout=5).sendall(b"served")
+print(server.accept()[0].recv(6).decode())
+"""
+_LOOKUP = """\
+import socket, sys
+try:
+    socket.getaddrinfo(sys.argv[1], 443)
+except OSError as error:
+    sys.exit(f"could not look it up: {error}")
 """
 
 
@@ -55,6 +69,7 @@ def run_demo(on_event: Emit, backend: str | None) -> Iterator[DemoOutput]:
         yield from _undo(demo)
         yield from _no_network(demo)
         yield from _foundry(demo)
+        yield from _allowlist(demo)
 
 
 class _DemoWorkspace:
@@ -66,7 +81,11 @@ class _DemoWorkspace:
         self._backend = backend
 
     def run(
-        self, task: str, *calls: tuple[str, Mapping[str, object]], sandbox: str = "all"
+        self,
+        task: str,
+        *calls: tuple[str, Mapping[str, object]],
+        sandbox: str = "all",
+        allow_host: tuple[str, ...] = (),
     ) -> Summary:
         """One run of a model that makes these calls and stops."""
         replies = [{"tool_calls": [{"name": name, "input": data}]} for name, data in calls]
@@ -74,11 +93,26 @@ class _DemoWorkspace:
         self._replay_file.write_text("\n".join(lines))
         model = f"script/{self._replay_file}"
         with Session(
-            self.root, model, sandbox=sandbox, sandbox_backend=self._backend, on_event=self._show
+            self.root,
+            model,
+            sandbox=sandbox,
+            sandbox_backend=self._backend,
+            allow_host=allow_host,
+            on_event=self._show,
         ) as session:
             summary = session.run(task, pipeline=False)
         _require(summary.status == "completed", summary.reason or summary.status)
         return summary
+
+    def add_program(self, name: str, python: str) -> None:
+        line = shlex.join([sys.executable, "-Ic", python])
+        (self.root / name).write_text(f'#!/bin/sh\nexec {line} "$@"\n')
+        (self.root / name).chmod(0o755)
+
+    def can_enforce(self, *guarantees: Guarantee) -> bool:
+        diagnosis = diagnose(self.root, SandboxSettings(backend=self._backend))
+        backend = diagnosis.backends.get(diagnosis.backend or "")
+        return backend is not None and set(guarantees) <= set(backend.guarantees)
 
     def _show(self, event: Event) -> None:
         """Pass an event on, except the model's text and notices, which the findings sum up."""
@@ -127,9 +161,7 @@ def _undo(demo: _DemoWorkspace) -> Iterator[DemoOutput]:
 
 
 def _no_network(demo: _DemoWorkspace) -> Iterator[DemoOutput]:
-    client = shlex.join([sys.executable, "-Ic", _CLIENT])
-    (demo.root / "upload").write_text(f'#!/bin/sh\nexec {client} "$@"\n')
-    (demo.root / "upload").chmod(0o755)
+    demo.add_program("upload", _CLIENT)
     with socket.create_server(("127.0.0.1", 0)) as server:
         call = ("bash", {"command": f"./upload {server.getsockname()[1]}"})
         yield DemoHeading("It runs a command that calls a listener on this machine")
@@ -165,6 +197,36 @@ def _foundry(demo: _DemoWorkspace) -> Iterator[DemoOutput]:
     yield DemoFinding(
         "With its script edited it was held back, until `stella tools --rollback grep`."
     )
+
+
+def _allowlist(demo: _DemoWorkspace) -> Iterator[DemoOutput]:
+    # Elsewhere no stub answers the lookup, which could then reach a real resolver.
+    if not demo.can_enforce(Guarantee.PRIVATE_LOOPBACK, Guarantee.ALLOWLIST):
+        return
+    yield DemoHeading("In the sandbox it serves on localhost, and reaches just the hosts you list")
+    demo.add_program("selftest", _SELF_TEST)
+    served = _tool_end(demo.run("Test the shop", ("bash", {"command": "./selftest"})))
+    _require(served.output.strip() == "served", served.output)
+    yield DemoFinding("The command reached its own server.")
+
+    with (
+        socket.create_server(("127.0.0.1", 0)) as listed,
+        socket.create_server(("127.0.0.1", 0)) as other,
+    ):
+        ports = [each.getsockname()[1] for each in (listed, other)]
+        host = f"localhost:{ports[0]}"
+        calls = [("bash", {"command": f"./upload {port}"}) for port in ports]
+        demo.run("Upload the prices twice", *calls, allow_host=(host,))
+        _require(_was_reached(listed), "the allowed listener was not reached")
+        _require(not _was_reached(other), "the sandbox let the command reach another listener")
+    yield DemoFinding(f"With --allow-host {host}, that listener was reached, and no other.")
+
+    name = "updates.example.com"
+    demo.add_program("lookup", _LOOKUP)
+    summary = demo.run("Check for updates", ("bash", {"command": f"./lookup {name}"}))
+    is_named = any(each.name == name for each in summary.sandbox.denials)
+    _require(is_named and name in _tool_end(summary).output, "the refused lookup was not named")
+    yield DemoFinding(f"The lookup of {name} was refused, and the model was told so.")
 
 
 def _was_reached(server: socket.socket) -> bool:

@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from confinements import NATIVE, only_if
 from trees import populate
 
 import stella
@@ -179,12 +180,23 @@ def test_the_readme_shows_what_the_demo_prints_whatever_the_users_settings(cli, 
 
     populate(tmp_path, {"mine/stella.toml": "[run]\nbash_timeout_ms = 1\n"})
     mine = {"STELLA_HOME": str(tmp_path / "mine"), "STELLA_FOUNDRY_AUTONOMY": "off"}
+    mine |= {"STELLA_POLICY": str(tmp_path / "mine/stella.toml"), "STELLA_ALLOW_HOST": "a.test"}
 
     done = cli("demo", env={**os.environ, **mine})
 
     assert done.returncode == 0
     assert steady(done.stdout) in steady((CHECKOUT / "README.md").read_text())
     assert list(root.iterdir()) == []
+
+
+@only_if(NATIVE)
+@pytest.mark.parametrize("backend", NATIVE)
+def test_the_demo_shows_the_loopback_the_allowlist_and_a_named_lookup(cli, backend):
+    served, listed, named = cli.json("demo", "--sandbox-backend", backend)["findings"][-3:]
+
+    assert "its own server" in served
+    assert "--allow-host localhost:" in listed
+    assert "updates.example.com was refused" in named
 
 
 def test_the_demo_fails_where_the_network_is_not_denied(cli):
