@@ -10,6 +10,11 @@ from confinements import AVAILABLE, NATIVE, Machine, only_if
 from stella.config.options import BACKENDS, GUARANTEES
 
 
+def possible(name):
+    """What a backend can give: what it gives with no list, and a list if it has the relay."""
+    return Machine(name).promised + ("allowlist",) * (name in NATIVE)
+
+
 def test_every_backend_has_its_guarantees_or_a_reason_and_a_remedy(cli, root):
     report = cli.json("doctor")
 
@@ -18,7 +23,7 @@ def test_every_backend_has_its_guarantees_or_a_reason_and_a_remedy(cli, root):
     for name, backend in report["backends"].items():
         assert backend["available"] == (name in [*AVAILABLE, "none"]) == (not backend["why_not"])
         if backend["available"]:
-            assert backend["guarantees"] == list(Machine(name).promised)
+            assert backend["guarantees"] == list(possible(name))
             assert {*backend["guarantees"], *backend["gaps"]} == set(GUARANTEES)
             assert all(gap["reason"] and gap["remedy"] for gap in backend["gaps"].values())
     assert report["store"]["status"] == "absent"
@@ -30,7 +35,7 @@ def test_the_table_marks_the_backend_in_use(cli):
 
     [chosen] = [row.split() for row in rows if row.startswith("*")]
     held = [name for name, cell in zip(heading.split(), chosen[1:], strict=True) if cell == "yes"]
-    assert (chosen[1], tuple(held)) == (AVAILABLE[0], Machine(AVAILABLE[0]).promised)
+    assert (chosen[1], tuple(held)) == (AVAILABLE[0], possible(AVAILABLE[0]))
 
 
 def test_a_missing_guarantee_is_exit_1(cli):
@@ -38,6 +43,25 @@ def test_a_missing_guarantee_is_exit_1(cli):
 
     assert [problem.split()[1] for problem in report["problems"]] == ["network", "writes"]
     assert "No confined command will start" in cli("doctor", "--sandbox-backend", "none").stdout
+
+
+def test_a_list_makes_allowlist_the_default_requirement_and_waives_no_other(cli):
+    def doctor(*flags):
+        report = cli.json("doctor", "--sandbox-backend", "none", *flags, exit_code=1)
+        return report["settings"]["sandbox"]["require"], [x.split()[1] for x in report["problems"]]
+
+    assert doctor() == (["network"], ["network"])
+    assert doctor("--allow-host", "a.test") == (["allowlist"], ["allowlist"])
+    both = ["allowlist", "network"]
+    assert doctor("--allow-host", "a.test", "--require", "network") == (both, both)
+
+
+@only_if("seccomp" in NATIVE)
+def test_the_limits_of_seccomps_loopback_are_stated(cli):
+    [line] = [each for each in cli("doctor").stdout.splitlines() if "has private-loopback" in each]
+
+    assert line.startswith("  seccomp ")
+    assert all(words in line for words in ("TCP only", "shared with the host", "can connect in"))
 
 
 def test_the_settings_in_force_are_shown_without_a_login(cli, root):

@@ -17,6 +17,9 @@ from stella.sandbox.diagnostics import BackendReport, Diagnosis, diagnose
 from stella.store import check_store
 
 _NAME_WIDTH = 12
+_SHARED_LOOPBACK = (
+    "it is TCP only, its ports are shared with the host, and a process on the host can connect in"
+)
 
 
 @click.command(
@@ -31,9 +34,8 @@ def command(invocation: Invocation) -> int:
     diagnosis, store = diagnose(root, loaded.sandbox), check_store(root)
     settings = {name: dict(vars(section)) for name, section in vars(loaded).items()}
     settings["model"]["base_url"] = _without_login(loaded.model.base_url)
-    settings["sandbox"]["require"] = tuple(
-        dict.fromkeys((Guarantee.NETWORK, *loaded.sandbox.require))
-    )
+    default = Guarantee.ALLOWLIST if loaded.sandbox.allow_hosts else Guarantee.NETWORK
+    settings["sandbox"]["require"] = tuple(dict.fromkeys((default, *loaded.sandbox.require)))
     if invocation.wants_json:
         invocation.document(
             {**vars(diagnosis), "workspace": root, "settings": settings, "store": store}
@@ -79,6 +81,8 @@ def _limitations(backends: Mapping[str, BackendReport]) -> Iterator[str]:
             lacked = [each for each, why in backend.gaps.items() if why == limitation]
             what = ", ".join(lacked) if backend.guarantees else "everything"
             yield one_line(f"  {name} lacks {what}: {limitation}")
+        if name == "seccomp" and Guarantee.PRIVATE_LOOPBACK in backend.guarantees:
+            yield f"  {name} has {Guarantee.PRIVATE_LOOPBACK}, but {_SHARED_LOOPBACK}"
 
 
 def _verdict(stdout: Stream, diagnosis: Diagnosis) -> Iterator[str]:
