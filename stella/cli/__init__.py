@@ -17,7 +17,7 @@ from stella.core.signals import unwind_on_signals
 COMMANDS = {
     "chat": "Chat, and watch what changes.",
     "run": "Have the model do a task, and check its work.",
-    "exec": "Run any command with the network denied.",
+    "exec": "Run any command with the network denied, or limited to some hosts.",
     "call": "Call one tool as the model would.",
     "tools": "List the tools, and manage those that the foundry built.",
     "runs": "List recent runs, the latest first.",

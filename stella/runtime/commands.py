@@ -3,7 +3,7 @@
 import os
 import shlex
 import threading
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from typing import TYPE_CHECKING, TypeAlias, TypeVar
@@ -240,21 +240,20 @@ class CommandRunner:
     def _enforced(self, outcomes: list[Outcome]) -> tuple[str | None, tuple[str, ...]]:
         """The backend, and the guarantees that held for every one of these launches."""
         if outcomes:
-            return outcomes[0].backend, common_guarantees({each.guarantees for each in outcomes})
+            return outcomes[0].backend, _common_guarantees(outcomes)
         with suppress(SandboxError):
             return self._sandbox.enforced()
         return None, ()
 
 
-def common_guarantees(launches: Collection[tuple[str, ...]]) -> tuple[str, ...]:
+def _common_guarantees(outcomes: Iterable[Outcome]) -> tuple[str, ...]:
     """What held for every launch. One that had no network kept to the allowlist too."""
-    implied = [{*each, "allowlist"} if Guarantee.NETWORK in each else {*each} for each in launches]
-    common = set.intersection(*implied)
-    if Guarantee.NETWORK in common:
-        common.discard("allowlist")
-    return tuple(
-        dict.fromkeys(each for launch in sorted(launches) for each in launch if each in common)
-    )
+    claims = [set(claim) for claim in {outcome.guarantees for outcome in outcomes}]
+    common = set.intersection(*claims)
+    reach = {Guarantee.NETWORK, Guarantee.ALLOWLIST}
+    if Guarantee.NETWORK not in common and all(claim & reach for claim in claims):
+        common.add(Guarantee.ALLOWLIST)
+    return tuple(each.value for each in Guarantee if each in common)
 
 
 def _violation_hints(context: RunContext, known: int) -> tuple[str, ...]:

@@ -72,7 +72,7 @@ def command(
     learn: Path | None,
     report: Path | None,
 ) -> int:
-    """Run any command with the network denied."""
+    """Run any command with the network denied, or limited to some hosts."""
     if timeout is not None and math.isnan(timeout):
         raise click.BadParameter("nan is not a number of seconds.", param_hint="'--timeout'")
     policy = invocation.flags.get("policy") or os.environ.get(POLICY_VARIABLE)

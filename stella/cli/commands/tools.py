@@ -160,7 +160,8 @@ class _Actions:
             "or right for other input. The tool can read what you can, and change the workspace.",
         ]
         if name in self.context.settings.network_allowlist:
-            limits.append("It is in network_allowlist, so it can reach the network.")
+            reach = ", ".join(self.settings.sandbox.allow_hosts) or "the network"
+            limits.append(f"It is in network_allowlist, so it can reach {reach}.")
         stdout = self.invocation.stdout
         review = _paragraphs(
             stdout.paint(f"{name}.sh, version {state.version}", "bold"),

@@ -4,6 +4,7 @@ import asyncio
 
 import psutil
 import pytest
+from confinements import NATIVE, only_if
 from model_server import Says
 from scripts import DONE, call, write
 from textual import events
@@ -300,3 +301,11 @@ async def test_no_frame_of_a_question_cuts_off_the_ends_of_its_rows(chat, monkey
         await ui.sees("Done")
     assert cut
     assert not any(cut)
+
+
+@only_if(NATIVE)
+async def test_a_refused_lookup_is_shown_by_its_name(chat):
+    async with chat(bash(": > /dev/tcp/updates.test/443"), DONE, sandbox="all") as ui:
+        await ui.enter("Check for updates")
+
+        await ui.sees("denied: a lookup of updates.test by bash")
