@@ -4,6 +4,7 @@ import importlib.util
 import io
 import json
 import os
+import shlex
 import shutil
 import subprocess
 import sys
@@ -124,7 +125,9 @@ def pip(servers, environ, **_):
     interpreter = sys.executable if importlib.util.find_spec("pip") else sys._base_executable
     argv = [interpreter, "-m", "pip", "install", "demo", "--upgrade", "--target", "site"]
     argv += ["--no-cache-dir", "--disable-pip-version-check", "--retries", "0", "-vv"]
-    argv += ["--trusted-host", "allowed.test:80", "--index-url"]
+    # It uses plain HTTP only for a trusted host, whose certificate it would not check.
+    line = 'case $0 in http:*) export PIP_TRUSTED_HOST=allowed.test;; esac; exec {} -i "$0"'
+    argv = ["sh", "-c", line.format(shlex.join(argv))]
     return Program(argv, "Name or service not known", "Successfully installed demo-1")
 
 

@@ -33,9 +33,9 @@ def test_a_learned_policy_allows_that_step_and_no_more(stella, servers, root):
 
     assert stella(*strict, *FETCH) == pages
     servers.forget()
-    stella(*strict, "sh", "-c", "curl -qs second.test other.test; true", exit_code=3)
+    stella(*strict, "sh", "-c", "curl -qs second.test other.test; true", exit_code=1)
 
-    report = json.loads((root / "report.json").read_text())["sandbox"]
+    report = json.loads((root / "report.json").read_text())
     assert [each["name"] for each in report["denials"]] == ["second.test", "other.test"]
     assert "allowlist" in report["guarantees"]
     assert servers.reached() == []

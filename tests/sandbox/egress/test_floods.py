@@ -2,16 +2,19 @@
 
 from typing import NamedTuple
 
+import psutil
 import pytest
 from confinements import on
-from network_client import BOTH, NO_SUCH_NAME, REFUSED, counts
+from network_client import BOTH, NO_SUCH_NAME, counts
 from network_servers import ECHO, page
 from private_network import LOCAL_RESOLVER, OTHER, WEB
 from waiting import wait_until
 
-from stella.sandbox.process import MAX_DENIALS
+from stella.sandbox.egress import MAX_DENIALS
 
 MAX_RELAYED = 256
+# Two for each of the 1,024 sockets that the supervisor may hold, and some to spare.
+MAX_DESCRIPTORS = 2100
 # Queries that are sent without waiting for the replies.
 QUERIES = f"""
 def question(index):
@@ -23,22 +26,30 @@ def open_socket():
     made.connect(("{LOCAL_RESOLVER}", 53))
     made.setblocking(False)
     return made
-for index in range(3000):
-    if index % 3 == 0:
+for index in range(2500):
+    if index % 2 == 0:
         sender = open_socket()
     attempt(sender.send, question(index))
 """
 FLOODS = {
-    "unused-sockets": "for _ in range(3000): socket.socket().close()",
-    "bound-sockets": "for _ in range(3000): socket.socket().bind(('127.0.0.1', 0))",
-    "listeners": "for _ in range(3000): socket.create_server(('127.0.0.1', 0)).close()",
-    "unused-udp-sockets": "for _ in range(3000): socket.socket(type=socket.SOCK_DGRAM).close()",
-    "denied-connects": f"for _ in range(3000): attempt(connect, '{OTHER}', 80)",
-    "denied-lookups": "for index in range(1500): attempt(lookup, f'n{index}.other.test')",
+    "unused-sockets": "for _ in range(2500): socket.socket().close()",
+    "bound-sockets": "for _ in range(2500): socket.socket().bind(('127.0.0.1', 0))",
+    "listeners": "for _ in range(2500): socket.create_server(('127.0.0.1', 0)).close()",
+    "unused-udp-sockets": "for _ in range(2500): socket.socket(type=socket.SOCK_DGRAM).close()",
+    "denied-connects": f"for _ in range(2500): attempt(connect, '{OTHER}', 80)",
+    "denied-lookups": "for index in range(1200): attempt(lookup, f'n{index}.other.test')",
     "denied-queries": QUERIES.format(suffix=b"\5other\4test\0"),
     "allowed-queries": QUERIES.format(suffix=b"\7allowed\4test\0"),
-    "allowed-connects": "for _ in range(600): assert get('allowed.test').startswith('allowed')",
+    "allowed-connects": "for _ in range(300): assert get('allowed.test').startswith('allowed')",
 }
+# One of these requests is made when the copies of closed sockets have taken every descriptor.
+AT_THE_LIMIT = """
+result = set()
+for count in range(1100):
+    socket.socket().close()
+    if count > 950:
+        result.add(attempt(get, "allowed.test"))
+"""
 
 
 class Usage(NamedTuple):
@@ -68,16 +79,28 @@ def test_a_flood_costs_a_bounded_amount_and_the_call_goes_on(confined, own_stell
     assert client.execute(FLOODS[flood]) is None
 
     after = usage(own_stella)
-    assert after.descriptors - before.descriptors < 600
+    assert after.descriptors - before.descriptors < MAX_DESCRIPTORS
     assert after.threads - before.threads < 40
     assert after.megabytes - before.megabytes < 40
+    wait_until(lambda: usage(own_stella).descriptors - before.descriptors < 20, patience=20)
     wait_until(lambda: client.get("allowed.test") == page("allowed.test"), patience=20)
     assert client.lookup("other.test") == NO_SUCH_NAME
     assert len(client.finish().denials) <= MAX_DENIALS
 
 
 @on(BOTH)
+def test_a_flood_fits_in_the_usual_limit_on_descriptors(confined, own_stella):
+    own_stella.process.rlimit(psutil.RLIMIT_NOFILE, (1024, 1024))
+    client = confined("allowed.test", stella=own_stella)
+
+    result = client.execute(AT_THE_LIMIT)
+
+    assert result == {page("allowed.test")}
+
+
+@on(BOTH)
 def test_only_so_many_connections_are_open_at_once(control, confined, own_stella):
+    own_stella.process.rlimit(psutil.RLIMIT_NOFILE, (1024, 1024))
     hold = f"result = [attempt(connect, 'allowed.test', {ECHO}) for _ in range(300)]"
     assert control.execute(hold) == [*range(300)]
     control.close_all()
@@ -86,7 +109,7 @@ def test_only_so_many_connections_are_open_at_once(control, confined, own_stella
     results = client.execute(hold)
 
     assert results[:MAX_RELAYED] == [*range(MAX_RELAYED)]
-    assert set(results[MAX_RELAYED:]) <= set(REFUSED)
+    assert set(results[MAX_RELAYED:]) == {"ENOBUFS"}
     client.close_all()
     wait_until(lambda: client.exchange("allowed.test", ECHO, b"\0") == b"\0", patience=20)
     assert counts(client.finish())["allowed.test", ECHO] > MAX_RELAYED

@@ -8,7 +8,7 @@ import pytest
 from confinements import PYTHON, on
 from network_client import BOTH, EVERY_CAP, NO_SUCH_NAME, REFUSED, counts, refusals
 from network_servers import ECHO, page
-from private_network import LOCAL_RESOLVER, OTHER, WEB
+from private_network import LOCAL_RESOLVER, OTHER, RESOLVER, WEB
 
 from stella.config.hosts import join_port
 from stella.core.report import Connection
@@ -50,6 +50,18 @@ def test_each_command_of_a_sandbox_has_its_own_records(start):
         (page("allowed.test"), {("allowed.test", 80): 1}, []),
         ("", {}, [("other.test", f"{LOCAL_RESOLVER}:53")]),
     ] * 2
+
+
+@on(BOTH)
+def test_a_refused_connect_to_port_53_is_not_taken_for_a_lookup(control, confined, servers):
+    servers.zone["allowed.test"] = (RESOLVER,)
+    assert control.connect("allowed.test", 53) == 0
+    client = confined("allowed.test")
+
+    assert client.get("allowed.test") == page("allowed.test", RESOLVER)
+    assert client.connect("allowed.test", 53) in REFUSED
+
+    assert [each.describe() for each in client.finish().denials] == ["connect to allowed.test:53"]
 
 
 @on(BOTH)

@@ -20,7 +20,7 @@ import signal
 signal.signal(signal.SIGTERM, signal.SIG_IGN)
 socket.setdefaulttimeout(0.5)
 early = [socket.socket() for _ in range(2)]
-open("pid", "w").close()
+open("ready", "w").close()
 while not os.path.exists("go"):
     time.sleep(0.01)
 for made, address in zip(early, ("{WEB}", "127.0.0.1")):
@@ -93,11 +93,11 @@ def test_what_is_sent_just_before_the_command_exits_still_arrives(confined, serv
 
 @on(BOTH)
 def test_a_closed_port_refuses_the_connection_and_is_no_denial(control, confined):
-    """A script that waits for a database takes a successful connect to mean that it is up."""
     assert control.connect("allowed.test", 81) == "ECONNREFUSED"
     client = confined("allowed.test:81", "localhost:81")
 
-    assert client.connect("allowed.test", 81) == "ECONNREFUSED"
+    assert client.get("allowed.test", 81) in REFUSED
+    # A script that waits for a database takes a successful connect to mean that it is up.
     assert client.connect("127.0.0.1", 81) == "ECONNREFUSED"
 
     assert client.finish().denials == ()
@@ -120,27 +120,28 @@ def test_a_server_that_stalls_holds_up_neither_another_connection_nor_the_end(co
 
 
 @on(WITH_AND_WITHOUT_LANDLOCK)
-@pytest.mark.parametrize("victims", ["stella", "init", "stopped"])
-def test_nothing_opens_when_stella_or_the_init_dies(
-    control, confined, own_stella, servers, root, victims
+@pytest.mark.parametrize("victim", ["stella", "init", "relay"])
+def test_nothing_opens_when_a_part_of_stella_dies(
+    control, confined, own_stella, servers, root, victim
 ):
     (root / "go").touch()
     control.execute(f"os.chdir('{root}'){SURVIVOR}socket.setdefaulttimeout(15)")
     assert len(servers.visits()) == 7
-    for name in ("pid", "go", "tried"):
+    for name in ("ready", "go", "tried"):
         (root / name).unlink()
     client = confined("allowed.test", stella=own_stella)
     assert client.get("allowed.test") == page("allowed.test")
     servers.forget()
     client.begin("execute", SURVIVOR)
-    wait_until((root / "pid").exists)
+    wait_until((root / "ready").exists)
     [init] = own_stella.process.children()
     [command] = init.children()
 
-    if victims == "stopped":
-        own_stella.process.suspend()
+    if victim == "relay":
+        # It is a part of Stella's process, and can do nothing without descriptors.
+        own_stella.process.rlimit(psutil.RLIMIT_NOFILE, (3, 3))
     else:
-        (init if victims == "init" else own_stella.process).kill()
+        (init if victim == "init" else own_stella.process).kill()
     (root / "go").touch()
 
     wait_until(lambda: has_ended(command) or (root / "tried").exists())

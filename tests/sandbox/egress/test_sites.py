@@ -53,6 +53,7 @@ REQUESTS = {
     "bare-newlines": request("GET / HTTP/1.1\nHost: {}\n\n"),
     "blank-line-first": request("\r\nGET / HTTP/1.1\r\nHost: {}\r\n\r\n"),
     "rare-method": request("VERSION-CONTROL / HTTP/1.1\r\nHost: {}\r\n\r\n"),
+    "digit-in-method": request("GET2 / HTTP/1.1\r\nHost: {}\r\n\r\n"),
     "decoy": request("GET / HTTP/1.1\r\nX-Host: allowed.test\r\nHost: {}\r\n\r\n"),
     "late": request("GET / HTTP/1.1\r\nCookie: " + "x" * 7000 + "\r\n|Host: {}\r\n\r\n"),
 }
@@ -136,6 +137,7 @@ def test_waiting_for_the_server_does_not_get_a_hello_past_the_check(control, con
         return client.receive(connection)
 
     assert b"other.test" in greeted_then_hello(control)
+    control.close_all()
     client = confined(f"allowed.test:{GREETER}")
 
     assert greeted_then_hello(client) in (b"", *REFUSED)
