@@ -107,7 +107,7 @@ long use_resolver(struct supervisor *supervisor, const struct call *call, struct
 /* Send one query to Python. `id` is -1 if no answer is wanted. Returns whether there was one. */
 static bool forward_query(const struct held_socket *held, int id, struct query *query)
 {
-    bool has_resolver = held->call.name != NULL;
+    bool has_resolver = port_of(&held->call.address) == DNS_PORT;
     struct report report = has_resolver ? report_of(REPORT_QUERY, &held->call) : (struct report){0};
     query->client_size = sizeof query->client;
     ssize_t size = recvfrom(held->query_fd, report.message, sizeof report.message, MSG_DONTWAIT,
@@ -202,8 +202,8 @@ long imitate_udp(struct supervisor *supervisor, const struct call *call)
     if (held == NULL || held->kind != SOCKET_DNS_PAIR) {
         return RESULT_CONTINUE;
     }
-    bool has_resolver = held->call.name != NULL;
-    union address peer = has_resolver ? held->call.address : loopback_of(held->family, DNS_PORT);
+    bool has_peer = held->call.name != NULL;
+    union address peer = has_peer ? held->call.address : loopback_of(held->family, DNS_PORT);
     union address resolver = in_family(&peer, held->family);
     union address loopback = loopback_of(peer.any.sa_family, EPHEMERAL_PORT);
     union address own = in_family(&loopback, held->family);

@@ -214,7 +214,8 @@ long inet_retry(struct supervisor *supervisor, struct held_socket *held)
 }
 
 /* Report an attempt on an address at which the command does not listen. Returns its negated errno,
- * or 0 in a network namespace, where the kernel can answer for a port that nobody listens on. */
+ * or 0 if the call may go on: a network namespace has its own answer for a port that nobody listens
+ * on, and a datagram to such a port is simply lost. */
 static long refuse(const struct supervisor *supervisor, const struct call *call, enum owner owner,
                    bool is_udp)
 {
@@ -226,7 +227,7 @@ static long refuse(const struct supervisor *supervisor, const struct call *call,
         report_call(REPORT_UNSERVED, call, is_udp);
         return 0;
     }
-    return is_udp ? -EACCES : -ECONNREFUSED;
+    return is_udp ? 0 : -ECONNREFUSED;
 }
 
 /* Replace the call's address with the one that it would reach, and say who listens there. */
@@ -268,7 +269,7 @@ long inet_connect(struct supervisor *supervisor, struct call *call)
     }
     if (is_udp && port_of(&call->address) == DNS_PORT) {
         long result = use_resolver(supervisor, call, held);
-        if (result < 0 || !options->namespaces) {
+        if (result < 0) {
             return result;
         }
         held = held_by_call(supervisor, call);
@@ -285,6 +286,9 @@ long inet_connect(struct supervisor *supervisor, struct call *call)
         return options->namespaces ? continue_connect(supervisor, -EISCONN) : -EISCONN;
     }
     held->call = *call;
+    if (held->kind == SOCKET_DNS_PAIR) {
+        return 0;
+    }
     held->is_awaited = is_blocking(held->fd);
     return connect_held(supervisor, held);
 }
