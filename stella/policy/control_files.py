@@ -48,9 +48,8 @@ class ControlFileFinder:
     def fixed_paths(self) -> tuple[tuple[str, ...], tuple[str, ...]]:
         """Git's paths and Stella's, as far as they are known without reading any config."""
         ours = (f"{self._workspace}/{SETTINGS_FILE}", *self._scopes, str(user_scope()))
-        return self._locate([f"{self._workspace}/.git"])[1], self._locate(
-            ours + self._policy_files
-        )[1]
+        _, of_stella = self._locate(ours + self._policy_files)
+        return self._locate([f"{self._workspace}/.git"])[1], of_stella
 
     def control_paths(self) -> ControlPaths:
         workspace, scopes = self._workspace, self._scopes

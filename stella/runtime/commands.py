@@ -76,6 +76,7 @@ class CommandRunner:
         policy: PolicyFile | None = None,
     ) -> None:
         self.confines_all = settings.scope == "all"
+        self.allowed_hosts = settings.allow_hosts
         self._sandbox = Sandbox(paths, settings)
         self._settings = settings
         self._approve = approve

@@ -7,8 +7,11 @@ from stella.config.settings import SandboxSettings
 from stella.core.errors import SandboxError
 from stella.core.frozen import frozen
 from stella.core.guarantees import Guarantee
+from stella.policy import NetworkPolicy
 from stella.sandbox.backends import BEST_FIRST, REGISTRY, capabilities_of, choose_backend
 from stella.sandbox.backends.base import Limitation
+from stella.sandbox.plan import plan_sockets
+from stella.sandbox.sandbox import egress_rules
 
 __all__ = ["BEST_FIRST", "BackendReport", "Diagnosis", "can_prewarm", "diagnose", "probe"]
 
@@ -46,6 +49,10 @@ def diagnose(workspace: Path, settings: SandboxSettings) -> Diagnosis:
         return Diagnosis(None, reports, (str(error),), ())
     warning = chosen.backend.workspace_warning(str(workspace))
     problems = tuple(chosen.unmet_requirements(settings))
+    try:
+        plan_sockets(egress_rules(settings, NetworkPolicy.LISTED).sockets)
+    except SandboxError as error:
+        problems += (str(error),)
     return Diagnosis(chosen.backend.name, reports, problems, (warning,) if warning else ())
 
 

@@ -32,9 +32,9 @@ def network_hints(
     """The hints for a confined command that used the network."""
     if activity.dropped:
         yield f"{activity.dropped:,} more denials followed the first {MAX_DENIALS:,}"
+    yield from activity.notes
     if outcome.exit_code == 0 and not outcome.violations:
         return
-    yield from activity.notes
     # No setting gives a foundry tool more, except `network_allowlist`.
     is_listed = command.network is NetworkPolicy.LISTED
     if is_listed and (host := next(filter(None, map(_host_to_allow, unexpected)), None)):

@@ -70,7 +70,7 @@ def plan_sockets(paths: tuple[str, ...]) -> tuple[tuple[str, int], ...]:
                 found.append((path, status.st_ino))
                 continue
             why = "it is not a Unix socket; name the socket itself"
-        raise SandboxError(f"the command was not started: cannot allow the socket {path}: {why}")
+        raise SandboxError(f"cannot allow the socket {path}: {why}")
     return tuple(found)
 
 

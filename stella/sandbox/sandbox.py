@@ -158,13 +158,12 @@ class Sandbox:
         if reasons:
             raise SandboxError(f"the command was not started: {reasons[0]}")
         guarantees = capabilities.guarantee_names(self._settings, network)
-        self._admitted[view, network] = Admission(
-            guarantees, _egress_rules(self._settings, network)
-        )
+        self._admitted[view, network] = Admission(guarantees, egress_rules(self._settings, network))
         return self._admitted[view, network]
 
 
-def _egress_rules(settings: SandboxSettings, network: NetworkPolicy) -> EgressRules:
+def egress_rules(settings: SandboxSettings, network: NetworkPolicy) -> EgressRules:
+    """What such a command may reach. Raises if Stella's proxy variables cannot be used."""
     is_learning = network is NetworkPolicy.LEARN
     if network is not NetworkPolicy.LISTED and not is_learning:
         return EgressRules()

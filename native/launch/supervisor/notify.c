@@ -11,6 +11,8 @@
 #define SWEEP_MS 250
 /* A socket that is in flight between two processes is in neither's table for a moment. */
 #define MISSES_TO_RELEASE 2
+/* For the init's own descriptors, and those that one call needs for a moment. */
+#define SPARE_FDS (MAX_PASS_FDS + 32)
 
 long result_of(long returned)
 {
@@ -46,6 +48,20 @@ static long now_ms(void)
     return now.tv_sec * 1000 + now.tv_nsec / 1000000;
 }
 
+/* Returns how many sockets can then be held. The command has started, so it keeps its own limit. */
+static size_t raise_descriptor_limit(void)
+{
+    struct rlimit files = {0};
+    syscall(__NR_prlimit64, 0, RLIMIT_NOFILE, NULL, &files);
+    struct rlimit raised = {files.rlim_max, files.rlim_max};
+    if (syscall(__NR_prlimit64, 0, RLIMIT_NOFILE, &raised, NULL) == 0) {
+        files = raised;
+    }
+    /* An entry has up to two descriptors. */
+    rlim_t room = files.rlim_cur > 2 * SPARE_FDS ? (files.rlim_cur - SPARE_FDS) / 2 : SPARE_FDS / 4;
+    return room < MAX_HELD_SOCKETS ? room : MAX_HELD_SOCKETS;
+}
+
 static struct supervisor *start_supervisor(const struct launch *launch)
 {
     int flags = MAP_PRIVATE | MAP_ANONYMOUS;
@@ -60,12 +76,7 @@ static struct supervisor *start_supervisor(const struct launch *launch)
     supervisor->epoll_fd = -1;
     supervisor->next_sweep_ms = now_ms() + SWEEP_MS;
 
-    /* The command has started, so it keeps its own limit. */
-    struct rlimit files;
-    if (syscall(__NR_prlimit64, 0, RLIMIT_NOFILE, NULL, &files) == 0) {
-        files.rlim_cur = files.rlim_max;
-        syscall(__NR_prlimit64, 0, RLIMIT_NOFILE, &files, NULL);
-    }
+    supervisor->held_limit = raise_descriptor_limit();
     return supervisor;
 }
 

@@ -29,10 +29,10 @@ struct held_socket *held_by_call(struct supervisor *supervisor, const struct cal
 
 struct held_socket *add_held(struct supervisor *supervisor, enum socket_kind kind)
 {
-    if (supervisor->held_count == MAX_HELD_SOCKETS) {
+    if (supervisor->held_count == supervisor->held_limit) {
         sweep_held(supervisor, 1);
     }
-    if (supervisor->held_count == MAX_HELD_SOCKETS) {
+    if (supervisor->held_count == supervisor->held_limit) {
         return NULL;
     }
     struct held_socket *held = &supervisor->held[supervisor->held_count++];
@@ -251,7 +251,7 @@ static long inject_held(struct supervisor *supervisor, const struct call *call,
     return result < 0 ? result : RESULT_LATER;
 }
 
-static long try_create_socket(struct supervisor *supervisor, const struct call *call)
+long create_socket(struct supervisor *supervisor, const struct call *call)
 {
     const struct launch_options *options = supervisor->options;
     const uint64_t *args = call->notif.data.args;
@@ -275,14 +275,4 @@ static long try_create_socket(struct supervisor *supervisor, const struct call *
     /* Landlock does not restrict MPTCP. Programs that try it first, as Go's do, fall back on TCP.
      */
     return type == SOCK_STREAM ? -EPROTONOSUPPORT : -EACCES;
-}
-
-long create_socket(struct supervisor *supervisor, const struct call *call)
-{
-    long result = try_create_socket(supervisor, call);
-    if (result == -EMFILE) {
-        sweep_held(supervisor, 1);
-        result = try_create_socket(supervisor, call);
-    }
-    return result;
 }

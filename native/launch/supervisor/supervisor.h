@@ -114,7 +114,7 @@ struct supervisor {
     const struct launch_options *options;
     int notify_fd, diag_fd, epoll_fd;
     long next_retry_ms, next_sweep_ms;
-    size_t held_count, listener_count;
+    size_t held_count, held_limit, listener_count;
     int open_queries, open_connects;
     struct query queries[MAX_QUESTIONS];
     struct held_socket held[MAX_HELD_SOCKETS];

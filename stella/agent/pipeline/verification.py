@@ -20,6 +20,7 @@ from stella.core.text import head_and_tail
 from stella.runtime import CommandRunner, RunContext, shell_argv
 from stella.sandbox import Command
 from stella.store.records import Transition
+from stella.tools import sandbox_notes
 
 # The name that a run of the test command has in `tool_start` and `tool_result` events.
 TEST_COMMAND = "test_command"
@@ -117,7 +118,7 @@ class TestCommand:
         reason = f"test command: {self.line}"
         outcome = self._commands.run(command, context, reason=reason, shown_as=self.line)
         output = (outcome.stdout + outcome.stderr).decode(errors="replace").rstrip()
-        output += "".join(f"\n[{hint}]" for hint in outcome.hints)
+        output += "".join(f"\n[{note}]" for note in sandbox_notes(outcome))
         if outcome.timed_out:
             return TestRun(self.line, False, f"timed out after {MAX_TIMEOUT_MS // 1000} s", output)
         return TestRun(self.line, outcome.exit_code == 0, f"exit code {outcome.exit_code}", output)

@@ -53,6 +53,7 @@ _CHECKS = {
 _HAS_NATIVE_LISTEN = sys.platform == "linux"
 _NO_TARGETS = ("",) * 6
 _REMEDY = "use another backend, and report this with `uname -a`"
+_LOOPBACK_REMEDY = "check that the loopback is up, and that the kernel has tcp_diag, as `ss` needs"
 
 
 def probe_native(backend: Backend) -> Capabilities:
@@ -71,8 +72,9 @@ def probe_allowlist(backend: Backend) -> Limitation | None:
         result = run_native_probe(backend, plan, (*targets.argv[:-1], port), hosts)
         if why := targets.capabilities(backend, result).missing.get(Guarantee.NETWORK):
             return why
-    is_reached = result & _REACHED_LISTED
-    return None if is_reached else Limitation("in the probe, an allowed port was refused", _REMEDY)
+    if result & _REACHED_LISTED:
+        return None
+    return Limitation("in the probe, an allowed port was unreachable", _LOOPBACK_REMEDY)
 
 
 def run_native_probe(
@@ -141,7 +143,8 @@ class _Targets:
         missing = dict(backend.design_limitations)
         for guarantee, (bit, must_be_set, failure) in _CHECKS.items():
             if bool(result & bit) != must_be_set:
-                missing.setdefault(guarantee, Limitation(f"in the probe, {failure}", _REMEDY))
+                remedy = _LOOPBACK_REMEDY if must_be_set else _REMEDY
+                missing.setdefault(guarantee, Limitation(f"in the probe, {failure}", remedy))
         return Capabilities(backend, missing)
 
     def listen(self, path: str = "", *, is_datagram: bool = False) -> str:

@@ -126,7 +126,7 @@ class Gateway:
         deadline, relays = time.monotonic() + _FLUSH_TIMEOUT_S, self._relays.copy()
         try:
             for relay in relays:
-                relay.has_uploaded.wait(deadline - time.monotonic())
+                relay.flush(deadline - time.monotonic())
         finally:
             for relay in relays:
                 relay.close()

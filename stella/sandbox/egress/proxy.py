@@ -64,8 +64,8 @@ def _first_proxy(urls: dict[str, str], *schemes: str) -> Proxy | None:
     except ValueError:
         # The value may hold a password, so it is not shown.
         raise SandboxError(
-            f"the command was not started: {scheme}_proxy must be an http://HOST:PORT URL for "
-            "allowed connections to go through it; change it, or unset it"
+            f"{scheme}_proxy must be an http://HOST:PORT URL for allowed connections to go "
+            "through it; change it, or unset it"
         ) from None
     login = base64.b64encode(unquote_to_bytes(f"{url.username}:{url.password or ''}")).decode()
     header = "" if url.username is None else f"Proxy-Authorization: Basic {login}\r\n"

@@ -24,8 +24,9 @@ if TYPE_CHECKING:
 
 _BUFFER_BYTES = 1 << 18
 # The command's `connect` blocks until it is answered, even on a nonblocking socket. It waits this
-# long for the dial, so that a nearby refusal is an ordinary one. A later failure is a reset.
-_DIAL_WAIT_S = 0.02
+# long for the dial, so that a refusal is an ordinary one. A later failure is a reset. Scripts poll
+# for a service on a private network, whereas a public host is far away and usually up.
+_PRIVATE_DIAL_WAIT_S, _PUBLIC_DIAL_WAIT_S = 0.5, 0.02
 _DIAL_TIMEOUT_S = 30.0
 # For an address that has others after it.
 _SHORT_DIAL_TIMEOUT_S = 4.0
@@ -48,6 +49,17 @@ class Route(NamedTuple):
     def is_local(self) -> bool:
         return self.proxy is None and all(each.is_loopback for each in self.addresses)
 
+    @property
+    def dial_wait(self) -> float | None:
+        is_private = self.proxy is None and all(each.is_private for each in self.addresses)
+        return (
+            None if self.is_local else _PRIVATE_DIAL_WAIT_S if is_private else _PUBLIC_DIAL_WAIT_S
+        )
+
+    @property
+    def target(self) -> str:
+        return join_port(self.host, self.port)
+
 
 class Relay:
     """One connection. It records itself, and any site that it refuses."""
@@ -64,7 +76,7 @@ class Relay:
         self._dial_errno = 0
         self._has_client = threading.Event()
         self._has_dialed = threading.Event()
-        self.has_uploaded = threading.Event()
+        self._has_uploaded = threading.Event()
 
     def start(self, answer: Callable[[int], None], on_end: Callable[["Relay"], None]) -> None:
         """`answer` lets the command's `connect` return, with an errno or 0. After 0, `attach`.
@@ -88,6 +100,12 @@ class Relay:
                     self._client = client
         self._has_client.set()
 
+    def flush(self, timeout: float) -> None:
+        """Wait for what a command that has ended sent to be passed on."""
+        if not (self._has_uploaded.wait(timeout) or self._is_ending):
+            target = self._route.target
+            self._record.note(f"{target} did not take all that the command sent before it ended")
+
     def close(self) -> None:
         """End both threads. What the kernel has already taken is still delivered."""
         self._end(_shut_down)
@@ -108,7 +126,7 @@ class Relay:
             self._dial_errno = errno.EAGAIN
             self._has_dialed.set()
         try:
-            self._has_dialed.wait(None if self._route.is_local else _DIAL_WAIT_S)
+            self._has_dialed.wait(self._route.dial_wait)
             error_number = self._dial_errno
             answer(error_number)
             if error_number == 0:
@@ -116,7 +134,7 @@ class Relay:
             if self._client is None or not self._upload(self._client):
                 self._end(_reset)
         finally:
-            self.has_uploaded.set()
+            self._has_uploaded.set()
             if downloader.ident:
                 downloader.join()
             with self._lock:
@@ -144,7 +162,7 @@ class Relay:
             self._copy(client, self._connected_server())
         except UnreadableRequest as error:
             self._deny_site(None)
-            self._record.note(f"a connection to {self._target} was ended, since {error}")
+            self._record.note(f"a connection to {self._route.target} was ended, since {error}")
             return False
         except BrokenPipeError as error:
             # A server may answer and close before it has read everything.
@@ -168,14 +186,10 @@ class Relay:
         return True
 
     def _deny_site(self, name: str | None) -> None:
-        self._record.deny(Denial("connect", self._target, self._route.program, name))
+        self._record.deny(Denial("connect", self._route.target, self._route.program, name))
 
     def _record_connection(self) -> None:
         self._record.connect(self._route.host, self._route.port, self._route.program)
-
-    @property
-    def _target(self) -> str:
-        return join_port(self._route.host, self._route.port)
 
     def _copy(self, source: socket.socket, target: socket.socket) -> None:
         buffer = memoryview(bytearray(_BUFFER_BYTES))
@@ -200,7 +214,9 @@ class Relay:
             if not (self._is_ending or self._route.is_local):
                 why = error.strerror or "timed out"
                 via = " through the proxy" if self._route.proxy else ""
-                self._record.note(f"{self._target} is allowed, but was not reached{via}: {why}")
+                self._record.note(
+                    f"{self._route.target} is allowed, but was not reached{via}: {why}"
+                )
             self._has_dialed.set()
             self._end(_reset)
             return

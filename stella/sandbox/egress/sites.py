@@ -16,10 +16,12 @@ _TLS_RECORD_TYPES = range(20, 24)
 _TLS_HANDSHAKE, _TLS_MAJOR_VERSION, _CLIENT_HELLO, _SERVER_NAME = 22, 3, 1, 0
 _RECORD_HEADER_BYTES, _HANDSHAKE_HEADER_BYTES, _VERSION_AND_RANDOM_BYTES = 5, 4, 34
 
-_METHOD = rb"[A-Za-z_-]{1,32}+"
+_METHOD = rb"[\w!#$%&'*+.^`|~-]{1,32}+"
 _REQUEST_LINE = re.compile(_METHOD + rb"[ \t]++(\S++).*[ \t]HTTP/1\.[0-9]\s*", re.IGNORECASE)
+# Some servers take a space in the path.
+_START_OF_TARGET = rb"/.*|\S*+(?:[ \t]++(?:H|HT|HTT|HTTP|HTTP/.*)?)?"
 _START_OF_REQUEST_LINE = re.compile(
-    rb"(?:" + _METHOD + rb"(?:[ \t]++\S*+(?:[ \t]++(?:H|HT|HTT|HTTP|HTTP/.*)?)?)?)?", re.IGNORECASE
+    rb"(?:%s(?:[ \t]++(?:%s))?)?" % (_METHOD, _START_OF_TARGET), re.IGNORECASE
 )
 _AUTHORITY_OF_URL = re.compile(rb"[a-z][a-z0-9+.-]*+://([^/?#]*)", re.IGNORECASE)
 _HOST_HEADER = re.compile(rb"^[ \t]*+host[ \t]*+:(.*)", re.IGNORECASE | re.MULTILINE)

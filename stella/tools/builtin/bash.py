@@ -18,7 +18,9 @@ def bash_tool(commands: CommandRunner, default_timeout_ms: int) -> tools.Tool:
         "Run a bash command from the workspace root, with no input. No state carries over."
     )
     if commands.confines_all:
-        description += " It runs in a sandbox with no network."
+        hosts = ", ".join(commands.allowed_hosts)
+        reach = f"that can reach only {hosts}" if hosts else "with no network"
+        description += f" It runs in a sandbox {reach}."
     schema = tools.object_schema(
         ["command"],
         command={"type": "string", "minLength": 1},
