@@ -55,7 +55,6 @@ def compare(request, tmp_path, monkeypatch):
         abi = min(int(cap), native.kernel_landlock_abi())
         monkeypatch.setattr(native, "kernel_landlock_abi", lambda: abi)
     capabilities_of.cache_clear()
-    request.addfinalizer(capabilities_of.cache_clear)
     if not probe(backend).available:
         pytest.skip(f"{backend} does not work here")
 
@@ -68,7 +67,8 @@ def compare(request, tmp_path, monkeypatch):
                 confined.append(float(sandbox.run(Command(argv, tmp_path), confined=True).stdout))
         return request.param, median(bare), median(confined)
 
-    return compare
+    yield compare
+    capabilities_of.cache_clear()
 
 
 @pytest.fixture
