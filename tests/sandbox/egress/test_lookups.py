@@ -99,9 +99,7 @@ def test_it_does_not_matter_where_the_resolver_is(control, confined, network, se
 
 
 @on(BOTH)
-@pytest.mark.parametrize(
-    "options", ["edns0 trust-ad", "single-request", "single-request-reopen", "use-vc"]
-)
+@pytest.mark.parametrize("options", ["edns0 trust-ad", "single-request", "single-request-reopen"])
 def test_the_resolvers_options_change_nothing(control, confined, network, servers, options):
     network.write_etc("resolv.conf", f"nameserver {LOCAL_RESOLVER}\noptions {options}\n")
     assert control.get("other.test") == page("other.test")
@@ -112,6 +110,18 @@ def test_the_resolvers_options_change_nothing(control, confined, network, server
 
     assert [each.name for each in client.finish().denials] == ["other.test"]
     assert servers.names_asked() == {"allowed.test"}
+
+
+@on(BOTH)
+def test_a_resolver_that_uses_only_tcp_resolves_nothing(control, confined, network, servers):
+    network.write_etc("resolv.conf", f"nameserver {LOCAL_RESOLVER}\noptions use-vc\n")
+    assert control.lookup("allowed.test") == control.lookup("other.test") == [WEB]
+    client = confined("allowed.test")
+
+    assert client.lookup("allowed.test") == client.lookup("other.test") == "EAI_AGAIN"
+
+    assert set(refusals(client.finish())) == {(None, f"{LOCAL_RESOLVER}:53")}
+    assert servers.visits(dns=True) == []
 
 
 @on(EVERY_CAP)

@@ -1,7 +1,7 @@
 """The supervisor acts outside Landlock, so each refusal is tested against a live listener."""
 
 import pytest
-from confinements import on
+from confinements import named, on
 from network_client import BOTH, EVERY_CAP, NO_SUCH_NAME, REFUSED
 from network_servers import ECHO, page
 from private_network import HOST, HOST6, PRIVATE, WEB, WEB6
@@ -57,6 +57,17 @@ def test_a_process_that_cannot_be_inspected_gains_nothing(control, confined, ser
     assert client.lookup("other.test") in (NO_SUCH_NAME, "EAI_AGAIN", "EACCES")
     assert client.finish().denials
     assert servers.visits(dns=True) == []
+
+
+@on(named("namespaces", machines=EVERY_CAP))
+def test_such_a_process_keeps_a_loopback_that_is_the_calls_own(confined):
+    client = confined(ordinary=True)
+    client.execute(BECOME_UNDUMPABLE)
+
+    assert client.listen("127.0.0.1", 5000) is None
+    assert client.connect("127.0.0.1", 5000) == 1
+
+    assert client.finish().denials == ()
 
 
 @on(EVERY_CAP)
