@@ -38,7 +38,8 @@ def network_hints(
     # No setting gives a foundry tool more, except `network_allowlist`.
     is_listed = command.network is NetworkPolicy.LISTED
     if is_listed and (host := next(filter(None, map(_host_to_allow, unexpected)), None)):
-        yield f"if that host is needed, the user can allow it with --allow-host {host}"
+        advice = "add" if command.passthrough else "the user can give Stella"
+        yield f"if {host} is needed, {advice} --allow-host {host}"
     if outcome.exit_code and (address := activity.denied_bind):
         if command.network in (NetworkPolicy.DENY, NetworkPolicy.DENY_IF_POSSIBLE):
             why = "a foundry tool may not listen there"

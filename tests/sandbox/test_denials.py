@@ -73,6 +73,17 @@ client.connect(("127.0.0.1", {listener.target}))
     assert [each.address for each in run([*PYTHON, "-c", script]).denials] == [listener.address]
 
 
+@on(named(*NATIVE) * ("unshare" in AVAILABLE))
+def test_what_is_sent_to_a_resolver_is_recorded_even_if_it_is_no_query(machine, bare, cli):
+    script = "import socket as s; s.socket(type=s.SOCK_DGRAM).sendto(b'x', ('127.0.0.53', 53))"
+    options = ("--sandbox-backend", machine.backend, "--report", "/dev/stdout")
+
+    printed = bare(["unshare", "-rn", cli.path, "exec", *options, "--", *PYTHON, "-c", script])
+
+    denial = {"call": "sendto", "address": "127.0.0.53:53", "program": PROGRAM, "name": None}
+    assert json.loads(printed)["denials"] == [denial]
+
+
 @on(named("seccomp"))
 def test_node_is_recorded_too(run, listen):
     if not shutil.which("node"):

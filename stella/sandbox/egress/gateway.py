@@ -121,8 +121,6 @@ class Gateway:
         """End its connections. Call this when the command has ended, before its channel closes."""
         with self._channel_lock:
             self._channel = None
-        for relay in self._unattached.copy().values():
-            relay.close()
         deadline, relays = time.monotonic() + _FLUSH_TIMEOUT_S, self._relays.copy()
         try:
             for relay in relays:
@@ -150,8 +148,8 @@ class Gateway:
         known = self._names.behind(ip) if ip else []
         if ip and is_udp and attempt.call == "connect":
             # getaddrinfo connects to each of its answers, to sort them, and QUIC falls back on TCP.
-            hosts = (str(ip), *(each.name for each in known))
-            if not self._allowlist.allows_all and any(map(self._allowlist.allows, hosts)):
+            hosts = [each.name for each in known] + [str(ip)] * (not self._allowlist.allows_all)
+            if any(map(self._allowlist.allows, hosts)):
                 return
         if ip and ip.is_loopback:
             self._record.deny(attempt.denial(), unless_served=attempt.port)
@@ -172,8 +170,9 @@ class Gateway:
         def reply(response: bytes) -> None:
             self._answer(lib.REPORT_QUERY, question, len(response), response)
 
-        if name := self._stub.handle(message, reply if question >= 0 else None):
-            self._record.deny(attempt.denial(name))
+        name = self._stub.handle(message, reply if question >= 0 else None)
+        if name is not None:
+            self._record.deny(attempt.denial(name or None))
 
     def _connect(self, attempt: _Attempt, report: Any) -> None:
         ip, question = attempt.ip, report.id

@@ -102,7 +102,7 @@ class Relay:
 
     def flush(self, timeout: float) -> None:
         """Wait for what a command that has ended sent to be passed on."""
-        if not (self._has_uploaded.wait(timeout) or self._is_ending):
+        if self._client and not (self._has_uploaded.wait(timeout) or self._is_ending):
             target = self._route.target
             self._record.note(f"{target} did not take all that the command sent before it ended")
 

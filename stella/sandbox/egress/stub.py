@@ -39,13 +39,13 @@ class DnsStub:
     def handle(self, message: bytes, reply: Callable[[bytes], None] | None) -> str | None:
         """Call `reply` once, perhaps later from another thread. With no `reply`, resolve nothing.
 
-        Returns the name to record as a denial, if any.
+        Returns the name to record as a denial, if any. It is empty if this is no query at all.
         """
         send = reply or (lambda _: None)
         query = _parse(message)
         if query is None:
             send(b"")
-            return None
+            return ""
         question = query.question[0]
         # Bytes that no host name has are escaped, which makes the name invalid.
         text = question.name.to_text(omit_final_dot=True).lower()
