@@ -20,11 +20,29 @@ struct held_socket *find_held(struct supervisor *supervisor, ino_t inode)
     return NULL;
 }
 
+static struct held_socket *last_seen_at(struct supervisor *supervisor, pid_t pid, int fd)
+{
+    FOR_EACH_HELD (held, supervisor) {
+        if (held->pid == pid && held->target_fd == fd) {
+            return held;
+        }
+    }
+    return NULL;
+}
+
 struct held_socket *held_by_call(struct supervisor *supervisor, const struct call *call)
 {
     pid_t pid = (pid_t)call->notif.pid;
     int fd = (int)call->notif.data.args[0];
-    return supervisor->held_count > 0 ? find_held(supervisor, socket_inode(pid, fd)) : NULL;
+    if (supervisor->held_count == 0) {
+        return NULL;
+    }
+    errno = 0;
+    ino_t inode = socket_inode(pid, fd);
+    /* A process that is not dumpable hides its descriptors, but keeps a loopback that is the call's
+     * own. A wrong guess only makes the checked call on another of the command's sockets. */
+    bool may_guess = errno == EACCES && supervisor->options->namespaces;
+    return may_guess ? last_seen_at(supervisor, pid, fd) : find_held(supervisor, inode);
 }
 
 struct held_socket *add_held(struct supervisor *supervisor, enum socket_kind kind)
@@ -240,15 +258,18 @@ static long inject_held(struct supervisor *supervisor, const struct call *call,
         return -ENOBUFS;
     }
     held->family = (int)call->notif.data.args[0];
-    held->pid = (pid_t)call->notif.pid;
     long result = open_held(supervisor, held, type);
-    if (result >= 0) {
-        result = held->target_fd = (int)inject(supervisor, call, held->fd);
-    }
-    if (result < 0) {
+    if (result < 0 || (result = inject(supervisor, call, held->fd)) < 0) {
         release_held(supervisor, held);
+        return result;
     }
-    return result < 0 ? result : RESULT_LATER;
+    struct held_socket *previous = last_seen_at(supervisor, (pid_t)call->notif.pid, (int)result);
+    if (previous != NULL) {
+        previous->target_fd = -1;
+    }
+    held->pid = (pid_t)call->notif.pid;
+    held->target_fd = (int)result;
+    return RESULT_LATER;
 }
 
 long create_socket(struct supervisor *supervisor, const struct call *call)
