@@ -1,1 +1,1 @@
-"""Read a git repository without running git: discovery, config, the index and ignore rules."""
+"""Read a git repository without running git: discovery, config, HEAD, the index, ignore rules."""
