@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 from hypothesis import settings
+from network_mount import mounted_over_sftp
 
 import stella
 
@@ -79,6 +80,13 @@ def cli(root):
     run.path = COMMAND
     run.json = run_json
     return run
+
+
+@pytest.fixture
+def network_mount(tmp_path):
+    """A folder on sshfs."""
+    with mounted_over_sftp(tmp_path) as mount:
+        yield mount
 
 
 @pytest.fixture
