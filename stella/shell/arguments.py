@@ -8,7 +8,7 @@ from stella.shell import programs
 from stella.shell.programs import INTEGER, PROGRAMS, ROLES, UNKNOWN, Program, program_name
 from stella.shell.syntax import UnsupportedError, Word
 
-_FIND_EXEC = ("-exec", "-execdir", "-ok", "-okdir")
+FIND_EXEC = ("-exec", "-execdir", "-ok", "-okdir")
 # How programs that are not in the table tend to take code.
 _CODE_OPTION = r"-[a-zA-Z]*[ceEx]|--?[\w-]*(eval|exec|command|cmd|code|script|run|query|expr|sql).*"
 _SOURCE_FILE = r"(?:[\w./-]*/)?([\w-]+)\.(py|sh|js|mjs|ts|rb|pl)"
@@ -82,7 +82,7 @@ def _classify_subcommand(info: CommandInfo, words: list[Word]) -> list[Word]:
 
 def _classify_find_exec(info: CommandInfo, words: list[Word]) -> list[Word]:
     """What `-exec` runs is fixed. So is the search, unless its results are only data."""
-    starts = [position for position, word in enumerate(words) if word.text in _FIND_EXEC]
+    starts = [position for position, word in enumerate(words) if word.text in FIND_EXEC]
     for start in starts:
         action = words[start + 1 :]
         ends = [position for position, word in enumerate(action) if word.text in (";", "+")]
@@ -101,7 +101,7 @@ def _classify_arguments(info: CommandInfo, words: list[Word]) -> None:
     program = info.program
     _assess_risk(info, words)
     has_code = False
-    for word, prefix, role in _roles(program, words):
+    for word, prefix, role in argument_roles(program, words):
         has_code |= role == "code"
         is_source = role == "code" and program.runs == "code" and not prefix
         if is_source and (file := re.fullmatch(_SOURCE_FILE, word.text or "")):
@@ -146,7 +146,7 @@ def _assess_inner_command(info: CommandInfo, words: list[Word]) -> None:
         info.add_risk(programs.MAYBE_HARMFUL)
 
 
-def _roles(program: Program, words: list[Word]) -> Iterator[tuple[Word, str, str]]:
+def argument_roles(program: Program, words: list[Word]) -> Iterator[tuple[Word, str, str]]:
     """Each operand and option-argument, with any option that is attached to it, and its role."""
     operands, has_options = program.operands.split(), True
     remaining = _classifiable_words(program, words)

@@ -170,10 +170,9 @@ _GIT_LOG = (
     "--since|--until|--after|--before:value --output|--format|--pretty|-O|-L|--date:-"
 )
 
-# `git/log` is a subcommand, and `git/*` stands for all that are not listed.
+# Programs that only read, but for an `output` and the cases that `writes.py` knows, such as sed -i.
 # fmt: off
-_TABLE = {
-    # Programs that read.
+_READERS = {
     "cat tac rev wc ls file df realpath readlink dirname md5sum sha1sum sha256sum sha512sum cksum "
     "zcat expand comm nm size readelf objdump pwd": Program("path", "--time-style:-"),
     "basename": Program("path text", "-s:text"),
@@ -227,6 +226,10 @@ _TABLE = {
     "true false : tr date ps uname id whoami nproc free hostname": Program(),
     "cd": Program("folder"),
     "source .": _INTERPRETER._replace(operands="code -"),
+}
+# `git/log` is a subcommand, and `git/*` stands for all that are not listed.
+_TABLE = {
+    **_READERS,
     # Programs that write, which the ledger records.
     "mkdir": Program("folder", "-m|--mode:-"),
     "touch tee": Program("output", "-d|-t|-r:-"),
@@ -322,6 +325,7 @@ _TABLE = {
 # fmt: on
 
 PROGRAMS = {name: program for names, program in _TABLE.items() for name in names.split()}
+READERS = frozenset(name for names in _READERS for name in names.split())
 
 
 def program_name(word: str) -> str:

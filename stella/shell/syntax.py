@@ -29,7 +29,7 @@ _NOT_A_COMMAND_NAME = re.compile(
 )
 _ASSIGNMENT = re.compile(r"[A-Za-z_][A-Za-z0-9_]*\+?=")
 # An error at the end of a pipeline takes tree-sitter quadratic time, which nothing can cut short.
-_MAX_PIPE_CHARACTERS = 500
+MAX_PIPE_CHARACTERS = 500
 # Of CPU time, and far more than valid text takes.
 _PARSING_S = 0.1
 _PARSING_S_PER_BYTE = 5e-6
@@ -119,12 +119,22 @@ def parse(source: bytes, bindings: Mapping[str, str] | None = None) -> list[Simp
 
 def unquoted_inputs(script: bytes) -> list[tuple[int, str]]:
     """The line and name of each input variable that the shell would split and glob."""
-    found, root = [], _tree(script)
+    found, root = [], syntax_tree(script)
     for match in re.finditer(rb"\$\{?(STELLA_INPUT_\w+)", script):
         node = root.descendant_for_byte_range(*match.span(1))
         if node and node.type == "variable_name" and _is_split(node):
             found.append((script.count(b"\n", 0, match.start()) + 1, match[1].decode()))
     return found
+
+
+def word_at(node: "Node", source: bytes) -> Word:
+    """A word of `syntax_tree`, in any form. One that `parse` would refuse has no text."""
+    raw = source[node.start_byte : node.end_byte].decode(errors="surrogateescape")
+    try:
+        text = _remove_quotes(raw, {}) if len(raw) <= MAX_COMMAND_BYTES else None
+    except UnsupportedError:
+        text = None
+    return Word(node.start_byte, node.end_byte, raw, text)
 
 
 def _is_split(node: "Node") -> bool:
@@ -137,7 +147,8 @@ def _is_split(node: "Node") -> bool:
     return node.type not in ("string", "heredoc_body", "variable_assignment", "case_statement")
 
 
-def _tree(source: bytes) -> "Node":
+def syntax_tree(source: bytes) -> "Node":
+    """tree-sitter's own reading of any script, unchecked. See `MAX_PIPE_CHARACTERS` first."""
     import tree_sitter_bash
     from tree_sitter import Language, Parser
 
@@ -153,8 +164,8 @@ def _tree(source: bytes) -> "Node":
 
 def _tokens(source: bytes) -> Iterator["Node"]:
     """Words and operators in order. The tree's own grouping of redirects is not bash's."""
-    is_too_large = len(source) > MAX_COMMAND_BYTES or source.count(b"|") > _MAX_PIPE_CHARACTERS
-    if is_too_large or _CONTROL_CHARACTER.search(source) or (root := _tree(source)).has_error:
+    is_too_large = len(source) > MAX_COMMAND_BYTES or source.count(b"|") > MAX_PIPE_CHARACTERS
+    if is_too_large or _CONTROL_CHARACTER.search(source) or (root := syntax_tree(source)).has_error:
         raise UnsupportedError
     stack = [root]
     while stack:
