@@ -12,7 +12,8 @@ NAMES = [".env", "sub/.env", "sub/A.LOG", "top", "sub/top"]
 
 
 def searched(session, **arguments):
-    return set(session.call("search", arguments).output.split("\n"))
+    rows = session.call("search", arguments).output.split("\n")
+    return {row for row in rows if not row.startswith("[skipped")}
 
 
 def watched(session, names=NAMES):

@@ -8,6 +8,10 @@ from stella.tools.builtin import search
 
 
 def find(session, **arguments):
+    return [row for row in find_with_notes(session, **arguments) if not row.startswith("[skipped")]
+
+
+def find_with_notes(session, **arguments):
     result = session.call("search", arguments)
     assert result.ok, result.output
     return result.output.split("\n")
@@ -111,6 +115,36 @@ def test_an_ignored_file_is_searched_when_it_is_named(session, root):
 
     assert find(session, pattern="needle") == ["no matches"]
     assert find(session, pattern="needle", path="a.log") == ["a.log:1:needle"]
+
+
+def test_what_was_skipped_is_named_and_can_then_be_searched(session, root):
+    populate(root, {".gitignore": "data/\n", "data/x.csv": "needle\n", "a.bin": b"\0\nneedle"})
+    ignored = "[skipped 1 ignored path: data/; give one as path to search it]"
+    binary = "[skipped 1 binary file: a.bin; give one as path to search it]"
+
+    assert find_with_notes(session, pattern="needle") == ["no matches", ignored, binary]
+    assert find_with_notes(session) == [".gitignore", "a.bin", ignored]
+    assert find_with_notes(session, pattern="needle", path="data/") == ["data/x.csv:1:needle"]
+    assert find_with_notes(session, pattern="needle", path="a.bin") == ["a.bin:2:needle"]
+
+
+def test_the_note_is_one_short_line_that_leaves_caches_for_last(session, root):
+    names = ["__pycache__/a", "a/b/c.log", "two\nlines.log", "x" * 200 + ".log", "z/d.log"]
+    populate(root, {".gitignore": "*.log\n__pycache__\n", **dict.fromkeys(names, "")})
+
+    assert find_with_notes(session) == [
+        ".gitignore",
+        rf"[skipped 5 ignored paths, such as two\nlines.log, {'x' * 57}..., z/d.log; "
+        "give one as path to search it]",
+    ]
+
+
+@pytest.mark.parametrize("rules", ["", ".stella/\n.git\n"])
+def test_git_stella_and_what_the_glob_leaves_out_get_no_note(session, root, rules):
+    git(root, "init")
+    populate(root, {".gitignore": f"*.log\n{rules}", "a.log": "x", "b.bin": b"\0x", "c.py": "x"})
+
+    assert find_with_notes(session, pattern="x", glob="*.py") == ["c.py:1:x"]
 
 
 def test_links_and_fifos_are_not_entered(session, root, tmp_path):

@@ -3,9 +3,11 @@
 import os
 import re
 from collections.abc import Callable, Iterator
+from heapq import nsmallest
 from itertools import chain, islice, product
 from typing import TYPE_CHECKING
 
+from stella.config.locations import STATE_FOLDER
 from stella.core import log
 from stella.core.calls import ToolResult, ToolSpec
 from stella.core.errors import ToolError
@@ -14,6 +16,7 @@ from stella.core.text import counted, one_line, well_formed
 from stella.diff import is_binary
 from stella.fs.encoding import utf8_chunks
 from stella.fs.files import open_beneath
+from stella.fs.paths import cache_folder
 from stella.git.ignore import IGNORE_FILE, IgnoreRules, compile_glob
 from stella.runtime import RunContext
 from stella.tools import Arguments, Tool, object_schema
@@ -24,31 +27,54 @@ if TYPE_CHECKING:
 _IGNORE_FILES = (IGNORE_FILE, ".ignore")
 _MAX_GLOBS = 256
 _MAX_ROWS = 1000
-# Leaves room for the closing notes, one of which names a path.
+# Leaves room for the closing notes, which name paths.
 _OUTPUT_BYTES = MAX_OUTPUT_BYTES - 5000
+_SKIPPED_EXAMPLES = 3
+_EXAMPLE_CHARACTERS = 60
 _ROW_CHARACTERS = 300
 # A longer line is searched in parts of this size, so a match that spans two of them is missed.
 _LONGEST_LINE_BYTES = 32 << 20
 _TIMEOUT_S = 5.0
 
 
+class _Skipped:
+    """The paths that a search of a folder passed over. An ignored folder ends in a slash."""
+
+    def __init__(self) -> None:
+        self.ignored: list[str] = []
+        self.binary: list[str] = []
+        self.unreadable: list[str] = []
+
+    def notes(self) -> Iterator[str]:
+        for paths, noun in ((self.ignored, "ignored path"), (self.binary, "binary file")):
+            if paths:
+                examples = nsmallest(_SKIPPED_EXAMPLES, paths, key=_least_telling_last)
+                names = ", ".join(one_line(path, _EXAMPLE_CHARACTERS) for path in examples)
+                names = f", such as {names}" if len(paths) > len(examples) else f": {names}"
+                yield f"[skipped {counted(len(paths), noun)}{names}; give one as path to search it]"
+        if self.unreadable:
+            count = counted(len(self.unreadable), "path")
+            yield f"[could not read {count}, such as {self.unreadable[0]}]"
+
+
+def _least_telling_last(path: str) -> tuple[bool, int]:
+    return cache_folder(path) is not None, path.rstrip("/").count("/")
+
+
 def _search(arguments: Arguments, context: RunContext) -> ToolResult:
     start = context.paths.resolve_for_reading(arguments.get("path") or ".")
     pattern = _compile(arguments["pattern"]) if arguments.get("pattern") else None
-    unreadable: list[str] = []
+    skipped = _Skipped()
     if not os.path.lexists(context.paths.root / start):
         raise ToolError(f"there is no file or folder {start}; search without a path to list files")
     is_folder = os.path.isdir(context.paths.root / start)
     rows = iter([start])
     if is_folder:
-        rows = filter(_glob_filter(arguments.get("glob"), start), _walk(context, start, unreadable))
+        rows = _walk(context, start, _glob_filter(arguments.get("glob"), start), skipped)
     if pattern is not None:
-        rows = _matches_in(rows, pattern, context, unreadable if is_folder else None)
+        rows = _matches_in(rows, pattern, context, skipped if is_folder else None)
     shown = _truncated(rows) or ["no matches" if pattern else "no files"]
-    if unreadable:
-        count = counted(len(unreadable), "path")
-        shown.append(f"[could not read {count}, such as {unreadable[0]}]")
-    return ToolResult(ok=True, output="\n".join(shown))
+    return ToolResult(ok=True, output="\n".join([*shown, *skipped.notes()]))
 
 
 def _truncated(rows: Iterator[str]) -> list[str]:
@@ -64,8 +90,10 @@ def _truncated(rows: Iterator[str]) -> list[str]:
     return shown
 
 
-def _walk(context: RunContext, start: str, unreadable: list[str]) -> Iterator[str]:
-    """The files below `start` that no ignore file hides, in order. Links are not followed."""
+def _walk(
+    context: RunContext, start: str, wanted: Callable[[str], bool], skipped: _Skipped
+) -> Iterator[str]:
+    """The wanted files below `start` that no ignore file hides, in order. No link is followed."""
     root = context.paths.root
     stack = [(start, IgnoreRules(_IGNORE_FILES).above(root).down_to(root / start, start=root))]
     while stack:
@@ -76,7 +104,7 @@ def _walk(context: RunContext, start: str, unreadable: list[str]) -> Iterator[st
             entries = sorted(os.scandir(root / folder), key=lambda entry: entry.name)
         except OSError as error:
             log.ignored(error)
-            unreadable.append(folder)
+            skipped.unreadable.append(folder)
             continue
         subfolders = []
         for entry in entries:
@@ -85,10 +113,12 @@ def _walk(context: RunContext, start: str, unreadable: list[str]) -> Iterator[st
             if not context.paths.allows_listing(path):
                 continue
             if rules.ignores(entry.path, is_folder=is_folder):
-                continue
-            if is_folder:
+                # What a folder holds is not looked at, so any glob might match in it.
+                if STATE_FOLDER not in path.split("/") and (is_folder or wanted(path)):
+                    skipped.ignored.append(path + "/" * is_folder)
+            elif is_folder:
                 subfolders.append((path, rules.inherited_by(entry.path)))
-            elif entry.is_symlink() or entry.is_file():
+            elif (entry.is_symlink() or entry.is_file()) and wanted(path):
                 yield path
         stack += reversed(subfolders)
 
@@ -128,23 +158,25 @@ def _compile(pattern: str) -> "Pattern[str]":
 
 
 def _matches_in(
-    paths: Iterator[str], pattern: "Pattern[str]", context: RunContext, unreadable: list[str] | None
+    paths: Iterator[str], pattern: "Pattern[str]", context: RunContext, skipped: _Skipped | None
 ) -> Iterator[str]:
-    """`unreadable` is None for a file that the call names: that one is never skipped."""
+    """`skipped` is None for a file that the call names: that one is never skipped."""
     for path in paths:
-        if unreadable is not None and os.path.islink(context.paths.root / path):
+        if skipped is not None and os.path.islink(context.paths.root / path):
             continue
         try:
             with open_beneath(context.paths.root, path) as file:
                 chunks = context.cancellable(utf8_chunks(file))
                 first = next(chunks, b"")
-                if unreadable is None or not is_binary(first):
+                if skipped is None or not is_binary(first):
                     yield from _matches(path, chain([first], chunks), pattern)
+                else:
+                    skipped.binary.append(path)
         except OSError as error:
-            if unreadable is None:
+            if skipped is None:
                 raise ToolError(f"cannot search {path}: {error.strerror}") from None
             log.ignored(error)
-            unreadable.append(path)
+            skipped.unreadable.append(path)
 
 
 def _matches(path: str, chunks: Iterator[bytes], pattern: "Pattern[str]") -> Iterator[str]:
@@ -217,7 +249,7 @@ SEARCH = Tool(
     ToolSpec(
         "search",
         "Find lines that match a regular expression. With no pattern, list files. "
-        "Skips ignored files, unless path names one.",
+        "Skips ignored and binary files, unless path names one.",
         object_schema(
             [],
             pattern={"type": "string"},
