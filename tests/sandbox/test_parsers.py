@@ -95,6 +95,9 @@ def test_a_hello_with_no_name_asks_for_no_site():
         (b"SSH-2.0-OpenSSH_9.2\r\n", []),
         (b"\0\0\0\x08\x04\xd2\x16/", []),
         (b"x" * MAX_BYTES, []),
+        *((size.to_bytes(4, "little") + bytes(size - 4), []) for size in range(0x314, 0x319)),
+        (b"\x17\x03\0\xff\xff" + bytes(MAX_BYTES), []),
+        (b"\x14\x03\0\x01\0 and no more yet", Undecided.FORWARD),
     ],
     ids=lambda value: repr(value)[:40],
 )
@@ -110,9 +113,15 @@ def test_the_site_of_a_request_is_every_host_that_it_names(data, sites):
         b" " * MAX_BYTES,
         b"\x16\x03\x01\0\0" * 20_000,
         b"\x15\x03\x01\0\x02\x01\0" + client_hello("b.test"),
+        b"\x14\x03\x01\0\x01\x01" + client_hello("b.test"),
+        b"\x17\x03\x01\0\0" + client_hello("b.test"),
+        in_records(b"\x16\x03\x01\0\0" + bytes(4) + client_hello("b.test")[5:], 1 << 14),
         b"\x16\x03\x01\0\x06\x01\0\0\x02\x03\x03",
     ],
-    ids=["headers", "line", "spaces", "empty-records", "alert-first", "short-hello"],
+    ids=[
+        *("headers", "line", "spaces", "empty-records", "alert-first", "cipher-spec-first"),
+        *("data-first", "message-first", "short-hello"),
+    ],
 )
 def test_a_start_that_hides_its_site_is_refused(data):
     with pytest.raises(UnreadableRequest):
@@ -124,6 +133,7 @@ def test_a_start_that_hides_its_site_is_refused(data):
 def test_no_mutated_hello_shows_openssl_a_name_that_was_missed():
     hello = client_hello("mirror.test")
     samples = [hello, in_records(hello, 50), client_hello("b.test", ssl.TLSVersion.TLSv1_2)]
+    samples += [b"\x15\x03\x01\0\x02\x01\0" + hello, b"\x16\x03\x01\0\x04\0\0\0\0" + hello]
     compared = 0
     for data in mutations(samples):
         with suppress(UnreadableRequest):

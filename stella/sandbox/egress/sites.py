@@ -11,9 +11,11 @@ from stella.config.hosts import split_port
 
 MAX_BYTES = 1 << 16
 
-# From change_cipher_spec to application_data.
-_TLS_RECORD_TYPES = range(20, 24)
+# From change_cipher_spec to heartbeat.
+_TLS_RECORD_TYPES = range(20, 25)
 _TLS_HANDSHAKE, _TLS_MAJOR_VERSION, _CLIENT_HELLO, _SERVER_NAME = 22, 3, 1, 0
+# RFC 5246's limit for an encrypted record. A server refuses a longer one.
+_MAX_RECORD_BYTES = (1 << 14) + 2048
 _RECORD_HEADER_BYTES, _HANDSHAKE_HEADER_BYTES, _VERSION_AND_RANDOM_BYTES = 5, 4, 34
 
 _METHOD = rb"[\w!#$%&'*+.^`|~-]{1,32}+"
@@ -44,8 +46,12 @@ class UnreadableRequest(ValueError):
 def requested_sites(data: bytes) -> list[str] | Undecided:
     """Each host that is named, unchecked. There is none in any other protocol."""
     data = data[:MAX_BYTES]
-    is_tls = data[0] in _TLS_RECORD_TYPES and data[1:2] in (b"", bytes([_TLS_MAJOR_VERSION]))
-    sites = _tls_sites(data) if is_tls else _http_sites(data)
+    if not _may_start_record(data):
+        sites = _http_sites(data)
+    elif _may_start_hello(data):
+        sites = _tls_sites(data)
+    else:
+        sites = _sites_after_other_record(data)
     if isinstance(sites, Undecided):
         if len(data) == MAX_BYTES:
             raise UnreadableRequest(f"its start is longer than {MAX_BYTES >> 10} KiB")
@@ -73,6 +79,41 @@ class _Reader:
 
     def vector(self, length_size: int) -> bytes:
         return self.read(self.number(length_size))
+
+
+def _may_start_record(data: bytes) -> bool:
+    return data[0] in _TLS_RECORD_TYPES and data[1:2] in (b"", bytes([_TLS_MAJOR_VERSION]))
+
+
+def _may_start_hello(record: bytes) -> bool:
+    first = record[_RECORD_HEADER_BYTES : _RECORD_HEADER_BYTES + 1]
+    return record[0] == _TLS_HANDSHAKE and first in (b"", bytes([_CLIENT_HELLO]))
+
+
+def _sites_after_other_record(data: bytes) -> list[bytes] | Undecided:
+    """A little-endian length, as MongoDB starts with, can look like the header of a TLS record.
+
+    A server may skip a record or a message, and read a hello behind it. So this is taken for
+    another protocol only if it has no hello, and what follows it is not a record.
+    """
+    if len(data) < _RECORD_HEADER_BYTES:
+        return Undecided.FORWARD
+    if (size := int.from_bytes(data[3:_RECORD_HEADER_BYTES], "big")) > _MAX_RECORD_BYTES:
+        return []
+    end = _RECORD_HEADER_BYTES + size
+    has_hello = data[0] == _TLS_HANDSHAKE and _has_hello(data[_RECORD_HEADER_BYTES:end])
+    following = data[end : end + 2]
+    if has_hello or (len(following) == 2 and _may_start_record(following)):
+        raise UnreadableRequest("it starts with a TLS record that is not a hello")
+    return [] if len(following) == 2 else Undecided.FORWARD
+
+
+def _has_hello(messages: bytes) -> bool:
+    at = 0
+    while at < len(messages) and messages[at] != _CLIENT_HELLO:
+        body = at + _HANDSHAKE_HEADER_BYTES
+        at = body + int.from_bytes(messages[at + 1 : body], "big")
+    return at < len(messages)
 
 
 def _tls_sites(data: bytes) -> list[bytes] | Undecided:

@@ -151,6 +151,8 @@ def test_a_protocol_that_names_no_site_is_not_held_up(confined):
     """Each of these clients waits for a reply before it sends any more."""
     openings = {
         "PostgreSQL": bytes.fromhex("0000000804d2162f"),
+        "MongoDB, 788 bytes": (0x314).to_bytes(4, "little") + bytes(784),
+        "binary, and shorter than a TLS record": b"\x17\x03\0\x01\0ping",
         "Redis": b"*1\r\n$4\r\nPING\r\n",
         "Redis, inline": b"GET key\r\n",
         "memcached": b"get key\r\n",
