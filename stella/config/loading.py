@@ -113,6 +113,9 @@ def read_policy(flags: Mapping[str, object]) -> PolicyFile | None:
     named = os.fspath(named) if isinstance(named, os.PathLike) else named
     path = Path(os.path.expanduser(_parsed(FILE, named, where)))
     path = path if path.is_absolute() else current_folder() / path
+    if os.path.exists(path) and not os.path.isfile(path):
+        advice = "name a TOML file, or leave it out to use no policy"
+        raise UsageError(f"{where} names {path}, which is not a regular file; {advice}")
     if (source := read_source(path)) is None:
         advice = "check the path, or make one with `stella exec --learn FILE`"
         raise UsageError(f"{where} names {path}, which does not exist; {advice}")

@@ -172,6 +172,7 @@ def test_a_servers_change_is_reverted_in_a_call_and_at_its_end(root, policy, use
     ("flags", "code", "words"),
     [
         (["--policy", "absent.toml"], 125, "absent.toml, which does not exist"),
+        (["--policy", "/dev/null"], 125, "/dev/null, which is not a regular file; name a"),
         (["--policy", ""], 2, "it is empty"),
         (["--policy", NAME, "--report", NAME], 2, "name the same file"),
     ],
