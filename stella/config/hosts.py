@@ -4,9 +4,12 @@ import re
 from ipaddress import IPv4Address, IPv6Address, ip_address
 from typing import NamedTuple, TypeAlias
 
+from stella.core.report import Denial
+
 IPAddress: TypeAlias = IPv4Address | IPv6Address
 
 LOCALHOST = "localhost"
+LOCALHOST_V4, LOCALHOST_V6 = "127.0.0.1", "::1"
 # RFC 1035's limits. An underscore is not valid in a host name, but Docker's service names have it.
 _NAME = r"(?=.{1,253}\Z)([a-z0-9_-]{1,63}\.)*[a-z0-9_-]{1,63}"
 # inet_aton reads 127.1 and 0x7f000001 as addresses, so no name may end in a number.
@@ -47,7 +50,10 @@ class HostPattern(NamedTuple):
         """The same for an entry of `allow_hosts`, where only a name has default ports."""
         pattern = cls.parse(text)
         if pattern.port is None and (pattern.host == LOCALHOST or parse_address(pattern.host)):
-            example = join_port(pattern.host, 5432)
+            # Without brackets, `::1:80` is an address, but it was probably meant as `[::1]:80`.
+            host, _, port = text.rpartition(":")
+            has_port = port.isdigit() and int(port) > 0 and parse_address(host)
+            example = join_port(host, int(port)) if has_port else join_port(pattern.host, 5432)
             raise ValueError(f"an address or localhost needs its port, as in {example}")
         return pattern
 
@@ -60,7 +66,30 @@ class HostPattern(NamedTuple):
         """Whether it covers a host, as `parse_name` or `parse_address` spells that."""
         if self.host.startswith("*."):
             return host.endswith(self.host[1:])
-        return host == self.host or (self.host == LOCALHOST and host in ("127.0.0.1", "::1"))
+        return self.host in (host, listed_as(host))
+
+
+def listed_as(host: str) -> str:
+    """How a list names a host: `localhost` stands for both of the loopback's usual addresses."""
+    return LOCALHOST if host in (LOCALHOST_V4, LOCALHOST_V6) else host
+
+
+def is_socket(entry: str) -> bool:
+    """Whether an expected denial is of a Unix socket: an absolute path, or @ and a name."""
+    return entry.startswith(("/", "@"))
+
+
+def entry_to_expect(denial: Denial) -> str | None:
+    """The narrowest entry of `expected_denials` that covers a denial, if any can."""
+    address = denial.address or ""
+    if is_socket(address):
+        return address if address.isprintable() else None
+    host, port = split_port(address)
+    # The command chose the name, and `*.example.com` would be a wildcard.
+    name = denial.name or listed_as(host)
+    if not (parse_name(name) or parse_address(name)):
+        return None
+    return name if denial.is_lookup or port in (None, "0") else join_port(name, int(port or 0))
 
 
 def parse_name(text: str) -> str | None:

@@ -106,9 +106,11 @@ def _paths(description: str) -> ValueType:
 def _hosts(*, are_allowed: bool) -> ValueType:
     def check(text: str) -> object:
         # It needs `ipaddress`, which is slow to import, and most commands are given no host.
-        from stella.config.hosts import HostPattern
+        from stella.config.hosts import HostPattern, is_socket
 
-        return HostPattern.parse_allowed(text) if are_allowed else HostPattern.parse(text)
+        if are_allowed:
+            return HostPattern.parse_allowed(text)
+        return is_socket(text) or HostPattern.parse(text)
 
     return _list_of(ValueType("HOST[:PORT]", _is_text), ",")._replace(check_item=check)
 
@@ -197,7 +199,8 @@ OPTIONS = (
            "--allow-socket", "PATH", "Let confined commands use this Unix socket. Repeatable.",
            loosens=lambda user, sockets: _adds(user.allow_sockets, sockets)),
     Option("sandbox", "expected_denials", _hosts(are_allowed=False),
-           "--expect-denial", "HOST[:PORT]", "Keep this denial from failing the run. Repeatable.",
+           "--expect-denial", "HOST[:PORT]",
+           "Keep a denial of this host, or socket's path, from failing the run. Repeatable.",
            loosens=lambda user, hosts: _adds(user.expected_denials, hosts)),
     Option("sandbox", "pass_env", _list_of(_matching("a variable's name", r"[^=\s]+"), ","),
            "--pass-env", "NAME", "Pass this secret variable to tools. Repeatable.",

@@ -1,9 +1,10 @@
 """Which hosts a command may reach, and which of its denials are expected. Nothing here does I/O."""
 
+import os
 from collections.abc import Collection, Iterable
 from ipaddress import ip_network
 
-from stella.config.hosts import HostPattern, IPAddress, parse_address, split_port
+from stella.config.hosts import HostPattern, IPAddress, is_socket, parse_address, split_port
 from stella.core.report import Denial
 
 # Linux takes 0.0.0.0 for the loopback, and RFC 1122 reserves the rest for "this network".
@@ -51,13 +52,17 @@ def points_inward(address: IPAddress, own: Collection[IPAddress]) -> bool:
 
 def is_expected(denial: Denial, entries: Iterable[str]) -> bool:
     """Whether `expected_denials` covers a denial. An entry with no port covers every port."""
-    host, port = split_port(denial.address or "")
-    hosts = [denial.name] if denial.name else []
-    if not denial.is_lookup and (address := parse_address(host)):
-        hosts.append(str(address))
-    return any(
-        any(map(each.matches, hosts))
-        # A lookup has no port yet.
-        and (each.port is None or denial.is_lookup or str(each.port) == port)
-        for each in map(HostPattern.parse, entries)
-    )
+    return any(_covers(entry, denial) for entry in entries)
+
+
+def _covers(entry: str, denial: Denial) -> bool:
+    address = denial.address or ""
+    if is_socket(entry) or is_socket(address):
+        return os.path.normpath(entry) == os.path.normpath(address)
+    pattern, (host, port) = HostPattern.parse(entry), split_port(address)
+    hosts = [denial.name or host]
+    if not denial.is_lookup and (ip := parse_address(host)):
+        hosts.append(str(ip))
+    # A lookup has no port yet.
+    has_port = pattern.port is None or denial.is_lookup or str(pattern.port) == port
+    return has_port and any(map(pattern.matches, hosts))

@@ -64,6 +64,8 @@ def test_a_wildcard_covers_only_the_names_below_it(host, is_covered):
         ("*.10.0.0.5:80", "neither a host name nor"),
         ("10.0.0.5", "needs its port, as in 10.0.0.5:5432"),
         ("::1", "needs its port, as in [::1]:5432"),
+        ("::1:80", "needs its port, as in [::1]:80"),
+        ("2001:db8::80", "needs its port, as in [2001:db8::80]:5432"),
         ("localhost", "needs its port"),
     ],
 )

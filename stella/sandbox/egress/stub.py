@@ -18,12 +18,12 @@ import dns.rrset
 from dns.rdataclass import IN
 from dns.rdatatype import AAAA, A
 
-from stella.config.hosts import LOCALHOST, parse_address, parse_name
+from stella.config.hosts import LOCALHOST, LOCALHOST_V4, LOCALHOST_V6, parse_address, parse_name
 from stella.core import log
 from stella.policy.allowlist import Allowlist
 from stella.sandbox.egress.names import STAND_INS, TTL_S, Names
 
-_LOOPBACK = {A: "127.0.0.1", AAAA: "::1"}
+_LOOPBACK = {A: LOCALHOST_V4, AAAA: LOCALHOST_V6}
 
 
 class DnsStub:
