@@ -66,6 +66,8 @@ enum report_kind {
     REPORT_CONNECT, /* it waits for an answer */
     /* Follows each answer that allowed a connect. `fd` is the other end of the socket, or -1. */
     REPORT_CONNECTED,
+    /* Asks for the machine's addresses. The answer's `message` has `number`, in IPv6's form. */
+    REPORT_ADDRESSES,
 };
 
 struct report {

@@ -2,10 +2,13 @@
 
 import errno
 import os
+import re
+import shlex
 import signal
 import stat
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
+from stella.config.settings import SandboxSettings
 from stella.core.guarantees import Guarantee
 from stella.core.limits import MAX_OUTPUT_BYTES
 from stella.core.log import suppress
@@ -13,8 +16,8 @@ from stella.core.report import Denial
 from stella.core.text import one_line
 from stella.policy import NetworkPolicy
 from stella.sandbox.backends.base import Backend
-from stella.sandbox.command import Command, Outcome
-from stella.sandbox.egress import MAX_DENIALS, NetworkActivity
+from stella.sandbox.command import Command, Outcome, proxy_variables
+from stella.sandbox.egress import MAX_DENIALS, NetworkActivity, Remedy
 from stella.sandbox.process.streams import withheld_fds
 
 # These give their answer as an exit code, and never fail because of a write.
@@ -27,19 +30,29 @@ def exec_failure(command: Command, number: int) -> str:
 
 
 def network_hints(
-    command: Command, outcome: Outcome, activity: NetworkActivity, unexpected: Sequence[Denial]
+    command: Command,
+    outcome: Outcome,
+    activity: NetworkActivity,
+    unexpected: Sequence[Denial],
+    settings: SandboxSettings,
+    backend: Backend,
 ) -> Iterator[str]:
     """The hints for a confined command that used the network."""
     if activity.dropped:
         yield f"{activity.dropped:,} more denials followed the first {MAX_DENIALS:,}"
     yield from activity.notes
-    if outcome.exit_code == 0 and not outcome.violations:
-        return
     # No setting gives a foundry tool more, except `network_allowlist`.
-    is_listed = command.network is NetworkPolicy.LISTED
-    if is_listed and (host := next(filter(None, map(_host_to_allow, unexpected)), None)):
+    if command.network is NetworkPolicy.LEARN or (
+        command.network is NetworkPolicy.LISTED and (outcome.exit_code or outcome.violations)
+    ):
+        remedies = {each: activity.remedies.get(each, Remedy()) for each in unexpected}
         advice = "add" if command.passthrough else "the user can give Stella"
-        yield f"if {host} is needed, {advice} --allow-host {host}"
+        yield from _host_hint(remedies, advice, settings)
+        yield from _socket_hint(remedies, advice, settings, backend)
+        if udp := next((each for each in remedies if remedies[each].is_udp), None):
+            yield f"{one_line(udp.address or '')} was tried by UDP, and a list allows only TCP"
+        if settings.fail_on_denial:
+            yield from _expectation_hint(remedies, advice, settings)
     if outcome.exit_code and (address := activity.denied_bind):
         if command.network in (NetworkPolicy.DENY, NetworkPolicy.DENY_IF_POSSIBLE):
             why = "a foundry tool may not listen there"
@@ -55,22 +68,66 @@ def network_hints(
         )
 
 
-def _host_to_allow(denial: Denial) -> str | None:
-    """The entry of `allow_hosts` that would have let this attempt through, if there is one."""
-    # Like the gateway, it needs `ipaddress`, which most commands are spared.
-    from stella.config.hosts import join_port, parse_address, parse_name, split_port
+def _host_hint(
+    remedies: Mapping[Denial, Remedy], advice: str, settings: SandboxSettings
+) -> Iterator[str]:
+    for denial, (hosts, _, _) in remedies.items():
+        if not hosts:
+            continue
+        if variable := _variable_with_proxy(hosts[0]):
+            yield (
+                f"{hosts[0]} is the proxy in {variable}; {advice} --allow-host for each host that "
+                "is needed behind it, and Stella uses the proxy (stella exec --learn finds them)"
+            )
+            return
+        flags = " ".join(f"--allow-host {each}" for each in hosts)
+        ports = f" (for ports 80 and 443, or else {hosts[0]}:PORT)" if denial.is_lookup else ""
+        yield f"if {hosts[0]} is needed, {advice} {flags}{ports}{_caveat(settings.allow_hosts)}"
+        return
 
-    name = denial.name and parse_name(denial.name)
-    if denial.is_lookup:
-        return None if not name or name.endswith(".arpa") else name
-    host, port = split_port(denial.address or "")
-    if denial.call != "connect" or not (port and port.isdigit()) or port in ("0", "53"):
-        return None
-    if host in ("127.0.0.1", "::1"):
-        return f"localhost:{port}"
-    # With both a name and an address, the name may be allowed already, and point inward.
-    chosen = host if parse_address(host) else name
-    return join_port(chosen, int(port)) if chosen else None
+
+def _socket_hint(
+    remedies: Mapping[Denial, Remedy], advice: str, settings: SandboxSettings, backend: Backend
+) -> Iterator[str]:
+    if path := next((each.socket for each in remedies.values() if each.socket), None):
+        path = one_line(path, 200)
+        if why := backend.why_no_allowed_sockets():
+            yield f"--allow-socket cannot open {path} here: {why}"
+        else:
+            flag = f"--allow-socket {shlex.quote(path)}"
+            yield f"if {path} is needed, {advice} {flag}{_caveat(settings.allow_sockets)}"
+
+
+def _expectation_hint(
+    remedies: Mapping[Denial, Remedy], advice: str, settings: SandboxSettings
+) -> Iterator[str]:
+    """For a denial that no host in the list would prevent."""
+    # Like the gateway, it needs `ipaddress`, which most commands are spared.
+    from stella.config.hosts import entry_to_expect
+
+    entries = (entry_to_expect(each) for each, remedy in remedies.items() if not remedy.hosts)
+    if entry := next(filter(None, entries), None):
+        flag = f"--expect-denial {shlex.quote(entry)}"
+        yield f"if it can do without {entry}, {advice} {flag}{_caveat(settings.expected_denials)}"
+
+
+def _caveat(listed: Sequence[object]) -> str:
+    """A flag adds to the list of a `--policy` file, but not to these."""
+    replaces = "; the flag replaces a list in stella.toml or a variable, so extend that instead"
+    return replaces if listed else ""
+
+
+def _variable_with_proxy(entry: str) -> str | None:
+    """The proxy variable whose URL names this entry of `allow_hosts`, if there is one."""
+    from stella.config.hosts import listed_as, split_port
+
+    host, port = split_port(entry)
+    for variable in proxy_variables():
+        authority = re.sub(r"^(\w+://)?(.*@)?|/.*", "", os.environ[variable].lower())
+        its_host, its_port = split_port(authority)
+        if listed_as(its_host) == host and port in (None, its_port or "80"):
+            return variable
+    return None
 
 
 def failure_hints(

@@ -171,7 +171,10 @@ class RunningCommand:
             connections=activity.connections,
         )
         if activity is not _NO_ACTIVITY:
-            notes += hints.network_hints(command, outcome, activity, self._unexpected(activity))
+            unexpected, settings = self._unexpected(activity), self._settings
+            notes += hints.network_hints(
+                command, outcome, activity, unexpected, settings, instance.backend
+            )
         if self._before and status.exec_errno is None and code and not outcome.timed_out:
             has_other_cause = bool(activity.denials or activity.denied_bind or activity.notes)
             notes += hints.failure_hints(

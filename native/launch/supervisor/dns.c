@@ -24,7 +24,7 @@ long watch_queries(struct supervisor *supervisor, struct held_socket *held)
 
 /* `ip route add local ADDRESS dev lo`. An address on the interface would change what getaddrinfo
  * answers under AI_ADDRCONFIG. */
-static long add_local_route(const union address *address)
+long add_local_route(const union address *address)
 {
     size_t size;
     const void *host = host_of(address, &size);
@@ -53,7 +53,8 @@ static long add_local_route(const union address *address)
     int fd = socket(AF_NETLINK, SOCK_RAW, NETLINK_ROUTE);
     long result = netlink_request(fd, &request.header, reply, sizeof reply);
     close(fd);
-    return result;
+    /* A resolver may be at one of the machine's addresses. */
+    return result == -EEXIST ? 0 : result;
 }
 
 static long open_stub(struct supervisor *supervisor, struct held_socket *stub,

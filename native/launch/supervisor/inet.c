@@ -109,6 +109,11 @@ long inet_bind(struct supervisor *supervisor, struct call *call)
         result = held != NULL ? bind_held(supervisor, held, call) : RESULT_CONTINUE;
     } else if (is_tcp && is_loopback(&destination)) {
         result = bind_held(supervisor, held, call);
+    } else if (is_tcp && is_machine_address(supervisor, &destination)) {
+        union address alias = loopback_alias(&destination);
+        call->address = in_family(&alias, call->address.any.sa_family);
+        bool is_taken = is_hosts_port(supervisor, &destination);
+        result = is_taken ? -EADDRINUSE : bind_held(supervisor, held, call);
     } else if (is_wildcard(&call->address) && port_of(&call->address) == 0) {
         /* A client binds like this before it names its destination. */
         return 0;
@@ -230,13 +235,34 @@ static long refuse(const struct supervisor *supervisor, const struct call *call,
     return is_udp ? 0 : -ECONNREFUSED;
 }
 
+/* Who listens at one of the machine's addresses. On the host's network, the command does only if it
+ * listens at the alias, which then replaces the call's address. */
+static enum owner check_machine_address(const struct supervisor *supervisor, struct call *call,
+                                        bool is_udp)
+{
+    enum owner owner = owner_of(supervisor, &call->address, is_udp);
+    if (supervisor->options->namespaces || owner == OWNER_HOST) {
+        return owner;
+    }
+    union address alias = loopback_alias(&call->address);
+    if (owner_of(supervisor, &alias, is_udp) != OWNER_COMMAND) {
+        return OWNER_NONE;
+    }
+    call->address = alias;
+    return OWNER_COMMAND;
+}
+
 /* Replace the call's address with the one that it would reach, and say who listens there. */
 static enum owner check_destination(const struct supervisor *supervisor, struct call *call,
                                     bool is_udp)
 {
     call->address = destination_of(&call->address);
     call->size = size_of(&call->address);
-    return is_loopback(&call->address) ? owner_of(supervisor, &call->address, is_udp) : OWNER_HOST;
+    if (is_loopback(&call->address)) {
+        return owner_of(supervisor, &call->address, is_udp);
+    }
+    bool is_machine = is_machine_address(supervisor, &call->address);
+    return is_machine ? check_machine_address(supervisor, call, is_udp) : OWNER_HOST;
 }
 
 static bool is_udp_call(const struct supervisor *supervisor, const struct call *call,

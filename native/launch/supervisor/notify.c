@@ -143,24 +143,35 @@ static long handle_send(struct supervisor *supervisor, struct call *call)
     return call->address.any.sa_family == AF_UNIX ? unix_send(supervisor, call) : RESULT_CONTINUE;
 }
 
+static long handle_address(struct supervisor *supervisor, struct call *call)
+{
+    read_address(call);
+    if (is_inet(call) && must_ask_for_addresses(supervisor, call)) {
+        return ask_for_addresses(supervisor, call);
+    }
+    switch (call->notif.data.nr) {
+    case __NR_bind:
+        return handle_bind(supervisor, call);
+    case __NR_connect:
+        return handle_connect(supervisor, call);
+    default:
+        return handle_send(supervisor, call);
+    }
+}
+
 static long dispatch(struct supervisor *supervisor, struct call *call)
 {
     switch (call->notif.data.nr) {
     case __NR_socket:
         return create_socket(supervisor, call);
-    case __NR_bind:
-        read_address(call);
-        return handle_bind(supervisor, call);
     case __NR_listen:
         return inet_listen(supervisor, call);
+    case __NR_bind:
     case __NR_connect:
-        read_address(call);
-        return handle_connect(supervisor, call);
     case __NR_sendto:
     case __NR_sendmsg:
     case __NR_sendmmsg:
-        read_address(call);
-        return handle_send(supervisor, call);
+        return handle_address(supervisor, call);
     default:
         return imitate_udp(supervisor, call);
     }
@@ -182,7 +193,18 @@ void supervisor_handle_call(struct launch *launch)
 
 void supervisor_handle_answer(struct supervisor *supervisor, const struct answer *answer)
 {
-    (answer->kind == REPORT_QUERY ? answer_query : answer_connect)(supervisor, answer);
+    if (answer->kind != REPORT_ADDRESSES) {
+        (answer->kind == REPORT_QUERY ? answer_query : answer_connect)(supervisor, answer);
+        return;
+    }
+    answer_addresses(supervisor, answer);
+    for (int index = 0; index < supervisor->machine.waiting_count; index++) {
+        struct call call = {.notif = supervisor->machine.waiting[index]};
+        if (is_waiting(supervisor, &call)) {
+            respond(supervisor, call.notif.id, dispatch(supervisor, &call));
+        }
+    }
+    supervisor->machine.waiting_count = 0;
 }
 
 static void retry_connect(struct supervisor *supervisor, struct held_socket *held)
@@ -216,7 +238,13 @@ static void run_timers(struct supervisor *supervisor)
 struct supervisor_wait supervisor_prepare_wait(struct supervisor *supervisor)
 {
     struct supervisor_wait wait = {.timeout_ms = -1, .query_fd = -1, .takes_calls = true};
-    if (supervisor == NULL || supervisor->held_count == 0) {
+    if (supervisor == NULL) {
+        return wait;
+    }
+    /* Each waiting call may become a connect that Python is asked about. */
+    wait.takes_calls =
+        supervisor->open_connects + supervisor->machine.waiting_count < MAX_QUESTIONS;
+    if (supervisor->held_count == 0) {
         return wait;
     }
     run_timers(supervisor);
@@ -228,7 +256,6 @@ struct supervisor_wait supervisor_prepare_wait(struct supervisor *supervisor)
         }
     }
     wait.query_fd = supervisor->open_queries < MAX_QUESTIONS ? supervisor->epoll_fd : -1;
-    wait.takes_calls = supervisor->open_connects < MAX_QUESTIONS;
     return wait;
 }
 

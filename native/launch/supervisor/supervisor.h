@@ -5,6 +5,7 @@
  *   sockets.c    makes the command's sockets, and holds a copy of each until it is connected
  *   address.c    compares and converts addresses
  *   inet.c       bind, listen and connect for TCP and UDP
+ *   machine.c    the machine's own addresses, at which the command reaches itself
  *   unix.c       the same for Unix sockets
  *   sock_diag.c  asks the kernel which socket listens at an address
  *   dns.c        carries DNS messages to and from Python's stub
@@ -34,6 +35,8 @@
 
 #define MAX_HELD_SOCKETS 1024
 #define MAX_LISTENERS 4096
+/* As many as fit in an answer. */
+#define MAX_MACHINE_ADDRESSES 32
 /* Of each kind, how many questions may await Python's answer. Both kinds together fit in the
  * channel's buffer, so Python never blocks on writing an answer while the init blocks on a report.
  */
@@ -109,6 +112,14 @@ struct query {
     socklen_t client_size;
 };
 
+/* The machine's addresses, and the calls that wait until they are known: see machine.c. */
+struct machine {
+    bool is_known;
+    int address_count, waiting_count;
+    union address addresses[MAX_MACHINE_ADDRESSES];
+    struct seccomp_notif waiting[MAX_QUESTIONS];
+};
+
 /* Mapped at the first notification, so a command that uses no socket pays nothing for it. */
 struct supervisor {
     const struct launch_options *options;
@@ -116,6 +127,7 @@ struct supervisor {
     long next_retry_ms, next_sweep_ms;
     size_t held_count, held_limit, listener_count;
     int open_queries, open_connects;
+    struct machine machine;
     struct query queries[MAX_QUESTIONS];
     struct held_socket held[MAX_HELD_SOCKETS];
     struct listener listeners[MAX_LISTENERS];
@@ -135,6 +147,8 @@ long continue_connect(const struct supervisor *supervisor, long otherwise);
 #define PROC_PATH_BYTES 192
 void proc_path(char path[PROC_PATH_BYTES], pid_t pid, const char *name);
 void fd_path(char path[PROC_PATH_BYTES], pid_t pid, int fd);
+/* Whether the target still waits for its response. */
+bool is_waiting(const struct supervisor *supervisor, const struct call *call);
 bool read_memory(const struct call *call, uint64_t source, void *buffer, size_t size);
 bool write_memory(const struct supervisor *supervisor, const struct call *call, uint64_t target,
                   const void *buffer, size_t size);
@@ -183,6 +197,14 @@ long inet_send(struct supervisor *supervisor, struct call *call, bool is_fast_op
 /* Go on with a connect that is SOCKET_CONNECTING. */
 long inet_retry(struct supervisor *supervisor, struct held_socket *held);
 
+/* machine.c */
+bool must_ask_for_addresses(const struct supervisor *supervisor, const struct call *call);
+long ask_for_addresses(struct supervisor *supervisor, const struct call *call);
+void answer_addresses(struct supervisor *supervisor, const struct answer *answer);
+bool is_machine_address(const struct supervisor *supervisor, const union address *destination);
+/* What stands in for one of those where there is no network namespace. */
+union address loopback_alias(const union address *destination);
+
 /* unix.c */
 long unix_bind(struct supervisor *supervisor, const struct call *call);
 long unix_connect(struct supervisor *supervisor, const struct call *call);
@@ -202,6 +224,7 @@ long add_listener(struct supervisor *supervisor, const struct held_socket *held,
                   const union address *address);
 
 /* dns.c */
+long add_local_route(const union address *address);
 long watch_queries(struct supervisor *supervisor, struct held_socket *held);
 long use_resolver(struct supervisor *supervisor, const struct call *call, struct held_socket *held);
 void drain_queries(const struct held_socket *held);

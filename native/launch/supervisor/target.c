@@ -29,13 +29,18 @@ bool read_memory(const struct call *call, uint64_t source, void *buffer, size_t 
     return copy_memory(__NR_process_vm_readv, call, source, buffer, size);
 }
 
+bool is_waiting(const struct supervisor *supervisor, const struct call *call)
+{
+    int notify_fd = supervisor->notify_fd;
+    return syscall(__NR_ioctl, notify_fd, SECCOMP_IOCTL_NOTIF_ID_VALID, &call->notif.id) == 0;
+}
+
 bool write_memory(const struct supervisor *supervisor, const struct call *call, uint64_t target,
                   const void *buffer, size_t size)
 {
     /* If the call is over, its pid and its buffers may be another's by now. */
-    long is_over =
-        syscall(__NR_ioctl, supervisor->notify_fd, SECCOMP_IOCTL_NOTIF_ID_VALID, &call->notif.id);
-    return !is_over && copy_memory(__NR_process_vm_writev, call, target, (void *)buffer, size);
+    return is_waiting(supervisor, call) &&
+           copy_memory(__NR_process_vm_writev, call, target, (void *)buffer, size);
 }
 
 void read_address(struct call *call)

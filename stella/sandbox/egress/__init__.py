@@ -17,6 +17,7 @@ This code runs in Stella, and only gives: if it fails or is gone, a call waits o
 imported at a command's first report, and the stub and the relay when they are first needed.
 """
 
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
 from stella.core.report import Connection, Denial
@@ -37,6 +38,14 @@ class EgressRules(NamedTuple):
     proxies: "UpstreamProxies | None" = None
 
 
+class Remedy(NamedTuple):
+    """What the lists lack for a refused attempt to go through. Empty if nothing would help."""
+
+    hosts: tuple[str, ...] = ()
+    socket: str | None = None
+    is_udp: bool = False
+
+
 class NetworkActivity(NamedTuple):
     """What a command has tried."""
 
@@ -49,3 +58,4 @@ class NetworkActivity(NamedTuple):
     notes: tuple[str, ...] = ()
     # The first address that it was not allowed to bind, which is not a denial.
     denied_bind: str | None = None
+    remedies: Mapping[Denial, Remedy] = {}

@@ -10,13 +10,13 @@ from functools import cached_property
 from ipaddress import ip_address
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from stella.config.hosts import LOCALHOST, IPAddress, join_port, parse_address
+from stella.config.hosts import IPAddress, join_port, listed_as, parse_address, parse_name
 from stella.core import log
 from stella.core.report import Denial
 from stella.fs.paths import is_within
 from stella.policy.allowlist import Allowlist, points_inward
 from stella.sandbox._launch import ffi, lib  # noqa: TID251
-from stella.sandbox.egress import EgressRules, NetworkActivity
+from stella.sandbox.egress import EgressRules, NetworkActivity, Remedy
 from stella.sandbox.egress.names import Names
 from stella.sandbox.egress.record import NetworkRecord
 
@@ -29,6 +29,15 @@ if TYPE_CHECKING:
 MAX_RELAYS = 256
 # How long what a command sent before it exited may take to leave.
 _FLUSH_TIMEOUT_S = 2.0
+# How long a relay that is ended to make room may take to free its threads.
+_EVICTION_TIMEOUT_S = 1.0
+# What fits in an answer: see supervisor/machine.c.
+_MAX_MACHINE_ADDRESSES = 32
+# To sort a name's addresses, getaddrinfo connects a UDP socket to each: glibc's on the port that
+# was asked for, or else 0, and musl's on 65535.
+_SORTING_PORTS = (0, 65535)
+_DNS_PORT = 53
+_UDP = Remedy(is_udp=True)
 # Linux's values. `socket` takes longer to import than a whole launch.
 _AF_UNIX, _AF_INET, _AF_INET6 = 1, 2, 10
 # The C library asks these about users and hosts before it reads /etc or uses DNS.
@@ -101,6 +110,10 @@ class Gateway:
             self._connect(attempt, report)
         elif kind == lib.REPORT_CONNECTED:
             self._unattached.pop(report.id).attach(report.fd)
+        elif kind == lib.REPORT_ADDRESSES:
+            packed = [each.packed for each in self._machine_addresses]
+            message = b"".join(each.rjust(6, b"\xff").rjust(16, b"\0") for each in packed)
+            self._answer(kind, 0, len(packed), message)
         elif kind == lib.REPORT_BOUND:
             self._record.serve(_real_socket(attempt.socket) if attempt.socket else attempt.port)
         elif kind == lib.REPORT_BIND_DENIED:
@@ -114,7 +127,7 @@ class Gateway:
 
     def take(self) -> NetworkActivity:
         """What the command has tried since the last call of this."""
-        activity = self._record.take(self._names.is_search_attempt)
+        activity = self._record.take(self._names.names_meant)
         return activity._replace(denied_bind=self._denied_bind)
 
     def close(self) -> None:
@@ -141,24 +154,55 @@ class Gateway:
             _AUTOBIND_ADDRESS, socket
         )
         if not (is_routine or real in self._sockets or is_within(real, self._temp)):
-            self._record.deny(attempt.denial(), unless_served=real)
+            remedy = Remedy(socket=None if socket.startswith("@") else socket)
+            self._record.deny(attempt.denial(), remedy, unless_served=real)
 
     def _refused_address(self, attempt: _Attempt, *, is_udp: bool = False) -> None:
-        ip = attempt.ip
-        known = self._names.behind(ip) if ip else []
-        if ip and is_udp and attempt.call == "connect":
-            # getaddrinfo connects to each of its answers, to sort them, and QUIC falls back on TCP.
-            hosts = [each.name for each in known] + [str(ip)] * (not self._allowlist.allows_all)
-            if any(map(self._allowlist.allows, hosts)):
+        ip, port = attempt.ip, attempt.port
+        if ip is None:
+            self._record.deny(attempt.denial())
+            return
+        known = self._names.behind(ip)
+        name = known[0].name if known else None
+        # A stand-in means nothing to a reader.
+        is_stand_in = name and known[0].addresses != (ip,)
+        denial = attempt.denial(name, join_port(name, port) if name and is_stand_in else None)
+        host, unless_reached = name or listed_as(str(ip)), None
+        if is_udp and attempt.call == "connect":
+            # It sends nothing. getaddrinfo is sorting its answers, or QUIC will fall back on TCP.
+            on_port = None if known and port in _SORTING_PORTS else port
+            hosts = [*(each.name for each in known), str(ip)]
+            if self._allowlist.allows_all:
+                unless_reached = host, on_port
+            elif any(self._allowlist.allows(each, on_port) for each in hosts):
                 return
-        if ip and ip.is_loopback:
-            self._record.deny(attempt.denial(), unless_served=attempt.port)
-        elif known and known[0].addresses != (ip,):
-            # A stand-in means nothing to a reader.
-            name = known[0].name
-            self._record.deny(attempt.denial(name, join_port(name, attempt.port)))
-        else:
-            self._record.deny(attempt.denial(known[0].name if known else None))
+        # A name that points inward needs its address listed too.
+        is_inward = name and not is_stand_in and points_inward(ip, self._machine_addresses)
+        needed = (host, listed_as(str(ip))) if is_inward else (host,)
+        self._record.deny(
+            denial,
+            _UDP if is_udp else self._remedy(needed, port),
+            unless_served=port if self._is_local(ip) else None,
+            unless_reached=unless_reached,
+        )
+
+    def _remedy(self, hosts: tuple[str, ...], port: int) -> Remedy:
+        # A connect to port 53 is a resolver falling back on TCP, which must not be let out.
+        is_useful = port not in (0, _DNS_PORT)
+        lacking = (each for each in hosts if is_useful and not self._allowlist.allows(each, port))
+        return Remedy(tuple(join_port(each, port) for each in dict.fromkeys(lacking)))
+
+    @cached_property
+    def _machine_addresses(self) -> tuple[IPAddress, ...]:
+        """Those off the loopback at which the command reaches itself, its host name's first."""
+        with log.suppress(OSError):
+            found = (each for each in _own_addresses() if not each.is_loopback)
+            ordered = sorted(found, key=lambda x: (not self._names.is_this_machine(x), x.version))
+            return tuple(ordered[:_MAX_MACHINE_ADDRESSES])
+        return ()
+
+    def _is_local(self, ip: IPAddress) -> bool:
+        return ip.is_loopback or ip in self._machine_addresses
 
     @cached_property
     def _stub(self) -> "DnsStub":
@@ -172,17 +216,19 @@ class Gateway:
 
         name = self._stub.handle(message, reply if question >= 0 else None)
         if name is not None:
-            self._record.deny(attempt.denial(name or None))
+            is_host = parse_name(name) and not name.endswith(".arpa")
+            remedy = Remedy((name,) if is_host and not self._allowlist.allows(name) else ())
+            self._record.deny(attempt.denial(name or None), remedy, unless_reached=(name, None))
 
     def _connect(self, attempt: _Attempt, report: Any) -> None:
         ip, question = attempt.ip, report.id
         assert ip is not None
-        is_unserved = ip.is_loopback and not _host_listens(report)
+        is_unserved = self._is_local(ip) and not _host_listens(report)
         if is_unserved and not self._allowlist.allows(str(ip), attempt.port):
             error = errno.ECONNREFUSED
         elif (route := self._route(attempt, ip)) is None:
             # The command may be waiting to serve that port itself, if the loopback is its own.
-            is_own = ip.is_loopback and self._has_own_network
+            is_own = self._is_local(ip) and self._has_own_network
             error = errno.ECONNREFUSED if is_own else errno.EACCES
         elif self._start_relay(route, question):
             return
@@ -201,18 +247,18 @@ class Gateway:
             if proxy := self._proxy_for(named.name, port):
                 return Route(named.name, port, (), proxy, program, ip)
             own = _own_addresses()
-            usable = allowlist.usable_addresses(named.addresses, port, own)
-            if allowlist.allows_all and all(points_inward(each, own) for each in usable):
-                # The list that is learned must have the address too.
-                for each in usable:
-                    self._record.connect(_host_of(each), port, program)
-            if usable:
-                return Route(named.name, port, tuple(usable), None, program, ip)
-            inward = join_port(str(named.addresses[0]), port)
-            self._record.deny(attempt.denial(named.name, inward))
+            if usable := tuple(allowlist.usable_addresses(named.addresses, port, own)):
+                return Route(named.name, port, usable, None, program, ip, own)
+            inward = str(named.addresses[0])
+            self._record.deny(
+                attempt.denial(named.name, join_port(inward, port)),
+                self._remedy((listed_as(inward),), port),
+                unless_served=port if self._is_local(ip) else None,
+            )
         elif allowlist.allows(str(ip), port):
             proxy = None if ip.is_loopback else self._proxy_for(str(ip), port)
-            return Route(_host_of(ip), port, (ip,), proxy, program, ip)
+            own = set() if ip.is_loopback else set(self._machine_addresses)
+            return Route(listed_as(str(ip)), port, (ip,), proxy, program, ip, own)
         else:
             self._refused_address(attempt)
         return None
@@ -223,7 +269,7 @@ class Gateway:
     def _start_relay(self, route: "Route", question: int) -> bool:
         from stella.sandbox.egress.relay import Relay
 
-        if len(self._relays) >= MAX_RELAYS:
+        if len(self._relays) >= MAX_RELAYS and not self._make_room():
             return False
 
         def answer(error: int) -> None:
@@ -232,12 +278,21 @@ class Gateway:
             self._answer(lib.REPORT_CONNECT, question, error)
 
         relay = Relay(route, self._allowlist, self._record)
+        # Otherwise each of many nonblocking connects to a silent host would wait for it in turn.
+        is_silent = any(each.is_dialing(route) for each in self._relays.copy())
         self._relays.add(relay)
         with log.suppress(RuntimeError):
-            relay.start(answer, self._relays.discard)
+            relay.start(answer, self._relays.discard, is_silent=is_silent)
             return True
         self._relays.discard(relay)
         return False
+
+    def _make_room(self) -> bool:
+        """End the relay that has been idle longest, of those whose client has finished."""
+        for relay in sorted(self._relays.copy(), key=lambda each: each.eviction_order):
+            if relay.evict(_EVICTION_TIMEOUT_S):
+                break
+        return len(self._relays) < MAX_RELAYS
 
 
 def _host_listens(report: Any) -> bool:
@@ -251,10 +306,6 @@ def _own_addresses() -> set[IPAddress]:
 
     found = (each.address for group in psutil.net_if_addrs().values() for each in group)
     return set(filter(None, map(parse_address, found)))
-
-
-def _host_of(ip: IPAddress) -> str:
-    return LOCALHOST if str(ip) in ("127.0.0.1", "::1") else str(ip)
 
 
 def _real_socket(address: str) -> str:

@@ -44,16 +44,28 @@ class Names:
             if len(self._asked) > _MAX_NAMES:
                 del self._asked[next(iter(self._asked))]
 
-    def is_search_attempt(self, name: str) -> bool:
+    def names_meant(self, name: str) -> list[str]:
+        """The names to list for a lookup of this one.
+
+        Only `--learn` lists a name that resolved. Once that is refused, a resolver that had added a
+        search domain goes on to the bare name.
+        """
+        if name in self._by_name:
+            return [name, *self._stems(name)]
+        return [] if self._is_search_attempt(name) else [name]
+
+    def _stems(self, name: str) -> list[str]:
+        return [name.removesuffix(each) for each in self._search_domains if name.endswith(each)]
+
+    def _is_search_attempt(self, name: str) -> bool:
         """Whether a resolver made this name by adding a search domain to the one that was meant.
 
         It was, if the bare name was asked for too, or if another search domain gave an allowed one.
         """
         domains, asked = self._search_domains, self._asked
-        stems = (name.removesuffix(domain) for domain in domains if name.endswith(domain))
         return any(
             stem in asked or any(asked.get(stem + x) for x in domains if stem + x != name)
-            for stem in stems
+            for stem in self._stems(name)
         )
 
     def fresh(self, name: str) -> ResolvedName | None:
@@ -81,6 +93,10 @@ class Names:
             return [resolved]
         names = () if address.is_loopback else self._hosts_file.get(address, ())
         return [ResolvedName(name, address, (address,)) for name in names]
+
+    def is_this_machine(self, address: IPAddress) -> bool:
+        """Whether /etc/hosts gives this address for the machine's own name."""
+        return os.uname()[1].lower() in self._hosts_file.get(address, ())
 
     def _next_stand_in(self) -> IPv4Address:
         self._issued += 1

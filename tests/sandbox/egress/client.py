@@ -101,6 +101,12 @@ def send_datagram(address, port, data):
         return sender.sendto(data, (address, port))
 
 
+def route_to(address, port):
+    """Connect a UDP socket, which sends nothing. Programs find their own address like this."""
+    with _datagram_socket(address) as sender:
+        sender.connect((address, port))
+
+
 def ask(resolver, query, transport):
     """Send a DNS message by "sendto", "connect" or "tcp", and return the reply."""
     if transport == "tcp":

@@ -116,6 +116,27 @@ def test_only_so_many_connections_are_open_at_once(control, confined, own_stella
 
 
 @on(BOTH)
+def test_connections_that_the_command_has_closed_do_not_count(confined, network):
+    """This server never closes its end, nor even accepts."""
+    with network.remote.socket(WEB) as server:
+        server.bind((WEB, 0))
+        server.listen(1024)
+        port = server.getsockname()[1]
+        client = confined(f"{WEB}:{port}", f"{WEB}:{ECHO}")
+        idle = client.connect(WEB, ECHO)
+        brief = f"with socket.create_connection(('{WEB}', {port})) as each: each.send(bytes(1))"
+
+        assert client.execute(f"for _ in range(300):\n    {brief}") is None
+
+        client.send(idle, b"\0")
+        assert client.receive(idle) == b"\0"
+        assert counts(client.finish())[WEB, port] == 300
+        for _ in range(300):
+            with server.accept()[0] as each:
+                assert each.recv(2) == b"\0"
+
+
+@on(BOTH)
 def test_a_call_leaves_nothing_behind_in_stella(confined, own_stella):
     def call():
         client = confined("allowed.test", f"allowed.test:{ECHO}", stella=own_stella)

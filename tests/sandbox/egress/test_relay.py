@@ -100,7 +100,8 @@ def test_a_closed_port_refuses_the_connection_and_is_no_denial(control, confined
     # A script that waits for a database takes a successful connect to mean that it is up.
     assert client.connect("127.0.0.1", 81) == "ECONNREFUSED"
 
-    assert client.finish().denials == ()
+    outcome = client.finish()
+    assert outcome.denials == outcome.connections == ()
 
 
 @on(BOTH)
