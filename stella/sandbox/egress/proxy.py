@@ -4,12 +4,14 @@ import base64
 import errno
 import re
 import socket
+from ipaddress import ip_network
 from typing import NamedTuple
 from urllib.parse import unquote_to_bytes, urlsplit
-from urllib.request import getproxies_environment, proxy_bypass
+from urllib.request import getproxies_environment
 
-from stella.config.hosts import join_port
+from stella.config.hosts import join_port, parse_address, split_port
 from stella.core.errors import SandboxError
+from stella.core.log import suppress
 from stella.core.text import one_line
 
 _HTTP_PORT = 80
@@ -46,10 +48,24 @@ class UpstreamProxies:
         urls = getproxies_environment()
         self._for_http = _first_proxy(urls, "http", "all", "https")
         self._for_others = _first_proxy(urls, "https", "all", "http")
+        self._no_proxy = urls.get("no", "").lower().replace(",", " ").split()
 
     def choose(self, host: str, port: int | None = None) -> Proxy | None:
-        proxy = self._for_http if port == _HTTP_PORT else self._for_others
-        return None if proxy is None or proxy_bypass(host) else proxy
+        """The proxy for a host. With no port, None if any port of it is dialed directly."""
+        if any(_bypasses(entry, host, port) for entry in self._no_proxy):
+            return None
+        return self._for_http if port == _HTTP_PORT else self._for_others
+
+
+def _bypasses(entry: str, host: str, port: int | None) -> bool:
+    """Whether an entry of `no_proxy` covers a host. A range covers addresses, and no name."""
+    pattern, only_port = split_port(entry)
+    if only_port and port is not None and only_port != str(port):
+        return False
+    if (address := parse_address(host)) and parse_address(pattern.partition("/")[0]):
+        with suppress(ValueError):
+            return address in ip_network(pattern, strict=False)
+    return pattern == "*" or f".{host}".endswith(f".{pattern.removeprefix('*.').strip('.')}")
 
 
 def _first_proxy(urls: dict[str, str], *schemes: str) -> Proxy | None:

@@ -6,6 +6,8 @@ from network_client import BOTH, EVERY_CAP, NO_SUCH_NAME, REFUSED, counts, refus
 from network_servers import ECHO, GREETER, GREETING, PROXY_PORT, page
 from private_network import HOST, OTHER, PROXY, WEB, WEB6
 
+from stella.config.hosts import join_port
+
 URL = f"http://{PROXY}:{PROXY_PORT}"
 VARIABLES = "result = [name for name in os.environ if name.lower().endswith('_proxy')]"
 
@@ -105,7 +107,12 @@ def test_a_proxy_that_fails_is_not_bypassed(control, confined, environ, servers,
 
     assert client.get("allowed.test") in REFUSED
 
-    assert "made-up-word" not in repr(client.finish())
+    outcome = client.finish()
+    assert "made-up-word" not in repr(outcome)
+    why = "the proxy answered HTTP/1.1 407" if port == PROXY_PORT else "Connection refused"
+    [hint] = outcome.hints
+    assert f"allowed.test:80 is allowed, but was not reached through the proxy: {why}" in hint
+    assert outcome.connections == ()
     assert (WEB, 80) not in servers.reached()
 
 
@@ -125,6 +132,19 @@ def test_no_proxy_hosts_and_localhost_are_dialled_directly(
 
     assert servers.tunnels() == ["winner.test:80"]
     assert dialled_directly(servers) == [(OTHER, 80), (PROXY, PROXY_PORT)]
+
+
+@on(BOTH)
+def test_no_proxy_takes_ranges_and_ports(proxied, confined, environ, servers):
+    environ["no_proxy"] = f"192.0.2.8/31,2001:db8::/64,allowed.test:8080,{WEB}:8080"
+    direct = [(OTHER, 80), (WEB6, 80), ("allowed.test", 8080), (WEB, 8080)]
+    tunnelled = [("allowed.test", 80), (WEB, 80)]
+    client = confined(*(join_port(*each) for each in direct + tunnelled))
+
+    for host, port in direct + tunnelled:
+        assert " at " in client.get(host, port)
+
+    assert servers.tunnels() == [join_port(*each) for each in tunnelled]
 
 
 @on(BOTH)
