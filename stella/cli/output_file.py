@@ -4,7 +4,9 @@ import errno
 import os
 from pathlib import Path
 
+from stella.config.toml import read_source
 from stella.core.errors import StellaError
+from stella.core.log import suppress
 from stella.fs.files import AtomicReplace
 
 _OWN_STREAMS = {"stdout": 1, "1": 1, "stderr": 2, "2": 2}
@@ -16,6 +18,7 @@ class OutputFile:
     def __init__(self, path: Path, title: str, *, remove_earlier: bool) -> None:
         """`title` is what the file holds, for an error message."""
         self.path, self._title = path, title
+        self._mode: int | None = None
         try:
             # Resolved now, so that a link that the command plants cannot steer Stella's own write.
             self.path = path = Path(os.path.realpath(path.parent), path.name)
@@ -31,6 +34,14 @@ class OutputFile:
         except OSError as error:
             raise self._unwritable(error) from None
 
+    def read_earlier(self) -> bytes:
+        """What it holds before the command can change it. `write` then keeps its mode."""
+        if _is_stream(self.path) or (source := read_source(self.path)) is None:
+            return b""
+        with suppress(OSError):
+            self._mode = self.path.stat().st_mode
+        return source
+
     def write(self, data: bytes) -> None:
         path = self.path
         if Path(os.path.realpath(path.parent)) != path.parent:
@@ -45,7 +56,7 @@ class OutputFile:
                 # Replaced, since the command may have left a link there.
                 path.parent.mkdir(parents=True, exist_ok=True)
                 with _replacement(path) as replacement:
-                    replacement.write([data])
+                    replacement.write([data], mode=self._mode)
                     replacement.commit()
         except OSError as error:
             raise self._unwritable(error) from None

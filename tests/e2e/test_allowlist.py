@@ -138,11 +138,16 @@ def test_a_listed_socket_is_reached_and_carried_into_a_learned_policy(
     listed, other = listen("path-stream"), listen("path-stream")
     command = ["--", *client(listed.target, other.target)]
 
-    execute("--allow-socket", listed.target, "--learn", "policy.toml", *command)
+    _, stderr = execute("--allow-socket", listed.target, "--learn", "policy.toml", *command)
     assert (listed.was_reached(wait=5), other.was_reached()) == (True, False)
-    report, _ = execute("--policy", "policy.toml", *command)
+    report, _ = execute("--policy", "policy.toml", "--fail-on-denial", *command)
 
-    assert learned(root / "policy.toml") == {"allow_hosts": [], "allow_sockets": [listed.target]}
+    assert learned(root / "policy.toml") == {
+        "allow_hosts": [],
+        "allow_sockets": [listed.target],
+        "expected_denials": [other.target],
+    }
+    assert f"add --allow-socket {other.target}" in stderr
     assert (listed.was_reached(wait=5), other.was_reached()) == (True, False)
     assert "host-sockets" not in report["guarantees"]
 
@@ -171,6 +176,7 @@ def test_a_projects_list_opens_nothing_until_it_is_trusted(backend, cli, execute
         (["--allow-network", "--allow-socket", "db"], {}, "void the list in --allow-socket"),
         (["--allow-network", "--learn", "policy.toml"], {}, "do not go together"),
         (["--learn", "policy.toml", "--sandbox-backend", "none"], {}, "--learn needs the relay"),
+        (["--learn", "policy.toml", "--fail-on-denial"], {}, "learn without the flag"),
         (["--learn", "/proc/new/policy.toml"], {}, "cannot write the policy"),
         (["--learn", "."], {}, "cannot write the policy"),
     ],
@@ -238,8 +244,31 @@ def test_a_failed_command_replaces_the_policy_too_and_its_link_is_not_followed(
     execute("--learn", "policy.toml", "--", "sh", "-c", plant, exit_code=3)
     report, _ = execute("--learn", "out/policy.toml", "--", "ln", "-s", "..", "out", exit_code=125)
 
-    assert (root / "policy.toml").read_text() == "[sandbox]\nallow_hosts = []\n"
+    assert learned(root / "policy.toml") == {"allow_hosts": []}
     assert (victim.read_text(), report["exit_code"]) == ("as it was", 125)
+
+
+@native
+@pytest.mark.parametrize(("program", "code"), [("absent-program", 127), ("./policy.toml", 126)])
+def test_a_command_that_cannot_start_leaves_the_policy(backend, execute, root, program, code):
+    text = "[sandbox]\nallow_hosts = ['old.test']\n"
+    (root / "policy.toml").write_text(text)
+
+    _, stderr = execute("--learn", "policy.toml", "--", program, exit_code=code)
+
+    assert ((root / "policy.toml").read_text(), "did not write" in stderr) == (text, True)
+
+
+@native
+def test_learning_keeps_the_other_settings_and_none_that_the_command_adds(backend, execute, root):
+    policy = root / "policy.toml"
+    policy.write_text("[sandbox]\nfail_on_denial = true\nallow_hosts = ['old.test']\n")
+    policy.chmod(0o640)
+
+    execute("--learn", policy, "--", "sh", "-c", "echo 'writable = [\"/\"]' >> policy.toml")
+
+    assert learned(policy) == {"fail_on_denial": True, "allow_hosts": []}
+    assert policy.stat().st_mode & 0o777 == 0o640
 
 
 @native

@@ -6,7 +6,6 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from contextlib import closing
 from dataclasses import replace
-from itertools import filterfalse
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -29,9 +28,12 @@ from stella.sandbox import Command
 
 if TYPE_CHECKING:
     from stella.cli.output_file import OutputFile
+    from stella.config.learning import PolicyDocument
 
 _DENIALS_SHOWN = 20
 _TROUBLE = 125
+# A command could not be executed, or was not found. A shell exits with these too.
+_NOT_STARTED = (126, 127)
 _LEARNED_WIDTH = 400
 
 
@@ -78,7 +80,7 @@ def command(
     policy = invocation.flags.get("policy") or os.environ.get(POLICY_VARIABLE)
     report_file = report and _report_file(report, {"--learn": learn, "--policy": policy})
     try:
-        policy_file = learn and _policy_file(learn)
+        learning = learn and _policy_file(learn)
         workspace, flags = invocation.named_workspace, invocation.flags
         with closing(
             Runtime(workspace, flags, Progress(invocation), has_one_command=True)
@@ -94,8 +96,8 @@ def command(
                 _write_report(report_file, ExecReport(None, _TROUBLE))
         raise
     try:
-        if policy_file:
-            _finish_learning(invocation, policy_file, result, settings)
+        if learning:
+            _finish_learning(invocation, *learning, result, settings, runtime.root)
         else:
             _print_summary(invocation, result, result.denials)
     except StellaError:
@@ -118,10 +120,14 @@ def _report_file(path: Path, others: Mapping[str, Path | str | None]) -> "Output
     return OutputFile(path, "the report", remove_earlier=True)
 
 
-def _policy_file(path: Path) -> "OutputFile":
+def _policy_file(path: Path) -> "tuple[OutputFile, PolicyDocument]":
+    """Read before the command runs, so that it cannot plant a setting there."""
+    # These need tomlkit and `ipaddress`, which would slow the start of every other `stella exec`.
     from stella.cli.output_file import OutputFile
+    from stella.config.learning import PolicyDocument
 
-    return OutputFile(path, "the policy", remove_earlier=False)
+    file = OutputFile(path, "the policy", remove_earlier=False)
+    return file, PolicyDocument(file.path, file.read_earlier())
 
 
 def _network_policy(
@@ -148,14 +154,24 @@ def _write_report(file: "OutputFile", report: ExecReport) -> None:
 
 
 def _finish_learning(
-    invocation: Invocation, file: "OutputFile", result: ExecReport, settings: SandboxSettings
+    invocation: Invocation,
+    file: "OutputFile",
+    document: "PolicyDocument",
+    result: ExecReport,
+    settings: SandboxSettings,
+    root: Path,
 ) -> None:
-    # It needs tomlkit and `ipaddress`, which would slow the start of every other `stella exec`.
-    from stella.config.learning import LearnedPolicy, was_only_looked_up
+    from stella.config.hosts import entry_to_expect
+    from stella.config.learning import LearnedPolicy
 
-    _print_summary(invocation, result, filterfalse(was_only_looked_up, result.denials))
+    # The others are shown below, as expected.
+    _print_summary(invocation, result, (x for x in result.denials if not entry_to_expect(x)))
+    if result.exit_code in _NOT_STARTED:
+        why = f"exit code {result.exit_code} means that a command could not start"
+        invocation.say(f"did not write {one_line(str(file.path))}, since {why}")
+        return
     learned = LearnedPolicy.of(result.connections, result.denials, settings)
-    file.write(learned.to_toml())
+    file.write(document.updated(learned, root))
     lists = [
         f"{key}: {', '.join(entries)}" for key, entries in learned._asdict().items() if entries
     ]

@@ -183,7 +183,12 @@ class Capabilities(NamedTuple):
         if uses_sockets and (why := backend.why_no_allowed_sockets()):
             yield f"--allow-socket cannot be enforced: {why}"
         why = _NETWORK_ALLOWED if network in _OPEN else backend.why_no_denials()
-        if settings.fail_on_denial and why:
+        if settings.fail_on_denial and network is NetworkPolicy.LEARN:
+            yield (
+                "--learn lets the command connect, so it does not go with --fail-on-denial or "
+                "[sandbox] fail_on_denial; learn without the flag or the --policy that sets it"
+            )
+        elif settings.fail_on_denial and why:
             yield f"--fail-on-denial needs a record of denials: {why}"
 
     def _missing_under(

@@ -8,9 +8,11 @@ import pytest
 from confinements import PYTHON, on
 from network_client import BOTH, EVERY_CAP, NO_SUCH_NAME, REFUSED, counts, refusals
 from network_servers import ECHO, page
-from private_network import LOCAL_RESOLVER, OTHER, RESOLVER, WEB
+from private_network import HOST, LOCAL_RESOLVER, OTHER, RESOLVER, WEB
 
 from stella.config.hosts import join_port
+from stella.config.learning import LearnedPolicy
+from stella.config.settings import SandboxSettings
 from stella.core.report import Connection
 from stella.policy import NetworkPolicy
 
@@ -161,3 +163,38 @@ def test_learning_lists_a_lone_lookup_and_not_the_commands_own_server(confined):
     outcome = client.finish()
     assert outcome.connections == ()
     assert [each.describe() for each in outcome.denials] == ["a lookup of other.test"]
+
+
+@on(BOTH)
+def test_a_udp_connect_is_a_denial_unless_that_host_and_port_are_listed(control, confined):
+    assert control.route_to(OTHER, 9) is None
+    client = confined(f"{OTHER}:443", "allowed.test")
+    [stand_in] = client.lookup("allowed.test")
+
+    for address in (OTHER, stand_in):
+        assert client.route_to(address, 443) == client.route_to(address, 9) == "EACCES"
+
+    assert refusals(client.finish()) == [(None, f"{OTHER}:9"), ("allowed.test", "allowed.test:9")]
+
+
+@on(BOTH)
+def test_what_is_learned_replays_with_no_violation(confined, network, servers):
+    network.add_host(OTHER, "listed-in-hosts.test")
+    servers.zone["inward.test"] = ("127.0.0.1",)
+
+    def work(client):
+        assert client.get("allowed.test") == page("allowed.test")
+        assert client.get("listed-in-hosts.test") == page("listed-in-hosts.test", OTHER)
+        assert client.get(HOST, 8080) == page(HOST, HOST)
+        assert client.route_to(OTHER, 9) == client.send_datagram(WEB, ECHO, b"ping") == "EACCES"
+        for host in ("allowed.test", "second.test", "inward.test", OTHER, HOST, "127.0.0.1"):
+            assert client.get(host, 81) in (NO_SUCH_NAME, *REFUSED)
+        assert client.lookup("absent.test") == NO_SUCH_NAME
+        return client.finish()
+
+    outcome = work(confined(policy=NetworkPolicy.LEARN))
+    hosts, _, expected = LearnedPolicy.of(outcome.connections, outcome.denials, SandboxSettings())
+
+    assert hosts == (f"{HOST}:8080", "allowed.test:80", "listed-in-hosts.test:80")
+    assert {"listed-in-hosts.test:9", f"{WEB}:{ECHO}", "second.test:81"} < {*expected}
+    assert work(confined(*hosts, expected_denials=expected, fail_on_denial=True)).violations == ()
