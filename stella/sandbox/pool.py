@@ -16,7 +16,7 @@ from typing import Generic, TypeVar
 
 from stella.core import log
 from stella.core.errors import SandboxError
-from stella.core.signals import uninterrupted
+from stella.core.signals import interrupted_only_in_poll
 from stella.sandbox.backends.base import Backend, SandboxInstance, new_temp_path
 from stella.sandbox.command import Command, Outcome
 from stella.sandbox.plan import LaunchPlan
@@ -36,7 +36,10 @@ _Sandbox = TypeVar("_Sandbox")
 
 
 class SandboxPool:
-    """Creates sandbox instances, keeps one prewarmed, and closes those that have been used."""
+    """Creates sandbox instances, keeps one prewarmed, and closes those that have been used.
+
+    But for `close`, its methods expect the caller to have deferred signals.
+    """
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
@@ -59,9 +62,7 @@ class SandboxPool:
             if spare:
                 log.debug("dropped the prewarmed sandbox: it was built for another plan or user")
                 self._used.append(spare)
-        # A signal must not come between creating the temporary folder and registering it.
-        with uninterrupted():
-            return self._register(SandboxInstance(backend, plan))
+        return self._register(SandboxInstance(backend, plan))
 
     def prewarm(self, current: SandboxInstance, command: Command) -> None:
         """Build a spare like the instance that is running `command`, if its backend can."""
@@ -125,11 +126,12 @@ class SandboxPool:
 
 
 def _close_all(instances: set[SandboxInstance]) -> None:
-    for instance in list(instances):
-        # One that is in use belongs to a thread. Its init kills it when this process exits.
-        if not instance.is_in_use:
-            instance.close()
-            instances.discard(instance)
+    with interrupted_only_in_poll():
+        for instance in list(instances):
+            # One that is in use belongs to a thread. Its init kills it when this process exits.
+            if not instance.is_in_use:
+                instance.close()
+                instances.discard(instance)
 
 
 class SandboxCache(Generic[_Sandbox]):

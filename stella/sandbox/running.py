@@ -13,7 +13,6 @@ from stella.config.settings import SandboxSettings
 from stella.core.errors import Interrupted, StellaError
 from stella.core.log import suppress
 from stella.core.report import Denial, Violation
-from stella.core.signals import uninterrupted
 from stella.core.text import one_line
 from stella.sandbox import hints
 from stella.sandbox.backends.base import SandboxInstance
@@ -88,16 +87,27 @@ class RunningCommand:
                     self._pool.prewarm(self._instance, self._command)
                 status = self._supervisor.wait(cancel)
             finally:
-                self._close()
+                self.close()
             outcome = self._outcome(status)
         except KeyboardInterrupt:
             if self._before and on_report:
-                with uninterrupted():
-                    on_report(self.drain_report())
+                on_report(self.drain_report())
             raise
         if self._before and on_report:
             on_report(outcome)
         return outcome
+
+    def close(self) -> None:
+        """Kill the command if it still runs, and give its instance back. `wait` ends with this."""
+        try:
+            try:
+                self._supervisor.close()
+            finally:
+                self._instance.process.on_network_report = None
+                if self._gateway:
+                    self._gateway.close()
+        finally:
+            self._pool.release(self._instance)
 
     def drain_report(self) -> Outcome:
         """A confined command's denials and violations since the last call. It may still run."""
@@ -128,17 +138,6 @@ class RunningCommand:
     def _handle_network_report(self, report: Any) -> None:
         self._gateway = self._gateway or self._instance.open_gateway(self._rules)
         self._gateway.handle(report)
-
-    def _close(self) -> None:
-        try:
-            try:
-                self._supervisor.close()
-            finally:
-                self._instance.process.on_network_report = None
-                if self._gateway:
-                    self._gateway.close()
-        finally:
-            self._pool.release(self._instance)
 
     def _outcome(self, status: ExitStatus) -> Outcome:
         command, instance, supervisor = self._command, self._instance, self._supervisor

@@ -1,4 +1,9 @@
-"""The sandbox's entry points: `Sandbox` for a workspace, and `run_sandboxed` for one command."""
+"""The sandbox's entry points: `Sandbox` for a workspace, and `run_sandboxed` for one command.
+
+Each defers signals for as long as it runs. So Ctrl-C is raised at only three points: just before a
+command starts, while the supervisor waits for it, and on return. No code below needs to expect it
+anywhere else.
+"""
 
 import math
 import os
@@ -13,6 +18,7 @@ from stella.config.settings import SandboxSettings
 from stella.core import log
 from stella.core.errors import SandboxError, UsageError
 from stella.core.guarantees import Guarantee
+from stella.core.signals import interrupted_only_in_poll
 from stella.fs.paths import is_within, outermost
 from stella.policy import NetworkPolicy, PathPolicy
 from stella.sandbox.backends import choose_backend
@@ -97,12 +103,22 @@ class Sandbox:
                 running = self._start(replace(command, argv=argv), confined, fds)
                 return running.wait(cancel, on_report)
 
-        return self._pool.retry_if_stale(attempt, prewarm=not is_last)
+        with interrupted_only_in_poll():
+            return self._pool.retry_if_stale(attempt, prewarm=not is_last)
 
     def start_service(self, command: Command, *, confined: bool) -> RunningCommand:
         """Start a long-lived command, for a `Service` to supervise."""
-        self._pool.discard_spare()
-        return self._start(replace(command, is_service=True), confined)
+        running = None
+        try:
+            with interrupted_only_in_poll():
+                self._pool.discard_spare()
+                running = self._start(replace(command, is_service=True), confined)
+        except BaseException:
+            if running:
+                with interrupted_only_in_poll():
+                    running.close()
+            raise
+        return running
 
     def close(self) -> None:
         """Free the prewarmed sandbox, and kill whatever unconfined commands left running."""
@@ -206,10 +222,16 @@ def run_sandboxed(
     folder = Path(os.path.abspath(cwd))
     arguments = tuple(map(os.fsdecode, argv))
     command = Command(arguments, folder, timeout, output_limit=_API_OUTPUT_BYTES)
+    with interrupted_only_in_poll():
+        return _run_in_cached_sandbox(command)
+
+
+def _run_in_cached_sandbox(command: Command) -> Outcome:
+    """A lone call's sandbox is freed as this returns. Its finalizer would swallow a Ctrl-C."""
     try:
-        if sandbox := _cache.acquire(folder):
+        if sandbox := _cache.acquire(command.cwd):
             return sandbox.run(command, confined=True)
-        with closing(Sandbox.standalone(folder)) as sandbox:
+        with closing(Sandbox.standalone(command.cwd)) as sandbox:
             return sandbox.run(command, confined=True, is_last=True)
     finally:
         _cache.release()

@@ -253,7 +253,10 @@ class SandboxInstance:
         if streams and streams.key != streams_key(command):
             streams.close()
             streams = None
-        supervisor = Supervisor(self.process, streams or Streams(command), command, settings)
+        streams = streams or Streams(command)
+        supervisor = Supervisor(
+            self.process, streams, command, settings, keeps_background=not self.plan.is_confined
+        )
         try:
             supervisor.start(self.backend.wrapper_argv(self.plan, self.temp), env)
         except BaseException:

@@ -17,7 +17,7 @@ from stella.config.settings import SandboxSettings
 from stella.core import log
 from stella.core.errors import SandboxError
 from stella.core.guarantees import Guarantee
-from stella.core.signals import uninterrupted
+from stella.core.signals import interrupted_only_in_poll, uninterrupted
 from stella.core.text import one_line
 from stella.fs.files import rmtree
 from stella.sandbox._launch import ffi, lib  # noqa: TID251
@@ -84,7 +84,7 @@ def run_native_probe(
     hosts: Sequence[str] = (),
 ) -> int:
     """Run probe.c in a new sandbox, and return its bits. With no targets, this tests the set-up."""
-    with ExitStack() as stack:
+    with uninterrupted(), ExitStack() as stack:
         instance = stack.enter_context(closing(SandboxInstance(backend, plan)))
         null = stack.enter_context(open(os.devnull, "r+b", buffering=0))
         process = instance.process
@@ -102,7 +102,7 @@ def run_native_probe(
 
 def probe_wrapper(backend: Backend, failure_remedy: Callable[[], str]) -> Capabilities:
     script = os.path.join(os.path.dirname(__file__), "probe_child.py")
-    with ExitStack() as stack:
+    with interrupted_only_in_poll(), ExitStack() as stack:
         targets = _Targets(stack)
         instance = stack.enter_context(closing(SandboxInstance(backend, targets.plan)))
         argv = (sys.executable, "-I", "-S", script, *targets.argv[:-1])

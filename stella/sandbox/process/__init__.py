@@ -14,7 +14,7 @@ class ExitStatus(NamedTuple):
     # As `waitpid` gives it.
     wait_status: int
     cpu_time: float = 0.0
-    # An unconfined command left processes running.
+    # The command left processes running. A later report may say that they have ended.
     has_background: bool = False
     # Set if the program never ran.
     exec_errno: int | None = None
@@ -54,7 +54,7 @@ class Process(Protocol):
         """Kill the whole tree, and wait until it is gone."""
 
     def has_background(self) -> bool:
-        """Whether an unconfined command has exited, and processes that it left still run."""
+        """Whether the command has exited, and processes that it left still run."""
 
     def is_tearing_down(self) -> bool:
         """Whether it has finished, but `close` would still have to wait for the kernel."""

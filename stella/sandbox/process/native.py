@@ -53,7 +53,7 @@ def launch_options(plan: LaunchPlan) -> Any:
     options.shares_stdio = plan.shares_stdio
     options.shares_terminal = plan.shares_terminal
     options.pass_fds = plan.pass_fds
-    options.allow_background = not plan.is_confined
+    options.allow_background = True
     return options
 
 
@@ -122,7 +122,7 @@ class NativeProcess(Process):
             self.exit_status = ExitStatus(
                 report.number, report.cpu_seconds, report.has_background, self._exec_errno
             )
-            self._hide_memory(False)
+            self._hide_memory(report.has_background)
         elif report.kind == lib.REPORT_EXEC_FAILED:
             self._exec_errno = report.number
         elif report.kind == lib.REPORT_STALE:

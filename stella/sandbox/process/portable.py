@@ -20,6 +20,7 @@ from stella.sandbox.process import ExitStatus, Process
 
 _MARKER_VARIABLE = "_STELLA_CALL"
 _KILL_ROUNDS = 50
+_SCAN_PAUSE_S = 0.005
 
 
 class PortableProcess(Process):
@@ -66,10 +67,10 @@ class PortableProcess(Process):
 
     def read_report(self) -> None:
         os.read(self.fd, 1)
-        if self._plan.is_confined:
-            self._kill_tree()
-        has_background = not self._plan.is_confined and bool(self.tree())
-        self.exit_status = self._wait_result._replace(has_background=has_background)
+        if self.exit_status:
+            # The pipe stays readable, and only a scan can tell that the background has ended.
+            time.sleep(_SCAN_PAUSE_S)
+        self.exit_status = self._wait_result._replace(has_background=bool(self.tree()))
 
     def tree(self) -> list[psutil.Process]:
         if self._leader is None:
@@ -96,7 +97,7 @@ class PortableProcess(Process):
 
     def kill(self) -> None:
         self._kill_tree()
-        if self._is_started and self.exit_status is None:
+        if self._is_started and (self.exit_status is None or self.exit_status.has_background):
             self.read_report()
 
     def has_background(self) -> bool:
@@ -140,4 +141,4 @@ class PortableProcess(Process):
             for process in tree:
                 with suppress(psutil.Error):
                     process.kill()
-            time.sleep(0.005)
+            time.sleep(_SCAN_PAUSE_S)

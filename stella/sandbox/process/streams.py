@@ -119,6 +119,9 @@ class Streams:
             self.poller.unregister(fd)
             os.close(fd)
 
+    def has_open_output(self) -> bool:
+        return bool(self._outputs)
+
     def drain(self, *, has_background: bool) -> None:
         """Read what was written before the command exited."""
         self._close_input()

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from stella.config.settings import SandboxSettings
 from stella.core.errors import Interrupted, SandboxError
 from stella.core.log import suppress
+from stella.core.signals import handle_deferred, interruptible_poll
 from stella.sandbox.command import SCRIPT, Command
 from stella.sandbox.process import ExitStatus, Process
 from stella.sandbox.process.streams import Streams
@@ -30,13 +31,21 @@ _TERMINATING_SIGNALS = (*_KEYBOARD_SIGNALS, signal.SIGTERM, signal.SIGHUP)
 _FORWARDED_SIGNALS = (*_TERMINATING_SIGNALS, signal.SIGUSR1, signal.SIGUSR2)
 # How long a command has to clean up after a terminating signal.
 _GRACE_S = 2.0
+# How long to wait for the output of processes that a command left running, as `> >(tee log)` does.
+_LINGER_S = 0.25
 
 
 class Supervisor:
     """The event loop for one command, confined or not."""
 
     def __init__(
-        self, process: Process, streams: Streams, command: Command, settings: SandboxSettings
+        self,
+        process: Process,
+        streams: Streams,
+        command: Command,
+        settings: SandboxSettings,
+        *,
+        keeps_background: bool,
     ) -> None:
         self.streams = streams
         self.duration = 0.0
@@ -47,6 +56,8 @@ class Supervisor:
         self._process = process
         self._command = command
         self._settings = settings
+        self._keeps_background = keeps_background
+        self._is_over = False
         self._started = time.monotonic()
         self._deadline = _NEVER if command.timeout is None else self._started + command.timeout
         self._next_sample = self._started + _MIN_SAMPLE_INTERVAL_S
@@ -72,6 +83,7 @@ class Supervisor:
             self._forwarder = _SignalForwarder(process)
         else:
             self.streams.open_input(command)
+        handle_deferred()
         process.start(wrapper_argv + argv, cwd, env, fds)
         self.streams.close_child_ends()
 
@@ -80,18 +92,14 @@ class Supervisor:
         process, streams = self._process, self.streams
         streams.poller.register(process.fd, select.POLLIN)
         while process.exit_status is None:
-            if cancel is not None and cancel.is_set():
-                raise Interrupted
             pause = self._enforce_limits()
-            if process.exit_status is not None:
-                break
-            if cancel is not None:
-                pause = min(pause, _CANCEL_CHECK_S)
-            for fd, _ in streams.poller.poll(max(pause, 0) * 1000):
-                if fd == process.fd:
-                    process.read_report()
-                else:
-                    streams.transfer(fd)
+            if process.exit_status is None:
+                self._poll(pause, cancel)
+        if process.exit_status.has_background:
+            self._linger(cancel)
+            if not self._keeps_background:
+                process.kill()
+        self._is_over = True
         self.duration = time.monotonic() - self._started
         streams.poller.unregister(process.fd)
         streams.drain(has_background=process.exit_status.has_background)
@@ -99,12 +107,36 @@ class Supervisor:
 
     def close(self) -> None:
         try:
-            if self._process.exit_status is None:
+            if not self._is_over:
                 self._process.kill()
         finally:
             self.streams.close()
             if self._forwarder:
                 self._forwarder.close()
+
+    def _poll(self, seconds: float, cancel: threading.Event | None) -> None:
+        """Wait that long at most for a report or a stream, and handle those that are ready."""
+        if cancel is not None:
+            if cancel.is_set():
+                raise Interrupted
+            seconds = min(seconds, _CANCEL_CHECK_S)
+        for fd, _ in interruptible_poll(self.streams.poller, max(seconds, 0) * 1000):
+            if fd == self._process.fd:
+                self._process.read_report()
+            else:
+                self.streams.transfer(fd)
+
+    def _linger(self, cancel: threading.Event | None) -> None:
+        """Wait briefly for the background processes to exit, or to close the command's output."""
+        deadline = min(time.monotonic() + _LINGER_S, self._deadline)
+        while (
+            (status := self._process.exit_status)
+            and status.has_background
+            # With Stella's own stdio, there is no pipe to show that.
+            and (self._command.passthrough or self.streams.has_open_output())
+            and (left := deadline - time.monotonic()) > 0
+        ):
+            self._poll(left, cancel)
 
     def _enforce_limits(self) -> float:
         """Kill the tree if it is past a limit. Returns the seconds until the next check."""

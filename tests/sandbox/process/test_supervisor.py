@@ -13,7 +13,6 @@ import stella
 from stella.core.errors import Interrupted, SandboxError
 from stella.sandbox import SCRIPT, Command
 from stella.sandbox.backends import base
-from stella.sandbox.process import supervisor
 
 # "portable" is how macOS launches, tried on Linux too.
 LAUNCHES = [*AVAILABLE, "unconfined", *["portable"] * IS_LINUX]
@@ -133,9 +132,7 @@ def test_a_timeout_ends_the_whole_tree(launch, sleepers):
 
 
 @pytest.mark.parametrize("how", ["cancel", "ctrl-c"])
-def test_a_cancel_or_ctrl_c_ends_the_whole_tree(launch, sleepers, how, monkeypatch):
-    # Ctrl-C in the middle of a sample can strand one of psutil's files, which pytest reports.
-    monkeypatch.setattr(supervisor, "_MIN_SAMPLE_INTERVAL_S", 60)
+def test_a_cancel_or_ctrl_c_ends_the_whole_tree(launch, sleepers, how):
     cancel = threading.Event()
     main = threading.main_thread().ident
     # A shell starts a background job with Ctrl-C ignored.
