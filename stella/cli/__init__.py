@@ -11,7 +11,8 @@ from stella.cli.invocation import Invocation, StellaCommand, global_options
 from stella.cli.streams import restart_in_utf8
 from stella.core import __version__
 from stella.core.errors import StellaError, UsageError, as_interrupted
-from stella.core.signals import unwind_on_signals
+from stella.core.imports import guard_all_imports
+from stella.core.signals import uninterrupted, unwind_on_signals
 
 # The summaries are here, so that `stella --help` need not import the commands.
 COMMANDS = {
@@ -76,6 +77,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         restart_in_utf8()
     arguments = sys.argv[1:] if arguments is None else list(arguments)
     invocation = Invocation()
+    guard_all_imports()
     unwind_on_signals()
     try:
         code = stella.main(arguments, "stella", obj=invocation, standalone_mode=False) or 0
@@ -86,6 +88,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
         code = invocation.fail(str(error), invocation.trouble_code or error.exit_code)
     except click.Abort as abort:
         stop = as_interrupted(abort.__cause__)
+        if invocation.command is None:
+            # It came while the command's module was loading, before its flags were parsed.
+            with uninterrupted():
+                invocation.recover_from_usage_error(arguments, stella)
         code = invocation.fail(str(stop), stop.exit_code, status="aborted")
     except MemoryError:
         message = "out of memory; free some, or raise this process's limit"

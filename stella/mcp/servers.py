@@ -13,6 +13,7 @@ from stella.config.settings import RunSettings
 from stella.core.calls import ToolResult
 from stella.core.errors import StellaError, ToolError
 from stella.core.events import Emit, Notice
+from stella.core.imports import guarded_import
 from stella.mcp.config import Server, launch_command, usable_servers
 from stella.runtime import CommandRunner, RunContext
 from stella.sandbox import Service
@@ -123,9 +124,10 @@ class Servers:
             if not started:
                 return
             # These import the SDK, which is slow to load. The servers start up meanwhile.
-            from anyio.from_thread import start_blocking_portal
+            with guarded_import():
+                from anyio.from_thread import start_blocking_portal
 
-            from stella.mcp.connection import ServerConnection
+                from stella.mcp.connection import ServerConnection
 
             portal = self._resources.enter_context(start_blocking_portal())
             for server, service in started:

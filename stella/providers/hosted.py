@@ -13,6 +13,7 @@ from typing import Any
 from stella.core import log
 from stella.core.errors import Interrupted, ProviderError, UsageError
 from stella.core.events import Emit, Notice, Retry, Text, Usage
+from stella.core.imports import guarded_import
 from stella.core.text import well_formed
 from stella.providers.formats import ReplyAccumulator, anthropic, chat, responses
 from stella.providers.hosts import Endpoint, Tokens
@@ -120,7 +121,8 @@ class _SdkClient:
 
     def __init__(self, endpoint: Endpoint) -> None:
         sdk_name = "anthropic" if endpoint.format == "messages" else "openai"
-        self._sdk: Any = importlib.import_module(sdk_name)
+        with guarded_import():
+            self._sdk: Any = importlib.import_module(sdk_name)
         client_class = self._sdk.Anthropic if sdk_name == "anthropic" else self._sdk.OpenAI
         try:
             self._client = client_class(

@@ -8,6 +8,7 @@ from urllib.parse import urlsplit
 from stella.config.settings import ModelSettings
 from stella.core import log
 from stella.core.errors import UsageError
+from stella.core.imports import guarded_import
 
 if TYPE_CHECKING:
     from genai_prices.types import PriceCalculation
@@ -110,7 +111,8 @@ class Endpoint:
         price_list = PRESETS[self.provider].price_list
         if price_list is None:
             return None
-        import genai_prices
+        with guarded_import():
+            import genai_prices
 
         usage = genai_prices.Usage(
             input_tokens=tokens.input,

@@ -8,6 +8,7 @@ from stella.core.calls import ToolCall, ToolResult, ToolSpec, is_flat, is_too_de
 from stella.core.errors import LimitError, StellaError, StoreError, ToolError
 from stella.core.events import ToolEnd, ToolStart
 from stella.core.frozen import frozen
+from stella.core.imports import guarded_import
 from stella.core.limits import MAX_INPUT_DEPTH, MAX_OUTPUT_BYTES
 from stella.core.text import head_and_tail, well_formed
 from stella.runtime import RunContext
@@ -99,7 +100,8 @@ class InputCheck:
     """Checks a call's input against a tool's schema, with errors that a model can act on."""
 
     def __init__(self, spec: ToolSpec) -> None:
-        import jsonschema_rs
+        with guarded_import():
+            import jsonschema_rs
 
         self.spec = spec
         # By default a validator would fetch a remote `$ref`.
