@@ -3,7 +3,7 @@
 import inspect
 import os
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from copy import deepcopy
 from dataclasses import replace
@@ -20,7 +20,7 @@ from stella.core.log import suppress
 from stella.core.report import FileRecord, RunInterrupted, Summary, records_of
 from stella.core.text import one_line
 from stella.foundry import Foundry
-from stella.ledger.undo import UndoPlan, can_undo
+from stella.ledger.undo import UndoOptions, UndoPlan, can_undo
 from stella.mcp import TOOL_PREFIX, Servers
 from stella.runtime import Approve, RunResult, Runtime
 from stella.store.runs import recent_tasks
@@ -208,13 +208,23 @@ class Session:
                     result = RunResult.of_error(error)
             return self._end_turn(result)
 
-    def undo(self, run_id: int | None = None) -> Summary:
+    def undo(
+        self,
+        run_id: int | None = None,
+        *,
+        paths: Sequence[str] = (),
+        skip_conflicts: bool = False,
+        force: bool = False,
+    ) -> Summary:
         """Take back a run, as `stella undo --yes` does, and return the undo's own summary."""
         if run_id is not None and (type(run_id) is not int or run_id < 0):
             raise UsageError(f"run_id must be the number of a run, or None, not {run_id!r}")
+        if not isinstance(paths, list | tuple) or not all(x and isinstance(x, str) for x in paths):
+            raise UsageError(f"paths must be a list of patterns, not {paths!r}")
         self._runtime.require_open()
         self.end_turn()
-        return self.apply_undo(self._runtime.plan_undo(run_id))
+        options = UndoOptions(tuple(paths), skip_conflicts, force)
+        return self.apply_undo(self._runtime.plan_undo(run_id, options))
 
     def cancel(self) -> None:
         """Stop the `call` or `run` in progress, as Ctrl-C would. With none, nothing happens."""
@@ -259,11 +269,14 @@ class Session:
         return None
 
     def apply_undo(self, plan: UndoPlan) -> Summary:
-        summary = self._runtime.undo(plan)
+        summary, _ = self._runtime.undo(plan)
         self._note += (
             f"\n\n(I undid the file changes that you made for: {one_line(plan.task, 200)})"
         )
         return summary
+
+    def undo_failed_run(self, run_id: int) -> int | None:
+        return self._runtime.undo_failed_run(run_id)
 
     def recent_tasks(self, limit: int) -> tuple[str, ...]:
         store = self._runtime.existing_store()

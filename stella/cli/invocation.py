@@ -54,11 +54,11 @@ class Invocation:
     def say(self, message: str) -> None:
         self.stderr.line(f"stella: {printable(message)}")
 
-    def fail(self, message: str, code: int, status: str = "error") -> int:
+    def fail(self, message: str, code: int, status: str = "error", **known: object) -> int:
         self.say(message)
         if self.wants_json:
             keys = self.command.failure_keys(message) if self.command else {}
-            self.document({**keys, "status": status, "reason": message})
+            self.document({**keys, **known, "status": status, "reason": message})
         return code
 
     def recover_from_usage_error(self, arguments: Sequence[str], command: click.Command) -> None:

@@ -40,11 +40,18 @@ def show_records(stream: Stream, title: str, records: Sequence["FileRecord"]) ->
     for path, record in zip(paths, records, strict=True):
         row = f"  {''.join(record.crud_events):4} {path}"
         if record.crud_events != ("R",):
-            added = stream.paint(f"+{record.lines_added}", "green")
-            removed = stream.paint(f"-{record.lines_removed}", "red")
-            row += f"{' ' * (width - len(path))}  {added} {removed}"
+            row += f"{' ' * (width - len(path))}  {_counts(stream, record)}"
         rows.append(row)
     stream.line("\n".join(rows))
+
+
+def _counts(stream: Stream, record: "FileRecord") -> str:
+    added = stream.paint(f"+{record.lines_added}", "green")
+    counts = f"{added} {stream.paint(f'-{record.lines_removed}', 'red')}"
+    if record.counted:
+        return counts
+    is_partly = any(touch.counted and touch.event != "R" for touch in record.events)
+    return f"{counts}, and more not counted" if is_partly else stream.paint("not counted", "dim")
 
 
 def show_patch(stream: Stream, patch: bytes) -> None:

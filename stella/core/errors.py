@@ -23,6 +23,10 @@ class StoreError(StellaError):
     """The workspace's store cannot be opened or written."""
 
 
+class StoreFull(StoreError):
+    """The disk has no room for what the store was to hold."""
+
+
 class ProviderError(StellaError):
     """The model could not be reached, or gave no usable reply."""
 

@@ -76,12 +76,21 @@ class FileChange(Event):
     """One read or change of one file, as the ledger recorded it."""
 
     type = "file_change"
+    # Here and in the records, it is a field, and so a JSON key, only where it is false.
+    counted = True
     path: str
     event: Crud
     reason: str
     lines_added: int
     lines_removed: int
     source: Source = "file_tool"
+
+
+@frozen
+class UncountedChange(FileChange):
+    """A change whose lines are not known. Both of its counts are 0."""
+
+    counted: bool = False
 
 
 @frozen

@@ -94,6 +94,7 @@ NOTHING_LAUNCHED = SandboxReport(None, None, (), 0, ())
 class Touch:
     """One read or change of a file, within its `FileRecord`."""
 
+    counted = True
     event: Crud
     reason: str
     lines_added: int
@@ -101,9 +102,17 @@ class Touch:
 
 
 @frozen
+class UncountedTouch(Touch):
+    """A change whose lines are not known."""
+
+    counted: bool = False
+
+
+@frozen
 class FileRecord:
     """Everything that a run did to one path. The totals are the sums over its events."""
 
+    counted = True
     path: str
     crud_events: tuple[Crud, ...]
     lines_added: int
@@ -113,13 +122,20 @@ class FileRecord:
     @classmethod
     def of(cls, path: str, touches: Iterable[Touch]) -> "FileRecord":
         events = tuple(touches)
-        return cls(
+        return (cls if all(touch.counted for touch in events) else UncountedRecord)(
             path,
             crud_events=tuple(dict.fromkeys(touch.event for touch in events)),
             lines_added=sum(touch.lines_added for touch in events),
             lines_removed=sum(touch.lines_removed for touch in events),
             events=events,
         )
+
+
+@frozen
+class UncountedRecord(FileRecord):
+    """A record whose totals lack the lines of an uncounted touch."""
+
+    counted: bool = False
 
 
 @frozen
@@ -190,7 +206,8 @@ def records_of(events: Iterable[Event], source: Source) -> tuple[FileRecord, ...
     touches: dict[str, list[Touch]] = {}
     for event in events:
         if isinstance(event, FileChange) and event.source == source:
-            touch = Touch(event.event, event.reason, event.lines_added, event.lines_removed)
+            kind = Touch if event.counted else UncountedTouch
+            touch = kind(event.event, event.reason, event.lines_added, event.lines_removed)
             touches.setdefault(event.path, []).append(touch)
     return tuple(FileRecord.of(path, log) for path, log in touches.items())
 

@@ -1,7 +1,7 @@
 """Escape and shorten text from a model, file or tool, for display and for storage."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 _MARKER_BYTES = 64
 _SURROGATES = "[\ud800-\udfff]"
@@ -68,6 +68,12 @@ def head_and_tail(text: str, max_bytes: int) -> str:
 def counted(count: int, noun: str) -> str:
     """Such as "1 file" or "2,000 files"."""
     return f"{count:,} {noun}" + ("" if count == 1 else "s")
+
+
+def some_of(names: Sequence[str], most: int = 20) -> str:
+    """The first of many names, on one line, with a count of the rest."""
+    more = f", and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(map(one_line, names[:most])) + more
 
 
 def nearest(name: str, known: Iterable[str]) -> str:

@@ -1,36 +1,100 @@
 """Count the lines that a change added and removed, on a file's text in whatever encoding."""
 
 import os
-from collections.abc import Callable, Iterable
+import threading
+from collections.abc import Callable, Iterable, Sequence
 
-from stella.core.events import Emit, FileChange, Notice, Source
-from stella.core.log import ignored
+from stella.core.errors import Interrupted, StellaError, StoreFull
+from stella.core.events import Emit, FileChange, Notice, Source, UncountedChange
+from stella.core.log import ignored, suppress
 from stella.diff import LineDelta, compare_files, line_delta
 from stella.fs.encoding import MAX_BOM_BYTES, declared_encoding, to_utf8
 from stella.fs.files import read_regular
+from stella.ledger.notices import notify_paths
+from stella.ledger.writer import Writer, load_file
 from stella.store import Store
 from stella.store.blobs import blob_file, load_blob
-from stella.store.records import Transition
+from stella.store.records import PendingCount, save_counts
+from stella.store.transitions import Transition
 
 
 def text_delta(old: bytes, new: bytes) -> LineDelta:
     return line_delta(_text_of(old), _text_of(new))
 
 
-def count_changes(
-    store: Store, transitions: Iterable[Transition], reason: str, source: Source, emit: Emit
-) -> list[FileChange]:
-    """An event for each file that changed, counted from its blobs. A folder has no event."""
-    changes = []
-    for transition in transitions:
-        if event := transition.event:
-            path = transition.path
-            delta = _blob_delta(store, transition, _progress(path, emit))
-            if delta is None:
-                emit(Notice(f"{path} changed, but is not counted: it could not be saved"))
-            added, removed = delta or LineDelta(0, 0)
-            changes.append(FileChange(path, event, reason, added, removed, source))
-    return changes
+def uncounted(
+    transitions: Iterable[Transition], reason: str, source: Source, tick: int = 0
+) -> list[PendingCount]:
+    """A change for each file that differs, ready to be recorded. A folder has none."""
+    return [
+        PendingCount(UncountedChange(each.path, event, reason, 0, 0, source), each.digests, tick)
+        for each in transitions
+        if (event := each.event)
+    ]
+
+
+class _TooSlow(Exception):
+    """A count has become a long search, which nobody asked to wait for."""
+
+
+class LineCounter:
+    """Counts changes one by one. It can be stopped anywhere, and keeps what it has counted."""
+
+    def __init__(self, writer: Writer, emit: Emit, pending: Sequence[PendingCount] = ()) -> None:
+        self._writer, self._emit = writer, emit
+        self.pending = pending
+        self._counted: dict[int, FileChange] = {}
+
+    @property
+    def changes(self) -> list[FileChange]:
+        return [self._counted.get(place, each.change) for place, each in enumerate(self.pending)]
+
+    def count(self, cancel: threading.Event | None = None) -> None:
+        """Count them all, however long it takes, and name those that cannot be."""
+        failed: dict[str, list[str]] = {}
+        for place, each in enumerate(self.pending):
+            if why := self._count(place, _progress(each.change.path, self._emit, cancel)):
+                failed.setdefault(why, []).append(each.change.path)
+        for why, paths in failed.items():
+            notify_paths(self._emit, f"changed, but not counted, since {why}", paths)
+
+    def count_quickly(self) -> None:
+        """Count those that need no long search."""
+        for place in range(len(self.pending)):
+            with suppress(_TooSlow):
+                self._count(place, _give_up)
+
+    def save(self, run_id: int) -> None:
+        counts = [(self.pending[place], change) for place, change in self._counted.items()]
+        # They are then counted again when asked for.
+        with suppress(StoreFull):
+            if counts:
+                save_counts(self._writer.store, run_id, counts)
+
+    def _count(self, place: int, progress: Callable[[float], None]) -> str | None:
+        """Returns why it could not."""
+        change, digests, _ = self.pending[place]
+        try:
+            delta = _delta(self._writer, change.path, digests, progress)
+        except MemoryError:
+            return "there was not enough memory (`stella files` tries again)"
+        except OSError as error:
+            return f"a content could not be read ({error.strerror}; `stella files` tries again)"
+        if delta is None:
+            return "a content is not saved"
+        what = change.path, change.event, change.reason
+        self._counted[place] = FileChange(*what, *delta, change.source)
+        return None
+
+
+def saved_or_on_disk(writer: Writer, path: str, digest: str | None) -> bytes | None:
+    """A content, from its blob or else from the file that still holds it."""
+    data = load_blob(writer.store, digest) if digest else b""
+    if data is None:
+        with suppress(StellaError, OSError):
+            if (file := load_file(writer.root, path)) and file.content.digest == digest:
+                return file.data
+    return data
 
 
 def _text_of(data: bytes) -> bytes | memoryview:
@@ -39,18 +103,19 @@ def _text_of(data: bytes) -> bytes | memoryview:
     return to_utf8(data)[0] if encoding.codec else memoryview(data)[len(encoding.bom) :]
 
 
-def _blob_delta(
-    store: Store, transition: Transition, progress: Callable[[float], None]
+def _delta(
+    writer: Writer, path: str, digests: Sequence[str | None], progress: Callable[[float], None]
 ) -> LineDelta | None:
-    """None if either side is not saved."""
-    digests = [side.digest if side else None for side in (transition.old, transition.new)]
+    """None if either side cannot be had."""
     if digests[0] == digests[1]:
         return LineDelta(0, 0)
-    old_file, new_file = (_plain_file(store, each) if each else os.devnull for each in digests)
+    old_file, new_file = (_plain_file(writer.store, x) if x else os.devnull for x in digests)
     if old_file and new_file:
         return compare_files(old_file, new_file, progress=progress)[0]
-    old, new = (load_blob(store, each) if each else b"" for each in digests)
-    return None if old is None or new is None else text_delta(old, new)
+    if (old := saved_or_on_disk(writer, path, digests[0])) is None:
+        return None
+    new = saved_or_on_disk(writer, path, digests[1])
+    return None if new is None else text_delta(old, new)
 
 
 def _plain_file(store: Store, digest: str) -> str | None:
@@ -66,12 +131,18 @@ def _plain_file(store: Store, digest: str) -> str | None:
         return None
 
 
-def _progress(path: str, emit: Emit) -> Callable[[float], None]:
+def _give_up(_done: float) -> None:
+    raise _TooSlow
+
+
+def _progress(path: str, emit: Emit, cancel: threading.Event | None) -> Callable[[float], None]:
     """Report a slow count, at its start and after each tenth."""
     shown = -1
 
     def show(done: float) -> None:
         nonlocal shown
+        if cancel and cancel.is_set():
+            raise Interrupted
         if (tenths := int(done * 10)) > shown:
             shown = tenths
             emit(Notice(f"counting the changed lines of {path}: {done:.0%}"))

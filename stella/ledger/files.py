@@ -17,7 +17,7 @@ from stella.fs.files import StatKey, open_beneath
 from stella.ledger.counting import text_delta
 from stella.ledger.writer import Content, LoadedFile, Writer, load_file, require_within_limit
 from stella.policy import PathPolicy
-from stella.store.records import add_touch
+from stella.store.records import add_touches
 
 VERBS: dict[Crud, str] = {"C": "created", "R": "read", "U": "updated", "D": "deleted"}
 _ADVICE = {
@@ -123,7 +123,7 @@ class RecordedFiles:
             content = Content(os.pread(file.fileno(), key.size, 0)) if is_small else None
             yield file
         change = _change(path, "R", reason, LineDelta(0, 0))
-        add_touch(self._writer.store, self._run_id, change)
+        add_touches(self._writer.store, self._run_id, [change])
         self._reads.note(path, key, content)
         self._emit(change)
 

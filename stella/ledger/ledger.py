@@ -1,73 +1,100 @@
 """`Ledger`, which starts and ends a session's runs, and `Run`, which records what one changes."""
 
-from collections.abc import Iterator, Mapping
+import threading
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager
 from typing import TypeAlias
 
 from stella.config.settings import LedgerSettings
-from stella.core.errors import StoreError, UsageError
-from stella.core.events import Emit
+from stella.core.errors import StoreError, StoreFull, UsageError
+from stella.core.events import Emit, Event, FileChange, Notice
+from stella.core.log import suppress
 from stella.core.report import Status, Violation
 from stella.core.signals import uninterrupted
-from stella.ledger import restore
-from stella.ledger.counting import count_changes
+from stella.core.text import some_of
+from stella.ledger import recovery
+from stella.ledger.counting import LineCounter
 from stella.ledger.files import VERBS, ReadTracker, RecordedFiles
-from stella.ledger.history import path_patch
 from stella.ledger.maintenance import StoreMaintenance
-from stella.ledger.tracking.tracker import Tracker
-from stella.ledger.writer import Writer
+from stella.ledger.notices import notify_paths
+from stella.ledger.tracking.tracker import Findings, Tracker
 from stella.policy import PathPolicy
-from stella.store import runs
-from stella.store.records import FileState, Transition, add_changes, load_transitions
+from stella.store import records, room, runs, tree_index
+from stella.store.locks import RunLock
+from stella.store.records import PendingCount
+from stella.store.transitions import FileState, Transition, load_transitions, outside_work
 
 # What each path that the run had changed by then held. Any other still had its first old state.
 Checkpoint: TypeAlias = Mapping[str, FileState | None]
+_UNTRACKED = "what its commands changed is not known, since tracking was off (--no-track)"
+
+
+def require_tracking(flag: str, settings: LedgerSettings) -> None:
+    if not settings.track:
+        raise UsageError(
+            f"{flag} cannot be kept with --no-track, which hides what commands change; "
+            "remove one of them"
+        )
 
 
 class Run:
     """A run in progress: its file operations, its commands' changes, and its checkpoints."""
 
-    def __init__(
-        self,
-        run_id: int,
-        paths: PathPolicy,
-        writer: Writer,
-        reads: ReadTracker,
-        tracker: Tracker | None,
-        maintenance: StoreMaintenance,
-        emit: Emit,
-    ) -> None:
+    def __init__(self, run_id: int, lock: RunLock, ledger: "Ledger") -> None:
         self.id = run_id
-        self.store = writer.store
-        self._paths, self._writer, self._reads = paths, writer, reads
-        self._tracker, self._maintenance, self._emit = tracker, maintenance, emit
+        self.store = ledger.store
+        self._lock, self._cancel, self._emit = lock, ledger.cancel, ledger.emit
+        self._paths, self._writer, self._reads = ledger.paths, ledger.writer, ledger.reads
+        self._tracker, self._maintenance = ledger.tracker, ledger.maintenance
         self.files = RecordedFiles(
-            run_id, paths, writer, reads, emit, maintenance.recreate_if_removed
+            run_id, self._paths, self._writer, self._reads, self._note_touch, self.catch_up
         )
         self.violations: list[Violation] = []
         # Blobs that a checkpoint needs, and that no row of the store names.
         self._pinned: set[str] = set()
+        # What the last command changed, until the store has taken it.
+        self._found: Findings | None = None
+        self._has_untracked_command = False
+
+    def watch(self, operands: Iterable[str]) -> None:
+        """For the rest of the session, watch the files that a command names, even ignored ones."""
+        if self._tracker:
+            self._tracker.watch(path for each in operands for path in self._paths.named_by(each))
 
     @contextmanager
     def track_changes(self, reason: str) -> Iterator[None]:
         """Attribute to this run whatever changes in the workspace during the block."""
-        self._maintenance.recreate_if_removed()
+        self.catch_up()
         if tracker := self._tracker:
             tracker.refresh(self.id)
+        elif not self._has_untracked_command:
+            runs.add_caveats(self.store, self.id, [_UNTRACKED])
+            self._has_untracked_command = True
         # After the refresh, which may have saved some.
         self._maintenance.keep_blobs_open()
+        if not tracker:
+            yield
+            return
+        self._lock.log_command(reason)
         try:
             yield
         finally:
             is_unchanged = False
             try:
                 # Most commands change nothing, and skip even the cost of `uninterrupted`.
-                is_unchanged = not tracker or (tracker.is_clean() and self.store.is_in_place())
+                is_unchanged = tracker.is_clean() and self.store.is_in_place()
             finally:
                 # Also if the check above was interrupted.
-                if tracker and not is_unchanged:
-                    with uninterrupted(), self._maintenance.recovering():
-                        self._record(tracker.scan(), reason)
+                if is_unchanged:
+                    self._lock.log_command(None)
+                else:
+                    self._record_if_there_is_room(tracker, reason)
+
+    def catch_up(self) -> None:
+        """Before anything more changes: record a command that could not be, and mend the store."""
+        if self._tracker and self._lock.command is not None:
+            self._record(self._tracker, self._lock.command)
+        self._maintenance.recreate_if_removed()
 
     def checkpoint(self) -> Checkpoint:
         """The workspace as it is now, to compare with or to restore."""
@@ -89,6 +116,9 @@ class Run:
 
     def patch_since(self, checkpoint: Checkpoint) -> Iterator[tuple[str, bytes]]:
         """Each changed file with its patch, which is empty for a binary or unsaved one."""
+        # Here and in `restore`, so that `stella exec` does not load them.
+        from stella.ledger.patches import path_patch
+
         self._writer.save_new_blobs(self.id, self._emit)
         for change in self.changes_since(checkpoint):
             if change.event:
@@ -96,40 +126,76 @@ class Run:
 
     def restore(self, checkpoint: Checkpoint, reason: str) -> None:
         """Take back what this run changed since a checkpoint. The ledger keeps both directions."""
-        steps, conflicts = [], []
+        from stella.ledger.restore import PendingRestore, Restore
+
+        self.catch_up()
+        steps, conflicts, kept = [], [], []
+        moved_in = outside_work(self.store, self.id, "moved_in")
         with self._writer.lock():
             for change in self.changes_since(checkpoint):
                 now = self._writer.state_of(change.path, save=True)
                 # Without tracking, a later change may well be that of the run's own command.
                 if now not in (change.old, change.new) and self._tracker:
                     conflicts.append(change.path)
+                elif change.old is None and change.path in moved_in:
+                    kept.append(change.path)
                 elif now != change.old:
                     steps.append(Transition(change.path, now, change.old))
             why = "left as it is, since something else has changed it"
-            restore.notify_paths(self._emit, why, conflicts)
-            steps = restore.without_moved_in(self.store, self.id, steps, self._emit)
-            restore.require_restorable(self.store, steps)
-            restore.Restore(self._writer, self.id, self._emit).run(steps, reason)
+            notify_paths(self._emit, why, conflicts)
+            why = "left in place, since the run only moved it from an unwatched place"
+            notify_paths(self._emit, why, kept)
+            Restore(self._writer, self.id, self._emit).run(PendingRestore(reason, steps))
         for step in steps:
             self._reads.forget(step.path)
 
-    def _record(self, transitions: list[Transition], reason: str) -> None:
-        if not transitions:
-            return
-        changes = count_changes(self.store, transitions, reason, "shell", self._emit)
-        for change in changes:
-            self._emit(change)
-            if not self._paths.allows_change(change.path):
-                what = f"a command {VERBS[change.event]} {change.path}"
+    def _note_touch(self, event: Event) -> None:
+        if self._tracker and isinstance(event, FileChange):
+            self._tracker.watch([event.path])
+        self._emit(event)
+
+    def _record_if_there_is_room(self, tracker: Tracker, reason: str) -> None:
+        try:
+            self._record(tracker, reason)
+        except StoreFull as error:
+            self._emit(Notice(f"{error}. Then this command's changes will be recorded"))
+
+    def _record(self, tracker: Tracker, reason: str) -> None:
+        """Scan, record, and only then count, so that undo works even if the count never ends."""
+        counter = LineCounter(self._writer, self._emit)
+        try:
+            with uninterrupted(), self._maintenance.recovering(), self._writer.lock():
+                room.release_reserve_if_full(self.store)
+                if self._found is None:
+                    self._found = tracker.scan(reason)
+                    counter.pending = self._found.changes if self._found else ()
+                    self._check_only_write(tracker, counter.pending)
+                if found := self._found:
+                    tracker.commit(found)
+                caveats = found.caveats if found else [recovery.UNKNOWN_CHANGES]
+                runs.add_caveats(self.store, self.id, () if found else caveats)
+                self._found = None
+                self._lock.log_command(None)
+                for caveat in caveats:
+                    self._emit(Notice(caveat))
+            counter.count(self._cancel)
+        finally:
+            if counter.pending:
+                with uninterrupted():
+                    counter.save(self.id)
+                    for change in counter.changes:
+                        self._emit(change)
+        if counter.pending:
+            with suppress(StoreFull):
+                self._maintenance.collect_garbage(self.id, self._pinned)
+
+    def _check_only_write(self, tracker: Tracker, changes: Iterable[PendingCount]) -> None:
+        for change, _, _ in changes:
+            path = change.path
+            if not (self._paths.allows_change(path) or tracker.is_watched_only_as_used(path)):
+                what = f"a command {VERBS[change.event]} {path}"
                 detail = f"{what}, outside {self._paths.only_write}"
                 self.violations.append(Violation("only-write", detail))
-        try:
-            add_changes(self.store, self.id, transitions, changes)
-        except StoreError as error:
-            raise StoreError(
-                f"{error}. What this command changed is not in the ledger, and cannot be undone"
-            ) from None
-        self._maintenance.collect_garbage(self.id, self._pinned)
 
 
 class Ledger:
@@ -141,42 +207,43 @@ class Ledger:
         emit: Emit,
         settings: LedgerSettings | None = None,
         *,
+        cancel: threading.Event | None = None,
         has_one_command: bool = False,
     ) -> None:
         settings = settings or LedgerSettings()
-        if paths.only_write and not settings.track:
-            raise UsageError(
-                "--only-write cannot be kept with --no-track, which hides what commands change; "
-                "remove one of them"
-            )
-        self._paths = paths
-        self.emit = emit
-        self.writer = restore.open_store(paths.root, emit)
+        if paths.only_write:
+            require_tracking("--only-write", settings)
+        self.paths, self.emit, self.cancel = paths, emit, cancel
+        self.writer = recovery.open_store(paths.root, emit)
         self.store = self.writer.store
-        self._reads = ReadTracker()
+        self.reads = ReadTracker()
         cap = settings.max_saved_mb << 20
         self._session_id: int | None = None
-        self._tracker = None
+        self.tracker = None
         if settings.track:
-            self._tracker = Tracker(paths, self.writer, cap, emit, has_one_command)
-        self._maintenance = StoreMaintenance(self.writer, self._tracker, cap, emit)
+            self.tracker = Tracker(paths, self.writer, cap, emit, has_one_command)
+        self.maintenance = StoreMaintenance(self.writer, self.tracker, cap, emit)
+        if kind := self.store.network_file_system:
+            how = "so the whole tree is scanned around each command, and the store is slower"
+            emit(Notice(f"the workspace is on a network file system ({kind}), {how}"))
+
+    def recover(self) -> None:
+        """End the runs whose process has died, even since this session opened."""
+        self.maintenance.recreate_if_removed()
+        recovery.end_dead_runs(self.writer, self.emit)
 
     def start_run(self, kind: str, task: str, model: str | None = None) -> Run:
-        self._maintenance.recreate_if_removed()
+        self.maintenance.recreate_if_removed()
+        # A dead run that cannot be ended yet counts as one that overlaps this.
+        with suppress(StoreError):
+            recovery.end_dead_runs(self.writer, self.emit)
+        room.keep_reserve(self.store)
         with self.store.transaction():
             session_id = self._session_id or runs.start_session(self.store)
             run_id = runs.start_run(self.store, session_id, kind, task, model)
-            self._maintenance.lock_run(run_id)
+            lock = self.maintenance.lock_run(run_id)
         self._session_id = session_id
-        return Run(
-            run_id,
-            self._paths,
-            self.writer,
-            self._reads,
-            self._tracker,
-            self._maintenance,
-            self.emit,
-        )
+        return Run(run_id, lock, self)
 
     def end_run(
         self, run: Run, status: Status, reason: str | None = None, cost_usd: float | None = 0.0
@@ -184,16 +251,29 @@ class Ledger:
         """Save the blobs that the run's patch and undo need, and record how it ended."""
         with uninterrupted():
             try:
-                self._maintenance.recreate_if_removed()
+                room.release_reserve_if_full(self.store)
+                run.catch_up()
                 self.writer.recover()
                 self.writer.save_new_blobs(run.id, self.emit)
-                self._maintenance.collect_garbage(run.id)
-                runs.end_run(self.store, run.id, status, reason, cost_usd)
+                self.maintenance.collect_garbage(run.id)
+                caveats = self.tracker.moved_heads(run.id) if self.tracker else []
+                with self.store.transaction():
+                    runs.add_caveats(self.store, run.id, caveats)
+                    tree_index.remove_baseline(self.store, run.id)
+                    runs.end_run(self.store, run.id, status, reason, cost_usd)
             finally:
-                self._maintenance.unlock_run(run.id)
+                self.maintenance.unlock_run(run.id)
+            for text in [*caveats, *self._overlap_notice(run.id)]:
+                self.emit(Notice(text))
 
     def close(self) -> None:
         with closing(self.store):
-            self._maintenance.close()
-            if self._tracker:
-                self._tracker.close()
+            self.maintenance.close()
+            if self.tracker:
+                self.tracker.close()
+
+    def _overlap_notice(self, run_id: int) -> Iterator[str]:
+        others = runs.doubts_of(self.store, run_id).overlapped
+        if others and records.has_shell_changes(self.store, run_id):
+            which = f"run{'s' * (len(others) > 1)} {some_of(list(map(str, others)))}"
+            yield f"run {run_id} overlapped {which}, whose work may be among its shell changes"

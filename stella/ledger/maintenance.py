@@ -7,11 +7,12 @@ from itertools import chain
 from stella.core.errors import StoreError
 from stella.core.events import Emit, Notice
 from stella.core.log import suppress
-from stella.core.text import counted
+from stella.core.text import counted, some_of
 from stella.ledger.tracking.tracker import Tracker
 from stella.ledger.writer import Writer
-from stella.store import Lock, blobs, tree_index
-from stella.store.store import run_lock
+from stella.store import blobs, tree_index
+from stella.store.locks import RunLock
+from stella.store.open_blobs import OpenBlobs
 
 
 class StoreMaintenance:
@@ -26,16 +27,19 @@ class StoreMaintenance:
         self._tracker = tracker
         self._cap = cap
         self._emit = emit
-        self._open_blobs = blobs.OpenBlobs(writer.store)
-        self._run_locks: dict[int, Lock] = {}
+        self._open_blobs = OpenBlobs(writer.store)
+        self._run_locks: dict[int, RunLock] = {}
 
-    def lock_run(self, run_id: int) -> None:
-        self._run_locks[run_id] = run_lock(self._store, run_id)
+    def lock_run(self, run_id: int) -> RunLock:
+        self._run_locks[run_id] = lock = RunLock(self._store, run_id)
         # This may wait while another process checks whether an earlier attempt is alive.
-        self._run_locks[run_id].acquire()
+        lock.acquire()
+        return lock
 
     def unlock_run(self, run_id: int) -> None:
-        self._run_locks.pop(run_id).discard()
+        lock = self._run_locks.pop(run_id)
+        # The file stays if it names a command that the next process must record.
+        (lock.discard if lock.command is None else lock.release)()
 
     def keep_blobs_open(self) -> None:
         self._open_blobs.refresh()
@@ -43,9 +47,14 @@ class StoreMaintenance:
     def collect_garbage(self, run_id: int, pinned: Iterable[str] = ()) -> None:
         if blobs.is_collection_due(self._store, self._cap):
             index = self._tracker.index if self._tracker else None
-            pinned = chain(pinned, index.uncached_digests() if index else ())
-            if blobs.collect_garbage(self._store, self._cap, run_id, pinned) and index:
+            pinned = chain(pinned, index.unstored_digests() if index else ())
+            dropped = blobs.collect_garbage(self._store, self._cap, run_id, pinned)
+            if dropped is not None and index:
                 index.note_own_collection()
+            if dropped:
+                runs = f"run{'s' * (len(dropped) > 1)} {some_of(list(map(str, dropped)))}"
+                why = "old contents were dropped to keep under [ledger] max_saved_mb"
+                self._emit(Notice(f"{runs} can no longer be undone, since {why}"))
             # A removed blob takes up space for as long as it is open.
             self._open_blobs.refresh()
 
@@ -62,6 +71,8 @@ class StoreMaintenance:
         So the block can still scan for what the command that removed the store has changed.
         """
         if was_removed := self._store.recreate_if_removed():
+            for lock in self._run_locks.values():
+                lock.renew()
             with suppress(StoreError), self._writer.lock():
                 self._open_blobs.save_again()
             self._open_blobs.close()
@@ -74,10 +85,6 @@ class StoreMaintenance:
                     "changed such a file cannot be undone"
                 )
             self._emit(Notice(notice))
-            # The locks' files were removed too.
-            for lock in self._run_locks.values():
-                lock.release()
-                lock.acquire()
             # The index may name blobs that were lost.
             tree_index.clear_folders(self._store)
             if self._tracker:

@@ -1,74 +1,115 @@
-"""Take back all that a run changed, as a run of its own."""
+"""Take back what a run changed, as a run of its own."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 from stella.core.errors import StellaError
-from stella.core.events import Emit, FileChange
-from stella.core.text import counted, one_line
-from stella.fs.paths import cache_folder
-from stella.ledger.counting import count_changes
+from stella.core.events import Emit, FileChange, Notice
+from stella.core.frozen import frozen
+from stella.core.text import counted, one_line, some_of
+from stella.ledger.counting import LineCounter, uncounted
 from stella.ledger.ledger import Ledger, Run
-from stella.ledger.restore import Restore, notify_paths, require_restorable, without_moved_in
+from stella.ledger.notices import notify_paths
+from stella.ledger.obstacles import Obstacles
+from stella.ledger.restore import PendingRestore, Restore, require_outside_git
 from stella.ledger.restore import UnfinishedRestore as UnfinishedRestore
-from stella.ledger.writer import Writer
-from stella.store import Store, runs
-from stella.store.blobs import has_blob
-from stella.store.records import Transition, load_transitions, outside_work
+from stella.ledger.undo_planner import CHANGED, UndoPlanner
+from stella.policy import Globs
+from stella.store import Store, runs, undos
+from stella.store.transitions import Transition, is_folder, outside_work
 
 _MAX_CONFLICTS_SHOWN = 50
 
 
-@dataclass(frozen=True)
-class UndoPlan:
-    """The steps that take a run back, to be shown before they are applied."""
+class UndoOptions(NamedTuple):
+    """Which of a run's paths to take back, and what to do about those that have changed since."""
+
+    paths: Sequence[str] = ()
+    skip_conflicts: bool = False
+    force: bool = False
+
+
+@frozen
+class Conflict:
+    """A path that an undo cannot restore."""
+
+    path: str
+    reason: str
+
+
+class UndoRefused(StellaError):
+    """An undo has conflicts, and was not asked to skip them. Nothing was changed."""
+
+    conflicts: tuple[Conflict, ...]
+
+
+class UndoPlan(NamedTuple):
+    """What takes a run back, to be shown before it is applied."""
 
     run_id: int
     task: str
-    reason: str
-    steps: tuple[Transition, ...]
-    # The steps that concern files, as the undo's own records will show them.
-    changes: tuple[FileChange, ...]
+    options: UndoOptions
+    restore: PendingRestore
+    # For each step on a file, its change as the undo's own record will show it.
+    changes: Mapping[Transition, FileChange]
+    skipped: tuple[Conflict, ...]
+    # Whether a later undo of the same run will have anything to do.
+    is_partial: bool
+    # Whether the run did something, such as a commit, that no undo takes back.
+    has_caveats: bool
+    obstacles: Obstacles
+
+    @property
+    def folders(self) -> int:
+        """How many steps are on folders alone."""
+        return sum(step.old != step.new for step in self.restore.steps) - len(self.changes)
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self.changes or self.folders or self.restore.renames)
 
 
-def plan_undo(ledger: Ledger, run_id: int | None) -> UndoPlan:
-    """Plan to undo a run: by default the latest for which `can_undo` is true."""
-    store, writer, emit = ledger.store, ledger.writer, ledger.emit
-    found = runs.latest_undoable(store) if run_id is None else runs.find_run(store, run_id)
-    if found is None:
-        raise nothing_to_undo(run_id)
-    run_id = found
-    if run_id in runs.unfinished_runs(store):
-        raise StellaError(f"run {run_id} is still going; stop it or wait for it to end")
-    if undone_by := runs.undone_by(store, run_id):
-        raise StellaError(f"run {run_id} is already undone; `stella undo {undone_by}` redoes it")
-    done = sorted(load_transitions(store, run_id), key=lambda step: step.path)
-    if not done:
-        raise StellaError(f"run {run_id} changed nothing; `stella runs` lists the others")
-    steps = without_moved_in(store, run_id, [step.reversed() for step in done], emit)
-    with writer.lock():
-        steps = _without_used_caches(writer, steps, emit)
-        _require_possible(writer, run_id, steps, save=False)
-    _warn_of_losses(store, run_id, steps, emit)
-    reason = f"undo run {run_id}"
-    changes = count_changes(store, steps, reason, "file_tool", lambda _: None)
-    return UndoPlan(run_id, runs.task_of(store, run_id), reason, tuple(steps), tuple(changes))
+def plan_undo(ledger: Ledger, run_id: int | None, options: UndoOptions) -> UndoPlan:
+    """Plan to undo a run: by default the one that made the last change which is not undone."""
+    ledger.recover()
+    store, obstacles = ledger.store, Obstacles(ledger.writer)
+    passed_over: list[int] = []
+    while True:
+        chosen = _find(store, run_id, passed_over)
+        with ledger.writer.lock():
+            planner = _look(ledger, chosen, options, obstacles, save=False)
+        # Repeating the command goes on to another run if all that is left of this one must wait,
+        # or has been skipped before.
+        is_skipped = options.skip_conflicts and undos.undone_by(store, chosen)
+        is_stuck = not (planner.steps or planner.done) and (planner.waiting or is_skipped)
+        if run_id is not None or not is_stuck:
+            break
+        passed_over.append(chosen)
+    if run_id is None:
+        for later, caveat in runs.later_caveats(store, chosen):
+            ledger.emit(Notice(f"run {later} is later, but has nothing to undo; {caveat}"))
+    plan = _plan(ledger, chosen, options, planner, obstacles, {})
+    _warn(store, chosen, planner, ledger.emit)
+    unsaved = [x.path for x in plan.changes if obstacles.of_saving(x, is_saved_by_now=False)]
+    notify_paths(ledger.emit, "not saved, so a redo may not bring it back", unsaved)
+    return plan
 
 
-def apply_undo(ledger: Ledger, run: Run, plan: UndoPlan) -> None:
-    """Carry out a plan, as the work of `run`."""
-    runs.add_undo(ledger.store, run.id, plan.run_id)
+def apply_undo(ledger: Ledger, run: Run, shown: UndoPlan) -> UndoPlan:
+    """Carry out a plan, as the work of `run`, and return it as it was carried out."""
+    undos.add_undo(ledger.store, run.id, shown.run_id)
     with ledger.writer.lock():
         # Again, since a person may have been looking at the plan for a while.
-        _require_possible(ledger.writer, plan.run_id, plan.steps, save=True)
-        Restore(ledger.writer, run.id, ledger.emit).run(plan.steps, plan.reason)
+        planner = _look(ledger, shown.run_id, shown.options, shown.obstacles, save=True)
+        plan = _plan(ledger, shown.run_id, shown.options, planner, shown.obstacles, shown.changes)
+        Restore(ledger.writer, run.id, ledger.emit).run(plan.restore, plan.changes)
+    return plan
 
 
 def can_undo(ledger: Ledger, run_id: int) -> bool:
-    """Whether the run changed something, and is neither undone nor an undo."""
-    if runs.undone_by(ledger.store, run_id) or runs.undone_run(ledger.store, run_id):
-        return False
-    return bool(load_transitions(ledger.store, run_id))
+    """Whether the run has a change that is not undone, and is not an undo."""
+    store = ledger.store
+    return not undos.undone_run(store, run_id) and undos.is_left_to_undo(store, run_id)
 
 
 def nothing_to_undo(run_id: int | None) -> StellaError:
@@ -76,36 +117,126 @@ def nothing_to_undo(run_id: int | None) -> StellaError:
     return StellaError(f"{what}; `stella runs` lists them")
 
 
-def _without_used_caches(writer: Writer, steps: list[Transition], emit: Emit) -> list[Transition]:
-    """Leave out the cache folders that a later check rewrote, so that they block no undo."""
-    caches = {step.path: cache_folder(f"{step.path}/") for step in steps}
-    # The whole folder, since a part of a cache may be wrong, and may no longer ignore itself.
-    used = {cache for s in steps if (cache := caches[s.path]) and writer.state_of(s.path) != s.old}
-    notify_paths(emit, "a cache that has been used since is left as it is", sorted(used))
-    return [step for step in steps if caches[step.path] not in used]
+def _find(store: Store, run_id: int | None, but: Sequence[int]) -> int:
+    found = undos.latest_undoable(store, but) if run_id is None else runs.find_run(store, run_id)
+    if found is None:
+        raise nothing_to_undo(run_id)
+    if found in runs.unfinished_runs(store):
+        raise StellaError(f"run {found} is still going; stop it or wait for it to end")
+    if undos.is_left_to_undo(store, found):
+        return found
+    if undone_by := undos.undone_by(store, found):
+        raise StellaError(f"run {found} is already undone; `stella undo {undone_by}` redoes it")
+    if caveats := runs.doubts_of(store, found).caveats:
+        raise StellaError(f"run {found} has no change that can be undone: {'; '.join(caveats)}")
+    raise StellaError(f"run {found} changed nothing; `stella runs` lists the others")
 
 
-def _require_possible(
-    writer: Writer, run_id: int, steps: Sequence[Transition], *, save: bool
-) -> None:
-    require_restorable(writer.store, steps)
-    if changed := [s.path for s in steps if writer.state_of(s.path, save=save) != s.old]:
-        names = "".join(f"\n  {one_line(path)}" for path in changed[:_MAX_CONFLICTS_SHOWN])
-        if (more := len(changed) - _MAX_CONFLICTS_SHOWN) > 0:
-            names += f"\n  and {more:,} more"
+def _look(
+    ledger: Ledger, run_id: int, options: UndoOptions, obstacles: Obstacles, *, save: bool
+) -> UndoPlanner:
+    globs = Globs(options.paths, ledger.writer.root)
+    planner = UndoPlanner(ledger.writer, run_id, obstacles, force=options.force, save=save)
+    if globs and not any(map(globs.match, planner.left)):
         raise StellaError(
-            f"nothing was undone, because {counted(len(changed), 'path')} changed since run "
-            f"{run_id}; undo the later runs first. What no run recorded, such as a change to a "
-            f"file that is ignored by now, must be put back as `stella files {run_id} --diff` "
-            f"shows it:{names}"
+            f"no path of run {run_id} that is left to undo matches {globs}, which reads from the "
+            f"workspace root as in .gitignore; `stella files {run_id}` lists them"
         )
+    planner.plan(globs)
+    return planner
 
 
-def _warn_of_losses(store: Store, run_id: int, steps: list[Transition], emit: Emit) -> None:
+def _plan(
+    ledger: Ledger,
+    run_id: int,
+    options: UndoOptions,
+    planner: UndoPlanner,
+    obstacles: Obstacles,
+    known: Mapping[Transition, FileChange],
+) -> UndoPlan:
+    conflicts = tuple(_conflicts(ledger.store, run_id, planner))
+    if conflicts and not options.skip_conflicts:
+        raise _refusal(run_id, planner, conflicts)
+    reason = f"undo run {run_id}"
+    steps = [planner.steps[path] for path in sorted(planner.steps)]
+    done = (Transition(path, state, state) for path, state in planner.done.items())
+    restore = PendingRestore(reason, [*steps, *done], planner.renames)
+    require_outside_git(ledger.writer, restore)
+    new = [step for step in steps if step.event and step not in known]
+    counter = LineCounter(ledger.writer, ledger.emit, uncounted(new, reason, "file_tool"))
+    counter.count_quickly()
+    counts = {**known, **dict(zip(new, counter.changes, strict=True))}
+    return UndoPlan(
+        run_id,
+        runs.task_of(ledger.store, run_id),
+        options,
+        restore,
+        {step: counts[step] for step in steps if step.event},
+        conflicts,
+        any(
+            change.transition.old != change.transition.new or path in planner.waiting
+            for path, change in planner.left.items()
+            if path not in planner.steps and path not in planner.done
+        ),
+        bool(runs.doubts_of(ledger.store, run_id).caveats),
+        obstacles,
+    )
+
+
+def _conflicts(store: Store, run_id: int, planner: UndoPlanner) -> Iterator[Conflict]:
+    if planner.conflicts:
+        since = min(change.new_tick for change in planner.left.values())
+        last_runs = undos.changed_since(store, since)
+        for path, (reason, _) in sorted(planner.conflicts.items()):
+            if reason == CHANGED and (last := last_runs.get(path, run_id)) != run_id:
+                yield Conflict(path, f"{CHANGED}, by run {last}")
+            else:
+                yield Conflict(path, reason)
+
+
+def _refusal(run_id: int, planner: UndoPlanner, conflicts: tuple[Conflict, ...]) -> UndoRefused:
+    paths = counted(len(conflicts), "path")
+    what = f"{paths} of run {run_id} cannot be restored"
+    if all(each.reason.startswith(CHANGED) for each in conflicts):
+        what = f"{paths} changed since run {run_id}"
+    ways = ["--skip-conflicts undoes the rest", "--path GLOB undoes only some paths"]
+    if any(each.can_force for each in planner.conflicts.values()):
+        ways.append("--force overwrites, after saving what is there so that it can be redone")
+    lines = [
+        one_line(each.path if each.reason == CHANGED else f"{each.path}: {each.reason}")
+        for each in conflicts[:_MAX_CONFLICTS_SHOWN]
+    ]
+    if (more := len(conflicts) - _MAX_CONFLICTS_SHOWN) > 0:
+        lines.append(f"and {more:,} more")
+    names = "".join(f"\n  {line}" for line in lines)
+    refusal = UndoRefused(f"nothing was undone, because {what}. {'; '.join(ways)}:{names}")
+    refusal.conflicts = conflicts
+    return refusal
+
+
+def _warn(store: Store, run_id: int, planner: UndoPlanner, emit: Emit) -> None:
+    doubts, steps = runs.doubts_of(store, run_id), planner.steps
+    if doubts.recovered:
+        emit(Notice(f"run {run_id}'s changes were found after it died, and may hold later edits"))
+    for caveat in doubts.caveats:
+        emit(Notice(f"in run {run_id}, {caveat}"))
     outside = outside_work(store, run_id, "moved_in") | outside_work(store, run_id, "edited")
-    shared = [step.path for step in steps if step.path in outside]
+    shared = {path: others for path in sorted(steps) if (others := set(planner.shared_with(path)))}
+    names = some_of([f"run {each}" for each in sorted(set().union(*shared.values()))])
+    notify_paths(emit, f"this also takes back what the overlapping {names} did in", list(shared))
     warning = f"this also takes back work that run {run_id} was not seen to do, in"
-    notify_paths(emit, warning, shared)
-    replaced = ((s.path, s.old.digest) for s in steps if s.old and not s.keeps_content)
-    unsaved = [path for path, digest in replaced if digest and not has_blob(store, digest)]
-    notify_paths(emit, "not saved, so a redo may not bring it back", unsaved)
+    notify_paths(emit, warning, sorted(outside & steps.keys() - shared.keys()))
+    names = some_of([f"run {each}" for each in sorted(set(planner.waiting.values()))])
+    notify_paths(emit, f"left until the overlapping {names} is undone", sorted(planner.waiting))
+    forced = [path for path in planner.forced if path in steps]
+    notify_paths(emit, "changed since, and overwritten after it is saved", forced)
+    moved_in = sorted(path for path in planner.kept_moved_in if not is_folder(planner.done[path]))
+    notify_paths(
+        emit, "left in place, since the run only moved it from an unwatched place", moved_in
+    )
+    notify_paths(
+        emit, "a cache that has been used since is left as it is", sorted(planner.kept_caches)
+    )
+    kept = set(planner.kept_folders)
+    outermost = sorted(path for path in kept if path.rpartition("/")[0] not in kept)
+    notify_paths(emit, "a folder stays, since it holds other files", outermost)

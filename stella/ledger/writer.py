@@ -8,23 +8,29 @@ the disk whether the rename took place, and commits the write or rolls it back.
 import os
 import stat
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
-from stella.core.errors import LimitError, StellaError, StoreError, ToolError
-from stella.core.events import Emit, FileChange, Notice
+from stella.core.errors import LimitError, StellaError, StoreError, StoreFull, ToolError
+from stella.core.events import Emit, FileChange
 from stella.core.limits import MAX_FILE_BYTES
 from stella.core.log import suppress
 from stella.core.signals import uninterrupted
 from stella.fs import files
 from stella.fs.files import AtomicReplace, Metadata, StatKey, open_parent
 from stella.fs.paths import folders_above
+from stella.ledger.notices import notify_paths
+from stella.policy import credentials_in
 from stella.store import Lock, Store, blobs, journal
+from stella.store.blobs import Cause
 from stella.store.journal import PendingWrite
-from stella.store.records import FileState, Transition, load_transition, load_transitions
+from stella.store.records import written_paths
+from stella.store.room import has_room
+from stella.store.transitions import FileState, Transition, load_transition, load_transitions
 
 # Below this, starting a thread costs more than it saves.
 _MIN_THREAD_BYTES = 1 << 20
@@ -107,7 +113,7 @@ def require_within_limit(path: str, size: int) -> None:
 
 
 class Writer:
-    """A workspace's write lock, and the journalled write. It keeps no state between calls."""
+    """A workspace's write lock, and the journalled write. It also decides what may be saved."""
 
     def __init__(self, root: Path, store: Store) -> None:
         self.root = root
@@ -189,20 +195,54 @@ class Writer:
             raise StellaError(f"cannot reach {path}: {error.strerror}; fix that first") from None
         if status is None or not (stat.S_ISREG(status.st_mode) or stat.S_ISLNK(status.st_mode)):
             return status and FileState(status.st_mode)
-        hashed = blobs.hash_file(self.store, str(self.root / path), StatKey.of(status), save=save)
+        key = StatKey.of(status)
+        hashed: tuple[str, Cause | None] | None = None
+        if save:
+            with suppress(StoreFull):
+                hashed = self.save(path, key, self.why_not_save(path, key), is_likely_saved=True)
+        hashed = hashed or blobs.hash_file(self.store, f"{self.root}/{path}", key, save=False)
         return FileState(status.st_mode, hashed[0]) if hashed else None
+
+    def why_not_save(self, path: str, key: StatKey, set_aside: int = 0) -> Cause | None:
+        """`set_aside` is how much of the disk something else is about to need."""
+        if key.size > MAX_FILE_BYTES:
+            return "too_large"
+        if self._is_credential(path):
+            return "credential"
+        return None if has_room(self.store, key.size, set_aside) else "no_room"
+
+    def save(
+        self, path: str, key: StatKey, refusal: Cause | None, *, is_likely_saved: bool
+    ) -> tuple[str, Cause | None] | None:
+        """Digest a file and, unless refused, save it. Gives its digest, and why it has no blob."""
+        store, absolute = self.store, f"{self.root}/{path}"
+        hashed = blobs.hash_file(
+            store, absolute, key, save=not refusal, is_likely_saved=is_likely_saved
+        )
+        if hashed is None:
+            return None
+        digest, cause = hashed[0], hashed[1] or refusal
+        if cause is None or blobs.has_blob(store, digest):
+            return digest, None
+        blobs.note_unsaved(store, digest, cause)
+        return digest, cause
 
     def save_new_blobs(self, run_id: int, emit: Emit) -> None:
         """Save what a run last wrote to each path. `write` does not, so that 500 edits save one."""
-        for change in load_transitions(self.store, run_id):
-            digest = change.new and change.new.digest
+        written, unsaved = written_paths(self.store, run_id), []
+        for change in load_transitions(self.store, run_id) if written else ():
+            _, digest = change.digests
             # Another run that has replaced the file since saved this as its own old content.
-            if digest and not blobs.has_blob(self.store, digest):
+            if digest and change.path in written and not blobs.has_blob(self.store, digest):
                 with suppress(StellaError), self.lock():
                     self.state_of(change.path, save=True)
                 if not blobs.has_blob(self.store, digest):
-                    what = f"run {run_id}'s {change.path} could not be saved"
-                    emit(Notice(f"{what}, so its patch will leave that file out"))
+                    unsaved.append(change.path)
+        notify_paths(emit, f"not saved, so run {run_id}'s patch will leave it out", unsaved)
+
+    @cached_property
+    def _is_credential(self) -> Callable[[str], bool]:
+        return credentials_in(str(self.root))
 
     def _save_old(self, run_id: int, path: str, old: LoadedFile, is_own: bool) -> FileState | None:
         """Return the old state, and save its blob if this is the run's first change to the path."""
@@ -210,7 +250,10 @@ class Writer:
         if earlier and is_own:
             return earlier.new
         if not earlier:
-            blobs.save_blob(self.store, old.content.digest, old.data)
+            if self._is_credential(path):
+                blobs.note_unsaved(self.store, old.content.digest, "credential")
+            else:
+                blobs.save_blob(self.store, old.content.digest, old.data)
         return FileState(old.key.mode, old.content.digest)
 
     def _finish(self, write: PendingWrite, *, happened: bool) -> None:

@@ -1,16 +1,21 @@
 """What may be read, written, watched and reached. Other packages enforce what this one decides."""
 
 from stella.policy.control_files import ControlPaths
+from stella.policy.credentials import credentials_in
+from stella.policy.globs import Globs
 from stella.policy.network import NetworkPolicy
 from stella.policy.paths import PathPolicy, is_internal, is_store_file
-from stella.policy.watch import FolderRules, WatchRules
+from stella.policy.watch import FolderRules, UsedFiles, WatchRules
 
 __all__ = [
     "ControlPaths",
     "FolderRules",
+    "Globs",
     "NetworkPolicy",
     "PathPolicy",
+    "UsedFiles",
     "WatchRules",
+    "credentials_in",
     "is_internal",
     "is_store_file",
 ]

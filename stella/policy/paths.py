@@ -10,6 +10,7 @@ A new path rule goes here, and nowhere else:
 | a command      | `writable_folders`, `allows_change`    | the sandbox, and the ledger        |
 | a control file | `control_files.py`                     | the sandbox, and the file tools    |
 | watching       | `watch.py`                             | the tracker                        |
+| saving         | `credentials.py`                       | the ledger's writer                |
 | our own state  | `is_internal`, `is_store_file`         | the tracker, restore and `search`  |
 """
 
@@ -21,10 +22,11 @@ from pathlib import Path
 from stella.config.locations import PRIVATE_FOLDER, STATE_FOLDER, STORE_FILE
 from stella.config.settings import LedgerSettings, SandboxSettings
 from stella.core.errors import ToolError
+from stella.core.log import suppress
 from stella.fs.paths import is_within
 from stella.policy.control_files import ControlFileFinder, ControlPaths, walk_path
 from stella.policy.globs import Globs
-from stella.policy.watch import WatchRules
+from stella.policy.watch import UsedFiles, WatchRules
 
 _PROPOSED_TOOLS = f"{STATE_FOLDER}/tools/proposed/"
 # PATH_MAX on Linux.
@@ -64,9 +66,17 @@ class PathPolicy:
         """Whether `--only-write` lets a run change this workspace path."""
         return not self.only_write or self.only_write.match(path)
 
-    def watch_rules(self, original: Callable[[str], bytes | None]) -> WatchRules:
+    def watch_rules(self, used: UsedFiles, original: Callable[[str], bytes | None]) -> WatchRules:
         """The rules for one run. `original` gives what a file that the run changed held before."""
-        return WatchRules(self.root, self.watch, original)
+        return WatchRules(self.root, self.watch, used, original)
+
+    def named_by(self, operand: str) -> set[str]:
+        """The workspace paths that a command's operand may mean: a link, and where it leads."""
+        paths = set()
+        for follow in (True, False):
+            with suppress(ToolError):
+                paths.add(self._resolve(operand, follow=follow))
+        return paths - {""}
 
     def is_readable_project_file(self, path: Path) -> bool:
         """Whether a project's file, such as AGENTS.md, is not a link to one outside it."""

@@ -6,6 +6,7 @@ from functools import cached_property
 from pathlib import Path
 
 from stella.core.frozen import frozen
+from stella.fs.paths import folders_above
 from stella.git.config import read_optional
 from stella.git.ignore import IGNORE_FILE, IgnoreRules
 from stella.policy.globs import Globs
@@ -31,13 +32,33 @@ class FolderRules:
         return (int.from_bytes(text) % _PRIME).to_bytes(16)
 
 
+class UsedFiles:
+    """The files that a session's model has touched or named. They are watched even if ignored."""
+
+    def __init__(self) -> None:
+        self.files: set[str] = set()
+        self._folders: set[str] = set()
+        # The files and folders that are watched for no other reason.
+        self.ignored: set[str] = set()
+
+    def add(self, path: str) -> None:
+        self.files.add(path)
+        self._folders.update(folders_above(path))
+
+    def needs(self, path: str, *, is_folder: bool) -> bool:
+        return path in (self._folders if is_folder else self.files)
+
+
 class WatchRules:
     """Makes each folder's rules from its parent's, for one run. Paths are workspace-relative."""
 
-    def __init__(self, root: Path, globs: Globs, original: Callable[[str], bytes | None]) -> None:
+    def __init__(
+        self, root: Path, globs: Globs, used: UsedFiles, original: Callable[[str], bytes | None]
+    ) -> None:
         """`original` gives what a file held when the run began, if the run has changed it."""
         self._root, self._prefix = root, os.path.join(root, "")
         self._globs = globs
+        self.used = used
         self._original = original
         # Whether an ignore file may differ from what was read of it.
         self.may_be_stale = False
@@ -72,14 +93,21 @@ class WatchRules:
         if absolute in _KERNEL_FOLDERS:
             return False
         is_ignored = parent.is_ignored or parent.rules.ignores(absolute, is_folder=is_folder)
-        return not is_ignored or self.is_forced(parent, path, is_folder=is_folder)
+        if not is_ignored or self._is_asked_for(parent, path, is_folder=is_folder):
+            self.used.ignored.discard(path)
+        elif self.used.needs(path, is_folder=is_folder):
+            self.used.ignored.add(path)
+        else:
+            return False
+        return True
 
     def is_forced(self, parent: FolderRules, path: str, *, is_folder: bool) -> bool:
         """Whether a path is watched even if it is ignored."""
-        if self._globs.may_match_below(path) if is_folder else self._globs.match(path):
-            return True
-        repository = parent.rules.repository
-        return repository is not None and repository.tracks(self._prefix + path)
+        is_used = self.used.needs(path, is_folder=is_folder)
+        return is_used or self._is_asked_for(parent, path, is_folder=is_folder)
+
+    def nested_repositories(self) -> list[str]:
+        return [top.removeprefix(self._prefix) for top in self._nested]
 
     def check_git_indexes(self) -> bool:
         """Bring `git_index_changed` up to date, and return it."""
@@ -100,6 +128,12 @@ class WatchRules:
             or _differ(self.root_rules.rules, on_disk.above(self._root))
             or any(_differ(rules, on_disk.inherited_by(top)) for top, rules in self._nested.items())
         )
+
+    def _is_asked_for(self, parent: FolderRules, path: str, *, is_folder: bool) -> bool:
+        if self._globs.may_match_below(path) if is_folder else self._globs.match(path):
+            return True
+        repository = parent.rules.repository
+        return repository is not None and repository.tracks(self._prefix + path)
 
     def _read(self, file: str, *, follow: bool) -> bytes:
         """An ignore file as it was when the run began."""

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, TypeAlias, TypeVar
 
 from stella.config.loading import PolicyFile
 from stella.config.settings import SandboxSettings
-from stella.core.errors import Interrupted, SandboxError, ToolError
+from stella.core.errors import Interrupted, SandboxError, StoreFull, ToolError
 from stella.core.events import Denied, Emit, Notice
 from stella.core.frozen import frozen
 from stella.core.guarantees import Guarantee
@@ -28,6 +28,15 @@ if TYPE_CHECKING:
 # Given a command as a person would type it, says whether it may run outside the sandbox.
 Approve: TypeAlias = Callable[[str], bool]
 _Reply = TypeVar("_Reply")
+_STASH_HINT = (
+    "`git stash --all` also stashes Stella's store, which stays in place, so a later `git stash "
+    "pop` fails on .stella. With git 2.39 or newer it restores all else first, and `git stash "
+    "drop` then finishes. To avoid this, use: git stash --all -- . ':!.stella'"
+)
+_UNCONFINED_LIST = (
+    "--allow-host, --allow-socket and --policy bind only confined commands, and this one is not; "
+    "add --sandbox all to confine every command"
+)
 
 
 @frozen
@@ -52,7 +61,9 @@ class RunContext:
 
     def record_bash_call(self, script: str, ok: bool, duration_ms: float) -> None:
         """Keep a `bash` call for the foundry, which looks for repeated ones."""
-        add_bash_call(self.run.store, self.run.id, script, ok, duration_ms)
+        # The command's result stands even if it has filled the disk.
+        with suppress(StoreFull):
+            add_bash_call(self.run.store, self.run.id, script, ok, duration_ms)
 
 
 def shell_argv(script: str) -> tuple[str, ...]:
@@ -81,6 +92,7 @@ class CommandRunner:
         self._settings = settings
         self._approve = approve
         self._has_warned = False
+        self._has_unused_list = bool(settings.allow_hosts or settings.allow_sockets or policy)
         self._policy_guard: PolicyGuard | None = None
         if policy:
             # Only a command that is given a policy file pays for loading this.
@@ -121,6 +133,9 @@ class CommandRunner:
             self._require_approval(shown_as or shlex.join(command.argv))
             # Counted first: a launch that is interrupted has no outcome, but it ran.
             self.count_unconfined()
+            if self._has_unused_list:
+                self._has_unused_list = False
+                context.emit(Notice(_UNCONFINED_LIST))
         elif not self._has_warned:
             self._has_warned = True
             if warning := self._sandbox.warning():
@@ -134,9 +149,11 @@ class CommandRunner:
                 )
         finally:
             self._collect(reports, context)
-        if (hints := _violation_hints(context, known_violations)) and not command.passthrough:
-            return replace(outcome, hints=(*outcome.hints, *hints))
-        return outcome
+        hints = () if command.passthrough else _violation_hints(context, known_violations)
+        if "stash" in reason and _stashes_the_store(reason):
+            context.emit(Notice(_STASH_HINT))
+            hints += () if command.passthrough else (_STASH_HINT,)
+        return replace(outcome, hints=(*outcome.hints, *hints)) if hints else outcome
 
     def start_service(self, command: Command) -> Service:
         """Start a command that outlives the call, such as an MCP server. The caller closes it."""
@@ -234,7 +251,9 @@ class CommandRunner:
         self._confined_outcomes += outcomes
         for outcome in outcomes:
             if outcome.denials:
-                add_denials(context.run.store, context.run.id, outcome.denials)
+                # On a full disk they are still in the report, which is kept in memory.
+                with suppress(StoreFull):
+                    add_denials(context.run.store, context.run.id, outcome.denials)
                 for denial in outcome.denials:
                     context.emit(Denied(denial.call, denial.address, denial.program, denial.name))
 
@@ -255,6 +274,13 @@ def _common_guarantees(outcomes: Iterable[Outcome]) -> tuple[str, ...]:
     if Guarantee.NETWORK not in common and all(claim & reach for claim in claims):
         common.add(Guarantee.ALLOWLIST)
     return tuple(each.value for each in Guarantee if each in common)
+
+
+def _stashes_the_store(script: str) -> bool:
+    # It loads the shell's parser, which `stella exec` otherwise does without.
+    from stella.shell.writes import stashes_ignored_files
+
+    return stashes_ignored_files(script)
 
 
 def _violation_hints(context: RunContext, known: int) -> tuple[str, ...]:

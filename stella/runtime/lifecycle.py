@@ -10,7 +10,7 @@ import shlex
 import threading
 from collections.abc import Mapping
 from contextlib import closing
-from typing import Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from stella.config.loading import load_settings, read_policy
 from stella.config.locations import find_workspace
@@ -20,16 +20,20 @@ from stella.core.events import Emit, Event, Failure, FileChange, Notice
 from stella.core.frozen import frozen
 from stella.core.report import Connection, Denial, FileRecord, Status, Summary, Violation
 from stella.core.signals import uninterrupted
+from stella.core.text import counted
 from stella.ledger import Ledger
-from stella.ledger.undo import UndoPlan, UnfinishedRestore, apply_undo, nothing_to_undo, plan_undo
 from stella.policy import PathPolicy
 from stella.runtime.commands import Approve, CommandRunner, RunContext
 from stella.sandbox import Command
 from stella.store import Store
 
+if TYPE_CHECKING:
+    from stella.ledger.undo import UndoOptions, UndoPlan
+
 RunKind = Literal["run", "call", "exec", "undo"]
 # The exit code of GNU `timeout`.
 _TIMED_OUT = 124
+_MAX_SKIPPED_SHOWN = 20
 
 
 class RunResult(NamedTuple):
@@ -59,6 +63,8 @@ class ExecReport:
     violations: tuple[Violation, ...] = ()
     shell_changes: tuple[FileRecord, ...] = ()
     connections: tuple[Connection, ...] = ()
+    # The run that took the changes back, under `--undo-on-failure`.
+    undo_run_id: int | None = None
 
 
 class Runtime:
@@ -108,7 +114,11 @@ class Runtime:
         self.require_open()
         if self._ledger is None:
             self._ledger = Ledger(
-                self.paths, self.emit, self.settings.ledger, has_one_command=self._has_one_command
+                self.paths,
+                self.emit,
+                self.settings.ledger,
+                cancel=self.cancel,
+                has_one_command=self._has_one_command,
             )
         return self._ledger
 
@@ -140,11 +150,15 @@ class Runtime:
             try:
                 self.open_ledger().end_run(run, result.status, result.reason, cost)
             except StellaError as error:
-                if self._kind in ("exec", "undo"):
+                if self._kind == "undo":
                     raise
-                # A turn's files did change, so its caller still needs the summary.
-                result = RunResult.of_error(error)
-                self.emit(Failure(str(error)))
+                if self._kind == "exec":
+                    # The command's exit code stands.
+                    self.emit(Notice(f"{error}. The next command will finish this run's record"))
+                else:
+                    # A turn's files did change, so its caller still needs the summary.
+                    result = RunResult.of_error(error)
+                    self.emit(Failure(str(error)))
             finally:
                 events, self._events = report.join_text(self._events), []
         return Summary(
@@ -188,23 +202,28 @@ class Runtime:
             connections=summary.sandbox.connections,
         )
 
-    def plan_undo(self, run_id: int | None) -> UndoPlan:
+    def plan_undo(self, run_id: int | None, options: "UndoOptions | None" = None) -> "UndoPlan":
         """Work out what undoing a run would do, or raise why it cannot be undone."""
+        # Here and below, so that a command that undoes nothing does not pay for loading it.
+        from stella.ledger import undo
+
         # Once it has started a run, its store may be a temporary one, which these checks miss.
         if not self.run_ids:
             if not Store.exists(self.root):
-                raise nothing_to_undo(run_id)
+                raise undo.nothing_to_undo(run_id)
             if not Store.is_writable(self.root):
                 why = f"{self.root}/.stella is read-only; make it writable"
                 raise StellaError(f"nothing was undone, because {why}")
-        return plan_undo(self.open_ledger(), run_id)
+        return undo.plan_undo(self.open_ledger(), run_id, options or undo.UndoOptions())
 
-    def undo(self, plan: UndoPlan) -> Summary:
-        """Carry out a plan, as a run of its own."""
-        context = self.start_run("undo", plan.reason)
+    def undo(self, plan: "UndoPlan") -> tuple[Summary, "UndoPlan"]:
+        """Carry out a plan, as a run of its own. Also returns the plan as it was carried out."""
+        from stella.ledger import undo
+
+        context = self.start_run("undo", plan.restore.reason)
         try:
-            apply_undo(self.open_ledger(), context.run, plan)
-        except UnfinishedRestore:
+            plan = undo.apply_undo(self.open_ledger(), context.run, plan)
+        except undo.UnfinishedRestore:
             # Left open in the store, as if its process had died, so that the next one finishes it.
             self.current = None
             self._events.clear()
@@ -212,7 +231,24 @@ class Runtime:
         except BaseException as error:
             self.end_run(RunResult.of_error(error))
             raise
-        return self.end_run(RunResult())
+        return self.end_run(RunResult()), plan
+
+    def undo_failed_run(self, run_id: int) -> int | None:
+        """`--undo-on-failure`: take back what can be, name the rest, and give the undo's id."""
+        from stella.ledger import undo
+
+        try:
+            if not undo.can_undo(self.open_ledger(), run_id):
+                return None
+            summary, plan = self.undo(self.plan_undo(run_id, undo.UndoOptions(skip_conflicts=True)))
+        except StellaError as error:
+            self.emit(Notice(f"run {run_id} failed, and its changes were not undone: {error}"))
+            return None
+        for conflict in plan.skipped[:_MAX_SKIPPED_SHOWN]:
+            self.emit(Notice(f"not undone: {conflict.path}: {conflict.reason}"))
+        if (more := len(plan.skipped) - _MAX_SKIPPED_SHOWN) > 0:
+            self.emit(Notice(f"not undone: {counted(more, 'more path')}"))
+        return summary.run_id
 
     def close(self) -> None:
         """End whatever commands left running. A run still open is recovered by the next process."""

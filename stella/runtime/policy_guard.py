@@ -18,13 +18,13 @@ from stella.fs.files import AtomicReplace, lstat_at, open_parent, read_regular
 from stella.policy import PathPolicy
 
 
-class _Entry(NamedTuple):
+class _Snapshot(NamedTuple):
     """What is at one path: a folder, a symlink and its target, or a file and its bytes."""
 
     mode: int
     content: bytes = b""
 
-    def signature(self) -> "_Entry":
+    def signature(self) -> "_Snapshot":
         """The part that must not change. A command is free to `chmod` a folder."""
         return self if stat.S_ISREG(self.mode) else self._replace(mode=stat.S_IFMT(self.mode))
 
@@ -60,7 +60,7 @@ class PolicyGuard:
         what = f"the policy file {self._name} was changed during a confined call"
         return Violation("control-files", f"{what}, {result}")
 
-    def _state(self) -> list[_Entry | None]:
+    def _state(self) -> list[_Snapshot | None]:
         return [entry and entry.signature() for entry in map(_read, self._loaded)]
 
     def _restore(self) -> None:
@@ -80,19 +80,19 @@ class PolicyGuard:
             modes.callback(_chmod, folder, self._loaded[folder].mode)
 
 
-def _read(path: str) -> _Entry | None:
+def _read(path: str) -> _Snapshot | None:
     """None if nothing can be read there."""
     with suppress(OSError):
         mode = os.lstat(path).st_mode
         if stat.S_ISLNK(mode):
-            return _Entry(mode, os.readlink(os.fsencode(path)))
+            return _Snapshot(mode, os.readlink(os.fsencode(path)))
         if stat.S_ISREG(mode):
-            return _Entry(mode, read_regular(path, MAX_SETTINGS_BYTES, follow=False))
-        return _Entry(mode)
+            return _Snapshot(mode, read_regular(path, MAX_SETTINGS_BYTES, follow=False))
+        return _Snapshot(mode)
     return None
 
 
-def _put_back(path: str, entry: _Entry) -> None:
+def _put_back(path: str, entry: _Snapshot) -> None:
     with open_parent("/", path[1:]) as (folder, name):
         suffix = os.urandom(8).hex()
         if (now := lstat_at(folder, name)) and stat.S_ISDIR(now.st_mode):

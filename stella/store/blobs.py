@@ -4,17 +4,17 @@ A small blob is a row of `contents`. A large one has a row and a file. Callers t
 workspace's write lock, since all saves share one temp file.
 """
 
+import errno
 import io
 import os
 import re
-import resource
 import stat
 import sys
-import time
+from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import BinaryIO, Literal, NamedTuple, TypeAlias
 
 from stella.core import log
 from stella.core.errors import StoreError
@@ -23,9 +23,9 @@ from stella.diff import digest as digest_of
 from stella.diff import file_digest
 from stella.fs.files import StatKey, open_regular
 from stella.store.database import Database
-from stella.store.records import digests_by_run
 from stella.store.runs import unfinished_runs
 from stella.store.tree_index import indexed_digests
+from stella.store.undos import digests_by_run, undo_state
 
 # Released, so never edited: see `store.migrations`.
 FORMAT_1 = (
@@ -50,6 +50,21 @@ FORMAT_1 = (
         UPDATE content_totals SET saved_bytes = saved_bytes - old.size;
     END""",
 )
+FORMAT_2 = (
+    # Why a content is not saved. It takes room to say so, and so no row means `no_room`.
+    "CREATE TABLE unsaved_contents (digest TEXT PRIMARY KEY, cause TEXT NOT NULL) WITHOUT ROWID",
+    """INSERT INTO unsaved_contents SELECT digest, 'unknown' FROM (
+        SELECT old_digest AS digest FROM transitions UNION SELECT new_digest FROM transitions
+        EXCEPT SELECT digest FROM contents
+    ) WHERE digest IS NOT NULL""",
+    """CREATE TRIGGER content_found AFTER INSERT ON contents BEGIN
+        DELETE FROM unsaved_contents WHERE digest = new.digest;
+    END""",
+)
+Cause: TypeAlias = Literal[
+    "unreadable", "too_large", "credential", "cap", "no_room", "dropped", "removed", "damaged",
+    "unknown",
+]  # fmt: skip
 
 # Below this a row is faster and smaller than a file. Above it, SQLite's log would double the write.
 INLINE_BYTES = 128 << 10
@@ -58,9 +73,6 @@ _TEMP_NAME = "incoming"
 # A collection visits every blob, so it waits until they have grown by a fraction of what is kept.
 _MIN_GROWTH_BYTES = 16 << 20
 _GROWTH_DIVISOR = 8
-# Descriptors stay under 1024, which is all that `select` takes, and most are left for other work.
-_MAX_OPEN = 256
-_NOFILE_DIVISOR = 4
 
 
 class BlobTotals(NamedTuple):
@@ -99,6 +111,49 @@ def load_blob(store: Database, digest: str) -> bytes | None:
     return None
 
 
+def read_blob(store: Database, digest: str) -> Iterator[bytes]:
+    """The saved bytes, in pieces. An `OSError`, at the latest after the last, if they are wrong."""
+    from hashlib import sha256
+
+    state = sha256()
+    for (inline,) in store.query("SELECT data FROM contents WHERE digest = ?", [digest]):
+        for piece in _pieces(blob_file(store, digest)) if inline is None else [bytes(inline)]:
+            state.update(piece)
+            yield piece
+        if state.hexdigest() == digest:
+            return
+    raise OSError(errno.EIO, "its saved content is missing or damaged")
+
+
+def size_of(store: Database, digest: str) -> int | None:
+    """The size that a blob was saved with, or None if it is not saved."""
+    rows = store.query("SELECT size FROM contents WHERE digest = ?", [digest])
+    return int(rows[0][0]) if rows else None
+
+
+def why_unusable(store: Database, digest: str) -> Cause | None:
+    """Read a blob through, and say why it cannot be had, if it cannot."""
+    if size_of(store, digest) is None:
+        return why_unsaved(store, digest)
+    try:
+        deque(read_blob(store, digest), maxlen=0)
+    except OSError:
+        return "damaged"
+    return None
+
+
+def why_unsaved(store: Database, digest: str) -> Cause:
+    rows = store.query("SELECT cause FROM unsaved_contents WHERE digest = ?", [digest])
+    return rows[0][0] if rows else "no_room"
+
+
+def note_unsaved(store: Database, digest: str, cause: Cause) -> None:
+    if cause == "no_room":
+        store.query("DELETE FROM unsaved_contents WHERE digest = ?", [digest])
+    else:
+        store.insert("unsaved_contents", {"digest": digest, "cause": cause}, "REPLACE")
+
+
 def save_blob(store: Database, digest: str, data: bytes) -> None:
     if len(data) <= INLINE_BYTES:
         _add_row(store, digest, len(data), data)
@@ -120,11 +175,11 @@ def save_copy(store: Database, fd: int) -> str:
 
 def hash_file(
     store: Database, path: str, key: StatKey, *, save: bool, is_likely_saved: bool = False
-) -> tuple[str, bool] | None:
+) -> tuple[str, Cause | None] | None:
     """Digest a file or symlink and, if asked, save it, as `git hash-object -w` does.
 
-    Returns the digest and whether it is saved, or None if the file has just gone. A file that
-    cannot be read gets the digest of its stat key, which differs after a change and names no blob.
+    Returns the digest and what kept it from being saved, or None if the file has just gone. A file
+    that cannot be read gets the digest of its stat key, which changes with it and names no blob.
     """
     try:
         if INLINE_BYTES < key.size <= MAX_FILE_BYTES:
@@ -134,12 +189,13 @@ def hash_file(
             digest = digest_of(data)
             if save:
                 save_blob(store, digest, data)
-            return digest, save
+            return digest, None
     except FileNotFoundError:
         return None
     except OSError as error:
         log.ignored(error)
-    return digest_of(b"unread %d %d %d %d %d" % key), False
+    cause: Cause = "too_large" if key.size > MAX_FILE_BYTES else "unreadable"
+    return digest_of(b"unread %d %d %d %d %d" % key), cause
 
 
 def discard_temp_file(store: Database) -> None:
@@ -152,19 +208,24 @@ def _read(path: str | Path) -> bytes:
         return file.readall()
 
 
+def _pieces(path: Path) -> Iterator[bytes]:
+    with io.FileIO(open_regular(path, follow=False)[0]) as file:
+        yield from iter(lambda: file.read(_CHUNK_BYTES), b"")
+
+
 def _hash_large_file(
     store: Database, path: str, save: bool, is_likely_saved: bool
-) -> tuple[str, bool]:
+) -> tuple[str, Cause | None]:
     with io.FileIO(open_regular(path, follow=False)[0]) as file:
         # Reading is cheaper than copying.
         if is_likely_saved or not save:
             digest = file_digest(path)
-            if (is_saved := has_blob(store, digest)) or not save:
-                return digest, is_saved
+            if not save or has_blob(store, digest):
+                return digest, None
         # A full disk costs this file its undo, but the change must still be recorded.
         with log.suppress(StoreError):
-            return save_copy(store, file.fileno()), True
-        return file_digest(path), False
+            return save_copy(store, file.fileno()), None
+        return file_digest(path), "no_room"
 
 
 def _add_row(store: Database, digest: str, size: int, inline: bytes | None) -> None:
@@ -214,96 +275,50 @@ def is_collection_due(store: Database, cap: int) -> bool:
     return saved_bytes > min(cap, kept_bytes + growth)
 
 
-def collect_garbage(store: Database, cap: int, run_id: int, pinned: Iterable[str]) -> bool:
+def collect_garbage(
+    store: Database, cap: int, run_id: int, pinned: Iterable[str]
+) -> list[int] | None:
     """Remove the blobs that nothing needs, then the oldest runs' until the rest fit in `cap`.
 
-    Returns False, and removes nothing, unless `run_id` is the only unfinished run.
+    Returns the runs that could be undone before and no longer can. It does nothing, and returns
+    None, unless `run_id` is the only unfinished run.
     """
     with store.transaction():
         # Another run may need a blob that no row names yet.
         if unfinished_runs(store) != [run_id]:
-            return False
+            return None
         sizes = dict(store.query("SELECT digest, size FROM contents"))
         kept = {*pinned, *indexed_digests(store)}
         total = sum(sizes.get(each, 0) for each in kept)
-        for age, digests in enumerate(digests_by_run(store)):
-            total += sum(sizes.get(each, 0) for each in digests - kept)
-            if age and total > cap:
-                break
-            kept |= digests
-        _remove(store, sizes.keys() - kept)
+        named, at_risk = set(kept), []
+        for age, (run, digests) in enumerate(digests_by_run(store)):
+            named |= digests
+            needed = [sizes[each] for each in digests - kept if each in sizes]
+            total += sum(needed)
+            if not age or total <= cap:
+                kept |= digests
+            elif needed and undo_state(store, run) in ("available", "partial"):
+                at_risk.append(run)
+        _remove(store, sizes.keys() - kept, "dropped")
+        unsaved = store.query("SELECT digest FROM unsaved_contents")
+        stale = [row for row in unsaved if row[0] not in named]
+        store.execute_many("DELETE FROM unsaved_contents WHERE digest = ?", stale)
         store.query("UPDATE content_totals SET swept_bytes = saved_bytes, sweeps = sweeps + 1")
-    return True
+        return [run for run in reversed(at_risk) if undo_state(store, run) == "lost"]
 
 
 def remove_lost(store: Database) -> int:
     """Remove the rows of large blobs whose files are gone, and count them."""
     rows = store.query("SELECT digest FROM contents WHERE data IS NULL")
     lost = [digest for (digest,) in rows if not blob_file(store, digest).exists()]
-    _remove(store, lost)
+    _remove(store, lost, "removed")
     return len(lost)
 
 
-def _remove(store: Database, digests: Iterable[str]) -> None:
+def _remove(store: Database, digests: Iterable[str], cause: Cause) -> None:
     for digest in digests:
         with log.suppress(OSError):
             blob_file(store, digest).unlink(missing_ok=True)
         store.query("DELETE FROM contents WHERE digest = ?", [digest])
+        note_unsaved(store, digest, cause)
     store.query("PRAGMA incremental_vacuum")
-
-
-class OpenBlobs:
-    """Descriptors of the newest blob files, which outlive a command that removes `.stella`.
-
-    An unlinked file can still be read through a descriptor, so this costs no copy and no space.
-    """
-
-    def __init__(self, store: Database) -> None:
-        self._store = store
-        self._folder = str(store.blob_folder)
-        self._fds: dict[str, int] = {}
-        self._listed: set[str] = set()
-        self._listed_ns = 0
-
-    def refresh(self) -> None:
-        """Open the blobs saved since the last call, and close those that were removed."""
-        try:
-            if StatKey.of(os.stat(self._folder)).is_racy(self._listed_ns):
-                self._list()
-        except FileNotFoundError:
-            # The usual case: there is no large blob yet.
-            pass
-        except OSError as error:
-            log.ignored(error)
-
-    def save_again(self) -> None:
-        for fd in self._fds.values():
-            save_copy(self._store, fd)
-
-    def close(self) -> None:
-        self._close(set(self._fds))
-        self._listed, self._listed_ns = set(), 0
-
-    def _list(self) -> None:
-        self._listed_ns = time.time_ns()
-        names, most = set(os.listdir(self._folder)), _max_open()
-        self._close(self._fds.keys() - names)
-        for name in sorted(names - self._listed, key=self._saved_at)[-most:]:
-            if len(self._fds) >= most:
-                self._close({next(iter(self._fds))})
-            self._fds[name], _ = open_regular(f"{self._folder}/{name}", follow=False)
-            self._listed.add(name)
-        self._listed = names
-
-    def _saved_at(self, name: str) -> int:
-        return os.lstat(f"{self._folder}/{name}").st_mtime_ns
-
-    def _close(self, names: set[str]) -> None:
-        for name in names:
-            os.close(self._fds.pop(name))
-
-
-def _max_open() -> int:
-    limit, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
-    is_unlimited = limit == resource.RLIM_INFINITY
-    return _MAX_OPEN if is_unlimited else min(_MAX_OPEN, limit // _NOFILE_DIVISOR)

@@ -15,7 +15,8 @@ from pathlib import Path
 from typing import Any
 
 from stella.config.locations import PRIVATE_FOLDER, STATE_FOLDER, STORE_FILE
-from stella.core.errors import StoreError
+from stella.core.errors import StoreError, StoreFull
+from stella.fs.files import lstat_at
 
 BUSY_TIMEOUT_S = 30.0
 # SQLite's own wait cannot be interrupted, so it waits in slices that let Ctrl-C through.
@@ -48,7 +49,7 @@ class Database:
         self.query(_insert_statement(table, tuple(row), on_conflict), list(row.values()))
         return self._cursor.lastrowid or 0
 
-    def execute_many(self, sql: str, rows: Iterable[Sequence[object]]) -> None:
+    def execute_many(self, sql: str, rows: Iterable[Sequence[object] | dict[str, object]]) -> None:
         with self.transaction():
             try:
                 self._connection.executemany(sql, rows)
@@ -70,9 +71,10 @@ class Database:
                 self._connection.rollback()
 
     def cannot_write(self, error: OSError) -> StoreError:
-        advice = "free some space" if error.errno in (errno.ENOSPC, errno.EDQUOT) else "fix that"
-        place = error.filename or self.path.parent
-        return StoreError(f"cannot write {place}: {error.strerror}; {advice} and try again")
+        what = f"cannot write {error.filename or self.path.parent}: {error.strerror}"
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            return StoreFull(f"{what}; free some space and try again")
+        return StoreError(f"{what}; fix that and try again")
 
     def _explain(self, error: sqlite3.DatabaseError) -> StoreError:
         match _code(error):
@@ -80,6 +82,7 @@ class Database:
                 advice = "is locked by another program; close that program and try again"
             case sqlite3.SQLITE_FULL | sqlite3.SQLITE_IOERR:
                 advice = f"cannot be written ({error}); free some disk space and try again"
+                return StoreFull(f"{self.path} {advice}")
             case sqlite3.SQLITE_READONLY | sqlite3.SQLITE_CANTOPEN | sqlite3.SQLITE_PERM:
                 advice = f"cannot be opened ({error}); check its owner and permissions"
             case _:
@@ -91,7 +94,8 @@ class Database:
 
     def _connect(self, *, read_only: bool) -> None:
         # SQLite wants to create a write-ahead log even to read. With none there, nobody is writing.
-        option = "mode=ro" if read_only and os.path.lexists(f"{self.path}-wal") else "immutable=1"
+        log = lstat_at(None, f"{self.path}-wal") if read_only else None
+        option = "mode=ro" if log and log.st_size else "immutable=1"
         try:
             self._connection = sqlite3.connect(
                 f"{self.path.as_uri()}?{option}" if read_only else self.path,

@@ -4,13 +4,16 @@ After a crash, these rows say what the next process must finish or roll back.
 """
 
 import json
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 from stella.core.events import FileChange
 from stella.core.frozen import frozen
-from stella.store.database import Database, load_path, path_to_column
-from stella.store.records import Transition, add_changes
+from stella.store.database import Database, load_path, path_to_column, path_to_json
+from stella.store.records import add_touches
+from stella.store.transitions import Transition, add_transitions, next_tick
+from stella.store.tree_index import note_changes
 
 # Released, so never edited: see `store.migrations`.
 FORMAT_1 = (
@@ -28,6 +31,35 @@ FORMAT_1 = (
         steps TEXT NOT NULL
     )""",
 )
+FORMAT_2 = ("ALTER TABLE pending_restores ADD COLUMN renames TEXT NOT NULL DEFAULT '[]'",)
+
+
+class Rename(NamedTuple):
+    """An unwatched entry that goes back, under the same name, to a folder that a run had moved."""
+
+    source_folder: str
+    target_folder: str
+    name: str
+    inode: int
+
+    @property
+    def source(self) -> str:
+        return f"{self.source_folder}/{self.name}"
+
+    @property
+    def target(self) -> str:
+        return f"{self.target_folder}/{self.name}"
+
+    def reversed(self) -> "Rename":
+        return self._replace(source_folder=self.target_folder, target_folder=self.source_folder)
+
+
+class PendingRestore(NamedTuple):
+    """The intent to put paths back. A step whose two sides are equal only marks its path done."""
+
+    reason: str
+    steps: Sequence[Transition]
+    renames: Sequence[Rename] = ()
 
 
 @frozen
@@ -65,7 +97,8 @@ def commit_write(store: Database, write: PendingWrite) -> None:
     """Record the write's change, if it has one, and remove it from the journal."""
     with store.transaction():
         if write.change:
-            add_changes(store, write.run_id, write.transitions, [write.change])
+            add_touches(store, write.run_id, [write.change])
+            _add_own_transitions(store, write.run_id, write.transitions)
         store.query("DELETE FROM pending_writes WHERE token = ?", [write.token])
 
 
@@ -84,23 +117,35 @@ def pending_writes(store: Database) -> list[PendingWrite]:
     return writes
 
 
-def log_restore(store: Database, run_id: int, reason: str, steps: Iterable[Transition]) -> None:
-    saved = json.dumps([step.to_json() for step in steps])
-    store.insert("pending_restores", {"run_id": run_id, "reason": reason, "steps": saved})
+def log_restore(store: Database, run_id: int, restore: PendingRestore) -> None:
+    steps = json.dumps([step.to_json() for step in restore.steps])
+    renames = json.dumps([[*map(path_to_json, each[:3]), each.inode] for each in restore.renames])
+    row = {"run_id": run_id, "reason": restore.reason, "steps": steps, "renames": renames}
+    store.insert("pending_restores", row)
 
 
-def commit_restore(
-    store: Database, run_id: int, done: Iterable[Transition], changes: Iterable[FileChange]
-) -> None:
-    """Record the steps that took place, and remove the restore from the journal."""
+def commit_restore(store: Database, run_id: int, done: Sequence[Transition]) -> int:
+    """Record the steps that took place, remove the restore from the journal, and give the tick."""
     with store.transaction():
-        add_changes(store, run_id, done, changes)
         store.query("DELETE FROM pending_restores WHERE run_id = ?", [run_id])
+        return _add_own_transitions(store, run_id, done)
 
 
-def pending_restore(store: Database, run_id: int) -> tuple[str, list[Transition]] | None:
-    """The reason and the steps of this run's uncommitted restore, if it has one."""
-    rows = store.query("SELECT reason, steps FROM pending_restores WHERE run_id = ?", [run_id])
-    for reason, steps in rows:
-        return reason, [Transition.from_row(step) for step in json.loads(steps)]
+def pending_restore(store: Database, run_id: int) -> PendingRestore | None:
+    for reason, steps, renames in store.query(
+        "SELECT reason, steps, renames FROM pending_restores WHERE run_id = ?", [run_id]
+    ):
+        return PendingRestore(
+            reason,
+            [Transition.from_row(step) for step in json.loads(steps)],
+            [Rename._make([*map(load_path, each[:3]), each[3]]) for each in json.loads(renames)],
+        )
     return None
+
+
+def _add_own_transitions(store: Database, run_id: int, transitions: Sequence[Transition]) -> int:
+    """Record changes that Stella made itself, and so saw at one instant."""
+    tick = next_tick(store)
+    add_transitions(store, run_id, transitions, tick, tick)
+    note_changes(store, (each.path for each in transitions))
+    return tick

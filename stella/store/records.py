@@ -1,16 +1,18 @@
-"""The ledger's rows: each touch of a path, and what the path held before and after the run."""
+"""The ledger's records: each touch of a path, with its line counts.
+
+A change is recorded before its lines are counted. Until then, its touch says `"counted": false`,
+and names the two blobs to count.
+"""
 
 import json
-import stat
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from itertools import groupby
-from typing import Any, Literal, TypeAlias
+from typing import Any, NamedTuple
 
-from stella.core.events import Crud, FileChange, Source
-from stella.core.frozen import frozen
-from stella.core.report import FileRecord, Touch
+from stella.core.events import FileChange, Source, UncountedChange
+from stella.core.report import FileRecord, Touch, UncountedTouch
 from stella.core.text import well_formed
-from stella.store.database import Database, load_path, path_to_column, path_to_json
+from stella.store.database import Database, load_path, path_to_column
 
 # Released, so never edited: see `store.migrations`.
 FORMAT_1 = (
@@ -36,108 +38,105 @@ FORMAT_1 = (
         record_id INTEGER NOT NULL,
         event TEXT NOT NULL
     )""",
-    # A null mode means that nothing was at the path. A folder has a mode and no digest.
-    """CREATE TABLE transitions (
-        id INTEGER PRIMARY KEY,
-        run_id INTEGER NOT NULL REFERENCES runs,
-        path TEXT NOT NULL,
-        old_mode INTEGER,
-        old_digest TEXT,
-        new_mode INTEGER,
-        new_digest TEXT,
-        UNIQUE (run_id, path)
-    )""",
-    # Paths that a run changed, but that also hold work that it did not do.
-    """CREATE TABLE outside_work (
-        run_id INTEGER NOT NULL REFERENCES runs,
-        path TEXT NOT NULL,
-        kind TEXT NOT NULL,
-        UNIQUE (run_id, path, kind)
-    )""",
 )
-IS_NET_CHANGE = "(old_mode IS NOT new_mode OR old_digest IS NOT new_digest)"
+FORMAT_2 = ("CREATE INDEX pending_touches_by_record ON pending_touches (record_id)",)
 _TABLES: dict[Source, str] = {"file_tool": "files_touched", "shell": "shell_changes"}
 # Past this, a row would no longer fit in a page.
 _IS_LONG = "length(events) > 3000"
-# A file came from an unwatched place, or someone else changed it between two of the run's changes.
-OutsideWork: TypeAlias = Literal["moved_in", "edited"]
+# A reason cannot hold this, since its quotes are escaped.
+IS_UNCOUNTED = """instr(events, '"counted": false')"""
 
 
-@frozen
-class FileState:
-    """What is at a path: `st_mode`, and the digest of a file's bytes or of a link's target."""
+class PendingCount(NamedTuple):
+    """A recorded change whose lines are not counted. `tick` tells it from an equal one."""
 
-    mode: int
-    digest: str | None = None
+    change: FileChange
+    digests: Sequence[str | None]
+    tick: int
 
-
-@frozen
-class Transition:
-    """A path's state before and after a change. None means that nothing was there."""
-
-    path: str
-    old: FileState | None
-    new: FileState | None
-
-    def to_json(self) -> list[object]:
-        """The columns of `transitions`, for a restore or a write that is not yet recorded."""
-        return [path_to_json(self.path), *_columns(self.old), *_columns(self.new)]
-
-    @classmethod
-    def from_row(cls, row: Sequence[Any]) -> "Transition":
-        return cls(load_path(row[0]), _state(*row[1:3]), _state(*row[3:]))
-
-    def reversed(self) -> "Transition":
-        return Transition(self.path, self.new, self.old)
-
-    @property
-    def event(self) -> Crud | None:
-        """What happened to the file or link at the path. None if neither side has one."""
-        had_file, has_file = (bool(side and side.digest) for side in (self.old, self.new))
-        if had_file:
-            return "U" if has_file else "D"
-        return "C" if has_file else None
-
-    @property
-    def keeps_content(self) -> bool:
-        """Whether a file or link differs in nothing but its mode."""
-        old, new = self.old, self.new
-        if old is None or new is None or stat.S_IFMT(old.mode) != stat.S_IFMT(new.mode):
-            return False
-        return old.digest is not None and old.digest == new.digest
+    def to_json(self) -> str:
+        return _touch_json(self.change, counted=False, digests=self.digests, tick=self.tick)
 
 
-def add_changes(
-    store: Database, run_id: int, transitions: Iterable[Transition], changes: Iterable[FileChange]
-) -> None:
+def add_touches(store: Database, run_id: int, touches: Sequence[FileChange | PendingCount]) -> None:
+    """Record touches, which all have one source."""
+    rows, source = [], None
+    for touch in touches:
+        change = touch.change if isinstance(touch, PendingCount) else touch
+        text = touch.to_json() if isinstance(touch, PendingCount) else _touch_json(change)
+        counts, source = (change.lines_added, change.lines_removed), change.source
+        rows.append((text, run_id, path_to_column(change.path), change.event, *counts))
+    if source is None:
+        return
     with store.transaction():
-        for change in changes:
-            add_touch(store, run_id, change)
-        for transition in transitions:
-            _add_transition(store, run_id, transition)
-
-
-def add_touch(store: Database, run_id: int, change: FileChange) -> None:
-    table, path = _TABLES[change.source], path_to_column(change.path)
-    added, removed = change.lines_added, change.lines_removed
-    event = json.dumps(vars(Touch(change.event, well_formed(change.reason), added, removed)))
-    with store.transaction():
-        store.query(
+        store.execute_many(
             f"""INSERT INTO pending_touches (run_id, source, record_id, event)
-            SELECT run_id, ?, id, ? FROM {table} WHERE run_id = ? AND path = ? AND {_IS_LONG}""",
-            [change.source, event, run_id, path],
+            SELECT run_id, '{source}', id, ? FROM {_TABLES[source]}
+            WHERE run_id = ? AND path = ? AND {_IS_LONG}""",
+            (row[:3] for row in rows),
         )
-        store.query(
-            f"""INSERT INTO {table} (run_id, path, crud, lines_added, lines_removed, events)
-                VALUES (?, ?, ?, ?, ?, ?)
+        store.execute_many(
+            f"""INSERT INTO {_TABLES[source]}
+                    (events, run_id, path, crud, lines_added, lines_removed)
+                VALUES ('[' || ? || ']', ?, ?, ?, ?, ?)
             ON CONFLICT (run_id, path) DO UPDATE SET
                 crud = crud || CASE WHEN instr(crud, excluded.crud) THEN '' ELSE excluded.crud END,
                 lines_added = lines_added + excluded.lines_added,
                 lines_removed = lines_removed + excluded.lines_removed,
                 events = CASE WHEN {_IS_LONG} THEN events
                     ELSE rtrim(events, ']') || ', ' || ltrim(excluded.events, '[') END""",
-            [run_id, path, change.event, added, removed, f"[{event}]"],
+            rows,
         )
+
+
+def save_counts(
+    store: Database, run_id: int, counts: Sequence[tuple[PendingCount, FileChange]]
+) -> None:
+    """Replace each pending count with its result, unless another process has done so."""
+    with store.transaction():
+        for source, group in groupby(counts, lambda each: each[1].source):
+            rows: list[dict[str, object]] = [
+                {
+                    "run": run_id,
+                    "path": path_to_column(change.path),
+                    "old": pending.to_json(),
+                    "new": _touch_json(change),
+                    "added": change.lines_added,
+                    "removed": change.lines_removed,
+                }
+                for pending, change in group
+            ]
+            table, is_record = _TABLES[source], "run_id = :run AND path = :path"
+            store.execute_many(
+                f"""UPDATE {table} SET events = replace(events, :old, :new),
+                    lines_added = lines_added + :added, lines_removed = lines_removed + :removed
+                WHERE {is_record} AND (instr(events, :old) OR EXISTS (
+                    SELECT 1 FROM pending_touches WHERE record_id = {table}.id AND event = :old
+                ))""",
+                rows,
+            )
+            store.execute_many(
+                f"""UPDATE pending_touches SET event = :new WHERE event = :old
+                AND record_id = (SELECT id FROM {table} WHERE {is_record})""",
+                rows,
+            )
+
+
+def pending_counts(store: Database, run_id: int) -> list[PendingCount]:
+    """The counts that a run which has ended still lacks."""
+    return [
+        PendingCount(
+            UncountedChange(load_path(path), touch["event"], touch["reason"], 0, 0, source),
+            touch["digests"],
+            touch["tick"],
+        )
+        for source, table in _TABLES.items()
+        for path, events in store.query(
+            f"SELECT path, events FROM {table} WHERE run_id = ? AND {IS_UNCOUNTED}", [run_id]
+        )
+        for touch in json.loads(events)
+        if "digests" in touch
+    ]
 
 
 def join_pending_touches(store: Database, run_id: int) -> None:
@@ -159,6 +158,16 @@ def join_pending_touches(store: Database, run_id: int) -> None:
             )
 
 
+def written_paths(store: Database, run_id: int) -> set[str]:
+    """The paths that a run changed by a file tool or a restore."""
+    rows = store.query("SELECT path FROM files_touched WHERE run_id = ? AND crud != 'R'", [run_id])
+    return {load_path(path) for (path,) in rows}
+
+
+def has_shell_changes(store: Database, run_id: int) -> bool:
+    return bool(store.query("SELECT 1 FROM shell_changes WHERE run_id = ? LIMIT 1", [run_id]))
+
+
 def load_records(store: Database, run_id: int, source: Source) -> tuple[FileRecord, ...]:
     # One statement, so that a run which ends meanwhile has each touch listed once.
     rows = store.query(
@@ -171,71 +180,18 @@ def load_records(store: Database, run_id: int, source: Source) -> tuple[FileReco
     records = []
     for _, group in groupby(rows, lambda row: row[0]):
         parts = list(group)
-        touches = (Touch(**touch) for *_, events in parts for touch in json.loads(events))
+        touches = (_load_touch(touch) for *_, events in parts for touch in json.loads(events))
         records.append(FileRecord.of(load_path(parts[0][2]), touches))
     return tuple(records)
 
 
-def _add_transition(store: Database, run_id: int, transition: Transition) -> None:
-    """Record a change. A run keeps only a path's first old state and its last new one."""
-    path, old, new = path_to_column(transition.path), transition.old, transition.new
-    if (earlier := load_transition(store, run_id, transition.path)) and earlier.new != old:
-        add_outside_work(store, run_id, transition.path, "edited")
-    store.query(
-        """INSERT INTO transitions (run_id, path, old_mode, old_digest, new_mode, new_digest)
-            VALUES (?, ?, ?, ?, ?, ?)
-        ON CONFLICT (run_id, path) DO UPDATE SET
-            new_mode = excluded.new_mode, new_digest = excluded.new_digest""",
-        [run_id, path, *_columns(old), *_columns(new)],
+def _touch_json(change: FileChange, **more: object) -> str:
+    counts = {"lines_added": change.lines_added, "lines_removed": change.lines_removed}
+    return json.dumps(
+        {"event": change.event, "reason": well_formed(change.reason), **counts, **more}
     )
 
 
-def add_outside_work(store: Database, run_id: int, path: str, kind: OutsideWork) -> None:
-    row = {"run_id": run_id, "path": path_to_column(path), "kind": kind}
-    store.insert("outside_work", row, "IGNORE")
-
-
-def outside_work(store: Database, run_id: int, kind: OutsideWork) -> set[str]:
-    rows = store.query(
-        "SELECT path FROM outside_work WHERE run_id = ? AND kind = ?", [run_id, kind]
-    )
-    return {load_path(path) for (path,) in rows}
-
-
-def load_transition(store: Database, run_id: int, path: str) -> Transition | None:
-    found = _load(store, "run_id = ? AND path = ?", [run_id, path_to_column(path)])
-    return found[0] if found else None
-
-
-def load_transitions(store: Database, run_id: int, *, net: bool = True) -> list[Transition]:
-    """The paths that the run changed; if `net`, only those that it did not change back."""
-    return _load(store, f"run_id = ? AND {IS_NET_CHANGE}" if net else "run_id = ?", [run_id])
-
-
-def digests_by_run(store: Database) -> Iterator[set[str]]:
-    """The blobs that each run's patch and undo need, the latest run first."""
-    # A run that is still going may yet change a path that it has changed back.
-    rows = store.query(
-        f"""SELECT run_id, old_digest, new_digest FROM transitions
-        WHERE {IS_NET_CHANGE} OR run_id IN (SELECT id FROM runs WHERE status = 'running')
-        ORDER BY run_id DESC"""
-    )
-    for _, group in groupby(rows, lambda row: row[0]):
-        yield {digest for row in group for digest in row[1:] if digest}
-
-
-def _load(store: Database, condition: str, values: list[object]) -> list[Transition]:
-    rows = store.query(
-        f"""SELECT path, old_mode, old_digest, new_mode, new_digest FROM transitions
-        WHERE {condition} ORDER BY id""",
-        values,
-    )
-    return [Transition.from_row(row) for row in rows]
-
-
-def _columns(state: FileState | None) -> tuple[int | None, str | None]:
-    return (state.mode, state.digest) if state else (None, None)
-
-
-def _state(mode: int | None, digest: str | None) -> FileState | None:
-    return None if mode is None else FileState(mode, digest)
+def _load_touch(saved: dict[str, Any]) -> Touch:
+    kind = Touch if saved.get("counted", True) else UncountedTouch
+    return kind(saved["event"], saved["reason"], saved["lines_added"], saved["lines_removed"])

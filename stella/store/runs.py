@@ -1,13 +1,15 @@
-"""Sessions, their runs, what each run was denied, and which runs are undone."""
+"""Sessions, their runs, what each run was denied, and what is uncertain about it."""
 
 import time
 from collections.abc import Sequence
+from dataclasses import replace
+from itertools import starmap
 
 from stella.core.frozen import frozen
 from stella.core.report import Denial
 from stella.core.text import well_formed
 from stella.store.database import Database
-from stella.store.records import IS_NET_CHANGE, join_pending_touches
+from stella.store.records import IS_UNCOUNTED, join_pending_touches
 
 # Released, so never edited: see `store.migrations`.
 FORMAT_1 = (
@@ -37,15 +39,24 @@ FORMAT_1 = (
         program TEXT
     )""",
     "CREATE INDEX denials_by_run ON denials (run_id)",
-    # An undo is in force from when it is complete until it is itself undone.
-    """CREATE TABLE undos (
-        run_id INTEGER PRIMARY KEY REFERENCES runs,
-        undone_run_id INTEGER NOT NULL REFERENCES runs,
-        is_in_force INTEGER NOT NULL DEFAULT 0
-    )""",
-    "CREATE INDEX undos_by_undone_run ON undos (undone_run_id)",
 )
-FORMAT_2 = ("ALTER TABLE denials ADD COLUMN name TEXT",)
+FORMAT_2 = (
+    "ALTER TABLE denials ADD COLUMN name TEXT",
+    "ALTER TABLE runs ADD COLUMN is_recovered INTEGER NOT NULL DEFAULT 0",
+    # Two runs that were in progress at one time have a row each.
+    """CREATE TABLE overlaps (
+        run_id INTEGER NOT NULL REFERENCES runs,
+        other_id INTEGER NOT NULL REFERENCES runs,
+        PRIMARY KEY (run_id, other_id)
+    ) WITHOUT ROWID""",
+    # What a run did or may have done, beyond what its records hold and an undo can take back.
+    """CREATE TABLE caveats (
+        id INTEGER PRIMARY KEY,
+        run_id INTEGER NOT NULL REFERENCES runs,
+        text TEXT NOT NULL,
+        UNIQUE (run_id, text)
+    )""",
+)
 _LARGEST_ID = (1 << 63) - 1
 
 
@@ -61,6 +72,17 @@ class RunRow:
     lines_added: int
     lines_removed: int
     cost_usd: float | None
+    counted: bool
+
+
+@frozen
+class RunDoubts:
+    """The ways in which a run's records may differ from what it did."""
+
+    # They were found after its process died, so later edits may be among them.
+    recovered: bool = False
+    overlapped: tuple[int, ...] = ()
+    caveats: tuple[str, ...] = ()
 
 
 def start_session(store: Database) -> int:
@@ -69,7 +91,12 @@ def start_session(store: Database) -> int:
 
 def start_run(store: Database, session_id: int, kind: str, task: str, model: str | None) -> int:
     row = {"session_id": session_id, "kind": kind, "task": _text(task), "model": _text(model)}
-    return store.insert("runs", {**row, "started_at": time.time()})
+    with store.transaction():
+        others = unfinished_runs(store)
+        run_id = store.insert("runs", {**row, "started_at": time.time()})
+        pairs = [pair for other in others for pair in ((run_id, other), (other, run_id))]
+        store.execute_many("INSERT INTO overlaps VALUES (?, ?)", pairs)
+    return run_id
 
 
 def end_run(
@@ -96,20 +123,21 @@ def find_run(store: Database, run_id: int | None) -> int | None:
 
 def recent_runs(store: Database, limit: int) -> list[RunRow]:
     rows = store.query(
-        """WITH recent AS (SELECT * FROM runs ORDER BY id DESC LIMIT ?),
+        f"""WITH recent AS (SELECT * FROM runs ORDER BY id DESC LIMIT ?),
         changed AS (
-            SELECT run_id, path, lines_added, lines_removed FROM files_touched
+            SELECT run_id, path, lines_added, lines_removed, events FROM files_touched
                 WHERE crud != 'R' AND run_id IN (SELECT id FROM recent)
             UNION ALL
-            SELECT run_id, path, lines_added, lines_removed FROM shell_changes
+            SELECT run_id, path, lines_added, lines_removed, events FROM shell_changes
                 WHERE run_id IN (SELECT id FROM recent)
         )
         SELECT id, started_at, status, task, count(DISTINCT path),
-            coalesce(sum(lines_added), 0), coalesce(sum(lines_removed), 0), cost_usd
+            coalesce(sum(lines_added), 0), coalesce(sum(lines_removed), 0), cost_usd,
+            NOT total({IS_UNCOUNTED})
         FROM recent LEFT JOIN changed ON run_id = id GROUP BY id ORDER BY id DESC""",
         [min(limit, _LARGEST_ID)],
     )
-    return [RunRow(*row) for row in rows]
+    return [replace(run, counted=bool(run.counted)) for run in starmap(RunRow, rows)]
 
 
 def task_of(store: Database, run_id: int) -> str:
@@ -134,45 +162,31 @@ def add_denials(store: Database, run_id: int, denials: Sequence[Denial]) -> None
         )
 
 
+def mark_recovered(store: Database, run_id: int) -> None:
+    store.query("UPDATE runs SET is_recovered = 1 WHERE id = ?", [run_id])
+
+
+def add_caveats(store: Database, run_id: int, caveats: Sequence[str]) -> None:
+    if caveats:
+        rows = [(run_id, _text(text)) for text in caveats]
+        store.execute_many("INSERT OR IGNORE INTO caveats (run_id, text) VALUES (?, ?)", rows)
+
+
+def doubts_of(store: Database, run_id: int) -> RunDoubts:
+    [(is_recovered,)] = store.query("SELECT is_recovered FROM runs WHERE id = ?", [run_id])
+    others = store.query("SELECT other_id FROM overlaps WHERE run_id = ? ORDER BY 1", [run_id])
+    caveats = store.query("SELECT text FROM caveats WHERE run_id = ? ORDER BY id", [run_id])
+    return RunDoubts(bool(is_recovered), tuple(x for (x,) in others), tuple(x for (x,) in caveats))
+
+
+def later_caveats(store: Database, run_id: int) -> list[tuple[int, str]]:
+    """The caveats of the later runs that recorded no change, and that an undo so passes over."""
+    return store.query(
+        """SELECT run_id, text FROM caveats c WHERE run_id > ?
+            AND NOT EXISTS (SELECT 1 FROM transitions WHERE run_id = c.run_id) ORDER BY id""",
+        [run_id],
+    )
+
+
 def _text(text: str | None) -> str | None:
     return text and well_formed(text)
-
-
-def add_undo(store: Database, run_id: int, undone_run_id: int) -> None:
-    store.insert("undos", {"run_id": run_id, "undone_run_id": undone_run_id})
-
-
-def put_undo_in_force(store: Database, run_id: int) -> None:
-    """Note that this run's restore is complete. It does nothing unless the run is an undo."""
-    # Undoing an undo puts it out of force, which puts the one that it undid back in, and so on.
-    in_force = True
-    while (undone := undone_run(store, run_id)) is not None and undone < run_id:
-        store.query("UPDATE undos SET is_in_force = ? WHERE run_id = ?", [in_force, run_id])
-        run_id, in_force = undone, not in_force
-
-
-def undone_run(store: Database, run_id: int) -> int | None:
-    """The run that this one undoes, if it is an undo."""
-    rows = store.query("SELECT undone_run_id FROM undos WHERE run_id = ?", [run_id])
-    return int(rows[0][0]) if rows else None
-
-
-def is_undo_in_force(store: Database, run_id: int) -> bool:
-    return bool(store.query("SELECT 1 FROM undos WHERE run_id = ? AND is_in_force", [run_id]))
-
-
-def undone_by(store: Database, run_id: int) -> int | None:
-    """The undo in force that has taken this run back, if there is one."""
-    sql = "SELECT max(run_id) FROM undos WHERE undone_run_id = ? AND is_in_force"
-    [(undo,)] = store.query(sql, [run_id])
-    return None if undo is None else int(undo)
-
-
-def latest_undoable(store: Database) -> int | None:
-    rows = store.query(
-        f"""SELECT run_id FROM transitions WHERE {IS_NET_CHANGE}
-            AND run_id NOT IN (SELECT run_id FROM undos)
-            AND run_id NOT IN (SELECT undone_run_id FROM undos WHERE is_in_force)
-        ORDER BY run_id DESC LIMIT 1"""
-    )
-    return int(rows[0][0]) if rows else None

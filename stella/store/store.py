@@ -1,13 +1,12 @@
-"""Open, migrate, lock and check a workspace's store, and write it out again if it is removed.
+"""Open, migrate and check a workspace's store, and write it out again if it is removed.
 
 A file that is damaged, foreign or from a newer release is never overwritten.
 """
 
 import errno
-import fcntl
 import os
-import re
 import sqlite3
+import stat
 from contextlib import closing
 from pathlib import Path
 from typing import Literal
@@ -16,9 +15,11 @@ from stella.config.locations import PRIVATE_FOLDER, STATE_FOLDER, STORE_FILE
 from stella.core import log
 from stella.core.errors import StoreError
 from stella.core.frozen import frozen
-from stella.fs.files import AtomicReplace, open_regular, rmtree
-from stella.store import bash_calls, blobs, journal, records, runs, tree_index
+from stella.fs.files import AtomicReplace, lstat_at, open_regular, rmtree
+from stella.fs.mounts import network_file_system
+from stella.store import bash_calls, blobs, journal, records, runs, transitions, tree_index, undos
 from stella.store.database import Database
+from stella.store.room import release_reserve_if_full
 
 # "STLA", so that someone else's database at our path is never taken for an empty store.
 APPLICATION_ID = 0x53544C41
@@ -42,9 +43,10 @@ def migrations() -> tuple[tuple[str, ...], ...]:
     # At the top, these would add 3 ms to `stella exec`, which needs neither.
     from stella.store import conversations, tools
 
-    subjects = runs, records, blobs, journal, tree_index, bash_calls, tools, conversations
+    ledger = runs, records, transitions, undos, blobs, journal, tree_index
+    subjects = *ledger, bash_calls, tools, conversations
     first = tuple(statement for subject in subjects for statement in subject.FORMAT_1)
-    return first, runs.FORMAT_2
+    return first, tuple(statement for subject in ledger for statement in subject.FORMAT_2)
 
 
 class Store(Database):
@@ -53,7 +55,7 @@ class Store(Database):
     def __init__(self, root: Path, *, read_only: bool = False) -> None:
         """Where `.stella` cannot be written, use a temporary folder and set `is_temporary`."""
         super().__init__(root)
-        self.is_temporary = False
+        self.is_temporary, self.is_read_only = False, read_only
         try:
             if read_only:
                 self._refuse_symlinks()
@@ -64,6 +66,8 @@ class Store(Database):
                 raise self.cannot_write(error) from None
             log.ignored(error)
             self._use_temporary_folder()
+        # SQLite's write-ahead log needs shared memory, which two machines do not have.
+        self.network_file_system = network_file_system(str(self.path.parent))
         self._open(read_only=read_only)
 
     @staticmethod
@@ -132,6 +136,7 @@ class Store(Database):
         """Create what is missing, and raise an OSError unless the store can then be written."""
         self._refuse_symlinks()
         self.private.mkdir(mode=0o700, parents=True, exist_ok=True)
+        release_reserve_if_full(self)
         gitignore = self.path.with_name(".gitignore")
         # A kill or a full disk can leave it empty.
         if not os.path.lexists(gitignore) or os.lstat(gitignore).st_size == 0:
@@ -145,6 +150,22 @@ class Store(Database):
                 os.close(open_regular(self.path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)[0])
         if not self.is_writable(self._root):
             raise PermissionError(errno.EACCES, os.strerror(errno.EACCES))
+        self._mend_after_stash()
+
+    def _mend_after_stash(self) -> None:
+        """`git stash pop` brings back those of the store's files that are missing, for all to read.
+
+        SQLite gives a log its database's mode. So one with a wider mode is from an older copy of
+        the database, and replaying it would wreck this one.
+        """
+        logs, mode = [f"{self.path}-wal", f"{self.path}-shm"], os.lstat(self.path).st_mode
+        with log.suppress(OSError):
+            for path in (*logs, str(self.path), str(self.private)):
+                if (status := lstat_at(None, path)) and status.st_mode & stat.S_IROTH:
+                    if path in logs and not mode & stat.S_IROTH:
+                        os.unlink(path)
+                    elif not stat.S_ISLNK(status.st_mode):
+                        os.chmod(path, status.st_mode & stat.S_IRWXU)
 
     def _refuse_symlinks(self) -> None:
         for path in (self.private, self.blob_folder, self.path):
@@ -166,11 +187,12 @@ class Store(Database):
         self._inode = _inode_at(self.path)
         try:
             # Asked first, so that nothing is written to a file that turns out not to be ours.
-            version = self._version()
+            self.format = version = self._version()
             if version == 0:
                 self.query("PRAGMA auto_vacuum = INCREMENTAL")
             if not read_only:
-                self.query("PRAGMA journal_mode = WAL")
+                mode = "TRUNCATE" if self.network_file_system else "WAL"
+                self.query(f"PRAGMA journal_mode = {mode}")
                 # With WAL this survives a killed process, and a power cut costs the last rows.
                 self.query("PRAGMA synchronous = NORMAL")
             if version < (_OLDEST_READABLE_FORMAT if read_only else FORMAT):
@@ -202,55 +224,7 @@ class Store(Database):
                     self.query(statement)
             self.query(f"PRAGMA application_id = {APPLICATION_ID}")
             self.query(f"PRAGMA user_version = {FORMAT}")
-
-
-class Lock:
-    """A named `flock` in the store's private folder. The kernel releases it if its holder dies."""
-
-    def __init__(self, store: Store, name: str) -> None:
-        self._store = store
-        self._path = store.private / f"{name}.lock"
-        self._fd: int | None = None
-
-    def acquire(self, *, wait: bool = True) -> bool:
-        try:
-            self._fd, _ = open_regular(self._path, os.O_RDWR | os.O_CREAT, follow=False)
-            fcntl.flock(self._fd, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
-        except BaseException as error:
-            self.release()
-            if isinstance(error, BlockingIOError):
-                return False
-            if isinstance(error, OSError):
-                raise self._store.cannot_write(error) from None
-            raise
-        return True
-
-    def release(self) -> None:
-        fd, self._fd = self._fd, None
-        if fd is not None:
-            os.close(fd)
-
-    def discard(self) -> None:
-        """Release a lock whose name will never be used again, and remove its file."""
-        assert self._fd is not None
-        with log.suppress(FileNotFoundError):
-            # In a store that has replaced ours, the name is another run's.
-            if os.path.samestat(os.fstat(self._fd), os.lstat(self._path)):
-                self._path.unlink()
-        self.release()
-
-
-def run_lock(store: Store, run_id: int) -> Lock:
-    """Held for as long as the run lasts, which is how other processes tell that it is alive."""
-    return Lock(store, f"run-{run_id}")
-
-
-def runs_with_lock_files(store: Store) -> set[int]:
-    try:
-        names = os.listdir(store.private)
-    except OSError as error:
-        raise store.cannot_write(error) from None
-    return {int(found[1]) for name in names if (found := re.fullmatch(r"run-(\d+)\.lock", name))}
+        self.format = FORMAT
 
 
 @frozen

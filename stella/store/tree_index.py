@@ -1,10 +1,16 @@
-"""The cached tree index: `pictured_folders`, one row a folder. If lost, every file is read."""
+"""The stored tree index, one row a folder, and each run's baseline.
+
+A run's baseline is the index as the run last saved it, which is the tree as its next command finds
+it. If the run's process dies, the next one compares the tree with that. Runs share the rows, so a
+save first copies those that it replaces for every other run that has a baseline.
+"""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from stella.store.database import Database, load_path, path_to_column
+from stella.store.transitions import next_tick
 
 # Released, so never edited: see `store.migrations`.
 FORMAT_1 = (
@@ -15,6 +21,33 @@ FORMAT_1 = (
         files BLOB NOT NULL
     )""",
 )
+FORMAT_2 = (
+    # An outline now holds more, and a folder with a matching fingerprint is not listed again.
+    "UPDATE pictured_folders SET fingerprint = NULL",
+    # `settings` is JSON: what else a scan for this run needs.
+    """CREATE TABLE baselines (
+        run_id INTEGER PRIMARY KEY REFERENCES runs,
+        tick INTEGER NOT NULL,
+        settings TEXT NOT NULL
+    )""",
+    # The rows that another process has replaced. A null outline means that there was none.
+    """CREATE TABLE baseline_folders (
+        run_id INTEGER NOT NULL REFERENCES runs,
+        path TEXT NOT NULL,
+        fingerprint TEXT,
+        outline TEXT,
+        files BLOB,
+        UNIQUE (run_id, path)
+    )""",
+    # The paths that another process has seen differ from the baseline.
+    """CREATE TABLE baseline_changes (
+        run_id INTEGER NOT NULL REFERENCES runs,
+        path TEXT NOT NULL,
+        UNIQUE (run_id, path)
+    )""",
+)
+_BASELINE_TABLES = ("baselines", "baseline_folders", "baseline_changes")
+_COLUMNS = "path, fingerprint, outline, files"
 
 
 class FolderRow(NamedTuple):
@@ -27,26 +60,80 @@ class FolderRow(NamedTuple):
     files: bytes
 
 
-def load_folders(store: Database) -> list[FolderRow]:
-    rows = store.query("SELECT path, fingerprint, outline, files FROM pictured_folders")
-    return [FolderRow(load_path(path), *rest) for path, *rest in rows]
+def load_folders(store: Database, run_id: int | None = None) -> dict[str, FolderRow]:
+    """The index as it was last saved, or as it was in one run's baseline."""
+    rows = store.query(f"SELECT {_COLUMNS} FROM pictured_folders")
+    rows += store.query(f"SELECT {_COLUMNS} FROM baseline_folders WHERE run_id = ?", [run_id])
+    folders = {row.path: row for row in (FolderRow(load_path(path), *rest) for path, *rest in rows)}
+    return {path: row for path, row in folders.items() if row.outline is not None}
 
 
-def save_folders(store: Database, rows: Iterable[FolderRow], removed: Iterable[str]) -> None:
+def index_tick(store: Database) -> int:
+    [(tick,)] = store.query("SELECT index_tick FROM clock")
+    return int(tick)
+
+
+def load_folder(store: Database, path: str) -> FolderRow | None:
+    sql = "SELECT fingerprint, outline, files FROM pictured_folders WHERE path = ?"
+    return next((FolderRow(path, *row) for row in store.query(sql, [path_to_column(path)])), None)
+
+
+def save_folders(store: Database, rows: Mapping[str, FolderRow | None], tick: int) -> None:
+    """Replace these folders' rows. None removes one."""
+    paths = [[path_to_column(path)] for path in rows]
     with store.transaction():
         store.execute_many(
-            "INSERT OR REPLACE INTO pictured_folders (path, fingerprint, outline, files)"
-            " VALUES (?, ?, ?, ?)",
-            ((path_to_column(path), *rest) for path, *rest in rows),
+            """INSERT OR IGNORE INTO baseline_folders
+            SELECT run_id, wanted, fingerprint, outline, files
+            FROM baselines, (SELECT ? AS wanted) LEFT JOIN pictured_folders ON path = wanted""",
+            paths,
         )
+        store.execute_many("DELETE FROM pictured_folders WHERE path = ?", paths)
         store.execute_many(
-            "DELETE FROM pictured_folders WHERE path = ?",
-            ([path_to_column(path)] for path in removed),
+            f"INSERT INTO pictured_folders ({_COLUMNS}) VALUES (?, ?, ?, ?)",
+            ((path_to_column(row.path), *row[1:]) for row in rows.values() if row),
         )
+        store.query("UPDATE clock SET index_tick = ?", [tick])
 
 
 def clear_folders(store: Database) -> None:
-    store.query("DELETE FROM pictured_folders")
+    with store.transaction():
+        for table in ("pictured_folders", *_BASELINE_TABLES):
+            store.query(f"DELETE FROM {table}")
+        store.query("UPDATE clock SET index_tick = ?", [next_tick(store)])
+
+
+def add_baseline(store: Database, run_id: int, tick: int, settings: str) -> None:
+    store.insert("baselines", {"run_id": run_id, "tick": tick, "settings": settings})
+
+
+def load_baseline(store: Database, run_id: int) -> tuple[int, str] | None:
+    """Its tick and its settings."""
+    rows = store.query("SELECT tick, settings FROM baselines WHERE run_id = ?", [run_id])
+    return rows[0] if rows else None
+
+
+def has_baselines(store: Database) -> bool:
+    return bool(store.query("SELECT 1 FROM baselines LIMIT 1"))
+
+
+def remove_baseline(store: Database, run_id: int) -> None:
+    with store.transaction():
+        for table in _BASELINE_TABLES:
+            store.query(f"DELETE FROM {table} WHERE run_id = ?", [run_id])
+
+
+def note_changes(store: Database, paths: Iterable[str]) -> None:
+    """Tell every run that has a baseline that these paths no longer match it."""
+    store.execute_many(
+        "INSERT OR IGNORE INTO baseline_changes SELECT run_id, ? FROM baselines",
+        ([path_to_column(path)] for path in paths),
+    )
+
+
+def changes_seen_by_others(store: Database, run_id: int) -> Collection[str]:
+    rows = store.query("SELECT path FROM baseline_changes WHERE run_id = ?", [run_id])
+    return {load_path(path) for (path,) in rows}
 
 
 def indexed_digests(store: Database) -> Iterator[str]:

@@ -28,10 +28,15 @@ class Disk:
         assert "internal error" not in done.stderr
         return done
 
+    def exec(self, script):
+        return self.stella("exec", "--", "sh", "-c", f"cd '{self._root}/project'; {script}")
+
     def json(self, *arguments):
         return json.loads(self.stella("--output-format", "json", *arguments).stdout)
 
     def leave_free(self, size):
+        """With Stella's reserve used up too."""
+        (self.root / ".stella/private/reserve").unlink(missing_ok=True)
         with (self.root.parent / "filler").open("wb") as filler:
             os.posix_fallocate(filler.fileno(), 0, shutil.disk_usage(self.root).free - size)
 
@@ -43,11 +48,11 @@ class Disk:
 
 
 @pytest.fixture
-def disk(cli, root):
+def disk(cli, root, request):
     need("unshare")
     need("nsenter")
-    script = 'mount -t tmpfs -o size=4m tmpfs "$0" && echo mounted && read _'
-    command = ["unshare", "-rm", "sh", "-c", script, root]
+    script = 'mount -t tmpfs -o "size=$1" tmpfs "$0" && echo mounted && read _'
+    command = ["unshare", "-rm", "sh", "-c", script, root, getattr(request, "param", "4m")]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
         if not holder.stdout.readline():
             pytest.skip("needs a mount namespace")
@@ -85,7 +90,7 @@ def test_an_undo_that_finds_no_room_changes_nothing_and_works_later(disk):
     refused = disk.stella("undo", "--yes")
 
     assert refused.returncode == 1
-    assert "cannot restore f: No space left on device; nothing was changed" in refused.stderr
+    assert "\n  f: the disk has no room for it" in refused.stderr
     assert snapshot(disk.root) == after
     disk.make_room()
     assert disk.stella("undo", "--yes").returncode == 0
@@ -107,3 +112,71 @@ def test_a_read_only_workspace_can_be_read_and_its_past_runs_looked_at(disk, roo
     assert ".stella is read-only" in undo.stderr
     assert "\n+made\n" in disk.stella("files", "--diff").stdout
     assert disk.stella("exec", "--", "cat", root / "project/f").stdout == "one\n"
+
+
+MANY = "head -c {}m /dev/urandom | split -b 16k -a 3 - part-"
+
+
+@pytest.mark.parametrize("disk", ["40m"], indirect=True)
+def test_a_command_that_takes_most_of_the_disk_is_recorded_and_undone(disk):
+    populate(disk.root, {"f": "one\n"})
+    before = snapshot(disk.root)
+
+    done = disk.exec(f"rm f; {MANY.format(24)}; exit 7")
+
+    assert (done.returncode, "(the disk had no room for it)" in done.stderr) == (7, True)
+    assert shutil.disk_usage(disk.root).free > 8 << 20
+    [run] = disk.json("runs")["runs"]
+    assert (run["files"], run["undo"], "counted" in run) == (24 * 64 + 1, "available", False)
+    assert disk.stella("undo", "--yes").returncode == 0
+    assert snapshot(disk.root) == before
+
+
+@pytest.mark.parametrize("disk", ["40m"], indirect=True)
+def test_a_first_pass_that_does_not_fit_leaves_room_however_often_it_is_tried(disk):
+    subprocess.run(MANY.format(24), shell=True, cwd=disk.root, check=True)
+
+    done = [disk.exec(f"echo {number} > new; exit 7") for number in range(3)]
+
+    assert [each.returncode for each in done] == [7] * 3
+    assert "could not be saved (the disk had no room for it)" in done[0].stderr
+    assert shutil.disk_usage(disk.root).free > 6 << 20
+    assert [run["files"] for run in disk.json("runs")["runs"]] == [1] * 3
+
+
+@pytest.mark.parametrize("disk", ["16m"], indirect=True)
+def test_a_command_that_fills_the_disk_is_recorded_in_the_reserve(disk):
+    populate(disk.root, {"f": "one\n"})
+    before = snapshot(disk.root)
+
+    assert disk.exec("echo two >> f; cat /dev/zero > big; exit 7").returncode == 7
+
+    files = disk.json("files")
+    assert ([x["path"] for x in files["shell_changes"]], files["recovered"]) == (
+        ["big", "f"],
+        False,
+    )
+    assert disk.stella("undo", "--yes").returncode == 0
+    assert snapshot(disk.root) == before
+
+
+def test_changes_that_find_no_room_at_all_are_recorded_once_there_is(disk):
+    (disk.root / "many").mkdir()
+
+    done = disk.exec("seq 3000 | (cd many; xargs touch); cat /dev/zero > big; exit 7")
+
+    assert (done.returncode, "this command's changes will be recorded" in done.stderr) == (7, True)
+    assert "has not ended" in disk.stella("files").stderr
+    (disk.root / "big").unlink()
+    for number in range(11, 3001):
+        (disk.root / "many" / str(number)).unlink()
+    files = disk.json("files")
+    assert (len(files["shell_changes"]), files["recovered"]) == (10, True)
+
+
+def test_past_runs_can_be_read_on_a_full_disk(disk):
+    disk.exec("echo made > f")
+    disk.leave_free(0)
+
+    assert [run["undo"] for run in disk.json("runs")["runs"]] == ["available"]
+    assert "\n+made\n" in disk.stella("files", "--diff").stdout

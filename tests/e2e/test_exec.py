@@ -82,6 +82,7 @@ def test_a_quiet_command_stays_quiet_and_is_reported(cli, root):
         "violations": [],
         "shell_changes": [],
         "connections": [],
+        "undo_run_id": None,
     }
 
 

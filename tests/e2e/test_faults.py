@@ -219,7 +219,7 @@ def test_contents_that_could_not_be_kept_from_a_clean_are_owned_up_to(cli, root)
 
     assert "without 4 saved contents of over 128 KiB" in cleaned.stderr
     assert refused.returncode == 1
-    assert "removed with .stella" in refused.stderr
+    assert "removed its copy along with .stella" in refused.stderr
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="macOS does not enforce a memory limit")

@@ -1,4 +1,4 @@
-"""`kill -9` at random moments in a write, an adoption and an undo.
+"""`kill -9` at random: in a first pass, a command, a count, a write, an undo and an adoption.
 
 For a longer campaign, and a tally of where the kills landed: `KILLS=50 pytest -s` on this file.
 """
@@ -52,6 +52,7 @@ def left_in_store(root, sql):
 def assert_no_leftovers(root):
     assert {path.name for path in (root / ".stella/private").iterdir()} <= {
         "contents",
+        "reserve",
         "tools.lock",
         "writes.lock",
     }
@@ -80,7 +81,11 @@ def kills(cli, root, tmp_path, request):
         copy = tmp_path.resolve() / "victim"
         shutil.rmtree(copy, ignore_errors=True)
         shutil.copytree(root, copy, symlinks=True)
-        quiet = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL)
+        quiet = {
+            "stdin": subprocess.DEVNULL,
+            "stdout": subprocess.PIPE,
+            "stderr": subprocess.DEVNULL,
+        }
         env = {**os.environ, "TMPDIR": str(tmp_path)}
         return copy, subprocess.Popen([cli.path, *arguments], cwd=copy, env=env, **quiet)
 
@@ -94,10 +99,13 @@ def kills(cli, root, tmp_path, request):
                 begun = watch(process, lambda copy=copy: has_begun(copy))
                 if span is None:
                     span = watch(process, lambda copy=copy: has_ended(copy)) - begun
-                    assert process.wait() == 0
+                    process.communicate()
+                    assert process.returncode == 0
                     continue
                 time.sleep(chance.uniform(0, span))
                 process.kill()
+                # The pipe closes once its command has died too.
+                process.communicate()
             where = landing(copy)
             tally[where] += 1
             # The first timing can be far out. A miss may have come too late, or too early.
@@ -152,6 +160,52 @@ def test_a_killed_write_leaves_whole_files_that_the_ledger_names(cli, root, scri
             with stella.Session(victim) as undoing:
                 undoing.undo(None)
             assert snapshot(victim) == trees[0]
+
+
+@pytest.mark.parametrize("phase", ["first pass", "command", "count"])
+def test_a_killed_exec_is_recorded_exactly_and_can_be_undone(cli, root, kills, phase):
+    chance = random.Random(0)
+    noise = {name: "\n".join(chance.choices("abcdefgh", k=30_000)) for name in ("old", "new")}
+    populate(root, FILES | noise | {f"many/{number}": f"{number}\n" for number in range(600)})
+    before = snapshot(root)
+    steps = ["touch begun", "cp new old", "echo two >> large", "mv deep far", "rm doomed many/1*"]
+    steps += ["ln -sf large small", "chmod 700 many", "touch ended"]
+    signs = [".stella/private/run-1.lock", "begun", "ended"]
+
+    def phase_of(victim):
+        reached = [(victim / sign).exists() for sign in signs]
+        if reached[2]:
+            return 3 if reached[0] else 4
+        return 2 if reached[1] else int(reached[0])
+
+    def landing(victim):
+        if phase_of(victim) != aim:
+            return None
+        if aim == 1:
+            is_saved = left_in_store(victim, "SELECT count(*) FROM baselines")
+            return "about to launch" if is_saved else "saving the tree"
+        is_recorded = left_in_store(victim, "SELECT count(*) FROM transitions")
+        return "running" if aim == 2 else "counting, or ending" if is_recorded else "scanning"
+
+    aim = 1 + ["first pass", "command", "count"].index(phase)
+    for victim in kills(
+        ["exec", "--", "sh", "-c", "; ".join(steps)],
+        lambda victim: phase_of(victim) >= aim,
+        lambda victim: phase_of(victim) > aim,
+        landing,
+    ):
+        now = snapshot(victim)
+        with stella.Session(victim) as session:
+            assert session.call("bash", {"command": "echo later | tee -a large > many/2"}).ok
+
+        files = cli.json("files", "1", cwd=victim) if now != before else {"shell_changes": []}
+
+        assert listed(files["shell_changes"]) == expected(before, now)
+        assert_no_leftovers(victim)
+        with stella.Session(victim) as session:
+            for tree in [now, before][: 1 + (now != before)]:
+                session.undo()
+                assert snapshot(victim) == tree
 
 
 def test_a_killed_undo_is_finished_by_the_next_command_or_never_began(cli, root, kills):

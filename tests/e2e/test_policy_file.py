@@ -182,3 +182,10 @@ def test_nothing_runs_without_the_policy_that_was_asked_for(cli, root, flags, co
 
     assert (done.returncode, words in done.stderr) == (code, True)
     assert (is_as_loaded(root), (root / "ran").exists()) == (True, False)
+
+
+@pytest.mark.parametrize(("flags", "is_told"), [([], True), (["--sandbox", "all"], False)])
+def test_a_list_that_binds_no_bash_call_gets_a_notice(cli, flags, is_told):
+    done = cli("--allow-host", "mirror.test", *flags, "call", "bash", '{"command": "true"}')
+
+    assert (done.returncode, "add --sandbox all" in done.stderr) == (0, is_told)

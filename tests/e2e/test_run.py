@@ -43,7 +43,14 @@ def test_the_summary_has_every_key_and_the_store_agrees(cli, script):
     }
     [record] = summary["files_touched"]
     assert (record["crud_events"], record["lines_added"]) == (["R", "U"], 2)
-    assert cli.json("files") == {"run_id": 1, "files_touched": [record], "shell_changes": []}
+    assert cli.json("files") == {
+        "run_id": 1,
+        "files_touched": [record],
+        "shell_changes": [],
+        "recovered": False,
+        "overlapped": [],
+        "caveats": [],
+    }
     [row] = cli.json("runs")["runs"]
     assert (row["task"], row["files"], row["lines_added"], row["lines_removed"]) == (
         ("the task", 1, 2, 1)

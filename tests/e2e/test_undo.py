@@ -5,18 +5,13 @@ import os
 import pty
 import re
 import shutil
+import stat
+import subprocess
 import sys
 from pathlib import Path
 
 import pytest
-from trees import as_git_sees, changes_between, git, populate, snapshot
-
-
-def listed(records):
-    return [
-        ("".join(r["crud_events"]), r["path"], r["lines_added"], r["lines_removed"])
-        for r in records
-    ]
+from trees import as_git_sees, changes_between, git, listed, populate, snapshot
 
 
 def test_a_formatter_over_a_real_package_is_listed_file_by_file_and_undone(cli, root, tmp_path):
@@ -138,3 +133,73 @@ def test_a_patch_keeps_a_change_to_what_a_cache_folder_already_held(cli, root):
     cli.json("call", "bash", json.dumps({"command": "echo b > __pycache__/kept.py"}))
 
     assert cli("files", "--diff").stdout.endswith("-a\n+b\n")
+
+
+def test_the_patch_of_a_workspace_inside_a_repository_comes_with_its_command(cli, root):
+    populate(root, {"my app/f": "a\n"})
+    git(root, "init", "-q")
+    inside = ("--workspace", root / "my app")
+    cli(*inside, "exec", "--", "sh", "-c", "echo b >> f", cwd=root / "my app")
+    patch = cli(*inside, "files", "--diff")
+    command = re.search("`(git apply .*)`", patch.stderr)[1]
+
+    for folder in (root, root / "my app"):
+        populate(root, {"my app/f": "a\n"})
+        subprocess.run(command, shell=True, cwd=folder, input=patch.stdout, text=True, check=True)
+        assert (root / "my app/f").read_text() == "a\nb\n"
+
+
+@pytest.fixture
+def stash(cli, root):
+    """Runs git as a model's command, in a repository with a change and an ignored file."""
+    populate(root, {".gitignore": "*.log\n", "f": "a\n"})
+    git(root, "init", "-q")
+    git(root, "add", "-A")
+    git(root, "commit", "-qm", "first")
+    populate(root, {"f": "b\n", "x.log": "log\n"})
+    identity = "git -c user.name=T -c user.email=t@example.test"
+    return lambda words: cli("call", "bash", json.dumps({"command": f"{identity} stash {words}"}))
+
+
+def test_stashing_everything_is_explained_and_the_advice_works(root, stash):
+    before = snapshot(root)
+
+    advice = re.search("use: git stash (.*)", stash("-a").stderr)[1]
+
+    assert (stash("pop").returncode, snapshot(root)) == (1, before)
+    assert stash("drop").returncode == 0
+    assert "To avoid this" not in stash(advice).stderr
+    assert not (root / "x.log").exists()
+    assert (stash("pop").returncode, snapshot(root)) == (0, before)
+
+
+def test_a_log_that_comes_back_from_a_stash_is_not_replayed(cli, root, stash):
+    stash("-a")
+    for name in "abc":
+        cli("exec", "--", "touch", name)
+    subprocess.run(["git", "stash", "pop"], cwd=root, capture_output=True, umask=0o022)
+    assert (root / ".stella/store.db-wal").exists()
+
+    assert len(cli.json("runs")["runs"]) == 4
+
+
+def test_a_store_that_comes_back_from_a_stash_is_made_private_again(cli, root, stash):
+    cli("exec", "--", "true")
+    git(root, "stash", "-a")
+    git(root, "stash", "pop", umask=0o022)
+
+    assert len(cli.json("runs")["runs"]) == 1
+    modes = [(root / ".stella" / name).stat().st_mode for name in ("store.db", "private")]
+    assert list(map(stat.S_IMODE, modes)) == [0o600, 0o700]
+
+
+def test_on_a_network_file_system_it_scans_and_says_so(cli, network_mount):
+    populate(network_mount.remote, {"f": "a\n"})
+    command = json.dumps({"command": f"echo another machine >> '{network_mount.remote}/f'"})
+
+    done = network_mount.run(cli.path, "call", "bash", command)
+
+    assert (done.returncode, "network file system (sshfs)" in done.stderr) == (0, True)
+    assert (network_mount.remote / ".stella/store.db").read_bytes()[18:20] == b"\1\1"
+    assert network_mount.run(cli.path, "undo", "--yes").returncode == 0
+    assert (network_mount.remote / "f").read_text() == "a\n"

@@ -17,8 +17,9 @@ def searched(session, **arguments):
 
 
 def watched(session, names=NAMES):
-    """In a run of its own."""
-    assert session.call("bash", {"command": f"echo more | tee -a {' '.join(names)}"}).ok
+    """In a run of its own, and through a variable, since a file that a command names is watched."""
+    command = f"names='{' '.join(names)}'; echo more | tee -a $names"
+    assert session.call("bash", {"command": command}).ok
     return {each.path for each in session.end_turn().shell_changes}
 
 

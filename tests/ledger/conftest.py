@@ -1,3 +1,4 @@
+import shlex
 import subprocess
 
 import pytest
@@ -31,6 +32,10 @@ class Shell:
         changes = [event for event in self.events if isinstance(event, FileChange)]
         assert {(change.source, change.reason) for change in changes} <= {("shell", command)}
         return [(each.event, each.path, each.lines_added, each.lines_removed) for each in changes]
+
+    def unnamed(self, command):
+        """The same, with no operand that Stella can read, so ignored files stay unwatched."""
+        return self(f'script={shlex.quote(command)}; eval "$script"')
 
     @property
     def notices(self):

@@ -1,11 +1,22 @@
 """Whatever file tools and real commands do, the ledger equals a comparison made from scratch."""
 
+import os
 import random
 import shlex
+import signal
+import subprocess
+import sys
+from contextlib import ExitStack
 
 import pytest
 from trees import changes_between, git, populate, snapshot
 
+import stella
+from stella.ledger.history import files_of, recent_runs
+from stella.ledger.undo import UndoRefused
+
+# For a longer search, set this to some hundreds.
+HISTORIES = int(os.environ.get("HISTORIES", "3"))
 NAMES = ("a", "b.txt", "c d", "é", "sub", "lib")
 
 
@@ -46,8 +57,8 @@ def some_command(chance, root):
     )
 
 
-def use_a_file_tool(chance, shell):
-    path = some_path(chance, shell.root)
+def use_a_file_tool(chance, shell, folder=""):
+    path = folder + some_path(chance, shell.root / folder)
     name, arguments = chance.choice(
         [
             ("write_file", {"content": some_text(chance)}),
@@ -94,6 +105,156 @@ def test_any_history_is_listed_exactly_patched_and_undone(
         assert snapshot(root) == state
     shell.undo(last_undo)
     assert snapshot(root) == states[1]
+
+
+KILLED = """
+import os, sys, stella
+stella.Session(sys.argv[1]).call("bash", {"command": f"{sys.argv[2]}\\nkill -9 {os.getpid()}"})
+"""
+
+
+def as_changes(records):
+    return [(*x.crud_events, x.path, x.lines_added, x.lines_removed) for x in records]
+
+
+class Troubles:
+    """Three sessions in one workspace, and all that can go wrong. Random paths are in `work`."""
+
+    def __init__(self, chance, root, open_shell):
+        self.chance, self.root = chance, root
+        self.shells = [open_shell() for _ in range(3)]
+        # The commands in progress, which see whatever the others do meanwhile.
+        self.running = {}
+
+    def tree(self):
+        """What is watched, but for the log that a server may be writing."""
+        return {path: x for path, x in snapshot(self.root).items() if path != "server.log"}
+
+    def script(self):
+        commands = (some_command(self.chance, self.root / "work") for _ in range(2))
+        return "\n".join(["cd work", *commands, "true"])
+
+    def idle(self):
+        return self.chance.choice([each for each in self.shells if each not in self.running])
+
+    def check(self, seen, before):
+        listed = [change for change in seen if change[1] != "server.log"]
+        assert listed == changes_between(before, self.tree())
+
+    def command(self):
+        before = self.tree()
+        self.check(self.idle()(self.script()), before)
+
+    def file_tool(self):
+        use_a_file_tool(self.chance, self.idle(), "work/")
+
+    def end_turn(self):
+        self.idle().session.end_turn()
+
+    def start_command(self):
+        if len(self.running) < 2:
+            shell, stack = self.idle(), ExitStack()
+            shell.session.call("search", {"pattern": "nothing"})
+            stack.enter_context(shell.session._runtime.current.run.track_changes("a long one"))
+            self.running[shell] = stack, self.tree()
+
+    def work_in_command(self):
+        if self.running:
+            subprocess.run(self.script(), shell=True, cwd=self.root, capture_output=True)
+
+    def end_command(self):
+        if self.running:
+            shell = self.chance.choice(list(self.running))
+            stack, before = self.running.pop(shell)
+            shell.events.clear()
+            stack.close()
+            changes = [each for each in shell.events if each.type == "file_change"]
+            self.check([(x.event, x.path, x.lines_added, x.lines_removed) for x in changes], before)
+
+    def kill(self):
+        before = self.tree()
+        argv = [sys.executable, "-c", KILLED, self.root, self.script()]
+        assert subprocess.run(argv).returncode == -signal.SIGKILL
+        found = files_of(self.root, None, print)
+        assert found.doubts.recovered
+        assert bool(found.doubts.overlapped) >= bool(self.running)
+        self.check(as_changes(found.shell_changes), before)
+
+    def ignored_file(self):
+        if not self.running:
+            before = self.tree()
+            self.check(self.shells[0](f"echo {self.chance.random()} >> .env"), before)
+
+    def nested_repository(self):
+        shell, before = self.idle(), self.tree()
+        had_repository = (self.root / "vendor/.git").exists()
+        self.check(shell("rm -rf vendor" if had_repository else "git init -q vendor"), before)
+        assert f"vendor/.git {'was deleted' if had_repository else 'is new'}" in shell.notices
+
+    def start_server(self, stack):
+        argv = ["sh", "-c", "while echo . >> server.log; do sleep 0.01; done"]
+        server = stack.enter_context(subprocess.Popen(argv, cwd=self.root))
+        stack.callback(server.kill)
+
+    def try_undo(self, *run_id, **options):
+        """The undo's summary, or its error once that is seen to have changed nothing."""
+        before = self.tree()
+        try:
+            summary = self.chance.choice(self.shells).session.undo(*run_id, **options)
+        except stella.StellaError as error:
+            self.check([], before)
+            return error
+        self.check(as_changes(summary.files_touched), before)
+        return summary
+
+    def undo_a_part(self):
+        before, folder = self.tree(), "/work/" + self.chance.choice(("sub", "lib", "a"))
+        part = self.try_undo(paths=[folder])
+        changed = [path for _, path, _, _ in changes_between(before, self.tree())]
+        assert all(f"/{path}/".startswith(f"{folder}/") for path in changed)
+        if changed and self.chance.random() < 0.3:
+            self.try_undo(part.run_id)
+            assert self.tree() == before
+
+    def undo(self):
+        """Take back the latest run, perhaps piece by piece. False if none is left."""
+        if self.chance.random() < 0.3:
+            self.undo_a_part()
+        if isinstance(result := self.try_undo(), UndoRefused):
+            assert [each.path for each in result.conflicts] == ["server.log"], str(result)
+            result = self.try_undo(skip_conflicts=True)
+        if isinstance(result, stella.StellaError):
+            assert "no run is left to undo" in str(result)
+        return not isinstance(result, stella.StellaError)
+
+
+@pytest.mark.usefixtures("with_and_without_inotify")
+@pytest.mark.parametrize("seed", range(HISTORIES))
+def test_any_troubled_history_is_known_or_flagged_and_walks_back(open_shell, root, seed):
+    chance = random.Random(seed)
+    files = {f"work/{top}/{n}": some_text(chance) for top in ("sub", "lib") for n in NAMES[:3]}
+    populate(root, {**files, ".gitignore": ".env\n", ".env": "A=1\n", "vendor/lib.c": "int x;\n"})
+    git(root / "vendor", "init", "-q")
+    world = Troubles(chance, root, open_shell)
+    start = world.tree()
+    steps = [world.command, world.file_tool, world.end_turn, world.work_in_command] * 8
+    steps += [world.start_command, world.end_command] * 6 + [world.ignored_file] * 2
+    steps += [world.kill, world.nested_repository]
+    with ExitStack() as stack:
+        if seed % 3 == 0:
+            world.start_server(stack)
+        for step in chance.sample(steps, len(steps)):
+            step()
+        while world.running:
+            world.end_command()
+        for shell in world.shells:
+            shell.session.end_turn()
+        assert any(run.overlapped for run in recent_runs(root, 999, print))
+
+        while world.undo():
+            pass
+
+    assert world.tree() == start
 
 
 @pytest.fixture(params=["main", "linked"])

@@ -12,11 +12,12 @@ import pytest
 from trees import as_git_sees, git, populate, snapshot
 
 import stella
-from stella.ledger.counting import count_changes
+from stella.ledger.counting import LineCounter, uncounted
 from stella.ledger.history import files_of, patch_of
+from stella.ledger.writer import Writer
 from stella.store import Store
 from stella.store.blobs import save_blob
-from stella.store.records import FileState, Transition
+from stella.store.transitions import FileState, Transition
 
 ODD_NAMES = ["with space.txt", "é😀.txt", "new\nline", 'q"uo\\te', "-dash", "tab\t", " lead"]
 if sys.platform == "linux":
@@ -191,7 +192,7 @@ def test_a_long_log_is_whole_and_in_order_during_its_run_and_after(session, root
 
 def test_a_count_that_runs_long_shows_its_progress(root):
     def stop(notice):
-        raise TimeoutError(notice.message)
+        raise EOFError(notice.message)
 
     with closing(Store(root)) as store:
         sides = []
@@ -201,5 +202,6 @@ def test_a_count_that_runs_long_shows_its_progress(root):
             save_blob(store, digest := stella.digest(text), bytes(text))
             sides.append(FileState(0o100644, digest))
 
-        with pytest.raises(TimeoutError, match=r"counting the changed lines of f: \d+%"):
-            count_changes(store, [Transition("f", *sides)], "", "shell", stop)
+        pending = uncounted([Transition("f", *sides)], "", "shell")
+        with pytest.raises(EOFError, match=r"counting the changed lines of f: \d+%"):
+            LineCounter(Writer(root, store), stop, pending).count()

@@ -114,7 +114,7 @@ def test_ignored_files_are_not_watched_unless_tracked_or_asked_for(open_shell, r
     git(root, "add", "-f", "kept.log", "build/in/tracked")
     command = f"echo b | tee -a {' '.join(files)} .git/description"
 
-    plain, watching = open_shell()(command), open_shell(watch=["data/raw/**"])(command)
+    plain, watching = (open_shell(watch=x).unnamed(command) for x in ([], ["data/raw/**"]))
 
     assert [path for _, path, _, _ in plain] == ["build/in/tracked", "kept.log"]
     assert [path for _, path, _, _ in watching] == ["build/in/tracked", "data/raw/y", "kept.log"]
@@ -125,7 +125,7 @@ def test_a_repository_that_ignores_the_whole_workspace_hides_nothing(open_shell,
     populate(root, {".gitignore": rules, "in/project/f": "a\n"})
     git(root, "init", "-q")
 
-    changes = open_shell(root / "in/project")("echo b | tee -a f a.log")
+    changes = open_shell(root / "in/project").unnamed("echo b | tee -a f a.log")
 
     assert [path for _, path, _, _ in changes] == seen
 
@@ -135,7 +135,7 @@ def test_an_odd_rule_hides_just_what_it_hides_from_git(shell, root, rule):
     populate(root, {".gitignore": rule + "\n"})
     git(root, "init", "-q")
 
-    changes = shell(r"""mkdir Icon; touch Icon/a.js "$(printf 'Icon\r')" v1 vd '[x'""")
+    changes = shell.unnamed(r"""mkdir Icon; touch Icon/a.js "$(printf 'Icon\r')" v1 vd '[x'""")
 
     listed = git(root, "ls-files", "-oz", "--exclude-standard").decode().split("\0")
     assert {path for _, path, _, _ in changes} == set(listed) - {"", ".gitignore"}
@@ -145,9 +145,9 @@ def test_a_file_is_watched_from_when_git_tracks_it(shell, root):
     populate(root, {".gitignore": "build/\n", "build/x": "a\n", "build/in/y": "a\n"})
     git(root, "init", "-q")
 
-    assert shell("git add -f build/x") == []
-    assert shell("echo b >> build/x") == [("U", "build/x", 1, 0)]
-    assert shell("echo c > build/in/y; git add -f build/in/y") == []
+    assert shell.unnamed("git add -f build/x") == []
+    assert shell.unnamed("echo b >> build/x") == [("U", "build/x", 1, 0)]
+    assert shell.unnamed("echo c > build/in/y; git add -f build/in/y") == []
     assert "changes to build/in/y are not in the ledger" in shell.notices
 
 
@@ -156,10 +156,11 @@ def test_a_change_to_an_ignore_file_hides_nothing_until_the_next_run(shell, root
     hide = "echo second >> .gitignore; mkdir -p d; echo '*' > d/.gitignore"
     write = "echo a | tee -a first second d/third"
 
-    assert {"first", "second", "d/third"} <= {path for _, path, _, _ in shell(f"{hide}; {write}")}
-    assert len(shell(write)) == 3
+    changes = shell.unnamed(f"{hide}; {write}")
+    assert {"first", "second", "d/third"} <= {path for _, path, _, _ in changes}
+    assert len(shell.unnamed(write)) == 3
     shell.session.end_turn()
-    assert shell(write) == []
+    assert shell.unnamed(write) == []
 
 
 def test_a_file_that_stops_being_ignored_is_not_taken_for_a_new_one(shell, root):
@@ -167,7 +168,7 @@ def test_a_file_that_stops_being_ignored_is_not_taken_for_a_new_one(shell, root)
 
     assert shell("rm .gitignore") == [("D", ".gitignore", 0, 1)]
     shell.session.end_turn()
-    assert shell("echo b >> data/precious") == [("U", "data/precious", 1, 0)]
+    assert shell.unnamed("echo b >> data/precious") == [("U", "data/precious", 1, 0)]
 
 
 def test_what_cannot_be_recorded_is_named(shell, root, monkeypatch):
@@ -176,8 +177,8 @@ def test_what_cannot_be_recorded_is_named(shell, root, monkeypatch):
 
     assert shell("mkfifo pipe; echo x >> huge") == [("U", "huge", 0, 0)]
     assert "changes to pipe are not in the ledger: it is a FIFO" in shell.notices
-    assert "huge changed, but is not counted" in shell.notices
-    with pytest.raises(stella.StellaError, match="old content of huge is not saved"):
+    assert "not counted, since a content is not saved: huge" in shell.notices
+    with pytest.raises(stella.StellaError, match=r"huge: its old content .* it is over 2 GiB$"):
         shell.undo()
 
 

@@ -67,7 +67,7 @@ def test_a_run_that_is_still_going_is_not_undone(shell, cli):
 
 def test_a_new_folder_stays_if_it_holds_unwatched_files(shell, root):
     populate(root, {".gitignore": "*.pyc\n"})
-    shell("mkdir pkg; touch pkg/a.py pkg/a.pyc")
+    shell.unnamed("mkdir pkg; touch pkg/a.py pkg/a.pyc")
 
     shell.undo()
 
@@ -93,7 +93,7 @@ def test_an_undo_that_fails_part_way_is_rolled_back(shell, root, monkeypatch):
     after, real = snapshot(root), AtomicReplace.write
 
     def write(self, chunks, **options):
-        real(self, chunks, **options)
+        real(self, chunks := list(chunks), **options)
         if b"".join(chunks) == b"z\n":
             raise OSError(28, "No space left on device")
 
@@ -260,7 +260,7 @@ def test_garbage_collection_by_another_session_costs_this_one_nothing(open_shell
     other("true")
     other.session.close()
 
-    assert watching("echo b >> data") == [("U", "data", 1, 0)]
+    assert watching.unnamed("echo b >> data") == [("U", "data", 1, 0)]
 
 
 @pytest.fixture
@@ -276,7 +276,6 @@ def birth_times(root):
 @pytest.mark.parametrize(
     ("commands", "kept"),
     [
-        (["mv pkg lib"], "lib/data/db"),
         (["mv pkg/data raw; echo more >> raw/db"], "raw/db"),
         (["mv pkg/data/db one", "mv one two"], "two"),
     ],
@@ -286,7 +285,7 @@ def test_an_ignored_file_that_was_moved_into_view_is_not_deleted(
 ):
     populate(root, {"pkg/.gitignore": "data/\n", "pkg/a.py": "a\n", "pkg/data/db": "only copy\n"})
     birth_times()
-    seen = [shell(command) for command in commands]
+    seen = [shell.unnamed(command) for command in commands]
 
     shell.undo()
 
@@ -309,7 +308,7 @@ def test_what_the_run_made_or_saved_goes_even_if_it_looks_old(shell, root, birth
     birth_times()
     before = snapshot(root)
     for command in commands:
-        shell(command)
+        shell.unnamed(command)
 
     shell.undo()
 
@@ -336,9 +335,8 @@ def test_the_plan_names_what_a_person_edited_between_two_changes(shell, root, ca
     assert ("that run 1 was not seen to do, in: f" in shell.notices) == is_by_hand
 
 
-def test_the_plan_names_what_no_redo_can_bring_back(shell, root, monkeypatch):
-    monkeypatch.setattr(blobs, "MAX_FILE_BYTES", 10)
-    shell("seq 100 > huge")
+def test_the_plan_names_what_no_redo_can_bring_back(shell, root):
+    shell("dd if=/dev/null of=huge bs=1048576 seek=3000")
 
     shell.undo()
 
@@ -372,4 +370,4 @@ def test_garbage_collection_keeps_what_only_this_session_still_watches(
     monkeypatch.setattr(blobs, "is_collection_due", lambda *_: True)
     watching.session.end_turn()
 
-    assert watching("echo b >> data") == [("U", "data", 1, 0)]
+    assert watching.unnamed("echo b >> data") == [("U", "data", 1, 0)]

@@ -27,6 +27,7 @@ FILES = {
     # Just too large for a row.
     "large.txt": ("." * 1023 + "\n") * 129,
     "stray.log": "moved in\n",
+    "box/kept.log": "moved with its folder\n",
     os.fsdecode(b"caf\xe9"): "a name that is not UTF-8\n",
 }
 CALLS = [
@@ -37,7 +38,9 @@ CALLS = [
     ),
     ("delete_file", {"path": "large.txt"}),
     ("write_file", {"path": "notes/new.txt", "content": "größe\n"}),
-    ("bash", {"command": "mv stray.log stray.txt"}),
+    ("bash", {"command": "mv *.log stray.txt"}),
+    ("bash", {"command": "mv box crate; mkfifo pipe; truncate -s 3G huge"}),
+    ("bash", {"command": "mv crate box; rm pipe huge"}),
     *[("bash", {"command": f"wc -l {name}"}) for name in ("app.txt", "stray.txt") * 3],
 ]
 
@@ -73,6 +76,8 @@ def die_in_an_undo_and_a_write():
     session = stella.Session()
     for _ in range(45):
         session.call("read_file", {"path": "app.txt"})
+    session.call("bash", {"command": "true"})
+    run("--watch", "*.log", "exec", "--", "true")
     in_child(die_in_an_undo)
     die_after_the_next_rename()
     session.call("write_file", {"path": "late.txt", "content": "late\n"})
@@ -80,6 +85,7 @@ def die_in_an_undo_and_a_write():
 
 def use_stella():
     for name, text in FILES.items():
+        Path(name).parent.mkdir(exist_ok=True)
         Path(name).write_text(text)
     replies = [{"tool_calls": [{"name": name, "input": given}]} for name, given in CALLS]
     Path("../model.jsonl").write_text("\n".join(map(json.dumps, [*replies, {"text": "Counted."}])))
@@ -106,7 +112,7 @@ def save(fixture):
     assert os.getcwd() not in dump
     shutil.copytree(".", fixture / "tree", ignore=shutil.ignore_patterns(".stella"))
     # Stella makes these again, and its .gitignore would hide the fixture from git.
-    remade = shutil.ignore_patterns("store.db*", "*.lock", ".gitignore")
+    remade = shutil.ignore_patterns("store.db*", "*.lock", "reserve", ".gitignore")
     shutil.copytree(".stella", fixture / "state", ignore=remade)
     (fixture / "store.sql").write_text(dump)
 

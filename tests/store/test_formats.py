@@ -93,16 +93,16 @@ def test_a_read_only_one_is_shown_as_it_is(cli, old, version):
     assert rows(old, "PRAGMA user_version") == [(version,)]
 
 
-def test_its_runs_are_recovered_shown_and_undone(cli, old):
+def test_its_runs_are_recovered_shown_and_undone(cli, old, version):
     runs = cli.json("runs")["runs"]
     killed, first = cli.json("files", "7"), cli.json("files", "1", "--diff")
 
     assert [(run["run_id"], run["files"]) for run in runs if run["status"] != "completed"] == [
         (7, 1)
     ]
-    assert [(run["task"], run["files"]) for run in runs[::7]] == [
+    assert [(run["task"], run["files"]) for run in (runs[0], runs[-1])] == [
         ("undo run 6", 2),
-        ("count the lines", 4),
+        ("count the lines", 4 if version == 1 else 5),
     ]
     assert [(each["path"], len(each["events"])) for each in killed["files_touched"]] == [
         ("app.txt", 45),
@@ -112,6 +112,7 @@ def test_its_runs_are_recovered_shown_and_undone(cli, old):
     assert "\n one\n-two\n+2\n+3\n" in first["patch"]
     assert [cli.json("undo", "--yes")["undone_run_id"] for _ in range(3)] == [7, 3, 1]
     assert {path: content for path, (_, content) in snapshot(old).items()} == {
+        **({"box": None, "box/kept.log": b"moved with its folder\n"} if version > 1 else {}),
         ".gitignore": b"*.log\n",
         "app.txt": b"one\ntwo\n",
         "large.txt": (b"." * 1023 + b"\n") * 129,

@@ -66,3 +66,11 @@ def changes_between(before, after):
             event = "C" if old[1] is None else "D" if new[1] is None else "U"
             changes.append((event, path, *oracle.delta(old[1] or b"", new[1] or b"")))
     return changes
+
+
+def listed(records):
+    """JSON records, in the form that `changes_between` gives."""
+    return [
+        ("".join(r["crud_events"]), r["path"], r["lines_added"], r["lines_removed"])
+        for r in records
+    ]

@@ -13,7 +13,7 @@ from stella.core.text import head_and_tail, one_line
 from stella.fs.paths import cache_folder
 from stella.ledger import Checkpoint
 from stella.providers.messages import ContextTooLong
-from stella.store.records import Transition
+from stella.store.transitions import Transition
 from stella.tools.builtin import FILE_WRITERS
 
 MAX_REVISIONS = 2

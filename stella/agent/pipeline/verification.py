@@ -19,7 +19,7 @@ from stella.core.log import suppress
 from stella.core.text import head_and_tail
 from stella.runtime import CommandRunner, RunContext, shell_argv
 from stella.sandbox import Command
-from stella.store.records import Transition
+from stella.store.transitions import Transition
 from stella.tools import sandbox_notes
 
 # The name that a run of the test command has in `tool_start` and `tool_result` events.

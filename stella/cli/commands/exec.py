@@ -22,6 +22,7 @@ from stella.core.errors import StellaError, UsageError
 from stella.core.log import suppress
 from stella.core.report import Denial
 from stella.core.text import one_line
+from stella.ledger import require_tracking
 from stella.policy import NetworkPolicy
 from stella.runtime import ExecReport, Runtime
 from stella.sandbox import Command
@@ -57,6 +58,7 @@ _LEARNED_WIDTH = 400
     help="Let the command connect, and write the policy that allows just those hosts.",
 )
 @click.option("--report", type=click.Path(path_type=Path), help="Write what happened, as JSON.")
+@click.option("--undo-on-failure", is_flag=True, help="If it fails or breaks a rule, undo it.")
 @click.argument(
     "argv",
     metavar="-- CMD...",
@@ -73,6 +75,7 @@ def command(
     allow_network: bool,
     learn: Path | None,
     report: Path | None,
+    undo_on_failure: bool,
 ) -> int:
     """Run any command with the network denied, or limited to some hosts."""
     if timeout is not None and math.isnan(timeout):
@@ -88,7 +91,11 @@ def command(
             settings = runtime.settings.sandbox
             network = _network_policy(settings, allow_network, is_learning=bool(learn))
             launch = Command(argv, current_folder(), timeout, passthrough=True, network=network)
+            if undo_on_failure:
+                require_tracking("--undo-on-failure", runtime.settings.ledger)
             result = runtime.execute(launch)
+            if undo_on_failure and result.exit_code and result.run_id:
+                result = replace(result, undo_run_id=runtime.undo_failed_run(result.run_id))
     except StellaError:
         if report_file:
             with suppress(StellaError):
@@ -195,3 +202,5 @@ def _print_summary(invocation: Invocation, result: ExecReport, refused: Iterable
     if result.timed_out:
         invocation.say("the command timed out, and was ended")
     show_ledger(invocation.stderr, (), result.shell_changes)
+    if undo := result.undo_run_id:
+        invocation.stderr.line(f"It failed, so an undo followed. `stella undo {undo}` redoes it.")

@@ -1,15 +1,19 @@
 """stella files"""
 
+from collections.abc import Iterator
+
 import click
 
 from stella.cli.invocation import Invocation, StellaCommand
 from stella.cli.progress import Progress
 from stella.cli.views import show_ledger, show_patch
-from stella.ledger.history import files_of, patch_of
+from stella.core.text import some_of
+from stella.ledger.history import RunFiles, files_of, patch_of
+from stella.store.runs import RunDoubts
 
 
 def _failure_keys(_message: str) -> dict[str, object]:
-    return {"run_id": None, "files_touched": [], "shell_changes": []}
+    return {"run_id": None, "files_touched": [], "shell_changes": [], **vars(RunDoubts())}
 
 
 @click.command("files", cls=StellaCommand, failure_keys=_failure_keys)
@@ -21,14 +25,34 @@ def command(invocation: Invocation, run: int | None, diff: bool) -> int:
     workspace, progress = invocation.workspace(), Progress(invocation)
     ledger = files_of(workspace, run, progress)
     patch = patch_of(workspace, ledger.run_id, progress)
+    for doubt in _doubts(ledger):
+        invocation.say(doubt)
     if invocation.wants_json:
+        keys = {
+            name: getattr(ledger, name) for name in ("run_id", "files_touched", "shell_changes")
+        }
         extra = {"patch": b"".join(patch).decode(errors="surrogateescape")} if diff else {}
-        invocation.document({**vars(ledger), **extra})
+        invocation.document({**keys, **vars(ledger.doubts), **extra})
     elif diff:
         for part in patch:
             show_patch(invocation.stdout, part)
     elif ledger.files_touched or ledger.shell_changes:
         show_ledger(invocation.stdout, ledger.files_touched, ledger.shell_changes, in_full=True)
-    else:
+    elif ledger.has_ended and not ledger.doubts.caveats:
         invocation.stdout.line(f"Run {ledger.run_id} touched no files.")
+    else:
+        invocation.stdout.line(f"Run {ledger.run_id} has no records.")
     return 0
+
+
+def _doubts(ledger: RunFiles) -> Iterator[str]:
+    run, doubts = f"run {ledger.run_id}", ledger.doubts
+    if not ledger.has_ended:
+        yield f"{run} has not ended, and its last command's changes may not be recorded yet"
+    if doubts.recovered:
+        yield f"{run} was recovered after it died, so later edits may be among its shell changes"
+    if doubts.overlapped:
+        others = some_of([f"run {each}" for each in doubts.overlapped])
+        shared = ", whose work may be among its shell changes" if ledger.shell_changes else ""
+        yield f"{run} overlapped {others}{shared}"
+    yield from (f"in {run}, {caveat}" for caveat in doubts.caveats)

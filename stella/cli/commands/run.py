@@ -13,6 +13,7 @@ from stella.core.events import Failure
 from stella.core.limits import MAX_TASK_BYTES
 from stella.core.report import RunInterrupted, Summary
 from stella.core.text import counted, printable
+from stella.ledger import require_tracking
 from stella.session import Session
 
 SCHEMA_VERSION = 1
@@ -61,14 +62,19 @@ def _failure_keys(message: str) -> dict[str, object]:
     type=click.Path(readable=False),
     help="Save the model's replies as a replay file.",
 )
+@click.option("--undo-on-failure", is_flag=True, help="If the run does not complete, undo it.")
 @click.pass_obj
-def command(invocation: Invocation, /, task: str, no_pipeline: bool, **flags: Any) -> int:
+def command(
+    invocation: Invocation, /, task: str, no_pipeline: bool, undo_on_failure: bool, **flags: Any
+) -> int:
     """Have the model do a task, and check its work. `-` reads the task from stdin."""
     pipeline = not no_pipeline
-    progress = Progress(invocation, narrate=True)
+    progress, undo_run_id = Progress(invocation, narrate=True), None
     with Session(
         invocation.named_workspace, on_event=progress, defer_servers=True, **invocation.flags
     ) as session:
+        if undo_on_failure:
+            require_tracking("--undo-on-failure", session.settings.ledger)
         try:
             summary = session.run(
                 argument_or_stdin(task, MAX_TASK_BYTES), pipeline=pipeline, **flags
@@ -76,18 +82,22 @@ def command(invocation: Invocation, /, task: str, no_pipeline: bool, **flags: An
             code = _EXIT_CODES[summary.status]
         except RunInterrupted as stop:
             summary, code = stop.summary, stop.exit_code
+        else:
+            if undo_on_failure and code and summary.run_id:
+                undo_run_id = session.undo_failed_run(summary.run_id)
     progress.end_line()
     # A failed verdict has been shown already.
     if summary.reason and summary.status != "verification_failed":
         invocation.say(summary.reason)
     if invocation.wants_json:
-        invocation.document(_keys(summary, pipeline))
+        undone = {"undo_run_id": undo_run_id} if undo_on_failure else {}
+        invocation.document({**_keys(summary, pipeline), **undone})
     else:
-        _show(invocation.stdout, summary)
+        _show(invocation.stdout, summary, undo_run_id)
     return code
 
 
-def _show(stdout: Stream, summary: Summary) -> None:
+def _show(stdout: Stream, summary: Summary, undo_run_id: int | None) -> None:
     stdout.line()
     if verdict := summary.verdict:
         word, colour = ("Passed", "green") if verdict.passed else ("Not passed", "red")
@@ -97,5 +107,6 @@ def _show(stdout: Stream, summary: Summary) -> None:
     facts = [summary.status.replace("_", " ")]
     facts += [counted(summary.candidates_run, "candidate")] if summary.candidates_run > 1 else []
     facts += [counted(summary.revisions, "revision")] if summary.revisions else []
+    facts += [f"taken back by run {undo_run_id}"] if undo_run_id else []
     closing = f"Run {summary.run_id}: {', '.join(facts)}, cost {dollars(summary.cost_usd)}"
     stdout.line(stdout.paint(closing, "dim"))

@@ -173,6 +173,7 @@ def summary_blocks(summary: Summary, *, was_interrupted: bool) -> list[Transcrip
         added = sum(record.lines_added for record in records)
         removed = sum(record.lines_removed for record in records)
         what = f"{counted(len(changed), 'file')} +{added} -{removed}"
+        what += "" if all(record.counted for record in records) else ", and more not counted"
         blocks.append(TextBlock("·", f"Run {summary.run_id} changed {what}", "dim"))
     return blocks
 

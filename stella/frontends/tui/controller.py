@@ -175,11 +175,12 @@ class ChatController:
             return
         run_id = plan.run_id
         rows = [
-            f"{each.event} {one_line(each.path)} +{each.lines_added} -{each.lines_removed}"
-            for each in plan.changes
+            f"{each.event} {one_line(each.path)}"
+            + (f" +{each.lines_added} -{each.lines_removed}" if each.counted else "")
+            for each in plan.changes.values()
         ]
-        if folders := len(plan.steps) - len(rows):
-            rows.append(counted(folders, "folder"))
+        rows += [one_line(f"{each.source} -> {each.target}") for each in plan.restore.renames]
+        rows += [counted(plan.folders, "folder")] if plan.folders else []
         title = f"Undo run {run_id} ({one_line(plan.task, 40)})?"
         choices = {"y": "Undo it; ignored files are not restored", "n": "Keep it"}
         if self._ask(DialogRequest(title, "\n".join(rows), choices)) != "y":

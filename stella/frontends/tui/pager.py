@@ -153,7 +153,8 @@ class Pager(RowView, can_focus=True):
 
 
 def _touch_rows(touch: FileChange, width: int) -> list[Strip]:
-    stats = () if touch.event == "R" else (*diffstat(touch.lines_added, touch.lines_removed), " ")
+    counts = diffstat(touch.lines_added, touch.lines_removed) if touch.counted else ("not counted",)
+    stats = () if touch.event == "R" else (*counts, " ")
     prefix = row((touch.event, LETTER_STYLES[touch.event]), " ", *stats).extend_cell_length(12)
     reason = ("$ " if touch.source == "shell" else "") + one_line(touch.reason, _REASON_CHARACTERS)
     indent = row(" " * prefix.cell_length)

@@ -106,7 +106,7 @@ cdef Py_ssize_t fill(DIR *folder, int descriptor, char *chunk) noexcept nogil:
 
 
 cdef Py_ssize_t pack(char *into, const stat *status, const char *name) noexcept nogil:
-    cdef Record record = Record(status.st_mode, 0, 0, 0, 0, 0, 0, 0)
+    cdef Record record = Record(status.st_mode, 0, 0, 0, 0, 0, status.st_ino, 0)
     record.name_length = min(<Py_ssize_t>strlen(name), LONGEST_NAME)
     # A folder's times follow its entries, which have a listing of their own.
     if not S_ISDIR(status.st_mode):
@@ -115,7 +115,6 @@ cdef Py_ssize_t pack(char *into, const stat *status, const char *name) noexcept 
         record.modified_nanoseconds = status.st_mtim.tv_nsec
         record.changed_seconds = status.st_ctim.tv_sec
         record.changed_nanoseconds = status.st_ctim.tv_nsec
-        record.inode = status.st_ino
     memcpy(into, &record, sizeof(Record))
     memcpy(into + sizeof(Record), name, record.name_length)
     return sizeof(Record) + record.name_length

@@ -1,15 +1,18 @@
 """The tree index: what every watched path held at the last scan, much like git's index."""
 
 import json
+import stat
 import sys
 from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cached_property
 from typing import NamedTuple
 
 from stella.fs.files import StatKey
+from stella.fs.paths import folders_above
 from stella.policy import FolderRules
 from stella.store import Store, blobs, tree_index
-from stella.store.records import FileState
+from stella.store.transitions import FileState, next_tick
 from stella.store.tree_index import FolderRow
 
 
@@ -23,6 +26,10 @@ class IndexEntry(NamedTuple):
     is_racy: bool
 
     @property
+    def is_file(self) -> bool:
+        return stat.S_ISREG(self.key.mode)
+
+    @property
     def state(self) -> FileState:
         return FileState(self.key.mode, self.digest)
 
@@ -31,56 +38,81 @@ class IndexedFolder:
     """One folder's entries in the index, by name."""
 
     def __init__(self, row: FolderRow | None = None) -> None:
+        # As it was loaded or last saved.
+        self.row = row
         # The listing with its rules, or their digest. Set only while a match proves no change.
         self.fingerprint = row.fingerprint if row else None
         outline = json.loads(row.outline) if row else {"folders": {}, "unwatched": {}}
         # Each watched folder's mode, and for each unwatched name whether it is a folder.
         self.folders: dict[str, int] = outline["folders"]
         self.unwatched: dict[str, bool] = outline["unwatched"]
-        self.files_json = row.files if row else b"{}"
-        self.rules: FolderRules | None = None
+        # Of each watched folder, and of `.git` if that is one.
+        self.inodes: dict[str, int] = outline.get("inodes", {})
         # It could not be listed, so what it holds is not known.
-        self.is_unreadable = False
+        self.is_unreadable: bool = outline.get("is_unreadable", False)
+        self.rules: FolderRules | None = None
 
     @cached_property
     def files(self) -> dict[str, IndexEntry]:
         """Decoded on first use, which for an unchanged folder never comes."""
+        saved = json.loads(self.row.files) if self.row else {}
         return {
             name: IndexEntry(StatKey(*key), digest, is_saved, not is_reliable)
-            for name, (key, digest, is_saved, is_reliable) in json.loads(self.files_json).items()
+            for name, (key, digest, is_saved, is_reliable) in saved.items()
         }
 
-    def digests(self) -> list[str]:
-        if "files" in vars(self):
-            return [file.digest for file in self.files.values()]
-        return tree_index.digests_in(self.files_json)
+    def states(self) -> dict[str, FileState]:
+        files = {name: entry.state for name, entry in self.files.items()}
+        return files | {name: FileState(mode) for name, mode in self.folders.items()}
 
-    def to_row(self, path: str) -> FolderRow:
-        outline = json.dumps({"folders": self.folders, "unwatched": self.unwatched})
+    def digests(self) -> list[str]:
+        if "files" in vars(self) or not self.row:
+            return [file.digest for file in self.files.values()]
+        return tree_index.digests_in(self.row.files)
+
+    def update_row(self, path: str) -> None:
+        names = "folders", "unwatched", "inodes", "is_unreadable"
+        outline = json.dumps({name: getattr(self, name) for name in names})
         files = {name: (*entry[:3], not entry.is_racy) for name, entry in self.files.items()}
-        self.files_json = json.dumps(files, separators=(",", ":")).encode()
-        return FolderRow(path, self.fingerprint, outline, self.files_json)
+        encoded = json.dumps(files, separators=(",", ":")).encode()
+        self.row = FolderRow(path, self.fingerprint, outline, encoded)
 
 
 class TreeIndex:
-    """One session's index, by folder. It starts from the store's cache, and saves back to it."""
+    """One session's index, by folder. It starts from the stored one, or from a run's baseline."""
 
-    def __init__(self, store: Store, salt: bytes) -> None:
+    def __init__(self, store: Store, salt: bytes, baseline_of: int | None = None) -> None:
         self._store = store
         # The settings. Each fingerprint includes them, so that it no longer matches if one changes.
         self.salt = salt
-        # The cache holds names as decoded from UTF-8. In another locale they would be other files.
-        self._uses_cache = sys.getfilesystemencoding() == "utf-8"
+        # The store holds names as decoded from UTF-8. In another locale they would be other files.
+        self.is_stored = sys.getfilesystemencoding() == "utf-8"
         with store.transaction():
             self._collections = blobs.totals(store).collections
-            rows = tree_index.load_folders(store) if self._uses_cache else []
-        self.folders = {row.path: IndexedFolder(row) for row in rows}
-        self.cached_bytes = sum(len(row.files) for row in rows)
+            # While the store's `index_tick` is this, its rows are this index's.
+            self._tick = None if baseline_of else tree_index.index_tick(store)
+            rows = tree_index.load_folders(store, baseline_of) if self.is_stored else {}
+        self.folders = {path: IndexedFolder(row) for path, row in rows.items()}
+        self.cached_bytes = sum(len(row.files) for row in rows.values())
         self._unsaved: set[str] = set()
 
     def get(self, path: str) -> IndexEntry | None:
         parent, _, name = path.rpartition("/")
-        return self.folders[parent].files.get(name)
+        return folder.files.get(name) if (folder := self.folders.get(parent)) else None
+
+    def state_of(self, path: str) -> FileState | None:
+        parent, _, name = path.rpartition("/")
+        if (folder := self.folders.get(parent)) and name in folder.folders:
+            return FileState(folder.folders[name])
+        return entry.state if (entry := self.get(path)) else None
+
+    def unwatched_part(self, path: str) -> str | None:
+        """This path or a folder above it, if that exists and is not watched."""
+        for each in (*folders_above(path), path):
+            parent, _, name = each.rpartition("/")
+            if (folder := self.folders.get(parent)) and name in folder.unwatched:
+                return each
+        return None
 
     def invalidate(self, path: str) -> None:
         """Note that a folder was changed or removed."""
@@ -95,25 +127,45 @@ class TreeIndex:
     def note_own_collection(self) -> None:
         self._collections += 1
 
-    def save(self) -> None:
-        if self._unsaved and self._uses_cache:
-            with self._store.transaction():
-                if self.is_current():
-                    kept = self._unsaved & self.folders.keys()
-                    rows = [self.folders[path].to_row(path) for path in kept]
-                    tree_index.save_folders(self._store, rows, removed=self._unsaved - kept)
+    @contextmanager
+    def saving(self, run_id: int, settings: str) -> Iterator[int]:
+        """Make this the run's baseline, in one transaction with the block, which gets the tick."""
+        with self._store.transaction():
+            tick = next_tick(self._store)
+            tree_index.remove_baseline(self._store, run_id)
+            yield tick
+            if self.is_stored:
+                self._write_rows(tick)
+                tree_index.add_baseline(self._store, run_id, tick, settings)
+        self._tick = tick
         self._unsaved.clear()
 
-    def uncached_digests(self) -> Iterator[str]:
+    def unstored_digests(self) -> Iterator[str]:
         """The blobs that only this index names. Iterate inside the collection's transaction."""
-        self.save()
-        is_cached = self._uses_cache and self.is_current()
-        rows = tree_index.load_folders(self._store) if is_cached else []
-        cached = {row.path: row.files for row in rows}
-        for path, folder in self.folders.items():
-            if cached.get(path) != folder.files_json:
+        if self._unsaved or tree_index.index_tick(self._store) != self._tick:
+            for folder in self.folders.values():
                 yield from folder.digests()
 
     def saved_bytes(self) -> int:
         entries = (entry for folder in self.folders.values() for entry in folder.files.values())
         return sum(entry.key.size for entry in entries if entry.is_saved)
+
+    def _write_rows(self, tick: int) -> None:
+        store, paths = self._store, self._unsaved
+        for path in paths & self.folders.keys():
+            self.folders[path].update_row(path)
+        if tree_index.index_tick(store) != self._tick:
+            stored = tree_index.load_folders(store)
+            paths = {x for x in {*stored, *self.folders} if stored.get(x) != self._row(x)}
+        if tree_index.has_baselines(store):
+            tree_index.note_changes(store, [x for path in paths for x in self._differences(path)])
+        tree_index.save_folders(store, {path: self._row(path) for path in paths}, tick)
+
+    def _row(self, path: str) -> FolderRow | None:
+        return folder.row if (folder := self.folders.get(path)) else None
+
+    def _differences(self, path: str) -> set[str]:
+        """The paths in a folder whose stored state is not this index's."""
+        stored = IndexedFolder(tree_index.load_folder(self._store, path)).states()
+        own = self.folders.get(path, IndexedFolder()).states()
+        return {f"{path}/{name}".lstrip("/") for name, _ in stored.items() ^ own.items()}

@@ -3,6 +3,7 @@
 import os
 import stat
 import struct
+from collections.abc import Iterable
 from enum import Enum, auto
 from typing import NamedTuple
 
@@ -13,7 +14,7 @@ from stella.ledger.tracking._listing import list_folder  # noqa: TID251 (its onl
 from stella.ledger.tracking.index import IndexedFolder, IndexEntry, TreeIndex
 from stella.ledger.tracking.inotify import DirtyPaths, Inotify
 from stella.policy import FolderRules, WatchRules, is_internal
-from stella.store.records import FileState, Transition
+from stella.store.transitions import FileState, Transition
 
 # `Record` in _listing.pyx. A listing is one string of bytes, so it is compared undecoded.
 _RECORD = struct.Struct("=IqqIqIQI")
@@ -29,6 +30,13 @@ class Candidate(NamedTuple):
     key: StatKey
     # False where the index cannot say what was there before, as for a file that was ignored.
     is_prior_known: bool
+
+
+class Departure(NamedTuple):
+    """Where a folder was, and the names in it that were not watched."""
+
+    path: str
+    unwatched: tuple[str, ...]
 
 
 class _Prior(Enum):
@@ -56,6 +64,9 @@ class Scan:
         # The inodes that have left their path, and each path that has a new one.
         self.removed_inodes: list[int] = []
         self.new_inodes: dict[str, int] = {}
+        # By inode, the folders that have left a path, and those that are new at one.
+        self.departed: dict[int, Departure] = {}
+        self.arrived: dict[int, str] = {}
         # Why changes to each of these paths cannot be recorded.
         self.unrecorded: dict[str, str] = {}
         self.special_files: dict[str, StatKey] = {}
@@ -100,6 +111,9 @@ class Scan:
             for path in self._must_now_watch(parent, folder)
         }
 
+    def unwatched_in(self, folder: str) -> Iterable[str]:
+        return self._index.folders.get(folder, IndexedFolder()).unwatched
+
     def apply(self, path: str, now: IndexEntry | None) -> IndexEntry | None:
         """Put what was read of a candidate in the index, and return the entry that it replaces."""
         parent, _, name = path.rpartition("/")
@@ -119,6 +133,9 @@ class Scan:
 
     def finish(self) -> None:
         """Set the folders' fingerprints, once every candidate is applied."""
+        # A later session, which does not watch these, must not find their folders unchanged.
+        for path in self._rules.used.ignored:
+            self._fingerprints.pop(path.rpartition("/")[0], None)
         for path, fingerprint in self._fingerprints.items():
             if folder := self._index.folders.get(path):
                 self._index.invalidate(path)
@@ -143,9 +160,10 @@ class Scan:
         except (FileNotFoundError, NotADirectoryError):
             listing = b""
         except OSError as error:
-            if not folder.is_unreadable:
+            if not (folder.is_unreadable and self.after_command):
                 self.unrecorded[path] = f"it cannot be listed ({error.strerror})"
             folder.is_unreadable = True
+            self._index.invalidate(path)
             return
         if folder.is_unreadable:
             folder.is_unreadable, prior = False, _Prior.UNKNOWN
@@ -159,7 +177,9 @@ class Scan:
             self._queue += [(_join(path, name), folder.rules, prior) for name in folder.folders]
             return
         keys = parse_listing(listing)
-        for name in sorted({*keys, *folder.files, *folder.folders, *folder.unwatched}):
+        for name in sorted(
+            {*keys, *folder.files, *folder.folders, *folder.inodes, *folder.unwatched}
+        ):
             self._compare(path, name, keys.get(name), prior)
         self._fingerprints[path] = fingerprint
 
@@ -176,9 +196,13 @@ class Scan:
         self, parent: str, name: str, now: StatKey | None, prior: _Prior, is_dirty: bool = False
     ) -> None:
         path, folder = _join(parent, name), self._index.folders[parent]
-        if is_internal(path):
-            return
         assert folder.rules is not None
+        if name == ".git":
+            self._compare_inode(parent, name, now, prior)
+            # In a submodule or a linked worktree it is a file, and is watched as one.
+            now = now if now and stat.S_ISREG(now.mode) else None
+        elif is_internal(path):
+            return
         if now and stat.S_IFMT(now.mode) not in (stat.S_IFREG, stat.S_IFLNK, stat.S_IFDIR):
             if self._rules.watches(folder.rules, path, is_folder=False):
                 self.special_files[path] = now
@@ -188,7 +212,9 @@ class Scan:
             folder.folders if is_folder else folder.files
         )
         is_watched = now is not None and (
-            stays_watched or self._rules.watches(folder.rules, path, is_folder=is_folder)
+            stays_watched
+            or name == ".git"
+            or self._rules.watches(folder.rules, path, is_folder=is_folder)
         )
         if folder.unwatched.pop(name, None) == is_folder:
             prior = _Prior.UNKNOWN
@@ -197,6 +223,7 @@ class Scan:
         if now is not None and not is_watched:
             folder.unwatched[name] = is_folder
         elif now is not None and is_folder:
+            self._compare_inode(parent, name, now, prior)
             prior = self._compare_folder(parent, name, now.mode, prior)
             self._queue.append((path, folder.rules, prior))
         elif now is not None and (is_dirty or self._must_read(folder.files.get(name), now)):
@@ -221,6 +248,23 @@ class Scan:
         self.transitions.append(Transition(_join(parent, name), old, FileState(mode)))
         return _Prior.KNOWN if old else _Prior.ABSENT
 
+    def _compare_inode(self, parent: str, name: str, now: StatKey | None, prior: _Prior) -> None:
+        folder = self._index.folders[parent]
+        inode = now.inode if now and stat.S_ISDIR(now.mode) else None
+        if folder.inodes.get(name) != inode:
+            self._index.invalidate(parent)
+            self._note_departure(parent, folder, name)
+            if inode is not None:
+                folder.inodes[name] = inode
+                if prior is not _Prior.UNKNOWN:
+                    self.arrived[inode] = _join(parent, name)
+
+    def _note_departure(self, parent: str, folder: IndexedFolder, name: str) -> None:
+        if (inode := folder.inodes.pop(name, None)) is not None:
+            path = _join(parent, name)
+            below = self._index.folders.get(path) or IndexedFolder()
+            self.departed[inode] = Departure(path, (*below.unwatched, *{".git"} & {*below.inodes}))
+
     def _remove(self, parent: str, name: str) -> None:
         """Remove a name from the index, with all that was below it."""
         self._index.invalidate(parent)
@@ -234,7 +278,9 @@ class Scan:
                 self.removed_inodes.append(file.key.inode)
             if mode := folder.folders.pop(name, None):
                 self.transitions.append(Transition(path, FileState(mode), None))
+                self._note_departure(parent, folder, name)
                 below = self._index.folders.pop(path, None) or IndexedFolder()
+                self._note_departure(path, below, ".git")
                 self._index.invalidate(path)
                 stack += [(path, below, each) for each in (*below.files, *below.folders)]
 

@@ -2,7 +2,7 @@
 
 A scan compares the disk with the tree index and brings the index up to date. The scan before a
 command (`refresh`) discards the differences, so an edit made between two commands is in no record.
-The scan after it (`scan`) attributes them to the run. Six invariants keep that exact.
+The scan after it (`scan`) attributes them to the run. Seven invariants keep that exact.
 
 1. Only a digest or a mode says that a file changed. Everything else just selects the candidates to
    read: an inotify event, a folder fingerprint or stat key that differs, or an entry that is racy.
@@ -15,7 +15,7 @@ The scan after it (`scan`) attributes them to the run. Six invariants keep that 
 3. Unless `_why_full_scan` is set, every difference between the disk and the index is one of
    inotify's dirty paths (docs/ledger.md lists what the kernel does not report). inotify gets each
    folder before it is listed, so no change falls between the two. Reading events consumes them, so
-   the flag is set before each read and cleared only when they have been applied: an interrupt at
+   the flag is set before each read and cleared only when they have been committed: an interrupt at
    any point costs one full scan, and loses nothing. Every other doubt leads to a full scan too, and
    the debug log gives the reason.
 
@@ -27,38 +27,52 @@ The scan after it (`scan`) attributes them to the run. Six invariants keep that 
    creation, it would be deleted by undo.
 
 6. The index belongs to one session, so another process's scan never hides a change from this one.
-   The store's copy is only a cache, which spares the next session from reading every file.
+   Each scan ends by saving it as the run's baseline, in one transaction with the changes that it
+   found. So whenever a process dies, the next can find exactly what it had not recorded.
+
+7. A scan holds the write lock from its first look to its commit, so the store's clock puts all
+   scans and writes in their true order.
 """
 
-import math
-import os
+import json
 import time
-from collections.abc import Iterator
-from contextlib import nullcontext
+from collections.abc import Iterable
+from typing import NamedTuple, Self
 
+from stella.config.settings import LedgerSettings
 from stella.core import log
-from stella.core.errors import StoreError
 from stella.core.events import Emit, Notice
-from stella.core.limits import MAX_FILE_BYTES
 from stella.core.text import counted
-from stella.fs.files import StatKey
+from stella.git.head import Head
+from stella.ledger.counting import uncounted
+from stella.ledger.tracking import repositories
+from stella.ledger.tracking.candidates import CandidateReader
 from stella.ledger.tracking.index import IndexEntry, TreeIndex
 from stella.ledger.tracking.inotify import DirtyPaths, Inotify
-from stella.ledger.tracking.moves import MoveDetector
+from stella.ledger.tracking.moves import MoveDetector, file_system_time_ns
 from stella.ledger.tracking.scan import Scan
 from stella.ledger.writer import Writer
-from stella.policy import PathPolicy, WatchRules
-from stella.store import blobs
-from stella.store.records import Transition, add_outside_work, load_transition
+from stella.policy import PathPolicy, UsedFiles, WatchRules
+from stella.store import blobs, records, runs, transitions, tree_index
+from stella.store.records import PendingCount
+from stella.store.transitions import FolderMove, Transition
 
 _INTERRUPTED = "the last scan was interrupted"
 _MAX_PATHS_SHOWN = 20
 # About 7,000 files. Below that, a lone command's second scan costs less than adding watches and
 # waiting for the kernel to remove them.
 _LARGE_INDEX_BYTES = 1 << 20
-# Small files are saved this many to a transaction: few commits, and no long wait for others.
-_BATCH_FILES = 500
-_PROGRESS_EVERY_S = 2.0
+
+
+class Findings(NamedTuple):
+    """What one command changed, ready to be recorded."""
+
+    # These include the paths that it left as they were, but that another process saw differ.
+    transitions: list[Transition]
+    changes: list[PendingCount]
+    folder_moves: list[FolderMove]
+    moved_in: list[str]
+    caveats: list[str]
 
 
 class Tracker:
@@ -74,19 +88,47 @@ class Tracker:
         self._inotify = Inotify()
         self.index: TreeIndex | None = None
         self._rules: WatchRules | None = None
-        self._moves: MoveDetector | None = None
-        self._run_id = self._command_started_ns = 0
+        self._used = UsedFiles()
+        # Since the last refresh.
+        self._newly_used: list[str] = []
+        self._reported: set[str] = set()
         self._why_full_scan: str | None = "this is the session's first command"
+        # The rest is of the run.
+        self._run_id = self._baseline_tick = self._command_started_ns = 0
+        self._moves = MoveDetector(paths.root, 0)
+        self._heads: dict[str, Head] = {}
+        self._is_resumed = False
+
+    @classmethod
+    def of_dead_run(cls, writer: Writer, run_id: int, emit: Emit) -> Self | None:
+        """The tracker as it was before the run's last command. None if it left no baseline."""
+        if (baseline := tree_index.load_baseline(writer.store, run_id)) is None:
+            return None
+        tick, settings = baseline[0], json.loads(baseline[1])
+        paths = PathPolicy(writer.root, ledger=LedgerSettings(watch=tuple(settings["watch"])))
+        tracker = cls(paths, writer, settings["cap"], emit, has_one_command=True)
+        tracker.watch(settings["used"])
+        tracker._run_id, tracker._baseline_tick = run_id, tick
+        tracker._command_started_ns = settings["saved_ns"]
+        tracker._moves = MoveDetector(writer.root, settings["run_started_ns"])
+        tracker._heads = {top: Head(*head) for top, head in settings["heads"].items()}
+        return tracker
+
+    def watch(self, paths: Iterable[str]) -> None:
+        """From the next command on, watch these files even if they are ignored."""
+        for path in paths:
+            if path not in self._used.files and not (self.index and self.index.get(path)):
+                self._used.add(path)
+                self._newly_used.append(path)
+
+    def is_watched_only_as_used(self, path: str) -> bool:
+        return path in self._used.ignored
 
     def refresh(self, run_id: int) -> None:
-        """Before a command: bring the index up to date, and attribute nothing."""
-        if run_id != self._run_id:
-            dirty = self._reload_rules(self._take_dirty_paths())
-            self._run_id, self._moves = run_id, None
-            self._update_index(dirty, after_command=False)
-        elif not self.is_clean():
-            self._update_index(self._take_dirty_paths(), after_command=False)
-        self._moves = self._moves or MoveDetector(self._store.private)
+        """Before a command: bring the index up to date, save it, and attribute nothing."""
+        if run_id != self._run_id or self._newly_used or not self.is_clean():
+            with self._writer.lock():
+                self._refresh(run_id)
         self._command_started_ns = time.time_ns()
 
     def is_clean(self) -> bool:
@@ -98,27 +140,102 @@ class Tracker:
         self._why_full_scan = None
         return not is_dirty
 
-    def scan(self) -> list[Transition]:
-        """After a command: what changed since `refresh`. New blobs are saved even past the cap."""
-        assert self._moves is not None
-        scan = self._update_index(self._take_dirty_paths(), after_command=True)
-        self._moves.note_removed(scan.removed_inodes)
-        changed = {transition.path for transition in scan.transitions}
-        for path, inode in scan.new_inodes.items():
-            if path in changed and self._moves.is_moved_in(f"{self._paths.root}/{path}", inode):
-                add_outside_work(self._store, self._run_id, path, "moved_in")
+    def scan(self, reason: str) -> Findings | None:
+        """After a command, under the write lock: what changed. None if that cannot be known."""
+        if self.index is None and not self._resume():
+            return None
+        try:
+            scan = self._update_index(self._take_dirty_paths(), after_command=True)
+        except BaseException:
+            # It is half updated, so another try starts from the baseline.
+            self.drop_index(_INTERRUPTED)
+            raise
         # Stable, so where a file replaces a folder, the folder's removal still comes first.
-        return sorted(scan.transitions, key=lambda transition: transition.path)
+        changed = sorted(scan.transitions, key=lambda transition: transition.path)
+        folder_moves, moved_in = self._moves.detect(scan)
+        return Findings(
+            [*changed, *self._changed_and_back(changed)],
+            uncounted(changed, reason, "shell", self._baseline_tick),
+            folder_moves,
+            moved_in,
+            [*self._unrecorded(scan), *repositories.made_and_deleted(scan, folder_moves)],
+        )
+
+    def commit(self, found: Findings) -> None:
+        """Record the findings, and make the index that they led to the run's baseline."""
+        assert self.index is not None
+        store, run_id = self._store, self._run_id
+        with self.index.saving(run_id, self._settings()) as tick:
+            if found.transitions:
+                transitions.add_transitions(
+                    store, run_id, found.transitions, self._baseline_tick, tick
+                )
+                records.add_touches(store, run_id, found.changes)
+                transitions.add_moved_in(store, run_id, found.moved_in)
+            if found.folder_moves:
+                transitions.add_folder_moves(store, run_id, found.folder_moves)
+            runs.add_caveats(store, run_id, found.caveats)
+        self._baseline_tick, self._why_full_scan = tick, None
+
+    def moved_heads(self, run_id: int) -> list[str]:
+        """At a run's end: what became of git's refs since its first command."""
+        heads = self._heads if run_id == self._run_id else {}
+        return list(repositories.moved_heads(self._paths.root, heads))
 
     def drop_index(self, why: str) -> None:
-        """Start again from the store's cache."""
+        """Start again from the stored index."""
         self.index, self._why_full_scan = None, why
 
     def close(self) -> None:
         self._inotify.close()
-        if self.index:
-            with log.suppress(StoreError):
-                self.index.save()
+
+    def _refresh(self, run_id: int) -> None:
+        dirty, self._is_resumed = self._take_dirty_paths(), False
+        if is_new_run := run_id != self._run_id:
+            dirty = self._reload_rules(dirty)
+            self._run_id, self._heads = run_id, {}
+            self._moves = MoveDetector(self._paths.root, file_system_time_ns(self._store.private))
+        if self.index is None:
+            self.index = TreeIndex(self._store, self._salt)
+            self._start_inotify(self.index)
+        elif dirty is not None:
+            dirty |= {x: True for x in map(self.index.unwatched_part, self._newly_used) if x}
+        scan = self._update_index(dirty, after_command=False)
+        for text in set(self._unrecorded(scan)) - self._reported:
+            self._reported.add(text)
+            self._emit(Notice(text))
+        if is_new_run and self._rules:
+            nested = self._rules.nested_repositories()
+            self._heads = repositories.read_heads(self._paths.root, nested)
+        self._newly_used.clear()
+        self.commit(Findings([], [], [], [], []))
+
+    def _resume(self) -> bool:
+        """Go back to the run's baseline, if it has one."""
+        if tree_index.load_baseline(self._store, self._run_id):
+            index = TreeIndex(self._store, self._salt, baseline_of=self._run_id)
+            self.index = index if index.is_stored else None
+        self._is_resumed = True
+        return self.index is not None
+
+    def _start_inotify(self, index: TreeIndex) -> None:
+        is_worth_it = not self._has_one_command or index.cached_bytes > _LARGE_INDEX_BYTES
+        # It would miss what another machine writes.
+        if is_worth_it and not self._store.network_file_system:
+            self._inotify.start()
+
+    def _settings(self) -> str:
+        """What `of_dead_run` needs."""
+        return json.dumps(
+            {
+                "watch": self._paths.watch.globs,
+                "cap": self._cap,
+                "used": list(self._used.files),
+                "saved_ns": time.time_ns(),
+                "run_started_ns": self._moves.run_started_ns,
+                "heads": self._heads,
+            }
+        )
 
     def _take_dirty_paths(self) -> DirtyPaths | None:
         """The paths that a scan must visit, or None for all."""
@@ -146,12 +263,10 @@ class Tracker:
         return None
 
     def _update_index(self, dirty: DirtyPaths | None, *, after_command: bool) -> Scan:
-        is_first, are_rules_new = self.index is None, self._rules is None
-        self.index = index = self.index or TreeIndex(self._store, self._salt)
-        self._rules = rules = self._rules or self._paths.watch_rules(self._original_content)
-        if is_first and (not self._has_one_command or index.cached_bytes > _LARGE_INDEX_BYTES):
-            self._inotify.start()
-        scan = Scan(index, rules, self._inotify, after_command)
+        index, are_rules_new = self.index, self._rules is None
+        assert index is not None
+        rules = self._rules or self._paths.watch_rules(self._used, self._original_content)
+        self._rules, scan = rules, Scan(index, rules, self._inotify, after_command)
         git_index_changed, rules.git_index_changed = rules.check_git_indexes(), False
         if dirty is None:
             scan.visit_all()
@@ -160,99 +275,50 @@ class Tracker:
         else:
             scan.visit(dirty | scan.newly_watched() if git_index_changed else dirty)
         if scan.candidates:
-            with self._writer.lock():
-                entries = self._read_candidates(index, scan)
-            self._apply(scan, entries)
+            reader = CandidateReader(self._writer, index, scan, self._cap, self._emit)
+            self._apply(scan, reader.read_all())
         scan.finish()
-        self._why_full_scan = None
-        if is_first:
-            index.save()
-        self._report_unrecorded(scan)
         return scan
 
-    def _read_candidates(self, index: TreeIndex, scan: Scan) -> dict[str, IndexEntry | None]:
-        """Read every candidate, and save as many as there is room for."""
-        room = math.inf if scan.after_command else self._room(index, scan)
-        entries: dict[str, IndexEntry | None] = {}
-        done_bytes, notice_due = 0, time.monotonic() + _PROGRESS_EVERY_S / 2
-        for batch in _batches(scan):
-            with self._store.transaction() if len(batch) > 1 else nullcontext():
-                for path in batch:
-                    key = scan.candidates[path].key
-                    entries[path] = entry = self._read(path, key, index.get(path), key.size <= room)
-                    room -= key.size if entry and entry.is_saved else 0
-                    done_bytes += key.size if key.size <= MAX_FILE_BYTES else 0
-                    if time.monotonic() >= notice_due and len(entries) < len(scan.candidates):
-                        notice_due = time.monotonic() + _PROGRESS_EVERY_S
-                        self._report_progress(len(entries), len(scan.candidates), done_bytes)
-        return entries
-
-    def _report_progress(self, files: int, total: int, size: int) -> None:
-        done = f"{files:,} of {counted(total, 'file')}, {size >> 20:,} MiB"
-        self._emit(Notice(f"saving contents for the ledger: {done} (--no-track skips this)"))
-
-    def _read(
-        self, path: str, key: StatKey, old: IndexEntry | None, save: bool
-    ) -> IndexEntry | None:
-        if old and old.key == key and not (old.is_racy or save):
-            return old
-        is_racy, absolute = key.is_racy(time.time_ns()), f"{self._paths.root}/{path}"
-        # The same size is often the same bytes.
-        is_same_size = old is not None and old.key.size == key.size
-        hashed = blobs.hash_file(
-            self._store, absolute, key, save=save, is_likely_saved=is_same_size
-        )
-        return IndexEntry(key, *hashed, is_racy) if hashed else None
-
-    def _room(self, index: TreeIndex, scan: Scan) -> int:
-        """The bytes that may be saved. Old runs' blobs can make way later, but not the index's."""
-        room = self._cap - blobs.totals(self._store).saved_bytes
-        if sum(candidate.key.size for candidate in scan.candidates.values()) > room:
-            replaced = filter(None, map(index.get, scan.candidates))
-            room = self._cap - index.saved_bytes() + sum(e.key.size for e in replaced if e.is_saved)
-        disk = os.statvfs(self._store.private)
-        # At most half of what is free, so that saving never fills the disk.
-        return min(room, disk.f_bavail * disk.f_frsize // 2)
-
     def _apply(self, scan: Scan, entries: dict[str, IndexEntry | None]) -> None:
-        unsaved = 0
         for path, now in entries.items():
             before, candidate = scan.apply(path, now), scan.candidates[path]
             if not scan.after_command:
-                if now and not now.is_saved:
-                    unsaved += before is None or before.digest != now.digest
-            elif not candidate.is_prior_known:
+                continue
+            if not candidate.is_prior_known:
                 if candidate.key.is_racy(self._command_started_ns):
                     scan.unrecorded[path] = "it was not watched before this command"
             elif (old := before.state if before else None) != (new := now.state if now else None):
                 scan.transitions.append(Transition(path, old, new))
-        if unsaved:
-            why = "unreadable, over 2 GiB, past [ledger] max_saved_mb, or no room on the disk"
-            what = f"{counted(unsaved, 'file')} could not be saved ({why})"
-            self._emit(Notice(f"{what}; a change to one cannot be counted or undone"))
 
-    def _report_unrecorded(self, scan: Scan) -> None:
+    def _changed_and_back(self, changed: list[Transition]) -> list[Transition]:
+        """An overlapping run may hold such a path's passing state, and its undo bring that back."""
+        assert self.index is not None
+        seen = tree_index.changes_seen_by_others(self._store, self._run_id)
+        paths = set(seen).difference(each.path for each in changed)
+        states = ((x, self.index.state_of(x)) for x in paths if not self.index.unwatched_part(x))
+        return [Transition(path, state, state) for path, state in states]
+
+    def _unrecorded(self, scan: Scan) -> list[str]:
         for path, key in scan.special_files.items():
             if scan.after_command and key.is_racy(self._command_started_ns):
                 scan.unrecorded[path] = "it is a FIFO, socket or device"
-        for path, why in list(scan.unrecorded.items())[:_MAX_PATHS_SHOWN]:
-            self._emit(Notice(f"changes to {path or '.'} are not in the ledger: {why}"))
+        texts = [
+            f"changes to {path or '.'} are not in the ledger: {why}"
+            for path, why in list(scan.unrecorded.items())[:_MAX_PATHS_SHOWN]
+        ]
         if (more := len(scan.unrecorded) - _MAX_PATHS_SHOWN) > 0:
-            self._emit(Notice(f"changes to {counted(more, 'more path')} are not in the ledger"))
+            texts.append(f"changes to {counted(more, 'more path')} are not in the ledger")
+        return texts
 
     def _original_content(self, path: str) -> bytes | None:
-        """What a file held when the run began, or None if the run has not changed it."""
-        if (change := load_transition(self._store, self._run_id, path)) is None:
-            return None
-        digest = change.old and change.old.digest
-        return (blobs.load_blob(self._store, digest) if digest else None) or b""
-
-
-def _batches(scan: Scan) -> Iterator[list[str]]:
-    """The candidates, with the largest last, so that they are the ones that find no room."""
-    sizes = {path: candidate.key.size for path, candidate in scan.candidates.items()}
-    small = [path for path, size in sizes.items() if size <= blobs.INLINE_BYTES]
-    for start in range(0, len(small), _BATCH_FILES):
-        yield small[start : start + _BATCH_FILES]
-    for path in sorted(sizes.keys() - set(small), key=sizes.__getitem__):
-        yield [path]
+        """What a file held when the run began, or None if it holds that still."""
+        if change := transitions.load_transition(self._store, self._run_id, path):
+            digest, _ = change.digests
+            return (blobs.load_blob(self._store, digest) if digest else None) or b""
+        # The command that was not recorded may have changed it too.
+        index = self.index if self._is_resumed else None
+        if index and (entry := index.get(path)):
+            return blobs.load_blob(self._store, entry.digest) if entry.is_file else None
+        is_absent = index and path.rpartition("/")[0] in index.folders
+        return b"" if index and is_absent and not index.unwatched_part(path) else None

@@ -8,6 +8,7 @@ from stella.core.errors import ToolError
 from stella.core.limits import MAX_TIMEOUT_MS
 from stella.runtime import CommandRunner, RunContext, shell_argv
 from stella.sandbox import Command
+from stella.shell.writes import written_paths
 
 # Linux's limit for one argument, MAX_ARG_STRLEN, less its NUL.
 _COMMAND_BYTES = (128 << 10) - 1
@@ -54,6 +55,7 @@ def _run(
         merge_output=True,
         output_limit=tools.COMMAND_OUTPUT_BYTES,
     )
+    context.run.watch(written_paths(script))
     outcome = commands.run(command, context, reason=script, shown_as=script)
     is_ok = outcome.exit_code == 0 and not outcome.timed_out
     context.record_bash_call(script, is_ok, outcome.duration * 1000)

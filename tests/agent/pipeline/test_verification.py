@@ -5,7 +5,7 @@ from scripts import DONE, scripted, triage
 
 import stella
 from stella.agent.pipeline.verification import edited_tests
-from stella.store.records import FileState, Transition
+from stella.store.transitions import FileState, Transition
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,296 @@
+"""Decide, path by path, what undoing a run must do, and what stands in its way.
+
+Each path ends up in one of four ways. It is a step, from what is there now to what the run found.
+It is done, and needs no step. It is a conflict. Or it is left for a later undo, because it was not
+asked for, or waits for an overlapping run, or is a folder that holds a path which is left.
+
+Overlapping runs are undone in the order of their last changes, and two things follow. A run's undo
+may put a path back to a time before, or in the middle of, another run's change, which must not then
+count as a conflict. And each of two runs may have changed some path last, so that the first to be
+undone must leave those paths until the other has been.
+"""
+
+import os
+import stat
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from stella.core.errors import StellaError
+from stella.core.log import suppress
+from stella.fs.files import lstat_beneath
+from stella.fs.paths import cache_folder, folders_above
+from stella.ledger.obstacles import Obstacles
+from stella.ledger.writer import Writer
+from stella.policy import Globs, is_internal
+from stella.store import transitions, undos
+from stella.store.journal import Rename
+from stella.store.transitions import FileState, FolderMove, Transition, is_folder
+from stella.store.undos import Change
+
+CHANGED = "changed since"
+_NEW_FOLDER = FileState(stat.S_IFDIR | 0o755)
+
+
+class Refusal(NamedTuple):
+    """Why a path is a conflict, and whether `--force` would restore it."""
+
+    reason: str
+    can_force: bool = False
+
+
+class UndoPlanner:
+    """One look at the disk, under the write lock. It changes no file."""
+
+    def __init__(
+        self, writer: Writer, run_id: int, obstacles: Obstacles, *, force: bool, save: bool
+    ) -> None:
+        """With `save`, what is about to be replaced is saved, so that the undo can be redone."""
+        self._writer, self._root, self._run_id = writer, writer.root, run_id
+        self._obstacles, self._force, self._save = obstacles, force, save
+        self.left = {x.transition.path: x for x in undos.changes_left(writer.store, run_id)}
+        self._moved_in = transitions.outside_work(writer.store, run_id, "moved_in")
+        self._overlapping: dict[str, list[Change]] = defaultdict(list)
+        self._last_ticks: dict[int, int] = defaultdict(int)
+        for change in (*undos.overlapping_changes(writer.store, run_id), *self.left.values()):
+            if change.run_id != run_id:
+                self._overlapping[change.transition.path].append(change)
+            if not change.is_undone:
+                last = self._last_ticks[change.run_id]
+                self._last_ticks[change.run_id] = max(last, change.new_tick)
+        self.steps: dict[str, Transition] = {}
+        self.done: dict[str, FileState | None] = {}
+        self.conflicts: dict[str, Refusal] = {}
+        self.renames: list[Rename] = []
+        # The overlapping run that each of these must wait for.
+        self.waiting: dict[str, int] = {}
+        # What the user should hear of: paths that are forced, or done without being restored.
+        self.forced: list[str] = []
+        self.kept_moved_in: set[str] = set()
+        self.kept_caches: set[str] = set()
+        self.kept_folders: list[str] = []
+
+    def plan(self, globs: Globs) -> None:
+        asked = {path for path in self.left if not globs or globs.match(path)}
+        # A file cannot come back without its folder, and an emptied new folder should go.
+        implied = {
+            folder
+            for folder in {folder for path in asked for folder in folders_above(path)} - asked
+            if (change := self.left.get(folder))
+            and is_folder(change.transition.old) != is_folder(change.transition.new)
+        }
+        for path in sorted(asked | implied):
+            try:
+                self._decide(self.left[path])
+            except StellaError as error:
+                self.conflicts[path] = Refusal(str(error))
+        self._keep_used_caches()
+        self._provide_folders()
+        moves = transitions.load_folder_moves(self._writer.store, self._run_id)
+        self.renames = [rename for move in moves for rename in self._renames(move)]
+        self._leave_to_renames()
+        self._empty_folders()
+        for path, why in self._obstacles.without_room(self.steps.values()):
+            self._refuse(path, Refusal(why))
+
+    def shared_with(self, path: str) -> Iterator[int]:
+        """The overlapping runs whose change to this path goes too, if it is restored."""
+        own = self.left.get(path)
+        for other in self._overlapping.get(path, ()) if own else ():
+            is_net = other.transition.old != other.transition.new
+            if own and is_net and not other.is_undone and other.new_tick > own.old_tick:
+                yield other.run_id
+
+    def _decide(self, change: Change) -> None:
+        path, old, new = change.transition.path, change.transition.old, change.transition.new
+        others = self._overlapping.get(path, [])
+        if old == new and not others:
+            self.done[path] = old
+            return
+        now = self._writer.state_of(path, save=self._save)
+        # The overlapping runs whose undo has put the path in this state.
+        restored = [x for x in others if x.is_undone and x.transition.old == now]
+        if now == old or any(x.old_tick < change.old_tick for x in restored):
+            self.done[path] = now
+        elif old is None and not self._moved_in.isdisjoint([*folders_above(path), path]):
+            self.done[path] = now
+            self.kept_moved_in.add(path)
+        elif any(x.old_tick < change.new_tick for x in restored) or now == new:
+            self._add(Transition(path, now, old))
+        elif self._waits(path, path, after=change.new_tick):
+            pass
+        elif old == new:
+            self.done[path] = now
+        else:
+            self._force_or_refuse(Transition(path, now, old), CHANGED)
+
+    def _waits(self, path: str, obstacle: str, after: int = 0) -> bool:
+        """Leave a path for later, if the obstacle is the work of a run that is undone next."""
+        blockers = [
+            other.run_id
+            for other in self._overlapping.get(obstacle, ())
+            if not other.is_undone
+            and other.new_tick > after
+            and self._last_ticks[other.run_id] < self._last_ticks[self._run_id]
+        ]
+        if blocker := self.waiting.get(obstacle) or max(blockers, default=None):
+            self.waiting[path] = blocker
+            self.steps.pop(path, None)
+        return bool(blocker)
+
+    def _add(self, step: Transition) -> bool:
+        if why := self._obstacles.of_step(step, self.steps):
+            return self._refuse(step.path, Refusal(why))
+        self.done.pop(step.path, None)
+        self.steps[step.path] = step
+        return True
+
+    def _force_or_refuse(self, step: Transition, reason: str) -> bool:
+        if why := self._obstacles.of_step(step, self.steps):
+            return self._refuse(step.path, Refusal(why))
+        if not self._force:
+            return self._refuse(step.path, Refusal(reason, can_force=True))
+        if why := self._obstacles.of_saving(step, is_saved_by_now=self._save):
+            return self._refuse(step.path, Refusal(why))
+        self.forced.append(step.path)
+        return self._add(step)
+
+    def _refuse(self, path: str, conflict: Refusal) -> bool:
+        self.steps.pop(path, None)
+        self.conflicts[path] = conflict
+        return False
+
+    def _keep_used_caches(self) -> None:
+        """Leave out the cache folders that a later check rewrote, so that they block no undo."""
+        changed = [*self.conflicts, *self.forced]
+        self.kept_caches = {cache for path in changed if (cache := cache_folder(f"{path}/"))}
+        # The whole folder, since a part of a cache may be wrong, and may no longer ignore itself.
+        for path in [*self.steps, *self.conflicts] if self.kept_caches else ():
+            if cache_folder(f"{path}/") in self.kept_caches:
+                self._settle(path, self.left[path].transition.new)
+
+    def _settle(self, path: str, state: FileState | None) -> None:
+        self.steps.pop(path, None)
+        self.conflicts.pop(path, None)
+        self.done[path] = state
+
+    def _provide_folders(self) -> None:
+        """See that each path which comes back has its folders."""
+        known: dict[str, bool] = {}
+        for path in sorted(path for path, step in self.steps.items() if step.new):
+            for folder in folders_above(path):
+                if folder not in known:
+                    known[folder] = self._provide_folder(folder)
+                if not known[folder] and not self._waits(path, folder):
+                    can_force = self.conflicts.get(folder, Refusal("")).can_force
+                    self._refuse(path, Refusal(f"{folder} is not a folder now", can_force))
+                if not known[folder]:
+                    break
+
+    def _provide_folder(self, path: str) -> bool:
+        if step := self.steps.get(path):
+            return is_folder(step.new or step.old)
+        if is_folder(now := self._writer.state_of(path)) or path in self.conflicts:
+            return is_folder(now)
+        if self._waits(path, path):
+            return False
+        if now is None:
+            return self._add(Transition(path, None, _NEW_FOLDER))
+        now = self._writer.state_of(path, save=self._save)
+        return self._force_or_refuse(Transition(path, now, _NEW_FOLDER), CHANGED)
+
+    def _holding_the_rest(self) -> set[str]:
+        """The folders above the paths that this undo does not finish."""
+        rest = self.left.keys() - self.steps.keys() - self.done.keys()
+        return {folder for path in rest for folder in folders_above(path)}
+
+    def _renames(self, move: FolderMove) -> Iterator[Rename]:
+        """All else that a moved folder holds goes back with it, once the run's own files do."""
+        own, step = self.left.get(move.new_path), self.steps.get(move.old_path)
+        is_asked = own is None or move.new_path in self.steps or move.new_path in self.done
+        if not is_asked or move.new_path in self._holding_the_rest():
+            return
+        with suppress(OSError, StellaError):
+            status = lstat_beneath(self._root, move.new_path)
+            is_there = status is not None and status.st_ino == move.inode
+            if is_there and is_folder(step.new if step else self._writer.state_of(move.old_path)):
+                self._remove_copies(move.new_path, move.old_path)
+                later = undos.changed_since(self._writer.store, own.new_tick if own else 0)
+                recorded = {x for path in later for x in (*folders_above(path), path)}
+                for name in sorted(os.listdir(self._root / move.new_path)):
+                    inode = os.lstat(self._root / move.new_path / name).st_ino
+                    rename = Rename(move.new_path, move.old_path, name, inode)
+                    if self._is_free_to(rename) and (
+                        rename.source in self.kept_moved_in or rename.source not in recorded
+                    ):
+                        yield rename
+
+    def _remove_copies(self, folder: str, old_folder: str) -> None:
+        """A file that is ignored only at its new place comes back by a step, not by a rename."""
+        for path in self._children(folder):
+            back = self.steps.get(old_folder + path.removeprefix(folder))
+            if back and back.old is None and path not in self.left:
+                step = Transition(path, self._writer.state_of(path, save=self._save), None)
+                if step.old == back.new and not self._obstacles.of_step(step, self.steps):
+                    self._add(step)
+                    if is_folder(step.old):
+                        self._remove_copies(path, back.path)
+
+    def _is_free_to(self, rename: Rename) -> bool:
+        is_taken = rename.target in self.steps or lstat_beneath(self._root, rename.target)
+        is_ours = is_internal(rename.target) and rename.name != ".git"
+        return not (is_taken or is_ours or rename.source in self.steps)
+
+    def _leave_to_renames(self) -> None:
+        sources = {rename.source for rename in self.renames}
+        for path in list(self.kept_moved_in):
+            if not sources.isdisjoint([*folders_above(path), path]):
+                self.kept_moved_in.remove(path)
+                self.done[path] = None
+
+    def _empty_folders(self) -> None:
+        """See that each folder which is to go will be empty by then."""
+        going = {rename.source for rename in self.renames}
+        filled = {os.path.dirname(path) for path, step in self.steps.items() if step.new}
+        filled |= {rename.target_folder for rename in self.renames}
+        holding = self._holding_the_rest()
+        for path, step in sorted(self.steps.items(), reverse=True, key=lambda each: each[0]):
+            if not is_folder(step.old) or is_folder(step.new):
+                continue
+            staying = [x for x in self._children(path) if x not in going and not self._goes(x)]
+            if any(self._waits(path, child) for child in staying):
+                continue
+            if step.new and staying:
+                self._clear_for_file(path, staying)
+            elif staying or path in filled:
+                del self.steps[path]
+                if path not in holding:
+                    self.done[path] = step.old
+                    self.kept_folders.append(path)
+
+    def _goes(self, path: str) -> bool:
+        return path in self.steps and self.steps[path].new is None
+
+    def _clear_for_file(self, folder: str, staying: list[str]) -> None:
+        reason, steps = "a folder with other files is in its place", []
+        while self._force and staying:
+            path = staying.pop()
+            step = Transition(path, self._writer.state_of(path, save=self._save), None)
+            why = "Stella never removes it" if is_internal(path) else None
+            why = why or self._obstacles.of_step(step, self.steps)
+            if why := why or self._obstacles.of_saving(step, is_saved_by_now=self._save):
+                self._refuse(folder, Refusal(f"{reason}, with {path}: {why}"))
+                return
+            steps.append(step)
+            staying += self._children(path) if is_folder(step.old) else []
+        if not self._force:
+            self._refuse(folder, Refusal(reason, can_force=True))
+        for step in steps:
+            self.forced.append(step.path)
+            self._add(step)
+
+    def _children(self, folder: str) -> list[str]:
+        # If it cannot be listed, the restore makes it readable, and finds out.
+        with suppress(OSError):
+            return [f"{folder}/{name}" for name in os.listdir(self._root / folder)]
+        return []

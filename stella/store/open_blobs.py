@@ -1,0 +1,68 @@
+"""Keep the newest large blobs open, so that they outlive a command that removes `.stella`."""
+
+import os
+import resource
+import time
+
+from stella.core import log
+from stella.fs.files import StatKey, open_regular
+from stella.store.blobs import save_copy
+from stella.store.database import Database
+
+# Descriptors stay under 1024, which is all that `select` takes, and most are left for other work.
+_MAX_OPEN = 256
+_NOFILE_DIVISOR = 4
+
+
+class OpenBlobs:
+    """Their descriptors. An unlinked file can be read through one, at no cost in time or space."""
+
+    def __init__(self, store: Database) -> None:
+        self._store = store
+        self._folder = str(store.blob_folder)
+        self._fds: dict[str, int] = {}
+        self._listed: set[str] = set()
+        self._listed_ns = 0
+
+    def refresh(self) -> None:
+        """Open the blobs saved since the last call, and close those that were removed."""
+        try:
+            if StatKey.of(os.stat(self._folder)).is_racy(self._listed_ns):
+                self._list()
+        except FileNotFoundError:
+            # The usual case: there is no large blob yet.
+            pass
+        except OSError as error:
+            log.ignored(error)
+
+    def save_again(self) -> None:
+        for fd in self._fds.values():
+            save_copy(self._store, fd)
+
+    def close(self) -> None:
+        self._close(set(self._fds))
+        self._listed, self._listed_ns = set(), 0
+
+    def _list(self) -> None:
+        self._listed_ns = time.time_ns()
+        names, most = set(os.listdir(self._folder)), _max_open()
+        self._close(self._fds.keys() - names)
+        for name in sorted(names - self._listed, key=self._saved_at)[-most:]:
+            if len(self._fds) >= most:
+                self._close({next(iter(self._fds))})
+            self._fds[name], _ = open_regular(f"{self._folder}/{name}", follow=False)
+            self._listed.add(name)
+        self._listed = names
+
+    def _saved_at(self, name: str) -> int:
+        return os.lstat(f"{self._folder}/{name}").st_mtime_ns
+
+    def _close(self, names: set[str]) -> None:
+        for name in names:
+            os.close(self._fds.pop(name))
+
+
+def _max_open() -> int:
+    limit, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
+    is_unlimited = limit == resource.RLIM_INFINITY
+    return _MAX_OPEN if is_unlimited else min(_MAX_OPEN, limit // _NOFILE_DIVISOR)
