@@ -19,6 +19,7 @@ from stella.ledger.counting import LineCounter, saved_or_on_disk
 from stella.ledger.patches import path_patch
 from stella.ledger.recovery import open_store
 from stella.ledger.writer import Writer
+from stella.policy import Globs
 from stella.store import Store, records, runs, transitions, undos
 from stella.store.runs import RunDoubts, RunRow
 
@@ -66,11 +67,14 @@ def files_of(root: Path, run_id: int | None, emit: Emit) -> RunFiles:
         return RunFiles(found, touched, changed, _doubts(store, found), has_ended)
 
 
-def patch_of(root: Path, run_id: int | None, emit: Emit) -> Iterator[bytes]:
-    """A run's patch, one file at a time. Notices say which files it leaves out."""
+def patch_of(
+    root: Path, run_id: int | None, emit: Emit, globs: Globs | None = None
+) -> Iterator[bytes]:
+    """A run's patch, or its part that matches `globs`. Notices say which files it leaves out."""
     left_out: list[object] = []
     with _open_run(root, run_id, emit) as (store, found):
         changes = [each for each in transitions.load_transitions(store, found) if each.event]
+        changes = [each for each in changes if not globs or globs.match(each.path)]
         for transition in changes:
             if not cache_folder(transition.path):
                 yield path_patch(store, transition, emit)

@@ -1,6 +1,7 @@
 """stella files"""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import click
 
@@ -9,6 +10,7 @@ from stella.cli.progress import Progress
 from stella.cli.views import show_ledger, show_patch
 from stella.core.text import some_of
 from stella.ledger.history import RunFiles, files_of, patch_of
+from stella.policy import Globs
 from stella.store.runs import RunDoubts
 
 
@@ -19,14 +21,29 @@ def _failure_keys(_message: str) -> dict[str, object]:
 @click.command("files", cls=StellaCommand, failure_keys=_failure_keys)
 @click.argument("run", type=click.IntRange(min=0), required=False)
 @click.option("--diff", is_flag=True, help="Print a patch that `git apply` takes.")
+@click.option(
+    "--path", "paths", metavar="GLOB", multiple=True, help="Show only these paths. Repeatable."
+)
 @click.pass_obj
-def command(invocation: Invocation, run: int | None, diff: bool) -> int:
+def command(invocation: Invocation, run: int | None, diff: bool, paths: tuple[str, ...]) -> int:
     """Show what a run touched. Default: the latest run."""
+    if not all(paths):
+        raise click.BadParameter("it is empty; give a pattern.", param_hint="'--path'")
     workspace, progress = invocation.workspace(), Progress(invocation)
+    globs = Globs(paths, workspace)
     ledger = files_of(workspace, run, progress)
-    patch = patch_of(workspace, ledger.run_id, progress)
+    patch = patch_of(workspace, ledger.run_id, progress, globs)
     for doubt in _doubts(ledger):
         invocation.say(doubt)
+    if globs:
+        ledger = _narrowed(ledger, globs)
+        if not (ledger.files_touched or ledger.shell_changes):
+            invocation.say(
+                f"no path of run {ledger.run_id} matches {globs}, which reads from the workspace "
+                f"root as in .gitignore; `stella files {ledger.run_id}` lists them"
+            )
+            if not invocation.wants_json:
+                return 0
     if invocation.wants_json:
         keys = {
             name: getattr(ledger, name) for name in ("run_id", "files_touched", "shell_changes")
@@ -36,13 +53,26 @@ def command(invocation: Invocation, run: int | None, diff: bool) -> int:
     elif diff:
         for part in patch:
             show_patch(invocation.stdout, part)
-    elif ledger.files_touched or ledger.shell_changes:
+    else:
+        _show_list(invocation, ledger)
+    return 0
+
+
+def _show_list(invocation: Invocation, ledger: RunFiles) -> None:
+    if ledger.files_touched or ledger.shell_changes:
         show_ledger(invocation.stdout, ledger.files_touched, ledger.shell_changes, in_full=True)
     elif ledger.has_ended and not ledger.doubts.caveats:
         invocation.stdout.line(f"Run {ledger.run_id} touched no files.")
     else:
         invocation.stdout.line(f"Run {ledger.run_id} has no records.")
-    return 0
+
+
+def _narrowed(ledger: RunFiles, globs: Globs) -> RunFiles:
+    touched, changed = (
+        tuple(record for record in records if globs.match(record.path))
+        for records in (ledger.files_touched, ledger.shell_changes)
+    )
+    return replace(ledger, files_touched=touched, shell_changes=changed)
 
 
 def _doubts(ledger: RunFiles) -> Iterator[str]:
