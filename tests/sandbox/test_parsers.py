@@ -105,6 +105,14 @@ def test_the_site_of_a_request_is_every_host_that_it_names(data, sites):
     assert requested_sites(data) == sites
 
 
+@pytest.mark.parametrize("target", [b"/a b c", b"http://b.test/a b c", b"*", b"b.test:443 \t"])
+def test_a_request_is_undecided_wherever_it_is_cut(target):
+    request = b"GET %s HTTP/1.1\r\nHost: a.test\r\n\r\n" % target
+
+    assert requested_sites(request)[0] == "a.test"
+    assert {requested_sites(request[:size]) for size in range(1, len(request))} == {*Undecided}
+
+
 @pytest.mark.parametrize(
     "data",
     [

@@ -19,9 +19,14 @@ _MAX_RECORD_BYTES = (1 << 14) + 2048
 _RECORD_HEADER_BYTES, _HANDSHAKE_HEADER_BYTES, _VERSION_AND_RANDOM_BYTES = 5, 4, 34
 
 _METHOD = rb"[\w!#$%&'*+.^`|~-]{1,32}+"
-_REQUEST_LINE = re.compile(_METHOD + rb"[ \t]++(\S++).*[ \t]HTTP/1\.[0-9]\s*", re.IGNORECASE)
-# Some servers take a space in the path.
-_START_OF_TARGET = rb"/.*|\S*+(?:[ \t]++(?:H|HT|HTT|HTTP|HTTP/.*)?)?"
+# Some servers take a space in a path or a URL.
+_PATH_OR_URL = rb"(?:/|[a-z][a-z0-9+.-]*+://).*"
+_REQUEST_LINE = re.compile(
+    _METHOD + rb"[ \t]++(?=(\S++))(?:%s[ \t]|\S++[ \t]++)HTTP/1\.[0-9]\s*" % _PATH_OR_URL,
+    re.IGNORECASE,
+)
+# Every start of a request line must match, or cutting the line would hide its site.
+_START_OF_TARGET = _PATH_OR_URL + rb"|\S*+(?:[ \t]++(?:H|HT|HTT|HTTP|HTTP/.*)?)?"
 _START_OF_REQUEST_LINE = re.compile(
     rb"(?:%s(?:[ \t]++(?:%s))?)?" % (_METHOD, _START_OF_TARGET), re.IGNORECASE
 )
