@@ -48,7 +48,8 @@ class UndoPlanner:
         """With `save`, what is about to be replaced is saved, so that the undo can be redone."""
         self._writer, self._root, self._run_id = writer, writer.root, run_id
         self._obstacles, self._force, self._save = obstacles, force, save
-        self.left = {x.transition.path: x for x in undos.changes_left(writer.store, run_id)}
+        self._own = {x.transition.path: [x] for x in undos.changes_of_run(writer.store, run_id)}
+        self.left = {path: x for path, [x] in self._own.items() if not x.is_undone}
         self._moved_in = transitions.outside_work(writer.store, run_id, "moved_in")
         self._overlapping: dict[str, list[Change]] = defaultdict(list)
         self._last_ticks: dict[int, int] = defaultdict(int)
@@ -110,12 +111,16 @@ class UndoPlanner:
         now = self._writer.state_of(path, save=self._save)
         # The overlapping runs whose undo has put the path in this state.
         restored = [x for x in others if x.is_undone and x.transition.old == now]
+        # An overlapping run's change to a folder's mode does not stand in the way of its undo.
+        is_as_left = now == new or bool(others and is_folder(now) and is_folder(new))
         if now == old or any(x.old_tick < change.old_tick for x in restored):
+            self.done[path] = now
+        elif now is None and self._outlives_its_folder(change):
             self.done[path] = now
         elif old is None and not self._moved_in.isdisjoint([*folders_above(path), path]):
             self.done[path] = now
             self.kept_moved_in.add(path)
-        elif any(x.old_tick < change.new_tick for x in restored) or now == new:
+        elif any(x.old_tick < change.new_tick for x in restored) or is_as_left:
             self._add(Transition(path, now, old))
         elif self._waits(path, path, after=change.new_tick):
             pass
@@ -123,6 +128,21 @@ class UndoPlanner:
             self.done[path] = now
         else:
             self._force_or_refuse(Transition(path, now, old), CHANGED)
+
+    def _outlives_its_folder(self, change: Change) -> bool:
+        """Whether a path was an overlapping run's work, in a folder that is undone to before it."""
+        path = change.transition.path
+        is_others_work = any(
+            x.is_undone or (x.old_tick < change.old_tick and x.transition.old is None)
+            for x in self._overlapping.get(path, ())
+        )
+        return is_others_work and any(
+            x.old_tick < change.old_tick
+            and not is_folder(x.transition.old)
+            and (x.is_undone or (x.run_id == self._run_id and folder not in self.waiting))
+            for folder in folders_above(path)
+            for x in (*self._overlapping.get(folder, ()), *self._own.get(folder, ()))
+        )
 
     def _waits(self, path: str, obstacle: str, after: int = 0) -> bool:
         """Leave a path for later, if the obstacle is the work of a run that is undone next."""

@@ -111,8 +111,8 @@ def latest_undoable(store: Database, but: Collection[int] = ()) -> int | None:
     return int(rows[0][0]) if rows else None
 
 
-def changes_left(store: Database, run_id: int) -> list[Change]:
-    return _changes(store, "run_id = ? AND NOT is_undone", [run_id])
+def changes_of_run(store: Database, run_id: int) -> list[Change]:
+    return _changes(store, "run_id = ?", [run_id])
 
 
 def overlapping_changes(store: Database, run_id: int) -> list[Change]:
