@@ -44,10 +44,13 @@ class Stream:
         self.write(text + "\n")
 
     def paint(self, text: str, style: str) -> str:
-        return f"\x1b[{_STYLES[style]}m{text}\x1b[0m" if self.has_colour else text
+        """`style` is a name in `_STYLES`, several with spaces between, or "none"."""
+        if not (self.has_colour and text) or style == "none":
+            return text
+        return f"\x1b[{';'.join(str(_STYLES[name]) for name in style.split())}m{text}\x1b[0m"
 
 
-_STYLES = {"bold": 1, "dim": 2, "red": 31, "green": 32, "yellow": 33, "cyan": 36}
+_STYLES = {"bold": 1, "dim": 2, "reverse": 7, "red": 31, "green": 32, "yellow": 33, "cyan": 36}
 
 
 def confirmed(stream: Stream, question: str) -> bool:

@@ -1,18 +1,21 @@
 """Ledgers, costs and patches, as a person reads them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
+from stella.cli.folding import folded
 from stella.cli.streams import Stream
 from stella.core.text import counted, one_line, printable
 from stella.fs.paths import cache_folder
 
 if TYPE_CHECKING:
     from stella.core.report import FileRecord
+    from stella.diff.review import FileReview
 
 _PATCH_STYLES = {"+": "green", "-": "red", "@": "cyan"}
 # One long path does not push every other row's counts off the screen.
 _ALIGNED_PATH_WIDTH = 60
+_MAX_ROWS = 50
 
 
 def show_ledger(
@@ -22,36 +25,42 @@ def show_ledger(
     *,
     in_full: bool = False,
 ) -> None:
-    """Print both lists. Unless `in_full`, the files in cache folders share one line."""
+    """Print both lists. Unless `in_full`, cache folders share one line, and a long list folds."""
     if files_touched:
-        show_records(stream, "Files touched", files_touched)
+        show_records(stream, "Files touched", files_touched, in_full=in_full)
     if shell_changes:
         listed = [each for each in shell_changes if in_full or not cache_folder(each.path)]
-        show_records(stream, "Shell changes", listed)
+        show_records(stream, "Shell changes", listed, in_full=in_full)
         if cached := len(shell_changes) - len(listed):
             rest = f"  {counted(cached, 'file')} in cache folders; `stella files` lists them"
             stream.line(stream.paint(rest, "dim"))
 
 
-def show_records(stream: Stream, title: str, records: Sequence["FileRecord"]) -> None:
-    paths = [one_line(record.path) for record in records]
-    width = min(max(map(len, paths), default=0), _ALIGNED_PATH_WIDTH)
+def show_records(
+    stream: Stream, title: str, records: Sequence["FileRecord"], *, in_full: bool = False
+) -> None:
+    groups = [(each.path, [each]) for each in records] if in_full else folded(records, _MAX_ROWS)
+    names = [one_line(name) for name, _ in groups]
+    width = min(max(map(len, names), default=0), _ALIGNED_PATH_WIDTH)
     rows = [stream.paint(title, "bold")]
-    for path, record in zip(paths, records, strict=True):
-        row = f"  {''.join(record.crud_events):4} {path}"
-        if record.crud_events != ("R",):
-            row += f"{' ' * (width - len(path))}  {_counts(stream, record)}"
-        rows.append(row)
+    for name, (_, members) in zip(names, groups, strict=True):
+        crud = "".join(dict.fromkeys(letter for each in members for letter in each.crud_events))
+        facts = [] if crud == "R" else [_counts(stream, members)]
+        facts += [f"({counted(len(members), 'file')})"] if len(members) > 1 else []
+        rows.append(
+            f"  {crud:4} {name:{width}}  {' '.join(facts)}" if facts else f"  {crud:4} {name}"
+        )
     stream.line("\n".join(rows))
 
 
-def _counts(stream: Stream, record: "FileRecord") -> str:
-    added = stream.paint(f"+{record.lines_added}", "green")
-    counts = f"{added} {stream.paint(f'-{record.lines_removed}', 'red')}"
-    if record.counted:
-        return counts
-    is_partly = any(touch.counted and touch.event != "R" for touch in record.events)
-    return f"{counts}, and more not counted" if is_partly else stream.paint("not counted", "dim")
+def _counts(stream: Stream, records: Sequence["FileRecord"]) -> str:
+    added = stream.paint(f"+{sum(each.lines_added for each in records)}", "green")
+    removed = stream.paint(f"-{sum(each.lines_removed for each in records)}", "red")
+    if all(each.counted for each in records):
+        return f"{added} {removed}"
+    if any(touch.counted and touch.event != "R" for each in records for touch in each.events):
+        return f"{added} {removed}, and more not counted"
+    return stream.paint("not counted", "dim")
 
 
 def show_patch(stream: Stream, patch: bytes) -> None:
@@ -62,6 +71,20 @@ def show_patch(stream: Stream, patch: bytes) -> None:
     for line in printable(patch.decode(errors="surrogateescape")).split("\n")[:-1]:
         style = _PATCH_STYLES.get(line[:1])
         stream.line(stream.paint(line, style) if style else line)
+
+
+def show_reviews(stream: Stream, reviews: Iterable["FileReview"]) -> int:
+    """Print each file's review, and give how many have their totals and nothing more."""
+    bare, gap = 0, ""
+    for review in reviews:
+        lines = [review.heading(), *review.lines(colour=stream.has_colour)]
+        rows = ("".join(stream.paint(*span) for span in line) for line in lines)
+        stream.line(gap + "\n".join(rows))
+        gap = "\n" if review.rows else ""
+        bare += bool(review.hunks and not review.rows)
+        if stream.failure:
+            break
+    return bare
 
 
 def dollars(cost: float | None) -> str:

@@ -58,5 +58,8 @@ def find_upward(start: str, *names: str, skip_home: bool) -> str | None:
 
 def cache_folder(path: str) -> str | None:
     """The cache folder, such as `__pycache__`, that holds this relative path, if one does."""
+    # Ten times quicker for any other path, and a run can have 200,000.
+    if "cache" not in path:
+        return None
     caches = (each for each in folders_above(path) if os.path.basename(each) in _CACHE_FOLDERS)
     return next(caches, None)

@@ -134,7 +134,7 @@ def test_bytecode_that_the_model_cached_does_not_pass_a_later_edit(run):
 
 
 def test_it_gives_up_after_two_revisions_and_leaves_the_work_in_place(run, root):
-    summary = run([MISS, DONE, DONE, DONE, FIX, DONE, judge(True)], *TESTED, exit_code=1)
+    summary = run([DONE, write("a.txt", ""), DONE, MISS, DONE, FIX, DONE], *TESTED, exit_code=1)
 
     assert (decision(summary), summary["revisions"]) == (("verification_failed", False, True), 2)
     assert summary["reason"] == "the tests fail after the change (exit code 1)"
@@ -150,10 +150,32 @@ def test_the_judge_decides_where_the_tests_cannot(run, flags):
 
 
 def test_a_judged_failure_is_revised_twice_and_then_stands(run):
-    summary = run([MISS, *[DONE, judge(False, "It multiplies.")] * 3], exit_code=1)
+    failure = DONE, judge(False, "It multiplies.")
+
+    summary = run([*failure, MISS, *failure, write("a.txt", ""), *failure], exit_code=1)
 
     assert (decision(summary), summary["revisions"]) == (("verification_failed", False, False), 2)
     assert summary["reason"] == "It multiplies."
+
+
+@pytest.mark.parametrize(
+    ("revision", "flags", "revisions"),
+    [
+        ([], (), 1),
+        ([FIX, MISS], (), 1),
+        ([call("bash", command="mkdir __pycache__; touch __pycache__/a")], (), 1),
+        ([call("bash", command="touch a")], (), 2),
+        ([call("bash", command="true")], ("--no-track",), 2),
+    ],
+)
+def test_no_revision_follows_one_that_changed_nothing(run, revision, flags, revisions):
+    # What the tests themselves write is not the revision's work.
+    tests = "--test-command", "echo ran >> log; false"
+
+    summary = run([MISS, DONE, *revision, DONE, DONE], *tests, *flags, exit_code=1)
+
+    assert summary["revisions"] == revisions
+    assert ("revision changed nothing" in json.dumps(summary)) == (revisions == 1)
 
 
 @pytest.mark.parametrize(
@@ -212,14 +234,14 @@ def test_untracked_commands_could_have_edited_the_tests_so_the_judge_decides(
 
 
 def test_a_second_candidate_wins_from_the_same_starting_files(run, cli, root):
-    first = [MISS, call("bash", command="echo x > stray.txt"), DONE, DONE, DONE]
+    first = [MISS, call("bash", command="echo x > stray.txt"), DONE, DONE]
     # This edit finds its text only if the first attempt was undone.
     second = [call("edit_file", path="calc.py", old_string="a - b", new_string="a + b"), DONE]
 
     summary = run([*first, *second], *TESTED, "--candidates", "3")
 
     assert decision(summary) == ("completed", True, True)
-    assert (summary["candidates_run"], summary["revisions"]) == (2, 2)
+    assert (summary["candidates_run"], summary["revisions"]) == (2, 1)
     assert ((root / "calc.py").read_text(), (root / "stray.txt").exists()) == (FIXED, False)
     ledger = cli.json("files")
     assert "stray.txt" in [record["path"] for record in ledger["shell_changes"]]
@@ -227,7 +249,7 @@ def test_a_second_candidate_wins_from_the_same_starting_files(run, cli, root):
 
 
 def test_when_every_candidate_loses_the_files_are_as_they_were(run, root):
-    summary = run([MISS, DONE, DONE, DONE] * 2, *QUICK, "--candidates", "2", exit_code=1)
+    summary = run([MISS, DONE, DONE] * 2, *QUICK, "--candidates", "2", exit_code=1)
 
     assert (summary["status"], summary["candidates_run"]) == ("verification_failed", 2)
     assert (root / "calc.py").read_text() == BROKEN

@@ -1,9 +1,11 @@
 """The pipeline: triage, plan, execute, verify and judge a task, with revisions and candidates."""
 
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import TypeAlias
 
 from stella.agent.loop import StepLoop
+from stella.agent.pipeline.evidence import judged_diff
 from stella.agent.pipeline.stages import judge, plan, triage
 from stella.agent.pipeline.verification import TestCommand, TestRun, edited_tests
 from stella.agent.prompts import prompt
@@ -19,8 +21,6 @@ from stella.tools.builtin import FILE_WRITERS
 MAX_REVISIONS = 2
 MAX_DIFF_BYTES = 64 << 10
 _MIN_DIFF_BYTES = 1 << 10
-# A row of line counts is rarely longer, so the rows take about as many bytes as the patches may.
-_ROW_BYTES = 128
 # How much the stages are shown of earlier turns.
 _EARLIER_TASKS = 5
 _EARLIER_TASK_BYTES = 1 << 10
@@ -96,14 +96,29 @@ class Pipeline:
             notes = [*notes, prompt("baseline", tests=self._tests_before.describe(_EXCERPT_BYTES))]
         self._conversation.start_task("\n\n".join([self._conversation.tasks[-1], *notes]))
         while True:
-            self._loop.run(before_change=self._ensure_baseline)
+            has_changed = self._execute()
             verdict, feedback = self._assess()
             self._turn.emit(verdict)
             if feedback is None or self._stage.revision == MAX_REVISIONS:
                 return verdict
+            if self._stage.revision and not has_changed:
+                self._turn.emit(Notice("the revision changed nothing, so no other follows"))
+                return verdict
             self._turn.require_step()
             self._enter("execute", revision=self._stage.revision + 1)
             self._conversation.add_user_message(prompt("revise", evidence=feedback))
+
+    def _execute(self) -> bool:
+        """Run the step loop, and say whether it may have changed a file."""
+        before, first_event = self._changes(), len(self._turn.events)
+        self._loop.run(before_change=self._ensure_baseline)
+        ran_commands = any(call.name not in _FILE_TOOLS for call in self._writes(first_event))
+        return (ran_commands and not self._tracked) or self._changes() != before
+
+    def _writes(self, first_event: int = 0) -> list[ToolEnd]:
+        """The calls of tools that can write."""
+        tools, events = self._turn.writing_tools(), self._turn.events[first_event:]
+        return [end for end in events if isinstance(end, ToolEnd) and end.name in tools]
 
     def _ensure_baseline(self) -> Checkpoint:
         if self._baseline is None:
@@ -121,8 +136,7 @@ class Pipeline:
     def _assess(self) -> _Assessment:
         """Let the tests decide, unless there is a reason to doubt them. Then ask the judge."""
         changes = self._changes()
-        tools = self._turn.writing_tools()
-        calls = [end for end in self._turn.events if isinstance(end, ToolEnd) and end.name in tools]
+        calls = self._writes()
         ran_commands = any(call.name not in _FILE_TOOLS for call in calls)
         untracked = ran_commands and not self._tracked
         # Not after a failure: taking a change back does not turn the task into a question.
@@ -158,7 +172,7 @@ class Pipeline:
         doubt = " and ".join(doubts)
         limit = MAX_DIFF_BYTES
         while True:
-            diff = self._diff(edited, limit)
+            diff = judged_diff(self._changes(), self._patches, edited, limit)
             tests = after.describe(limit // 4) if after else "[None ran.]"
             evidence = prompt("judge_input", task=self._task, diff=diff, tests=tests, doubt=doubt)
             try:
@@ -174,39 +188,9 @@ class Pipeline:
         passed, summary = answer
         return Judged(passed, False, summary), None if passed else summary
 
-    def _diff(self, edited: list[str], limit: int) -> str:
-        """Patches up to `limit` bytes, then a row for each other file."""
-        baseline = self._ensure_baseline()
-        # A binary file or a folder has no patch, but the judge must still be told of it.
-        rest = {change.path: _verb(change) for change in self._changes()}
-        # Tests first, or other files could crowd out the very edit that the judge is asked about.
-        groups = (set(edited), rest.keys() - edited)
-        patches = (
-            (path, patch)
-            for group in filter(None, groups)
-            for path, patch in self._run.patch_since(baseline)
-            if patch and path in group
-        )
-        shown: list[str] = []
-        remaining = limit
-        for path, patch in patches:
-            if len(patch) <= remaining:
-                remaining -= len(patch)
-                shown.append(patch.decode(errors="replace"))
-                rest.pop(path, None)
-            else:
-                body = patch.find(b"\n@@")
-                rest[path] = "+{} -{}".format(patch.count(b"\n+", body), patch.count(b"\n-", body))
-        if rest:
-            rows = [f"{one_line(path)}: {note}" for path, note in rest.items()]
-            max_rows = limit // _ROW_BYTES
-            more = [f"and {len(rows) - max_rows:,} more"] if len(rows) > max_rows else []
-            shown.append("\n".join(["[Also changed, but not shown:]", *rows[:max_rows], *more]))
-        return "".join(shown).rstrip("\n") or "[No file was changed.]"
-
-
-def _verb(change: Transition) -> str:
-    return "created" if change.old is None else "deleted" if change.new is None else "changed"
+    def _patches(self) -> Iterator[tuple[str, Iterable[bytes]]]:
+        for path, patch in self._run.patch_since(self._ensure_baseline()):
+            yield path, [patch]
 
 
 def _with_earlier_tasks(tasks: list[str]) -> str:

@@ -59,7 +59,7 @@ def test_a_judge_with_no_usable_answer_is_asked_once_more(server, each_rig):
     assert "boolean" in sent(server, 3)
 
 
-def test_past_64_kib_the_judge_gets_counts_per_file(server, rig, root):
+def test_the_judge_gets_a_sample_of_a_bulk_change_and_the_name_of_a_binary_file(server, rig, root):
     server.play(SINGLE, write("z.txt", "small\n"), Says("Done."), verdict(True))
     (root / "big.txt").write_text("old\n")
 
@@ -72,7 +72,7 @@ def test_past_64_kib_the_judge_gets_counts_per_file(server, rig, root):
     rig.turn(pipeline=True)
 
     assert all(part in sent(server, 3) for part in ("big.txt: +5000 -1", "+small", "image.bin"))
-    assert "a line of text" not in sent(server, 3)
+    assert 0 < sent(server, 3).count("+a line of text") < 50
 
 
 def test_other_files_do_not_crowd_an_edited_test_out_of_the_judges_diff(server, rig, root):
@@ -107,11 +107,12 @@ def test_the_budget_counts_every_stage(server, rig, affordable):
 
 
 def test_the_step_cap_spans_revisions_and_leaves_out_the_other_stages(server, rig):
-    server.play(SINGLE, Says("One."), verdict(False), Says("Two."), verdict(False), Says("Three."))
+    server.play(SINGLE, Says("One."), verdict(False), write("a.txt"), Says("Two."), verdict(False))
+    server.play(Says("Three."))
 
-    result = rig.turn(pipeline=True, max_steps=2)
+    result = rig.turn(pipeline=True, max_steps=3)
 
-    assert (result.status, result.text, len(server.requests)) == ("aborted", "Two.", 5)
+    assert (result.status, result.text, len(server.requests)) == ("aborted", "Two.", 6)
 
 
 def test_a_planner_that_never_stops_reading_is_cut_off(server, rig):

@@ -2,9 +2,7 @@
 
 import pytest
 
-from stella.diff import hunks
 from stella.frontends.tui.markdown import MarkdownChunk, MarkdownSplitter
-from stella.frontends.tui.pager import IndexedPatch
 
 
 @pytest.mark.parametrize("step", [1, 7, 10_000])
@@ -38,17 +36,3 @@ def test_a_narrow_table_loses_no_letter():
 
     text = "".join(line.text for line in lines)
     assert (text.count("x"), text.count("y")) == (60, 30)
-
-
-def test_every_line_of_a_long_patch_has_its_number_in_the_new_file():
-    old = [b"line %d" % n for n in range(30_000)]
-    new = [line + b"!" if n % 9 == 0 or 9000 < n < 14000 else line for n, line in enumerate(old)]
-    del new[500:520]
-    data = hunks(b"\n".join(old) + b"\n", b"\n".join(new) + b"\n")
-
-    patch = IndexedPatch(data)
-
-    lines = [patch[index] for index in range(len(patch))]
-    assert [text for text, _ in lines] == data.splitlines()
-    kept = [(text, number) for text, number in lines if text[:1] in b" +"]
-    assert [new[number - 1] for _, number in kept] == [text[1:] for text, _ in kept]

@@ -43,6 +43,17 @@ async def test_a_whole_turn_shows_its_words_calls_and_files_at_80_by_24(chat, ro
         await ui.sees("Files touched")
 
 
+async def test_the_viewer_shows_the_changed_word_of_a_long_line(chat, root):
+    (root / "a.json").write_text("1, " * 5000 + '"price": 19.99' + ", 2" * 5000)
+    edit = call("edit_file", path="a.json", old_string="19.99", new_string="24.50")
+    async with chat(edit, DONE) as ui:
+        await ui.enter("Go.")
+        await ui.sees("Run 1 changed")
+        ui.press("ctrl+f")
+
+        await ui.sees(r'1:15010 -….*"price": 19.99, 2', r'1:15010 \+….*"price": 24.50, 2')
+
+
 async def test_a_diff_opens_while_its_turn_runs_and_a_prompt_waits_for_the_next(chat, root):
     replies = write("a.txt", "hello\n"), bash(WAIT), DONE, {"text": "Second answer."}
     async with chat(*replies, sandbox="all") as ui:
