@@ -122,6 +122,9 @@ class FileRecord:
     @classmethod
     def of(cls, path: str, touches: Iterable[Touch]) -> "FileRecord":
         events = tuple(touches)
+        if len(events) == 1 and (only := events[0]).counted:
+            # Several times quicker, for a command that makes 200,000 files.
+            return cls(path, (only.event,), only.lines_added, only.lines_removed, events)
         return (cls if all(touch.counted for touch in events) else UncountedRecord)(
             path,
             crud_events=tuple(dict.fromkeys(touch.event for touch in events)),

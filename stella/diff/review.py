@@ -7,7 +7,6 @@ both its removed and its added side.
 
 import os
 import re
-import sys
 from bisect import bisect_right
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -49,8 +48,8 @@ class ReviewLimits(NamedTuple):
     lines: int = 2000
     # The bytes shown of one line, or of one changed stretch of it.
     width: int = 1000
-    # About how many bytes of text, in all.
-    size: int = sys.maxsize
+    # No line is started once the changed ones have taken this many bytes.
+    size: int = 256 << 10
 
 
 @frozen
@@ -142,7 +141,9 @@ def review_patch(patch: Iterable[bytes]) -> Iterator[FileReview]:
         if not reader.peek():
             return
         if rows < _FULL_ROWS:
-            review = _read_file(reader, ReviewLimits())
+            review = _read_file(reader, limits := ReviewLimits())
+            if sum(_cost(row) for _, row in review.rows if row.sign != " ") > limits.size:
+                review = review.first(_BULK_SAMPLE_RANKS)
         elif position < _SAMPLED_FILES:
             review = _read_file(reader, ReviewLimits(size=1 << 10)).first(3)
         else:
@@ -246,6 +247,8 @@ class _HunkReader:
             is_whole = False
         numbers = self._old_number, self._new_number
         for sides in ChangedBlock(old, new, numbers, self._limits.width).sides():
+            if self._size > self._limits.size and not any(x.continues for x in sides[1][:1]):
+                return False
             self._add(sides)
         if is_whole and new and old_lacks_newline != new_lacks_newline and not self._is_link:
             what = "no newline" if new_lacks_newline else "now with a newline"

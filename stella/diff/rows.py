@@ -18,7 +18,8 @@ from stella.diff.words import (
 _LONG_LINE = 240
 _WINDOWS = 10
 # What comes before a change, such as a record's key, says more about it than what follows.
-_BEFORE, _AFTER = 56, 24
+# With these, a small change fits in 80 columns.
+_BEFORE, _AFTER = 44, 12
 # How many added lines are tried as a removed line's new version.
 _CANDIDATES = 8
 # The share of their words that two lines must have in common to be versions of one line.

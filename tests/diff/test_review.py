@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from stella.diff import hunks
-from stella.diff.review import ReviewLimits, review_files
+from stella.diff.review import ReviewLimits, review_files, review_patch
 from stella.diff.words import word_changes
 
 WORDS = [b"a", b"bc", b" ", b"1.5", b",", b"\r", b"\xff", "é".encode(), "語".encode(), b"\x1b"]
@@ -101,6 +101,12 @@ def test_a_line_that_changed_throughout_shows_its_first_changes():
     assert review.size() < 6000
     assert "line 1 has more changes, from column" in review.text()
     assert "line 1 has more changes" in review.shortened(600).text()
+
+
+def test_a_few_hundred_wide_lines_are_a_bulk_change_too():
+    [review] = review_patch([hunks(b"", (b"x" * 900 + b"\n") * 400)])
+
+    assert review.text().endswith("not shown: 380 lines added and 0 removed\n")
 
 
 @pytest.mark.parametrize(

@@ -19,7 +19,7 @@ from stella.ledger.history import net_patch
 
 _REASON_CHARACTERS = 400
 # The view scrolls and pans, so it can hold more than a terminal's output should.
-_LIMITS = ReviewLimits(lines=20_000, width=4000)
+_LIMITS = ReviewLimits(lines=20_000, width=4000, size=4 << 20)
 
 # Given a width, the rows above the diff.
 _Layout: TypeAlias = Callable[[int], Sequence[Strip | tuple[str, str]]]
