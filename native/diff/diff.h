@@ -62,6 +62,9 @@ struct diff_result {
     enum diff_search search;
     int failed_side; /* 0 for the old side, 1 for the new */
     int os_error;
+
+    /* For tests: whether a run was swept, and whether seeds narrowed a band. */
+    bool used_runs, used_seeds;
 };
 
 /* Call once, before anything else. `seed` keys the line hash, and must be secret and random. */

@@ -30,11 +30,14 @@
 /* A case that takes longer counts as a hang. */
 #define MAX_CASE_SECONDS 50
 
+/* This many cases are enough to sweep a run, and to narrow a band by seeds. */
+#define CASES_TO_REACH_ALL 200
+
 static unsigned long long seed;
 static uint64_t random_state;
 
 /* How many answers each search gave, to show that none goes untested. */
-static unsigned long long answers[SEARCH_THREADED + 1];
+static unsigned long long answers[SEARCH_THREADED + 1], answers_with_runs, answers_with_seeds;
 
 #define REQUIRE(condition) ((condition) ? (void)0 : fail(#condition, __LINE__))
 
@@ -99,6 +102,42 @@ static struct text render(const uint32_t *lines, size_t count)
     return copy_of(bytes, size - (size > 0 && rand_below(5) == 0));
 }
 
+/* Stretch some lines of a random part into runs. Most are short, and a few fill many words. */
+static void add_runs(uint32_t *lines, size_t count)
+{
+    size_t longest = (size_t[]){8, 40, 900}[rand_below(3)], end = count - rand_below(count / 4 + 1);
+
+    for (size_t at = rand_below(count / 4 + 1); at < end; at += rand_below(3)) {
+        uint32_t line = lines[at];
+
+        for (size_t left = 1 + rand_below(longest); left > 0 && at < end; left--) {
+            lines[at++] = line;
+        }
+    }
+}
+
+static int compare_lines(const void *a, const void *b)
+{
+    return (*(const uint32_t *)a > *(const uint32_t *)b) -
+           (*(const uint32_t *)a < *(const uint32_t *)b);
+}
+
+/* Perhaps sort most of the lines, put runs in them, or slide them as a window over a log. */
+static void reshape(uint32_t *lines, size_t count, struct style style)
+{
+    size_t kind = rand_below(10), part = rand_below(2) ? rand_below(count / 3 + 1) : 0;
+
+    if (kind == 0) {
+        qsort(lines + rand_below(part + 1), count - part, sizeof *lines, compare_lines);
+    } else if (kind == 1) {
+        add_runs(lines, count);
+    } else if (kind == 2) {
+        for (size_t at = 0; at < count; at++) {
+            lines[at] = at + part < count ? lines[at + part] : pick_line(style, at);
+        }
+    }
+}
+
 static void make_pair(struct text *old_text, struct text *new_text)
 {
     static uint32_t old[MAX_LINES], new[2 * MAX_LINES];
@@ -111,6 +150,7 @@ static void make_pair(struct text *old_text, struct text *new_text)
     for (size_t at = 0; at < old_count; at++) {
         old[at] = pick_line(style, at);
     }
+    reshape(old, old_count, style);
     for (size_t at = 0; at < old_count && new_count < 2 * old_count;) {
         if (rand_below(lines_per_edit) > 0) {
             new[new_count++] = old[at++];
@@ -120,6 +160,8 @@ static void make_pair(struct text *old_text, struct text *new_text)
             at = rand_below(4 * old_count / lines_per_edit + 4) ? at + 1 : rand_below(old_count);
         }
     }
+    reshape(old, old_count, style);
+    reshape(new, new_count, style);
     *old_text = render(old, old_count);
     *new_text = render(new, new_count);
 }
@@ -236,6 +278,8 @@ static void check_every_search(struct text old, struct text new)
             REQUIRE(result.added == counts.added && result.removed == counts.removed);
             REQUIRE(result.same_bytes == equal(old, new));
             answers[result.search]++;
+            answers_with_runs += result.used_runs;
+            answers_with_seeds += result.used_seeds;
 
             request.alloc_patch = alloc_patch;
             REQUIRE(diff_texts(&request, old, new, &result) == DIFF_OK);
@@ -369,5 +413,7 @@ int main(int count, char **arguments)
            "bit-parallel %llu, threaded %llu\n",
            answers[SEARCH_ANY], answers[SEARCH_WU], answers[SEARCH_ANCHORS],
            answers[SEARCH_HUNT_SZYMANSKI], answers[SEARCH_BIT_PARALLEL], answers[SEARCH_THREADED]);
+    printf("of which with runs %llu, with seeds %llu\n", answers_with_runs, answers_with_seeds);
+    REQUIRE(seed - first < CASES_TO_REACH_ALL || (answers_with_runs && answers_with_seeds));
     return 0;
 }

@@ -1,6 +1,8 @@
 """Every search, on every kernel that this CPU has, gives the oracle's answer."""
 
+import itertools
 import random
+from functools import partial
 
 import oracle
 import pytest
@@ -176,6 +178,59 @@ def test_a_band_wider_than_the_first_try_is_still_exact():
     for _ in range(3000):
         new.insert(rng.randrange(len(new)), new.pop(rng.randrange(len(new))))
     assert check(b"\n".join(old), b"\n".join(new), "any") == {"threaded"}
+
+
+def in_runs(rng, count, alphabet, longest):
+    lines = []
+    while len(lines) < count:
+        lines += random_lines(rng, 1, alphabet) * rng.randint(1, rng.choice([1, longest]))
+    return lines[:count]
+
+
+def check_both_ways(old, new, search):
+    old, new = (b"".join(line + b"\n" for line in side) for side in (old, new))
+    check(old, new, search)
+    check(new, old, search)
+
+
+@pytest.mark.parametrize("search", ["bit-parallel", "threaded"])
+def test_runs_of_equal_lines_on_either_side_or_both_are_exact(search):
+    rng = random.Random(6)
+    for alphabet, longest in itertools.product([3, 12, 400], [6, 70, 700]):
+        runs = in_runs(rng, rng.randrange(1500), alphabet, longest)
+        check_both_ways(runs, random_lines(rng, rng.randrange(1500), alphabet), search)
+        check_both_ways(runs, in_runs(rng, rng.randrange(1500), alphabet, longest), search)
+        check_both_ways(runs, edited(rng, runs, 5, partial(random_lines, rng, alphabet=9)), search)
+
+
+@pytest.mark.parametrize("unsorted", [0, 500])
+def test_a_column_is_exact_against_itself_sorted_wholly_or_mostly(unsorted):
+    rng = random.Random(7)
+    column = rng.choices(numbered(b"value", 12), k=12_000)
+    check_both_ways(column[300:], column[:unsorted] + sorted(column[unsorted:]), "any")
+
+
+@pytest.mark.parametrize(
+    ("search", "count", "slide"),
+    [("bit-parallel", 2000, 200), ("threaded", 2000, 200), ("any", 30_000, 9000)],
+)
+def test_a_log_of_few_messages_whose_window_slid_is_exact(search, count, slide):
+    rng = random.Random(8)
+    messages = numbered(b"message", 30)
+    log = rng.choices(messages, k=count + slide)
+    new = log[slide:]
+    for at in rng.sample(range(count), 20):
+        new[at] = rng.choice(messages)
+    check_both_ways(log[:count], new, search)
+
+
+@pytest.mark.parametrize("search", ["bit-parallel", "threaded"])
+def test_seeds_on_a_worse_path_than_the_best_do_not_change_the_answer(search):
+    # The moved block is the only long snake, but the LCS runs through the densely edited rest.
+    rng = random.Random(9)
+    block, rest = (rng.choices(numbered(b"line", 30), k=count) for count in (500, 1500))
+    changed = [line if at % 3 else rng.choice(rest) for at, line in enumerate(rest)]
+    check_both_ways(block + rest, changed + block, search)
 
 
 def test_each_kind_of_input_gets_the_search_that_suits_it():

@@ -14,6 +14,8 @@
  *
  * Behind the best path through similar files, nearly every bit is zero, and soon the few 1-bits are
  * all on rare lines. Frequent lines can change nothing there, so their masks skip it too.
+ *
+ * A run of equal rows goes to run_length.c whenever one sweep there is cheaper than its rows here.
  */
 #include "lcs.h"
 
@@ -30,6 +32,14 @@
 /* The edges of the band move once in this many rows. */
 #define ROWS_PER_BATCH 64
 #define TICKS_PER_ROW 8
+
+/* Costs, in the time that a mask takes for one word with the widest kernel. A sweep pays for each
+   word of the band, and for each zero and match in it. */
+#define MASK_ROW_COST 32
+#define LIST_MATCH_COST 8
+#define SWEEP_COST 1024
+#define SWEEP_WORD_COST 4
+#define SWEEP_BIT_COST 48
 
 #define ALL_ONES UINT64_MAX
 
@@ -90,6 +100,7 @@ struct graph graph_reverse(struct job *job, const struct graph *graph)
     }
     job_tick(job, columns);
     fill_masks(job, &reversed);
+    reversed.runs = reverse_runs(job, graph->runs, graph->rows.count);
     return reversed;
 }
 
@@ -170,6 +181,11 @@ static inline void advance_by_list(struct band *band, const uint32_t *list, size
     }
 }
 
+static inline uint32_t row_id(const struct graph *graph, size_t row)
+{
+    return graph->rows.ids[graph->is_reversed ? graph->rows.count - 1 - row : row];
+}
+
 static void advance_rows(struct band *shared_band, const struct kernels *kernels,
                          const struct graph *shared_graph, size_t row, size_t row_end)
 {
@@ -178,7 +194,7 @@ static void advance_rows(struct band *shared_band, const struct kernels *kernels
     const struct graph graph = *shared_graph;
 
     for (; row < row_end; row++) {
-        uint32_t id = graph.rows.ids[graph.is_reversed ? graph.rows.count - 1 - row : row];
+        uint32_t id = row_id(&graph, row);
         size_t mask = graph.mask_of[id];
 
         if (mask) {
@@ -188,6 +204,80 @@ static void advance_rows(struct band *shared_band, const struct kernels *kernels
         }
     }
     *shared_band = band;
+}
+
+/* The part of a match list that lies in a range of words. */
+struct matches {
+    const uint32_t *columns;
+    size_t count;
+};
+
+static struct matches matches_in(const struct graph *graph, uint32_t id, size_t word,
+                                 size_t word_end)
+{
+    const uint32_t *list = matchlist(graph, id), *end = list + occurrences(graph, id);
+    const uint32_t *first = lower_bound(list, end - list, word * 64);
+
+    return (struct matches){first, lower_bound(first, end - first, word_end * 64) - first};
+}
+
+static bool is_worth_a_sweep(const struct band *band, const struct graph *graph, uint32_t id,
+                             uint64_t rows)
+{
+    uint64_t sweep = SWEEP_COST + (uint64_t)(band->top - band->low) * SWEEP_WORD_COST +
+                     (band->length - band->length_below_low + rows) * SWEEP_BIT_COST;
+    uint64_t by_mask = rows * (MASK_ROW_COST + band->top - min_size(band->mask_low, band->top));
+    uint64_t by_list = rows * LIST_MATCH_COST;
+
+    /* Counting the matches takes two binary searches, so first see whether they could matter. */
+    if (sweep >= (graph->mask_of[id] ? by_mask : by_list * occurrences(graph, id))) {
+        return false;
+    }
+    uint64_t matches = matches_in(graph, id, band->low, band->top).count;
+
+    return sweep + matches * SWEEP_BIT_COST < (graph->mask_of[id] ? by_mask : by_list * matches);
+}
+
+static void advance_run(struct job *job, struct band *band, const struct graph *graph, uint32_t id,
+                        size_t rows)
+{
+    struct matches matches = matches_in(graph, id, band->low, band->high);
+
+    band->length += sweep_run(job, band->bits, &band->top, rows, matches.columns, matches.count,
+                              graph->runs.deque);
+    while (band->top > band->low && band->bits[band->top - 1] == ALL_ONES) {
+        band->top--;
+    }
+    band->mask_low = band->low;
+    job_tick(job, matches.count + band->length - band->length_below_low);
+}
+
+/* The rows between two moves of the band's edges: a run to sweep, or a few to take one by one. */
+struct batch {
+    size_t rows;
+    bool is_run;
+};
+
+/* `*run` is a cursor into the graph's runs, and only moves forward. */
+static struct batch next_batch(const struct job *job, const struct pass *pass,
+                               const struct band *band, size_t row, size_t *run)
+{
+    const struct runs *runs = &pass->graph->runs;
+    size_t batch_end = min_size(row + ROWS_PER_BATCH, pass->stop_row);
+
+    while (*run < runs->count && runs->ends[*run] <= row) {
+        ++*run;
+    }
+    for (size_t at = *run; at < runs->count && runs->starts[at] < batch_end; at++) {
+        size_t start = max_size(runs->starts[at], row);
+        size_t rows = min_size(runs->ends[at], pass->stop_row) - start;
+
+        if (job->request->search != SEARCH_ANY ||
+            is_worth_a_sweep(band, pass->graph, row_id(pass->graph, start), rows)) {
+            return start == row ? (struct batch){rows, true} : (struct batch){start - row, false};
+        }
+    }
+    return (struct batch){batch_end - row, false};
 }
 
 size_t count_zeros(const uint64_t *bits, size_t column, size_t column_end)
@@ -248,15 +338,23 @@ void bit_parallel_pass(struct job *job, void *argument)
     struct band band = band_new(pass->bits, box);
     size_t rows = box.row_end - box.row, columns = box.column_end - box.column;
     size_t spare_columns = columns + pass->width - rows;
+    const struct runs *runs = &pass->graph->runs;
+    size_t run = lower_bound(runs->ends, runs->count, box.row) - runs->ends;
     double progress_before = job->progress;
 
     pass->has_path = true;
     for (size_t row = box.row; row < pass->stop_row && pass->has_path;) {
-        size_t count = min_size(ROWS_PER_BATCH, pass->stop_row - row);
+        struct batch batch = next_batch(job, pass, &band, row, &run);
+        size_t count = batch.rows;
         size_t reach = min_size(columns, band.length + count + spare_columns);
 
         band.high = (box.column + reach) / 64 + 1;
-        advance_rows(&band, job->kernels, pass->graph, row, row + count);
+        if (batch.is_run) {
+            advance_run(job, &band, pass->graph, row_id(pass->graph, row), count);
+            pass->used_runs = true;
+        } else {
+            advance_rows(&band, job->kernels, pass->graph, row, row + count);
+        }
         row += count;
         if (row - box.row > pass->width) {
             size_t needed = row - box.row - pass->width;
@@ -267,6 +365,6 @@ void bit_parallel_pass(struct job *job, void *argument)
         raise_mask_low(&band, pass->graph->masks);
         job->progress =
             progress_before + pass->weight * (row - box.row) / (pass->stop_row - box.row);
-        job_tick(job, count * (TICKS_PER_ROW + band.high - band.low));
+        job_tick(job, (batch.is_run ? 1 : count) * (TICKS_PER_ROW + band.high - band.low));
     }
 }

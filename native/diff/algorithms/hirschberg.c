@@ -4,7 +4,8 @@
  *
  * A forward and a reverse pass meet at the middle row, where an LCS crosses at the column with the
  * highest sum of lengths. For a patch, both halves are then solved alike, at about twice the cost
- * of the length alone. The band starts narrow, and is widened until an LCS is known to fit.
+ * of the length alone. The band starts narrow, and is widened until an LCS is known to fit, but
+ * never beyond what a known path needs. If the first try fails, `chain_seeds` looks for one.
  */
 #include "lcs.h"
 
@@ -68,7 +69,7 @@ static struct split find_split(struct hirschberg *state, struct box box, size_t 
 {
     struct job *job = state->job;
     size_t rows = state->graph->rows.count, columns = state->graph->columns.count;
-    size_t middle = box.row + (box.row_end - box.row) / 2;
+    size_t middle = middle_row(&state->graph->runs, box.row, box.row_end);
     struct box flipped = {rows - box.row_end, rows - box.row, columns - box.column_end,
                           columns - box.column};
 
@@ -77,11 +78,12 @@ static struct split find_split(struct hirschberg *state, struct box box, size_t 
         state->reverse_bits = job_alloc(job, state->reversed.mask_words, sizeof(uint64_t));
     }
     weight /= in_parallel ? 1 : 2;
-    struct pass forward = {state->graph, box, middle, width, weight, state->forward_bits, false};
-    struct pass reverse = {&state->reversed,    flipped, rows - middle, width, weight,
-                           state->reverse_bits, false};
+    struct pass forward = {state->graph, box, middle, width, weight, .bits = state->forward_bits};
+    struct pass reverse = {&state->reversed,           flipped, rows - middle, width, weight,
+                           .bits = state->reverse_bits};
 
     job_fork_join(job, bit_parallel_pass, &forward, &reverse, in_parallel);
+    job->result->used_runs |= forward.used_runs || reverse.used_runs;
     if (!forward.has_path || !reverse.has_path) {
         return (struct split){0};
     }
@@ -144,10 +146,20 @@ static struct split try_width(struct hirschberg *state, struct box whole, size_t
     if (state->alignment || in_parallel) {
         return find_split(state, whole, width, state->alignment ? 0.5 : 1, in_parallel);
     }
-    struct pass pass = {state->graph, whole, whole.row_end, width, 1, state->forward_bits, false};
+    struct pass pass = {state->graph, whole, whole.row_end, width, 1, .bits = state->forward_bits};
 
     bit_parallel_pass(job, &pass);
+    job->result->used_runs |= pass.used_runs;
     return (struct split){.above = count_zeros(pass.bits, 0, whole.column_end)};
+}
+
+static size_t seeded_length(struct job *job, const struct graph *graph)
+{
+    struct arena mark = job->arena;
+    size_t length = chain_seeds(job, graph->rows, graph->columns).matches;
+
+    arena_rewind(&job->arena, mark);
+    return length;
 }
 
 size_t banded_lcs(struct job *job, struct graph *graph, size_t min_length, uint32_t *alignment)
@@ -157,20 +169,30 @@ size_t banded_lcs(struct job *job, struct graph *graph, size_t min_length, uint3
     struct box whole = {0, rows, 0, columns};
 
     graph_add_masks(job, graph);
+    graph->runs = find_runs(job, graph);
     state.forward_bits = job_alloc(job, graph->mask_words, sizeof *state.forward_bits);
 
-    /* Any known path bounds the width, and a try at that bound cannot fail. A forced search starts
-       from the narrowest band, so that small test inputs widen it too. */
-    size_t width = job->request->search == SEARCH_ANY ? FIRST_WIDTH : 1;
+    /* `slack` is how many lines of the shorter side may be unmatched. Any known path bounds it, and
+       a try at that bound cannot fail. A forced search starts from the narrowest band, so that
+       small test inputs widen it too. */
+    size_t shorter = min_size(rows, columns), seeded = 0;
+    size_t slack = job->request->search == SEARCH_ANY ? FIRST_WIDTH : 1;
     struct split at;
 
-    for (;; width *= WIDTH_GROWTH) {
-        width = (rows - min_length) / WIDTH_GROWTH <= width ? rows - min_length : width;
-        at = try_width(&state, whole, width);
-        if (at.above + at.below + width >= rows) {
+    for (bool is_first = true;; is_first = false, slack *= WIDTH_GROWTH) {
+        slack = (shorter - min_length) / WIDTH_GROWTH <= slack ? shorter - min_length : slack;
+
+        /* Seeds miss short snakes, so their bound may be loose. It only ever narrows a try. */
+        if (slack > shorter - seeded) {
+            slack = shorter - seeded;
+            job->result->used_seeds = true;
+        }
+        at = try_width(&state, whole, rows - shorter + slack);
+        if (at.above + at.below + slack >= shorter) {
             break;
         }
         min_length = max_size(min_length, at.above + at.below);
+        seeded = is_first ? seeded_length(job, graph) : seeded;
     }
     if (alignment) {
         align_box(&state, (struct box){0, at.row, 0, at.column}, at.above, 0.25);

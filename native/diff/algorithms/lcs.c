@@ -10,6 +10,9 @@
 /* Another round pays if it removes one row in this many, which keeps the total cost linear. */
 #define ROWS_PER_PROVEN_MATCH 8
 
+/* The longer side gives the rows if its runs cut the estimated work by this factor. */
+#define TRANSPOSE_GAIN 2
+
 /* The value in `new_ids` until a column of the box has the id too. */
 #define ONLY_IN_ROWS UINT32_MAX
 
@@ -149,8 +152,13 @@ static size_t search_box(struct job *job, const struct problem *problem, struct 
     struct sequence a = slice_sequence(problem->rows, box.row, box.row_end);
     struct sequence b = slice_sequence(problem->columns, box.column, box.column_end);
 
-    /* The band's width is the number of unmatched rows, and the shorter side has fewer. */
-    struct sequence rows = a.count <= b.count ? a : b, columns = a.count <= b.count ? b : a;
+    /* The band's width is the number of unmatched rows, and the shorter side has fewer. But only
+       rows gain from being in runs. */
+    struct sequence shorter = a.count <= b.count ? a : b, longer = a.count <= b.count ? b : a;
+    bool is_transposed = estimate_cells(job, longer, shorter) <
+                         estimate_cells(job, shorter, longer) / TRANSPOSE_GAIN;
+    struct sequence rows = is_transposed ? longer : shorter;
+    struct sequence columns = is_transposed ? shorter : longer;
     uint32_t *alignment = rows.line_numbers ? job_alloc(job, rows.count, sizeof *alignment) : NULL;
 
     if (alignment) {

@@ -67,6 +67,17 @@ size_t find_lcs(struct job *job, struct sequence rows, struct sequence columns, 
 struct path chain_anchors(struct job *job, const struct problem *problem, struct box box);
 void keep_proven(struct job *job, const struct problem *problem, struct box box, struct path *path);
 
+/* anchors.c. A good path where no line need be unique. It serves only as a lower bound. */
+struct path chain_seeds(struct job *job, struct sequence rows, struct sequence columns);
+
+/* The long runs of equal rows, as ascending half-open ranges. */
+struct runs {
+    uint32_t *starts, *ends;
+    size_t count;
+    size_t max_matches; /* the longest match list of any */
+    uint32_t *deque;    /* that many entries, for `sweep_run` */
+};
+
 struct graph {
     struct sequence rows, columns;
     size_t id_count;
@@ -80,11 +91,13 @@ struct graph {
     uint64_t *masks;
     size_t mask_words, mask_count;
 
-    /* A reversed graph has its own masks and `matchlists`, back to front, and shares the rest. */
+    struct runs runs;
+
+    /* A reversed graph has its own masks, runs and `matchlists`, and shares the rest. */
     bool is_reversed;
 };
 
-/* bit_parallel_lcs.c. A reversed graph serves only `bit_parallel_pass`; add the masks first. */
+/* bit_parallel_lcs.c. A reversed graph is only for `bit_parallel_pass`; reverse it last. */
 void graph_add_masks(struct job *job, struct graph *graph);
 struct graph graph_reverse(struct job *job, const struct graph *graph);
 
@@ -111,6 +124,19 @@ static inline const uint32_t *lower_bound(const uint32_t *columns, size_t count,
     return columns + (count > 0 && *columns < column);
 }
 
+/* run_length.c. The estimate counts a long run of rows as a short one. */
+uint64_t estimate_cells(struct job *job, struct sequence rows, struct sequence columns);
+struct runs find_runs(struct job *job, const struct graph *graph);
+struct runs reverse_runs(struct job *job, struct runs runs, size_t rows);
+
+/* The row that halves the work of these rows. Given two or more, each half has at least one. */
+size_t middle_row(const struct runs *runs, size_t row, size_t row_end);
+
+/* Advance `bits` by `rows` equal rows that match these `count` columns, and return how much the LCS
+   length grows. Words from `*top` on are all ones, before and after. */
+size_t sweep_run(struct job *job, uint64_t *bits, size_t *top, size_t rows, const uint32_t *matches,
+                 size_t count, uint32_t *deque);
+
 /* hunt_szymanski.c. Returns the LCS length, and stores the column of each row that is in the LCS in
    `alignment`, which is NULL or all UNMATCHED. `pairs` is the number of matches in the graph. */
 size_t hunt_szymanski_lcs(struct job *job, const struct graph *graph, size_t pairs,
@@ -128,6 +154,7 @@ struct pass {
     double weight;  /* this pass's fraction of the job's progress */
     uint64_t *bits; /* out, `mask_words` long: zero at each column where the LCS length grows */
     bool has_path;  /* out: false if no path fits the band, and then `bits` means nothing */
+    bool used_runs; /* out */
 };
 
 void bit_parallel_pass(struct job *job, void *pass);
