@@ -151,7 +151,7 @@ class Session:
         return deepcopy(self._toolbox.specs())
 
     def call(self, name: str, arguments: Mapping[str, object] | None = None) -> ToolResult:
-        """Call a tool exactly as the model would. Calls join one run until `end_turn`."""
+        """Call a tool as the model would. Calls join one run until `end_turn`."""
         self._callbacks.refuse_reentry()
         with self.cancel_scope:
             try:

@@ -1,7 +1,7 @@
 """A tool as the model sees it, a call to one, and what comes back."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from stella.core.limits import MAX_INPUT_DEPTH
@@ -32,10 +32,17 @@ class ToolCall:
 
 @dataclass(frozen=True)
 class ToolResult:
-    """The result of a call. A refusal is a result too, with the reason as its output."""
+    """The result of a call. A refusal is a result too, with the reason as its output.
+
+    Scripts parse `output`, so it keeps its form. A model gets `for_model` instead, if there is one.
+    """
 
     ok: bool
     output: str
+    for_model: str | None = field(default=None, compare=False, repr=False)
+
+    def as_seen_by_model(self) -> "ToolResult":
+        return self if self.for_model is None else ToolResult(self.ok, self.for_model)
 
 
 def subject_of(given: object) -> str:

@@ -61,7 +61,7 @@ class ToolStart(Event):
 
 @frozen
 class ToolEnd(Event):
-    """A tool call ends, with the output that the model gets."""
+    """A tool call ends. `output` is that of its `ToolResult`."""
 
     type = "tool_result"
     id: str

@@ -70,6 +70,14 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}" + ("" if count == 1 else "s")
 
 
+def readable_size(size: int) -> str:
+    """Such as "512 bytes" or "20.3 MiB"."""
+    for shift, unit in ((40, "TiB"), (30, "GiB"), (20, "MiB"), (10, "KiB")):
+        if size >> shift:
+            return f"{size / (1 << shift):.1f} {unit}"
+    return counted(size, "byte")
+
+
 def some_of(names: Sequence[str], most: int = 20) -> str:
     """The first of many names, on one line, with a count of the rest."""
     more = f", and {len(names) - most:,} more" if len(names) > most else ""

@@ -47,6 +47,10 @@ class ToolMessage:
     call_id: str
     result: ToolResult
 
+    def __post_init__(self) -> None:
+        # So that whatever is sent, measured, compacted or saved is the model's text.
+        object.__setattr__(self, "result", self.result.as_seen_by_model())
+
     def with_output(self, output: str) -> "ToolMessage":
         return replace(self, result=replace(self.result, output=output))
 

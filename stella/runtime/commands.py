@@ -3,7 +3,7 @@
 import os
 import shlex
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from typing import TYPE_CHECKING, TypeAlias, TypeVar
@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, TypeAlias, TypeVar
 from stella.config.loading import PolicyFile
 from stella.config.settings import SandboxSettings
 from stella.core.errors import Interrupted, SandboxError, StoreFull, ToolError
-from stella.core.events import Denied, Emit, Notice
+from stella.core.events import Denied, Emit, FileChange, Notice
 from stella.core.frozen import frozen
 from stella.core.guarantees import Guarantee
 from stella.core.log import suppress
@@ -48,6 +48,8 @@ class RunContext:
     emit: Emit
     # Set from another thread to stop the work.
     cancel: threading.Event
+    # Every read and change of the session so far. It grows as they are recorded.
+    changes: Sequence[FileChange] = ()
 
     def stop_if_cancelled(self) -> None:
         if self.cancel.is_set():

@@ -130,7 +130,7 @@ class Runtime:
         run = self.open_ledger().start_run(kind, task, model)
         self.run_ids.append(run.id)
         self._kind = kind
-        self.current = RunContext(self.paths, run, self.emit, self.cancel)
+        self.current = RunContext(self.paths, run, self.emit, self.cancel, self.changes)
         return self.current
 
     def end_run(self, result: RunResult) -> Summary:

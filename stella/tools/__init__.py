@@ -64,10 +64,12 @@ class Toolbox:
         try:
             result = self._run(call, context)
         finally:
-            output = head_and_tail(well_formed(result.output), MAX_OUTPUT_BYTES)
+            output = _bounded(result.output)
             duration_ms = round((time.perf_counter() - started) * 1000, 3)
             context.emit(ToolEnd(call.id, call.name, result.ok, output, duration_ms))
-        return ToolResult(result.ok, output)
+        if result.for_model is None or result.for_model == result.output:
+            return ToolResult(result.ok, output)
+        return ToolResult(result.ok, output, _bounded(result.for_model))
 
     def _run(self, call: ToolCall, context: RunContext) -> ToolResult:
         try:
@@ -145,6 +147,10 @@ class InputCheck:
     def _refusal(self, problem: str) -> ToolError:
         names = ", ".join(self.spec.input_schema.get("properties", ())) or "no arguments"
         return ToolError(f"invalid input for {self.spec.name}: {problem}. It takes {names}.")
+
+
+def _bounded(output: str) -> str:
+    return head_and_tail(well_formed(output), MAX_OUTPUT_BYTES)
 
 
 def _describe(error: "ValidationError") -> str:

@@ -4,7 +4,7 @@ import pytest
 from trees import git, populate
 
 import stella
-from stella.tools.builtin import search
+from stella.tools.builtin import matching
 
 
 def find(session, **arguments):
@@ -181,7 +181,7 @@ def test_a_pattern_that_does_not_compile_is_a_refusal(session, pattern):
 
 
 def test_a_pattern_that_backtracks_for_ever_is_stopped(session, root, monkeypatch):
-    monkeypatch.setattr(search, "_TIMEOUT_S", 0.05)
+    monkeypatch.setattr(matching, "_TIMEOUT_S", 0.05)
     populate(root, {"f": "a" * 200 + "!"})
 
     assert "backtracks" in session.call("search", {"pattern": r"^(a|aa)+\1$"}).output

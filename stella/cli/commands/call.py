@@ -17,7 +17,8 @@ from stella.session import Session
 
 def _failure_keys(message: str) -> dict[str, object]:
     lists = dict.fromkeys(("files_touched", "shell_changes", "violations"), ())
-    return {"ok": False, "output": message, "run_id": None, "sandbox": NOTHING_LAUNCHED, **lists}
+    nulls = dict.fromkeys(("for_model", "run_id"))
+    return {"ok": False, "output": message, **nulls, "sandbox": NOTHING_LAUNCHED, **lists}
 
 
 @click.command("call", cls=StellaCommand, failure_keys=_failure_keys)
@@ -38,7 +39,9 @@ def command(invocation: Invocation, tool: str, arguments: str) -> int:
     if invocation.wants_json:
         shared = ("run_id", "files_touched", "shell_changes", "sandbox", "violations")
         keys = {name: getattr(summary, name) for name in shared}
-        invocation.document({"ok": ok, "output": result.output, **keys})
+        invocation.document(
+            {"ok": ok, "output": result.output, "for_model": result.for_model, **keys}
+        )
     else:
         stream = invocation.stdout if result.ok else invocation.stderr
         stream.line(printable(result.output).removesuffix("\n"))

@@ -89,7 +89,7 @@ class StdioServer:
             self._list()
         try:
             try:
-                result = self._session.call(name, arguments)
+                result = self._session.call(name, arguments).as_seen_by_model()
             finally:
                 summary = self._session.end_turn()
         except StellaError as error:

@@ -5,10 +5,11 @@ from stella.runtime import CommandRunner
 from stella.tools import Tool
 from stella.tools.builtin.bash import bash_tool
 from stella.tools.builtin.edit import DELETE_FILE, EDIT_FILE, WRITE_FILE
+from stella.tools.builtin.notebooks import restoring_images
 from stella.tools.builtin.read import READ_FILE
 from stella.tools.builtin.search import SEARCH
 
-FILE_WRITERS = (WRITE_FILE, EDIT_FILE, DELETE_FILE)
+FILE_WRITERS = (restoring_images(WRITE_FILE), restoring_images(EDIT_FILE), DELETE_FILE)
 # No manifest may use one of these names, whether or not this session has the tool.
 BUILTIN_NAMES = frozenset(
     ("read_file", "write_file", "edit_file", "delete_file", "search", "bash", "use_skill")

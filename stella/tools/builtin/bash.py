@@ -9,6 +9,7 @@ from stella.core.limits import MAX_TIMEOUT_MS
 from stella.runtime import CommandRunner, RunContext, shell_argv
 from stella.sandbox import Command
 from stella.shell.writes import written_paths
+from stella.tools.builtin.changes import change_notes
 
 # Linux's limit for one argument, MAX_ARG_STRLEN, less its NUL.
 _COMMAND_BYTES = (128 << 10) - 1
@@ -16,7 +17,8 @@ _COMMAND_BYTES = (128 << 10) - 1
 
 def bash_tool(commands: CommandRunner, default_timeout_ms: int) -> tools.Tool:
     description = (
-        "Run a bash command from the workspace root, with no input. No state carries over."
+        "Run a bash command from the workspace root, with no input. No state carries over. "
+        "Tracked files that it changed are listed after its output."
     )
     if commands.confines_all:
         hosts = ", ".join(commands.allowed_hosts)
@@ -56,6 +58,7 @@ def _run(
         output_limit=tools.COMMAND_OUTPUT_BYTES,
     )
     context.run.watch(written_paths(script))
+    known_changes = len(context.changes)
     outcome = commands.run(command, context, reason=script, shown_as=script)
     is_ok = outcome.exit_code == 0 and not outcome.timed_out
     context.record_bash_call(script, is_ok, outcome.duration * 1000)
@@ -65,4 +68,6 @@ def _run(
         notes.append(f"timed out after {timeout_ms} ms; timeout_ms may be up to {MAX_TIMEOUT_MS}")
     elif outcome.exit_code != 0:
         notes.append(f"exit code {outcome.exit_code}")
-    return ToolResult(is_ok, tools.with_notes(output, notes) or "[no output]")
+    output = tools.with_notes(output, notes) or "[no output]"
+    changes = change_notes(context.changes[known_changes:])
+    return ToolResult(is_ok, output, for_model=tools.with_notes(output, changes))

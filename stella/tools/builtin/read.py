@@ -1,17 +1,20 @@
 """The `read_file` tool: a numbered range of lines, in bounded memory however large the file is."""
 
 import codecs
-from collections.abc import Iterator
+import os
+from collections.abc import Iterable, Iterator
 from itertools import chain
+from typing import NamedTuple
 
 from stella.core.calls import ToolResult, ToolSpec
 from stella.core.errors import ToolError
 from stella.core.limits import MAX_OUTPUT_BYTES
-from stella.core.text import counted, one_line
+from stella.core.text import counted, one_line, readable_size
 from stella.diff import count_lines, is_binary
 from stella.fs.encoding import utf8_chunks
 from stella.runtime import RunContext
-from stella.tools import Arguments, Tool, object_schema
+from stella.tools import Arguments, Tool, object_schema, with_notes
+from stella.tools.builtin import notebooks
 
 PATH_SCHEMA = {"type": "string", "minLength": 1, "description": "Relative to the workspace"}
 REASON_SCHEMA = {"type": "string", "description": "Why, in a few words"}
@@ -22,13 +25,36 @@ _TEXT_BYTES = MAX_OUTPUT_BYTES - 512
 _BINARY_BYTES = 2000
 # The end of a longer line is not searched for, or one line of a disk image would read it all.
 _SCAN_BYTES = 64 << 20
+# A larger file is nearly always data, of which a sample tells a model as much as a full page.
+_LARGE_FILE_BYTES = 256 << 10
+_SHORT_PAGE_LINES = 50
+_SHORT_PAGE_BYTES = 6 << 10
+_MORE = "[more lines follow; go on with offset={}]"
+
+
+class _Row(NamedTuple):
+    """A numbered line as it is shown. After one that `is_unfinished`, nothing more was read."""
+
+    number: int
+    text: str
+    is_unfinished: bool = False
 
 
 def _read(arguments: Arguments, context: RunContext) -> ToolResult:
     offset, limit = int(arguments.get("offset", 1)), int(arguments.get("limit", DEFAULT_LINES))
     with context.run.files.open(arguments["path"], arguments.get("reason")) as file:
-        chunks = context.cancellable(utf8_chunks(file))
-        return ToolResult(ok=True, output=excerpt(chunks, offset, limit))
+        size = os.fstat(file.fileno()).st_size
+        output = shown = excerpt(context.cancellable(utf8_chunks(file)), offset, limit)
+        notes = [f"file size: {readable_size(size)}"] if size else []
+        if notebooks.is_notebook(arguments["path"]) and (notebook := notebooks.load(file)):
+            lines = notebooks.folded_lines(notebook)
+            rows = (_notebook_row(*line) for line in lines if line.last >= offset)
+            shown = _page(rows, limit, _TEXT_BYTES)
+            notes += [notebooks.EXPLANATION] if notebooks.has_placeholder(shown) else []
+        elif size > _LARGE_FILE_BYTES and "limit" not in arguments:
+            shown = _shortened(output)
+            notes[0] += "; search it, or set limit to read more at once" * (shown != output)
+    return ToolResult(True, output, for_model=with_notes(shown, notes))
 
 
 def excerpt(chunks: Iterator[bytes], offset: int, limit: int) -> str:
@@ -36,20 +62,51 @@ def excerpt(chunks: Iterator[bytes], offset: int, limit: int) -> str:
     if first is None:
         return "[the file is empty]"
     binary = is_binary(first)
-    rows = ["[this is a binary file; a shell command such as od shows it better]"] if binary else []
-    bytes_left = _BINARY_BYTES if binary else _TEXT_BYTES
     lines = _lines(_skip_to_line(chain([first], chunks), offset))
-    for number, (head, size) in enumerate(lines, offset):
-        row = _numbered(number, head, size, binary)
+    rows = (
+        _Row(number, _numbered(number, head, size, binary), size > _SCAN_BYTES)
+        for number, (head, size) in enumerate(lines, offset)
+    )
+    if binary:
+        page = _page(rows, limit, _BINARY_BYTES)
+        return f"[this is a binary file; a shell command such as od shows it better]\n{page}"
+    return _page(rows, limit, _TEXT_BYTES)
+
+
+def _page(rows: Iterable[_Row], limit: int, bytes_left: int) -> str:
+    """The rows that fit, at least one, and how to go on."""
+    shown: list[str] = []
+    for number, text, is_unfinished in rows:
+        bytes_left -= len(text.encode()) + 1
+        if shown and (len(shown) == limit or bytes_left < 0):
+            shown.append(_MORE.format(number))
+            break
+        shown.append(text)
+        if is_unfinished:
+            shown.append(f"[more lines may follow; go on with offset={number + 1}]")
+            break
+    return "\n".join(shown)
+
+
+def _shortened(page: str) -> str:
+    """The first few rows of a page. Cutting it saves a second pass to a deep offset."""
+    rows, bytes_left = page.split("\n"), _SHORT_PAGE_BYTES
+    for index, row in enumerate(rows):
         bytes_left -= len(row.encode()) + 1
-        if number > offset and (number >= offset + limit or bytes_left < 0):
-            rows.append(f"[more lines follow; go on with offset={number}]")
-            break
-        rows.append(row)
-        if size > _SCAN_BYTES:
-            rows.append(f"[more lines may follow; go on with offset={number + 1}]")
-            break
-    return "\n".join(rows)
+        number = row.partition("\t")[0]
+        if index and number.isdigit() and (index >= _SHORT_PAGE_LINES or bytes_left < 0):
+            return "\n".join([*rows[:index], _MORE.format(number)])
+    return page
+
+
+def _notebook_row(first: int, _last: int, line: bytes, is_folded: bool) -> _Row:
+    # Colab and Kaggle save a whole notebook as one line.
+    room = _TEXT_BYTES - 512 if b'"cell_type"' in line else _SHOWN_LINE_BYTES
+    if not is_folded or len(line) <= room:
+        return _Row(first, _numbered(first, line[:room], len(line), binary=False))
+    # Its bytes are not at their places in the file, so there is no range to go on from.
+    text = codecs.utf_8_decode(line[:room], "backslashreplace", False)[0]
+    return _Row(first, f"{first}\t{text} [cut: search for the rest of this line]")
 
 
 def _skip_to_line(chunks: Iterator[bytes], offset: int) -> Iterator[bytes]:
@@ -105,7 +162,9 @@ def _numbered(number: int, head: bytes, size: int, binary: bool) -> str:
 READ_FILE = Tool(
     ToolSpec(
         "read_file",
-        f"Read a file as numbered lines, {DEFAULT_LINES} at a time. Read a large file by range.",
+        f"Read a file as numbered lines, {DEFAULT_LINES} at a time, with its size. Of a file over "
+        f"{_LARGE_FILE_BYTES >> 10} KiB you get {_SHORT_PAGE_LINES} lines unless you set limit. "
+        "A notebook's images are omitted.",
         object_schema(
             ["path"],
             path=PATH_SCHEMA,

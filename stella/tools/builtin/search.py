@@ -2,17 +2,18 @@
 
 import os
 import re
-from collections.abc import Callable, Iterator
+import stat
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from heapq import nsmallest
 from itertools import chain, islice, product
-from typing import TYPE_CHECKING
 
 from stella.config.locations import STATE_FOLDER
 from stella.core import log
 from stella.core.calls import ToolResult, ToolSpec
 from stella.core.errors import ToolError
 from stella.core.limits import MAX_OUTPUT_BYTES
-from stella.core.text import counted, one_line, well_formed
+from stella.core.text import counted, one_line, readable_size, well_formed
 from stella.diff import is_binary
 from stella.fs.encoding import utf8_chunks
 from stella.fs.files import open_beneath
@@ -20,9 +21,8 @@ from stella.fs.paths import cache_folder
 from stella.git.ignore import IGNORE_FILE, IgnoreRules, compile_glob
 from stella.runtime import RunContext
 from stella.tools import Arguments, Tool, object_schema
-
-if TYPE_CHECKING:
-    from regex import Pattern
+from stella.tools.builtin.matching import Matcher, Row
+from stella.tools.builtin.read import REASON_SCHEMA
 
 _IGNORE_FILES = (IGNORE_FILE, ".ignore")
 _MAX_GLOBS = 256
@@ -31,10 +31,8 @@ _MAX_ROWS = 1000
 _OUTPUT_BYTES = MAX_OUTPUT_BYTES - 5000
 _SKIPPED_EXAMPLES = 3
 _EXAMPLE_CHARACTERS = 60
-_ROW_CHARACTERS = 300
-# A longer line is searched in parts of this size, so a match that spans two of them is missed.
-_LONGEST_LINE_BYTES = 32 << 20
-_TIMEOUT_S = 5.0
+_WINDOWS_A_LINE = 20
+_MAX_CONTEXT_LINES = 100
 
 
 class _Skipped:
@@ -61,33 +59,81 @@ def _least_telling_last(path: str) -> tuple[bool, int]:
     return cache_folder(path) is not None, path.rstrip("/").count("/")
 
 
+class _Page:
+    """The rows that fit in one result."""
+
+    def __init__(self) -> None:
+        self._rows: list[str] = []
+        self.is_full = False
+        self._bytes_left = _OUTPUT_BYTES
+
+    def add(self, rows: Iterable[str]) -> None:
+        for each in () if self.is_full else rows:
+            # One row is one line, even for a name with a newline in it.
+            row = well_formed(each).replace("\n", r"\n")
+            self._bytes_left -= len(row.encode()) + 1
+            if self._bytes_left < 0 or len(self._rows) == _MAX_ROWS:
+                self.is_full = True
+                break
+            self._rows.append(row)
+
+    def text(self, if_empty: str, notes: Iterable[str]) -> str:
+        more = ["[there are more; narrow the pattern, path or glob]"] if self.is_full else []
+        return "\n".join([*(self._rows + more or [if_empty]), *notes])
+
+
 def _search(arguments: Arguments, context: RunContext) -> ToolResult:
     start = context.paths.resolve_for_reading(arguments.get("path") or ".")
-    pattern = _compile(arguments["pattern"]) if arguments.get("pattern") else None
+    source = arguments.get("pattern")
+    matcher = Matcher(source, context.stop_if_cancelled) if source else None
     skipped = _Skipped()
     if not os.path.lexists(context.paths.root / start):
         raise ToolError(f"there is no file or folder {start}; search without a path to list files")
     is_folder = os.path.isdir(context.paths.root / start)
-    rows = iter([start])
+    paths = iter([start])
     if is_folder:
-        rows = _walk(context, start, _glob_filter(arguments.get("glob"), start), skipped)
-    if pattern is not None:
-        rows = _matches_in(rows, pattern, context, skipped if is_folder else None)
-    shown = _truncated(rows) or ["no matches" if pattern else "no files"]
-    return ToolResult(ok=True, output="\n".join([*shown, *skipped.notes()]))
-
-
-def _truncated(rows: Iterator[str]) -> list[str]:
-    shown: list[str] = []
-    bytes_left = _OUTPUT_BYTES
+        paths = _walk(context, start, _glob_filter(arguments.get("glob"), start), skipped)
+    rows: Iterable[Row]
+    if matcher is None:
+        rows = (_count_files if arguments.get("count") else _list_files)(paths, context)
+    elif arguments.get("count"):
+        rows = _search_files(paths, matcher.counts, context, skipped if is_folder else None)
+    else:
+        # In a folder, one minified file must not crowd out the others.
+        windows = _WINDOWS_A_LINE if is_folder else _MAX_ROWS
+        find = partial(matcher.rows, around=int(arguments.get("context", 0)), max_windows=windows)
+        rows = _search_files(paths, find, context, skipped if is_folder else None)
+    output, for_model = _Page(), _Page()
     for row in rows:
-        # One row is one line, even for a name with a newline in it.
-        row = well_formed(row).replace("\n", r"\n")
-        bytes_left -= len(row.encode()) + 1
-        if bytes_left < 0 or len(shown) == _MAX_ROWS:
-            return [*shown, "[there are more; narrow the pattern, path or glob]"]
-        shown.append(row)
-    return shown
+        output.add([row.text])
+        if output.is_full:
+            for_model.is_full = True
+            break
+        for_model.add(row.for_model or [row.text])
+    nothing, notes = "no matches" if matcher else "no files", list(skipped.notes())
+    return ToolResult(True, output.text(nothing, notes), for_model.text(nothing, notes))
+
+
+def _list_files(paths: Iterable[str], context: RunContext) -> Iterator[Row]:
+    for path in paths:
+        size = _size_of(path, context)
+        yield Row(path, None if size is None else [f"{path}\t{readable_size(size)}"])
+
+
+def _count_files(paths: Iterable[str], context: RunContext) -> Iterator[Row]:
+    count = size = 0
+    for path in paths:
+        count, size = count + 1, size + (_size_of(path, context) or 0)
+    yield Row(f"{count} file{'s' * (count != 1)}, {readable_size(size)}")
+
+
+def _size_of(path: str, context: RunContext) -> int | None:
+    """None for what is not a regular file, or is gone. A link is not followed."""
+    with log.suppress(OSError):
+        status = os.lstat(os.path.join(context.paths.root, path))
+        if stat.S_ISREG(status.st_mode):
+            return status.st_size
+    return None
 
 
 def _walk(
@@ -145,21 +191,12 @@ def _glob_filter(glob: str | None, start: str) -> Callable[[str], bool]:
     return wanted
 
 
-def _compile(pattern: str) -> "Pattern[str]":
-    # Unlike `re`, this module can time out, so a pattern that backtracks cannot hang a run.
-    import regex
-
-    try:
-        return regex.compile(pattern, regex.MULTILINE)
-    except (regex.error, ValueError, RecursionError, OverflowError) as error:
-        raise ToolError(
-            f"the pattern is not a valid regular expression ({error}); escape special characters"
-        ) from None
-
-
-def _matches_in(
-    paths: Iterator[str], pattern: "Pattern[str]", context: RunContext, skipped: _Skipped | None
-) -> Iterator[str]:
+def _search_files(
+    paths: Iterator[str],
+    find: Callable[[str, Iterator[bytes]], Iterator[Row]],
+    context: RunContext,
+    skipped: _Skipped | None,
+) -> Iterator[Row]:
     """`skipped` is None for a file that the call names: that one is never skipped."""
     for path in paths:
         if skipped is not None and os.path.islink(context.paths.root / path):
@@ -169,7 +206,7 @@ def _matches_in(
                 chunks = context.cancellable(utf8_chunks(file))
                 first = next(chunks, b"")
                 if skipped is None or not is_binary(first):
-                    yield from _matches(path, chain([first], chunks), pattern)
+                    yield from find(path, chain([first], chunks))
                 else:
                     skipped.binary.append(path)
         except OSError as error:
@@ -179,82 +216,25 @@ def _matches_in(
             skipped.unreadable.append(path)
 
 
-def _matches(path: str, chunks: Iterator[bytes], pattern: "Pattern[str]") -> Iterator[str]:
-    number = 1
-    for block in _whole_lines(chunks):
-        text = block.decode(errors="surrogateescape")
-        text = text.replace("\r\n", "\n") if "\r" in text else text
-        for index, line in _matching_lines(text, pattern):
-            yield f"{path}:{number + index}:{line}"
-        number += block.count(b"\n")
-
-
-def _whole_lines(chunks: Iterator[bytes]) -> Iterator[bytes]:
-    pending = bytearray()
-    for chunk in chunks:
-        cut = chunk.rfind(b"\n") + 1
-        if cut or len(pending) > _LONGEST_LINE_BYTES:
-            yield bytes(pending) + chunk[:cut]
-            pending.clear()
-        pending += chunk[cut:]
-    if pending:
-        yield bytes(pending)
-
-
-def _matching_lines(text: str, pattern: "Pattern[str]") -> Iterator[tuple[int, str]]:
-    r"""The index and a snippet of each line in which a match starts.
-
-    One search of the whole text is far faster than one for each line, but there `\s` and `[^x]`
-    match a line's end too. So once a match runs past its line, the rest goes line by line.
-    """
-    # Only a pattern with a newline in it may span lines, and `\\n` and `[^\n]` do not count.
-    source = pattern.pattern
-    may_span_lines = "\n" in source or r"\n" in re.sub(r"\\\\|\[\^[^][]*]", "", source)
-    by_line = False
-    position = index = 0
-    end = len(text) - text.endswith("\n")
-    while position <= end:
-        stop = _line_end(text, position) if by_line else len(text)
-        try:
-            match = pattern.search(text, position, stop, concurrent=True, timeout=_TIMEOUT_S)
-        except TimeoutError:
-            raise ToolError("the pattern backtracks too much; simplify its repeats") from None
-        if match is None or match.start() > end:
-            position, index = stop + 1, index + 1
-            continue
-        line_start = text.rfind("\n", 0, match.start()) + 1
-        line_end = _line_end(text, match.start())
-        index += text.count("\n", position, line_start)
-        if match.end() > line_end and not may_span_lines:
-            position, by_line = line_start, True
-            continue
-        yield index, _snippet(text, line_start, line_end, match.start())
-        position, index = line_end + 1, index + 1
-
-
-def _line_end(text: str, position: int) -> int:
-    newline = text.find("\n", position)
-    return len(text) if newline < 0 else newline
-
-
-def _snippet(text: str, line_start: int, line_end: int, match_start: int) -> str:
-    if line_end - line_start <= _ROW_CHARACTERS:
-        return text[line_start:line_end]
-    start = max(line_start, match_start - _ROW_CHARACTERS // 3)
-    part = one_line(text[start : min(line_end, start + _ROW_CHARACTERS)])
-    return f"[from column {start - line_start + 1}] {part}"
-
-
 SEARCH = Tool(
     ToolSpec(
         "search",
-        "Find lines that match a regular expression. With no pattern, list files. "
+        "Find lines that match a regular expression; of a long line, the text around each match. "
+        "With no pattern, list files and their sizes. "
         "Skips ignored and binary files, unless path names one.",
         object_schema(
             [],
             pattern={"type": "string"},
             path={"type": "string", "description": "A file or folder; default: the workspace"},
             glob={"type": "string", "description": "Only these files, such as *.py"},
+            context={
+                "type": "integer",
+                "minimum": 0,
+                "maximum": _MAX_CONTEXT_LINES,
+                "description": "Lines to show before and after each matching one",
+            },
+            count={"type": "boolean", "description": "Only count each file's matches"},
+            reason=REASON_SCHEMA,
         ),
         read_only=True,
     ),
