@@ -33,6 +33,17 @@ def test_calls_run_in_order_until_the_model_answers_without_any(server, each_rig
     assert str(server.requests[1].body).count("marker") == 2
 
 
+def test_the_model_is_told_what_a_command_changed(server, root, monkeypatch):
+    name, url = server.model("chat", monkeypatch)
+    server.play(Says("", [("bash", {"command": "echo 1 > a.txt"})]), Says("Done."))
+
+    with stella.Session(root, name, base_url=url) as session:
+        events = session.run("Go.", pipeline=False).events
+
+    assert server.requests[1].body["messages"][-1]["content"].endswith("[created a.txt (+1 -0)]")
+    assert [each.output for each in events if each.type == "tool_result"] == ["[no output]"]
+
+
 def test_bad_calls_go_back_to_the_model_as_errors(server, each_rig, root):
     calls = [
         ("write_file", '{"path": "a.txt", "content": "h'),

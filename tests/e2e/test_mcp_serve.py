@@ -226,3 +226,11 @@ def test_the_root_or_home_folder_is_served_only_when_named(cli, root, start):
     assert "--workspace" in done.stderr
     if start == "home":
         assert cli("mcp", "serve", "--workspace", root, env=env).returncode == 0
+
+
+def test_a_client_is_told_what_a_command_changed_and_a_script_is_not(serve, cli):
+    told = serve().result("bash", command="echo 1 > a; echo done")
+    called = cli.json("call", "bash", '{"command": "rm a; echo done"}')
+
+    assert told == (True, "done\n[created a (+1 -0)]")
+    assert (called["output"], called["for_model"]) == ("done\n", "done\n[deleted a (+0 -1)]")

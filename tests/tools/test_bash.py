@@ -1,5 +1,7 @@
 import stella
+from stella.core.events import FileChange, UncountedChange
 from stella.core.limits import MAX_OUTPUT_BYTES
+from stella.tools.builtin.changes import change_notes
 
 
 def test_each_call_starts_at_the_root_with_no_input(session, root):
@@ -52,3 +54,44 @@ def test_the_summary_counts_the_commands_that_ran_unconfined(root):
 
         assert (report.scope, report.unconfined_launches) == (scope, expected)
         assert "network" in report.guarantees
+
+
+def test_only_a_model_is_told_what_each_command_changed(root):
+    (root / "a").write_text("1\n")
+    (root / "b").write_text("1\n")
+    command = "echo 2 >> a; rm b; mkdir __pycache__; touch c __pycache__/{x,y}; echo hi; exit 3"
+    events = []
+
+    with stella.Session(root, on_event=events.append) as session:
+        result = session.call("bash", {"command": command})
+        unchanged = session.call("bash", {"command": "true"})
+
+    assert result == stella.ToolResult(False, "hi\n[exit code 3]")
+    assert next(each for each in events if each.type == "tool_result").output == result.output
+    assert result.for_model.removeprefix(result.output).split("\n") == [
+        "",
+        "[updated a (+1 -0)]",
+        "[deleted b (+0 -1)]",
+        "[created c (+0 -0)]",
+        "[changed 2 files in cache folders]",
+    ]
+    assert unchanged.for_model is None
+
+
+def test_a_bulk_change_is_folded_and_does_not_hide_a_small_one():
+    changes = [FileChange(f"out/gen/{n % 7}/{n}", "C", "", 2, 0) for n in range(2000)]
+    changes += [UncountedChange(path, "C", "", 0, 0) for path in ("out/gen/big", "two\nlines")]
+    changes.append(FileChange("src/a.py", "U", "", 1, 1))
+
+    assert change_notes(changes) == [
+        "updated src/a.py (+1 -1)",
+        "created 2,001 files in out/gen/, such as out/gen/0/0 (+4000 -0, and 1 file not counted)",
+        r"created two\nlines (lines not counted)",
+    ]
+
+
+def test_changes_in_many_folders_take_a_few_short_lines():
+    notes = change_notes([FileChange(f"{n}/{'x' * 999}", "C", "", 1, 0) for n in range(2000)])
+
+    assert notes[8:] == ["and changed 1,992 more files, 2,000 in all"]
+    assert max(map(len, notes)) < 150

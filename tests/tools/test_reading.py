@@ -114,3 +114,26 @@ def test_a_long_line_is_cut_between_characters(session, root):
 
     assert output.startswith("1\tx" + "é" * 1999 + " [cut")
     assert "cut -b 4000-" in output
+
+
+def test_only_a_model_is_told_the_size(session, root):
+    (root / "f").write_text("a\nb\n")
+
+    result = read(session)
+
+    assert (result.output, result.for_model) == ("1\ta\n2\tb", "1\ta\n2\tb\n[file size: 4 bytes]")
+
+
+@pytest.mark.parametrize(("width", "shown"), [(9, 50), (999, 6)])
+def test_a_model_gets_little_of_a_large_file_unless_it_asks(session, root, width, shown):
+    (root / "f").write_text(("x" * width + "\n") * (300_000 // (width + 1)))
+
+    result, asked = read(session, offset=11), read(session, offset=11, limit=60)
+
+    assert result.for_model.split("\n") == [
+        *result.output.split("\n")[:shown],
+        f"[more lines follow; go on with offset={11 + shown}]",
+        "[file size: 293.0 KiB; search it, or set limit to read more at once]",
+    ]
+    assert result.output.count("\n") > 60
+    assert asked.for_model == f"{asked.output}\n[file size: 293.0 KiB]"

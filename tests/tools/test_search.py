@@ -1,6 +1,9 @@
 import os
+import re
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from trees import git, populate
 
 import stella
@@ -193,3 +196,96 @@ def test_a_name_with_a_newline_can_be_read_as_it_is_listed(session, root):
     listed = session.call("search", {}).output
 
     assert "found" in session.call("read_file", {"path": listed}).output
+
+
+def for_model(session, **arguments):
+    return session.call("search", arguments).as_seen_by_model().output.split("\n")
+
+
+def test_a_model_sees_sizes_in_a_listing_but_not_through_a_link(session, root):
+    populate(root, {"a": "x", "b": "x" * 1536})
+    (root / "link").symlink_to("b")
+
+    assert for_model(session, reason="look around") == ["a\t1 byte", "b\t1.5 KiB", "link"]
+    assert find(session) == ["a", "b", "link"]
+    assert find(session, count=True) == ["3 files, 1.5 KiB"]
+
+
+def test_a_model_sees_each_match_in_a_long_line_with_its_column(session, root):
+    populate(root, {"f": "\n" + "é" * 1000 + "id=1" + "." * 1000 + "id=2,id=3\nid=4\n"})
+
+    assert for_model(session, pattern=r"id=\d") == [
+        f"f:2:[column 1001] {'é' * 80}id=1{'.' * 80}",
+        f"f:2:[columns 2005, 2010] {'.' * 80}id=2,id=3",
+        "f:3:id=4",
+    ]
+    assert len(find(session, pattern=r"id=\d")) == 2
+
+
+def test_one_long_line_does_not_crowd_out_other_files(session, root):
+    populate(root, {"a": ("needle" + "." * 500) * 30, "b": "needle"})
+
+    *windows, more, other = for_model(session, pattern="needle")
+
+    assert (len(windows), other) == (20, "b:1:needle")
+    assert "more matches in this line" in more
+    assert len(for_model(session, pattern="needle", path="a")) == 30
+
+
+def test_a_model_is_told_when_the_rows_were_cut(session, root):
+    populate(root, {"f": ("needle" + "." * 500 + "\n") * 300})
+
+    assert for_model(session, pattern="needle")[-1].startswith("[there are more")
+
+
+def test_columns_and_counts_hold_in_a_line_searched_in_parts(session, root, monkeypatch):
+    monkeypatch.setattr(matching, "_LONGEST_LINE_BYTES", 1000)
+    populate(root, {"f": "before\n" + ("." * 1_499_994 + "needle") * 3 + "\nafter\n"})
+
+    rows = for_model(session, pattern="needle", context=1)
+
+    columns = [f"f:2:[column {1_500_000 * n - 5}" for n in (1, 2, 3)]
+    assert [row.partition("]")[0] for row in rows] == ["f-1-before", *columns, "f-3-after"]
+    assert find(session, pattern="needle", count=True) == ["f:3 matches in 1 line"]
+
+
+def test_a_first_match_is_shown_though_the_rest_of_its_line_backtracks(session, root, monkeypatch):
+    monkeypatch.setattr(matching, "_TIMEOUT_S", 0.05)
+    populate(root, {"f": "needle" + "a" * 400 + "!"})
+
+    first, note = for_model(session, pattern=r"needle|(a|aa)+\1$")
+
+    assert first.startswith("f:1:[column 1] needle")
+    assert "was not searched" in note
+
+
+def in_pieces(text, size):
+    return (text[start : start + size].encode() for start in range(0, len(text), size))
+
+
+@given(st.lists(st.sampled_from(["", "a", "b", "hit"]), min_size=1), *[st.integers(1, 9)] * 2)
+def test_context_is_as_in_grep_wherever_the_pieces_break(lines, around, size):
+    hits = [number for number, line in enumerate(lines, 1) if line == "hit"]
+    expected, last = [], 0
+    for number, line in enumerate(lines, 1):
+        if any(abs(number - hit) <= around for hit in hits):
+            expected += ["--"] * (0 < last < number - 1)
+            expected.append(f"f:{number}:hit" if line == "hit" else f"f-{number}-{line}")
+            last = number
+
+    pieces = in_pieces("\n".join(lines) + "\n", size)
+    rows = matching.Matcher("hit", lambda: None).rows("f", pieces, around, 1)
+
+    assert [row.text for row in rows] == expected
+
+
+@pytest.mark.parametrize("pattern", ["a", "a*", r"a\s*", "[^b]+", "^", "$", "|a"])
+@given(text=st.text("ab \n", min_size=1, max_size=40), size=st.integers(1, 40))
+@settings(max_examples=40)
+def test_counts_are_those_of_each_line_searched_alone(pattern, text, size):
+    found = [len(re.findall(pattern, line)) for line in text.removesuffix("\n").split("\n")]
+
+    rows = matching.Matcher(pattern, lambda: None).counts("f", in_pieces(text, size))
+
+    counts = [int(number) for row in rows for number in re.findall(r"\d+", row.text)]
+    assert counts == ([sum(found), sum(map(bool, found))] if any(found) else [])

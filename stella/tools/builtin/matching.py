@@ -105,7 +105,7 @@ class Matcher:
         text, number = block.text, block.number
         counts: dict[int, int] = {}
         line_end, last = _line_end(text, 0), len(text) - text.endswith("\n")
-        for start, end in self._spans(text, 0, len(text)):
+        for start, end in self._spans(text, 0, len(text) if self._may_span_lines else last):
             if start > last:
                 break
             if start > line_end:
@@ -220,7 +220,8 @@ class _ContextLines:
 
     def __init__(self, path: str, around: int) -> None:
         self._path, self._around = path, around
-        self._recent: deque[tuple[int, Row]] = deque(maxlen=around)
+        # One more, for the first part of a long line whose match is in a later one.
+        self._recent: deque[tuple[int, Row]] = deque(maxlen=around + 1)
         self._last_match = self._last_shown = 0
 
     def pass_over(self, text: str, number: int) -> Iterator[Row]:
@@ -238,10 +239,11 @@ class _ContextLines:
 
     def before(self, number: int) -> Iterator[Row]:
         """The rows that go before the matching line `number`."""
-        earlier = [each for each in self._recent if self._last_shown < each[0] < number]
+        first = max(self._last_shown + 1, number - self._around)
+        earlier = [row for each, row in self._recent if first <= each < number]
         if self._last_shown and number - len(earlier) > self._last_shown + 1:
             yield Row("--")
-        yield from (row for _, row in earlier)
+        yield from earlier
         self._last_match = self._last_shown = number
 
     def _row(self, number: int, line: str) -> Row:
