@@ -85,7 +85,7 @@ def test_failure_gives_the_exit_code_and_the_end_of_both_streams(root, folder):
 
     assert not failed.ok
     assert failed.output.endswith("100000\nstderr:\nsorry\n[fails failed with exit code 3]")
-    assert vars(call(root, "answers", NOTES)) == {"ok": True, "output": "a\n"}
+    assert call(root, "answers", NOTES) == stella.ToolResult(ok=True, output="a\n")
     assert "timed out after 50 ms" in call(root, "slow", NOTES).output
 
 
