@@ -1,5 +1,6 @@
 """The command line: parses arguments and prints. One module per command, loaded when it is used."""
 
+import gc
 import os
 import sys
 from collections.abc import Sequence
@@ -24,6 +25,7 @@ COMMANDS = {
     "runs": "List recent runs, the latest first.",
     "files": "Show what a run touched.",
     "undo": "Take back all that a run changed.",
+    "gc": "Shrink the store: drop what no run needs, and compress history.",
     "diff": "Print a minimal diff of two files.",
     "mcp": "Use other servers' tools, or serve Stella's to another agent.",
     "trust": "Trust this project's settings and MCP servers, until they change.",
@@ -77,6 +79,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         restart_in_utf8()
     arguments = sys.argv[1:] if arguments is None else list(arguments)
     invocation = Invocation()
+    # At the default of 700, Python's collector takes a third of the time for 200,000 changes.
+    gc.set_threshold(100_000)
     guard_all_imports()
     unwind_on_signals()
     try:

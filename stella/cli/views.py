@@ -63,14 +63,20 @@ def _counts(stream: Stream, records: Sequence["FileRecord"]) -> str:
     return stream.paint("not counted", "dim")
 
 
-def show_patch(stream: Stream, patch: bytes) -> None:
+def show_patch(stream: Stream, pieces: Iterable[bytes]) -> None:
     """Print a patch: its exact bytes, or on a terminal in colour with controls escaped."""
-    if not stream.is_terminal:
-        stream.write(patch)
-        return
-    for line in printable(patch.decode(errors="surrogateescape")).split("\n")[:-1]:
-        style = _PATCH_STYLES.get(line[:1])
-        stream.line(stream.paint(line, style) if style else line)
+    rest: list[bytes] = []
+    for piece in pieces:
+        if not stream.is_terminal:
+            stream.write(piece)
+            continue
+        lines, newline, last = piece.rpartition(b"\n")
+        if newline:
+            text, rest = b"".join([*rest, lines]).decode(errors="surrogateescape"), []
+            for line in printable(f"{text}\n").split("\n")[:-1]:
+                style = _PATCH_STYLES.get(line[:1])
+                stream.line(stream.paint(line, style) if style else line)
+        rest.append(last)
 
 
 def show_reviews(stream: Stream, reviews: Iterable["FileReview"]) -> int:

@@ -1,6 +1,8 @@
 """The documented limits. Input past one is refused at once, with a message that names it."""
 
-MAX_FILE_BYTES = 2 << 30
+MAX_FILE_BYTES = 64 << 30
+# Of each side of a diff, which is held in memory.
+MAX_DIFF_BYTES = 2 << 30
 MAX_SETTINGS_BYTES = 1 << 20
 MAX_INPUT_DEPTH = 64
 MAX_OUTPUT_BYTES = 64 << 10

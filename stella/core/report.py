@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable
+from functools import lru_cache
 from itertools import groupby
 from typing import Literal, TypeAlias
 
@@ -207,10 +208,12 @@ class RunInterrupted(Interrupted):
 def records_of(events: Iterable[Event], source: Source) -> tuple[FileRecord, ...]:
     """One record per path, in first-touch order."""
     touches: dict[str, list[Touch]] = {}
+    # A bulk change has few different ones.
+    shared = lru_cache(lambda kind, *fields: kind(*fields))
     for event in events:
         if isinstance(event, FileChange) and event.source == source:
             kind = Touch if event.counted else UncountedTouch
-            touch = kind(event.event, event.reason, event.lines_added, event.lines_removed)
+            touch = shared(kind, event.event, event.reason, event.lines_added, event.lines_removed)
             touches.setdefault(event.path, []).append(touch)
     return tuple(FileRecord.of(path, log) for path, log in touches.items())
 

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "LineDelta",
+    "compare_buffers",
     "compare_files",
     "count_lines",
     "diff_files",
@@ -41,6 +42,13 @@ class LineDelta(NamedTuple):
 def line_delta(old: "ReadableBuffer | str", new: "ReadableBuffer | str") -> LineDelta:
     """Count the lines added and removed. Line endings and the final newline do not count."""
     return LineDelta(*_core.count_buffers(_encoded(old), _encoded(new)))
+
+
+def compare_buffers(
+    old: "ReadableBuffer", new: "ReadableBuffer", progress: "Progress | None"
+) -> LineDelta:
+    """`line_delta`, with the `progress` of `compare_files`."""
+    return LineDelta(*_core.count_buffers(old, new, progress))
 
 
 def file_delta(old_path: "StrOrBytesPath", new_path: "StrOrBytesPath") -> LineDelta:

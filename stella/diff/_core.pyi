@@ -8,7 +8,9 @@ Progress: TypeAlias = Callable[[float], object]
 KERNELS: tuple[str, ...]
 SEARCHES: tuple[str, ...]
 
-def count_buffers(old: ReadableBuffer, new: ReadableBuffer) -> tuple[int, int]: ...
+def count_buffers(
+    old: ReadableBuffer, new: ReadableBuffer, progress: Progress | None = None
+) -> tuple[int, int]: ...
 def count_files(
     old_path: StrOrBytesPath, new_path: StrOrBytesPath, progress: Progress | None
 ) -> tuple[int, int, bool]: ...

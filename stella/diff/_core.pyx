@@ -107,7 +107,7 @@ cdef class _Call:
         self.progress = progress
         self.request.context = <void *>self
         self.request.on_progress = _on_progress
-        self.request.max_bytes = limits.MAX_FILE_BYTES
+        self.request.max_bytes = limits.MAX_DIFF_BYTES
 
     cdef want_patch(self, bytes header, bint text_only):
         self.header = header
@@ -184,8 +184,8 @@ cdef char *_alloc_patch(void *context, size_t size) noexcept with gil:
         return NULL
 
 
-def count_buffers(old, new):
-    cdef _Call call = _Call()
+def count_buffers(old, new, progress=None):
+    cdef _Call call = _Call(progress)
     call.diff_buffers(old, new)
     return call.result.added, call.result.removed
 

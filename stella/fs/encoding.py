@@ -37,6 +37,7 @@ _ENCODINGS = (
     Encoding(codecs.BOM_UTF16_LE, "utf-16-le"),
     Encoding(codecs.BOM_UTF16_BE, "utf-16-be"),
 )
+BOMS = tuple(each.bom for each in _ENCODINGS)
 
 
 def declared_encoding(start: bytes) -> Encoding:

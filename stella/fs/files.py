@@ -10,7 +10,7 @@ import os
 import stat
 import sys
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from operator import attrgetter
 from typing import NamedTuple, Self, TypeAlias
 
@@ -107,16 +107,41 @@ def lstat_at(dir_fd: int | None, name: StrPath) -> os.stat_result | None:
         return None
 
 
+class LastFolder:
+    """`open_parent` for many paths in order. It keeps the last folder open, until it is closed."""
+
+    def __init__(self, root: StrPath) -> None:
+        self._root, self._open = root, ExitStack()
+        self._path: str | None = None
+        self._fd = -1
+
+    def parent(self, path: str) -> tuple[int, str]:
+        folder, slash, name = path.rpartition("/")
+        if folder + slash != self._path or name in ("", ".", ".."):
+            self.close()
+            self._fd, _ = self._open.enter_context(open_parent(self._root, path))
+            self._path = folder + slash
+        return self._fd, name
+
+    def lstat(self, path: str) -> os.stat_result | None:
+        """The status of a relative path, or None if it cannot be reached without a symlink."""
+        try:
+            dir_fd, name = self.parent(path)
+            return os.lstat(name, dir_fd=dir_fd)
+        except OSError as error:
+            # A link where a folder should be is ENOTDIR on Linux, and ELOOP on macOS.
+            if error.errno in (errno.ENOENT, errno.ENOTDIR, errno.ELOOP):
+                return None
+            raise
+
+    def close(self) -> None:
+        self._path = None
+        self._open.close()
+
+
 def lstat_beneath(root: StrPath, path: str) -> os.stat_result | None:
-    """The status of a relative path, or None if it cannot be reached without a symlink."""
-    try:
-        with open_parent(root, path) as (dir_fd, name):
-            return lstat_at(dir_fd, name)
-    except OSError as error:
-        # A link where a folder should be is ENOTDIR on Linux, and ELOOP on macOS.
-        if error.errno in (errno.ENOENT, errno.ENOTDIR, errno.ELOOP):
-            return None
-        raise
+    with closing(LastFolder(root)) as folder:
+        return folder.lstat(path)
 
 
 def open_beneath(root: StrPath, path: str) -> io.FileIO:

@@ -9,7 +9,6 @@ from bisect import bisect_left
 from collections.abc import Iterator
 from functools import cached_property
 
-from stella.core.limits import MAX_FILE_BYTES
 from stella.core.log import ignored, suppress
 from stella.fs.files import StatKey
 from stella.fs.paths import find_upward, lexists
@@ -18,6 +17,7 @@ from stella.git.config import Config, config_in_force, read_optional
 _HEADER = struct.Struct(">4sII")
 # Each entry starts with ten 32-bit fields of `stat`, an object id and 16 bits of flags.
 _STAT_BYTES = 40
+_MAX_INDEX_BYTES = 2 << 30
 _HAS_MORE_FLAGS = 0x40
 _MAX_SUBMODULE_DEPTH = 8
 
@@ -118,7 +118,7 @@ class Repository:
             # A split index keeps most of its entries in a shared file.
             for file in os.listdir(self.git_dir):
                 if file == "index" or file.startswith("sharedindex."):
-                    index = read_optional(f"{self.git_dir}/{file}", MAX_FILE_BYTES)
+                    index = read_optional(f"{self.git_dir}/{file}", _MAX_INDEX_BYTES)
                     names.extend(_entries(index, 32 if is_sha256 else 20))
         return sorted(map(bytes.lower, names) if self.ignores_case else names)
 

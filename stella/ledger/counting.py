@@ -1,35 +1,40 @@
 """Count the lines that a change added and removed, on a file's text in whatever encoding."""
 
-import os
 import threading
 from collections.abc import Callable, Iterable, Sequence
 
-from stella.core.errors import Interrupted, StellaError, StoreFull
+from stella.core.errors import Interrupted, LimitError, StoreFull
 from stella.core.events import Emit, FileChange, Notice, Source, UncountedChange
-from stella.core.log import ignored, suppress
-from stella.diff import LineDelta, compare_files, line_delta
-from stella.fs.encoding import MAX_BOM_BYTES, declared_encoding, to_utf8
-from stella.fs.files import read_regular
+from stella.core.log import suppress
+from stella.diff import LineDelta
+from stella.diff.blobs import text_delta
 from stella.ledger.notices import notify_paths
-from stella.ledger.writer import Writer, load_file
-from stella.store import Store
-from stella.store.blobs import blob_file, load_blob
+from stella.ledger.writer import Writer
+from stella.store import Store, chunks
 from stella.store.records import PendingCount, save_counts
 from stella.store.transitions import Transition
 
 
-def text_delta(old: bytes, new: bytes) -> LineDelta:
-    return line_delta(_text_of(old), _text_of(new))
-
-
-def uncounted(
-    transitions: Iterable[Transition], reason: str, source: Source, tick: int = 0
+def changes_of(
+    store: Store, transitions: Iterable[Transition], reason: str, source: Source, tick: int = 0
 ) -> list[PendingCount]:
-    """A change for each file that differs, ready to be recorded. A folder has none."""
+    """A change for each file that differs, ready to be recorded. A folder has none.
+
+    A small file that was created or deleted is counted already, since the store knows its lines.
+    """
+    files = [(each.path, event, each.digests) for each in transitions if (event := each.event)]
+    alone = (old or new or "" for _, event, (old, new) in files if event != "U")
+    lines: dict[str | None, int] = {None: 0}
+    lines.update(chunks.line_counts(store, alone).items() if files else ())
     return [
-        PendingCount(UncountedChange(each.path, event, reason, 0, 0, source), each.digests, tick)
-        for each in transitions
-        if (event := each.event)
+        PendingCount(
+            FileChange(path, event, reason, lines[digests[1]], lines[digests[0]], source)
+            if event != "U" and (digests[0] or digests[1]) in lines
+            else UncountedChange(path, event, reason, 0, 0, source),
+            digests,
+            tick,
+        )
+        for path, event, digests in files
     ]
 
 
@@ -52,7 +57,7 @@ class LineCounter:
     def count(self, cancel: threading.Event | None = None) -> None:
         """Count them all, however long it takes, and name those that cannot be."""
         failed: dict[str, list[str]] = {}
-        for place, each in enumerate(self.pending):
+        for place, each in self._uncounted():
             if why := self._count(place, _progress(each.change.path, self._emit, cancel)):
                 failed.setdefault(why, []).append(each.change.path)
         for why, paths in failed.items():
@@ -60,7 +65,7 @@ class LineCounter:
 
     def count_quickly(self) -> None:
         """Count those that need no long search."""
-        for place in range(len(self.pending)):
+        for place, _ in self._uncounted():
             with suppress(_TooSlow):
                 self._count(place, _give_up)
 
@@ -71,11 +76,16 @@ class LineCounter:
             if counts:
                 save_counts(self._writer.store, run_id, counts)
 
+    def _uncounted(self) -> list[tuple[int, PendingCount]]:
+        return [(place, each) for place, each in enumerate(self.pending) if not each.change.counted]
+
     def _count(self, place: int, progress: Callable[[float], None]) -> str | None:
         """Returns why it could not."""
         change, digests, _ = self.pending[place]
         try:
             delta = _delta(self._writer, change.path, digests, progress)
+        except LimitError as error:
+            return str(error)
         except MemoryError:
             return "there was not enough memory (`stella files` tries again)"
         except OSError as error:
@@ -87,48 +97,15 @@ class LineCounter:
         return None
 
 
-def saved_or_on_disk(writer: Writer, path: str, digest: str | None) -> bytes | None:
-    """A content, from its blob or else from the file that still holds it."""
-    data = load_blob(writer.store, digest) if digest else b""
-    if data is None:
-        with suppress(StellaError, OSError):
-            if (file := load_file(writer.root, path)) and file.content.digest == digest:
-                return file.data
-    return data
-
-
-def _text_of(data: bytes) -> bytes | memoryview:
-    """As `to_utf8`, but UTF-8 is not copied just to leave out its BOM."""
-    encoding = declared_encoding(data)
-    return to_utf8(data)[0] if encoding.codec else memoryview(data)[len(encoding.bom) :]
-
-
 def _delta(
     writer: Writer, path: str, digests: Sequence[str | None], progress: Callable[[float], None]
 ) -> LineDelta | None:
     """None if either side cannot be had."""
     if digests[0] == digests[1]:
         return LineDelta(0, 0)
-    old_file, new_file = (_plain_file(writer.store, x) if x else os.devnull for x in digests)
-    if old_file and new_file:
-        return compare_files(old_file, new_file, progress=progress)[0]
-    if (old := saved_or_on_disk(writer, path, digests[0])) is None:
-        return None
-    new = saved_or_on_disk(writer, path, digests[1])
-    return None if new is None else text_delta(old, new)
-
-
-def _plain_file(store: Store, digest: str) -> str | None:
-    """A blob's file, if it has one and no BOM. The diff core then reads it, which is faster."""
-    file = blob_file(store, digest)
-    try:
-        return None if declared_encoding(read_regular(file, MAX_BOM_BYTES)).bom else str(file)
-    except FileNotFoundError:
-        # The usual case: a small blob has no file.
-        return None
-    except OSError as error:
-        ignored(error)
-        return None
+    content = writer.contents.saved_or_on_disk
+    with content(path, digests[0]) as old, content(path, digests[1]) as new:
+        return text_delta(old, new, progress=progress) if old and new else None
 
 
 def _give_up(_done: float) -> None:

@@ -3,20 +3,23 @@
 import errno
 import os
 import stat
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from io import FileIO
+from itertools import chain
 from typing import NamedTuple, TypeAlias
 
-from stella.core.errors import ToolError
-from stella.core.events import Crud, Emit, FileChange
+from stella.core.errors import LimitError, ToolError
+from stella.core.events import Crud, Emit, FileChange, UncountedChange
 from stella.core.frozen import frozen
-from stella.diff import LineDelta, line_delta
-from stella.fs.encoding import MAX_BOM_BYTES, declared_encoding
+from stella.core.log import ignored
+from stella.diff.blobs import text_delta
+from stella.fs.blob import Blob, MemoryBlob
 from stella.fs.files import StatKey, open_beneath
-from stella.ledger.counting import text_delta
-from stella.ledger.writer import Content, LoadedFile, Writer, load_file, require_within_limit
+from stella.ledger.contents import MAX_HELD_BYTES, OpenFile, open_file
+from stella.ledger.writer import Writer, Written, require_within_limit
 from stella.policy import PathPolicy
+from stella.store.chunks import digest_of
 from stella.store.records import add_touches
 
 VERBS: dict[Crud, str] = {"C": "created", "R": "read", "U": "updated", "D": "deleted"}
@@ -28,39 +31,21 @@ _ADVICE = {
     errno.ENOSPC: "free some space and try again",
     errno.EDQUOT: "free some space and try again",
 }
-# A larger file is compared by its stat key, so that reading one range need not digest all of it.
-_MAX_DIGESTED_BYTES = 8 << 20
 
 
 class Splice(NamedTuple):
-    """An edit in which `data` replaces the bytes from `start` to `end`."""
+    """An edit in which `pieces` replace the bytes from `start` to `end`. They can be read once."""
 
     start: int
     end: int
-    data: bytes
+    pieces: Iterable[bytes]
 
-    def pieces(self, text: bytes) -> tuple[memoryview, bytes, memoryview]:
-        return memoryview(text)[: self.start], self.data, memoryview(text)[self.end :]
-
-    def applied(self, text: bytes) -> bytes:
-        return b"".join(self.pieces(text))
-
-    def delta(self, text: bytes) -> LineDelta:
-        """Count only the lines around the edit. A minimal diff never needs the others."""
-        new_start = b"".join(piece[:MAX_BOM_BYTES] for piece in self.pieces(text))
-        if declared_encoding(text).codec or declared_encoding(new_start).codec:
-            # In UTF-16, an LF byte is not the end of a line.
-            return text_delta(text, self.applied(text))
-        low = text.rfind(b"\n", 0, self.start) + 1
-        high = text.find(b"\n", self.end) + 1 or len(text)
-        old = text[low:high]
-        new = Splice(self.start - low, self.end - low, self.data).applied(old)
-        # Only the first line can hold a byte order mark.
-        return line_delta(old, new) if low else text_delta(old, new)
+    def applied(self, text: Blob) -> Iterator[bytes]:
+        return chain(text.pieces(0, self.start), self.pieces, text.pieces(self.end))
 
 
-# From a file's old bytes to its new ones.
-Rewrite: TypeAlias = Callable[[bytes], bytes | Splice]
+# From a file's old content to the edit that makes its new one.
+Rewrite: TypeAlias = Callable[[Blob], Splice]
 
 
 @frozen
@@ -75,22 +60,21 @@ class ReadTracker:
     """What each file held when a session last read it, so that no write loses an unseen change."""
 
     def __init__(self) -> None:
-        # A digest, or for a large file its stat key.
+        # A digest, or for a large file its stat key, so that a read of a range need not digest it.
         self._reads: dict[str, str | StatKey] = {}
 
     def __contains__(self, path: str) -> bool:
         return path in self._reads
 
-    def note(self, path: str, key: StatKey, content: Content | None) -> None:
-        is_small = content is not None and content.size <= _MAX_DIGESTED_BYTES
-        self._reads[path] = content.digest if content and is_small else key
+    def note(self, path: str, key: StatKey, digest: str | None) -> None:
+        self._reads[path] = digest if digest and key.size <= MAX_HELD_BYTES else key
 
     def forget(self, path: str) -> None:
         self._reads.pop(path, None)
 
-    def is_stale(self, path: str, now: LoadedFile) -> bool:
+    def is_stale(self, path: str, now: OpenFile) -> bool:
         read = self._reads.get(path)
-        return bool(read) and read != (now.content.digest if isinstance(read, str) else now.key)
+        return bool(read) and read != (now.digest if isinstance(read, str) else now.key)
 
 
 class RecordedFiles:
@@ -119,12 +103,12 @@ class RecordedFiles:
         with _explained("read", path), open_beneath(self._paths.root, path) as file:
             # Taken first, so that a change during the read counts as unseen.
             key = StatKey.of(os.fstat(file.fileno()))
-            is_small = key.size <= _MAX_DIGESTED_BYTES
-            content = Content(os.pread(file.fileno(), key.size, 0)) if is_small else None
+            is_small = key.size <= MAX_HELD_BYTES
+            digest = digest_of(os.pread(file.fileno(), key.size, 0)) if is_small else None
             yield file
-        change = _change(path, "R", reason, LineDelta(0, 0))
+        change = FileChange(path, "R", _reason("R", reason), 0, 0)
         add_touches(self._writer.store, self._run_id, [change])
-        self._reads.note(path, key, content)
+        self._reads.note(path, key, digest)
         self._emit(change)
 
     def write(self, argument: str, reason: str | None, transform: Rewrite) -> WriteResult:
@@ -138,63 +122,71 @@ class RecordedFiles:
     def delete(self, argument: str, reason: str | None) -> WriteResult:
         self._before_write()
         path = self._paths.resolve_for_writing(argument, follow=False)
-        with _explained("delete", path), self._writer.lock():
-            old = load_file(self._paths.root, path)
+        with _explained("delete", path), self._writer.lock(), self._open_old(path) as old:
             if old is None:
                 raise _os_error(errno.ENOENT)
-            old.content.start_digest()
-            change = _change(path, "D", reason, text_delta(old.data, b""))
-            is_own = self._written.get(path) == old.key
-            self._writer.write(self._run_id, change, old, None, self._emit, is_own)
+            written = self._write(path, reason, old, None)
         self._reads.forget(path)
-        return WriteResult(change, old.metadata.status.st_nlink - 1)
+        return WriteResult(written.change, old.metadata.status.st_nlink - 1)
 
     def _replace(
         self, argument: str, reason: str | None, transform: Rewrite, *, overwrite: bool
     ) -> WriteResult:
         self._before_write()
-        path = self._paths.resolve_for_writing(argument)
-        with _explained("write" if overwrite else "edit", path), self._writer.lock():
-            old = self._load_replaceable(path)
+        path, verb = self._paths.resolve_for_writing(argument), "write" if overwrite else "edit"
+        with _explained(verb, path), self._writer.lock(), self._open_old(path) as old:
             if old is None and not overwrite:
                 raise _os_error(errno.ENOENT)
-            is_own = old is not None and self._written.get(path) == old.key
-            if old and not is_own:
-                old.content.start_digest()
+            if old and stat.S_ISLNK(old.key.mode):
+                # The path is resolved, so only a loop of links is left as a link.
+                raise _os_error(errno.ELOOP)
+            # A rename needs no right to the file itself, and would get around a read-only mode.
+            if old and not os.access(self._paths.root / path, os.W_OK):
+                raise ToolError(f"{path} is read-only; ask the user whether it may be changed")
             is_stale = old is not None and self._reads.is_stale(path, old)
             if is_stale and overwrite:
                 raise ToolError(f"{path} changed since it was read; read it again, then write it")
-            new, delta = _rewritten(path, old.data if old else b"", transform)
-            change = _change(path, "U" if old else "C", reason, delta)
-            if key := self._writer.write(self._run_id, change, old, new, self._emit, is_own):
+            splice = transform(old.blob if old else MemoryBlob())
+            change, key, digest = self._write(path, reason, old, splice)
+            if key:
                 self._written[path] = key
                 # An edit does not show the model the rest of the file, so a stale read stays stale.
                 if path in self._reads and not is_stale:
-                    self._reads.note(path, key, new)
+                    self._reads.note(path, key, digest)
         return WriteResult(change, old.metadata.status.st_nlink - 1 if old else 0)
 
-    def _load_replaceable(self, path: str) -> LoadedFile | None:
-        old = load_file(self._paths.root, path)
-        if old and stat.S_ISLNK(old.key.mode):
-            # The path is resolved, so only a loop of links is left as a link.
-            raise _os_error(errno.ELOOP)
-        # A rename needs no right to the file itself, and would get around a read-only mode.
-        if old and not os.access(self._paths.root / path, os.W_OK):
-            raise ToolError(f"{path} is read-only; ask the user whether it may be changed")
-        return old
+    @contextmanager
+    def _open_old(self, path: str) -> Iterator[OpenFile | None]:
+        with open_file(self._paths.root, path) as old:
+            require_within_limit(path, old.key.size if old else 0)
+            yield old
+
+    def _write(
+        self, path: str, reason: str | None, old: OpenFile | None, splice: Splice | None
+    ) -> Written:
+        text = old.blob if old else MemoryBlob()
+        event: Crud = "D" if splice is None else "U" if old else "C"
+
+        def describe(new: Blob) -> FileChange:
+            require_within_limit(path, new.size)
+            shared = (splice.start, text.size - splice.end) if splice else None
+            try:
+                return FileChange(
+                    path, event, _reason(event, reason), *text_delta(text, new, shared)
+                )
+            except (LimitError, MemoryError) as error:
+                ignored(error)
+                return UncountedChange(path, event, _reason(event, reason), 0, 0)
+
+        pieces = splice.applied(text) if splice else None
+        is_own = old is not None and self._written.get(path) == old.key
+        return self._writer.write(
+            self._run_id, path, old, pieces, describe, self._emit, is_own=is_own
+        )
 
 
-def _rewritten(path: str, old: bytes, transform: Rewrite) -> tuple[Content, LineDelta]:
-    result = transform(old)
-    new = Content(*result.pieces(old)) if isinstance(result, Splice) else Content(result)
-    require_within_limit(path, new.size)
-    new.start_digest()
-    return new, result.delta(old) if isinstance(result, Splice) else text_delta(old, result)
-
-
-def _change(path: str, event: Crud, reason: str | None, delta: LineDelta) -> FileChange:
-    reason = (reason or "").strip() or f"file {VERBS[event]} (no reason given)"
-    return FileChange(path, event, reason, delta.added, delta.removed)
+def _reason(event: Crud, given: str | None) -> str:
+    return (given or "").strip() or f"file {VERBS[event]} (no reason given)"
 
 
 def _os_error(number: int) -> OSError:

@@ -4,6 +4,7 @@ import shlex
 import stat
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 from stella.core.errors import StellaError, StoreFull
@@ -12,16 +13,21 @@ from stella.core.frozen import frozen
 from stella.core.log import ignored
 from stella.core.report import FileRecord
 from stella.core.text import counted
-from stella.diff import hunks, is_binary
+from stella.diff.blobs import blob_hunks
+from stella.fs.blob import Blob
 from stella.fs.paths import cache_folder
 from stella.git.head import patch_prefix
-from stella.ledger.counting import LineCounter, saved_or_on_disk
-from stella.ledger.patches import path_patch
+from stella.ledger.contents import Contents
+from stella.ledger.counting import LineCounter
+from stella.ledger.patches import LeftOut, is_binary_blob, path_patch
 from stella.ledger.recovery import open_store
 from stella.ledger.writer import Writer
 from stella.policy import Globs
 from stella.store import Store, records, runs, transitions, undos
 from stella.store.runs import RunDoubts, RunRow
+from stella.store.transitions import Transition
+
+_NOT_ENDED = "the last command's changes may not be recorded yet, since the run has not ended"
 
 
 @frozen
@@ -39,7 +45,6 @@ class RunFiles:
     files_touched: tuple[FileRecord, ...]
     shell_changes: tuple[FileRecord, ...]
     doubts: RunDoubts
-    has_ended: bool
 
 
 def recent_runs(root: Path, limit: int, emit: Emit) -> list[PastRun]:
@@ -64,29 +69,41 @@ def files_of(root: Path, run_id: int | None, emit: Emit) -> RunFiles:
                 counter.save(found)
         touched = records.load_records(store, found, "file_tool")
         changed = records.load_records(store, found, "shell")
-        return RunFiles(found, touched, changed, _doubts(store, found), has_ended)
+        return RunFiles(found, touched, changed, _doubts(store, found))
 
 
 def patch_of(
-    root: Path, run_id: int | None, emit: Emit, globs: Globs | None = None
+    root: Path,
+    run_id: int | None,
+    emit: Emit,
+    globs: Globs | None = None,
+    *,
+    on_left_out: LeftOut | None = None,
 ) -> Iterator[bytes]:
-    """A run's patch, or its part that matches `globs`. Notices say which files it leaves out."""
-    left_out: list[object] = []
+    """A run's patch, or its part that matches `globs`. Notices say which files it leaves out.
+
+    `on_left_out` hears of those instead, for a patch that is to be read and not applied.
+    """
+
+    def notify(path: str, why: str) -> None:
+        emit(Notice(f"{path} is left out of the patch: {why}"))
+
+    left_out: list[str] = []
     with _open_run(root, run_id, emit) as (store, found):
         changes = [each for each in transitions.load_transitions(store, found) if each.event]
         changes = [each for each in changes if not globs or globs.match(each.path)]
         for transition in changes:
             if not cache_folder(transition.path):
-                yield path_patch(store, transition, emit)
+                yield from path_patch(store, transition, on_left_out or notify)
             elif transition.event == "C":
                 # It already exists wherever the project's checks have run, and git would refuse.
-                left_out.append(transition)
+                left_out.append(transition.path)
             else:
-                yield path_patch(store, transition, left_out.append)
+                yield from path_patch(store, transition, lambda path, _: left_out.append(path))
     if left_out:
         files = counted(len(left_out), "file")
         emit(Notice(f"the patch leaves out {files} in cache folders, which the ledger lists"))
-    if changes and (prefix := patch_prefix(str(root))):
+    if changes and not on_left_out and (prefix := patch_prefix(str(root))):
         emit(
             Notice(
                 "the patch's paths start at the workspace, and git reads them from the top of the "
@@ -108,28 +125,34 @@ def net_patch(root: Path, run_ids: Sequence[int], path: str) -> bytes | str:
             steps = [x for run in run_ids if (x := transitions.load_transition(store, run, path))]
             if not steps:
                 return "It was only read."
-            before, after = steps[0].old, steps[-1].new
-            if before == after:
+            change = Transition(path, steps[0].old, steps[-1].new)
+            if change.old == change.new:
                 return "It is as it was before this chat."
             # What a file tool wrote is saved only when its run ends.
-            old, new = (
-                saved_or_on_disk(Writer(root, store), path, each.digest if each else None)
-                for each in (before, after)
-            )
+            content, digests = Contents(root, store).saved_or_on_disk, change.digests
+            with content(path, digests[0]) as old, content(path, digests[1]) as new:
+                if old and new:
+                    return _hunks_or_why_not(change, old, new)
     except (StellaError, OSError, MemoryError) as error:
         return f"The diff cannot be shown: {error or 'out of memory'}"
-    if old is None or new is None:
-        return "The diff cannot be shown, because the file's contents are not saved."
-    if is_binary(old) or is_binary(new):
-        return f"It is a binary file, which went from {len(old):,} to {len(new):,} bytes."
-    if before and after and old == new:
-        return f"Its mode went from {stat.filemode(before.mode)} to {stat.filemode(after.mode)}."
-    return hunks(old, new) if old != new else "It is an empty file."
+    return "The diff cannot be shown, because the file's contents are not saved."
+
+
+def _hunks_or_why_not(change: Transition, old: Blob, new: Blob) -> bytes | str:
+    if is_binary_blob(old) or is_binary_blob(new):
+        return f"It is a binary file, which went from {old.size:,} to {new.size:,} bytes."
+    if change.old and change.new and change.old.digest == change.new.digest:
+        modes = (stat.filemode(side.mode) for side in (change.old, change.new))
+        return f"Its mode went from {' to '.join(modes)}."
+    return b"".join(blob_hunks(old, new)) or "It is an empty file."
 
 
 def _doubts(store: Store, run_id: int) -> RunDoubts:
     """A read-only store of format 1 has no such tables."""
-    return runs.doubts_of(store, run_id) if store.format > 1 else RunDoubts()
+    doubts = runs.doubts_of(store, run_id) if store.format > 1 else RunDoubts()
+    if run_id in runs.unfinished_runs(store):
+        return replace(doubts, caveats=(*doubts.caveats, _NOT_ENDED))
+    return doubts
 
 
 def _undo_state(store: Store, run: RunRow) -> undos.UndoState | None:

@@ -71,7 +71,7 @@ class Run:
             runs.add_caveats(self.store, self.id, [_UNTRACKED])
             self._has_untracked_command = True
         # After the refresh, which may have saved some.
-        self._maintenance.keep_blobs_open()
+        self._maintenance.keep_packs_open()
         if not tracker:
             yield
             return
@@ -99,7 +99,10 @@ class Run:
     def checkpoint(self) -> Checkpoint:
         """The workspace as it is now, to compare with or to restore."""
         with self._writer.lock():
-            states = {path: self._writer.state_of(path, save=True) for path in self.changed_paths()}
+            states = {
+                path: self._writer.contents.state_of(path, save=True)
+                for path in self.changed_paths()
+            }
         self._pinned.update(state.digest for state in states.values() if state and state.digest)
         return states
 
@@ -114,7 +117,7 @@ class Run:
         )
         return [each for each in since if each.old != each.new]
 
-    def patch_since(self, checkpoint: Checkpoint) -> Iterator[tuple[str, bytes]]:
+    def patch_since(self, checkpoint: Checkpoint) -> Iterator[tuple[str, Iterator[bytes]]]:
         """Each changed file with its patch, which is empty for a binary or unsaved one."""
         # Here and in `restore`, so that `stella exec` does not load them.
         from stella.ledger.patches import path_patch
@@ -122,7 +125,7 @@ class Run:
         self._writer.save_new_blobs(self.id, self._emit)
         for change in self.changes_since(checkpoint):
             if change.event:
-                yield change.path, path_patch(self.store, change, lambda _: None)
+                yield change.path, path_patch(self.store, change, lambda *_: None)
 
     def restore(self, checkpoint: Checkpoint, reason: str) -> None:
         """Take back what this run changed since a checkpoint. The ledger keeps both directions."""
@@ -133,7 +136,7 @@ class Run:
         moved_in = outside_work(self.store, self.id, "moved_in")
         with self._writer.lock():
             for change in self.changes_since(checkpoint):
-                now = self._writer.state_of(change.path, save=True)
+                now = self._writer.contents.state_of(change.path, save=True)
                 # Without tracking, a later change may well be that of the run's own command.
                 if now not in (change.old, change.new) and self._tracker:
                     conflicts.append(change.path)
@@ -152,6 +155,7 @@ class Run:
     def _note_touch(self, event: Event) -> None:
         if self._tracker and isinstance(event, FileChange):
             self._tracker.watch([event.path])
+        self._maintenance.keep_packs_open()
         self._emit(event)
 
     def _record_if_there_is_room(self, tracker: Tracker, reason: str) -> None:
@@ -217,7 +221,7 @@ class Ledger:
         self.writer = recovery.open_store(paths.root, emit)
         self.store = self.writer.store
         self.reads = ReadTracker()
-        cap = settings.max_saved_mb << 20
+        self.writer.contents.cap = cap = settings.max_saved_mb << 20
         self._session_id: int | None = None
         self.tracker = None
         if settings.track:

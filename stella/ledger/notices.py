@@ -14,7 +14,7 @@ CAUSES: dict[Cause, str] = {
     "cap": "it did not fit under [ledger] max_saved_mb",
     "no_room": "the disk had no room for it",
     "dropped": "it was dropped to keep under [ledger] max_saved_mb",
-    "removed": "a command removed its copy along with .stella",
+    "collected": "`stella gc --keep` dropped it",
     "damaged": "its copy in .stella is damaged or missing",
     "unknown": "an earlier release of Stella did not keep it",
 }

@@ -1,35 +1,65 @@
-"""One path's change as a git patch."""
+"""One path's change as a git patch, in pieces."""
 
 import stat
+from collections.abc import Callable, Iterator
+from itertools import chain
+from typing import TypeAlias
 
-from stella.core.events import Emit, Notice
-from stella.diff import hunks, is_binary, patch_name
+from stella.core.errors import LimitError, StellaError
+from stella.diff import is_binary, patch_name
+from stella.diff.blobs import blob_hunks
+from stella.fs.blob import Blob, MemoryBlob
 from stella.store import Store
-from stella.store.blobs import load_blob
 from stella.store.transitions import FileState, Transition, is_folder
 
+# Is told of a file that a patch cannot hold, and why.
+LeftOut: TypeAlias = Callable[[str, str], None]
+# All that `is_binary` looks at.
+_SNIFFED_BYTES = 8000
 
-def path_patch(store: Store, transition: Transition, emit: Emit) -> bytes:
-    """One path's patch. It is empty for a folder, and for a file that a notice names."""
-    path = transition.path
+
+def is_binary_blob(blob: Blob) -> bool:
+    return is_binary(blob.read(0, _SNIFFED_BYTES))
+
+
+def path_patch(store: Store, transition: Transition, left_out: LeftOut) -> Iterator[bytes]:
+    """One path's patch. It is empty for a folder, and for a file that is left out."""
+    path, has_begun = transition.path, False
+    try:
+        patch = _patch(store, transition)
+        for piece in () if isinstance(patch, str) else patch:
+            has_begun = True
+            yield piece
+    except LimitError as error:
+        patch = str(error)
+    except MemoryError:
+        patch = "there is not enough memory to compare it"
+    except OSError as error:
+        if has_begun:
+            raise StellaError(f"the patch stops inside {path}: {error.strerror}") from None
+        patch = error.strerror or "it cannot be read"
+    if isinstance(patch, str):
+        left_out(path, patch)
+
+
+def _patch(store: Store, transition: Transition) -> Iterator[bytes] | str:
+    """Or why there is none."""
+    path, empty = transition.path, MemoryBlob()
     old_mode, new_mode = _git_mode(transition.old), _git_mode(transition.new)
     if path.rpartition("/")[2] == ".git":
-        emit(Notice(f"{path} is left out of the patch: git would refuse it"))
-        return b""
+        return "git would refuse it"
     if transition.keeps_content:
-        return _file_patch(path, old_mode, b"", new_mode, b"")
-    old, new = _saved_content(store, transition.old), _saved_content(store, transition.new)
+        return _file_patch(path, old_mode, empty, new_mode, empty)
+    old, new = map(store.open_blob, transition.digests)
     if old is None or new is None:
-        emit(Notice(f"{path} is left out of the patch: its contents are not saved"))
-    elif is_binary(old) or is_binary(new):
+        return "its contents are not saved"
+    if is_binary_blob(old) or is_binary_blob(new):
         # git refuses a whole patch that holds a note about a binary file.
-        emit(Notice(f"{path} is left out of the patch: it is a binary file"))
-    elif (old_mode == stat.S_IFLNK) == (new_mode == stat.S_IFLNK):
+        return "it is a binary file"
+    if (old_mode == stat.S_IFLNK) == (new_mode == stat.S_IFLNK):
         return _file_patch(path, old_mode, old, new_mode, new)
-    else:
-        removal = _file_patch(path, old_mode, old, None, b"")
-        return removal + _file_patch(path, None, b"", new_mode, new)
-    return b""
+    removal = _file_patch(path, old_mode, old, None, empty)
+    return chain(removal, _file_patch(path, None, empty, new_mode, new))
 
 
 def _git_mode(state: FileState | None) -> int | None:
@@ -41,16 +71,13 @@ def _git_mode(state: FileState | None) -> int | None:
     return 0o100755 if state.mode & stat.S_IXUSR else 0o100644
 
 
-def _saved_content(store: Store, state: FileState | None) -> bytes | None:
-    return load_blob(store, state.digest) if state and state.digest else b""
-
-
 def _file_patch(
-    path: str, old_mode: int | None, old: bytes, new_mode: int | None, new: bytes
-) -> bytes:
-    body = hunks(old, new)
-    if old_mode == new_mode and not body:
-        return b""
+    path: str, old_mode: int | None, old: Blob, new_mode: int | None, new: Blob
+) -> Iterator[bytes]:
+    body = blob_hunks(old, new)
+    first = next(body, b"")
+    if old_mode == new_mode and not first:
+        return
     old_name, new_name = patch_name(f"a/{path}"), patch_name(f"b/{path}")
     header = b"diff --git %s %s\n" % (old_name, new_name)
     if old_mode is None and new_mode is not None:
@@ -61,6 +88,7 @@ def _file_patch(
         new_name = b"/dev/null"
     elif old_mode != new_mode:
         header += b"old mode %o\nnew mode %o\n" % (old_mode or 0, new_mode or 0)
-    if body:
+    if first:
         header += b"--- %s\n+++ %s\n" % (old_name, new_name)
-    return header + body
+    yield header + first
+    yield from body

@@ -10,7 +10,7 @@ from stella.core.text import counted
 from stella.ledger.counting import LineCounter
 from stella.ledger.tracking.tracker import Tracker
 from stella.ledger.writer import Writer
-from stella.store import Store, blobs, journal, records, runs, tree_index, undos
+from stella.store import Store, journal, records, runs, tree_index, undos
 from stella.store.locks import RunLock, runs_with_lock_files
 
 UNKNOWN_CHANGES = "what its last command changed is not known, since no earlier state was saved"
@@ -18,7 +18,7 @@ UNKNOWN_CHANGES = "what its last command changed is not known, since no earlier 
 
 def open_store(root: Path, emit: Emit) -> Writer:
     """Open a workspace's store for writing, and end the runs whose process has died."""
-    store = Store(root)
+    store = Store(root, emit=emit)
     writer = Writer(root, store)
     try:
         if store.is_temporary:
@@ -66,7 +66,6 @@ def _end_dead_run(writer: Writer, run_id: int, lock: RunLock, emit: Emit) -> Non
         # It may have ended by itself since it was listed.
         if run_id not in runs.unfinished_runs(store):
             return
-        blobs.discard_temp_file(store)
         _finish_restore(writer, run_id, emit)
         tracker = Tracker.of_dead_run(writer, run_id, emit)
         if lock.command is not None:
@@ -113,4 +112,4 @@ def _record_command(
     what = UNKNOWN_CHANGES
     if found:
         what = f"{counted(len(found.changes), 'change')} found since, which may include later edits"
-    emit(Notice(f"run {run_id} died during a command; recorded under it: {what}"))
+    emit(Notice(f"run {run_id}'s last command was left unrecorded; now under it: {what}"))

@@ -8,23 +8,29 @@ write lock.
 import errno
 import os
 import stat
+import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import closing
 
 from stella.core.errors import StellaError, StoreError
 from stella.core.events import Emit, FileChange, Notice
 from stella.core.log import suppress
 from stella.core.signals import uninterrupted
+from stella.core.text import counted
 from stella.fs import files
-from stella.fs.files import AtomicReplace, Metadata, open_parent
+from stella.fs.files import AtomicReplace, LastFolder, Metadata, open_parent
 from stella.fs.paths import folders_above, is_within
-from stella.ledger.counting import LineCounter, uncounted
+from stella.ledger.counting import LineCounter, changes_of
 from stella.ledger.notices import CAUSES, notify_paths
 from stella.ledger.writer import Writer
 from stella.policy import is_internal
-from stella.store import blobs, journal, records, undos
+from stella.store import blobs, chunks, journal, records, undos
 from stella.store.journal import PendingRestore as PendingRestore
 from stella.store.journal import Rename
 from stella.store.transitions import FileState, FolderMove, Transition, add_folder_moves, is_folder
+
+_MAX_GIT_FILE_BYTES = 8 << 10
+_PROGRESS_EVERY_S = 2.0
 
 
 class UnfinishedRestore(StoreError):
@@ -38,7 +44,8 @@ def require_outside_git(writer: Writer, restore: PendingRestore) -> None:
     paths += [
         os.path.dirname(step.path) if _is_git_pointer(writer, step) else step.path
         for step in restore.steps
-        if step.old != step.new
+        # Both `.git` and `.stella` start a name with a dot.
+        if "/." in f"/{step.path}" and step.old != step.new
     ]
     for path in paths:
         if any(map(is_internal, [*folders_above(path.casefold()), path.casefold()])):
@@ -47,10 +54,11 @@ def require_outside_git(writer: Writer, restore: PendingRestore) -> None:
 
 def is_safe_git_file(writer: Writer, step: Transition) -> bool:
     """False if a step writes a `.git` that could make git obey files which a clone brought."""
-    if os.path.basename(step.path) != ".git" or step.new is None or step.keeps_content:
+    if step.new is None or os.path.basename(step.path) != ".git" or step.keeps_content:
         return True
-    text = os.fsdecode(blobs.load_blob(writer.store, step.new.digest or "") or b"").rstrip("\r\n")
-    if not text.startswith("gitdir: ") or "\0" in text:
+    data = blobs.load_blob(writer.store, step.new.digest or "", _MAX_GIT_FILE_BYTES + 1) or b""
+    text = os.fsdecode(data).rstrip("\r\n")
+    if len(data) > _MAX_GIT_FILE_BYTES or not text.startswith("gitdir: ") or "\0" in text:
         return False
     root = str(writer.root)
     target = os.path.realpath(os.path.join(root, os.path.dirname(step.path), text[8:]))
@@ -63,12 +71,26 @@ def _is_git_pointer(writer: Writer, step: Transition) -> bool:
     return os.path.basename(step.path) == ".git" and are_files and is_safe_git_file(writer, step)
 
 
+class _Progress:
+    """Tells how far a long restore has got."""
+
+    def __init__(self, steps: Sequence[Transition], emit: Emit) -> None:
+        self._emit, self._done, self._total = emit, 0, len(steps)
+        self._due = time.monotonic() + _PROGRESS_EVERY_S / 2
+
+    def note(self, *, is_done: bool) -> None:
+        self._done += is_done
+        if time.monotonic() >= self._due and self._done < self._total:
+            self._due = time.monotonic() + _PROGRESS_EVERY_S
+            self._emit(Notice(f"restoring: {self._done:,} of {counted(self._total, 'path')}"))
+
+
 class Restore:
     """One run's restore. Each step goes from its `old` state, which is on the disk, to `new`."""
 
     def __init__(self, writer: Writer, run_id: int, emit: Emit) -> None:
         self._writer, self._root, self._store = writer, writer.root, writer.store
-        self._state_of = writer.state_of
+        self._state_of = writer.contents.state_of
         self._run_id, self._emit = run_id, emit
         self._temp_name = f".stella-restore-{run_id}.tmp"
         self._counts: Mapping[Transition, FileChange] = {}
@@ -98,7 +120,7 @@ class Restore:
                 self._commit(PendingRestore(restore.reason, []), is_complete=False)
                 raise
             self._discard_temp_files(restore.steps)
-            safe = list(self._without_conflicts(restore.steps))
+            safe = list(self._without_conflicts(restore.steps, restore.renames))
             changed = {step.path for step in restore.steps} - {step.path for step in safe}
             for path in sorted(changed):
                 self._emit(Notice(f"{path} has changed again, and is left as it is"))
@@ -106,9 +128,12 @@ class Restore:
 
     def _require_possible(self, restore: PendingRestore) -> None:
         require_outside_git(self._writer, restore)
-        for step in restore.steps:
-            _, wanted = step.digests
-            if wanted and not step.keeps_content and not blobs.has_blob(self._store, wanted):
+        renamed = {rename.target for rename in restore.renames}
+        written = (x for x in restore.steps if x.new and not (x.keeps_content or x.path in renamed))
+        needed = {digest: step for step in written if (digest := step.digests[1])}
+        small = blobs.small_sizes(self._store, needed)
+        for wanted, step in needed.items():
+            if not (wanted in small or blobs.has_blob(self._store, wanted)):
                 why = CAUSES[blobs.why_unusable(self._store, wanted) or "damaged"]
                 raise StellaError(
                     f"nothing was restored, because the old content of {step.path} is not saved: "
@@ -130,7 +155,7 @@ class Restore:
         steps = [step for step in restore.steps if step.old != step.new]
         self._discard_temp_files(steps)
         with suppress(StellaError):
-            back = (step.reversed() for step in self._without_conflicts(steps))
+            back = (step.reversed() for step in self._without_conflicts(steps, restore.renames))
             needed = [step for step in back if self._state_of(step.path) != step.new]
             self._apply(needed, [each.reversed() for each in restore.renames])
         reached = (Transition(step.path, step.old, self._state_of(step.path)) for step in steps)
@@ -143,30 +168,37 @@ class Restore:
         with store.transaction():
             tick = journal.commit_restore(store, run_id, done.steps)
             changed = [step for step in done.steps if step.event]
+            rest = [x for x in changed if not (x in known and known[x].counted)]
             pending = dict(
-                zip(changed, uncounted(changed, done.reason, "file_tool", tick), strict=True)
+                zip(rest, changes_of(store, rest, done.reason, "file_tool", tick), strict=True)
             )
-            touches = [known[x] if x in known and known[x].counted else pending[x] for x in changed]
-            records.add_touches(store, run_id, touches)
-            add_folder_moves(store, run_id, self._folder_moves(done.renames))
+            records.add_touches(store, run_id, [pending.get(x) or known[x] for x in changed])
+            add_folder_moves(store, run_id, self._folder_moves(done))
             if is_complete:
                 undos.put_in_force(store, run_id)
         counter = LineCounter(
-            self._writer, self._emit, [pending[x] for x in changed if x not in known]
+            self._writer, self._emit, [pending[x] for x in rest if x not in known]
         )
         counter.count_quickly()
         counter.save(run_id)
         for change in [*(known[x] for x in changed if x in known), *counter.changes]:
             self._emit(change)
 
-    def _folder_moves(self, renames: Iterable[Rename]) -> Iterator[FolderMove]:
-        """So that a redo takes the same files along."""
-        for source, target in {each[:2] for each in renames}:
+    def _folder_moves(self, done: PendingRestore) -> Iterator[FolderMove]:
+        """So that a redo takes the same unwatched files along."""
+        recorded = (
+            {step.path for step in done.steps if step.old != step.new} if done.renames else ()
+        )
+        carried = (each[:2] for each in done.renames if each.target not in recorded)
+        for source, target in {tuple(map(os.path.dirname, each)) for each in carried}:
             if status := files.lstat_beneath(self._root, target):
                 yield FolderMove(source, target, status.st_ino)
 
-    def _without_conflicts(self, steps: Iterable[Transition]) -> Iterator[Transition]:
+    def _without_conflicts(
+        self, steps: Sequence[Transition], renames: Sequence[Rename]
+    ) -> Iterator[Transition]:
         """The steps whose path nobody else has written since the restore began."""
+        changed, sources = set(), {rename.source for rename in renames}
         for step in steps:
             now = step.old if step.old == step.new else self._state_of(step.path)
             was_folder = is_folder(step.old)
@@ -174,26 +206,38 @@ class Restore:
             if now:
                 is_half_done = is_folder(now) and (was_folder or is_folder(step.new))
             else:
-                is_half_done = was_folder != is_folder(step.new)
-            if is_half_done or now in (step.old, step.new):
-                yield step
+                is_half_done = was_folder != is_folder(step.new) or step.path in sources
+            if not (is_half_done or now in (step.old, step.new)):
+                changed.add(step.path)
+        # The two ends of a rename stand or fall together.
+        changed.update(*(each[:2] for each in renames if not changed.isdisjoint(each[:2])))
+        return (step for step in steps if step.path not in changed)
 
     def _apply(self, steps: Iterable[Transition], renames: Sequence[Rename]) -> set[str]:
         """Change the disk, and return the folders that could not be removed."""
         parents_first = sorted((x for x in steps if x.old != x.new), key=lambda step: step.path)
-        left, path = set(), ""
+        left, path, sources = set(), "", {rename.source for rename in renames}
+        paths, progress = (
+            {step.path for step in parents_first},
+            _Progress(parents_first, self._emit),
+        )
         try:
-            for step in parents_first:
-                self._clear_or_make_folder(path := step.path, step.new)
-            for rename in renames:
-                path = rename.target
-                self._rename(rename)
+            with closing(LastFolder(self._root)) as folder:
+                for step in (x for x in parents_first if x.path not in sources):
+                    self._clear_or_make_folder(folder, path := step.path, step.new)
+                    progress.note(is_done=not step.digests[1])
+            renamed = {
+                path for x in renames if self._rename(x, replaces=(path := x.target) in paths)
+            }
             for step in reversed(parents_first):
                 if is_folder(step.old) and not self._remove_folder(path := step.path, step.new):
                     left.add(path)
             for step in parents_first:
-                path = step.path
-                self._write_file(step)
+                if step.new and step.new.digest:
+                    self._write_file(
+                        path := step.path, step.new, step.keeps_content or path in renamed
+                    )
+                    progress.note(is_done=True)
             for step in reversed(parents_first):
                 if (last := step.old if step.path in left else step.new) and is_folder(last):
                     self._set_mode(path := step.path, last.mode)
@@ -201,27 +245,32 @@ class Restore:
             raise StellaError(f"cannot restore {path}: {error.strerror}") from None
         return left
 
-    def _clear_or_make_folder(self, path: str, wanted: FileState | None) -> None:
+    def _clear_or_make_folder(
+        self, folder: LastFolder, path: str, wanted: FileState | None
+    ) -> None:
         """Remove a file that no other replaces, and leave any folder here writable for now."""
-        status = files.lstat_beneath(self._root, path)
+        status = folder.lstat(path)
         if status and stat.S_ISDIR(status.st_mode):
             self._set_mode(path, status.st_mode | stat.S_IRWXU)
-        elif is_folder(wanted) or (status and wanted is None):
-            with open_parent(self._root, path, create=wanted is not None) as (dir_fd, name):
-                if status:
-                    os.unlink(name, dir_fd=dir_fd)
-                if wanted:
-                    os.mkdir(name, 0o700, dir_fd=dir_fd)
+            return
+        if status and (wanted is None or is_folder(wanted)):
+            dir_fd, name = folder.parent(path)
+            os.unlink(name, dir_fd=dir_fd)
+        if is_folder(wanted):
+            with open_parent(self._root, path, create=True) as (dir_fd, name):
+                os.mkdir(name, 0o700, dir_fd=dir_fd)
 
-    def _rename(self, rename: Rename) -> None:
-        status = files.lstat_beneath(self._root, rename.source)
-        is_there = status is not None and status.st_ino == rename.inode
-        if is_there and not files.lstat_beneath(self._root, rename.target):
+    def _rename(self, rename: Rename, *, replaces: bool) -> bool:
+        """Whether the target is the file by now."""
+        source, target = (files.lstat_beneath(self._root, path) for path in rename[:2])
+        if source and source.st_ino == rename.inode and (replaces or not target):
             with (
-                open_parent(self._root, rename.source) as (source_fd, name),
-                open_parent(self._root, rename.target) as (target_fd, _),
+                open_parent(self._root, rename.source) as (source_fd, source_name),
+                open_parent(self._root, rename.target) as (target_fd, target_name),
             ):
-                os.rename(name, name, src_dir_fd=source_fd, dst_dir_fd=target_fd)
+                os.rename(source_name, target_name, src_dir_fd=source_fd, dst_dir_fd=target_fd)
+            return True
+        return target is not None and target.st_ino == rename.inode
 
     def _remove_folder(self, path: str, wanted: FileState | None) -> bool:
         """False if a folder that is only to be removed is not empty."""
@@ -236,27 +285,26 @@ class Restore:
                     return False
         return True
 
-    def _write_file(self, step: Transition) -> None:
-        if step.new is None or is_folder(step.new):
-            return
-        with open_parent(self._root, step.path, create=True) as (dir_fd, name):
-            status = files.lstat_at(dir_fd, name)
-            if status and stat.S_ISREG(status.st_mode) and step.keeps_content:
-                os.chmod(name, stat.S_IMODE(step.new.mode), dir_fd=dir_fd)
+    def _write_file(self, path: str, wanted: FileState, has_content: bool) -> None:
+        with open_parent(self._root, path, create=True) as (dir_fd, name):
+            status = files.lstat_at(dir_fd, name) if has_content else None
+            if status and stat.S_ISREG(status.st_mode):
+                os.chmod(name, stat.S_IMODE(wanted.mode), dir_fd=dir_fd)
             else:
                 temp = AtomicReplace(name, self._temp_name, dir_fd)
-                self._write_temp(temp, step.path, step.new)
+                self._write_temp(temp, path, wanted)
                 temp.commit()
 
     def _write_temp(self, temp: AtomicReplace, path: str, wanted: FileState) -> None:
-        pieces = blobs.read_blob(self._store, wanted.digest or "")
+        if (blob := blobs.open_blob(self._store, wanted.digest)) is None:
+            raise chunks.damaged()
         if stat.S_ISLNK(wanted.mode):
-            temp.symlink(b"".join(pieces))
+            temp.symlink(blob.read())
         else:
             old = None
             with suppress(OSError), files.open_beneath(self._root, path) as file:
                 old = Metadata.of(file.fileno())
-            temp.write(pieces, like=old, mode=wanted.mode)
+            temp.write(blob.pieces(), like=old, mode=wanted.mode)
 
     def _set_mode(self, path: str, mode: int) -> None:
         with open_parent(self._root, path) as (dir_fd, name):

@@ -7,7 +7,7 @@ from stella.core.errors import StellaError
 from stella.core.events import Emit, FileChange, Notice
 from stella.core.frozen import frozen
 from stella.core.text import counted, one_line, some_of
-from stella.ledger.counting import LineCounter, uncounted
+from stella.ledger.counting import LineCounter, changes_of
 from stella.ledger.ledger import Ledger, Run
 from stella.ledger.notices import notify_paths
 from stella.ledger.obstacles import Obstacles
@@ -57,6 +57,8 @@ class UndoPlan(NamedTuple):
     is_partial: bool
     # Whether the run did something, such as a commit, that no undo takes back.
     has_caveats: bool
+    # The files that it replaces without saving them, which a redo cannot bring back.
+    unsaved: Sequence[str]
     obstacles: Obstacles
 
     @property
@@ -85,13 +87,14 @@ def plan_undo(ledger: Ledger, run_id: int | None, options: UndoOptions) -> UndoP
         if run_id is not None or not is_stuck:
             break
         passed_over.append(chosen)
+        why = "must wait for an overlapping run" if planner.waiting else "has conflicts"
+        ledger.emit(Notice(f"run {chosen} is passed over, since all that is left of it {why}"))
     if run_id is None:
         for later, caveat in runs.later_caveats(store, chosen):
             ledger.emit(Notice(f"run {later} is later, but has nothing to undo; {caveat}"))
     plan = _plan(ledger, chosen, options, planner, obstacles, {})
     _warn(store, chosen, planner, ledger.emit)
-    unsaved = [x.path for x in plan.changes if obstacles.of_saving(x, is_saved_by_now=False)]
-    notify_paths(ledger.emit, "not saved, so a redo may not bring it back", unsaved)
+    notify_paths(ledger.emit, "not saved, so a redo may not bring it back", plan.unsaved)
     return plan
 
 
@@ -104,6 +107,17 @@ def apply_undo(ledger: Ledger, run: Run, shown: UndoPlan) -> UndoPlan:
         plan = _plan(ledger, shown.run_id, shown.options, planner, shown.obstacles, shown.changes)
         Restore(ledger.writer, run.id, ledger.emit).run(plan.restore, plan.changes)
     return plan
+
+
+def shares_work(ledger: Ledger, run_id: int) -> list[int]:
+    """The overlapping runs whose work an undo of this one may take back too."""
+    store = ledger.store
+    paths = {each.transition.path for each in undos.changes_of_run(store, run_id)}
+    sharing = {
+        x.run_id for x in undos.overlapping_changes(store, run_id) if x.transition.path in paths
+    }
+    going = set(runs.doubts_of(store, run_id).overlapped).intersection(runs.unfinished_runs(store))
+    return sorted(sharing | going)
 
 
 def can_undo(ledger: Ledger, run_id: int) -> bool:
@@ -119,6 +133,8 @@ def nothing_to_undo(run_id: int | None) -> StellaError:
 
 def _find(store: Store, run_id: int | None, but: Sequence[int]) -> int:
     found = undos.latest_undoable(store, but) if run_id is None else runs.find_run(store, run_id)
+    if found is None and run_id is None and (caveats := runs.later_caveats(store, 0)):
+        raise StellaError(f"{nothing_to_undo(None)}. In run {caveats[-1][0]}, {caveats[-1][1]}")
     if found is None:
         raise nothing_to_undo(run_id)
     if found in runs.unfinished_runs(store):
@@ -127,8 +143,8 @@ def _find(store: Store, run_id: int | None, but: Sequence[int]) -> int:
         return found
     if undone_by := undos.undone_by(store, found):
         raise StellaError(f"run {found} is already undone; `stella undo {undone_by}` redoes it")
-    if caveats := runs.doubts_of(store, found).caveats:
-        raise StellaError(f"run {found} has no change that can be undone: {'; '.join(caveats)}")
+    if own := runs.doubts_of(store, found).caveats:
+        raise StellaError(f"run {found} has no change that can be undone: {'; '.join(own)}")
     raise StellaError(f"run {found} changed nothing; `stella runs` lists the others")
 
 
@@ -161,9 +177,13 @@ def _plan(
     steps = [planner.steps[path] for path in sorted(planner.steps)]
     done = (Transition(path, state, state) for path, state in planner.done.items())
     restore = PendingRestore(reason, [*steps, *done], planner.renames)
-    require_outside_git(ledger.writer, restore)
-    new = [step for step in steps if step.event and step not in known]
-    counter = LineCounter(ledger.writer, ledger.emit, uncounted(new, reason, "file_tool"))
+    if not known:
+        require_outside_git(ledger.writer, restore)
+    changed = [step for step in steps if step.event]
+    new = [step for step in changed if step not in known]
+    counter = LineCounter(
+        ledger.writer, ledger.emit, changes_of(ledger.store, new, reason, "file_tool")
+    )
     counter.count_quickly()
     counts = {**known, **dict(zip(new, counter.changes, strict=True))}
     return UndoPlan(
@@ -171,7 +191,7 @@ def _plan(
         runs.task_of(ledger.store, run_id),
         options,
         restore,
-        {step: counts[step] for step in steps if step.event},
+        {step: counts[step] for step in changed},
         conflicts,
         any(
             change.transition.old != change.transition.new or path in planner.waiting
@@ -179,6 +199,7 @@ def _plan(
             if path not in planner.steps and path not in planner.done
         ),
         bool(runs.doubts_of(ledger.store, run_id).caveats),
+        planner.unsaved,
         obstacles,
     )
 
@@ -199,7 +220,12 @@ def _refusal(run_id: int, planner: UndoPlanner, conflicts: tuple[Conflict, ...])
     what = f"{paths} of run {run_id} cannot be restored"
     if all(each.reason.startswith(CHANGED) for each in conflicts):
         what = f"{paths} changed since run {run_id}"
-    ways = ["--skip-conflicts undoes the rest", "--path GLOB undoes only some paths"]
+    ways = [
+        f"`stella undo {run_id} --skip-conflicts` undoes the rest",
+        "--path GLOB undoes only some paths",
+    ]
+    if not planner.steps:
+        ways = ["Nothing else of it is left to do, and `stella undo RUN` undoes another run"]
     if any(each.can_force for each in planner.conflicts.values()):
         ways.append("--force overwrites, after saving what is there so that it can be redone")
     lines = [
@@ -221,7 +247,11 @@ def _warn(store: Store, run_id: int, planner: UndoPlanner, emit: Emit) -> None:
     for caveat in doubts.caveats:
         emit(Notice(f"in run {run_id}, {caveat}"))
     outside = outside_work(store, run_id, "moved_in") | outside_work(store, run_id, "edited")
-    shared = {path: others for path in sorted(steps) if (others := set(planner.shared_with(path)))}
+    shared = {
+        path: others
+        for path in sorted(steps if doubts.overlapped else ())
+        if (others := set(planner.shared_with(path)))
+    }
     names = some_of([f"run {each}" for each in sorted(set().union(*shared.values()))])
     notify_paths(emit, f"this also takes back what the overlapping {names} did in", list(shared))
     warning = f"this also takes back work that run {run_id} was not seen to do, in"

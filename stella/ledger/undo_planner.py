@@ -13,7 +13,7 @@ undone must leave those paths until the other has been.
 import os
 import stat
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from stella.core.errors import StellaError
@@ -37,6 +37,11 @@ class Refusal(NamedTuple):
 
     reason: str
     can_force: bool = False
+
+
+def _folders_of(paths: Iterable[str]) -> set[str]:
+    parents = {path[: path.rfind("/") + 1] for path in paths}
+    return {folder for parent in parents for folder in folders_above(f"{parent}name")}
 
 
 class UndoPlanner:
@@ -63,20 +68,29 @@ class UndoPlanner:
         self.done: dict[str, FileState | None] = {}
         self.conflicts: dict[str, Refusal] = {}
         self.renames: list[Rename] = []
+        # The steps that were refused, and whose content the store does not have.
+        self._lacking: list[Transition] = []
         # The overlapping run that each of these must wait for.
         self.waiting: dict[str, int] = {}
         # What the user should hear of: paths that are forced, or done without being restored.
         self.forced: list[str] = []
+        self.unsaved: list[str] = []
         self.kept_moved_in: set[str] = set()
         self.kept_caches: set[str] = set()
         self.kept_folders: list[str] = []
 
     def plan(self, globs: Globs) -> None:
-        asked = {path for path in self.left if not globs or globs.match(path)}
+        asked = set(filter(globs.match, self.left) if globs else self.left)
+        sides = [self.left[path].transition.digests for path in asked]
+        self._obstacles.start_plan({old for old, new in sides if old and old != new})
+        with self._writer.contents.surveying(new for _, new in sides if new):
+            self._plan(asked)
+
+    def _plan(self, asked: set[str]) -> None:
         # A file cannot come back without its folder, and an emptied new folder should go.
         implied = {
             folder
-            for folder in {folder for path in asked for folder in folders_above(path)} - asked
+            for folder in _folders_of(asked) - asked
             if (change := self.left.get(folder))
             and is_folder(change.transition.old) != is_folder(change.transition.new)
         }
@@ -85,14 +99,22 @@ class UndoPlanner:
                 self._decide(self.left[path])
             except StellaError as error:
                 self.conflicts[path] = Refusal(str(error))
+        unsaved = list(self._rename_unsaved())
         self._keep_used_caches()
         self._provide_folders()
+        self._protect_only_copies(unsaved)
         moves = transitions.load_folder_moves(self._writer.store, self._run_id)
-        self.renames = [rename for move in moves for rename in self._renames(move)]
+        self.renames += [rename for move in moves for rename in self._renames(move)]
         self._leave_to_renames()
         self._empty_folders()
-        for path, why in self._obstacles.without_room(self.steps.values()):
+        targets = {rename.target for rename in self.renames}
+        written = (step for path, step in self.steps.items() if path not in targets)
+        for path, why in self._obstacles.without_room(written):
             self._refuse(path, Refusal(why))
+        sources = {rename.source for rename in self.renames}
+        self.unsaved = [
+            x.path for x in self.steps.values() if x.path not in sources and self._why_unsaveable(x)
+        ]
 
     def shared_with(self, path: str) -> Iterator[int]:
         """The overlapping runs whose change to this path goes too, if it is restored."""
@@ -108,16 +130,15 @@ class UndoPlanner:
         if old == new and not others:
             self.done[path] = old
             return
-        now = self._writer.state_of(path, save=self._save)
+        now = self._writer.contents.state_of(path, save=self._save)
         # The overlapping runs whose undo has put the path in this state.
         restored = [x for x in others if x.is_undone and x.transition.old == now]
         # An overlapping run's change to a folder's mode does not stand in the way of its undo.
         is_as_left = now == new or bool(others and is_folder(now) and is_folder(new))
-        if now == old or any(x.old_tick < change.old_tick for x in restored):
+        is_further_back = any(x.old_tick < change.old_tick for x in restored)
+        if now == old or is_further_back or (now is None and self._outlives_its_folder(change)):
             self.done[path] = now
-        elif now is None and self._outlives_its_folder(change):
-            self.done[path] = now
-        elif old is None and not self._moved_in.isdisjoint([*folders_above(path), path]):
+        elif old is None and self._moved_in and self._moved_in & {*folders_above(path), path}:
             self.done[path] = now
             self.kept_moved_in.add(path)
         elif any(x.old_tick < change.new_tick for x in restored) or is_as_left:
@@ -158,8 +179,9 @@ class UndoPlanner:
             self.steps.pop(path, None)
         return bool(blocker)
 
-    def _add(self, step: Transition) -> bool:
-        if why := self._obstacles.of_step(step, self.steps):
+    def _add(self, step: Transition, *, is_renamed: bool = False) -> bool:
+        if why := self._obstacles.of_step(step, self.steps, is_renamed=is_renamed):
+            self._lacking += [step] if self._obstacles.why_lacking(step) else []
             return self._refuse(step.path, Refusal(why))
         self.done.pop(step.path, None)
         self.steps[step.path] = step
@@ -170,7 +192,7 @@ class UndoPlanner:
             return self._refuse(step.path, Refusal(why))
         if not self._force:
             return self._refuse(step.path, Refusal(reason, can_force=True))
-        if why := self._obstacles.of_saving(step, is_saved_by_now=self._save):
+        if why := self._why_unsaveable(step):
             return self._refuse(step.path, Refusal(why))
         self.forced.append(step.path)
         return self._add(step)
@@ -179,6 +201,51 @@ class UndoPlanner:
         self.steps.pop(path, None)
         self.conflicts[path] = conflict
         return False
+
+    def _rename_unsaved(self) -> Iterator[Rename]:
+        """A file that the run only moved needs no blob, since it can be moved back."""
+        going = (
+            x for x in self.steps.values() if x.old and stat.S_ISREG(x.old.mode) and self._lacking
+        )
+        holders: dict[str | None, list[str]] = defaultdict(list)
+        for step in (x for x in going if not (x.keeps_content or is_folder(x.new))):
+            holders[step.digests[0]].append(step.path)
+        for step in list(self._lacking):
+            sources = holders[step.digests[1]]
+            is_file = (
+                step.new is not None and stat.S_ISREG(step.new.mode) and not is_folder(step.old)
+            )
+            if not (sources and is_file) or self._why_unsaveable(step):
+                continue
+            if (status := lstat_beneath(self._root, sources[-1])) and self._add(
+                step, is_renamed=True
+            ):
+                del self.conflicts[step.path]
+                yield Rename(sources.pop(), step.path, status.st_ino)
+
+    def _protect_only_copies(self, unsaved: list[Rename]) -> None:
+        """While an old content cannot come back, a file that is not saved may be what holds it."""
+        for rename in unsaved:
+            if rename.source in self.steps and rename.target in self.steps:
+                self.renames.append(rename)
+            elif rename.target in self.steps:
+                self._refuse(
+                    rename.target, Refusal(f"it was moved to {rename.source}, which stays")
+                )
+        rest = (x.transition for path, x in self.left.items() if path not in self.steps)
+        stuck = (x for x in rest if x.path not in self.done and self._lacks_old_content(x))
+        if lost := next(stuck, None):
+            sources = {rename.source for rename in self.renames}
+            for step in list(self.steps.values()):
+                if step.path not in sources and self._why_unsaveable(step):
+                    why = f"it cannot be saved first, and may be all that is left of {lost.path}"
+                    self._refuse(step.path, Refusal(why))
+
+    def _lacks_old_content(self, change: Transition) -> bool:
+        return self._obstacles.why_lacking(change.reversed()) is not None
+
+    def _why_unsaveable(self, step: Transition) -> str | None:
+        return self._obstacles.of_saving(step, is_saved_by_now=self._save)
 
     def _keep_used_caches(self) -> None:
         """Leave out the cache folders that a later check rewrote, so that they block no undo."""
@@ -210,19 +277,19 @@ class UndoPlanner:
     def _provide_folder(self, path: str) -> bool:
         if step := self.steps.get(path):
             return is_folder(step.new or step.old)
-        if is_folder(now := self._writer.state_of(path)) or path in self.conflicts:
+        if is_folder(now := self._writer.contents.state_of(path)) or path in self.conflicts:
             return is_folder(now)
         if self._waits(path, path):
             return False
         if now is None:
             return self._add(Transition(path, None, _NEW_FOLDER))
-        now = self._writer.state_of(path, save=self._save)
+        now = self._writer.contents.state_of(path, save=self._save)
         return self._force_or_refuse(Transition(path, now, _NEW_FOLDER), CHANGED)
 
     def _holding_the_rest(self) -> set[str]:
         """The folders above the paths that this undo does not finish."""
         rest = self.left.keys() - self.steps.keys() - self.done.keys()
-        return {folder for path in rest for folder in folders_above(path)}
+        return _folders_of(rest)
 
     def _renames(self, move: FolderMove) -> Iterator[Rename]:
         """All else that a moved folder holds goes back with it, once the run's own files do."""
@@ -231,15 +298,17 @@ class UndoPlanner:
         if not is_asked or move.new_path in self._holding_the_rest():
             return
         with suppress(OSError, StellaError):
-            status = lstat_beneath(self._root, move.new_path)
-            is_there = status is not None and status.st_ino == move.inode
-            if is_there and is_folder(step.new if step else self._writer.state_of(move.old_path)):
+            # It need not be the same inode, since an undo or a redo makes each folder anew.
+            is_there = is_folder(self._writer.contents.state_of(move.new_path))
+            if is_there and is_folder(
+                step.new if step else self._writer.contents.state_of(move.old_path)
+            ):
                 self._remove_copies(move.new_path, move.old_path)
                 later = undos.changed_since(self._writer.store, own.new_tick if own else 0)
                 recorded = {x for path in later for x in (*folders_above(path), path)}
                 for name in sorted(os.listdir(self._root / move.new_path)):
                     inode = os.lstat(self._root / move.new_path / name).st_ino
-                    rename = Rename(move.new_path, move.old_path, name, inode)
+                    rename = Rename(f"{move.new_path}/{name}", f"{move.old_path}/{name}", inode)
                     if self._is_free_to(rename) and (
                         rename.source in self.kept_moved_in or rename.source not in recorded
                     ):
@@ -250,7 +319,7 @@ class UndoPlanner:
         for path in self._children(folder):
             back = self.steps.get(old_folder + path.removeprefix(folder))
             if back and back.old is None and path not in self.left:
-                step = Transition(path, self._writer.state_of(path, save=self._save), None)
+                step = Transition(path, self._writer.contents.state_of(path, save=self._save), None)
                 if step.old == back.new and not self._obstacles.of_step(step, self.steps):
                     self._add(step)
                     if is_folder(step.old):
@@ -258,7 +327,7 @@ class UndoPlanner:
 
     def _is_free_to(self, rename: Rename) -> bool:
         is_taken = rename.target in self.steps or lstat_beneath(self._root, rename.target)
-        is_ours = is_internal(rename.target) and rename.name != ".git"
+        is_ours = is_internal(rename.target) and not rename.target.endswith("/.git")
         return not (is_taken or is_ours or rename.source in self.steps)
 
     def _leave_to_renames(self) -> None:
@@ -272,11 +341,11 @@ class UndoPlanner:
         """See that each folder which is to go will be empty by then."""
         going = {rename.source for rename in self.renames}
         filled = {os.path.dirname(path) for path, step in self.steps.items() if step.new}
-        filled |= {rename.target_folder for rename in self.renames}
+        filled |= {os.path.dirname(rename.target) for rename in self.renames}
         holding = self._holding_the_rest()
-        for path, step in sorted(self.steps.items(), reverse=True, key=lambda each: each[0]):
-            if not is_folder(step.old) or is_folder(step.new):
-                continue
+        emptied = (x for x, step in self.steps.items() if is_folder(step.old) > is_folder(step.new))
+        for path in sorted(emptied, reverse=True):
+            step = self.steps[path]
             staying = [x for x in self._children(path) if x not in going and not self._goes(x)]
             if any(self._waits(path, child) for child in staying):
                 continue
@@ -295,10 +364,10 @@ class UndoPlanner:
         reason, steps = "a folder with other files is in its place", []
         while self._force and staying:
             path = staying.pop()
-            step = Transition(path, self._writer.state_of(path, save=self._save), None)
+            step = Transition(path, self._writer.contents.state_of(path, save=self._save), None)
             why = "Stella never removes it" if is_internal(path) else None
             why = why or self._obstacles.of_step(step, self.steps)
-            if why := why or self._obstacles.of_saving(step, is_saved_by_now=self._save):
+            if why := why or self._why_unsaveable(step):
                 self._refuse(folder, Refusal(f"{reason}, with {path}: {why}"))
                 return
             steps.append(step)

@@ -20,7 +20,7 @@ from stella.core.events import Emit, Event, Failure, FileChange, Notice
 from stella.core.frozen import frozen
 from stella.core.report import Connection, Denial, FileRecord, Status, Summary, Violation
 from stella.core.signals import uninterrupted
-from stella.core.text import counted
+from stella.core.text import counted, some_of
 from stella.ledger import Ledger
 from stella.policy import PathPolicy
 from stella.runtime.commands import Approve, CommandRunner, RunContext
@@ -240,6 +240,12 @@ class Runtime:
         try:
             if not undo.can_undo(self.open_ledger(), run_id):
                 return None
+            if others := undo.shares_work(self.open_ledger(), run_id):
+                names = some_of([f"run {each}" for each in others])
+                raise StellaError(
+                    f"some may be the work of the overlapping {names}; "
+                    f"`stella undo {run_id}` shows them, and asks"
+                )
             summary, plan = self.undo(self.plan_undo(run_id, undo.UndoOptions(skip_conflicts=True)))
         except StellaError as error:
             self.emit(Notice(f"run {run_id} failed, and its changes were not undone: {error}"))

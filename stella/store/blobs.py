@@ -1,31 +1,28 @@
-"""Blobs: saved file contents, addressed by their SHA-256 in hex, and their garbage collection.
+"""Blobs: saved file contents, named by their BLAKE3, and made of chunks that they share.
 
-A small blob is a row of `contents`. A large one has a row and a file. Callers that save hold the
-workspace's write lock, since all saves share one temp file.
+A small content is one chunk, which has its digest. A larger one is cut where its own bytes say, by
+FastCDC, so an edit changes only the chunks that it falls in, and a row of `blobs` lists them. A
+digest does not depend on the cuts. Whoever saves holds the workspace's write lock.
 """
 
-import errno
-import io
-import os
-import re
-import stat
-import sys
-from collections import deque
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
-from pathlib import Path
-from typing import BinaryIO, Literal, NamedTuple, TypeAlias
+import json
+from array import array
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from io import BytesIO
+from itertools import accumulate, chain, takewhile
+from typing import Literal, TypeAlias
 
-from stella.core import log
-from stella.core.errors import StoreError
-from stella.core.limits import MAX_FILE_BYTES
-from stella.diff import digest as digest_of
-from stella.diff import file_digest
-from stella.fs.files import StatKey, open_regular
+from blake3 import blake3
+
+from stella.core.log import ignored, suppress
+from stella.diff import count_lines
+from stella.fs.blob import PIECE_BYTES, Blob, MemoryBlob
+from stella.fs.encoding import BOMS
+from stella.fs.files import StatKey
+from stella.store import chunks
+from stella.store.chunks import MAX_CHUNK_BYTES, Bytes, NewChunk, digest_of
 from stella.store.database import Database
-from stella.store.runs import unfinished_runs
-from stella.store.tree_index import indexed_digests
-from stella.store.undos import digests_by_run, undo_state
 
 # Released, so never edited: see `store.migrations`.
 FORMAT_1 = (
@@ -51,95 +48,154 @@ FORMAT_1 = (
     END""",
 )
 FORMAT_2 = (
-    # Why a content is not saved. It takes room to say so, and so no row means `no_room`.
+    # `chunks` is JSON: the runs of consecutive chunk ids, each as its first and its length.
+    """CREATE TABLE blobs (
+        id INTEGER PRIMARY KEY,
+        digest TEXT NOT NULL UNIQUE,
+        size INTEGER NOT NULL,
+        chunks TEXT NOT NULL
+    )""",
+    # Why a content was not saved. It takes room to say so, and so no row means `no_room`.
     "CREATE TABLE unsaved_contents (digest TEXT PRIMARY KEY, cause TEXT NOT NULL) WITHOUT ROWID",
-    """INSERT INTO unsaved_contents SELECT digest, 'unknown' FROM (
-        SELECT old_digest AS digest FROM transitions UNION SELECT new_digest FROM transitions
-        EXCEPT SELECT digest FROM contents
-    ) WHERE digest IS NOT NULL""",
-    """CREATE TRIGGER content_found AFTER INSERT ON contents BEGIN
-        DELETE FROM unsaved_contents WHERE digest = new.digest;
-    END""",
+    "CREATE INDEX credentials ON unsaved_contents (digest) WHERE cause = 'credential'",
 )
 Cause: TypeAlias = Literal[
-    "unreadable", "too_large", "credential", "cap", "no_room", "dropped", "removed", "damaged",
+    "unreadable", "too_large", "credential", "cap", "no_room", "dropped", "collected", "damaged",
     "unknown",
 ]  # fmt: skip
+# Puts a blob's next chunks in the store, in order.
+SaveChunks: TypeAlias = Callable[[Sequence[tuple[str, NewChunk]]], None]
 
-# Below this a row is faster and smaller than a file. Above it, SQLite's log would double the write.
-INLINE_BYTES = 128 << 10
-_CHUNK_BYTES = 1 << 20
-_TEMP_NAME = "incoming"
-# A collection visits every blob, so it waits until they have grown by a fraction of what is kept.
-_MIN_GROWTH_BYTES = 16 << 20
-_GROWTH_DIVISOR = 8
-
-
-class BlobTotals(NamedTuple):
-    """How much is saved, how much the last garbage collection left, and how many there were."""
-
-    saved_bytes: int
-    kept_bytes: int
-    collections: int
+# FastCDC skips this much after each cut, and finds the next within as much again on average. So an
+# edit costs about 128 KiB, and a gigabyte 8,000 rows.
+_MIN_CHUNK_BYTES = 64 << 10
+_BATCH_BYTES = 4 << 20
+_BATCH_ROWS = 4096
 
 
-def totals(store: Database) -> BlobTotals:
-    [row] = store.query("SELECT saved_bytes, swept_bytes, sweeps FROM content_totals")
-    return BlobTotals(*row)
+class SavedBlob(Blob):
+    """A blob in the store. Reading raises an `OSError` where a chunk is missing or damaged."""
+
+    def __init__(self, store: Database, ids: "array[int]", sizes: Iterable[int]) -> None:
+        self._store, self.chunk_ids = store, ids
+        self._starts = array("q", accumulate(sizes, initial=0))
+        self.size = self._starts[-1]
+        # The last chunk that was read, by its place. Reads that follow each other share one.
+        self._last = -1, b""
+
+    def pieces(self, start: int = 0, end: int | None = None) -> Iterator[bytes]:
+        end = self._clamped(end)
+        places = range(bisect_right(self._starts, start) - 1, bisect_left(self._starts, end))
+        for place, data in zip(places, self._chunks(places), strict=True) if start < end else ():
+            self._last = place, data
+            yield data[max(start - self._starts[place], 0) : end - self._starts[place]]
+
+    def shared_ends(self, other: Blob) -> tuple[int, int]:
+        if not isinstance(other, SavedBlob):
+            return 0, 0
+        head = _equal_count(self.chunk_ids, other.chunk_ids)
+        tail = _equal_count(reversed(self.chunk_ids), reversed(other.chunk_ids))
+        return self._starts[head], self.size - self._starts[-1 - tail]
+
+    def _read(self, start: int, end: int) -> bytes:
+        if end - start <= PIECE_BYTES:
+            return b"".join(self.pieces(start, end))
+        # Joining would hold it twice.
+        with BytesIO() as held:
+            held.writelines(self.pieces(start, end))
+            return held.getvalue()
+
+    def _chunks(self, places: range) -> Iterator[bytes]:
+        if places.start == self._last[0]:
+            yield self._last[1]
+            places = places[1:]
+        while places:
+            ids = self.chunk_ids[places.start : places.stop][:_BATCH_ROWS]
+            if len(rows := chunks.chunks_with_ids(self._store, ids)) < len(ids):
+                raise chunks.damaged()
+            try:
+                for data in chunks.read_chunks(self._store, rows):
+                    places = places[1:]
+                    yield data
+            except FileNotFoundError:
+                # Another process may have moved the chunks to a new pack.
+                if chunks.chunks_with_ids(self._store, ids) == rows:
+                    raise chunks.damaged() from None
 
 
-def blob_file(store: Database, digest: str) -> Path:
-    """Where a blob is, if it is too large for its row."""
-    # A store can arrive with a cloned repository, so its rows may not choose a path.
-    if not re.fullmatch("[0-9a-f]{64}", digest):
-        raise StoreError(f"{store.path} is damaged (a bad digest); move it away to start a new one")
-    return store.blob_folder / digest
+def digest_pieces(pieces: Iterable[Bytes]) -> str:
+    state = blake3()
+    for piece in pieces:
+        state.update(piece)
+    return state.hexdigest()
 
 
-def has_blob(store: Database, digest: str) -> bool:
-    rows = store.query("SELECT data IS NOT NULL FROM contents WHERE digest = ?", [digest])
-    return bool(rows) and (bool(rows[0][0]) or blob_file(store, digest).exists())
+def unread_digest(key: StatKey) -> str:
+    """For a file that cannot be read. It changes with the file, and names no blob."""
+    return digest_of(b"unread %d %d %d %d %d" % key)
 
 
-def load_blob(store: Database, digest: str) -> bytes | None:
-    """The saved bytes, or None if they are gone or no longer match their digest."""
-    for (inline,) in store.query("SELECT data FROM contents WHERE digest = ?", [digest]):
-        with log.suppress(OSError):
-            data = _read(blob_file(store, digest)) if inline is None else bytes(inline)
-            if digest_of(data) == digest:
-                return data
+def open_blob(store: Database, digest: str | None) -> Blob | None:
+    """A saved content, if all its chunks are there. No digest stands for an empty content."""
+    if digest is None:
+        return MemoryBlob()
+    if whole := chunks.present(store, chunks.chunks_named(store, [digest])):
+        return SavedBlob(store, array("q", [whole[0].id]), [whole[0].size])
+    for (listed,) in store.query("SELECT chunks FROM blobs WHERE digest = ?", [digest]):
+        ids = array("q", chunk_ids(listed))
+        batches = (ids[first : first + _BATCH_ROWS] for first in range(0, len(ids), _BATCH_ROWS))
+        found = (chunks.present(store, chunks.chunks_with_ids(store, each)) for each in batches)
+        sizes = array("q", (chunk.size for chunk in chain.from_iterable(found)))
+        if len(sizes) == len(ids):
+            return SavedBlob(store, ids, sizes)
     return None
 
 
-def read_blob(store: Database, digest: str) -> Iterator[bytes]:
-    """The saved bytes, in pieces. An `OSError`, at the latest after the last, if they are wrong."""
-    from hashlib import sha256
+def has_blob(store: Database, digest: str) -> bool:
+    return open_blob(store, digest) is not None
 
-    state = sha256()
-    for (inline,) in store.query("SELECT data FROM contents WHERE digest = ?", [digest]):
-        for piece in _pieces(blob_file(store, digest)) if inline is None else [bytes(inline)]:
-            state.update(piece)
-            yield piece
-        if state.hexdigest() == digest:
-            return
-    raise OSError(errno.EIO, "its saved content is missing or damaged")
+
+def small_sizes(store: Database, digests: Iterable[str]) -> dict[str, int]:
+    """The sizes of those that are saved as one chunk, which is quick to ask of thousands."""
+    return {x.digest: x.size for x in chunks.present(store, chunks.chunks_named(store, digests))}
+
+
+def small_and_intact(store: Database, digests: Iterable[str]) -> Iterator[str]:
+    """Some of those that can be had, read through in bulk. It stops at the first that cannot."""
+    rows = sorted(chunks.present(store, chunks.chunks_named(store, digests)), key=lambda x: x.id)
+    with suppress(OSError):
+        for row, _ in zip(rows, chunks.read_chunks(store, rows), strict=True):
+            yield row.digest
+
+
+def load_blob(store: Database, digest: str, limit: int) -> bytes | None:
+    """Up to `limit` bytes of a saved content, or None if it cannot be had."""
+    try:
+        return blob.read(0, limit) if (blob := open_blob(store, digest)) else None
+    except OSError as error:
+        ignored(error)
+        return None
+
+
+def chunk_ids(listed: str) -> Iterator[int]:
+    """The ids in a row's `chunks`."""
+    return chain.from_iterable(range(first, first + count) for first, count in json.loads(listed))
 
 
 def size_of(store: Database, digest: str) -> int | None:
-    """The size that a blob was saved with, or None if it is not saved."""
-    rows = store.query("SELECT size FROM contents WHERE digest = ?", [digest])
-    return int(rows[0][0]) if rows else None
+    """The size that a blob was saved with, or None if it never was, or has been collected."""
+    sql = "SELECT size FROM chunks WHERE digest = ?1 UNION SELECT size FROM blobs WHERE digest = ?1"
+    return next((int(size) for (size,) in store.query(sql, [digest])), None)
 
 
 def why_unusable(store: Database, digest: str) -> Cause | None:
     """Read a blob through, and say why it cannot be had, if it cannot."""
-    if size_of(store, digest) is None:
-        return why_unsaved(store, digest)
     try:
-        deque(read_blob(store, digest), maxlen=0)
-    except OSError:
-        return "damaged"
-    return None
+        if (blob := open_blob(store, digest)) and digest_pieces(blob.pieces()) == digest:
+            return None
+    except OSError as error:
+        ignored(error)
+    return why_unsaved(store, digest) if size_of(store, digest) is None else "damaged"
 
 
 def why_unsaved(store: Database, digest: str) -> Cause:
@@ -147,178 +203,74 @@ def why_unsaved(store: Database, digest: str) -> Cause:
     return rows[0][0] if rows else "no_room"
 
 
-def note_unsaved(store: Database, digest: str, cause: Cause) -> None:
+def credential_digests(store: Database) -> set[str]:
+    rows = store.query("SELECT digest FROM unsaved_contents WHERE cause = 'credential'")
+    return {digest for (digest,) in rows}
+
+
+def note_unsaved(store: Database, digests: Iterable[str], cause: Cause) -> None:
     if cause == "no_room":
-        store.query("DELETE FROM unsaved_contents WHERE digest = ?", [digest])
+        store.execute_many("DELETE FROM unsaved_contents WHERE digest = ?", zip(digests))
     else:
-        store.insert("unsaved_contents", {"digest": digest, "cause": cause}, "REPLACE")
+        rows = ((digest, cause) for digest in digests)
+        store.execute_many("INSERT OR REPLACE INTO unsaved_contents VALUES (?, ?)", rows)
 
 
-def save_blob(store: Database, digest: str, data: bytes) -> None:
-    if len(data) <= INLINE_BYTES:
-        _add_row(store, digest, len(data), data)
-    elif not has_blob(store, digest):
-        with _temp_file(store) as file:
-            file.write(data)
-            _keep_temp_file(store, file, digest)
+def as_chunk(content: bytes) -> NewChunk:
+    """A whole content of at most `MAX_CHUNK_BYTES`."""
+    # One with a byte order mark is counted as the text that it holds.
+    return NewChunk(content, None if content.startswith(BOMS) else count_lines(content))
 
 
-def save_copy(store: Database, fd: int) -> str:
-    """Save what an open file holds, in bounded memory. Returns the digest of the copy."""
-    with _temp_file(store) as file:
-        _copy(fd, file)
-        file.flush()
-        digest = file_digest(store.private / _TEMP_NAME)
-        _keep_temp_file(store, file, digest)
-    return digest
+def save_blob(store: Database, content: Blob, save_chunks: SaveChunks | None = None) -> str:
+    """Save what is new of a content, in bounded memory, and give the digest of what was read."""
+
+    def save_missing(batch: Sequence[tuple[str, NewChunk]]) -> None:
+        chunks.save_chunks(store, chunks.missing(store, dict(batch)))
+
+    save_chunks = save_chunks or save_missing
+    if content.size <= MAX_CHUNK_BYTES:
+        digest = digest_of(data := content.read())
+        save_chunks([(digest, as_chunk(data))])
+        return digest
+    state, size, ids = blake3(), 0, array("q")
+    for pieces in _cut(content):
+        batch = [(digest_of(piece), NewChunk(piece)) for piece in pieces]
+        save_chunks(batch)
+        saved = {x.digest: x.id for x in chunks.chunks_named(store, (name for name, _ in batch))}
+        for name, (piece, _) in batch:
+            state.update(piece)
+            size += len(piece)
+            ids.append(saved[name])
+    row = {"digest": state.hexdigest(), "size": size, "chunks": json.dumps(_runs(ids))}
+    store.insert("blobs", row, "REPLACE")
+    return state.hexdigest()
 
 
-def hash_file(
-    store: Database, path: str, key: StatKey, *, save: bool, is_likely_saved: bool = False
-) -> tuple[str, Cause | None] | None:
-    """Digest a file or symlink and, if asked, save it, as `git hash-object -w` does.
+def _cut(content: Blob) -> Iterator[list[memoryview]]:
+    """The content's chunks, a batch at a time."""
+    from pyfastcdc import FastCDC
 
-    Returns the digest and what kept it from being saved, or None if the file has just gone. A file
-    that cannot be read gets the digest of its stat key, which changes with it and names no blob.
-    """
-    try:
-        if INLINE_BYTES < key.size <= MAX_FILE_BYTES:
-            return _hash_large_file(store, path, save, is_likely_saved)
-        if key.size <= MAX_FILE_BYTES:
-            data = os.readlink(os.fsencode(path)) if stat.S_ISLNK(key.mode) else _read(path)
-            digest = digest_of(data)
-            if save:
-                save_blob(store, digest, data)
-            return digest, None
-    except FileNotFoundError:
-        return None
-    except OSError as error:
-        log.ignored(error)
-    cause: Cause = "too_large" if key.size > MAX_FILE_BYTES else "unreadable"
-    return digest_of(b"unread %d %d %d %d %d" % key), cause
+    chunker = FastCDC(_MIN_CHUNK_BYTES, min_size=_MIN_CHUNK_BYTES, max_size=MAX_CHUNK_BYTES)
+    start = 0
+    while window := content.read(start, start + _BATCH_BYTES):
+        pieces = [chunk.data for chunk in chunker.cut_buf(window)]
+        if len(window) == _BATCH_BYTES:
+            # The window cut that one, and not the content.
+            pieces.pop()
+        yield pieces
+        start += sum(map(len, pieces))
 
 
-def discard_temp_file(store: Database) -> None:
-    """Remove the part of a blob that a failed or killed save left."""
-    (store.private / _TEMP_NAME).unlink(missing_ok=True)
+def _runs(ids: Iterable[int]) -> list[list[int]]:
+    runs: list[list[int]] = []
+    for each in ids:
+        if runs and each == sum(runs[-1]):
+            runs[-1][1] += 1
+        else:
+            runs.append([each, 1])
+    return runs
 
 
-def _read(path: str | Path) -> bytes:
-    with io.FileIO(open_regular(path, follow=False)[0]) as file:
-        return file.readall()
-
-
-def _pieces(path: Path) -> Iterator[bytes]:
-    with io.FileIO(open_regular(path, follow=False)[0]) as file:
-        yield from iter(lambda: file.read(_CHUNK_BYTES), b"")
-
-
-def _hash_large_file(
-    store: Database, path: str, save: bool, is_likely_saved: bool
-) -> tuple[str, Cause | None]:
-    with io.FileIO(open_regular(path, follow=False)[0]) as file:
-        # Reading is cheaper than copying.
-        if is_likely_saved or not save:
-            digest = file_digest(path)
-            if not save or has_blob(store, digest):
-                return digest, None
-        # A full disk costs this file its undo, but the change must still be recorded.
-        with log.suppress(StoreError):
-            return save_copy(store, file.fileno()), None
-        return file_digest(path), "no_room"
-
-
-def _add_row(store: Database, digest: str, size: int, inline: bytes | None) -> None:
-    store.insert("contents", {"digest": digest, "size": size, "data": inline}, "IGNORE")
-
-
-@contextmanager
-def _temp_file(store: Database) -> Iterator[BinaryIO]:
-    """Not an `AtomicReplace`, since a copy's name is known only once it has been written."""
-    try:
-        discard_temp_file(store)
-        fd, _ = open_regular(store.private / _TEMP_NAME, os.O_WRONLY | os.O_CREAT | os.O_EXCL)
-        with open(fd, "wb") as file:
-            yield file
-    except OSError as error:
-        raise store.cannot_write(error) from None
-    finally:
-        discard_temp_file(store)
-
-
-def _keep_temp_file(store: Database, file: BinaryIO, digest: str) -> None:
-    file.flush()
-    # The row goes first: a row with no file reads as missing, but a file with no row would leak.
-    _add_row(store, digest, os.fstat(file.fileno()).st_size, None)
-    store.blob_folder.mkdir(mode=0o700, exist_ok=True)
-    (store.private / _TEMP_NAME).rename(blob_file(store, digest))
-
-
-def _copy(source: int, target: BinaryIO) -> None:
-    """Copy only up to the present size, since a log can grow as fast as it is copied."""
-    size, done = os.fstat(source).st_size, 0
-    # A Python that was built against an old C library lacks the call.
-    if sys.platform == "linux" and hasattr(os, "copy_file_range"):
-        # On Btrfs, XFS and ZFS this shares the blocks, and takes no time or space.
-        with log.suppress(OSError):
-            while done < size and (
-                copied := os.copy_file_range(source, target.fileno(), size - done, done)
-            ):
-                done += copied
-    while chunk := os.pread(source, min(size - done, _CHUNK_BYTES), done):
-        done += target.write(chunk)
-
-
-def is_collection_due(store: Database, cap: int) -> bool:
-    saved_bytes, kept_bytes, _ = totals(store)
-    growth = max(_MIN_GROWTH_BYTES, kept_bytes // _GROWTH_DIVISOR)
-    return saved_bytes > min(cap, kept_bytes + growth)
-
-
-def collect_garbage(
-    store: Database, cap: int, run_id: int, pinned: Iterable[str]
-) -> list[int] | None:
-    """Remove the blobs that nothing needs, then the oldest runs' until the rest fit in `cap`.
-
-    Returns the runs that could be undone before and no longer can. It does nothing, and returns
-    None, unless `run_id` is the only unfinished run.
-    """
-    with store.transaction():
-        # Another run may need a blob that no row names yet.
-        if unfinished_runs(store) != [run_id]:
-            return None
-        sizes = dict(store.query("SELECT digest, size FROM contents"))
-        kept = {*pinned, *indexed_digests(store)}
-        total = sum(sizes.get(each, 0) for each in kept)
-        named, at_risk = set(kept), []
-        for age, (run, digests) in enumerate(digests_by_run(store)):
-            named |= digests
-            needed = [sizes[each] for each in digests - kept if each in sizes]
-            total += sum(needed)
-            if not age or total <= cap:
-                kept |= digests
-            elif needed and undo_state(store, run) in ("available", "partial"):
-                at_risk.append(run)
-        _remove(store, sizes.keys() - kept, "dropped")
-        unsaved = store.query("SELECT digest FROM unsaved_contents")
-        stale = [row for row in unsaved if row[0] not in named]
-        store.execute_many("DELETE FROM unsaved_contents WHERE digest = ?", stale)
-        store.query("UPDATE content_totals SET swept_bytes = saved_bytes, sweeps = sweeps + 1")
-        return [run for run in reversed(at_risk) if undo_state(store, run) == "lost"]
-
-
-def remove_lost(store: Database) -> int:
-    """Remove the rows of large blobs whose files are gone, and count them."""
-    rows = store.query("SELECT digest FROM contents WHERE data IS NULL")
-    lost = [digest for (digest,) in rows if not blob_file(store, digest).exists()]
-    _remove(store, lost, "removed")
-    return len(lost)
-
-
-def _remove(store: Database, digests: Iterable[str], cause: Cause) -> None:
-    for digest in digests:
-        with log.suppress(OSError):
-            blob_file(store, digest).unlink(missing_ok=True)
-        store.query("DELETE FROM contents WHERE digest = ?", [digest])
-        note_unsaved(store, digest, cause)
-    store.query("PRAGMA incremental_vacuum")
+def _equal_count(one: Iterable[int], other: Iterable[int]) -> int:
+    return sum(takewhile(bool, map(int.__eq__, one, other)))

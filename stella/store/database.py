@@ -27,10 +27,10 @@ class Database:
     """One connection, for one thread at a time, and the paths of the files that go with it."""
 
     def __init__(self, root: Path) -> None:
-        self._root = root
+        self.root = root
         self.path = root / STATE_FOLDER / STORE_FILE
         self.private = root / STATE_FOLDER / PRIVATE_FOLDER
-        self.blob_folder = self.private / "contents"
+        self.pack_folder = self.private / "contents"
 
     def query(self, sql: str, values: Sequence[object] = ()) -> list[Any]:
         """Run one statement, waiting out other writers, and return all its rows."""
@@ -115,6 +115,8 @@ def _code(error: sqlite3.DatabaseError) -> int:
 
 def path_to_column(path: str) -> str | bytes:
     """A path by its bytes: TEXT if they are UTF-8, and a BLOB if not."""
+    if path.isascii():
+        return path
     raw = os.fsencode(path)
     try:
         return raw.decode()
@@ -124,11 +126,13 @@ def path_to_column(path: str) -> str | bytes:
 
 def path_to_json(path: str) -> str:
     """A path by its bytes. JSON has none, so one that is not UTF-8 becomes a lone surrogate."""
-    return os.fsencode(path).decode(errors="surrogateescape")
+    return path if path.isascii() else os.fsencode(path).decode(errors="surrogateescape")
 
 
 def load_path(saved: str | bytes) -> str:
     """The inverse of `path_to_column` and of `path_to_json`."""
+    if isinstance(saved, str) and saved.isascii():
+        return saved
     return os.fsdecode(saved.encode(errors="surrogateescape") if isinstance(saved, str) else saved)
 
 

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from stella.core.events import FileChange
+from stella.core.events import FileChange, UncountedChange
 from stella.core.frozen import frozen
 from stella.store.database import Database, load_path, path_to_column, path_to_json
 from stella.store.records import add_touches
@@ -35,23 +35,14 @@ FORMAT_2 = ("ALTER TABLE pending_restores ADD COLUMN renames TEXT NOT NULL DEFAU
 
 
 class Rename(NamedTuple):
-    """An unwatched entry that goes back, under the same name, to a folder that a run had moved."""
+    """What goes back by a rename: an unwatched entry of a moved folder, or an unsaved file."""
 
-    source_folder: str
-    target_folder: str
-    name: str
+    source: str
+    target: str
     inode: int
 
-    @property
-    def source(self) -> str:
-        return f"{self.source_folder}/{self.name}"
-
-    @property
-    def target(self) -> str:
-        return f"{self.target_folder}/{self.name}"
-
     def reversed(self) -> "Rename":
-        return self._replace(source_folder=self.target_folder, target_folder=self.source_folder)
+        return Rename(self.target, self.source, self.inode)
 
 
 class PendingRestore(NamedTuple):
@@ -85,7 +76,7 @@ def log_write(store: Database, write: PendingWrite) -> None:
         # Field by field, because this is part of the store's format and the classes are not.
         touch = change.event, change.reason, change.lines_added, change.lines_removed
         transitions = [each.to_json() for each in write.transitions]
-        effect = json.dumps({"touch": touch, "transitions": transitions})
+        effect = json.dumps({"touch": touch, "counted": change.counted, "transitions": transitions})
     store.query(
         "INSERT OR REPLACE INTO pending_writes"
         " (token, run_id, path, new_folders, old_inode, effect) VALUES (?, ?, ?, ?, ?, ?)",
@@ -111,7 +102,8 @@ def pending_writes(store: Database) -> list[PendingWrite]:
         if effect is not None:
             saved = json.loads(effect)
             transitions = tuple(map(Transition.from_row, saved["transitions"]))
-            change = FileChange(write.path, *saved["touch"])
+            kind = FileChange if saved.get("counted", True) else UncountedChange
+            change = kind(write.path, *saved["touch"])
             write = replace(write, change=change, transitions=transitions)
         writes.append(write)
     return writes
@@ -119,7 +111,7 @@ def pending_writes(store: Database) -> list[PendingWrite]:
 
 def log_restore(store: Database, run_id: int, restore: PendingRestore) -> None:
     steps = json.dumps([step.to_json() for step in restore.steps])
-    renames = json.dumps([[*map(path_to_json, each[:3]), each.inode] for each in restore.renames])
+    renames = json.dumps([[*map(path_to_json, each[:2]), each.inode] for each in restore.renames])
     row = {"run_id": run_id, "reason": restore.reason, "steps": steps, "renames": renames}
     store.insert("pending_restores", row)
 
@@ -138,7 +130,7 @@ def pending_restore(store: Database, run_id: int) -> PendingRestore | None:
         return PendingRestore(
             reason,
             [Transition.from_row(step) for step in json.loads(steps)],
-            [Rename._make([*map(load_path, each[:3]), each[3]]) for each in json.loads(renames)],
+            [Rename._make([*map(load_path, each[:2]), each[2]]) for each in json.loads(renames)],
         )
     return None
 

@@ -6,6 +6,7 @@ and names the two blobs to count.
 
 import json
 from collections.abc import Sequence
+from functools import lru_cache
 from itertools import groupby
 from typing import Any, NamedTuple
 
@@ -48,14 +49,15 @@ IS_UNCOUNTED = """instr(events, '"counted": false')"""
 
 
 class PendingCount(NamedTuple):
-    """A recorded change whose lines are not counted. `tick` tells it from an equal one."""
+    """A change with what it takes to count it, unless it is. `tick` tells it from an equal one."""
 
     change: FileChange
     digests: Sequence[str | None]
     tick: int
 
     def to_json(self) -> str:
-        return _touch_json(self.change, counted=False, digests=self.digests, tick=self.tick)
+        more = {} if self.change.counted else {"digests": self.digests, "tick": self.tick}
+        return _touch_json(self.change, **more)
 
 
 def add_touches(store: Database, run_id: int, touches: Sequence[FileChange | PendingCount]) -> None:
@@ -69,11 +71,13 @@ def add_touches(store: Database, run_id: int, touches: Sequence[FileChange | Pen
     if source is None:
         return
     with store.transaction():
+        sql = f"SELECT 1 FROM {_TABLES[source]} WHERE run_id = ? LIMIT 1"
+        may_be_long = len(rows) == 1 or store.query(sql, [run_id])
         store.execute_many(
             f"""INSERT INTO pending_touches (run_id, source, record_id, event)
             SELECT run_id, '{source}', id, ? FROM {_TABLES[source]}
             WHERE run_id = ? AND path = ? AND {_IS_LONG}""",
-            (row[:3] for row in rows),
+            (row[:3] for row in rows if may_be_long),
         )
         store.execute_many(
             f"""INSERT INTO {_TABLES[source]}
@@ -186,10 +190,15 @@ def load_records(store: Database, run_id: int, source: Source) -> tuple[FileReco
 
 
 def _touch_json(change: FileChange, **more: object) -> str:
-    counts = {"lines_added": change.lines_added, "lines_removed": change.lines_removed}
-    return json.dumps(
-        {"event": change.event, "reason": well_formed(change.reason), **counts, **more}
-    )
+    text = f'{_touch_start(change.event, change.reason)}, "lines_added": {change.lines_added}'
+    text += f', "lines_removed": {change.lines_removed}'
+    return text + ("}" if change.counted else f", {json.dumps({'counted': False, **more})[1:]}")
+
+
+@lru_cache(maxsize=4)
+def _touch_start(event: str, reason: str) -> str:
+    """Cached, since all of a command's changes have one reason, which may be a long script."""
+    return json.dumps({"event": event, "reason": well_formed(reason)})[:-1]
 
 
 def _load_touch(saved: dict[str, Any]) -> Touch:

@@ -7,6 +7,7 @@ import errno
 import os
 import sqlite3
 import stat
+from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
 from typing import Literal
@@ -14,10 +15,24 @@ from typing import Literal
 from stella.config.locations import PRIVATE_FOLDER, STATE_FOLDER, STORE_FILE
 from stella.core import log
 from stella.core.errors import StoreError
+from stella.core.events import Emit
 from stella.core.frozen import frozen
+from stella.core.text import readable_size
+from stella.fs.blob import Blob
 from stella.fs.files import AtomicReplace, lstat_at, open_regular, rmtree
 from stella.fs.mounts import network_file_system
-from stella.store import bash_calls, blobs, journal, records, runs, transitions, tree_index, undos
+from stella.store import (
+    bash_calls,
+    blobs,
+    chunks,
+    collection,
+    journal,
+    records,
+    runs,
+    transitions,
+    tree_index,
+    undos,
+)
 from stella.store.database import Database
 from stella.store.room import release_reserve_if_full
 
@@ -33,29 +48,32 @@ _GITIGNORE = (
 )
 
 
-def migrations() -> tuple[tuple[str, ...], ...]:
-    """The statements that lead to each format. A store's `user_version` counts those it has had.
+def migrations() -> tuple[tuple[str | Callable[[Database, Emit], None], ...], ...]:
+    """The steps that lead to each format. A store's `user_version` counts those it has had.
 
     Released DDL is never edited, since users' stores were made from it. To change the format, add
     a `FORMAT_3` to each module concerned, append a step here, raise `FORMAT`, and add a fixture of
     the new format in tests/store/.
     """
     # At the top, these would add 3 ms to `stella exec`, which needs neither.
-    from stella.store import conversations, tools
+    from stella.store import conversations, format1, tools
 
     ledger = runs, records, transitions, undos, blobs, journal, tree_index
     subjects = *ledger, bash_calls, tools, conversations
     first = tuple(statement for subject in subjects for statement in subject.FORMAT_1)
-    return first, tuple(statement for subject in ledger for statement in subject.FORMAT_2)
+    second = (
+        statement for subject in (*ledger, chunks, collection) for statement in subject.FORMAT_2
+    )
+    return first, (*second, format1.convert_contents, *format1.DROPPED)
 
 
 class Store(Database):
     """A workspace's database, which only its owner may read. Opening it to write migrates it."""
 
-    def __init__(self, root: Path, *, read_only: bool = False) -> None:
+    def __init__(self, root: Path, *, read_only: bool = False, emit: Emit = lambda _: None) -> None:
         """Where `.stella` cannot be written, use a temporary folder and set `is_temporary`."""
         super().__init__(root)
-        self.is_temporary, self.is_read_only = False, read_only
+        self.is_temporary, self.is_read_only, self._emit = False, read_only, emit
         try:
             if read_only:
                 self._refuse_symlinks()
@@ -81,6 +99,14 @@ class Store(Database):
         paths = folder, folder / STORE_FILE, folder / PRIVATE_FOLDER
         return all(os.access(path, os.W_OK) or not os.path.lexists(path) for path in paths)
 
+    def open_blob(self, digest: str | None) -> Blob | None:
+        """As `blobs.open_blob`, but also in a read-only store that could not be migrated."""
+        if self.format == 1 and digest:
+            from stella.store import format1
+
+            return format1.open_content(self, digest)
+        return blobs.open_blob(self, digest)
+
     def is_in_place(self) -> bool:
         """Whether `path` still names the file that is open. Rows written to any other are lost."""
         return _inode_at(self.path) == self._inode
@@ -103,7 +129,7 @@ class Store(Database):
     def close(self) -> None:
         self._connection.close()
         if self.is_temporary:
-            rmtree(str(self._root))
+            rmtree(str(self.root))
 
     def _write_out(self) -> None:
         temp = self.private / "revived.db"
@@ -124,7 +150,7 @@ class Store(Database):
 
     def _require_same_history(self) -> None:
         """Accept a store that another session wrote out first. In any other, ids would clash."""
-        with closing(Store(self._root)) as other:
+        with closing(Store(self.root)) as other:
             for latest in self.query("SELECT id, started_at FROM runs ORDER BY id DESC LIMIT 1"):
                 if not other.query("SELECT 1 FROM runs WHERE id = ? AND started_at = ?", latest):
                     raise StoreError(
@@ -148,7 +174,7 @@ class Store(Database):
             with log.suppress(FileExistsError):
                 # SQLite gives its write-ahead log the same mode.
                 os.close(open_regular(self.path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)[0])
-        if not self.is_writable(self._root):
+        if not self.is_writable(self.root):
             raise PermissionError(errno.EACCES, os.strerror(errno.EACCES))
         self._mend_after_stash()
 
@@ -168,7 +194,7 @@ class Store(Database):
                         os.chmod(path, status.st_mode & stat.S_IRWXU)
 
     def _refuse_symlinks(self) -> None:
-        for path in (self.private, self.blob_folder, self.path):
+        for path in (self.private, self.pack_folder, self.path):
             if os.path.islink(path):
                 raise StoreError(f"{path} is a symlink, which Stella never follows; remove it")
 
@@ -195,6 +221,8 @@ class Store(Database):
                 self.query(f"PRAGMA journal_mode = {mode}")
                 # With WAL this survives a killed process, and a power cut costs the last rows.
                 self.query("PRAGMA synchronous = NORMAL")
+                # At most, in KiB. Digests arrive in no order, so their index should stay in memory.
+                self.query("PRAGMA cache_size = -65536")
             if version < (_OLDEST_READABLE_FORMAT if read_only else FORMAT):
                 self._migrate()
         except BaseException:
@@ -220,8 +248,11 @@ class Store(Database):
         with self.transaction():
             # Another process may have got here first.
             for migration in migrations()[self._version() :]:
-                for statement in migration:
-                    self.query(statement)
+                for step in migration:
+                    if isinstance(step, str):
+                        self.query(step)
+                    else:
+                        step(self, self._emit)
             self.query(f"PRAGMA application_id = {APPLICATION_ID}")
             self.query(f"PRAGMA user_version = {FORMAT}")
         self.format = FORMAT
@@ -234,6 +265,8 @@ class StoreHealth:
     path: Path
     status: Literal["ok", "absent", "read-only", "unusable"]
     detail: str
+    # The database and the saved contents.
+    size_bytes: int = 0
 
 
 def check_store(root: Path) -> StoreHealth:
@@ -247,11 +280,12 @@ def check_store(root: Path) -> StoreHealth:
         with closing(Store(root)) as store:
             [(verdict,)] = store.query("PRAGMA quick_check(1)")
             [(count,)] = store.query("SELECT count(*) FROM runs")
+            size = collection.store_bytes(store)
     except StoreError as error:
         return StoreHealth(path, "unusable", str(error))
     if verdict != "ok":
         return StoreHealth(path, "unusable", f"{verdict}; move it away to start a new one")
-    return StoreHealth(path, "ok", f"runs recorded: {count:,}")
+    return StoreHealth(path, "ok", f"runs recorded: {count:,}; {readable_size(size)} on disk", size)
 
 
 def _inode_at(path: Path) -> int | None:

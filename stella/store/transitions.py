@@ -9,7 +9,6 @@ from collections.abc import Iterable, Sequence
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 from stella.core.events import Crud
-from stella.core.frozen import frozen
 from stella.store.database import Database, load_path, path_to_column, path_to_json
 
 # Released, so never edited: see `store.migrations`.
@@ -53,6 +52,7 @@ FORMAT_2 = (
 # A file came from an unwatched place, or someone else changed it between two of the run's changes.
 OutsideWork: TypeAlias = Literal["moved_in", "edited"]
 COLUMNS = "path, old_mode, old_digest, new_mode, new_digest"
+_ABSENT = None, None
 
 
 def is_net_sql(table: str) -> str:
@@ -61,8 +61,7 @@ def is_net_sql(table: str) -> str:
     return f"({' OR '.join(sides)})"
 
 
-@frozen
-class FileState:
+class FileState(NamedTuple):
     """What is at a path: `st_mode`, and the digest of a file's bytes or of a link's target."""
 
     mode: int
@@ -73,8 +72,7 @@ def is_folder(state: FileState | None) -> bool:
     return state is not None and stat.S_ISDIR(state.mode)
 
 
-@frozen
-class Transition:
+class Transition(NamedTuple):
     """A path's state before and after a change. None means that nothing was there."""
 
     path: str
@@ -83,11 +81,11 @@ class Transition:
 
     def to_json(self) -> list[object]:
         """The columns of `transitions`, for a restore or a write that is not yet recorded."""
-        return [path_to_json(self.path), *_columns(self.old), *_columns(self.new)]
+        return [path_to_json(self.path), *(self.old or _ABSENT), *(self.new or _ABSENT)]
 
     @classmethod
     def from_row(cls, row: Sequence[Any]) -> "Transition":
-        return cls(load_path(row[0]), _state(*row[1:3]), _state(*row[3:5]))
+        return cls(load_path(row[0]), _state(row[1], row[2]), _state(row[3], row[4]))
 
     def reversed(self) -> "Transition":
         return Transition(self.path, self.new, self.old)
@@ -114,7 +112,7 @@ class Transition:
 
 
 class FolderMove(NamedTuple):
-    """A folder that was renamed. Its inode shows whether it is still at the new path."""
+    """A folder that was renamed. Its inode identifies it if the same run moves it again."""
 
     old_path: str
     new_path: str
@@ -133,12 +131,13 @@ def add_transitions(
 ) -> None:
     """Record changes. A run keeps only a path's first old state and its last new one."""
     rows = [
-        (run_id, path_to_column(each.path), *_columns(each.old), *_columns(each.new))
+        (run_id, path_to_column(each.path), *(each.old or _ABSENT), *(each.new or _ABSENT))
         for each in transitions
     ]
-    # Where a file replaces a folder, a path has two. The second starts where the first ended.
-    firsts = {row[1]: row[:4] for row in reversed(rows)}
     with store.transaction():
+        has_rows = store.query("SELECT 1 FROM transitions WHERE run_id = ? LIMIT 1", [run_id])
+        # Where a file replaces a folder, a path has two. The second starts where the first ended.
+        firsts = {row[1]: row[:4] for row in reversed(rows)} if has_rows else {}
         store.execute_many(
             """INSERT OR IGNORE INTO outside_work SELECT run_id, path, 'edited' FROM transitions
             WHERE run_id = ? AND path = ? AND (new_mode IS NOT ? OR new_digest IS NOT ?)""",
@@ -200,10 +199,6 @@ def load_folder_moves(store: Database, run_id: int) -> list[FolderMove]:
 def _load(store: Database, condition: str, values: list[object]) -> list[Transition]:
     rows = store.query(f"SELECT {COLUMNS} FROM transitions WHERE {condition} ORDER BY id", values)
     return [Transition.from_row(row) for row in rows]
-
-
-def _columns(state: FileState | None) -> tuple[int | None, str | None]:
-    return (state.mode, state.digest) if state else (None, None)
 
 
 def _state(mode: int | None, digest: str | None) -> FileState | None:

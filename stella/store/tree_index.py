@@ -5,8 +5,9 @@ it. If the run's process dies, the next one compares the tree with that. Runs sh
 save first copies those that it replaces for every other run that has a baseline.
 """
 
+import json
 import re
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from stella.store.database import Database, load_path, path_to_column
@@ -22,8 +23,14 @@ FORMAT_1 = (
     )""",
 )
 FORMAT_2 = (
-    # An outline now holds more, and a folder with a matching fingerprint is not listed again.
-    "UPDATE pictured_folders SET fingerprint = NULL",
+    # It is only a cache, and its digests are SHA-256.
+    "DROP TABLE pictured_folders",
+    """CREATE TABLE indexed_folders (
+        path TEXT PRIMARY KEY,
+        fingerprint TEXT,
+        outline TEXT NOT NULL,
+        files BLOB NOT NULL
+    )""",
     # `settings` is JSON: what else a scan for this run needs.
     """CREATE TABLE baselines (
         run_id INTEGER PRIMARY KEY REFERENCES runs,
@@ -62,7 +69,7 @@ class FolderRow(NamedTuple):
 
 def load_folders(store: Database, run_id: int | None = None) -> dict[str, FolderRow]:
     """The index as it was last saved, or as it was in one run's baseline."""
-    rows = store.query(f"SELECT {_COLUMNS} FROM pictured_folders")
+    rows = store.query(f"SELECT {_COLUMNS} FROM indexed_folders")
     rows += store.query(f"SELECT {_COLUMNS} FROM baseline_folders WHERE run_id = ?", [run_id])
     folders = {row.path: row for row in (FolderRow(load_path(path), *rest) for path, *rest in rows)}
     return {path: row for path, row in folders.items() if row.outline is not None}
@@ -74,8 +81,14 @@ def index_tick(store: Database) -> int:
 
 
 def load_folder(store: Database, path: str) -> FolderRow | None:
-    sql = "SELECT fingerprint, outline, files FROM pictured_folders WHERE path = ?"
+    sql = "SELECT fingerprint, outline, files FROM indexed_folders WHERE path = ?"
     return next((FolderRow(path, *row) for row in store.query(sql, [path_to_column(path)])), None)
+
+
+def known_digests(store: Database, folder: str) -> dict[str, tuple[Sequence[int], str]]:
+    """By name, a stat key and the digest that any file with that key has."""
+    files = json.loads(row.files) if (row := load_folder(store, folder)) else {}
+    return {name: (key, digest) for name, (key, digest, _, is_sure) in files.items() if is_sure}
 
 
 def save_folders(store: Database, rows: Mapping[str, FolderRow | None], tick: int) -> None:
@@ -85,12 +98,12 @@ def save_folders(store: Database, rows: Mapping[str, FolderRow | None], tick: in
         store.execute_many(
             """INSERT OR IGNORE INTO baseline_folders
             SELECT run_id, wanted, fingerprint, outline, files
-            FROM baselines, (SELECT ? AS wanted) LEFT JOIN pictured_folders ON path = wanted""",
+            FROM baselines, (SELECT ? AS wanted) LEFT JOIN indexed_folders ON path = wanted""",
             paths,
         )
-        store.execute_many("DELETE FROM pictured_folders WHERE path = ?", paths)
+        store.execute_many("DELETE FROM indexed_folders WHERE path = ?", paths)
         store.execute_many(
-            f"INSERT INTO pictured_folders ({_COLUMNS}) VALUES (?, ?, ?, ?)",
+            f"INSERT INTO indexed_folders ({_COLUMNS}) VALUES (?, ?, ?, ?)",
             ((path_to_column(row.path), *row[1:]) for row in rows.values() if row),
         )
         store.query("UPDATE clock SET index_tick = ?", [tick])
@@ -98,7 +111,7 @@ def save_folders(store: Database, rows: Mapping[str, FolderRow | None], tick: in
 
 def clear_folders(store: Database) -> None:
     with store.transaction():
-        for table in ("pictured_folders", *_BASELINE_TABLES):
+        for table in ("indexed_folders", *_BASELINE_TABLES):
             store.query(f"DELETE FROM {table}")
         store.query("UPDATE clock SET index_tick = ?", [next_tick(store)])
 
@@ -137,7 +150,7 @@ def changes_seen_by_others(store: Database, run_id: int) -> Collection[str]:
 
 
 def indexed_digests(store: Database) -> Iterator[str]:
-    for (files,) in store.query("SELECT files FROM pictured_folders"):
+    for (files,) in store.query("SELECT files FROM indexed_folders"):
         yield from digests_in(files)
 
 

@@ -34,7 +34,8 @@ _MATTERS = f"""({is_net_sql("t")} OR EXISTS (
 ))"""
 _IS_LEFT = f"NOT t.is_undone AND {_MATTERS}"
 _LACKS_BLOB = """t.old_digest IS NOT NULL AND t.old_digest IS NOT t.new_digest
-    AND NOT EXISTS (SELECT 1 FROM contents WHERE digest = t.old_digest)"""
+    AND NOT EXISTS (SELECT 1 FROM chunks WHERE digest = t.old_digest AND pack IS NOT NULL)
+    AND NOT EXISTS (SELECT 1 FROM blobs WHERE digest = t.old_digest)"""
 # Whether `stella undo` can take a run back: it can; it can finish doing so; it has; or an old
 # content that it needs is not saved.
 UndoState: TypeAlias = Literal["available", "partial", "done", "lost"]

@@ -63,7 +63,7 @@ def test_a_common_prefix_or_suffix_may_be_longer_than_one_chunk():
 
 def test_a_buffer_over_the_limit_is_refused_by_name():
     with (
-        mmap.mmap(-1, limits.MAX_FILE_BYTES + 1) as huge,
+        mmap.mmap(-1, limits.MAX_DIFF_BYTES + 1) as huge,
         pytest.raises(LimitError, match="the new text is over the 2 GiB limit"),
     ):
         line_delta(b"", huge)

@@ -93,13 +93,13 @@ def test_no_descriptor_is_left_open(write, tmp_path):
 
 
 def test_a_file_over_the_limit_is_refused_by_name(write):
-    os.truncate(huge := write("huge", b""), limits.MAX_FILE_BYTES + 1)
+    os.truncate(huge := write("huge", b""), limits.MAX_DIFF_BYTES + 1)
     with pytest.raises(LimitError, match="huge is over the 2 GiB limit"):
         file_delta(os.devnull, huge)
 
 
 def test_an_endless_stream_is_refused_at_the_limit(monkeypatch):
-    monkeypatch.setattr(limits, "MAX_FILE_BYTES", 1 << 20)
+    monkeypatch.setattr(limits, "MAX_DIFF_BYTES", 1 << 20)
     with pytest.raises(LimitError, match="/dev/zero"):
         file_delta("/dev/zero", os.devnull)
 

@@ -210,21 +210,26 @@ def limited(kind, most):
     return {"preexec_fn": lambda: resource.setrlimit(kind, (most, most))}
 
 
-def test_contents_that_could_not_be_kept_from_a_clean_are_owned_up_to(cli, root):
-    populate(root, {str(number): f"{number:>200000}" for number in range(20)})
+def test_contents_that_could_not_be_kept_from_a_clean_are_owned_up_to(root, monkeypatch):
+    monkeypatch.setattr("stella.store.chunks.MAX_PACK_BYTES", 1)
+    monkeypatch.setattr("stella.store.open_packs._MAX_OPEN", 2)
+    populate(root, {str(number): os.urandom(300_000) for number in range(5)})
     git(root, "init", "-q")
+    events = []
 
-    cleaned = cli(*call("bash", command="git clean -qfdx"), **limited(resource.RLIMIT_NOFILE, 64))
-    refused = cli("undo", "--yes")
+    with stella.Session(root, on_event=events.append) as session:
+        session.call("bash", {"command": "git clean -qfdx"})
 
-    assert "without 4 saved contents of over 128 KiB" in cleaned.stderr
-    assert refused.returncode == 1
-    assert "removed its copy along with .stella" in refused.stderr
+        assert "without 3 packs of saved" in "".join(
+            x.message for x in events if x.type == "notice"
+        )
+        with pytest.raises(stella.StellaError, match=r"(?s)3 paths of run 1 .* damaged or missing"):
+            session.undo()
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="macOS does not enforce a memory limit")
 def test_limits_hold_under_a_memory_cap(cli, root):
-    for name, size in {"huge": 3 << 30, "large": 1 << 30}.items():
+    for name, size in {"huge": 3 << 30, "too large": 65 << 30, "large": 450 << 20}.items():
         with (root / name).open("wb") as file:
             file.write(b"first\n" * 2000)
             file.truncate(size)
@@ -234,7 +239,7 @@ def test_limits_hold_under_a_memory_cap(cli, root):
         done = cli(*call(tool, path=path, **arguments), **capped)
         return done.stdout + done.stderr
 
-    assert "limit of 2 GiB" in output("edit_file", "huge", old_string="a", new_string="b")
-    assert "ran out of memory" in output("edit_file", "large", old_string="a", new_string="b")
+    assert "limit of 64 GiB" in output("edit_file", "too large", old_string="a", new_string="b")
+    assert "(+1 -1)" in output("edit_file", "large", old_string="t\n\0", new_string="!\n\0")
     assert output("read_file", "huge", offset=2, limit=1).startswith("2\tfirst\n")
     assert "narrow the pattern" in output("search", "huge", pattern="first")

@@ -119,7 +119,7 @@ def test_a_run_with_tracking_off_does_not_claim_to_have_touched_nothing(cli, roo
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces the limit")
 def test_a_count_with_no_memory_loses_no_change_and_is_finished_later(cli, root, tmp_path):
-    populate(root, {"keep.txt": "keep\n"})
+    populate(root, {"keep.txt": "keep\n", "big.bin": "a"})
     before, report = snapshot(root), tmp_path / "report.json"
     limited = ["sh", "-c", 'ulimit -v 250000; exec "$@"', "sh", cli.path]
     script = "rm keep.txt; truncate -s 260M big.bin"

@@ -11,7 +11,6 @@ from trees import listed, populate, snapshot
 from waiting import wait_until
 
 import stella
-from stella.store import blobs
 
 FILES = {"a": "a\n", "src/b": "b\n", "gone/c": "c\n"}
 WORK = "echo x | tee -a a src/b; rm -r gone; mkdir new; echo n > new/n"
@@ -128,15 +127,15 @@ def test_force_overwrites_and_its_redo_brings_back_what_was_there(cli, root, bef
 
 
 def damage(root, text):
-    blob = root / ".stella/private/contents" / stella.digest(text.encode())
-    blob.write_bytes(blob.read_bytes()[::-1])
+    [pack] = (root / ".stella/private/contents").iterdir()
+    pack.write_bytes(pack.read_bytes().replace(text[:100].encode(), b"?" * 100, 1))
 
 
-LARGE = "a line\n" * (blobs.INLINE_BYTES // 4)
+LARGE = "a line\n" * 50_000
 OBSTACLES = {
     "a FIFO": lambda root: ((root / "f").unlink(), os.mkfifo(root / "f")),
     "is damaged": lambda root: damage(root, LARGE),
-    "cannot be saved first: it is over 2 GiB": lambda root: os.truncate(root / "f", 3 << 30),
+    "cannot be saved first: it is over 64 GiB": lambda root: os.truncate(root / "f", 65 << 30),
 }
 
 
@@ -254,7 +253,7 @@ def test_a_failed_command_is_taken_back(cli, root, tmp_path, backend, flags, end
     assert (done.returncode, snapshot(root)) == (code, before)
     saved = json.loads(report.read_text())
     assert (saved["undo_run_id"], len(saved["shell_changes"])) == (2, 4)
-    assert done.stderr.endswith("an undo followed. `stella undo 2` redoes it.\n")
+    assert done.stderr.endswith("an undo followed. `stella files 2` lists it.\n")
 
 
 def test_a_command_that_passes_or_changes_nothing_has_no_undo(cli, root):
@@ -280,11 +279,72 @@ def test_a_run_that_breaks_a_rule_is_taken_back(cli, root, script, path, undo_ru
 
 def test_dropped_history_gets_a_notice_a_mark_and_its_cause(cli, root, user_scope):
     populate(user_scope, {"stella.toml": "[ledger]\nmax_saved_mb = 3\n"})
-    populate(root, {"f": "x" * (900 << 10) + "\n"})
+    populate(root, {"f": os.urandom(1200 << 10)})
 
-    notices = [cli("exec", "sh", "-c", f"echo {number} >> f").stderr for number in range(3)]
+    notices = [cli("exec", "sh", "-c", "head -c 1200k /dev/urandom > f").stderr for _ in range(3)]
 
     assert ["run 1 can no longer be undone" in each for each in notices] == [False, False, True]
     assert states(cli) == {1: "lost", 2: "available", 3: "available"}
     refusal = cli("undo", "1", "--force", "--dry-run").stderr
     assert refusal.endswith("not saved: it was dropped to keep under [ledger] max_saved_mb\n")
+
+
+@pytest.fixture
+def unsaved(root, user_scope):
+    """A file that is too large to save, beside one that is not."""
+    populate(user_scope, {"stella.toml": "[ledger]\nmax_saved_mb = 1\n"})
+    populate(root, {"data/model.bin": os.urandom(3 << 20), "notes": "mine\n"})
+    return snapshot(root)
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "mv data/model.bin moved; chmod 600 moved",
+        "mv data other",
+        "mv data/model.bin notes",
+        "mv data/model.bin data/model.old; echo new > data/model.bin",
+    ],
+)
+def test_a_moved_file_that_is_not_saved_is_moved_back_and_forward(cli, root, unsaved, command):
+    cli("exec", "--", "sh", "-c", command)
+    after = snapshot(root)
+
+    undo = cli.json("undo", "--yes")
+
+    assert snapshot(root) == unsaved
+    cli.json("undo", "--yes", str(undo["run_id"]))
+    assert snapshot(root) == after
+
+
+def test_what_may_be_the_only_copy_of_a_lost_file_is_never_removed(cli, root, unsaved):
+    pack = "(echo header; cat data/model.bin) > packed; rm data/model.bin notes; false"
+
+    failed = cli("exec", "--undo-on-failure", "--", "sh", "-c", pack)
+    forced = cli("undo", "1", "--yes", "--force", "--skip-conflicts", "--path", "packed")
+
+    assert "packed: it cannot be saved first, and may be all that is left of data/" in failed.stderr
+    assert forced.stdout.endswith("Nothing more of run 1 could be undone.\n")
+    assert (root / "packed").read_bytes() == b"header\n" + unsaved["data/model.bin"][1]
+    assert (root / "notes").exists()
+
+
+def test_a_renamed_credential_is_moved_back_and_never_copied(cli, root, monkeypatch):
+    monkeypatch.setenv("HOME", str(root))
+    populate(root, {".ssh/id_ed25519": "made-up-key\n"})
+    before = snapshot(root)
+
+    cli("call", "bash", '{"command": "mv .ssh .ssh.bak"}')
+    cli.json("undo", "--yes")
+
+    assert snapshot(root) == before
+    assert subprocess.run(["grep", "-rq", "made-up-key", root / ".stella"]).returncode == 1
+
+
+def test_a_failure_is_not_undone_under_a_run_that_is_still_going(cli, root, session):
+    session.call("write_file", {"path": "theirs", "content": "work\n"})
+
+    failed = cli("exec", "--undo-on-failure", "--", "sh", "-c", "touch mine; false")
+
+    assert "the overlapping run 1; `stella undo 2` shows them" in failed.stderr
+    assert sorted(snapshot(root)) == ["mine", "theirs"]

@@ -134,7 +134,7 @@ def test_a_large_trees_listings_are_stored_as_digests_that_still_show_a_change(c
     cli("exec", "--", "true")
 
     with closing(sqlite3.connect(root / ".stella/store.db")) as store:
-        [(stored,)] = store.execute("SELECT sum(length(fingerprint)) FROM pictured_folders")
+        [(stored,)] = store.execute("SELECT sum(length(fingerprint)) FROM indexed_folders")
     cli("exec", "--", "sh", "-c", 'for f in */*000; do echo b > "$f"; done')
 
     assert 0 < stored < sum(map(len, names)) * 2 // 3

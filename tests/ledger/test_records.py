@@ -9,10 +9,12 @@ from contextlib import closing
 from dataclasses import asdict
 
 import pytest
+from blake3 import blake3
 from trees import as_git_sees, git, populate, snapshot
 
 import stella
-from stella.ledger.counting import LineCounter, uncounted
+from stella.fs.blob import MemoryBlob
+from stella.ledger.counting import LineCounter, changes_of
 from stella.ledger.history import files_of, patch_of
 from stella.ledger.writer import Writer
 from stella.store import Store
@@ -91,9 +93,8 @@ def test_many_edits_save_two_blobs(session, root):
         assert session.call("edit_file", {"path": "f", **change}).ok
     session.end_turn()
 
-    expected = {stella.digest(original.encode()), stella.file_digest(root / "f")}
-    assert {digest for (digest,) in query(root, "SELECT digest FROM contents")} == expected
-    assert set(os.listdir(root / ".stella/private/contents")) == expected
+    expected = {blake3(data).hexdigest() for data in (original.encode(), (root / "f").read_bytes())}
+    assert {digest for (digest,) in query(root, "SELECT digest FROM blobs")} == expected
 
 
 @pytest.mark.parametrize("seed", range(6))
@@ -199,9 +200,8 @@ def test_a_count_that_runs_long_shows_its_progress(root):
         for seed in range(2):
             text = bytearray(b"\n" * 8_000_000)
             text[::2] = random.Random(seed).randbytes(4_000_000).translate(b"abcdefgh" * 32)
-            save_blob(store, digest := stella.digest(text), bytes(text))
-            sides.append(FileState(0o100644, digest))
+            sides.append(FileState(0o100644, save_blob(store, MemoryBlob(bytes(text)))))
 
-        pending = uncounted([Transition("f", *sides)], "", "shell")
+        pending = changes_of(store, [Transition("f", *sides)], "", "shell")
         with pytest.raises(EOFError, match=r"counting the changed lines of f: \d+%"):
             LineCounter(Writer(root, store), stop, pending).count()

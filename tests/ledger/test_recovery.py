@@ -10,6 +10,7 @@ import pytest
 from trees import populate, snapshot
 
 import stella
+from stella.ledger import Splice
 from stella.ledger.history import files_of, patch_of, recent_runs
 
 # Sends itself a signal at the Nth step that reaches the disk or the store, and prints how it went.
@@ -122,7 +123,7 @@ def test_a_change_by_another_program_during_an_edit_is_not_overwritten(session, 
 
     def slow_edit(old):
         (root / "f").write_text("saved in an editor\n")
-        return old + b"ours\n"
+        return Splice(old.size, old.size, [b"ours\n"])
 
     with pytest.raises(stella.StellaError, match="another program changed f"):
         session._runtime.current.run.files.edit("f", None, slow_edit)

@@ -12,12 +12,12 @@ import pytest
 from trees import git, populate, snapshot
 
 import stella
+from stella.core import limits
 from stella.fs.files import StatKey
 from stella.ledger.history import files_of, recent_runs
-from stella.ledger.tracking import scan, tracker
+from stella.ledger.tracking import candidates, scan, tracker
 from stella.runtime import Runtime
 from stella.sandbox import Command
-from stella.store import blobs
 
 pytestmark = pytest.mark.usefixtures("with_and_without_inotify")
 
@@ -172,13 +172,13 @@ def test_a_file_that_stops_being_ignored_is_not_taken_for_a_new_one(shell, root)
 
 
 def test_what_cannot_be_recorded_is_named(shell, root, monkeypatch):
-    monkeypatch.setattr(blobs, "MAX_FILE_BYTES", 10)
+    monkeypatch.setattr(limits, "MAX_FILE_BYTES", 10)
     populate(root, {"huge": "more than the limit\n"})
 
     assert shell("mkfifo pipe; echo x >> huge") == [("U", "huge", 0, 0)]
     assert "changes to pipe are not in the ledger: it is a FIFO" in shell.notices
     assert "not counted, since a content is not saved: huge" in shell.notices
-    with pytest.raises(stella.StellaError, match=r"huge: its old content .* it is over 2 GiB$"):
+    with pytest.raises(stella.StellaError, match=r"huge: its old content .* it is over 64 GiB$"):
         shell.undo()
 
 
@@ -243,16 +243,16 @@ def test_a_new_session_reads_only_what_changed(open_shell, root, monkeypatch):
     first("sleep 0.05")
     first.session.close()
     open_shell()("true")
-    read, real = [], blobs.hash_file
+    read, real = [], candidates.CandidateReader.read_all
 
-    def hash_file(store, path, *given, **named):
-        read.append(path)
-        return real(store, path, *given, **named)
+    def read_all(reader):
+        read.extend(entries := real(reader))
+        return entries
 
-    monkeypatch.setattr(blobs, "hash_file", hash_file)
+    monkeypatch.setattr(candidates.CandidateReader, "read_all", read_all)
 
     assert open_shell()("echo b >> g") == [("U", "g", 1, 0)]
-    assert read == [str(root / "g")]
+    assert read == ["g"]
 
 
 def test_the_ledger_outlives_a_command_that_removes_it(shell, root):

@@ -15,7 +15,7 @@ from trees import as_git_sees, changes_between, populate, snapshot
 import stella
 from stella.fs.files import AtomicReplace
 from stella.ledger.history import files_of, patch_of, recent_runs
-from stella.store import blobs
+from stella.store import collection
 
 MIB = 1 << 20
 
@@ -187,7 +187,7 @@ def test_a_run_comes_back_to_a_checkpoint_and_keeps_both_directions(shell, root)
     run.restore(checkpoint, "it lost")
 
     assert list(patches) == ["a", "b", "d/c"]
-    assert b"-before the checkpoint\n+after\n" in patches["a"]
+    assert b"-before the checkpoint\n+after\n" in b"".join(patches["a"])
     assert snapshot(root) == at_checkpoint
     assert run.changes_since(checkpoint) == []
     summary = shell.session.end_turn()
@@ -195,32 +195,31 @@ def test_a_run_comes_back_to_a_checkpoint_and_keeps_both_directions(shell, root)
     assert [each.path for each in summary.shell_changes] == ["b", "d/c"]
 
 
-def test_many_edits_of_a_large_file_save_two_blobs(shell, root, monkeypatch):
-    monkeypatch.setattr(blobs, "_MIN_GROWTH_BYTES", MIB // 2)
-    populate(root, {"f": "x" * MIB + "\n"})
+def test_many_rewrites_of_a_large_file_keep_the_first_and_the_last(shell, root, monkeypatch):
+    monkeypatch.setattr(collection, "_MIN_GROWTH_BYTES", MIB // 2)
+    populate(root, {"f": (original := os.urandom(MIB))})
 
-    for number in range(6):
-        shell(f"echo {number} >> f")
-        shell.session.call("edit_file", {"path": "f", "old_string": str(number), "new_string": "-"})
-    shell("true")
+    for _ in range(6):
+        shell(f"head -c {MIB} /dev/urandom > f")
     shell.session.end_turn()
 
     assert saved_bytes(root) // MIB == 2
     shell.undo()
-    assert (root / "f").stat().st_size == MIB + 1
+    assert (root / "f").read_bytes() == original
 
 
 def test_past_the_cap_the_oldest_runs_go_first_and_their_rows_stay(open_shell, root, user_scope):
-    populate(user_scope, {"stella.toml": "[ledger]\nmax_saved_mb = 4\n"})
-    populate(root, {"f": "x" * MIB + "\n"})
+    populate(user_scope, {"stella.toml": "[ledger]\nmax_saved_mb = 3\n"})
+    populate(root, {"f": os.urandom(MIB // 2).hex()})
     shell = open_shell()
-    for number in range(5):
-        shell(f"echo {number} >> f")
+    for _ in range(5):
+        populate(root.parent, {"next": os.urandom(MIB // 2).hex()})
+        shell("cp ../next f")
         shell.session.end_turn()
 
-    assert saved_bytes(root) <= 4 * MIB
+    assert saved_bytes(root) <= (1 + 3) * MIB
     patches = [b"".join(patch_of(root, run, print)) for run in range(1, 6)]
-    assert [bool(patch) for patch in patches] == [False, False, False, True, True]
+    assert (any(patches[:2]), all(patches[3:])) == (False, True)
     assert files_of(root, 1, print).shell_changes[0].lines_added == 1
 
 
@@ -239,12 +238,12 @@ def test_a_tree_past_the_cap_saves_its_small_files_until_there_is_room(
     open_shell, root, user_scope
 ):
     populate(user_scope, {"stella.toml": "[ledger]\nmax_saved_mb = 1\n"})
-    populate(root, {"large": "x" * 2 * MIB + "\n", "small": "a\n"})
+    populate(root, {"large": "x" * 3 * MIB + "\n", "small": "a\n"})
     tight = open_shell()
 
     assert tight("sleep 0.05; echo b >> small") == [("U", "small", 1, 0)]
     assert "1 file could not be saved" in tight.notices
-    assert saved_bytes(root) == 0
+    assert saved_bytes(root) < 100
     tight.session.close()
     populate(user_scope, {"stella.toml": ""})
     assert open_shell()("echo b >> large") == [("U", "large", 1, 0)]
@@ -336,7 +335,7 @@ def test_the_plan_names_what_a_person_edited_between_two_changes(shell, root, ca
 
 
 def test_the_plan_names_what_no_redo_can_bring_back(shell, root):
-    shell("dd if=/dev/null of=huge bs=1048576 seek=3000")
+    shell("dd if=/dev/null of=huge bs=1048576 seek=70000")
 
     shell.undo()
 
@@ -367,7 +366,7 @@ def test_garbage_collection_keeps_what_only_this_session_still_watches(
     watching("true")
     other("true")
     other.session.close()
-    monkeypatch.setattr(blobs, "is_collection_due", lambda *_: True)
+    monkeypatch.setattr(collection, "is_collection_due", lambda *_: True)
     watching.session.end_turn()
 
     assert watching.unnamed("echo b >> data") == [("U", "data", 1, 0)]

@@ -116,6 +116,21 @@ def test_a_moved_folder_goes_back_whole_and_forward_again(
     assert files_of(root, 1, print).doubts.caveats == ()
     shell.undo(undo)
     assert snapshot(root) == after
+    shell.undo()
+    assert snapshot(root) == before
+
+
+def test_a_folder_that_two_runs_moved_goes_back_whole(shell, root):
+    populate(root, {".gitignore": ".env\n", "app/.env": "A=1\n", "app/main.py": ""})
+    before = snapshot(root)
+    for command in ("mv app service", "mv service backend"):
+        shell(command)
+        shell.session.end_turn()
+
+    shell.undo()
+    shell.undo()
+
+    assert snapshot(root) == before
 
 
 def test_a_new_folder_that_reuses_an_inode_is_not_taken_for_a_move(shell, root):

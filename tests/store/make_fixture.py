@@ -24,8 +24,8 @@ COMMAND = Path(sys.executable).with_name("stella")
 FILES = {
     ".gitignore": "*.log\n",
     "app.txt": "one\ntwo\n",
-    # Just too large for a row.
-    "large.txt": ("." * 1023 + "\n") * 129,
+    # Just too large for one chunk.
+    "large.txt": ("." * 1023 + "\n") * 257,
     "stray.log": "moved in\n",
     "box/kept.log": "moved with its folder\n",
     os.fsdecode(b"caf\xe9"): "a name that is not UTF-8\n",
@@ -39,7 +39,7 @@ CALLS = [
     ("delete_file", {"path": "large.txt"}),
     ("write_file", {"path": "notes/new.txt", "content": "größe\n"}),
     ("bash", {"command": "mv *.log stray.txt"}),
-    ("bash", {"command": "mv box crate; mkfifo pipe; truncate -s 3G huge"}),
+    ("bash", {"command": "mv box crate; mkfifo pipe; truncate -s 65G huge"}),
     ("bash", {"command": "mv crate box; rm pipe huge"}),
     *[("bash", {"command": f"wc -l {name}"}) for name in ("app.txt", "stray.txt") * 3],
 ]

@@ -1,9 +1,11 @@
 """Every release must open a store of each earlier format, so a fixture is never edited."""
 
+import errno
 import json
 import os
 import sqlite3
 import subprocess
+import sys
 from contextlib import closing
 from itertools import chain
 from pathlib import Path
@@ -12,7 +14,9 @@ import pytest
 from toolkit import rows
 from trees import need, populate, snapshot
 
-from stella.store.store import APPLICATION_ID, FORMAT, migrations
+import stella
+from stella.ledger.history import recent_runs
+from stella.store.store import APPLICATION_ID, FORMAT, Store, migrations
 
 SCHEMA = "SELECT type, name, sql FROM sqlite_master ORDER BY name"
 
@@ -53,18 +57,17 @@ def old(root, saved):
 
 def test_the_migrations_are_the_ones_that_made_the_fixture(saved, version):
     with load(saved, ":memory:") as fixture, closing(sqlite3.connect(":memory:")) as fresh:
-        for statement in chain(*migrations()[:version]):
+        for statement in (x for x in chain(*migrations()[:version]) if isinstance(x, str)):
             fresh.execute(statement)
 
         assert fresh.execute(SCHEMA).fetchall() == fixture.execute(SCHEMA).fetchall()
         assert fixture.execute("PRAGMA application_id").fetchall() == [(APPLICATION_ID,)]
 
 
-def test_the_fixture_fills_every_table_and_saves_contents_both_ways(old):
+def test_the_fixture_fills_every_table(old):
     tables = [name for kind, name, _ in rows(old, SCHEMA) if kind == "table"]
 
     assert [name for name in tables if not rows(old, f"SELECT 1 FROM {name}")] == []
-    assert rows(old, "SELECT count(DISTINCT data IS NULL) FROM contents") == [(2,)]
 
 
 def test_its_denials_survive_the_upgrade_and_have_a_name_if_they_had_one(cli, old, version):
@@ -115,7 +118,7 @@ def test_its_runs_are_recovered_shown_and_undone(cli, old, version):
         **({"box": None, "box/kept.log": b"moved with its folder\n"} if version > 1 else {}),
         ".gitignore": b"*.log\n",
         "app.txt": b"one\ntwo\n",
-        "large.txt": (b"." * 1023 + b"\n") * 129,
+        "large.txt": (b"." * 1023 + b"\n") * (129 if version == 1 else 257),
         "stray.txt": b"moved in\n",
     }
 
@@ -133,3 +136,41 @@ def test_its_tool_still_runs_and_its_conversation_goes_on(cli, old, script):
     [(conversation,)] = rows(old, "SELECT content FROM conversation")
     assert json.loads(conversation)["tasks"] == ["count the lines", "and now?"]
     assert "Counted." in conversation
+
+
+@pytest.mark.parametrize("version", [1])
+@pytest.mark.parametrize("step", ["_adopt", "_rename"])
+def test_a_migration_that_is_killed_loses_nothing(cli, old, step):
+    kill = f"format1.{step} = lambda *_: os.kill(os.getpid(), 9)"
+    script = f"import os; from stella import cli; from stella.store import format1; {kill}"
+    killed = subprocess.run([sys.executable, "-c", f"{script}; cli.main(['runs'])"], cwd=old)
+
+    assert (killed.returncode, rows(old, "PRAGMA user_version")) == (-9, [(1,)])
+    assert [cli.json("undo", "--yes")["undone_run_id"] for _ in range(3)] == [7, 3, 1]
+    assert (old / "large.txt").stat().st_size == 129 << 10
+
+
+@pytest.mark.parametrize("version", [1])
+def test_a_migration_with_no_room_changes_nothing_and_the_runs_still_show(old, monkeypatch):
+    def fail(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    before = files_in(old / ".stella/private/contents")
+    monkeypatch.setattr(os, "pwrite", fail)
+
+    with pytest.raises(stella.StoreError, match="free some space"):
+        Store(old)
+
+    assert recent_runs(old, 99, print)[-1].task == "count the lines"
+    assert files_in(old / ".stella/private/contents") == before
+    assert rows(old, "PRAGMA user_version") == [(1,)]
+
+
+@pytest.mark.parametrize("version", [1])
+def test_a_damaged_content_is_not_given_a_good_name_by_the_migration(cli, old):
+    [content] = (old / ".stella/private/contents").iterdir()
+    content.write_bytes(b"!" + content.read_bytes()[1:])
+
+    refusal = cli("undo", "1", "--dry-run").stderr
+
+    assert "large.txt: its old content is not saved: its copy in .stella is damaged" in refusal

@@ -1,21 +1,20 @@
 """An edit changes only what was asked."""
 
 import codecs
-import hashlib
 import os
 import re
 import stat
 import sys
-import threading
+from unittest import mock
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from stella.core.errors import ToolError
-from stella.ledger import Splice
-from stella.ledger.counting import text_delta
-from stella.tools.builtin.edit import replace_all, replace_one, spans_across_endings
+from stella.fs.blob import MemoryBlob
+from stella.tools.builtin import spans
+from stella.tools.builtin.edit import replace_all, replace_one
 
 
 def edit(session, old, new, path="f", **more):
@@ -23,9 +22,9 @@ def edit(session, old, new, path="f", **more):
 
 
 def replace(text, old, new, *, everywhere):
-    if everywhere:
-        return replace_all(text, old, new)
-    return replace_one(text, old, new).applied(text), 1
+    text = MemoryBlob(text)
+    splice, count = replace_all(text, old, new) if everywhere else (replace_one(text, old, new), 1)
+    return b"".join(splice.applied(text)), count
 
 
 def counts(session):
@@ -100,7 +99,7 @@ def test_overlapping_matches_are_not_unique(session, root):
     result = edit(session, "aa", "b")
 
     assert not result.ok
-    assert "more than once (lines 2, 2)" in result.output
+    assert "more than once (2 times, at line 2, column 1; line 2, column 2)" in result.output
     assert edit(session, "aa", "b", replace_all=True).output == "updated f in 1 place (+1 -1)"
     assert (root / "f").read_text() == "x\nba\n"
 
@@ -259,28 +258,35 @@ def test_a_touch_that_changes_no_byte_does_not_block_a_write(session, root):
 @given(
     st.lists(st.sampled_from([b"a", b"b", b" ", b"\r", b"\n", b"\r\n"]), max_size=80).map(b"".join),
     st.lists(st.sampled_from([b"a", b"b", b" ", b"\n"]), min_size=1, max_size=4).map(b"".join),
+    st.sampled_from([1, 9, 100]),
 )
-def test_a_match_across_endings_is_where_a_regular_expression_finds_it(text, wanted):
+def test_a_match_across_endings_is_where_a_regular_expression_finds_it(text, wanted, window):
     pattern = rb"(?:\r\n|(?<!\r)\n)".join(map(re.escape, wanted.split(b"\n")))
 
     every = [match.span(1) for match in re.finditer(b"(?=(%s))" % pattern, text)]
     apart = [match.span() for match in re.finditer(pattern, text)]
 
-    assert list(spans_across_endings(text, wanted, overlapping=True)) == every
-    assert list(spans_across_endings(text, wanted, overlapping=False)) == apart
+    with mock.patch.object(spans, "PIECE_BYTES", window):
+        assert list(spans.spans(MemoryBlob(text), wanted, overlapping=True)) == every
+        assert list(spans.spans(MemoryBlob(text), wanted, overlapping=False)) == apart
 
 
-_PARTS = st.sampled_from([b"a", b"b", b"\n", b"\r", b"\0", codecs.BOM_UTF8, codecs.BOM_UTF16_LE])
+@given(st.text("ab", max_size=60), st.text("ab", min_size=1, max_size=4), st.integers(1, 9))
+def test_replacing_window_by_window_is_replacing_the_whole(text, old, window):
+    text, old = f"{text}{old}".encode(), old.encode()
+
+    with mock.patch.object(spans, "PIECE_BYTES", window):
+        edited = replace(text, old, b"xyz", everywhere=True)
+
+    assert edited == (text.replace(old, b"xyz"), text.count(old))
 
 
-@settings(max_examples=500)
-@given(st.lists(_PARTS, max_size=12), st.lists(_PARTS, max_size=4), st.data())
-def test_counting_only_the_lines_around_an_edit_is_exact(parts, new, data):
-    text = b"".join(parts)
-    start = data.draw(st.integers(0, len(text)))
-    splice = Splice(start, data.draw(st.integers(start, len(text))), b"".join(new))
+def test_an_ambiguous_edit_in_one_long_line_gets_columns_and_a_count(session, root):
+    (root / "f").write_text("first\n" + '{"größe": 1},' * 2000)
 
-    assert splice.delta(text) == text_delta(text, splice.applied(text))
+    output = edit(session, '": 1', '": 2').output
+
+    assert "(2,000 times, first at line 2, column 8; line 2, column 21; line 2, col" in output
 
 
 def test_a_long_passage_is_found_in_repetitive_text_with_mixed_endings():
@@ -292,20 +298,16 @@ def test_a_long_passage_is_found_in_repetitive_text_with_mixed_endings():
     assert edited == text + b"c\r\n"
 
 
-@pytest.mark.parametrize("has_threads", [True, False])
-def test_large_edits_save_the_first_and_last_contents(session, root, monkeypatch, has_threads):
-    def refuse(_thread):
-        raise RuntimeError("can't start new thread")
+@pytest.mark.parametrize("ending", [b"\n", b"\r\n"])
+@pytest.mark.parametrize("everywhere", [False, True])
+def test_a_file_too_large_to_hold_is_edited_and_undone(session, root, ending, everywhere):
+    body = b"".join(b"%d%b" % (number, ending) for number in range(10**6, 2 * 10**6 + 50_000))
+    (root / "f").write_bytes(body)
 
-    body = b"line\n" * 300_000
-    (root / "f").write_bytes(body + b"one\n")
-    if not has_threads:
-        monkeypatch.setattr(threading.Thread, "start", refuse)
+    result = edit(session, "1500000\n1500001", "a\nb\nc", replace_all=everywhere)
 
-    assert edit(session, "one", "two").ok
-    assert edit(session, "two", "three").ok
-    session.end_turn()
-
-    saved = {path.name: path.read_bytes() for path in root.glob(".stella/private/contents/*")}
-    expected = body + b"one\n", body + b"three\n"
-    assert saved == {hashlib.sha256(data).hexdigest(): data for data in expected}
+    assert result.output.endswith("(+3 -2)")
+    new = ending.join([b"a", b"b", b"c"])
+    assert (root / "f").read_bytes() == body.replace(b"1500000%b1500001" % ending, new)
+    session.undo()
+    assert (root / "f").read_bytes() == body

@@ -60,17 +60,17 @@ def test_going_on_as_told_shows_every_line_once(session, root):
     assert seen == lines
 
 
-def test_a_four_gigabyte_file_is_read_in_bounded_memory_but_not_edited(session, root):
+def test_a_file_past_the_limit_is_read_in_bounded_memory_but_not_edited(session, root):
     with (root / "f").open("wb") as file:
         file.write(b"line\n" * 5000)
-        file.truncate(4 << 30)
+        file.truncate(65 << 30)
 
     result = read(session)
     refusal = session.call("edit_file", {"path": "f", "old_string": "a", "new_string": "b"})
 
     assert result.output.endswith("2000\tline\n[more lines follow; go on with offset=2001]")
     assert result.peak < 8 << 20
-    assert "past the limit of 2 GiB" in refusal.output
+    assert "past the limit of 64 GiB" in refusal.output
 
 
 def test_a_twenty_megabyte_line_is_cut_in_bounded_memory(session, root):

@@ -189,8 +189,7 @@ class Pipeline:
         return Judged(passed, False, summary), None if passed else summary
 
     def _patches(self) -> Iterator[tuple[str, Iterable[bytes]]]:
-        for path, patch in self._run.patch_since(self._ensure_baseline()):
-            yield path, [patch]
+        return self._run.patch_since(self._ensure_baseline())
 
 
 def _with_earlier_tasks(tasks: list[str]) -> str:

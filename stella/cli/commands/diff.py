@@ -51,7 +51,7 @@ def command(invocation: Invocation, old: str, new: str, numstat: bool, review: b
     elif invocation.wants_json:
         invocation.document({"same": same, "patch": patch.decode(errors="surrogateescape")})
     else:
-        show_patch(invocation.stdout, patch)
+        show_patch(invocation.stdout, [patch])
     return 0 if same else 1
 
 

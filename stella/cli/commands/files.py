@@ -10,7 +10,7 @@ import click
 from stella.cli.invocation import Invocation, StellaCommand
 from stella.cli.progress import Progress
 from stella.cli.views import show_ledger, show_patch, show_reviews
-from stella.core.events import Emit, Event, Notice
+from stella.core.events import Emit
 from stella.core.text import counted, some_of
 from stella.diff.review import FileReview, review_patch
 from stella.ledger.history import RunFiles, files_of, patch_of
@@ -59,8 +59,7 @@ def command(
         extra |= {"review": "".join(each.text() for each in reviews)} if review else {}
         invocation.document({**keys, **vars(ledger.doubts), **extra})
     elif diff:
-        for part in patch:
-            show_patch(invocation.stdout, part)
+        show_patch(invocation.stdout, patch)
     elif review and not is_unmatched:
         _show_review(invocation, ledger.run_id, reviews)
     elif not is_unmatched:
@@ -72,15 +71,10 @@ def _reviews(workspace: Path, run_id: int, emit: Emit, globs: Globs) -> Iterator
     """The files of the run's patch, and then those that a patch cannot hold."""
     left_out = []
 
-    def sort_notice(event: Event) -> None:
-        message = event.message if isinstance(event, Notice) else ""
-        path, _, why = message.rpartition(" is left out of the patch: ")
-        if path:
-            left_out.append(FileReview(path, (f"not shown, since {why}",)))
-        elif "`git apply" not in message:
-            emit(event)
+    def note(path: str, why: str) -> None:
+        left_out.append(FileReview(path, (f"not shown, since {why}",)))
 
-    yield from review_patch(patch_of(workspace, run_id, sort_notice, globs))
+    yield from review_patch(patch_of(workspace, run_id, emit, globs, on_left_out=note))
     yield from left_out
 
 
@@ -96,7 +90,7 @@ def _show_review(invocation: Invocation, run_id: int, reviews: Iterator[FileRevi
 def _show_list(invocation: Invocation, ledger: RunFiles) -> None:
     if ledger.files_touched or ledger.shell_changes:
         show_ledger(invocation.stdout, ledger.files_touched, ledger.shell_changes, in_full=True)
-    elif ledger.has_ended and not ledger.doubts.caveats:
+    elif not ledger.doubts.caveats:
         invocation.stdout.line(f"Run {ledger.run_id} touched no files.")
     else:
         invocation.stdout.line(f"Run {ledger.run_id} has no records.")
@@ -112,8 +106,6 @@ def _narrowed(ledger: RunFiles, globs: Globs) -> RunFiles:
 
 def _doubts(ledger: RunFiles) -> Iterator[str]:
     run, doubts = f"run {ledger.run_id}", ledger.doubts
-    if not ledger.has_ended:
-        yield f"{run} has not ended, and its last command's changes may not be recorded yet"
     if doubts.recovered:
         yield f"{run} was recovered after it died, so later edits may be among its shell changes"
     if doubts.overlapped:

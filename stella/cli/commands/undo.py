@@ -78,7 +78,7 @@ def _show(invocation: Invocation, plan: UndoPlan) -> None:
         stream.line("  nothing" if plan.skipped else "  nothing, since it is back as it was")
     for title, rows in (
         (
-            "To move back with their folder",
+            "To move back",
             [f"{x.source} -> {x.target}" for x in plan.restore.renames],
         ),
         ("To skip", [f"{each.path}: {each.reason}" for each in plan.skipped]),
@@ -92,9 +92,12 @@ def _show(invocation: Invocation, plan: UndoPlan) -> None:
 
 def _conclusion(plan: UndoPlan, undo_id: int | None) -> str:
     run = plan.run_id
-    redo = "" if plan.is_empty else f" `stella undo {undo_id}` redoes it."
+    redo = "" if plan.is_empty else f" `stella undo {undo_id}` redoes it"
+    redo += f", but for {counted(len(plan.unsaved), 'file')}." if plan.unsaved else "." * bool(redo)
+    if plan.is_partial and plan.is_empty:
+        return f"Nothing more of run {run} could be undone."
     if plan.is_partial:
-        return f"Run {run} is partly undone, and `stella undo {run}` undoes the rest.{redo}"
+        return f"Run {run} is partly undone, and `stella undo {run}` tries the rest.{redo}"
     but = "'s files are restored, but see the notes above" if plan.has_caveats else " is undone"
     return f"Run {run}{but}.{redo}"
 

@@ -1,4 +1,4 @@
-"""List a folder with each entry's stat key, at the speed of the system calls.
+"""List folders, and read many small files or their birth times, at the speed of the system calls.
 
 `os.scandir` and `stat` cost three times as much, most of it in objects that nobody looks at.
 """
@@ -6,6 +6,7 @@
 from cpython.bytes cimport PyBytes_FromStringAndSize
 from libc.errno cimport ENOENT, errno
 from libc.stdint cimport int64_t, uint32_t, uint64_t
+from libc.stdlib cimport free, malloc
 from libc.string cimport memcpy, strcmp, strlen
 
 import os
@@ -16,11 +17,35 @@ cdef extern from * nogil:
     #include <dirent.h>
     #include <fcntl.h>
     #include <sys/stat.h>
+    #include <unistd.h>
     #ifdef __APPLE__
     #define st_mtim st_mtimespec
     #define st_ctim st_ctimespec
     #endif
+    #ifdef __linux__
+    #include <stdint.h>
+    #include <string.h>
+    #include <sys/syscall.h>
+    #endif
+
+    /* Older C libraries lack statx and its struct, so this reads the kernel's layout by offset. */
+    static int64_t birth_time(const char *path, uint32_t *links)
+    {
+    #ifdef SYS_statx
+        enum { WANT_BTIME = 0x800, NLINK_AT = 16, BTIME_AT = 80 };
+        uint32_t words[64] __attribute__((aligned(8)));
+        int64_t seconds;
+        if (syscall(SYS_statx, AT_FDCWD, path, AT_SYMLINK_NOFOLLOW, WANT_BTIME, words) == 0
+            && words[0] & WANT_BTIME) {
+            memcpy(&seconds, &words[BTIME_AT / 4], sizeof seconds);
+            *links = words[NLINK_AT / 4];
+            return seconds * 1000000000 + words[BTIME_AT / 4 + 2];
+        }
+    #endif
+        return -1;
+    }
     """
+    int64_t birth_time(const char *path, uint32_t *links)
     ctypedef struct DIR
 
     struct dirent:
@@ -37,12 +62,17 @@ cdef extern from * nogil:
         timespec st_mtim
         timespec st_ctim
 
-    enum: AT_SYMLINK_NOFOLLOW
+    enum: AT_SYMLINK_NOFOLLOW, O_CLOEXEC, O_NOCTTY, O_NOFOLLOW, O_NONBLOCK, O_RDONLY
+    bint S_ISREG(uint32_t mode)
     bint S_ISDIR(uint32_t mode)
     DIR *fdopendir(int descriptor)
     dirent *readdir(DIR *folder)
     int closedir(DIR *folder)
     int fstatat(int folder, const char *name, stat *status, int flags)
+    int fstat(int descriptor, stat *status)
+    int open(const char *path, int flags)
+    Py_ssize_t read(int descriptor, char *into, size_t size)
+    int close(int descriptor)
 
 
 # Each is followed by its name. `scan.py` reads them back.
@@ -118,3 +148,57 @@ cdef Py_ssize_t pack(char *into, const stat *status, const char *name) noexcept 
     memcpy(into, &record, sizeof(Record))
     memcpy(into + sizeof(Record), name, record.name_length)
     return sizeof(Record) + record.name_length
+
+
+def btime_and_links(bytes path not None):
+    """A path's birth time, if it is known, and its number of hard links."""
+    cdef uint32_t links = 0
+    cdef int64_t btime_ns = birth_time(path, &links)
+    return None if btime_ns < 0 else btime_ns, links
+
+
+def read_files(bytes root not None, list paths not None, list sizes not None):
+    """Each file's bytes, or None unless it is a regular file of the size given that can be read.
+
+    It holds the GIL only to allocate, so another thread can work meanwhile.
+    """
+    cdef Py_ssize_t place, count = len(paths)
+    cdef list names = [root + os.fsencode(path) for path in paths]
+    cdef list contents = [PyBytes_FromStringAndSize(NULL, size) for size in sizes]
+    cdef Wanted *wanted = <Wanted *>malloc((count + 1) * sizeof(Wanted))
+    if wanted == NULL:
+        raise MemoryError
+    try:
+        for place in range(count):
+            wanted[place].path = <bytes>names[place]
+            wanted[place].into = <bytes>contents[place]
+            wanted[place].size = sizes[place]
+        with nogil:
+            for place in range(count):
+                wanted[place].is_read = read_file(&wanted[place])
+        return [contents[place] if wanted[place].is_read else None for place in range(count)]
+    finally:
+        free(wanted)
+
+
+cdef struct Wanted:
+    const char *path
+    char *into
+    Py_ssize_t size
+    bint is_read
+
+
+cdef bint read_file(const Wanted *wanted) noexcept nogil:
+    cdef stat status
+    cdef int flags = O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_NOCTTY | O_CLOEXEC
+    cdef int descriptor = open(wanted.path, flags)
+    if descriptor < 0:
+        return False
+    cdef bint is_read = (
+        fstat(descriptor, &status) == 0
+        and S_ISREG(status.st_mode)
+        and status.st_size == wanted.size
+        and read(descriptor, wanted.into, wanted.size) == wanted.size
+    )
+    close(descriptor)
+    return is_read

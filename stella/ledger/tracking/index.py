@@ -11,7 +11,8 @@ from typing import NamedTuple
 from stella.fs.files import StatKey
 from stella.fs.paths import folders_above
 from stella.policy import FolderRules
-from stella.store import Store, blobs, tree_index
+from stella.store import Store, tree_index
+from stella.store.collection import collection_count
 from stella.store.transitions import FileState, next_tick
 from stella.store.tree_index import FolderRow
 
@@ -88,7 +89,7 @@ class TreeIndex:
         # The store holds names as decoded from UTF-8. In another locale they would be other files.
         self.is_stored = sys.getfilesystemencoding() == "utf-8"
         with store.transaction():
-            self._collections = blobs.totals(store).collections
+            self._collections = collection_count(store)
             # While the store's `index_tick` is this, its rows are this index's.
             self._tick = None if baseline_of else tree_index.index_tick(store)
             rows = tree_index.load_folders(store, baseline_of) if self.is_stored else {}
@@ -122,7 +123,7 @@ class TreeIndex:
 
     def is_current(self) -> bool:
         """False after another process's garbage collection, which may have removed our blobs."""
-        return blobs.totals(self._store).collections == self._collections
+        return collection_count(self._store) == self._collections
 
     def note_own_collection(self) -> None:
         self._collections += 1

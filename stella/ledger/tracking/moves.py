@@ -5,19 +5,13 @@ may be the only copy of someone's data. Birth times tell them apart on Linux. ma
 along with the mtime, so there every such file looks created, unless its whole folder was moved.
 """
 
-import functools
 import os
-import struct
-import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
+from stella.ledger.tracking._listing import btime_and_links  # noqa: TID251
 from stella.ledger.tracking.scan import Scan
 from stella.store.transitions import FolderMove
-
-AT_FDCWD, AT_SYMLINK_NOFOLLOW, STATX_BTIME = -100, 0x100, 0x800
-# struct statx, with only stx_mask, stx_nlink and stx_btime unpacked.
-_STATX = struct.Struct("=I12xI60xqI164x")
 
 
 def file_system_time_ns(scratch_folder: Path) -> int:
@@ -30,7 +24,7 @@ class MoveDetector:
     """Detects one run's moves. It knows files and folders by inode, which a move keeps."""
 
     def __init__(self, root: Path, run_started_ns: int) -> None:
-        self._root = root
+        self._root = str(root)
         self.run_started_ns = run_started_ns
         self._were_watched: set[int] = set()
         self._moved_in: set[int] = set()
@@ -55,7 +49,7 @@ class MoveDetector:
             names = self._carried.get(inode, set()).union(unwatched, scan.unwatched_in(new_path))
             if names := {x for x in names if os.path.lexists(f"{self._root}/{new_path}/{x}")}:
                 # A new folder often gets the inode of one that was just removed.
-                btime_ns, _ = _btime_and_links(f"{self._root}/{new_path}")
+                btime_ns, _ = btime_and_links(os.fsencode(f"{self._root}/{new_path}"))
                 if btime_ns is None or btime_ns <= self.run_started_ns:
                     self._carried[inode] = names
                     yield FolderMove(old_path, new_path, inode)
@@ -63,27 +57,8 @@ class MoveDetector:
     def _is_moved_in(self, path: str, inode: int) -> bool:
         if inode in self._were_watched:
             return False
-        btime_ns, links = _btime_and_links(f"{self._root}/{path}")
+        btime_ns, links = btime_and_links(os.fsencode(f"{self._root}/{path}"))
         if btime_ns is None or btime_ns >= self.run_started_ns or links != 1:
             return False
         self._moved_in.add(inode)
         return True
-
-
-def _btime_and_links(absolute: str) -> tuple[int | None, int]:
-    """A path's birth time, if it is known, and its number of hard links."""
-    import ctypes
-
-    statx, path = _statx(), os.fsencode(absolute)
-    buffer = ctypes.create_string_buffer(_STATX.size)
-    if not statx or statx(AT_FDCWD, path, AT_SYMLINK_NOFOLLOW, STATX_BTIME, buffer) != 0:
-        return None, 0
-    mask, nlink, seconds, nanoseconds = _STATX.unpack_from(buffer)
-    return seconds * 1_000_000_000 + nanoseconds if mask & STATX_BTIME else None, nlink
-
-
-@functools.cache
-def _statx() -> Callable[..., int] | None:
-    import ctypes
-
-    return getattr(ctypes.CDLL(None), "statx", None) if sys.platform == "linux" else None

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from stella.core import log
 from stella.diff import digest
 from stella.fs.files import StatKey
-from stella.ledger.tracking._listing import list_folder  # noqa: TID251 (its only user)
+from stella.ledger.tracking._listing import list_folder  # noqa: TID251
 from stella.ledger.tracking.index import IndexedFolder, IndexEntry, TreeIndex
 from stella.ledger.tracking.inotify import DirtyPaths, Inotify
 from stella.policy import FolderRules, WatchRules, is_internal

@@ -42,9 +42,10 @@ from typing import NamedTuple, Self
 from stella.config.settings import LedgerSettings
 from stella.core import log
 from stella.core.events import Emit, Notice
+from stella.core.limits import MAX_SETTINGS_BYTES
 from stella.core.text import counted
 from stella.git.head import Head
-from stella.ledger.counting import uncounted
+from stella.ledger.counting import changes_of
 from stella.ledger.tracking import repositories
 from stella.ledger.tracking.candidates import CandidateReader
 from stella.ledger.tracking.index import IndexEntry, TreeIndex
@@ -155,7 +156,7 @@ class Tracker:
         folder_moves, moved_in = self._moves.detect(scan)
         return Findings(
             [*changed, *self._changed_and_back(changed)],
-            uncounted(changed, reason, "shell", self._baseline_tick),
+            changes_of(self._store, changed, reason, "shell", self._baseline_tick),
             folder_moves,
             moved_in,
             [*self._unrecorded(scan), *repositories.made_and_deleted(scan, folder_moves)],
@@ -311,14 +312,17 @@ class Tracker:
             texts.append(f"changes to {counted(more, 'more path')} are not in the ledger")
         return texts
 
+    def _ignore_file(self, digest: str) -> bytes | None:
+        return blobs.load_blob(self._store, digest, MAX_SETTINGS_BYTES)
+
     def _original_content(self, path: str) -> bytes | None:
         """What a file held when the run began, or None if it holds that still."""
         if change := transitions.load_transition(self._store, self._run_id, path):
             digest, _ = change.digests
-            return (blobs.load_blob(self._store, digest) if digest else None) or b""
+            return (self._ignore_file(digest) if digest else None) or b""
         # The command that was not recorded may have changed it too.
         index = self.index if self._is_resumed else None
         if index and (entry := index.get(path)):
-            return blobs.load_blob(self._store, entry.digest) if entry.is_file else None
+            return self._ignore_file(entry.digest) if entry.is_file else None
         is_absent = index and path.rpartition("/")[0] in index.folders
         return b"" if index and is_absent and not index.unwatched_part(path) else None

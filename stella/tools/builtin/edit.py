@@ -7,36 +7,38 @@ import re
 from collections import deque
 from collections.abc import Iterator
 from functools import lru_cache
-from io import BytesIO
 from itertools import islice
 
 from stella.core.calls import ToolResult, ToolSpec
-from stella.core.errors import ToolError
-from stella.core.limits import MAX_FILE_BYTES
+from stella.core.errors import LimitError, ToolError
+from stella.core.limits import MAX_DIFF_BYTES
 from stella.core.text import counted
-from stella.diff import count_lines, hunks
-from stella.fs.encoding import Encoding, declared_encoding, to_utf8
+from stella.diff import hunks
+from stella.diff.blobs import count_newlines
+from stella.fs.blob import Blob, BlobSlice, MemoryBlob
+from stella.fs.encoding import Encoding, to_utf8
 from stella.ledger import VERBS, Splice, WriteResult, require_within_limit
 from stella.runtime import RunContext
 from stella.tools import Arguments, Tool, encoded_argument, object_schema
 from stella.tools.builtin.read import PATH_SCHEMA, REASON_SCHEMA
+from stella.tools.builtin.spans import CRLF, LF, segments, spans
 
-_LINES_NAMED = 5
-LF, CRLF = b"\n", b"\r\n"
-# An anchor is a line of the wanted text, and a few narrow the search as well as all would. Each is
-# cut short because `rfind` costs the needle's length at each position in repetitive text.
-_MAX_ANCHORS = 8
-_ANCHOR_BYTES = 32
+_PLACES_NAMED = 5
+_MAX_PLACES_COUNTED = 100_000
+# The bytes that continue a character in UTF-8.
+_CONTINUATION = bytes(range(0x80, 0xC0))
 
 
 def _write(arguments: Arguments, context: RunContext) -> ToolResult:
     content = encoded_argument(arguments, "content")
 
-    def transform(old: bytes) -> bytes:
-        encoding = to_utf8(old)[1]
+    def transform(old: Blob) -> Splice:
+        encoding = old.declared_encoding()
+        if encoding.codec and old.size <= MAX_DIFF_BYTES:
+            encoding = to_utf8(old.read())[1]
         # A BOM in the content would otherwise be written twice.
         text = content.removeprefix("\ufeff".encode()) if encoding.bom else content
-        return _reencoded(text, encoding)
+        return Splice(0, old.size, [_reencoded(text, encoding)])
 
     return _result(context.run.files.write(arguments["path"], arguments.get("reason"), transform))
 
@@ -47,14 +49,18 @@ def _edit(arguments: Arguments, context: RunContext) -> ToolResult:
     replaces_all = arguments.get("replace_all", False)
     places = 0
 
-    def transform(old: bytes) -> bytes | Splice:
+    def transform(old: Blob) -> Splice:
         nonlocal places
-        text, encoding = _decoded(old, old_string)
+        encoding = old.declared_encoding()
+        bom = len(encoding.bom)
+        text = _decoded(old, encoding) if encoding.codec else BlobSlice(old, bom, old.size)
         if replaces_all:
-            edited, places = replace_all(text, old_string, new_string)
-            return _reencoded(edited, encoding)
-        splice = replace_one(text, old_string, new_string)
-        return _reencoded(splice.applied(text), encoding) if encoding.bom else splice
+            splice, places = replace_all(text, old_string, new_string)
+        else:
+            splice = replace_one(text, old_string, new_string)
+        if encoding.codec:
+            return Splice(0, old.size, [_reencoded(b"".join(splice.applied(text)), encoding)])
+        return Splice(bom + splice.start, bom + splice.end, splice.pieces)
 
     written = context.run.files.edit(arguments["path"], arguments.get("reason"), transform)
     return _result(written, f" in {counted(places, 'place')}" if replaces_all else "")
@@ -64,19 +70,20 @@ def _delete(arguments: Arguments, context: RunContext) -> ToolResult:
     return _result(context.run.files.delete(arguments["path"], arguments.get("reason")))
 
 
-def _decoded(data: bytes, old_string: bytes) -> tuple[bytes, Encoding]:
-    declared = declared_encoding(data)
-    if not declared.codec and old_string[0] not in declared.bom:
-        # No match can start in the BOM, and leaving it in place saves two copies of the file.
-        return data, Encoding()
-    text, encoding = to_utf8(data)
+def _decoded(file: Blob, declared: Encoding) -> Blob:
+    if file.size > MAX_DIFF_BYTES:
+        raise LimitError(
+            f"the file is {declared.codec}, which is edited only up to {MAX_DIFF_BYTES >> 30} GiB; "
+            "convert it to UTF-8, or change it with a shell command"
+        )
+    text, encoding = to_utf8(file.read())
     if encoding != declared:
         # Edited as bytes, every character after the change could be misaligned.
         raise ToolError(
             f"the file's byte order mark says {declared.codec}, but the rest is not valid as "
             "that; repair it with a shell command, or replace it with write_file"
         )
-    return text, encoding
+    return MemoryBlob(text)
 
 
 def _reencoded(text: bytes, encoding: Encoding) -> bytes:
@@ -89,6 +96,7 @@ def _reencoded(text: bytes, encoding: Encoding) -> bytes:
 def _result(written: WriteResult, detail: str = "") -> ToolResult:
     change = written.change
     counts = f"+{change.lines_added} -{change.lines_removed}"
+    counts = counts if change.counted else "too much differs to count the lines"
     output = f"{VERBS[change.event]} {change.path}{detail} ({counts})"
     if written.other_names:
         others = counted(written.other_names, "other name")
@@ -96,84 +104,86 @@ def _result(written: WriteResult, detail: str = "") -> ToolResult:
     return ToolResult(ok=True, output=output)
 
 
-def replace_one(text: bytes, old: bytes, new: bytes) -> Splice:
+def replace_one(text: Blob, old: bytes, new: bytes) -> Splice:
     """The edit that replaces the only match of `old`."""
-    is_literal = _is_literal(text, old, new)
-    spans: Iterator[tuple[int, int]]
-    if is_literal or LF not in old:
-        spans = ((start, start + len(old)) for start in _find_all(text, old, overlapping=True))
-    else:
-        spans = spans_across_endings(text, old, overlapping=True)
-    found = list(islice(spans, _LINES_NAMED + 1))
+    matches = spans(text, old, overlapping=True)
+    found = list(islice(matches, _PLACES_NAMED))
     if not found:
         raise ToolError(f"old_string is not in the file; {_advice(text, old)}")
     if len(found) > 1:
-        lines = ", ".join(str(text.count(LF, 0, start) + 1) for start, _ in found[:_LINES_NAMED])
-        more = " and more" if len(found) > _LINES_NAMED else ""
+        count = len(found) + sum(1 for _ in islice(matches, _MAX_PLACES_COUNTED - len(found)))
+        times = f"{'at least ' * (count == _MAX_PLACES_COUNTED)}{count:,} times"
+        places = "; ".join(_places(text, [start for start, _ in found]))
         raise ToolError(
-            f"old_string matches more than once (lines {lines}{more}); add the "
-            "text around it to make it unique, or set replace_all"
+            f"old_string matches more than once ({times}, {'first ' * (count > len(found))}at "
+            f"{places}); add the text around it to make it unique, or set replace_all"
         )
     [(start, end)] = found
-    if not is_literal:
-        new = _with_line_endings(text[start:end], old, new, _line_ending_at(text, start)[0])
-    return Splice(start, end, new)
+    if not _is_literal(old, new):
+        new = _with_line_endings(text.read(start, end), old, new, _line_ending_at(text, start)[0])
+    return Splice(start, end, [new])
 
 
-def replace_all(text: bytes, old: bytes, new: bytes) -> tuple[bytes, int]:
-    """The new text, and how many places changed."""
-    if _is_literal(text, old, new):
-        edited, count = _replace_exact(text, old, new)
-    elif _has_only_crlf(text):
-        # One call then does it all, which is far faster where there are millions of places.
-        as_crlf = (each.replace(CRLF, LF).replace(LF, CRLF) for each in (old, new))
-        edited, count = _replace_exact(text, *as_crlf)
+def replace_all(text: Blob, old: bytes, new: bytes) -> tuple[Splice, int]:
+    """The edit that replaces every match, and how many there are."""
+    is_exact = _is_literal(old, new) or text.find(b"\r") < 0
+    wanted, replacement = old, new
+    if not is_exact and (is_exact := _has_only_crlf(text)):
+        # `bytes.replace` then does it all, which is far faster where there are millions of places.
+        wanted, replacement = (x.replace(CRLF, LF).replace(LF, CRLF) for x in (old, new))
+    if is_exact:
+        count = sum(each.count(wanted) for each in segments(text, wanted))
+        growth = -(-len(replacement) // len(wanted))
+        pieces = (each.replace(wanted, replacement) for each in segments(text, wanted, growth))
+        splice = Splice(0, text.size, pieces)
     else:
-        edited, count = _replace_each(text, old, new)
+        count = sum(1 for _ in spans(text, old, overlapping=False))
+        splice = Splice(0, text.size, _replace_each(text, old, new))
     if not count:
         raise ToolError(f"old_string is not in the file; {_advice(text, old)}")
-    return edited, count
+    require_within_limit("the result", text.size + count * (len(replacement) - len(wanted)))
+    return splice, count
 
 
-def _is_literal(text: bytes, old: bytes, new: bytes) -> bool:
+def _is_literal(old: bytes, new: bytes) -> bool:
     # An `old` that holds a CR is about the line endings themselves, so nothing is converted.
-    return b"\r" in old or LF not in old + new or b"\r" not in text
+    return b"\r" in old or LF not in old + new
 
 
-def _replace_exact(text: bytes, old: bytes, new: bytes) -> tuple[bytes, int]:
-    count = text.count(old)
-    require_within_limit("the result", len(text) + count * (len(new) - len(old)))
-    return text.replace(old, new, count), count
+def _has_only_crlf(text: Blob) -> bool:
+    return 0 < sum(each.count(CRLF) for each in segments(text, CRLF)) == count_newlines(text)
 
 
-def _has_only_crlf(text: bytes) -> bool:
-    return 0 < text.count(CRLF) == count_lines(text) - (not text.endswith(LF))
-
-
-def _replace_each(text: bytes, old: bytes, new: bytes) -> tuple[bytes, int]:
-    # Counted beforehand only where the result could be too large.
-    if len(text) + len(text) // len(old) * len(new) > MAX_FILE_BYTES:
-        count = text.replace(CRLF, LF).count(old)
-        require_within_limit("the result", len(text) + count * (len(new) - len(old)))
+def _replace_each(text: Blob, old: bytes, new: bytes) -> Iterator[bytes]:
     with_line_endings = lru_cache(maxsize=64)(_with_line_endings)
-    result, view = BytesIO(), memoryview(text)
-    count, done, ending, line_end = 0, 0, LF, -1
-    for start, end in spans_across_endings(text, old, overlapping=False):
+    done, ending, line_end = 0, LF, -1
+    for start, end in spans(text, old, overlapping=False):
         # Looked up once a line, or a long line with many matches would be quadratic.
         if start > line_end:
             ending, line_end = _line_ending_at(text, start)
-        result.write(view[done:start])
-        result.write(with_line_endings(text[start:end], old, new, ending))
-        count, done = count + 1, end
-    result.write(view[done:])
-    return result.getvalue(), count
+        yield from text.pieces(done, start)
+        yield with_line_endings(text.read(start, end), old, new, ending)
+        done = end
+    yield from text.pieces(done)
 
 
-def _advice(text: bytes, old: bytes) -> str:
-    if LF in old and LF not in text and b"\r" in text:
+def _places(text: Blob, starts: list[int]) -> Iterator[str]:
+    """Each as a line, and a column in characters."""
+    line, column, done = 1, 1, 0
+    for start in starts:
+        if (line_start := text.rfind(LF, done, start) + 1) > 0:
+            line += count_newlines(BlobSlice(text, done, line_start))
+            column, done = 1, line_start
+        column += sum(len(x.translate(None, _CONTINUATION)) for x in text.pieces(done, start))
+        done = start
+        yield f"line {line}, column {column}"
+
+
+def _advice(text: Blob, old: bytes) -> str:
+    if LF in old and text.find(LF) < 0 <= text.find(b"\r"):
         return r"its lines end in a bare CR, so write \r in place of each \n"
     shown = re.search(rb"\\x([89a-f][0-9a-f])", old)
-    if shown and shown[0] not in text and int(shown[1], 16) in text:
+    if shown and text.find(shown[0]) < 0 <= text.find(bytes.fromhex(shown[1].decode())):
         # Told to copy it exactly, a model would send the same call again.
         return (
             f"{shown[0].decode()} is only how a byte that is not UTF-8 is shown, so edit the text "
@@ -185,56 +195,12 @@ def _advice(text: bytes, old: bytes) -> str:
     )
 
 
-def _find_all(text: bytes, wanted: bytes, *, overlapping: bool) -> Iterator[int]:
-    """Where each exact match starts."""
-    place = text.find(wanted)
-    while place >= 0:
-        yield place
-        place = text.find(wanted, place + (1 if overlapping else len(wanted)))
-
-
-def spans_across_endings(
-    text: bytes, wanted: bytes, *, overlapping: bool
-) -> Iterator[tuple[int, int]]:
-    """Each match of `wanted`, whose LFs match CRLFs too, in time linear in the two."""
-    start, high = _search_range(text, wanted)
-    normalized = text[start:high].replace(CRLF, LF)
-    passed = 0
-    for place in _find_all(normalized, wanted, overlapping=overlapping):
-        start, passed = _advance(text, start, place - passed), place
-        yield start, _advance(text, start, len(wanted))
-
-
-def _search_range(text: bytes, wanted: bytes) -> tuple[int, int]:
-    """A range that holds every match. It is usually tiny, and only it has to be copied."""
-    low, high, reach = 0, len(text), 2 * len(wanted) + 1
-    lines = dict.fromkeys(line.strip()[:_ANCHOR_BYTES] for line in wanted.split(LF))
-    for anchor in sorted(lines, key=len, reverse=True)[:_MAX_ANCHORS]:
-        first = text.find(anchor, low, high)
-        if first < 0:
-            return 0, 0
-        # Forwards first, which is faster, and which usually finds no other.
-        is_alone = text.find(anchor, first + 1, high) < 0
-        last = first if is_alone else text.rfind(anchor, first, high)
-        low, high = max(low, first - reach), min(high, last + reach)
-    return low, high
-
-
-def _advance(text: bytes, position: int, distance: int) -> int:
-    """Move on by `distance` bytes, counting a CRLF as one."""
-    while distance:
-        # The next round adds one byte for each CRLF passed, and is at most half as long.
-        start, position = position, position + distance
-        distance = text.count(CRLF, start, position + 1)
-    return position
-
-
-def _line_ending_at(text: bytes, position: int) -> tuple[bytes, int]:
+def _line_ending_at(text: Blob, position: int) -> tuple[bytes, int]:
     """The ending of the line at `position` and where it is. A last line uses the one before's."""
     line_end = text.find(LF, position)
     newline = line_end if line_end >= 0 else text.rfind(LF)
-    ending = CRLF if newline > 0 and text[newline - 1 : newline] == b"\r" else LF
-    return ending, line_end if line_end >= 0 else len(text)
+    ending = CRLF if newline > 0 and text.read(newline - 1, newline) == b"\r" else LF
+    return ending, line_end if line_end >= 0 else text.size
 
 
 def _with_line_endings(matched: bytes, old: bytes, new: bytes, default: bytes) -> bytes:

@@ -7,6 +7,7 @@ from model_server import Fails, Says
 
 from stella.agent.options import RunOptions
 from stella.core.errors import ProviderError
+from stella.ledger import Splice
 
 SINGLE = Says("", [("classify", {"task_class": "single_task"})])
 MULTI = Says("", [("classify", {"task_class": "multi_step"})])
@@ -65,8 +66,9 @@ def test_the_judge_gets_a_sample_of_a_bulk_change_and_the_name_of_a_binary_file(
 
     def change_more(event):
         if event.type == "tool_result":
-            rig.context.run.files.write("big.txt", None, lambda _: b"a line of text\n" * 5000)
-            rig.context.run.files.write("image.bin", None, lambda _: b"\0\1\2")
+            write_file, lines = rig.context.run.files.write, [b"a line of text\n"] * 5000
+            write_file("big.txt", None, lambda old: Splice(0, old.size, lines))
+            write_file("image.bin", None, lambda _: Splice(0, 0, [b"\0\1\2"]))
 
     rig.listener = change_more
     rig.turn(pipeline=True)

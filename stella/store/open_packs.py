@@ -1,12 +1,12 @@
-"""Keep the newest large blobs open, so that they outlive a command that removes `.stella`."""
+"""Keep the newest packs open, so that they outlive a command that removes `.stella`."""
 
 import os
 import resource
 import time
 
 from stella.core import log
-from stella.fs.files import StatKey, open_regular
-from stella.store.blobs import save_copy
+from stella.fs.blob import FileBlob
+from stella.fs.files import AtomicReplace, StatKey, open_regular
 from stella.store.database import Database
 
 # Descriptors stay under 1024, which is all that `select` takes, and most are left for other work.
@@ -14,30 +14,40 @@ _MAX_OPEN = 256
 _NOFILE_DIVISOR = 4
 
 
-class OpenBlobs:
+class OpenPacks:
     """Their descriptors. An unlinked file can be read through one, at no cost in time or space."""
 
     def __init__(self, store: Database) -> None:
         self._store = store
-        self._folder = str(store.blob_folder)
+        self._folder = str(store.pack_folder)
         self._fds: dict[str, int] = {}
         self._listed: set[str] = set()
         self._listed_ns = 0
 
     def refresh(self) -> None:
-        """Open the blobs saved since the last call, and close those that were removed."""
+        """Open the packs made since the last call, and close those that were collected."""
         try:
             if StatKey.of(os.stat(self._folder)).is_racy(self._listed_ns):
                 self._list()
         except FileNotFoundError:
-            # The usual case: there is no large blob yet.
+            # Nothing is saved yet.
             pass
         except OSError as error:
             log.ignored(error)
 
-    def save_again(self) -> None:
-        for fd in self._fds.values():
-            save_copy(self._store, fd)
+    def write_out(self) -> int:
+        """Put back the packs that are gone, and count those that could not be."""
+        lost = 0
+        for (name,) in self._store.query("SELECT name FROM packs"):
+            path = f"{self._folder}/{name}"
+            if (fd := self._fds.get(name)) is not None and not os.path.lexists(path):
+                with log.suppress(OSError), AtomicReplace(path, f"{path}.tmp") as temp:
+                    self._store.pack_folder.mkdir(mode=0o700, exist_ok=True)
+                    temp.write(FileBlob(fd, os.fstat(fd).st_size).pieces(), mode=0o600)
+                    temp.commit()
+            lost += not os.path.lexists(path)
+        self.close()
+        return lost
 
     def close(self) -> None:
         self._close(set(self._fds))

@@ -1,0 +1,63 @@
+"""`stella gc`: collect all of the store's garbage now, and compress its history."""
+
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+from stella.config.settings import LedgerSettings
+from stella.core.errors import StellaError
+from stella.core.events import Emit
+from stella.core.frozen import frozen
+from stella.core.log import suppress
+from stella.core.text import some_of
+from stella.ledger.recovery import open_store
+from stella.store import Store, chunks, collection, runs
+
+
+@frozen
+class GcReport:
+    """The store's size before and after, and what is in it. A dry run predicts no compression."""
+
+    bytes_before: int = 0
+    bytes_after: int = 0
+    tree_bytes: int = 0
+    history_bytes: int = 0
+    # They could be undone before, and no longer can.
+    lost_runs: tuple[int, ...] = ()
+
+
+class _DryRun(Exception):
+    """Rolls the sweep back."""
+
+
+def collect(
+    root: Path, settings: LedgerSettings, emit: Emit, *, keep: int | None, dry_run: bool
+) -> GcReport:
+    if not Store.exists(root):
+        return GcReport()
+    if not Store.is_writable(root):
+        raise StellaError(f"{root}/.stella is read-only; make it writable")
+    writer, cap = open_store(root, emit), settings.max_saved_mb << 20
+    with closing(writer.store) as store, writer.lock():
+        before, packed = collection.store_bytes(store), chunks.bytes_on_disk(store)
+        with _transaction(store, is_kept=not dry_run):
+            if (swept := collection.sweep(store, cap, None, (), keep)) is None:
+                going = some_of([f"run {each}" for each in runs.unfinished_runs(store)])
+                raise StellaError(f"nothing was collected while {going} is going; wait for its end")
+        after, history = (
+            before - packed + swept.tree_bytes + swept.history_bytes,
+            swept.history_bytes,
+        )
+        if not dry_run:
+            collection.compact(store, cap, swept, thorough=True)
+            after = collection.store_bytes(store)
+            history = max(0, chunks.bytes_on_disk(store) - swept.tree_bytes)
+        return GcReport(before, after, swept.tree_bytes, history, tuple(swept.lost_runs))
+
+
+@contextmanager
+def _transaction(store: Store, *, is_kept: bool) -> Iterator[None]:
+    with suppress(_DryRun), store.transaction():
+        yield
+        if not is_kept:
+            raise _DryRun
