@@ -19,6 +19,7 @@ def pytest_addoption(parser):
     group = parser.getgroup("stella")
     group.addoption("--pairs", type=Path, help="a folder of NAME.old and NAME.new files")
     group.addoption("--only", help="the names of the pairs to run, with commas between")
+    group.addoption("--repository", type=Path, help="a git repository to time a first pass in")
     group.addoption("--peer-timeout", type=float, default=3, help="seconds that a peer may take")
 
 
