@@ -42,6 +42,7 @@ Bytes: TypeAlias = bytes | memoryview
 # Few enough files to keep open, and each quick to write again without its garbage.
 MAX_PACK_BYTES = 128 << 20
 MAX_CHUNK_BYTES = 256 << 10
+_IOV_MAX = 1024
 _COLUMNS = "id, digest, size, pack, start, stored_size"
 _IN_LIST = "IN (SELECT value FROM json_each(?))"
 
@@ -143,14 +144,11 @@ def append(store: Database, pieces: Sequence[Bytes], but: Collection[str] = ()) 
         # Appending to one that was cut short would make its lost chunks look present.
         if latest not in but and file and size <= file.st_size and size < MAX_PACK_BYTES:
             name, start = latest, size
-    data = b"".join(pieces)
     try:
         store.pack_folder.mkdir(mode=0o700, exist_ok=True)
         fd, _ = open_regular(pack_path(store, name), os.O_WRONLY | os.O_CREAT, follow=False)
         try:
-            done = 0
-            while done < len(data):
-                done += os.pwrite(fd, memoryview(data)[done:], start + done)
+            end = _write_at(fd, pieces, start)
         except OSError:
             os.ftruncate(fd, start)
             raise
@@ -160,9 +158,20 @@ def append(store: Database, pieces: Sequence[Bytes], but: Collection[str] = ()) 
         raise store.cannot_write(error) from None
     store.query(
         "INSERT INTO packs (name, size) VALUES (?1, ?2) ON CONFLICT (name) DO UPDATE SET size = ?2",
-        [name, start + len(data)],
+        [name, end],
     )
     return name, start
+
+
+def _write_at(fd: int, pieces: Sequence[Bytes], place: int) -> int:
+    for first in range(0, len(pieces), _IOV_MAX):
+        group = pieces[first : first + _IOV_MAX]
+        end = place + sum(map(len, group))
+        place += os.pwritev(fd, group, place)
+        # A short write, which the next one usually explains with an error.
+        while place < end:
+            place += os.pwrite(fd, b"".join(group)[place - end :], place)
+    return place
 
 
 def read_chunks(store: Database, chunks: Iterable[Chunk]) -> Iterator[bytes]:

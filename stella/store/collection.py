@@ -63,6 +63,11 @@ def is_collection_due(store: Database, cap: int) -> bool:
     return bool(growth > min(cap - history, max(_MIN_GROWTH_BYTES, kept // _GROWTH_DIVISOR)))
 
 
+def note_first_pass(store: Database) -> None:
+    """All that an empty store's first scan saves is the present tree, so none of it is garbage."""
+    store.query("UPDATE collections SET kept_bytes = ?", [chunks.bytes_on_disk(store)])
+
+
 def sweep(
     store: Database, cap: int, run_id: int | None, pinned: Iterable[str], keep: int | None = None
 ) -> Sweep | None:

@@ -370,3 +370,28 @@ def test_garbage_collection_keeps_what_only_this_session_still_watches(
     watching.session.end_turn()
 
     assert watching.unnamed("echo b >> data") == [("U", "data", 1, 0)]
+
+
+@pytest.mark.parametrize("has_threads", [True, False])
+def test_thousands_of_files_are_recorded_removed_and_brought_back(
+    shell, root, monkeypatch, has_threads
+):
+    def refuse(_thread):
+        raise RuntimeError("can't start new thread")
+
+    shell("true")
+    monkeypatch.setattr("stella.ledger.tracking.candidates._BATCH_FILES", 400)
+    monkeypatch.setattr("stella.ledger.restore._PROGRESS_EVERY_S", 0)
+    if not has_threads:
+        monkeypatch.setattr(
+            "concurrent.futures.thread.ThreadPoolExecutor._adjust_thread_count", refuse
+        )
+
+    changes = shell("mkdir a b; seq 1100 | split -l 2 -a 3 - a/; seq 600 | split -l 1 -a 3 - b/")
+    after = snapshot(root)
+    undo = shell.undo()
+
+    assert changes == changes_between({}, after)
+    assert (snapshot(root), "of 1,152 paths" in shell.notices) == ({}, True)
+    shell.undo(undo)
+    assert snapshot(root) == after

@@ -156,7 +156,7 @@ def test_a_migration_with_no_room_changes_nothing_and_the_runs_still_show(old, m
         raise OSError(errno.ENOSPC, "No space left on device")
 
     before = files_in(old / ".stella/private/contents")
-    monkeypatch.setattr(os, "pwrite", fail)
+    monkeypatch.setattr(os, "pwritev", fail)
 
     with pytest.raises(stella.StoreError, match="free some space"):
         Store(old)

@@ -54,7 +54,7 @@ from stella.ledger.tracking.moves import MoveDetector, file_system_time_ns
 from stella.ledger.tracking.scan import Scan
 from stella.ledger.writer import Writer
 from stella.policy import PathPolicy, UsedFiles, WatchRules
-from stella.store import blobs, records, runs, transitions, tree_index
+from stella.store import blobs, chunks, collection, records, runs, transitions, tree_index
 from stella.store.records import PendingCount
 from stella.store.transitions import FolderMove, Transition
 
@@ -201,7 +201,10 @@ class Tracker:
             self._start_inotify(self.index)
         elif dirty is not None:
             dirty |= {x: True for x in map(self.index.unwatched_part, self._newly_used) if x}
+        is_first_pass = not (self.index.folders or chunks.bytes_on_disk(self._store))
         scan = self._update_index(dirty, after_command=False)
+        if is_first_pass:
+            collection.note_first_pass(self._store)
         for text in set(self._unrecorded(scan)) - self._reported:
             self._reported.add(text)
             self._emit(Notice(text))
