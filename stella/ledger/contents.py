@@ -66,6 +66,8 @@ class Contents:
         self.cap = limits.MAX_FILE_BYTES
         # By folder and name, a stat key that was not racy, and the digest of the file that had it.
         self._known: dict[str, dict[str, tuple[Sequence[int], str]]] = {}
+        # Other paths that have held a credential, and whose next content is taken to be one too.
+        self.renamed_credentials: set[str] = set()
         self._folder: LastFolder | None = None
         self._saved: Container[str] = ()
 
@@ -82,8 +84,11 @@ class Contents:
     def is_saved(self, digest: str) -> bool:
         return digest in self._saved or blobs.has_blob(self._store, digest)
 
+    def is_credential(self, path: str) -> bool:
+        return path in self.renamed_credentials or self._is_credentials_place(path)
+
     @cached_property
-    def is_credential(self) -> Callable[[str], bool]:
+    def _is_credentials_place(self) -> Callable[[str], bool]:
         return credentials_in(str(self._root))
 
     def state_of(self, path: str, *, save: bool = False) -> FileState | None:
@@ -154,12 +159,19 @@ class Contents:
     def save_open(self, path: str, file: OpenFile) -> str:
         """Save a file that is to be replaced, and give its digest. A full disk is an error."""
         secrets = blobs.credential_digests(self._store)
-        if self.is_credential(path) or (secrets and file.key.size and file.digest in secrets):
+        if secrets and file.key.size and file.digest in secrets:
+            self.renamed_credentials.add(path)
+        if self.is_credential(path):
             blobs.note_unsaved(self._store, [file.digest], "credential")
             return file.digest
         known = self._known_digest(path, file.key) if file.key.size > MAX_HELD_BYTES else None
-        is_saved = known and blobs.has_blob(self._store, known)
-        return known if known and is_saved else blobs.save_blob(self._store, file.blob)
+        was_packed = chunks.bytes_on_disk(self._store)
+        digest = known or blobs.save_blob(self._store, file.blob)
+        is_all_new = chunks.bytes_on_disk(self._store) - was_packed == file.key.size > 0
+        # This is the last chance to replace a damaged chunk from the file.
+        if is_all_new or blobs.is_intact(self._store, digest):
+            return digest
+        return blobs.save_blob(self._store, file.blob)
 
     @contextmanager
     def saved_or_on_disk(self, path: str, digest: str | None) -> Iterator[Blob | None]:

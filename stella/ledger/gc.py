@@ -6,7 +6,7 @@ from pathlib import Path
 
 from stella.config.settings import LedgerSettings
 from stella.core.errors import StellaError
-from stella.core.events import Emit
+from stella.core.events import Emit, Notice
 from stella.core.frozen import frozen
 from stella.core.log import suppress
 from stella.core.text import some_of
@@ -39,6 +39,7 @@ def collect(
         raise StellaError(f"{root}/.stella is read-only; make it writable")
     writer, cap = open_store(root, emit), settings.max_saved_mb << 20
     with closing(writer.store) as store, writer.lock():
+        collection.find_damage(store)
         before, packed = collection.store_bytes(store), chunks.bytes_on_disk(store)
         with _transaction(store, is_kept=not dry_run):
             if (swept := collection.sweep(store, cap, None, (), keep)) is None:
@@ -49,7 +50,8 @@ def collect(
             swept.history_bytes,
         )
         if not dry_run:
-            collection.compact(store, cap, swept, thorough=True)
+            if not collection.compact(store, cap, swept, thorough=True):
+                emit(Notice("the disk is too full to finish; free a few MiB, and run it again"))
             after = collection.store_bytes(store)
             history = max(0, chunks.bytes_on_disk(store) - swept.tree_bytes)
         return GcReport(before, after, swept.tree_bytes, history, tuple(swept.lost_runs))

@@ -37,7 +37,7 @@ def path_patch(store: Store, transition: Transition, left_out: LeftOut) -> Itera
     except OSError as error:
         if has_begun:
             raise StellaError(f"the patch stops inside {path}: {error.strerror}") from None
-        patch = error.strerror or "it cannot be read"
+        patch = f"its saved content cannot be read ({error.strerror})"
     if isinstance(patch, str):
         left_out(path, patch)
 

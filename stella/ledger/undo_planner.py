@@ -224,7 +224,7 @@ class UndoPlanner:
                 yield Rename(sources.pop(), step.path, status.st_ino)
 
     def _protect_only_copies(self, unsaved: list[Rename]) -> None:
-        """While an old content cannot come back, a file that is not saved may be what holds it."""
+        """While an old content cannot come back, another of the run's files may hold it."""
         for rename in unsaved:
             if rename.source in self.steps and rename.target in self.steps:
                 self.renames.append(rename)
@@ -233,13 +233,17 @@ class UndoPlanner:
                     rename.target, Refusal(f"it was moved to {rename.source}, which stays")
                 )
         rest = (x.transition for path, x in self.left.items() if path not in self.steps)
-        stuck = (x for x in rest if x.path not in self.done and self._lacks_old_content(x))
-        if lost := next(stuck, None):
-            sources = {rename.source for rename in self.renames}
-            for step in list(self.steps.values()):
-                if step.path not in sources and self._why_unsaveable(step):
-                    why = f"it cannot be saved first, and may be all that is left of {lost.path}"
-                    self._refuse(step.path, Refusal(why))
+        lost = [x for x in rest if x.path not in self.done and self._lacks_old_content(x)]
+        # As after `gzip`. A saved copy would not do, since history is dropped in time.
+        deleted = next((x.path for x in lost if x.event == "D"), None)
+        sources = {rename.source for rename in self.renames}
+        for step in [x for x in self.steps.values() if x.path not in sources] if lost else ():
+            if self._why_unsaveable(step):
+                why = f"it cannot be saved first, and may be all that is left of {lost[0].path}"
+                self._refuse(step.path, Refusal(why))
+            elif deleted and step.event == "D" and not self._force:
+                why = f"it may be all that is left of {deleted}"
+                self._refuse(step.path, Refusal(why, can_force=True))
 
     def _lacks_old_content(self, change: Transition) -> bool:
         return self._obstacles.why_lacking(change.reversed()) is not None

@@ -29,6 +29,7 @@ from stella.store import Lock, Store, blobs, journal
 from stella.store.journal import PendingWrite
 from stella.store.records import written_paths
 from stella.store.transitions import FileState, Transition, load_transition, load_transitions
+from stella.store.undos import undone_run
 
 
 class Written(NamedTuple):
@@ -128,7 +129,9 @@ class Writer:
 
     def save_new_blobs(self, run_id: int, emit: Emit) -> None:
         """Save what a run last wrote to each path. `write` does not, so that 500 edits save one."""
-        written, unsaved = written_paths(self.store, run_id), []
+        # An undo writes only what is saved already, or moves what may not be.
+        written = set() if undone_run(self.store, run_id) else written_paths(self.store, run_id)
+        unsaved = []
         for change in load_transitions(self.store, run_id) if written else ():
             _, digest = change.digests
             # Another run that has replaced the file since saved this as its own old content.

@@ -117,10 +117,10 @@ class SavedBlob(Blob):
                 for data in chunks.read_chunks(self._store, rows):
                     places = places[1:]
                     yield data
-            except FileNotFoundError:
+            except OSError:
                 # Another process may have moved the chunks to a new pack.
                 if chunks.chunks_with_ids(self._store, ids) == rows:
-                    raise chunks.damaged() from None
+                    raise
 
 
 def digest_pieces(pieces: Iterable[Bytes]) -> str:
@@ -186,6 +186,21 @@ def size_of(store: Database, digest: str) -> int | None:
     """The size that a blob was saved with, or None if it never was, or has been collected."""
     sql = "SELECT size FROM chunks WHERE digest = ?1 UNION SELECT size FROM blobs WHERE digest = ?1"
     return next((int(size) for (size,) in store.query(sql, [digest])), None)
+
+
+def is_intact(store: Database, digest: str) -> bool:
+    """Read every chunk, so that all the damaged ones are known, and a save replaces them."""
+    blob, is_whole = open_blob(store, digest), False
+    if isinstance(blob, SavedBlob):
+        is_whole = True
+        for first in range(0, len(blob.chunk_ids), _BATCH_ROWS):
+            for chunk in chunks.chunks_with_ids(store, blob.chunk_ids[first : first + _BATCH_ROWS]):
+                try:
+                    list(chunks.read_chunks(store, [chunk]))
+                except OSError as error:
+                    ignored(error)
+                    is_whole = False
+    return is_whole
 
 
 def why_unusable(store: Database, digest: str) -> Cause | None:

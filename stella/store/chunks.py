@@ -174,6 +174,23 @@ def _write_at(fd: int, pieces: Sequence[Bytes], place: int) -> int:
     return place
 
 
+def sync_packs(store: Database) -> None:
+    """Before another copy goes, so that a power cut costs no more than the latest writes."""
+    for (name,) in store.query("SELECT name FROM packs"):
+        with log.suppress(OSError), open(open_regular(pack_path(store, name))[0], "rb") as pack:
+            os.fsync(pack.fileno())
+
+
+def short_packs(store: Database) -> dict[str, int]:
+    """The packs that are missing or cut short, with what is left of each."""
+    short = {}
+    for name, size in store.query("SELECT name, size FROM packs"):
+        file = lstat_at(None, pack_path(store, name))
+        if file is None or file.st_size < size:
+            short[name] = file.st_size if file else -1
+    return short
+
+
 def read_chunks(store: Database, chunks: Iterable[Chunk]) -> Iterator[bytes]:
     """Each chunk's bytes, or an `OSError` if it is missing or damaged."""
     for chunk, stored in read_stored(store, chunks):
@@ -182,7 +199,9 @@ def read_chunks(store: Database, chunks: Iterable[Chunk]) -> Iterator[bytes]:
             # So that the next file which holds it is saved, and not taken to be saved already.
             with log.suppress(StoreError):
                 sql = "UPDATE chunks SET pack = NULL WHERE id = ? AND pack = ? AND start = ?"
-                store.query(sql, [chunk.id, chunk.pack, chunk.start])
+                with store.transaction():
+                    store.query(sql, [chunk.id, chunk.pack, chunk.start])
+                    store.query("UPDATE collections SET has_damage = max(has_damage, changes())")
             raise damaged()
         yield data
 
@@ -201,7 +220,7 @@ def read_stored(store: Database, chunks: Iterable[Chunk]) -> Iterator[tuple[Chun
 
 
 def damaged() -> OSError:
-    return OSError(errno.EIO, "its saved content is missing or damaged")
+    return OSError(errno.EIO, "a chunk in .stella is missing or damaged")
 
 
 def compressed(data: bytes) -> bytes:

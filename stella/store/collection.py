@@ -22,18 +22,20 @@ from stella.store.undos import digests_by_run, undo_state
 
 FORMAT_2 = (
     # One row: how many there have been, the bytes in packs after the last, and history's share.
+    # `has_damage` says that the index may name a lost chunk.
     """CREATE TABLE collections (
         count INTEGER NOT NULL,
         kept_bytes INTEGER NOT NULL,
-        history_bytes INTEGER NOT NULL
+        history_bytes INTEGER NOT NULL,
+        has_damage INTEGER NOT NULL
     )""",
-    "INSERT INTO collections VALUES (0, 0, 0)",
+    "INSERT INTO collections VALUES (0, 0, 0, 0)",
 )
 # A collection visits every chunk, so it waits until the packs have grown by a fraction of what is
 # kept. For the same reason it leaves that fraction of the cap free.
 _MIN_GROWTH_BYTES = 16 << 20
 _GROWTH_DIVISOR = 8
-_BATCH_CHUNKS = 64
+_BATCH_CHUNKS = 16
 
 
 class Sweep(NamedTuple):
@@ -61,6 +63,21 @@ def is_collection_due(store: Database, cap: int) -> bool:
     [(kept, history)] = store.query("SELECT kept_bytes, history_bytes FROM collections")
     growth = chunks.bytes_on_disk(store) - kept
     return bool(growth > min(cap - history, max(_MIN_GROWTH_BYTES, kept // _GROWTH_DIVISOR)))
+
+
+def find_damage(store: Database) -> bool:
+    """Note the chunks of missing packs as lost, and say whether any is since `note_mended`."""
+    if short := chunks.short_packs(store):
+        with store.transaction():
+            sql = "UPDATE chunks SET pack = NULL WHERE pack = ? AND start + stored_size > ?"
+            store.execute_many(sql, short.items())
+            store.query("UPDATE collections SET has_damage = 1")
+        _trim_packs(store)
+    return bool(store.query("SELECT 1 FROM collections WHERE has_damage"))
+
+
+def note_mended(store: Database) -> None:
+    store.query("UPDATE collections SET has_damage = 0")
 
 
 def note_first_pass(store: Database) -> None:
@@ -104,24 +121,30 @@ def sweep(
         return Sweep(lost, tree_chunks, tree_bytes, marks.bytes - tree_bytes)
 
 
-def compact(store: Database, cap: int, swept: Sweep, *, thorough: bool = False) -> None:
-    """Give back the room of enough garbage, or if `thorough` of all, and compress history."""
+def compact(store: Database, cap: int, swept: Sweep, *, thorough: bool = False) -> bool:
+    """Give back the room of enough garbage, or if `thorough` of all, and compress history.
+
+    False if the disk had no room to finish. What has been done by then stands.
+    """
     tree_bytes, history_bytes = swept.tree_bytes, swept.history_bytes
     slack = (_history_cap(cap, tree_bytes) - history_bytes) // 2
     allowed = 0 if thorough else min(slack, (tree_bytes + history_bytes) // _GROWTH_DIVISOR)
     _trim_packs(store)
-    # What has been done by then stands.
-    with log.suppress(StoreFull):
-        if thorough:
+    if thorough:
+        with log.suppress(StoreFull):
             _compress(store, swept.tree_chunks)
+        _free_moved(store)
+    is_done = False
+    with log.suppress(StoreFull):
         wasteful = _wasteful_packs(store, allowed)
         for pack in wasteful:
             _empty_pack(store, pack, wasteful)
-            _trim_packs(store)
+        is_done = True
     kept = chunks.bytes_on_disk(store)
     history = kept - min(tree_bytes, cap)
     store.query("UPDATE collections SET kept_bytes = ?, history_bytes = ?", [kept, history])
     store.query("PRAGMA incremental_vacuum")
+    return is_done
 
 
 def _history_cap(cap: int, tree_bytes: int) -> int:
@@ -179,11 +202,12 @@ def _trim_packs(store: Database) -> None:
         for name in os.listdir(store.pack_folder):
             path = store.pack_folder / name
             with log.suppress(OSError):
+                # Also before it is removed, since an idle session may have it open.
+                if (file := lstat_at(None, path)) and file.st_size > ends.get(name, 0):
+                    with open(open_regular(path, os.O_WRONLY, follow=False)[0], "wb") as pack:
+                        pack.truncate(ends.get(name, 0))
                 if name not in ends:
                     path.unlink()
-                elif (file := lstat_at(None, path)) and file.st_size > ends[name]:
-                    with open(open_regular(path, os.O_WRONLY, follow=False)[0], "wb") as pack:
-                        pack.truncate(ends[name])
 
 
 def _wasteful_packs(store: Database, allowed: int) -> list[str]:
@@ -202,11 +226,14 @@ def _wasteful_packs(store: Database, allowed: int) -> list[str]:
 
 
 def _empty_pack(store: Database, pack: str, but: Collection[str]) -> None:
-    rows = store.query("SELECT id FROM chunks WHERE pack = ? ORDER BY start", [pack])
+    """From its end, so that on a full disk the pack can shrink to make room for the rest."""
+    rows = store.query("SELECT id FROM chunks WHERE pack = ? ORDER BY start DESC", [pack])
     for batch in _batches(store, [chunk for (chunk,) in rows]):
+        if not room.has_room_to_move(store, sum(chunk.stored_size for chunk in batch)):
+            _free_moved(store)
         with log.suppress(OSError):
-            _move(store, list(chunks.read_stored(store, batch)), but)
-    _sync(store)
+            _move(store, list(chunks.read_stored(store, reversed(batch))), but)
+    _free_moved(store)
 
 
 def _compress(store: Database, tree_chunks: set[int]) -> None:
@@ -214,10 +241,10 @@ def _compress(store: Database, tree_chunks: set[int]) -> None:
     rows = store.query("SELECT id FROM chunks WHERE stored_size = size ORDER BY pack, start")
     in_use = [name for (name,) in store.query("SELECT name FROM packs")]
     for batch in _batches(store, [chunk for (chunk,) in rows if chunk not in tree_chunks]):
+        room.require_room(store, sum(chunk.size for chunk in batch))
         with log.suppress(OSError):
             both = zip(batch, map(chunks.compressed, chunks.read_chunks(store, batch)), strict=True)
             _move(store, [(chunk, data) for chunk, data in both if len(data) < chunk.size], in_use)
-    _sync(store)
 
 
 def _batches(store: Database, ids: Sequence[int]) -> Iterator[list[Chunk]]:
@@ -229,7 +256,6 @@ def _batches(store: Database, ids: Sequence[int]) -> Iterator[list[Chunk]]:
 def _move(store: Database, moved: Sequence[tuple[Chunk, bytes]], but: Collection[str]) -> None:
     if not moved:
         return
-    room.require_room(store, sum(len(data) for _, data in moved), is_moved=True)
     with store.transaction():
         pack, start = chunks.append(store, [data for _, data in moved], but)
         for chunk, data in moved:
@@ -238,9 +264,8 @@ def _move(store: Database, moved: Sequence[tuple[Chunk, bytes]], but: Collection
             start += len(data)
 
 
-def _sync(store: Database) -> None:
-    """Before an old pack goes, so that a power cut costs no more than the latest writes."""
-    for (name,) in store.query("SELECT name FROM packs ORDER BY id DESC LIMIT 2"):
-        with log.suppress(OSError), open(chunks.pack_path(store, name), "rb") as pack:
-            os.fsync(pack.fileno())
+def _free_moved(store: Database) -> None:
+    """Give back the old places of moved chunks, once the new ones would survive a power cut."""
+    chunks.sync_packs(store)
     store.query("PRAGMA wal_checkpoint")
+    _trim_packs(store)

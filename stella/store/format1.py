@@ -14,6 +14,7 @@ import stat
 from collections.abc import Iterator, Sequence
 
 from stella.core import limits, log
+from stella.core.errors import StoreError, StoreFull
 from stella.core.events import Emit, Notice
 from stella.core.text import readable_size
 from stella.fs.blob import Blob, FileBlob, MemoryBlob
@@ -21,6 +22,8 @@ from stella.fs.files import StatKey, lstat_beneath, open_beneath, open_regular
 from stella.store import blobs, chunks
 from stella.store.chunks import NewChunk
 from stella.store.database import Database, load_path
+from stella.store.locks import RunLock
+from stella.store.runs import unfinished_runs
 
 DROPPED = ("DROP TABLE contents", "DROP TABLE content_totals", "PRAGMA incremental_vacuum")
 _MIN_NOTICED_BYTES = 256 << 20
@@ -41,9 +44,11 @@ def open_content(store: Database, digest: str) -> Blob | None:
 
 
 def convert_contents(store: Database, emit: Emit) -> None:
+    _require_no_live_run(store)
     [(size,)] = store.query("SELECT saved_bytes FROM content_totals")
     if size >= _MIN_NOTICED_BYTES:
         emit(Notice(f"upgrading the store's {readable_size(size)} of saved contents, once"))
+    [(small,)] = store.query("SELECT total(size) FROM contents WHERE data NOTNULL")
     _remove_packs(store)
     try:
         # The rows first, so that nothing is appended to one of the files.
@@ -55,9 +60,25 @@ def convert_contents(store: Database, emit: Emit) -> None:
         unsaved = {digest for (digest,) in used if blobs.size_of(store, digest) is None}
         blobs.note_unsaved(store, unsaved, "unknown")
         blobs.note_unsaved(store, (names.get(each, each) for each in damaged), "damaged")
-    except BaseException:
+        chunks.sync_packs(store)
+    except BaseException as error:
         _remove_packs(store)
+        if isinstance(error, StoreFull):
+            raise StoreFull(
+                f"{store.path} is from an earlier release, and its upgrade needs about "
+                f"{readable_size(int(2 * small))} free; free some space and try again"
+            ) from None
         raise
+
+
+def _require_no_live_run(store: Database) -> None:
+    for run_id in unfinished_runs(store):
+        if not (lock := RunLock(store, run_id)).acquire(wait=False):
+            raise StoreError(
+                f"{store.path} needs an upgrade, but an earlier release of Stella is using it for "
+                f"run {run_id}; wait for that to end"
+            )
+        lock.release()
 
 
 def _remove_packs(store: Database) -> None:

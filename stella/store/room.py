@@ -34,13 +34,13 @@ def has_room(store: Database, size: int, set_aside: int = 0) -> bool:
     return left >= chunks.bytes_on_disk(store) + size
 
 
-def require_room(store: Database, size: int, set_aside: int = 0, *, is_moved: bool = False) -> None:
-    """Bytes that are only moved within the store may use all but the reserve's worth."""
-    fits = (
-        free_bytes(store) > size + _RESERVE_BYTES if is_moved else has_room(store, size, set_aside)
-    )
-    if not fits:
+def require_room(store: Database, size: int, set_aside: int = 0) -> None:
+    if not has_room(store, size, set_aside):
         raise store.cannot_write(OSError(errno.ENOSPC, os.strerror(errno.ENOSPC)))
+
+
+def has_room_to_move(store: Database, size: int) -> bool:
+    return free_bytes(store) > size + _RESERVE_BYTES
 
 
 def keep_reserve(store: Database) -> None:

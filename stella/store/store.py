@@ -17,7 +17,7 @@ from stella.core import log
 from stella.core.errors import StoreError
 from stella.core.events import Emit
 from stella.core.frozen import frozen
-from stella.core.text import readable_size
+from stella.core.text import counted, readable_size
 from stella.fs.blob import Blob
 from stella.fs.files import AtomicReplace, lstat_at, open_regular, rmtree
 from stella.fs.mounts import network_file_system
@@ -280,12 +280,15 @@ def check_store(root: Path) -> StoreHealth:
         with closing(Store(root)) as store:
             [(verdict,)] = store.query("PRAGMA quick_check(1)")
             [(count,)] = store.query("SELECT count(*) FROM runs")
-            size = collection.store_bytes(store)
+            size, short = collection.store_bytes(store), chunks.short_packs(store)
     except StoreError as error:
         return StoreHealth(path, "unusable", str(error))
     if verdict != "ok":
         return StoreHealth(path, "unusable", f"{verdict}; move it away to start a new one")
-    return StoreHealth(path, "ok", f"runs recorded: {count:,}; {readable_size(size)} on disk", size)
+    detail = f"runs recorded: {count:,}; {readable_size(size)} on disk"
+    if short:
+        detail += f"; {counted(len(short), 'pack')} missing or cut short, so an undo may fail"
+    return StoreHealth(path, "ok", detail, size)
 
 
 def _inode_at(path: Path) -> int | None:

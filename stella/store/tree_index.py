@@ -155,5 +155,5 @@ def indexed_digests(store: Database) -> Iterator[str]:
 
 
 def digests_in(files: bytes) -> list[str]:
-    """The digests in a row's `files`. A name that looks like one is harmlessly listed too."""
-    return re.findall(r'"([0-9a-f]{64})"', files.decode())
+    """The digests of the saved entries in a row's `files`."""
+    return re.findall(r'"([0-9a-f]{64})",true', files.decode())

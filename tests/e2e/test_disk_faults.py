@@ -180,3 +180,19 @@ def test_past_runs_can_be_read_on_a_full_disk(disk):
 
     assert [run["undo"] for run in disk.json("runs")["runs"]] == ["available"]
     assert "\n+made\n" in disk.stella("files", "--diff").stdout
+
+
+@pytest.mark.parametrize("disk", ["64m"], indirect=True)
+def test_gc_gives_room_back_on_a_disk_with_less_than_it_must_move(disk):
+    populate(disk.root, {"gone": os.urandom(6 << 20), "kept": (kept := os.urandom(9 << 20))})
+    disk.exec("rm gone")
+    disk.exec("touch later")
+    disk.leave_free(5 << 20)
+
+    report = disk.json("gc", "--keep", "1")
+
+    assert report["bytes_before"] - report["bytes_after"] > 5 << 20
+    disk.make_room()
+    disk.exec("rm kept")
+    disk.stella("undo", "--yes")
+    assert (disk.root / "kept").read_bytes() == kept

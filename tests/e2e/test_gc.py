@@ -97,3 +97,58 @@ def test_a_kill_at_each_step_loses_nothing(root, history):
         if gc.returncode != -9:
             break
     assert (gc.returncode, step > 8) == (0, True)
+
+
+def test_a_pack_that_is_compressed_whole_goes_even_while_a_session_has_it_open(cli, root, session):
+    populate(root, {"f": os.urandom(MIB).hex()})
+    session.call("bash", {"command": "rm f"})
+    session.end_turn()
+    [pack] = (root / ".stella/private/contents").iterdir()
+
+    with pack.open("rb") as held:
+        cli.json("gc")
+
+        assert (os.fstat(held.fileno()).st_size, packed_bytes(root) < 1.5 * MIB) == (0, True)
+    session.undo()
+    assert (root / "f").stat().st_size == 2 * MIB
+
+
+def test_an_edited_file_past_the_cap_crowds_out_nothing(cli, root, user_scope):
+    populate(user_scope, {"stella.toml": "[ledger]\nmax_saved_mb = 1\n"})
+    populate(root, {"big": f"first {os.urandom(2 * MIB).hex()}"})
+    cli("call", "edit_file", '{"path": "big", "old_string": "first", "new_string": "1st"}')
+    cli("exec", "--", "true")
+    populate(root, {"new": "mine\n"})
+
+    cli("exec", "--", "rm", "new")
+    cli.json("gc")
+    cli.json("undo", "--yes")
+
+    assert ((root / "new").read_text(), packed_bytes(root)) == ("mine\n", 5)
+
+
+def test_a_missing_pack_is_noticed_and_the_tree_is_saved_again(cli, root):
+    populate(root, {"f": "precious\n"})
+    cli("exec", "--", "sleep", "0.05")
+    cli("exec", "--", "true")
+    [pack] = (root / ".stella/private/contents").iterdir()
+    pack.unlink()
+    assert "1 pack missing" in cli.json("doctor")["store"]["detail"]
+
+    assert "saving the tree again" in cli("exec", "--", "rm", "f").stderr
+
+    cli.json("undo", "--yes")
+    assert ((root / "f").read_text(), cli("exec", "true").stderr) == ("precious\n", "")
+
+
+@pytest.mark.parametrize("size", [100, 9 * MIB])
+def test_a_file_tool_mends_a_damaged_copy_before_the_file_goes(session, root, size):
+    populate(root, {"f": (content := os.urandom(size))})
+    session.call("bash", {"command": "true"})
+    [pack] = (root / ".stella/private/contents").iterdir()
+    pack.write_bytes(b"????" + pack.read_bytes()[4:-4] + b"????")
+
+    assert session.call("delete_file", {"path": "f"}).ok
+    session.undo()
+
+    assert (root / "f").read_bytes() == content

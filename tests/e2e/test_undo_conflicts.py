@@ -338,6 +338,9 @@ def test_a_renamed_credential_is_moved_back_and_never_copied(cli, root, monkeypa
     cli.json("undo", "--yes")
 
     assert snapshot(root) == before
+    cli("exec", "--", "mv", ".ssh/id_ed25519", "key")
+    cli("exec", "--", "sh", "-c", "echo more >> key")
+    cli("call", "edit_file", '{"path": "key", "old_string": "more", "new_string": "less"}')
     assert subprocess.run(["grep", "-rq", "made-up-key", root / ".stella"]).returncode == 1
 
 
@@ -348,3 +351,14 @@ def test_a_failure_is_not_undone_under_a_run_that_is_still_going(cli, root, sess
 
     assert "the overlapping run 1; `stella undo 2` shows them" in failed.stderr
     assert sorted(snapshot(root)) == ["mine", "theirs"]
+
+
+def test_what_a_lost_file_was_packed_into_goes_only_by_force(cli, root, unsaved):
+    pack = "head -c 9 data/model.bin > model.gz; rm data/model.bin; false"
+
+    failed = cli("exec", "--undo-on-failure", "--", "sh", "-c", pack)
+
+    assert "model.gz: it may be all that is left of data/model.bin" in failed.stderr
+    assert (root / "model.gz").read_bytes() == unsaved["data/model.bin"][1][:9]
+    cli("undo", "1", "--yes", "--force", "--skip-conflicts")
+    assert not (root / "model.gz").exists()

@@ -1,6 +1,7 @@
 """Every release must open a store of each earlier format, so a fixture is never edited."""
 
 import errno
+import fcntl
 import json
 import os
 import sqlite3
@@ -174,3 +175,13 @@ def test_a_damaged_content_is_not_given_a_good_name_by_the_migration(cli, old):
     refusal = cli("undo", "1", "--dry-run").stderr
 
     assert "large.txt: its old content is not saved: its copy in .stella is damaged" in refusal
+
+
+@pytest.mark.parametrize("version", [1])
+def test_it_is_not_upgraded_under_a_run_of_the_earlier_release(cli, old):
+    with (old / ".stella/private/run-7.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+
+        assert "is using it for run 7; wait" in cli("runs").stderr
+
+    assert rows(old, "PRAGMA user_version") == [(1,)]

@@ -55,6 +55,10 @@ class CandidateReader:
 
     def read_all(self) -> dict[str, IndexEntry | None]:
         """Each candidate's new entry, or None if it has just gone."""
+        if secrets := blobs.credential_digests(self._store):
+            olds = ((path, self._index.get(path)) for path in self._keys)
+            held = (path for path, old in olds if old and old.key.size and old.digest in secrets)
+            self._contents.renamed_credentials.update(held)
         for batch in self._read_ahead(list(self._small_files())):
             with log.suppress(StoreFull):
                 self._save_batch(batch)
@@ -130,6 +134,9 @@ class CandidateReader:
             return None
         digest, cause = hashed
         self._done_bytes += key.size if key.size <= limits.MAX_FILE_BYTES else 0
+        if cause is None and refusal == "cap":
+            # A run's history holds it, which must not become a part of the tree's copy.
+            return IndexEntry(key, digest, False, is_racy)
         if cause is None:
             self._room -= key.size
         elif old is None or old.digest != digest:

@@ -68,7 +68,7 @@ class IndexedFolder:
 
     def digests(self) -> list[str]:
         if "files" in vars(self) or not self.row:
-            return [file.digest for file in self.files.values()]
+            return [file.digest for file in self.files.values() if file.is_saved]
         return tree_index.digests_in(self.row.files)
 
     def update_row(self, path: str) -> None:
@@ -120,6 +120,10 @@ class TreeIndex:
         self._unsaved.add(path)
         if folder := self.folders.get(path):
             folder.fingerprint = None
+
+    def forget(self) -> None:
+        """So that the next scan reads every file, and saves again what the store has lost."""
+        self.folders, self._tick = {}, None
 
     def is_current(self) -> bool:
         """False after another process's garbage collection, which may have removed our blobs."""

@@ -201,6 +201,10 @@ class Tracker:
             self._start_inotify(self.index)
         elif dirty is not None:
             dirty |= {x: True for x in map(self.index.unwatched_part, self._newly_used) if x}
+        if has_damage := is_new_run and collection.find_damage(self._store):
+            self._emit(Notice("a part of .stella is damaged or missing; saving the tree again"))
+            self.index.forget()
+            dirty = None
         is_first_pass = not (self.index.folders or chunks.bytes_on_disk(self._store))
         scan = self._update_index(dirty, after_command=False)
         if is_first_pass:
@@ -213,6 +217,8 @@ class Tracker:
             self._heads = repositories.read_heads(self._paths.root, nested)
         self._newly_used.clear()
         self.commit(Findings([], [], [], [], []))
+        if has_damage:
+            collection.note_mended(self._store)
 
     def _resume(self) -> bool:
         """Go back to the run's baseline, if it has one."""
