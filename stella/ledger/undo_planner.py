@@ -160,7 +160,7 @@ class UndoPlanner:
         return is_others_work and any(
             x.old_tick < change.old_tick
             and not is_folder(x.transition.old)
-            and (x.is_undone or (x.run_id == self._run_id and folder not in self.waiting))
+            and (x.is_undone or (x.run_id == self._run_id and x.transition.old is not None))
             for folder in folders_above(path)
             for x in (*self._overlapping.get(folder, ()), *self._own.get(folder, ()))
         )

@@ -229,8 +229,8 @@ class Troubles:
 
 
 @pytest.mark.usefixtures("with_and_without_inotify")
-# In the last three, the runs overlap on a path whose folder one of them has made or replaced.
-@pytest.mark.parametrize("seed", sorted({*range(HISTORIES), 108, 203, 278}))
+# In the last four, the runs overlap on a path whose folder one of them has made or replaced.
+@pytest.mark.parametrize("seed", sorted({*range(HISTORIES), 108, 203, 232, 278}))
 def test_any_troubled_history_is_known_or_flagged_and_walks_back(open_shell, root, seed):
     chance = random.Random(seed)
     files = {f"work/{top}/{n}": some_text(chance) for top in ("sub", "lib") for n in NAMES[:3]}
