@@ -165,11 +165,10 @@ class Contents:
             blobs.note_unsaved(self._store, [file.digest], "credential")
             return file.digest
         known = self._known_digest(path, file.key) if file.key.size > MAX_HELD_BYTES else None
-        was_packed = chunks.bytes_on_disk(self._store)
+        last_older = chunks.last_id(self._store)
         digest = known or blobs.save_blob(self._store, file.blob)
-        is_all_new = chunks.bytes_on_disk(self._store) - was_packed == file.key.size > 0
         # This is the last chance to replace a damaged chunk from the file.
-        if is_all_new or blobs.is_intact(self._store, digest):
+        if blobs.is_intact(self._store, digest, last_older):
             return digest
         return blobs.save_blob(self._store, file.blob)
 

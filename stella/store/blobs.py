@@ -188,18 +188,18 @@ def size_of(store: Database, digest: str) -> int | None:
     return next((int(size) for (size,) in store.query(sql, [digest])), None)
 
 
-def is_intact(store: Database, digest: str) -> bool:
-    """Read every chunk, so that all the damaged ones are known, and a save replaces them."""
-    blob, is_whole = open_blob(store, digest), False
-    if isinstance(blob, SavedBlob):
-        is_whole = True
-        for first in range(0, len(blob.chunk_ids), _BATCH_ROWS):
-            for chunk in chunks.chunks_with_ids(store, blob.chunk_ids[first : first + _BATCH_ROWS]):
-                try:
-                    list(chunks.read_chunks(store, [chunk]))
-                except OSError as error:
-                    ignored(error)
-                    is_whole = False
+def is_intact(store: Database, digest: str, last_id: int) -> bool:
+    """Read its chunks up to this id, so that all the damaged ones are known to the next save."""
+    if not isinstance(blob := open_blob(store, digest), SavedBlob):
+        return False
+    ids, is_whole = sorted({each for each in blob.chunk_ids if each <= last_id}), True
+    for first in range(0, len(ids), _BATCH_ROWS):
+        for chunk in chunks.chunks_with_ids(store, ids[first : first + _BATCH_ROWS]):
+            try:
+                list(chunks.read_chunks(store, [chunk]))
+            except OSError as error:
+                ignored(error)
+                is_whole = False
     return is_whole
 
 

@@ -75,6 +75,11 @@ def bytes_on_disk(store: Database) -> int:
     return int(total)
 
 
+def last_id(store: Database) -> int:
+    [(last,)] = store.query("SELECT max(id) FROM chunks")
+    return int(last or 0)
+
+
 def pack_path(store: Database, name: str) -> str:
     # A store can arrive with a cloned repository, so its rows may not choose a path.
     if not re.fullmatch("[0-9a-f]{32,64}", name):
