@@ -84,6 +84,11 @@ def some_of(names: Sequence[str], most: int = 20) -> str:
     return ", ".join(map(one_line, names[:most])) + more
 
 
+def numbered(noun: str, numbers: Sequence[int]) -> str:
+    """Such as "run 7" or "runs 7, 9"."""
+    return f"{noun}{'s' * (len(numbers) > 1)} {some_of(list(map(str, numbers)))}"
+
+
 def nearest(name: str, known: Iterable[str]) -> str:
     """The known name most like a misspelt one, however unlike it is."""
     import difflib

@@ -11,7 +11,7 @@ from stella.core.events import Emit, Event, FileChange, Notice
 from stella.core.log import suppress
 from stella.core.report import Status, Violation
 from stella.core.signals import uninterrupted
-from stella.core.text import some_of
+from stella.core.text import numbered
 from stella.ledger import recovery
 from stella.ledger.counting import LineCounter
 from stella.ledger.files import VERBS, ReadTracker, RecordedFiles
@@ -279,5 +279,5 @@ class Ledger:
     def _overlap_notice(self, run_id: int) -> Iterator[str]:
         others = runs.doubts_of(self.store, run_id).overlapped
         if others and records.has_shell_changes(self.store, run_id):
-            which = f"run{'s' * (len(others) > 1)} {some_of(list(map(str, others)))}"
+            which = numbered("run", others)
             yield f"run {run_id} overlapped {which}, whose work may be among its shell changes"

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from itertools import chain
 
 from stella.core.events import Emit, Notice
-from stella.core.text import counted, some_of
+from stella.core.text import counted, numbered
 from stella.ledger.tracking.tracker import Tracker
 from stella.ledger.writer import Writer
 from stella.store import collection, tree_index
@@ -92,6 +92,6 @@ class StoreMaintenance:
 
     def _report_lost(self, lost: list[int]) -> None:
         if lost:
-            runs = f"run{'s' * (len(lost) > 1)} {some_of(list(map(str, lost)))}"
+            runs = numbered("run", lost)
             why = "old contents were dropped to keep under [ledger] max_saved_mb"
             self._emit(Notice(f"{runs} can no longer be undone, since {why}"))

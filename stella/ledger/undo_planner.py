@@ -204,9 +204,9 @@ class UndoPlanner:
 
     def _rename_unsaved(self) -> Iterator[Rename]:
         """A file that the run only moved needs no blob, since it can be moved back."""
-        going = (
-            x for x in self.steps.values() if x.old and stat.S_ISREG(x.old.mode) and self._lacking
-        )
+        if not self._lacking:
+            return
+        going = (x for x in self.steps.values() if x.old and stat.S_ISREG(x.old.mode))
         holders: dict[str | None, list[str]] = defaultdict(list)
         for step in (x for x in going if not (x.keeps_content or is_folder(x.new))):
             holders[step.digests[0]].append(step.path)

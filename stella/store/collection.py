@@ -66,7 +66,7 @@ def is_collection_due(store: Database, cap: int) -> bool:
 
 
 def find_damage(store: Database) -> bool:
-    """Note the chunks of missing packs as lost, and say whether any is since `note_mended`."""
+    """Mark the chunks of missing or short packs as lost. True if the tree must be saved again."""
     if short := chunks.short_packs(store):
         with store.transaction():
             sql = "UPDATE chunks SET pack = NULL WHERE pack = ? AND start + stored_size > ?"
@@ -77,6 +77,7 @@ def find_damage(store: Database) -> bool:
 
 
 def note_mended(store: Database) -> None:
+    """The tree has been saved again since `find_damage`."""
     store.query("UPDATE collections SET has_damage = 0")
 
 
@@ -100,7 +101,7 @@ def sweep(
         marks.add(named := {*pinned, *indexed_digests(store)})
         tree_chunks, tree_bytes = set(marks.chunks), marks.bytes
         left = _history_cap(cap, tree_bytes) - cap // _GROWTH_DIVISOR
-        at_risk: dict[int, blobs.Cause] = {}
+        at_risk = []
         for age, (run, digests) in enumerate(digests_by_run(store)):
             named |= digests
             left -= (needed := marks.cost(digests))
@@ -111,7 +112,7 @@ def sweep(
                 cause: blobs.Cause = "collected" if is_too_old else "dropped"
                 blobs.note_unsaved(store, marks.saved_of(digests) - marks.digests, cause)
                 if undo_state(store, run) in ("available", "partial"):
-                    at_risk[run] = cause
+                    at_risk.append(run)
         marks.delete_the_rest()
         unsaved = store.query("SELECT digest FROM unsaved_contents")
         stale = [row for row in unsaved if row[0] not in named]

@@ -5,7 +5,7 @@ import click
 from stella.cli.invocation import Invocation, StellaCommand
 from stella.cli.progress import Progress
 from stella.config.loading import load_settings
-from stella.core.text import readable_size, some_of
+from stella.core.text import numbered, readable_size
 from stella.ledger.gc import GcReport, collect
 
 
@@ -33,8 +33,6 @@ def command(invocation: Invocation, keep: int | None, dry_run: bool) -> int:
         f"The store {went} from {before} to {after}{' or less' if dry_run else ''}: {tree} for the "
         f"present tree, and {history} of history."
     )
-    if lost := list(map(str, report.lost_runs)):
-        invocation.stdout.line(
-            f"Run{'s' * (len(lost) > 1)} {some_of(lost)} {could} no longer be undone."
-        )
+    if report.lost_runs:
+        invocation.stdout.line(f"{numbered('Run', report.lost_runs)} {could} no longer be undone.")
     return 0
