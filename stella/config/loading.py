@@ -89,8 +89,10 @@ def load_settings(
         # It replaces the user's as a whole, since a mix of the two would be nobody's policy.
         settings = replace(settings, foundry=FoundrySettings(autonomy=user.foundry.autonomy))
     for option, value in project.values.items():
+        if option.accumulates and not option.loosens:
+            settings = _extended(settings, option, value)
         # Whether the allowlist needs trust depends on the sandbox's scope, so that comes last.
-        if option is _ALLOWLIST or not (_loosens(user, option, value) and is_refused(option)):
+        elif option is _ALLOWLIST or not (_loosens(user, option, value) and is_refused(option)):
             settings = _with(settings, option, value)
     settings = _overridden(settings, overrides)
     if (
@@ -205,12 +207,14 @@ def _joined(first: Iterable[object], second: Iterable[object]) -> tuple[object, 
     return tuple(dict.fromkeys((*first, *second)))
 
 
+def _extended(settings: Settings, option: Option, more: Iterable[object]) -> Settings:
+    earlier = getattr(getattr(settings, option.section), option.key)
+    return _with(settings, option, _joined(earlier, more))
+
+
 def _overridden(settings: Settings, overrides: Mapping[Option, Any]) -> Settings:
     for option, value in overrides.items():
-        if option.accumulates:
-            in_files = getattr(getattr(settings, option.section), option.key)
-            value = _joined(in_files, value)
-        settings = _with(settings, option, value)
+        settings = (_extended if option.accumulates else _with)(settings, option, value)
     if settings.sandbox.fail_on_denial:
         settings = replace(settings, sandbox=replace(settings.sandbox, scope="all"))
     return settings

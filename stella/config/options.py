@@ -52,7 +52,8 @@ class Option(NamedTuple):
     loosens: Callable[[Any, Any], bool] | None = None
     # For a setting that has a variable but no flag.
     own_variable: str | None = None
-    # A flag or variable adds to the files' list instead of replacing it.
+    # A flag or variable adds to the files' list instead of replacing it. So does a project's
+    # list, unless `loosens` lets a trusted one replace the user's.
     accumulates: bool = False
 
     @property
@@ -190,6 +191,15 @@ OPTIONS = (
     Option("sandbox", "writable", _paths("a folder's path"),
            "--writable", "DIR", "Let confined commands write here too. Repeatable.",
            loosens=lambda user, folders: _adds(user.writable, folders)),
+    Option("sandbox", "deny_read", _paths("a path"),
+           "--deny-read", "PATH", "Keep this file or folder from being read. Repeatable.",
+           accumulates=True),
+    Option("sandbox", "allow_read", _paths("a path"),
+           "--allow-read", "PATH", "Make an exception to what is denied. Repeatable.",
+           loosens=lambda user, paths: _adds(user.allow_read, paths)),
+    Option("sandbox", "hide_secrets", SWITCH,
+           "--hide-secrets", None, "Deny credential files, .env files and secret variables.",
+           loosens=lambda user, hides: user.hide_secrets and not hides),
     # With the list emptied, the tools in `network_allowlist` would get the whole network.
     Option("sandbox", "allow_hosts", _hosts(are_allowed=True),
            "--allow-host", "HOST[:PORT]", "Let confined commands reach this host. Repeatable.",

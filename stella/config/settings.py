@@ -34,6 +34,10 @@ class SandboxSettings:
     require: tuple[str, ...] = ()
     fail_on_denial: bool = False
     writable: tuple[Path, ...] = ()
+    # Real paths. The longest that covers a file decides, and `allow_read` wins a tie.
+    deny_read: tuple[Path, ...] = ()
+    allow_read: tuple[Path, ...] = ()
+    hide_secrets: bool = False
     pass_env: tuple[str, ...] = ()
     memory_mb: int | None = None
     max_processes: int = 4096
