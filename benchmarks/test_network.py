@@ -14,7 +14,7 @@ from statistics import median
 import pytest
 
 from stella.config.settings import SandboxSettings
-from stella.sandbox import Command, Sandbox
+from stella.sandbox import Command, WorkspaceSandbox
 from stella.sandbox.backends import capabilities_of, native
 from stella.sandbox.diagnostics import probe
 
@@ -61,7 +61,7 @@ def compare(request, tmp_path, monkeypatch):
     def compare(script, *arguments, hosts=()):
         argv = (sys.executable, "-I", "-S", "-c", script, *map(str, arguments))
         settings, bare, confined = SandboxSettings(backend=backend, allow_hosts=hosts), [], []
-        with closing(Sandbox.standalone(tmp_path, settings)) as sandbox:
+        with closing(WorkspaceSandbox.standalone(tmp_path, settings)) as sandbox:
             for _ in range(ROUNDS):
                 bare.append(float(subprocess.check_output(argv)))
                 confined.append(float(sandbox.run(Command(argv, tmp_path), confined=True).stdout))

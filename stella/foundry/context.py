@@ -11,7 +11,7 @@ from stella.core import log
 from stella.core.errors import SandboxError
 from stella.core.guarantees import Guarantee
 from stella.policy import NetworkPolicy
-from stella.sandbox import Sandbox
+from stella.sandbox import WorkspaceSandbox
 from stella.store import Lock, Store
 from stella.store.tools import ToolState, tool_states
 from stella.tools.custom.manifest import PROPOSED_FOLDER, TOOLS_FOLDER
@@ -52,7 +52,7 @@ class FoundryContext:
     @cached_property
     def not_enforced(self) -> tuple[Guarantee, ...]:
         """The guarantees of isolation that this machine's sandbox lacks."""
-        with closing(Sandbox.standalone(self.root, self.sandbox_settings)) as sandbox:
+        with closing(WorkspaceSandbox.standalone(self.root, self.sandbox_settings)) as sandbox:
             try:
                 _, guarantees = sandbox.enforced(NetworkPolicy.DENY)
             except SandboxError as error:

@@ -18,7 +18,7 @@ from stella.core.log import suppress
 from stella.core.report import SandboxReport, Violation, merge_connections
 from stella.ledger import Run
 from stella.policy import PathPolicy
-from stella.sandbox import Command, Outcome, Sandbox, Service
+from stella.sandbox import Command, Outcome, Service, WorkspaceSandbox
 from stella.store.bash_calls import add_bash_call
 from stella.store.runs import add_denials
 
@@ -90,7 +90,7 @@ class CommandRunner:
     ) -> None:
         self.confines_all = settings.scope == "all"
         self.allowed_hosts = settings.allow_hosts
-        self._sandbox = Sandbox(paths, settings)
+        self._sandbox = WorkspaceSandbox(paths, settings)
         self._settings = settings
         self._approve = approve
         self._has_warned = False

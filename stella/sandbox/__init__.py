@@ -1,7 +1,8 @@
 """Launch a command, confine it and supervise it.
 
     command.py        `Command`, its environment, and `Outcome`
-    sandbox.py        `Sandbox`: checks a command's requirements, and starts it
+    api.py            the public API, for Python programs
+    sandbox.py        `WorkspaceSandbox`: checks a command's requirements, and starts it
     plan.py           what a sandbox is built from: its mounts, its network and its descriptors
     pool.py           hands out sandbox instances, and prewarms the next one
     backends/         one class for each way to confine, and the probe that tests them
@@ -13,8 +14,17 @@
 Other packages import only this module and `diagnostics`.
 """
 
+from stella.sandbox.api import run_sandboxed
 from stella.sandbox.command import SCRIPT, Command, Outcome, is_secret
 from stella.sandbox.running import Service
-from stella.sandbox.sandbox import Sandbox, run_sandboxed
+from stella.sandbox.sandbox import WorkspaceSandbox
 
-__all__ = ["SCRIPT", "Command", "Outcome", "Sandbox", "Service", "is_secret", "run_sandboxed"]
+__all__ = [
+    "SCRIPT",
+    "Command",
+    "Outcome",
+    "Service",
+    "WorkspaceSandbox",
+    "is_secret",
+    "run_sandboxed",
+]

@@ -61,11 +61,11 @@ class Command:
     # `("sh", SCRIPT)`. Name the interpreter: the file is for reading, not for executing.
     script: bytes | None = None
     # How a confined command sees the workspace. With "overlay" it may write, and its changes are
-    # discarded; ask `Sandbox.has_overlay` first. With "read-only" it may not write. In both, the
+    # discarded; ask `has_overlay` first. With "read-only" it may not write. In both, the
     # `writable` folders and a git folder elsewhere are read-only. A view that the backend cannot
     # give is a `SandboxError`.
     view: View = "workspace"
-    # Set by `Sandbox.start_service`. Its stdin stays open, and `pass_env` does not apply to it.
+    # Set by `start_service`. Its stdin stays open, and `pass_env` does not apply to it.
     is_service: bool = False
 
 

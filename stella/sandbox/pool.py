@@ -135,7 +135,7 @@ def _close_all(instances: set[SandboxInstance]) -> None:
 
 
 class SandboxCache(Generic[_Sandbox]):
-    """Keeps a `Sandbox` open while `run_sandboxed` is called in a loop, so that it can prewarm.
+    """Keeps a sandbox open while `run_sandboxed` is called in a loop, so that it can prewarm.
 
     A single call leaves nothing behind, and a loop leaves nothing once it has paused.
     """

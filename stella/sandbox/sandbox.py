@@ -1,22 +1,19 @@
-"""The sandbox's entry points: `Sandbox` for a workspace, and `run_sandboxed` for one command.
+"""`WorkspaceSandbox`, through which every command of a workspace starts.
 
-Each defers signals for as long as it runs. So Ctrl-C is raised at only three points: just before a
-command starts, while the supervisor waits for it, and on return. No code below needs to expect it
+It defers signals for as long as it runs one. So Ctrl-C is raised at only three points: just before
+a command starts, while the supervisor waits for it, and on return. No code below needs to expect it
 anywhere else.
 """
 
-import math
 import os
 import threading
-from collections.abc import Sequence
-from contextlib import closing
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
 from stella.config.settings import SandboxSettings
 from stella.core import log
-from stella.core.errors import SandboxError, UsageError
+from stella.core.errors import SandboxError
 from stella.core.guarantees import Guarantee
 from stella.core.signals import interrupted_only_in_poll
 from stella.fs.paths import is_within, outermost
@@ -27,7 +24,7 @@ from stella.sandbox.command import Command, Outcome, View, proxy_variables
 from stella.sandbox.control_files import ControlSnapshot
 from stella.sandbox.egress import EgressRules
 from stella.sandbox.plan import LaunchPlan, plan_launch, plan_sockets
-from stella.sandbox.pool import SandboxCache, SandboxPool
+from stella.sandbox.pool import SandboxPool
 from stella.sandbox.process.streams import pass_named_fds, refuse_network_stdio
 from stella.sandbox.process.supervisor import controlling_terminal
 from stella.sandbox.running import Admission, OnReport, RunningCommand
@@ -35,11 +32,9 @@ from stella.sandbox.running import Admission, OnReport, RunningCommand
 _NO_BACKEND: Backend = NoBackend()
 _UNCONFINED = LaunchPlan(is_confined=False)
 _NOT_ADMITTED = Admission((), EgressRules())
-# More than a tool keeps, since a program reads the output of `run_sandboxed`, not a model.
-_API_OUTPUT_BYTES = 1 << 20
 
 
-class Sandbox:
+class WorkspaceSandbox:
     """Runs one workspace's commands, confined or not. Several threads may use it at once."""
 
     def __init__(self, paths: PathPolicy, settings: SandboxSettings) -> None:
@@ -57,7 +52,9 @@ class Sandbox:
         self._admitted: dict[tuple[View, NetworkPolicy], Admission] = {}
 
     @classmethod
-    def standalone(cls, workspace: Path, settings: SandboxSettings | None = None) -> "Sandbox":
+    def standalone(
+        cls, workspace: Path, settings: SandboxSettings | None = None
+    ) -> "WorkspaceSandbox":
         """A sandbox that shares its `PathPolicy` with nothing else."""
         settings = settings or SandboxSettings()
         return cls(PathPolicy(Path(os.path.realpath(workspace)), settings), settings)
@@ -203,35 +200,3 @@ def _with_network(
     if has_relay or rules.sockets:
         return plan._replace(has_relay=has_relay, sockets=plan_sockets(rules.sockets))
     return plan
-
-
-_cache = SandboxCache(Sandbox.standalone, Sandbox.close)
-
-
-def run_sandboxed(
-    argv: Sequence[str], *, cwd: str | os.PathLike[str] = ".", timeout: float | None = None
-) -> Outcome:
-    """Run a command in `cwd` with the network denied, and with writes limited to that folder.
-
-    Raises `SandboxError`, and runs nothing, where the network cannot be denied.
-    """
-    if isinstance(argv, str | bytes):
-        raise UsageError('argv is a list of words, such as ["sh", "-c", "make test"]')
-    if timeout is not None and math.isnan(timeout):
-        raise UsageError("timeout is a number of seconds, or None for no limit")
-    folder = Path(os.path.abspath(cwd))
-    arguments = tuple(map(os.fsdecode, argv))
-    command = Command(arguments, folder, timeout, output_limit=_API_OUTPUT_BYTES)
-    with interrupted_only_in_poll():
-        return _run_in_cached_sandbox(command)
-
-
-def _run_in_cached_sandbox(command: Command) -> Outcome:
-    """A lone call's sandbox is freed as this returns. Its finalizer would swallow a Ctrl-C."""
-    try:
-        if sandbox := _cache.acquire(command.cwd):
-            return sandbox.run(command, confined=True)
-        with closing(Sandbox.standalone(command.cwd)) as sandbox:
-            return sandbox.run(command, confined=True, is_last=True)
-    finally:
-        _cache.release()

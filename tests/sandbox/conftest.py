@@ -10,7 +10,7 @@ from confinements import KERNEL_ABI, Sleepers
 from listeners import Listener
 
 from stella.config.settings import SandboxSettings
-from stella.sandbox import Command, Sandbox
+from stella.sandbox import Command, WorkspaceSandbox
 from stella.sandbox.backends import capabilities_of, native
 
 
@@ -28,7 +28,9 @@ def machine(request, monkeypatch):
 @pytest.fixture
 def sandbox_of(root, request):
     def make(backend, workspace=root, **settings):
-        sandbox = Sandbox.standalone(workspace, SandboxSettings(backend=backend, **settings))
+        sandbox = WorkspaceSandbox.standalone(
+            workspace, SandboxSettings(backend=backend, **settings)
+        )
         request.addfinalizer(sandbox.close)
         return sandbox
 

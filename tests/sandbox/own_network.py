@@ -13,7 +13,7 @@ import sys
 from pathlib import Path
 
 from stella.config.settings import SandboxSettings
-from stella.sandbox import Command, Sandbox
+from stella.sandbox import Command, WorkspaceSandbox
 
 ADDRESS, RESOLVER = "192.0.2.7", "127.0.0.53"
 SET_FLAGS, SET_ADDRESS = 0x8914, 0x8916
@@ -39,7 +39,7 @@ web = socket.create_server((ADDRESS, 80))
 dns = socket.socket(type=socket.SOCK_DGRAM)
 dns.bind((RESOLVER, 53))
 
-sandbox = Sandbox.standalone(Path.cwd(), SandboxSettings(backend=sys.argv[1]))
+sandbox = WorkspaceSandbox.standalone(Path.cwd(), SandboxSettings(backend=sys.argv[1]))
 options = {"RES_OPTIONS": "timeout:1 attempts:1"}
 command = Command((sys.executable, "-I", "-S", "-c", CLIENT), Path.cwd(), 60, env=options)
 outcome = sandbox.run(command, confined=True)

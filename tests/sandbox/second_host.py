@@ -10,7 +10,7 @@ from contextlib import closing
 from pathlib import Path
 
 from stella.config.settings import SandboxSettings
-from stella.sandbox import Command, Sandbox, Service
+from stella.sandbox import Command, Service, WorkspaceSandbox
 
 PYTHON = (sys.executable, "-I", "-S", "-c")
 SERVER = """
@@ -40,7 +40,9 @@ with subprocess.Popen(["unshare", "-n", *PYTHON, SECOND_HOST], **pipes) as far:
     link set near up"""
     subprocess.run(["ip", "-batch", "-"], input=setup, text=True, check=True)
     print(file=far.stdin, flush=True)
-    with closing(Sandbox.standalone(Path.cwd(), SandboxSettings(backend="seccomp"))) as sandbox:
+    with closing(
+        WorkspaceSandbox.standalone(Path.cwd(), SandboxSettings(backend="seccomp"))
+    ) as sandbox:
         for confined in (False, True):
             command = Command((*PYTHON, SERVER), Path.cwd(), 60)
             with closing(Service(sandbox.start_service(command, confined=confined))) as server:

@@ -25,7 +25,7 @@ from syscall_faults import on_own_thread
 
 from stella.config.settings import SandboxSettings
 from stella.policy import NetworkPolicy
-from stella.sandbox import Command, Sandbox
+from stella.sandbox import Command, WorkspaceSandbox
 from stella.sandbox.backends.native import NativeBackend
 
 
@@ -47,7 +47,7 @@ def test_many_launches_from_eight_threads_leak_nothing(machine, root, outside, m
     # An earlier test's loop of run_sandboxed may still have its sandbox.
     assert eventually(lambda: not me.children())
     before = resources()
-    sandbox = Sandbox.standalone(root, SandboxSettings(backend=machine.backend))
+    sandbox = WorkspaceSandbox.standalone(root, SandboxSettings(backend=machine.backend))
     with ThreadPoolExecutor(8) as pool:
         outputs = list(pool.map(launch, range(launches)))
     sandbox.close()
@@ -61,8 +61,8 @@ def test_a_sandbox_that_is_never_closed_still_cleans_up(machine, root, outside):
     script = f"""
 from pathlib import Path
 from stella.config.settings import SandboxSettings
-from stella.sandbox import Command, Sandbox
-sandbox = Sandbox.standalone(Path.cwd(), SandboxSettings(backend="{machine.backend}"))
+from stella.sandbox import Command, WorkspaceSandbox
+sandbox = WorkspaceSandbox.standalone(Path.cwd(), SandboxSettings(backend="{machine.backend}"))
 sandbox.run(Command(("true",), Path.cwd()), confined=True)
 """
     env = {**os.environ, "TMPDIR": str(outside)}
@@ -152,7 +152,7 @@ def test_two_threads_may_close_one_sandbox(machine, root, sandbox_of):
             sandbox = sandbox_of(machine.backend)
             sandbox.run(Command(("true",), root), confined=True)
 
-            assert list(pool.map(Sandbox.close, [sandbox] * 2)) == [None] * 2
+            assert list(pool.map(WorkspaceSandbox.close, [sandbox] * 2)) == [None] * 2
 
 
 @on(named(*NATIVE))

@@ -36,10 +36,11 @@ def as_stella(machine, body):
         f"""
 import os, pathlib
 from stella.config.settings import SandboxSettings
-from stella.sandbox import Command, Sandbox
+from stella.sandbox import Command, WorkspaceSandbox
 from stella.sandbox.backends import native
 native.kernel_landlock_abi = lambda: {machine.abi}
-sandbox = Sandbox.standalone(pathlib.Path.cwd(), SandboxSettings(backend="{machine.backend}"))
+settings = SandboxSettings(backend="{machine.backend}")
+sandbox = WorkspaceSandbox.standalone(pathlib.Path.cwd(), settings)
 def run(line, confined=True):
     return sandbox.run(Command(("bash", "-c", line), pathlib.Path.cwd(), 60), confined=confined)
 {body}""",

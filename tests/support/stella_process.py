@@ -17,7 +17,7 @@ import psutil
 import syscall_faults
 
 import stella
-from stella.sandbox import Sandbox
+from stella.sandbox import WorkspaceSandbox
 from stella.sandbox.backends import native
 
 # The network needs a user namespace, so only the process inside it can be refused one.
@@ -36,7 +36,7 @@ class StellaProcess:
         self.process = psutil.Process(self._child.pid)
 
     def start(self, settings, commands, environ):
-        """Run the commands in turn, in one new `Sandbox`. `environ` becomes Stella's own."""
+        """Run the commands in turn, in one new sandbox. `environ` becomes Stella's own."""
         ours, theirs = socket.socketpair()
         with theirs:
             socket.send_fds(self._channel, [b"."], [theirs.fileno()])
@@ -66,7 +66,7 @@ def _serve_call(call):
             os.environ.clear()
             os.environ.update(environ)
         try:
-            with closing(Sandbox.standalone(commands[0].cwd, settings)) as sandbox:
+            with closing(WorkspaceSandbox.standalone(commands[0].cwd, settings)) as sandbox:
                 for command in commands:
                     is_last = command is commands[-1]
                     call.send(sandbox.run(command, confined=True, is_last=is_last))

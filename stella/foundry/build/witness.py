@@ -28,7 +28,7 @@ from stella.foundry.registry import Registry
 from stella.foundry.registry.versions import ToolFiles, has_files
 from stella.fs.files import rmtree
 from stella.policy import is_store_file
-from stella.sandbox import Command, Outcome, Sandbox
+from stella.sandbox import Command, Outcome, WorkspaceSandbox
 from stella.store.tools import Witness
 from stella.tools import Arguments, InputCheck, sandbox_notes
 from stella.tools.custom.command import CommandTemplate, result_of, script_of
@@ -165,10 +165,10 @@ def _only_echoes(printed: str, given: Arguments) -> bool:
     return bool(values) and not re.search(r"\S", printed)
 
 
-def _sandbox(foundry: FoundryContext, root: Path) -> closing[Sandbox]:
+def _sandbox(foundry: FoundryContext, root: Path) -> closing[WorkspaceSandbox]:
     # A witness ignores `--writable` and `--fail-on-denial`.
     settings = replace(foundry.sandbox_settings, writable=(), fail_on_denial=False)
-    return closing(Sandbox.standalone(root, settings))
+    return closing(WorkspaceSandbox.standalone(root, settings))
 
 
 def _views(foundry: FoundryContext) -> Iterator[tuple[_View, _Entries]]:

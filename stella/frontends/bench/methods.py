@@ -19,7 +19,7 @@ from stella.core.errors import StellaError
 from stella.core.text import one_line
 from stella.foundry import lifecycle
 from stella.foundry.context import FoundryContext
-from stella.sandbox import Command, Outcome, Sandbox, run_sandboxed
+from stella.sandbox import Command, Outcome, WorkspaceSandbox, run_sandboxed
 from stella.sandbox.diagnostics import BEST_FIRST, can_prewarm, probe
 from stella.session import Session
 
@@ -67,7 +67,7 @@ class Workload:
     def trial_run(self) -> float:
         """Run it unconfined, and return its seconds. Raises if it cannot be timed."""
         shown = one_line(shlex.join(self.argv), 80)
-        with closing(Sandbox.standalone(self.folder)) as sandbox:
+        with closing(WorkspaceSandbox.standalone(self.folder)) as sandbox:
             # The first run may have to wait for the disk.
             for _ in range(2):
                 outcome = sandbox.run(self.command(TRIAL_TIMEOUT_S), confined=False)
@@ -140,7 +140,7 @@ def _wrapper(workload: Workload, name: str, *options: str) -> Launch:
 def _backend(name: str, workload: Workload, stack: ExitStack) -> Launch:
     if why_not := probe(name).why_not:
         raise StellaError(why_not)
-    sandbox = Sandbox.standalone(workload.folder, SandboxSettings(backend=name))
+    sandbox = WorkspaceSandbox.standalone(workload.folder, SandboxSettings(backend=name))
     stack.callback(sandbox.close)
     return lambda timeout: _check(sandbox.run(workload.command(timeout), confined=True))
 
@@ -150,8 +150,8 @@ def _run_sandboxed(workload: Workload, timeout: float | None) -> None:
 
 
 def _first_launch(workload: Workload, timeout: float | None) -> None:
-    """A launch in a new `Sandbox`, from finding the control files to teardown, but no probe."""
-    with closing(Sandbox.standalone(workload.folder)) as sandbox:
+    """A launch with nothing cached, from finding the control files to teardown, but no probe."""
+    with closing(WorkspaceSandbox.standalone(workload.folder)) as sandbox:
         _check(sandbox.run(workload.command(timeout), confined=True, is_last=True))
 
 
