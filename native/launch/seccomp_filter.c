@@ -299,10 +299,15 @@ static long build_and_install(const struct launch_options *options, unsigned fla
     }
     ret(&filter, SECCOMP_RET_ALLOW);
 
-    /* SPEC_ALLOW: Linux before 5.16 would otherwise turn on a slow Spectre mitigation. */
+    /* SPEC_ALLOW: Linux before 5.16 would otherwise turn on a slow Spectre mitigation. gVisor
+     * rejects the flag. */
     struct sock_fprog program = {.len = filter.length, .filter = filter.code};
-    return syscall(__NR_seccomp, SECCOMP_SET_MODE_FILTER, flags | SECCOMP_FILTER_FLAG_SPEC_ALLOW,
-                   &program);
+    long result = syscall(__NR_seccomp, SECCOMP_SET_MODE_FILTER,
+                          flags | SECCOMP_FILTER_FLAG_SPEC_ALLOW, &program);
+    if (result < 0 && errno == EINVAL) {
+        result = syscall(__NR_seccomp, SECCOMP_SET_MODE_FILTER, flags, &program);
+    }
+    return result;
 }
 
 int install_seccomp_filter(const struct launch_options *options)
