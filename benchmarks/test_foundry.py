@@ -10,6 +10,7 @@ from contextlib import closing
 import pytest
 
 import stella
+from stella.config.locations import StoreLocation
 from stella.foundry import Foundry
 from stella.foundry.detect.shape import shape_of
 from stella.store import Store, runs
@@ -46,7 +47,7 @@ def root(tmp_path, monkeypatch):
 
 def fill_history(root, sessions):
     shapes = [shape_of(each.format(1)) for each in SHAPES]
-    with closing(Store(root)) as store, store.transaction():
+    with closing(Store(StoreLocation(root))) as store, store.transaction():
         numbers = iter(range(PAST_CALLS))
         for _ in range(sessions):
             run = runs.start_run(store, runs.start_session(store), "run", "past", None)

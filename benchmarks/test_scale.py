@@ -8,6 +8,7 @@ from contextlib import closing
 
 import pytest
 
+from stella.config.locations import StoreLocation
 from stella.store import Store, runs
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads the peak from /proc")
@@ -88,7 +89,7 @@ def undo_mb(root, count):
 
 
 def runs_in_the_store(root, count):
-    with closing(Store(root)) as store, store.transaction():
+    with closing(Store(StoreLocation(root))) as store, store.transaction():
         for number in range(count):
             run_id = runs.start_run(store, runs.start_session(store), "run", f"Task {number}", None)
             runs.end_run(store, run_id, "completed", None, 0.0)

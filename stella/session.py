@@ -102,6 +102,7 @@ class Session:
         on_event, approve = guard.wrap("on_event", on_event), guard.wrap("approve", approve)
         self._runtime = runtime = Runtime(workspace, {**options, "model": model}, on_event, approve)
         self.root, self.settings, self.run_ids = runtime.root, runtime.settings, runtime.run_ids
+        self.store_location = runtime.paths.store
         self.cancel_scope = CancelScope(runtime.cancel)
         commands = runtime.commands
         commands.check_settings()

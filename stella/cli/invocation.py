@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from stella.cli.streams import Stream
-from stella.config.locations import find_workspace
+from stella.config.locations import StoreLocation, find_workspace
 from stella.config.options import BACKENDS, GUARANTEES, OPTIONS, SCOPES, SWITCH
 from stella.core.text import one_line, printable
 
@@ -42,6 +42,12 @@ class Invocation:
 
     def workspace(self) -> Path:
         return find_workspace(self.named_workspace)
+
+    def store(self) -> StoreLocation:
+        # At the top, this would slow the start of `stella --help` and `stella diff`.
+        from stella.config.loading import locate_store
+
+        return locate_store(self.workspace(), self.flags)
 
     def document(self, keys: Mapping[str, object]) -> None:
         """Print the command's one JSON document."""
@@ -133,6 +139,7 @@ def global_options(*, hidden: bool) -> list[click.Parameter]:
     return [
         option("--output-format", "Default: text.", type=click.Choice(FORMATS)),
         option("--workspace", "Default: the project around this folder.", metavar="DIR"),
+        option("--state-dir", "Keep the store here, outside the workspace.", metavar="DIR"),
         option("--trust-project", "Obey all of the project's settings.", is_flag=True),
         option("--policy", "Read settings from this file, and protect it.", metavar="FILE"),
         *(
@@ -152,7 +159,7 @@ def _store_flag(ctx: click.Context, parameter: click.Parameter, value: Any) -> N
     name = str(parameter.name)
     if name == "output_format":
         invocation.format = value
-    elif name in ("workspace", "policy") and not value:
+    elif name in ("workspace", "policy", "state_dir") and not value:
         raise click.BadParameter(_EMPTY)
     elif name == "workspace":
         invocation.named_workspace = value

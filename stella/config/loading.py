@@ -10,7 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from stella.config.locations import SETTINGS_FILE, current_folder, user_scope
+from stella.config.locations import SETTINGS_FILE, StoreLocation, current_folder, user_scope
 from stella.config.options import FILE, OPTIONS, SWITCH, Option, ValueType
 from stella.config.settings import FoundrySettings, Settings
 from stella.config.toml import parse_toml, read_source
@@ -21,8 +21,14 @@ from stella.core.frozen import frozen
 from stella.core.text import nearest, one_line
 
 POLICY_VARIABLE = "STELLA_POLICY"
+_FOLDER = FILE._replace(description="a folder's path")
 _BY_NAME = {option.name: option for option in OPTIONS}
-_KEYWORDS = {"trust_project", "policy", *(option.keyword for option in OPTIONS if option.keyword)}
+_KEYWORDS = {
+    "trust_project",
+    "policy",
+    "state_dir",
+    *(option.keyword for option in OPTIONS if option.keyword),
+}
 _MODEL, _BASE_URL = _BY_NAME["[model] name"], _BY_NAME["[model] base_url"]
 _AUTONOMY, _ALLOWLIST = _BY_NAME["[foundry] autonomy"], _BY_NAME["[foundry] network_allowlist"]
 
@@ -107,14 +113,9 @@ def load_settings(
 
 def read_policy(flags: Mapping[str, object]) -> PolicyFile | None:
     """The file that `--policy` or its variable names, if either does."""
-    named, where = flags.get("policy"), "--policy"
-    if named is None:
-        named, where = os.environ.get(POLICY_VARIABLE) or None, POLICY_VARIABLE
-    if named is None:
+    path, where = _named_path(flags, "policy", FILE)
+    if path is None:
         return None
-    named = os.fspath(named) if isinstance(named, os.PathLike) else named
-    path = Path(os.path.expanduser(_parsed(FILE, named, where)))
-    path = path if path.is_absolute() else current_folder() / path
     if os.path.exists(path) and not os.path.isfile(path):
         advice = "name a TOML file, or leave it out to use no policy"
         raise UsageError(f"{where} names {path}, which is not a regular file; {advice}")
@@ -122,6 +123,37 @@ def read_policy(flags: Mapping[str, object]) -> PolicyFile | None:
         advice = "check the path, or make one with `stella exec --learn FILE`"
         raise UsageError(f"{where} names {path}, which does not exist; {advice}")
     return PolicyFile(str(path), source)
+
+
+def locate_store(root: Path, flags: Mapping[str, object]) -> StoreLocation:
+    """Where `--state-dir` or its variable puts the store. No settings file can move it."""
+    path, where = _named_path(flags, "state_dir", _FOLDER)
+    if path is None:
+        return StoreLocation(root)
+    real = Path(os.path.realpath(path))
+    location = StoreLocation(root, real)
+    # A link in the workspace counts too, since a command could point it elsewhere.
+    if any(x.is_relative_to(root) for x in (location.folder, Path(os.path.normpath(path)))):
+        advice = "name a folder outside it, or leave it out to keep the store in .stella"
+        raise UsageError(f"{where} names {path}, which is in the workspace {root}; {advice}")
+    if os.path.lexists(real) and not os.path.isdir(real):
+        raise UsageError(f"{where} names {path}, which is not a folder; name one, or a new one")
+    return location
+
+
+def _named_path(
+    flags: Mapping[str, object], keyword: str, value_type: ValueType
+) -> tuple[Path | None, str]:
+    """The absolute path that a flag or else its variable gives, and which of the two gave it."""
+    named, where = flags.get(keyword), f"--{keyword.replace('_', '-')}"
+    if named is None:
+        where = f"STELLA_{keyword.upper()}"
+        named = os.environ.get(where) or None
+    if named is None:
+        return None, where
+    named = os.fspath(named) if isinstance(named, os.PathLike) else named
+    path = Path(os.path.expanduser(_parsed(value_type, named, where)))
+    return path if path.is_absolute() else current_folder() / path, where
 
 
 def trust_project(root: Path, emit: Emit) -> tuple[RequestedSetting, ...] | None:

@@ -1,9 +1,11 @@
-"""Where settings and state live: the user scope, and the workspace."""
+"""Where settings and state live: the user scope, the workspace, and its store."""
 
 import os
+from functools import cached_property
 from pathlib import Path
 
 from stella.core.errors import UsageError
+from stella.core.frozen import frozen
 from stella.fs.paths import find_upward, home_folder
 
 SETTINGS_FILE = "stella.toml"
@@ -11,6 +13,27 @@ STATE_FOLDER = ".stella"
 STORE_FILE = "store.db"
 PRIVATE_FOLDER = "private"
 _MARKERS = (".git", SETTINGS_FILE, f"{STATE_FOLDER}/{STORE_FILE}")
+
+
+@frozen
+class StoreLocation:
+    """Where the store of the workspace `root` is. Both are real paths."""
+
+    root: Path
+    # `--state-dir`, which is outside the workspace.
+    state_dir: Path | None = None
+
+    @cached_property
+    def folder(self) -> Path:
+        """The folder that holds `STORE_FILE` and `PRIVATE_FOLDER`."""
+        if self.state_dir is None:
+            return self.root / STATE_FOLDER
+        # Slow to import, and only `--state-dir` needs it.
+        from hashlib import sha256
+
+        # Each workspace has its own, or an undo could put one's files into another.
+        digest = sha256(bytes(self.root)).hexdigest()[:16]
+        return self.state_dir / f"{self.root.name[:50]}-{digest}"
 
 
 def user_scope() -> Path:

@@ -28,7 +28,7 @@ class Foundry:
     ) -> None:
         self.held_back: tuple[HeldBackTool, ...] = ()
         self._commands, self._toolbox = commands, toolbox
-        self._foundry = FoundryContext(paths.root, settings)
+        self._foundry = FoundryContext(paths.root, settings, paths.store.state_dir)
         self._registry = Registry(self._foundry)
         self._notices: set[str] = set()
         toolbox.on_unknown_tool = self._explain_unknown_tool

@@ -5,7 +5,7 @@ from contextlib import closing, contextmanager
 from functools import cached_property
 from pathlib import Path
 
-from stella.config.locations import STATE_FOLDER, user_scope
+from stella.config.locations import STATE_FOLDER, StoreLocation, user_scope
 from stella.config.settings import Settings
 from stella.core import log
 from stella.core.errors import SandboxError
@@ -23,9 +23,9 @@ _ISOLATION = (Guarantee.NETWORK, Guarantee.WRITES)
 class FoundryContext:
     """One workspace's tool folders, settings and store. A variable of it is named `foundry`."""
 
-    def __init__(self, root: Path, settings: Settings) -> None:
+    def __init__(self, root: Path, settings: Settings, state_dir: Path | None = None) -> None:
         """Without `use_store`, it opens its own store when first needed, and must be closed."""
-        self.root = root
+        self.root, self.location = root, StoreLocation(root, state_dir)
         self.settings, self.sandbox_settings = settings.foundry, settings.sandbox
         self.tools_folder = root / STATE_FOLDER / TOOLS_FOLDER
         self.proposed_folder = self.tools_folder / PROPOSED_FOLDER
@@ -34,7 +34,7 @@ class FoundryContext:
 
     @property
     def store(self) -> Store:
-        self._store = self._store or Store(self.root)
+        self._store = self._store or Store(self.location)
         return self._store
 
     def use_store(self, store: Store) -> None:
@@ -43,7 +43,7 @@ class FoundryContext:
 
     @property
     def has_store(self) -> bool:
-        return self._store is not None or Store.exists(self.root)
+        return self._store is not None or Store.exists(self.location)
 
     def states(self) -> dict[str, ToolState]:
         """Every adopted tool, by name. This never creates a store."""

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from pathlib import Path
 
+from stella.config.locations import StoreLocation
 from stella.config.settings import LedgerSettings
 from stella.core.errors import StellaError
 from stella.core.events import Emit, Notice
@@ -31,13 +31,18 @@ class _DryRun(Exception):
 
 
 def collect(
-    root: Path, settings: LedgerSettings, emit: Emit, *, keep: int | None, dry_run: bool
+    location: StoreLocation,
+    settings: LedgerSettings,
+    emit: Emit,
+    *,
+    keep: int | None,
+    dry_run: bool,
 ) -> GcReport:
-    if not Store.exists(root):
+    if not Store.exists(location):
         return GcReport()
-    if not Store.is_writable(root):
-        raise StellaError(f"{root}/.stella is read-only; make it writable")
-    writer, cap = open_store(root, emit), settings.max_saved_mb << 20
+    if not Store.is_writable(location):
+        raise StellaError(f"{location.folder} is read-only; make it writable")
+    writer, cap = open_store(location, emit), settings.max_saved_mb << 20
     with closing(writer.store) as store, writer.lock():
         collection.find_damage(store)
         before, packed = collection.store_bytes(store), chunks.bytes_on_disk(store)

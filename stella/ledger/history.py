@@ -5,8 +5,8 @@ import stat
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import replace
-from pathlib import Path
 
+from stella.config.locations import StoreLocation
 from stella.core.errors import StellaError, StoreFull
 from stella.core.events import Emit, Notice
 from stella.core.frozen import frozen
@@ -47,22 +47,24 @@ class RunFiles:
     doubts: RunDoubts
 
 
-def recent_runs(root: Path, limit: int, emit: Emit) -> list[PastRun]:
-    if not Store.exists(root):
+def recent_runs(location: StoreLocation, limit: int, emit: Emit) -> list[PastRun]:
+    if not Store.exists(location):
         return []
-    with _open(root, emit) as store:
+    with _open(location, emit) as store:
         return [
             PastRun(**vars(run), **vars(_doubts(store, run.run_id)), undo=_undo_state(store, run))
             for run in runs.recent_runs(store, limit)
         ]
 
 
-def files_of(root: Path, run_id: int | None, emit: Emit) -> RunFiles:
+def files_of(location: StoreLocation, run_id: int | None, emit: Emit) -> RunFiles:
     """A run's records. Lines that it could not count are counted now."""
-    with _open_run(root, run_id, emit) as (store, found):
+    with _open_run(location, run_id, emit) as (store, found):
         has_ended = found not in runs.unfinished_runs(store)
         if has_ended and not store.is_read_only:
-            counter = LineCounter(Writer(root, store), emit, records.pending_counts(store, found))
+            counter = LineCounter(
+                Writer(location.root, store), emit, records.pending_counts(store, found)
+            )
             try:
                 counter.count()
             finally:
@@ -73,7 +75,7 @@ def files_of(root: Path, run_id: int | None, emit: Emit) -> RunFiles:
 
 
 def patch_of(
-    root: Path,
+    location: StoreLocation,
     run_id: int | None,
     emit: Emit,
     globs: Globs | None = None,
@@ -89,7 +91,7 @@ def patch_of(
         emit(Notice(f"{path} is left out of the patch: {why}"))
 
     left_out: list[str] = []
-    with _open_run(root, run_id, emit) as (store, found):
+    with _open_run(location, run_id, emit) as (store, found):
         changes = [each for each in transitions.load_transitions(store, found) if each.event]
         changes = [each for each in changes if not globs or globs.match(each.path)]
         for transition in changes:
@@ -103,7 +105,7 @@ def patch_of(
     if left_out:
         files = counted(len(left_out), "file")
         emit(Notice(f"the patch leaves out {files} in cache folders, which the ledger lists"))
-    if changes and not on_left_out and (prefix := patch_prefix(str(root))):
+    if changes and not on_left_out and (prefix := patch_prefix(str(location.root))):
         emit(
             Notice(
                 "the patch's paths start at the workspace, and git reads them from the top of the "
@@ -112,16 +114,16 @@ def patch_of(
         )
 
 
-def net_patch(root: Path, run_ids: Sequence[int], path: str) -> bytes | str:
+def net_patch(location: StoreLocation, run_ids: Sequence[int], path: str) -> bytes | str:
     """The hunks of a file's net change over these runs, or a sentence that says why there are none.
 
     It opens its own connection to the store, so any thread may call it during a turn.
     """
     # A command may have removed the store. Opening would create an empty one in its place.
-    if not Store.exists(root):
+    if not Store.exists(location):
         return "The diff cannot be shown, because the workspace has no store."
     try:
-        with closing(Store(root)) as store:
+        with closing(Store(location)) as store:
             steps = [x for run in run_ids if (x := transitions.load_transition(store, run, path))]
             if not steps:
                 return "It was only read."
@@ -129,7 +131,7 @@ def net_patch(root: Path, run_ids: Sequence[int], path: str) -> bytes | str:
             if change.old == change.new:
                 return "It is as it was before this chat."
             # What a file tool wrote is saved only when its run ends.
-            content, digests = Contents(root, store).saved_or_on_disk, change.digests
+            content, digests = Contents(location.root, store).saved_or_on_disk, change.digests
             with content(path, digests[0]) as old, content(path, digests[1]) as new:
                 if old and new:
                     return _hunks_or_why_not(change, old, new)
@@ -160,22 +162,24 @@ def _undo_state(store: Store, run: RunRow) -> undos.UndoState | None:
     return undos.undo_state(store, run.run_id) if is_known else None
 
 
-def _open(root: Path, emit: Emit) -> "closing[Store]":
+def _open(location: StoreLocation, emit: Emit) -> "closing[Store]":
     try:
-        if Store.is_writable(root):
-            return closing(open_store(root, emit).store)
+        if Store.is_writable(location):
+            return closing(open_store(location, emit).store)
     except StoreFull as error:
         ignored(error)
-    return closing(Store(root, read_only=True))
+    return closing(Store(location, read_only=True))
 
 
 @contextmanager
-def _open_run(root: Path, run_id: int | None, emit: Emit) -> Iterator[tuple[Store, int]]:
-    if Store.exists(root):
-        with _open(root, emit) as store:
+def _open_run(
+    location: StoreLocation, run_id: int | None, emit: Emit
+) -> Iterator[tuple[Store, int]]:
+    if Store.exists(location):
+        with _open(location, emit) as store:
             if (found := runs.find_run(store, run_id)) is not None:
                 yield store, found
                 return
     if run_id is None:
-        raise StellaError(f"{root} has no runs yet; start one with `stella run`")
-    raise StellaError(f"{root} has no run {run_id}; `stella runs` lists them")
+        raise StellaError(f"{location.root} has no runs yet; start one with `stella run`")
+    raise StellaError(f"{location.root} has no run {run_id}; `stella runs` lists them")

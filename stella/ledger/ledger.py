@@ -218,7 +218,7 @@ class Ledger:
         if paths.only_write:
             require_tracking("--only-write", settings)
         self.paths, self.emit, self.cancel = paths, emit, cancel
-        self.writer = recovery.open_store(paths.root, emit)
+        self.writer = recovery.open_store(paths.store, emit)
         self.store = self.writer.store
         self.reads = ReadTracker()
         self.writer.contents.cap = cap = settings.max_saved_mb << 20

@@ -1,7 +1,6 @@
 """End the runs whose process has died: finish their restores, and record what they changed."""
 
-from pathlib import Path
-
+from stella.config.locations import StoreLocation
 from stella.core.errors import StellaError, StoreError, StoreFull
 from stella.core.events import Emit, Event, Notice
 from stella.core.log import suppress
@@ -16,13 +15,13 @@ from stella.store.locks import RunLock, runs_with_lock_files
 UNKNOWN_CHANGES = "what its last command changed is not known, since no earlier state was saved"
 
 
-def open_store(root: Path, emit: Emit) -> Writer:
+def open_store(location: StoreLocation, emit: Emit) -> Writer:
     """Open a workspace's store for writing, and end the runs whose process has died."""
-    store = Store(root, emit=emit)
-    writer = Writer(root, store)
+    store = Store(location, emit=emit)
+    writer = Writer(location.root, store)
     try:
         if store.is_temporary:
-            emit(Notice(f"{root}/.stella is read-only, so no ledger will be kept"))
+            emit(Notice(f"{location.folder} is read-only, so no ledger will be kept"))
         if stale := runs_with_lock_files(store).difference(runs.unfinished_runs(store)):
             _discard_stale_locks(store, stale)
         # The command that opens it may be the one to make room.

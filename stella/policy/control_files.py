@@ -37,9 +37,10 @@ class ControlPaths(NamedTuple):
 class ControlFileFinder:
     """Finds the control files anew each time, since git's config names some of them."""
 
-    def __init__(self, workspace: str, policy_file: str | None = None) -> None:
+    def __init__(self, workspace: str, named: tuple[str, ...] = ()) -> None:
+        """`named` are the absolute paths of those that Stella's flags name."""
         self._workspace = workspace
-        self._policy_files = (policy_file,) if policy_file else ()
+        self._named = named
         self._scopes = (f"{workspace}/{STATE_FOLDER}", os.path.realpath(user_scope()))
         self.repository = self._discover()
         # None is forgotten, or a command could hide one for a while by moving its HEAD.
@@ -48,7 +49,7 @@ class ControlFileFinder:
     def fixed_paths(self) -> tuple[tuple[str, ...], tuple[str, ...]]:
         """Git's paths and Stella's, as far as they are known without reading any config."""
         ours = (f"{self._workspace}/{SETTINGS_FILE}", *self._scopes, str(user_scope()))
-        _, of_stella = self._locate(ours + self._policy_files)
+        _, of_stella = self._locate(ours + self._named)
         return self._locate([f"{self._workspace}/.git"])[1], of_stella
 
     def control_paths(self) -> ControlPaths:
@@ -62,7 +63,7 @@ class ControlFileFinder:
         hook_folders, for_hooks = self._locate(named_hooks)
         of_git = (*for_files, *for_hooks, *self._locate(_linked_files(hook_folders))[1])
         # The policy file is not among `files`: the runtime compares it, and reverts it too.
-        ours = [*scopes, *files, *tool_folders, trust_folder, *manifests, *self._policy_files]
+        ours = [*scopes, *files, *tool_folders, trust_folder, *manifests, *self._named]
         _, of_stella = self._locate(ours)
         return ControlPaths(
             workspace,

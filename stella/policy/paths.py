@@ -19,7 +19,7 @@ import re
 from collections.abc import Callable
 from pathlib import Path
 
-from stella.config.locations import PRIVATE_FOLDER, STATE_FOLDER, STORE_FILE
+from stella.config.locations import PRIVATE_FOLDER, STATE_FOLDER, STORE_FILE, StoreLocation
 from stella.config.settings import LedgerSettings, SandboxSettings
 from stella.core.errors import ToolError
 from stella.core.log import suppress
@@ -42,13 +42,15 @@ class PathPolicy:
         sandbox: SandboxSettings | None = None,
         ledger: LedgerSettings | None = None,
         policy_file: str | None = None,
+        state_dir: Path | None = None,
     ) -> None:
-        """`root` is a real path: absolute, with no symlink in it. `policy_file` is absolute."""
+        """`root` and `state_dir` are real paths, with no symlink. `policy_file` is absolute."""
         sandbox, ledger = sandbox or SandboxSettings(), ledger or LedgerSettings()
         self.root = root
+        self.store = StoreLocation(root, state_dir)
         self.only_write = Globs(ledger.only_write, root)
         self.watch = Globs(ledger.watch, root)
-        self._finder = ControlFileFinder(str(root), policy_file)
+        self._finder = ControlFileFinder(str(root), self._named_control_files(sandbox, policy_file))
         self._confines_all = sandbox.scope == "all"
         # Read once, so that a command that rewrites `.git` cannot widen the next sandbox.
         git_dir = self._finder.repository.verified_common_dir()
@@ -124,6 +126,17 @@ class PathPolicy:
         if is_store_file(path):
             raise ToolError(f"{path} is Stella's own store; use `stella runs` or `stella files`")
         return path
+
+    def _named_control_files(
+        self, sandbox: SandboxSettings, policy_file: str | None
+    ) -> tuple[str, ...]:
+        """Those that flags name: the policy file, and the state folder."""
+        named = [policy_file] if policy_file else []
+        if state_dir := self.store.state_dir:
+            # All of it, for other workspaces' stores, unless commands are meant to write there.
+            is_shared = any(x.is_relative_to(state_dir) for x in (self.root, *sandbox.writable))
+            named.append(str(self.store.folder if is_shared else state_dir))
+        return tuple(named)
 
     def _control_file_owner(self, path: str) -> str | None:
         """Whose control file this is. Where `bash` is confined, its whole list applies."""

@@ -12,7 +12,7 @@ from collections.abc import Mapping
 from contextlib import closing
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
-from stella.config.loading import load_settings, read_policy
+from stella.config.loading import load_settings, locate_store, read_policy
 from stella.config.locations import find_workspace
 from stella.core import report
 from stella.core.errors import StellaError, UsageError, as_interrupted
@@ -95,7 +95,10 @@ class Runtime:
         policy = read_policy(flags)
         self.settings = settings = load_settings(self.root, flags, self.emit, policy)
         policy_path = policy.path if policy else None
-        self.paths = PathPolicy(self.root, settings.sandbox, settings.ledger, policy_path)
+        state_dir = locate_store(self.root, flags).state_dir
+        self.paths = PathPolicy(
+            self.root, settings.sandbox, settings.ledger, policy_path, state_dir
+        )
         self.commands = CommandRunner(self.paths, settings.sandbox, approve, policy)
 
     def emit(self, event: Event) -> None:
@@ -124,7 +127,7 @@ class Runtime:
 
     def existing_store(self) -> Store | None:
         """The store, for a reader that must not create one."""
-        return self.open_ledger().store if self._ledger or Store.exists(self.root) else None
+        return self.open_ledger().store if self._ledger or Store.exists(self.paths.store) else None
 
     def start_run(self, kind: RunKind, task: str, model: str | None = None) -> RunContext:
         run = self.open_ledger().start_run(kind, task, model)
@@ -209,10 +212,10 @@ class Runtime:
 
         # Once it has started a run, its store may be a temporary one, which these checks miss.
         if not self.run_ids:
-            if not Store.exists(self.root):
+            if not Store.exists(self.paths.store):
                 raise undo.nothing_to_undo(run_id)
-            if not Store.is_writable(self.root):
-                why = f"{self.root}/.stella is read-only; make it writable"
+            if not Store.is_writable(self.paths.store):
+                why = f"{self.paths.store.folder} is read-only; make it writable"
                 raise StellaError(f"nothing was undone, because {why}")
         return undo.plan_undo(self.open_ledger(), run_id, options or undo.UndoOptions())
 

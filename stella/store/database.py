@@ -11,10 +11,9 @@ import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cache
-from pathlib import Path
 from typing import Any
 
-from stella.config.locations import PRIVATE_FOLDER, STATE_FOLDER, STORE_FILE
+from stella.config.locations import PRIVATE_FOLDER, STORE_FILE, StoreLocation
 from stella.core.errors import StoreError, StoreFull
 from stella.fs.files import lstat_at
 
@@ -26,10 +25,10 @@ _BUSY_SLICE_S = 0.1
 class Database:
     """One connection, for one thread at a time, and the paths of the files that go with it."""
 
-    def __init__(self, root: Path) -> None:
-        self.root = root
-        self.path = root / STATE_FOLDER / STORE_FILE
-        self.private = root / STATE_FOLDER / PRIVATE_FOLDER
+    def __init__(self, location: StoreLocation) -> None:
+        self.location, self.root = location, location.root
+        self.path = location.folder / STORE_FILE
+        self.private = location.folder / PRIVATE_FOLDER
         self.pack_folder = self.private / "contents"
 
     def query(self, sql: str, values: Sequence[object] = ()) -> list[Any]:

@@ -12,7 +12,7 @@ from contextlib import closing
 from pathlib import Path
 from typing import Literal
 
-from stella.config.locations import PRIVATE_FOLDER, STATE_FOLDER, STORE_FILE
+from stella.config.locations import PRIVATE_FOLDER, STORE_FILE, StoreLocation
 from stella.core import log
 from stella.core.errors import StoreError
 from stella.core.events import Emit
@@ -70,9 +70,11 @@ def migrations() -> tuple[tuple[str | Callable[[Database, Emit], None], ...], ..
 class Store(Database):
     """A workspace's database, which only its owner may read. Opening it to write migrates it."""
 
-    def __init__(self, root: Path, *, read_only: bool = False, emit: Emit = lambda _: None) -> None:
-        """Where `.stella` cannot be written, use a temporary folder and set `is_temporary`."""
-        super().__init__(root)
+    def __init__(
+        self, location: StoreLocation, *, read_only: bool = False, emit: Emit = lambda _: None
+    ) -> None:
+        """Where its folder cannot be written, use a temporary folder and set `is_temporary`."""
+        super().__init__(location)
         self.is_temporary, self.is_read_only, self._emit = False, read_only, emit
         try:
             if read_only:
@@ -89,12 +91,12 @@ class Store(Database):
         self._open(read_only=read_only)
 
     @staticmethod
-    def exists(root: Path) -> bool:
-        return os.path.lexists(root / STATE_FOLDER / STORE_FILE)
+    def exists(location: StoreLocation) -> bool:
+        return os.path.lexists(location.folder / STORE_FILE)
 
     @staticmethod
-    def is_writable(root: Path) -> bool:
-        folder = root / STATE_FOLDER
+    def is_writable(location: StoreLocation) -> bool:
+        folder = location.folder
         # The folder itself counts, since SQLite creates its write-ahead log there.
         paths = folder, folder / STORE_FILE, folder / PRIVATE_FOLDER
         return all(os.access(path, os.W_OK) or not os.path.lexists(path) for path in paths)
@@ -150,7 +152,7 @@ class Store(Database):
 
     def _require_same_history(self) -> None:
         """Accept a store that another session wrote out first. In any other, ids would clash."""
-        with closing(Store(self.root)) as other:
+        with closing(Store(self.location)) as other:
             for latest in self.query("SELECT id, started_at FROM runs ORDER BY id DESC LIMIT 1"):
                 if not other.query("SELECT 1 FROM runs WHERE id = ? AND started_at = ?", latest):
                     raise StoreError(
@@ -174,7 +176,7 @@ class Store(Database):
             with log.suppress(FileExistsError):
                 # SQLite gives its write-ahead log the same mode.
                 os.close(open_regular(self.path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)[0])
-        if not self.is_writable(self.root):
+        if not self.is_writable(self.location):
             raise PermissionError(errno.EACCES, os.strerror(errno.EACCES))
         self._mend_after_stash()
 
@@ -194,7 +196,7 @@ class Store(Database):
                         os.chmod(path, status.st_mode & stat.S_IRWXU)
 
     def _refuse_symlinks(self) -> None:
-        for path in (self.private, self.pack_folder, self.path):
+        for path in (self.location.folder, self.private, self.pack_folder, self.path):
             if os.path.islink(path):
                 raise StoreError(f"{path} is a symlink, which Stella never follows; remove it")
 
@@ -202,7 +204,7 @@ class Store(Database):
         import tempfile
 
         try:
-            super().__init__(Path(tempfile.mkdtemp(prefix="stella-store-")))
+            super().__init__(StoreLocation(Path(tempfile.mkdtemp(prefix="stella-store-"))))
             self.is_temporary = True
             self._create_files()
         except OSError as error:
@@ -269,15 +271,15 @@ class StoreHealth:
     size_bytes: int = 0
 
 
-def check_store(root: Path) -> StoreHealth:
+def check_store(location: StoreLocation) -> StoreHealth:
     """Check the workspace's store, without creating one."""
-    path = root / STATE_FOLDER / STORE_FILE
-    if not Store.exists(root):
+    path = location.folder / STORE_FILE
+    if not Store.exists(location):
         return StoreHealth(path, "absent", "the first run will make it")
-    if not Store.is_writable(root):
+    if not Store.is_writable(location):
         return StoreHealth(path, "read-only", "runs here keep no ledger; make it writable")
     try:
-        with closing(Store(root)) as store:
+        with closing(Store(location)) as store:
             [(verdict,)] = store.query("PRAGMA quick_check(1)")
             [(count,)] = store.query("SELECT count(*) FROM runs")
             size, short = collection.store_bytes(store), chunks.short_packs(store)

@@ -17,6 +17,7 @@ from toolkit import COUNT, FIRST_LINE, install, propose
 from trees import changes_between, populate, snapshot
 
 import stella
+from stella.config.locations import StoreLocation
 from stella.ledger.history import patch_of
 
 KILLS = int(os.environ.get("KILLS", "1"))
@@ -155,7 +156,7 @@ def test_a_killed_write_leaves_whole_files_that_the_ledger_names(cli, root, scri
         done = trees.index(snapshot(victim))
         assert listed(records) == expected(*trees[: done + 1])
         assert_no_leftovers(victim)
-        assert bool(b"".join(patch_of(victim, None, pytest.fail))) == bool(done)
+        assert bool(b"".join(patch_of(StoreLocation(victim), None, pytest.fail))) == bool(done)
         if done:
             with stella.Session(victim) as undoing:
                 undoing.undo(None)

@@ -5,6 +5,7 @@ import pytest
 from trees import as_git_sees, git, snapshot
 
 import stella
+from stella.config.locations import StoreLocation
 from stella.core.events import FileChange, Notice
 from stella.ledger.history import patch_of
 from stella.ledger.tracking.inotify import Inotify
@@ -49,7 +50,7 @@ class Shell:
     def assert_patch_applies(self, copy):
         """`copy` holds the files as they were before the latest run."""
         self.session.end_turn()
-        if patch := b"".join(patch_of(self.root, None, pytest.fail)):
+        if patch := b"".join(patch_of(StoreLocation(self.root), None, pytest.fail)):
             git(copy, "apply", input=patch)
         assert as_git_sees(snapshot(copy)) == as_git_sees(snapshot(self.root))
 

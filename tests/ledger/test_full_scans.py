@@ -9,6 +9,7 @@ from contextlib import closing
 import pytest
 from trees import populate
 
+from stella.config.locations import StoreLocation
 from stella.ledger.history import files_of
 from stella.ledger.tracking.inotify import Inotify
 
@@ -110,7 +111,7 @@ def test_a_cached_index_gives_no_false_record_in_another_locale(root, locales):
             arguments = [sys.executable, "-c", program, command]
             subprocess.run(arguments, cwd=root, env=os.environ | locale, check=True)
 
-    runs = [files_of(root, run, print).shell_changes for run in range(1, 7)]
+    runs = [files_of(StoreLocation(root), run, print).shell_changes for run in range(1, 7)]
     changed = [[(each.path, each.crud_events) for each in run] for run in runs]
     assert changed == [[("d/größe", ("U",))], []] * 3
 
@@ -138,5 +139,5 @@ def test_a_large_trees_listings_are_stored_as_digests_that_still_show_a_change(c
     cli("exec", "--", "sh", "-c", 'for f in */*000; do echo b > "$f"; done')
 
     assert 0 < stored < sum(map(len, names)) * 2 // 3
-    changed = [each.path for each in files_of(root, None, print).shell_changes]
+    changed = [each.path for each in files_of(StoreLocation(root), None, print).shell_changes]
     assert changed == sorted(names[::200])

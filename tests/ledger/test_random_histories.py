@@ -12,6 +12,7 @@ import pytest
 from trees import changes_between, git, populate, snapshot
 
 import stella
+from stella.config.locations import StoreLocation
 from stella.ledger.history import files_of, recent_runs
 from stella.ledger.undo import UndoRefused
 
@@ -175,7 +176,7 @@ class Troubles:
         before = self.tree()
         argv = [sys.executable, "-c", KILLED, self.root, self.script()]
         assert subprocess.run(argv).returncode == -signal.SIGKILL
-        found = files_of(self.root, None, print)
+        found = files_of(StoreLocation(self.root), None, print)
         assert found.doubts.recovered
         assert bool(found.doubts.overlapped) >= bool(self.running)
         self.check(as_changes(found.shell_changes), before)
@@ -250,7 +251,7 @@ def test_any_troubled_history_is_known_or_flagged_and_walks_back(open_shell, roo
             world.end_command()
         for shell in world.shells:
             shell.session.end_turn()
-        assert any(run.overlapped for run in recent_runs(root, 999, print))
+        assert any(run.overlapped for run in recent_runs(StoreLocation(root), 999, print))
 
         while world.undo():
             pass

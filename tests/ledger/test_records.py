@@ -13,6 +13,7 @@ from blake3 import blake3
 from trees import as_git_sees, git, populate, snapshot
 
 import stella
+from stella.config.locations import StoreLocation
 from stella.fs.blob import MemoryBlob
 from stella.ledger.counting import LineCounter, changes_of
 from stella.ledger.history import files_of, patch_of
@@ -33,7 +34,7 @@ def query(root, sql):
 
 def patch(root, run_id=None):
     notices = []
-    text = b"".join(patch_of(root, run_id, notices.append))
+    text = b"".join(patch_of(StoreLocation(root), run_id, notices.append))
     return text, [notice.message for notice in notices]
 
 
@@ -81,7 +82,10 @@ def test_a_session_adds_up_its_runs_and_each_run_keeps_its_own(session, root):
 
     assert [record.crud_events for record in session.files_touched] == [("C", "U", "R")]
     for summary in (first, second):
-        assert files_of(root, summary.run_id, print).files_touched == summary.files_touched
+        assert (
+            files_of(StoreLocation(root), summary.run_id, print).files_touched
+            == summary.files_touched
+        )
     assert second.files_touched[0].crud_events == ("U", "R")
 
 
@@ -182,11 +186,11 @@ def test_a_long_log_is_whole_and_in_order_during_its_run_and_after(session, root
         for name in "gf":
             session.call("read_file", {"path": name, "reason": reason})
 
-    assert list(files_of(root, None, print).files_touched) == session.files_touched
+    assert list(files_of(StoreLocation(root), None, print).files_touched) == session.files_touched
     assert query(root, "SELECT count(*) > 0 FROM pending_touches") == [(1,)]
     session.end_turn()
 
-    assert list(files_of(root, None, print).files_touched) == session.files_touched
+    assert list(files_of(StoreLocation(root), None, print).files_touched) == session.files_touched
     logs = [json.loads(log) for (log,) in query(root, "SELECT events FROM files_touched")]
     assert [[touch["reason"] for touch in log] for log in logs] == [["make", *reasons]] * 2
 
@@ -195,7 +199,7 @@ def test_a_count_that_runs_long_shows_its_progress(root):
     def stop(notice):
         raise EOFError(notice.message)
 
-    with closing(Store(root)) as store:
+    with closing(Store(StoreLocation(root))) as store:
         sides = []
         for seed in range(2):
             text = bytearray(b"\n" * 8_000_000)

@@ -10,6 +10,7 @@ import pytest
 from trees import populate, snapshot
 
 import stella
+from stella.config.locations import StoreLocation
 from stella.ledger import Splice
 from stella.ledger.history import files_of, patch_of, recent_runs
 
@@ -65,7 +66,7 @@ def test_a_stop_at_each_step_of_a_write_leaves_file_and_ledger_agreeing(tmp_path
             break
         assert victim.returncode == (130 if stop == signal.SIGINT else -stop), victim.stderr
 
-        records = files_of(root, None, print).files_touched
+        records = files_of(StoreLocation(root), None, print).files_touched
         after = snapshot(root)
         endings.add(after == before)
         assert [record.crud_events for record in records] == ([] if after == before else [(event,)])
@@ -73,10 +74,10 @@ def test_a_stop_at_each_step_of_a_write_leaves_file_and_ledger_agreeing(tmp_path
             files = {path: content for path, (_, content) in after.items() if content is not None}
             created = {"f": OLD.encode(), "made/deep/g": b"new\n"}
             assert files == {"U": {"f": b"new\n"}, "C": created, "D": {}}[event]
-            assert b"\n@@ " in b"".join(patch_of(root, None, pytest.fail))
+            assert b"\n@@ " in b"".join(patch_of(StoreLocation(root), None, pytest.fail))
         if stop == signal.SIGINT:
             assert int(victim.stdout) == len(records)
-        assert recent_runs(root, 1, print)[0].status != "running"
+        assert recent_runs(StoreLocation(root), 1, print)[0].status != "running"
         assert not list(root.glob(".stella/private/incoming"))
     assert endings == {True, False}
 
@@ -103,18 +104,18 @@ def test_many_processes_in_a_new_workspace_lose_no_row_and_no_edit(root):
     assert [writer.wait(120) for writer in writers] == [0] * 8
     lines = (root / "shared").read_text().splitlines()
     assert sorted(lines[:-1]) == sorted(f"{n} {number}" for n in range(8) for number in range(15))
-    runs = recent_runs(root, 999, print)
+    runs = recent_runs(StoreLocation(root), 999, print)
     assert [(run.status, run.lines_added) for run in runs] == [("completed", 1)] * 120
     for run in runs:
-        assert b"".join(patch_of(root, run.run_id, pytest.fail)).count(b"\n@@ ") == 1
+        assert b"".join(patch_of(StoreLocation(root), run.run_id, pytest.fail)).count(b"\n@@ ") == 1
 
 
 def test_a_run_that_is_alive_is_not_taken_for_a_dead_one(session, root):
     session.call("write_file", {"path": "f", "content": "a\n"})
 
-    assert recent_runs(root, 1, print)[0].status == "running"
+    assert recent_runs(StoreLocation(root), 1, print)[0].status == "running"
     session.end_turn()
-    assert recent_runs(root, 1, print)[0].status == "completed"
+    assert recent_runs(StoreLocation(root), 1, print)[0].status == "completed"
 
 
 def test_a_change_by_another_program_during_an_edit_is_not_overwritten(session, root):
@@ -159,5 +160,5 @@ def test_the_lock_of_a_run_killed_at_its_very_start_or_end_is_removed(session, r
     session.call("search", {})
     populate(root / ".stella/private", {"run-1.lock": "", "run-3.lock": ""})
 
-    assert recent_runs(root, 1, print)[0].status == "running"
+    assert recent_runs(StoreLocation(root), 1, print)[0].status == "running"
     assert [path.name for path in root.glob(".stella/private/run-*")] == ["run-2.lock"]

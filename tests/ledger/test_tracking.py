@@ -12,6 +12,7 @@ import pytest
 from trees import git, populate, snapshot
 
 import stella
+from stella.config.locations import StoreLocation
 from stella.core import limits
 from stella.fs.files import StatKey
 from stella.ledger.history import files_of, recent_runs
@@ -68,7 +69,7 @@ def test_a_file_tool_and_a_command_each_keep_their_own_list(shell, root):
 
     assert [(each.path, each.crud_events) for each in summary.files_touched] == [("f", ("C",))]
     assert [(each.path, each.crud_events) for each in summary.shell_changes] == [("f", ("U",))]
-    assert files_of(root, None, print).shell_changes == summary.shell_changes
+    assert files_of(StoreLocation(root), None, print).shell_changes == summary.shell_changes
 
 
 def test_a_command_that_fails_or_times_out_is_still_accounted_for(shell):
@@ -285,7 +286,7 @@ def test_a_session_follows_a_store_that_another_has_put_back(open_shell, root):
     first("echo > c")
     second("echo > d")
 
-    records = [files_of(root, run, print).shell_changes for run in (1, 2)]
+    records = [files_of(StoreLocation(root), run, print).shell_changes for run in (1, 2)]
 
     assert [[record.path for record in each] for each in records] == [["a", "c"], ["b", "d"]]
 
@@ -302,7 +303,7 @@ def test_a_session_whose_store_was_replaced_by_a_new_one_changes_nothing_more(op
     old.session.close()
 
     assert not (root / "c").exists()
-    assert [run.status for run in recent_runs(root, 9, print)] == ["running"]
+    assert [run.status for run in recent_runs(StoreLocation(root), 9, print)] == ["running"]
 
 
 @pytest.mark.parametrize("glob", ["{}/data", "{}/data/*", "./data/", "."])

@@ -13,6 +13,7 @@ import pytest
 from trees import as_git_sees, changes_between, populate, snapshot
 
 import stella
+from stella.config.locations import StoreLocation
 from stella.fs.files import AtomicReplace
 from stella.ledger.history import files_of, patch_of, recent_runs
 from stella.store import collection
@@ -163,13 +164,13 @@ def test_a_kill_at_each_step_of_an_undo_is_finished_or_never_began(open_shell, t
             break
         assert victim.returncode == -signal.SIGKILL
 
-        latest = recent_runs(root, 1, print)[0]
+        latest = recent_runs(StoreLocation(root), 1, print)[0]
 
         now = snapshot(root)
         endings.add(now == before)
         assert now in (before, after)
         if now == before:
-            records = files_of(root, None, print).files_touched
+            records = files_of(StoreLocation(root), None, print).files_touched
             listed = [(r.crud_events[0], r.path, r.lines_added, r.lines_removed) for r in records]
             assert (latest.status, listed) == ("completed", changes_between(after, before))
     assert endings == {True, False}
@@ -218,9 +219,9 @@ def test_past_the_cap_the_oldest_runs_go_first_and_their_rows_stay(open_shell, r
         shell.session.end_turn()
 
     assert saved_bytes(root) <= (1 + 3) * MIB
-    patches = [b"".join(patch_of(root, run, print)) for run in range(1, 6)]
+    patches = [b"".join(patch_of(StoreLocation(root), run, print)) for run in range(1, 6)]
     assert (any(patches[:2]), all(patches[3:])) == (False, True)
-    assert files_of(root, 1, print).shell_changes[0].lines_added == 1
+    assert files_of(StoreLocation(root), 1, print).shell_changes[0].lines_added == 1
 
 
 def test_the_latest_run_is_kept_even_past_the_cap(open_shell, root, user_scope):

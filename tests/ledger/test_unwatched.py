@@ -9,6 +9,7 @@ import pytest
 from trees import git, populate, snapshot
 
 import stella
+from stella.config.locations import StoreLocation
 from stella.ledger.history import files_of, patch_of
 
 pytestmark = pytest.mark.usefixtures("with_and_without_inotify")
@@ -113,7 +114,7 @@ def test_a_moved_folder_goes_back_whole_and_forward_again(
     undo = shell.undo()
 
     assert (snapshot(root), (root / "app/.git/HEAD").exists()) == (before, is_repository)
-    assert files_of(root, 1, print).doubts.caveats == ()
+    assert files_of(StoreLocation(root), 1, print).doubts.caveats == ()
     shell.undo(undo)
     assert snapshot(root) == after
     shell.undo()
@@ -183,7 +184,7 @@ def test_the_run_and_the_plan_say_what_in_git_cannot_come_back(shell, root, comm
     shell(command)
     shell.session.end_turn()
     assert caveat in shell.notices
-    assert caveat in "".join(files_of(root, 1, print).doubts.caveats)
+    assert caveat in "".join(files_of(StoreLocation(root), 1, print).doubts.caveats)
     shell.events.clear()
 
     shell.undo()
@@ -195,7 +196,7 @@ def test_the_run_and_the_plan_say_what_in_git_cannot_come_back(shell, root, comm
 def test_a_deleted_submodule_works_again(shell, root):
     shell("rm -rf vendor")
     shell.session.end_turn()
-    assert b".git" not in b"".join(patch_of(root, None, print))
+    assert b".git" not in b"".join(patch_of(StoreLocation(root), None, print))
 
     shell.undo()
 

@@ -4,6 +4,7 @@ from contextlib import closing
 import pytest
 from blake3 import blake3
 
+from stella.config.locations import StoreLocation
 from stella.fs.blob import MemoryBlob
 from stella.store import Store, chunks
 from stella.store.blobs import open_blob, save_blob, why_unusable
@@ -14,7 +15,7 @@ LARGE = random.Random(0).randbytes(9 * MIB)
 
 @pytest.fixture
 def store(root):
-    with closing(Store(root)) as opened:
+    with closing(Store(StoreLocation(root))) as opened:
         yield opened
 
 

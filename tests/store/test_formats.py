@@ -16,6 +16,7 @@ from toolkit import rows
 from trees import need, populate, snapshot
 
 import stella
+from stella.config.locations import StoreLocation
 from stella.ledger.history import recent_runs
 from stella.store.store import APPLICATION_ID, FORMAT, Store, migrations
 
@@ -160,9 +161,9 @@ def test_a_migration_with_no_room_changes_nothing_and_the_runs_still_show(old, m
     monkeypatch.setattr(os, "pwritev", fail)
 
     with pytest.raises(stella.StoreError, match="free some space"):
-        Store(old)
+        Store(StoreLocation(old))
 
-    assert recent_runs(old, 99, print)[-1].task == "count the lines"
+    assert recent_runs(StoreLocation(old), 99, print)[-1].task == "count the lines"
     assert files_in(old / ".stella/private/contents") == before
     assert rows(old, "PRAGMA user_version") == [(1,)]
 

@@ -4,6 +4,7 @@ from contextlib import closing
 import pytest
 
 from stella import StoreError
+from stella.config.locations import StoreLocation
 from stella.store import Store, runs
 from stella.store.store import FORMAT, migrations
 
@@ -15,7 +16,7 @@ def execute(root, *statements):
 
 
 def with_a_run(root):
-    with closing(Store(root)) as store:
+    with closing(Store(StoreLocation(root))) as store:
         runs.start_run(store, runs.start_session(store), "call", "the task", None)
 
 
@@ -48,7 +49,7 @@ def test_a_store_that_cannot_be_used_is_left_as_it_is(root, spoil, advice):
     before = (root / ".stella/store.db").read_bytes()
 
     with pytest.raises(StoreError, match=advice):
-        Store(root)
+        Store(StoreLocation(root))
 
     assert (root / ".stella/store.db").read_bytes() == before
 
@@ -62,11 +63,11 @@ def test_a_new_migration_keeps_the_rows_and_a_failed_one_changes_nothing(root, m
 
     monkeypatch.setattr("stella.store.store.migrations", lambda: (*migrations(), (step, "NOT SQL")))
     with pytest.raises(StoreError):
-        Store(root)
+        Store(StoreLocation(root))
     assert execute(root, "PRAGMA user_version") == [(FORMAT,)]
 
     monkeypatch.setattr("stella.store.store.migrations", lambda: (*migrations(), (step,)))
-    Store(root).close()
+    Store(StoreLocation(root)).close()
     assert execute(root, "SELECT task, colour FROM runs") == [("the task", None)]
     assert execute(root, "PRAGMA user_version") == [(FORMAT + 1,)]
 
@@ -75,8 +76,8 @@ def test_a_store_that_stays_locked_says_so(root, monkeypatch):
     monkeypatch.setattr("stella.store.database.BUSY_TIMEOUT_S", 0.1)
 
     with (
-        closing(Store(root)) as holder,
-        closing(Store(root)) as store,
+        closing(Store(StoreLocation(root))) as holder,
+        closing(Store(StoreLocation(root))) as store,
         holder.transaction(),
         pytest.raises(StoreError, match="locked by another program"),
     ):
@@ -89,6 +90,6 @@ def test_state_is_never_written_through_a_link(root, tmp_path, name):
     (root / ".stella" / name).symlink_to(tmp_path / "elsewhere")
 
     with pytest.raises(StoreError, match="symlink"):
-        Store(root)
+        Store(StoreLocation(root))
 
     assert not (tmp_path / "elsewhere").exists()

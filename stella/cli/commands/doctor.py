@@ -31,7 +31,7 @@ def command(invocation: Invocation) -> int:
 
     root = find_workspace(invocation.named_workspace)
     loaded = load_settings(root, invocation.flags, Progress(invocation))
-    diagnosis, store = diagnose(root, loaded.sandbox), check_store(root)
+    diagnosis, store = diagnose(root, loaded.sandbox), check_store(invocation.store())
     settings = {name: dict(vars(section)) for name, section in vars(loaded).items()}
     settings["model"]["base_url"] = _without_login(loaded.model.base_url)
     default = Guarantee.ALLOWLIST if loaded.sandbox.allow_hosts else Guarantee.NETWORK

@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import chain
-from pathlib import Path
 
 import click
 
 from stella.cli.invocation import Invocation, StellaCommand
 from stella.cli.progress import Progress
 from stella.cli.views import show_ledger, show_patch, show_reviews
+from stella.config.locations import StoreLocation
 from stella.core.events import Emit
 from stella.core.text import counted, some_of
 from stella.diff.review import FileReview, review_patch
@@ -38,11 +38,11 @@ def command(
         raise click.UsageError("--diff and --review are two forms of the output; give one.")
     if not all(paths):
         raise click.BadParameter("it is empty; give a pattern.", param_hint="'--path'")
-    workspace, progress = invocation.workspace(), Progress(invocation)
-    globs = Globs(paths, workspace)
-    ledger = files_of(workspace, run, progress)
-    patch = patch_of(workspace, ledger.run_id, progress, globs)
-    reviews = _reviews(workspace, ledger.run_id, progress, globs)
+    store, progress = invocation.store(), Progress(invocation)
+    globs = Globs(paths, store.root)
+    ledger = files_of(store, run, progress)
+    patch = patch_of(store, ledger.run_id, progress, globs)
+    reviews = _reviews(store, ledger.run_id, progress, globs)
     for doubt in _doubts(ledger):
         invocation.say(doubt)
     ledger = _narrowed(ledger, globs) if globs else ledger
@@ -67,14 +67,14 @@ def command(
     return 0
 
 
-def _reviews(workspace: Path, run_id: int, emit: Emit, globs: Globs) -> Iterator[FileReview]:
+def _reviews(store: StoreLocation, run_id: int, emit: Emit, globs: Globs) -> Iterator[FileReview]:
     """The files of the run's patch, and then those that a patch cannot hold."""
     left_out = []
 
     def note(path: str, why: str) -> None:
         left_out.append(FileReview(path, (f"not shown, since {why}",)))
 
-    yield from review_patch(patch_of(workspace, run_id, emit, globs, on_left_out=note))
+    yield from review_patch(patch_of(store, run_id, emit, globs, on_left_out=note))
     yield from left_out
 
 

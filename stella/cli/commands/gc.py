@@ -20,9 +20,9 @@ from stella.ledger.gc import GcReport, collect
 @click.pass_obj
 def command(invocation: Invocation, keep: int | None, dry_run: bool) -> int:
     """Shrink the store: drop what no run needs, and compress history."""
-    root, progress = invocation.workspace(), Progress(invocation)
-    settings = load_settings(root, invocation.flags, progress).ledger
-    report = collect(root, settings, progress, keep=keep, dry_run=dry_run)
+    store, progress = invocation.store(), Progress(invocation)
+    settings = load_settings(store.root, invocation.flags, progress).ledger
+    report = collect(store, settings, progress, keep=keep, dry_run=dry_run)
     if invocation.wants_json:
         invocation.document({**vars(report), "status": "completed", "reason": None})
         return 0

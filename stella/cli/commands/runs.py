@@ -20,7 +20,7 @@ _TASK_WIDTH = 60
 @click.pass_obj
 def command(invocation: Invocation, limit: int) -> int:
     """List recent runs, the latest first."""
-    runs = recent_runs(invocation.workspace(), limit, Progress(invocation))
+    runs = recent_runs(invocation.store(), limit, Progress(invocation))
     if invocation.wants_json:
         invocation.document({"runs": [_keys(run) for run in runs]})
         return 0

@@ -68,9 +68,9 @@ def command(invocation: Invocation, /, yes: bool, to: int | None, **actions: Any
         raise UsageError("--yes goes only with --enable")
     if to is not None and "rollback" not in chosen:
         raise UsageError("--to goes only with --rollback")
-    root = invocation.workspace()
-    settings = load_settings(root, invocation.flags, Progress(invocation))
-    with closing(FoundryContext(root, settings)) as foundry:
+    store = invocation.store()
+    settings = load_settings(store.root, invocation.flags, Progress(invocation))
+    with closing(FoundryContext(store.root, settings, store.state_dir)) as foundry:
         action, subject = next(iter(chosen.items()), ("listing", None))
         is_ok = getattr(_Actions(invocation, settings, foundry, yes, to), action)(subject)
     return 0 if is_ok else 1
@@ -88,7 +88,7 @@ class _Actions:
 
     def listing(self, _: None) -> bool:
         # The toolbox that a session would have: it has `use_skill` only if there is a skill.
-        paths = PathPolicy(self.context.root)
+        paths = PathPolicy(self.context.root, state_dir=self.context.location.state_dir)
         with closing(CommandRunner(paths, self.settings.sandbox)) as commands:
             toolbox = Toolbox(builtin_tools(commands, self.settings.run))
         Skills(paths, toolbox).refresh(Progress(self.invocation))

@@ -91,6 +91,7 @@ class ChatController:
                 self._post(update)
             on_failure.pop_all()
         self.root, self.run_ids = session.root, session.run_ids
+        self.store_location = session.store_location
         self._approvals = Approvals(self.root)
         self._worker = SessionWorker(session)
         self._thread = threading.Thread(target=self._worker.run, name="session")

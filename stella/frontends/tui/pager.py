@@ -2,13 +2,13 @@
 
 import asyncio
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import ClassVar, TypeAlias
 
 from textual.binding import Binding
 from textual.content import Content
 from textual.strip import Strip
 
+from stella.config.locations import StoreLocation
 from stella.core.events import FileChange
 from stella.core.text import one_line
 from stella.diff.review import ReviewLimits, StyledLine, review_files
@@ -39,11 +39,11 @@ class Pager(RowView, can_focus=True):
         Binding("right_square_bracket", "screen.step_pager(1)"),
     ]
 
-    def __init__(self, files: FilesPanel, root: Path, run_ids: Sequence[int]) -> None:
+    def __init__(self, files: FilesPanel, store: StoreLocation, run_ids: Sequence[int]) -> None:
         super().__init__()
         # None while the pager is closed.
         self.subject: CallBlock | TouchedFile | None = None
-        self._files, self._workspace, self._run_ids = files, root, run_ids
+        self._files, self._store, self._run_ids = files, store, run_ids
         self._lay_out: _Layout = lambda _width: []
         self._head: Sequence[Strip | tuple[str, str]] = []
         self._diff: Sequence[StyledLine] = ()
@@ -79,7 +79,7 @@ class Pager(RowView, can_focus=True):
         has_colour = not self.app.no_color
 
         def load(run_ids: Sequence[int]) -> list[StyledLine] | str:
-            patch = net_patch(self._workspace, run_ids, file.path)
+            patch = net_patch(self._store, run_ids, file.path)
             if isinstance(patch, str):
                 return patch
             reviews = review_files([patch], _LIMITS)

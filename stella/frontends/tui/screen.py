@@ -86,7 +86,7 @@ class ChatScreen(Screen[None]):
         # Set by a signal handler, which cannot safely do more.
         self.must_quit = False
         self.transcript, self.files = Transcript(), FilesPanel()
-        self.pager = Pager(self.files, controller.root, controller.run_ids)
+        self.pager = Pager(self.files, controller.store_location, controller.run_ids)
         self.prompt, self.dialog = PromptInput(controller.history), Dialog()
         self.status = StatusLine(controller.root.name)
         self._controller, self._report_crash = controller, on_crash
