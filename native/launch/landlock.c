@@ -1,4 +1,4 @@
-/* The Landlock ruleset: where the command may write, and what it may signal and connect to. */
+/* The Landlock ruleset: what the command may write, read, signal and connect to. */
 #include <errno.h>
 #include <string.h>
 
@@ -54,6 +54,7 @@ static struct landlock_ruleset_attr ruleset_attr(const struct launch_options *op
     attr.handled_access_fs |= landlock_handles_truncate(options) ? LANDLOCK_ACCESS_FS_TRUNCATE : 0;
     attr.handled_access_fs |=
         options->landlock_abi >= ABI_IOCTL_DEV ? LANDLOCK_ACCESS_FS_IOCTL_DEV : 0;
+    attr.handled_access_fs |= options->restricts_reads ? LANDLOCK_ACCESS_FS_READ_FILE : 0;
     attr.scoped |= landlock_scopes_signals(options) ? LANDLOCK_SCOPE_SIGNAL : 0;
     if (options->deny_network && !options->namespaces && options->landlock_abi >= ABI_NET) {
         /* The supervisor makes these calls for the command. */
@@ -81,6 +82,7 @@ static void allow_path(int ruleset_fd, uint64_t handled, const char *entry)
     must_at(fstat(fd, &status), step, path);
     uint64_t rights =
         S_ISDIR(status.st_mode) ? FILE_ACCESS | DIR_ACCESS | LANDLOCK_ACCESS_FS_REFER : FILE_ACCESS;
+    rights |= LANDLOCK_ACCESS_FS_READ_FILE;
     if (*entry == PATH_SOCKET) {
         /* A rule on a folder would allow every socket below it. */
         errno = ENOTSOCK;
@@ -89,6 +91,43 @@ static void allow_path(int ruleset_fd, uint64_t handled, const char *entry)
     }
     must_at(add_rule(ruleset_fd, fd, rights & handled), step, path);
     close(fd);
+}
+
+/* A failure only leaves the path unreadable. A rule on a symlink grants nothing. */
+static void allow_reading(int ruleset_fd, const char *path)
+{
+    int fd = open(path, O_PATH | O_NOFOLLOW);
+    if (fd >= 0) {
+        add_rule(ruleset_fd, fd, LANDLOCK_ACCESS_FS_READ_FILE);
+        close(fd);
+    }
+}
+
+/* Opening /dev/stdin checks the underlying file, which may have no rule of its own. */
+static void allow_if_input(int ruleset_fd, int fd)
+{
+    struct stat status;
+    int flags = fcntl(fd, F_GETFL);
+    if (flags >= 0 && (flags & O_ACCMODE) != O_WRONLY && !(flags & O_PATH) &&
+        fstat(fd, &status) == 0 && !S_ISDIR(status.st_mode)) {
+        add_rule(ruleset_fd, fd, LANDLOCK_ACCESS_FS_READ_FILE);
+    }
+}
+
+static void allow_inputs(int ruleset_fd, const struct launch *launch)
+{
+    if (launch->options.shares_stdio) {
+        allow_if_input(ruleset_fd, STDIN_FILENO);
+    }
+    FOR_EACH_PASSED_FD (fd, launch) {
+        allow_if_input(ruleset_fd, *fd);
+    }
+}
+
+static bool is_mount_only(const char *entry)
+{
+    return *entry == PATH_NO_RENAME || *entry == PATH_READ_ONLY || *entry == PATH_PLACEHOLDERS ||
+           *entry == PATH_MASK || *entry == PATH_UNMASK;
 }
 
 /* `> /dev/stderr` reopens the underlying file, which may be outside the writable paths. */
@@ -107,9 +146,14 @@ int create_landlock_ruleset(const struct launch *launch)
     long created = syscall(__NR_landlock_create_ruleset, &attr, sizeof attr, 0);
     int ruleset_fd = (int)must(created, "create the Landlock ruleset");
     FOR_EACH_PATH (entry, launch) {
-        if (*entry != PATH_NO_RENAME && *entry != PATH_READ_ONLY) {
+        if (*entry == PATH_READABLE) {
+            allow_reading(ruleset_fd, entry + 1);
+        } else if (!is_mount_only(entry)) {
             allow_path(ruleset_fd, attr.handled_access_fs, entry);
         }
+    }
+    if (launch->options.restricts_reads) {
+        allow_inputs(ruleset_fd, launch);
     }
     if (launch->options.shares_stdio) {
         allow_if_output(ruleset_fd, attr.handled_access_fs, STDOUT_FILENO);

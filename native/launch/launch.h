@@ -17,6 +17,12 @@ enum path_kind {
     PATH_NO_RENAME, /* a directory that cannot be renamed or removed */
     PATH_READ_ONLY, /* read-only, though under a writable directory */
     PATH_SOCKET,    /* a Unix socket outside the sandbox that may be connected to */
+    /* With `namespaces`, and mounted after all the others. Each PATH_MASK is covered, read-only, by
+     * the placeholder that has the same path below PATH_PLACEHOLDERS. */
+    PATH_PLACEHOLDERS,
+    PATH_MASK,
+    PATH_UNMASK,   /* shown again, though below a PATH_MASK */
+    PATH_READABLE, /* with `restricts_reads`. It need not exist */
 };
 
 enum {
@@ -45,6 +51,8 @@ struct launch_options {
     int pass_fds[MAX_PASS_FDS];
     /* The Landlock ABI version to use, or 0 for no Landlock. */
     int landlock_abi;
+    /* Landlock lets the command read only each PATH_READABLE, and what it may write. */
+    bool restricts_reads;
     /* Prewarmed: set up before its command is known. The last path is then a temporary directory,
      * which the launcher creates, and removes if it is left empty. */
     bool prewarm;

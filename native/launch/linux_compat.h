@@ -37,6 +37,14 @@
 #ifndef __NR_openat2
 #define __NR_openat2 437
 #endif
+#ifndef RESOLVE_NO_SYMLINKS
+#define RESOLVE_NO_SYMLINKS 0x04
+struct open_how {
+    uint64_t flags;
+    uint64_t mode;
+    uint64_t resolve;
+};
+#endif
 #ifndef __NR_pidfd_getfd
 #define __NR_pidfd_getfd 438
 #endif
@@ -152,6 +160,7 @@ struct sock_fprog {
 #define LANDLOCK_CREATE_RULESET_VERSION (1U << 0)
 #define LANDLOCK_RULE_PATH_BENEATH 1
 #define LANDLOCK_ACCESS_FS_WRITE_FILE (1 << 1)
+#define LANDLOCK_ACCESS_FS_READ_FILE (1 << 2)
 #define LANDLOCK_ACCESS_FS_REMOVE_DIR (1 << 4)
 #define LANDLOCK_ACCESS_FS_REMOVE_FILE (1 << 5)
 #define LANDLOCK_ACCESS_FS_MAKE_CHAR (1 << 6)

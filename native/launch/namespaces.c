@@ -134,6 +134,66 @@ static void mount_path(const char *entry)
     }
 }
 
+/* Through a symlink, a placeholder could be the very file that it is to hide. */
+static int open_placeholder(int dir_fd, const char *path)
+{
+    struct open_how how = {.flags = O_PATH | O_CLOEXEC, .resolve = RESOLVE_NO_SYMLINKS};
+    long fd = syscall(__NR_openat2, dir_fd, path, &how, sizeof how);
+    return (int)must_at(fd, "open a placeholder", path);
+}
+
+/* Before any mount can cover it. Returns -1 if there are no masks. */
+static int open_placeholders(const struct launch *launch)
+{
+    FOR_EACH_PATH (entry, launch) {
+        if (*entry == PATH_PLACEHOLDERS) {
+            return open_placeholder(AT_FDCWD, entry + 1);
+        }
+    }
+    return -1;
+}
+
+/* A path that another mount has hidden, as the tmpfs on /dev/shm does, needs no mask. */
+static bool is_absent(const char *path)
+{
+    struct stat status;
+    return lstat(path, &status) < 0 && errno == ENOENT;
+}
+
+static void mount_mask(int placeholders_fd, const char *path)
+{
+    const char *step = "mask a denied path";
+    int flags = OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC | AT_EMPTY_PATH;
+    int fd = open_placeholder(placeholders_fd, path + 1);
+    int mount_fd = (int)must_at(syscall(__NR_open_tree, fd, "", flags), step, path);
+    struct mount_attr read_only = {.attr_set = MOUNT_ATTR_RDONLY};
+    must_at(set_mount_attr(mount_fd, "", read_only), step, path);
+    attach_mount(mount_fd, path);
+    close(fd);
+}
+
+static void mount_masks(const struct launch *launch, int placeholders_fd)
+{
+    int clones[MAX_BIND_MOUNTS];
+    size_t count = 0;
+    FOR_EACH_PATH (entry, launch) {
+        if (*entry == PATH_UNMASK) {
+            errno = E2BIG;
+            must(count < MAX_BIND_MOUNTS ? 0 : -1, "list the paths that may be read");
+            clones[count++] = clone_mount(entry + 1);
+        }
+    }
+    count = 0;
+    FOR_EACH_PATH (entry, launch) {
+        if (*entry == PATH_UNMASK) {
+            attach_mount(clones[count++], entry + 1);
+        } else if (*entry == PATH_MASK && !is_absent(entry + 1)) {
+            mount_mask(placeholders_fd, entry + 1);
+        }
+    }
+    close(placeholders_fd);
+}
+
 static void setup_mounts(const struct launch *launch)
 {
     int clones[MAX_BIND_MOUNTS];
@@ -188,7 +248,11 @@ void setup_namespaces(struct launch *launch)
         launch->host_mounts_fd = (int)must(fd, "watch the mounts");
     }
     must(unshare(CLONE_NEWNS), "create the mount namespace");
+    int placeholders_fd = open_placeholders(launch);
     setup_mounts(launch);
+    if (placeholders_fd >= 0) {
+        mount_masks(launch, placeholders_fd);
+    }
 }
 
 bool mounts_are_intact(const struct launch *launch)
@@ -200,9 +264,10 @@ bool mounts_are_intact(const struct launch *launch)
     /* Replacing a file from outside silently detaches the mount that protected it. */
     FOR_EACH_PATH (entry, launch) {
         struct statx status;
-        if (*entry != PATH_DEVICE && *entry != PATH_SOCKET &&
+        if (*entry != PATH_DEVICE && *entry != PATH_SOCKET && *entry != PATH_PLACEHOLDERS &&
             (syscall(__NR_statx, AT_FDCWD, entry + 1, AT_SYMLINK_NOFOLLOW, 0, &status) < 0 ||
-             !(status.stx_attributes & STATX_ATTR_MOUNT_ROOT))) {
+             !(status.stx_attributes & STATX_ATTR_MOUNT_ROOT)) &&
+            !(*entry == PATH_MASK && is_absent(entry + 1))) {
             return false;
         }
     }

@@ -25,6 +25,19 @@ class MountPlan(NamedTuple):
     inodes: tuple[int, ...] = ()
 
 
+class ReadPlan(NamedTuple):
+    """What a confined command may not read, in the form that its backend enforces."""
+
+    # In order of path: each that is denied (True), and each exception below one (False).
+    rules: tuple[tuple[str, bool], ...] = ()
+    # For mounts: the folder that has a placeholder at each denied path.
+    placeholders: str | None = None
+    # For Landlock, which can only grant: all that may be read.
+    readable: tuple[str, ...] | None = None
+    # It differs once one of those paths may have become another inode.
+    version: int = 0
+
+
 class LaunchPlan(NamedTuple):
     """All that is fixed before the command is known. A prewarmed sandbox serves any equal plan."""
 
@@ -41,6 +54,7 @@ class LaunchPlan(NamedTuple):
     pass_fds: tuple[int, ...] = ()
     # An unconfined command has no temporary folder, and its background processes may outlive it.
     is_confined: bool = True
+    reads: ReadPlan = ReadPlan()
 
 
 def plan_launch(view: View, folders: tuple[str, ...], protected: tuple[str, ...]) -> LaunchPlan:

@@ -199,13 +199,15 @@ def _launch_arguments(
     backend: NativeBackend, plan: LaunchPlan, prewarm_delay_ms: int | None
 ) -> tuple[Any, bytes]:
     """The arguments of `launch_create`, without the temporary folder that ends the paths."""
-    options, mounts = launch_options(plan), plan.mounts
+    options, mounts, reads = launch_options(plan), plan.mounts, plan.reads
     options.confined, options.namespaces = True, backend.has_own_network
     options.landlock_abi = backend.landlock_abi
     options.deny_network = plan.network is not NetworkPolicy.ALLOW
     options.record_denials = options.deny_network and backend.records_denials
     options.can_listen = plan.network is NetworkPolicy.LISTED
     options.has_relay = plan.has_relay
+    options.restricts_reads = reads.readable is not None
+    masks = reads.rules if reads.placeholders else ()
     options.prewarm, options.delay_ms = prewarm_delay_ms is not None, prewarm_delay_ms or 0
     shm_kind = lib.PATH_WRITABLE if _SHARED_MEMORY in backend.always_writable else lib.PATH_TMPFS
     groups = (
@@ -216,6 +218,9 @@ def _launch_arguments(
         (lib.PATH_NO_RENAME, mounts.no_rename),
         (lib.PATH_READ_ONLY, mounts.read_only),
         (lib.PATH_SOCKET, [path for path, _ in plan.sockets]),
+        (lib.PATH_PLACEHOLDERS, [reads.placeholders] if reads.placeholders else []),
+        *((lib.PATH_MASK if denied else lib.PATH_UNMASK, [path]) for path, denied in masks),
+        (lib.PATH_READABLE, reads.readable or ()),
     )
     entries = (f"{kind:c}{path}\0" for kind, paths in groups for path in paths)
     return options, os.fsencode("".join(entries))
