@@ -58,7 +58,7 @@ class Invocation:
         self.stdout.line(dumps({"type": "summary", **keys} if is_stream else keys))
 
     def say(self, message: str) -> None:
-        self.stderr.line(f"stella: {printable(message)}")
+        self.stderr.advise(f"stella: {printable(message)}")
 
     def fail(self, message: str, code: int, status: str = "error", **known: object) -> int:
         self.say(message)
@@ -171,3 +171,5 @@ def _store_flag(ctx: click.Context, parameter: click.Parameter, value: Any) -> N
             items += parsed
     else:
         invocation.flags[name] = value
+    if name == "state_dir":
+        invocation.stdout.state_dir = invocation.stderr.state_dir = one_line(value)

@@ -6,6 +6,7 @@ import select
 import sys
 from typing import cast
 
+from stella.config.locations import with_state_dir
 from stella.core.errors import UsageError
 from stella.core.limits import MAX_JSON_BYTES
 
@@ -16,6 +17,8 @@ class Stream:
     def __init__(self, descriptor: int) -> None:
         self._descriptor = descriptor
         self.failure: OSError | None = None
+        # As `--state-dir` was given.
+        self.state_dir: str | None = None
         self.is_terminal = os.isatty(descriptor)
         self.has_colour = (
             self.is_terminal and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
@@ -42,6 +45,10 @@ class Stream:
 
     def line(self, text: str = "") -> None:
         self.write(text + "\n")
+
+    def advise(self, text: str) -> None:
+        """Print a line of Stella's own, which may suggest a `stella` command."""
+        self.line(with_state_dir(text, self.state_dir))
 
     def paint(self, text: str, style: str) -> str:
         """`style` is a name in `_STYLES`, several with spaces between, or "none"."""

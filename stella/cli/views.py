@@ -33,7 +33,7 @@ def show_ledger(
         show_records(stream, "Shell changes", listed, in_full=in_full)
         if cached := len(shell_changes) - len(listed):
             rest = f"  {counted(cached, 'file')} in cache folders; `stella files` lists them"
-            stream.line(stream.paint(rest, "dim"))
+            stream.advise(stream.paint(rest, "dim"))
 
 
 def show_records(

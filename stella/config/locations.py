@@ -1,6 +1,7 @@
 """Where settings and state live: the user scope, the workspace, and its store."""
 
 import os
+import re
 from functools import cached_property
 from pathlib import Path
 
@@ -13,6 +14,9 @@ STATE_FOLDER = ".stella"
 STORE_FILE = "store.db"
 PRIVATE_FOLDER = "private"
 _MARKERS = (".git", SETTINGS_FILE, f"{STATE_FOLDER}/{STORE_FILE}")
+
+# How a message quotes a command that uses the store.
+_STORE_COMMAND = r"`stella (?=(?:chat|files|gc|runs|tools|undo)\b)"
 
 
 @frozen
@@ -34,6 +38,16 @@ class StoreLocation:
         # Each workspace has its own, or an undo could put one's files into another.
         digest = sha256(bytes(self.root)).hexdigest()[:16]
         return self.state_dir / f"{self.root.name[:50]}-{digest}"
+
+
+def with_state_dir(message: str, state_dir: str | Path | None) -> str:
+    """Add the flag to each command that a message suggests, or it would act on another store."""
+    if state_dir is None:
+        return message
+    import shlex
+
+    flag = f"--state-dir {shlex.quote(str(state_dir))}"
+    return re.sub(_STORE_COMMAND, lambda match: f"{match[0]}{flag} ", message)
 
 
 def user_scope() -> Path:

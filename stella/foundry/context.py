@@ -27,9 +27,12 @@ class FoundryContext:
         """Without `use_store`, it opens its own store when first needed, and must be closed."""
         self.root, self.location = root, StoreLocation(root, state_dir)
         self.settings, self.sandbox_settings = settings.foundry, settings.sandbox
-        self.tools_folder = root / STATE_FOLDER / TOOLS_FOLDER
+        self.project_folder = root / STATE_FOLDER / TOOLS_FOLDER
+        # The foundry's own. It is the project's, unless `--state-dir` has moved the store.
+        self.tools_folder = self.location.folder / TOOLS_FOLDER
         self.proposed_folder = self.tools_folder / PROPOSED_FOLDER
         self.user_folder = user_scope() / TOOLS_FOLDER
+        self.installed_folders = self.tools_folder, self.project_folder, self.user_folder
         self._store: Store | None = None
 
     @property

@@ -20,7 +20,7 @@ from stella.foundry.registry.gate import Gate, breaker_reason
 from stella.foundry.registry.versions import ToolFiles, digests_of, has_files, tool_paths
 from stella.store import tools
 from stella.store.tools import ToolState, Version, Witness
-from stella.tools.custom.manifest import parse_manifest, read_tool_file
+from stella.tools.custom.manifest import PROPOSED_FOLDER, parse_manifest, read_tool_file
 
 
 class Adoption(NamedTuple):
@@ -47,7 +47,9 @@ def draft(foundry: FoundryContext, gap_id: str) -> tuple[str, Gap, Witness]:
 
 def adopt(foundry: FoundryContext, name: str) -> Adoption:
     """Witness the proposed files, or else the installed ones. A pass makes a new version."""
-    folders = foundry.proposed_folder, foundry.tools_folder
+    # The project's are the foundry's own, unless `--state-dir` has moved those.
+    installed = foundry.tools_folder, foundry.project_folder
+    folders = (*(each / PROPOSED_FOLDER for each in installed), *installed)
     _require_name(name)
     if not any(has_files(each, name) for each in folders):
         raise StellaError(
@@ -55,7 +57,7 @@ def adopt(foundry: FoundryContext, name: str) -> Adoption:
         )
     versions.recover(foundry)
     with foundry.locked():
-        folder = folders[0] if has_files(folders[0], name) else folders[1]
+        folder = next((each for each in folders if has_files(each, name)), installed[0])
         files = versions.read_files(folder, name)
     witness = run_witness(foundry, folder, name, files, is_manual=True)
     if witness.result != "passed":

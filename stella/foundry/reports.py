@@ -137,7 +137,7 @@ def validate_manifests(foundry: FoundryContext, folder: Path | None) -> list[Val
     """Lint the manifests in `folder`, or else those of both scopes and the proposed ones."""
     if folder is not None and not os.path.isdir(folder):
         raise UsageError(f"{folder} is not a folder; give --validate the folder of the manifests")
-    usual = (foundry.tools_folder, foundry.user_folder, foundry.proposed_folder)
+    usual = (*foundry.installed_folders, foundry.proposed_folder)
     folders = [folder.resolve()] if folder else dict.fromkeys(usual)
     listing = Registry(foundry).listing()
     return [_validate(foundry, path, listing) for each in folders for path in manifests_in(each)]
@@ -163,7 +163,7 @@ def _why_not_registered(
     """Why a valid manifest gives no tool."""
     name, folder = manifest.name, manifest.path.parent
     winner = listing.tools.get(name)
-    if folder not in (foundry.tools_folder, foundry.user_folder):
+    if folder not in foundry.installed_folders:
         is_proposed = folder == foundry.proposed_folder
         if manifest.foundry:
             when = "staged;" if is_proposed else "once staged,"

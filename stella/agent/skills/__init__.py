@@ -21,7 +21,7 @@ from stella.runtime import RunContext
 from stella.tools import Arguments, Tool, Toolbox, object_schema
 
 SKILL_FILE = "SKILL.md"
-PROJECT_SKILLS = f"{STATE_FOLDER}/skills"
+SKILLS_FOLDER = "skills"
 # The format's own limits. Every request carries these two, so longer ones are cut.
 _NAME_LENGTH = 64
 _DESCRIPTION_LENGTH = 1024
@@ -56,9 +56,11 @@ class Skills:
     def refresh(self, emit: Emit) -> None:
         """Read the folders again, and register `use_skill` if they hold any skill."""
         self._skills = {}
-        scopes = ((user_scope() / "skills", None), (self._paths.root / PROJECT_SKILLS, self._paths))
-        for parent, project in scopes:
-            for folder in _skill_folders(parent):
+        paths = self._paths
+        # Mined skills are beside the store, so the last two are one without `--state-dir`.
+        scopes = {user_scope(): None, paths.store.folder: None, paths.root / STATE_FOLDER: paths}
+        for scope, project in scopes.items():
+            for folder in _skill_folders(scope / SKILLS_FOLDER):
                 try:
                     skill = _load(folder, project)
                     self._skills[skill.name] = skill

@@ -10,7 +10,7 @@ from pathlib import Path
 from stella.agent.pipeline.stages import reflect
 from stella.agent.pipeline.verification import TEST_COMMAND
 from stella.agent.prompts import prompt
-from stella.agent.skills import PROJECT_SKILLS, SKILL_FILE
+from stella.agent.skills import SKILL_FILE, SKILLS_FOLDER
 from stella.agent.turn import Turn, TurnAborted
 from stella.core import log
 from stella.core.calls import subject_of
@@ -124,9 +124,10 @@ def _write_skill(turn: Turn, key: str, lesson: str, runs: list[int]) -> None:
 
     words = "-".join(re.findall(r"[a-z0-9]+", key)[:5])[:48].rstrip("-")
     name = "-".join(filter(None, ["mined", words, digest(key.encode())[:6]]))
-    parent = turn.context.paths.root / PROJECT_SKILLS
+    parent = turn.context.paths.store.folder / SKILLS_FOLDER
+    shown = str(parent).removeprefix(f"{turn.context.paths.root}/")
     if parent.is_symlink():
-        raise OSError(f"{PROJECT_SKILLS} is a symlink, which Stella never writes through")
+        raise OSError(f"{shown} is a symlink, which Stella never writes through")
     try:
         (parent / name).mkdir(parents=True)
     except FileExistsError:
@@ -137,6 +138,4 @@ def _write_skill(turn: Turn, key: str, lesson: str, runs: list[int]) -> None:
     with AtomicReplace(parent / name / SKILL_FILE, parent / name / f".{SKILL_FILE}.tmp") as file:
         file.write([f"---\n{header}---\n\n{body}\n".encode()])
         file.commit()
-    turn.emit(
-        Notice(f"a lesson from three runs is now the skill {PROJECT_SKILLS}/{name}: {lesson}")
-    )
+    turn.emit(Notice(f"a lesson from three runs is now the skill {shown}/{name}: {lesson}"))

@@ -35,5 +35,5 @@ def start(invocation: Invocation, *, resume: bool) -> int:
         stdout = invocation.stdout
         show_ledger(stdout, records_of(events, "file_tool"), records_of(events, "shell"))
         closing = f"Cost {dollars(cost_of(events))}. `stella chat --continue` goes on from here."
-        stdout.line(stdout.paint(closing, "dim"))
+        stdout.advise(stdout.paint(closing, "dim"))
     return 0

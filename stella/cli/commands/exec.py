@@ -203,4 +203,4 @@ def _print_summary(invocation: Invocation, result: ExecReport, refused: Iterable
         invocation.say("the command timed out, and was ended")
     show_ledger(invocation.stderr, (), result.shell_changes)
     if undo := result.undo_run_id:
-        invocation.stderr.line(f"It failed, so an undo followed. `stella files {undo}` lists it.")
+        invocation.stderr.advise(f"It failed, so an undo followed. `stella files {undo}` lists it.")

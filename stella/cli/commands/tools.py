@@ -246,7 +246,7 @@ class _Actions:
         if self.invocation.wants_json:
             self.invocation.document(keys)
         else:
-            self.invocation.stdout.line("\n".join(lines))
+            self.invocation.stdout.advise("\n".join(lines))
         return bool(keys.get("ok", True))
 
     def _not_enforced(self) -> Iterator[str]:

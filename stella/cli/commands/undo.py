@@ -60,7 +60,7 @@ def command(
             {**keys, "conflicts": plan.skipped, "status": "completed", "reason": None}
         )
     elif not dry_run:
-        invocation.stdout.line(_conclusion(plan, undo_id))
+        invocation.stdout.advise(_conclusion(plan, undo_id))
     return 0
 
 

@@ -20,9 +20,8 @@ def choose_name(foundry: FoundryContext, gap: Gap) -> str:
     states, earlier = foundry.states(), drafts(foundry.store).get(gap.id)
     if adopted := [name for name, state in states.items() if state.gap_id == gap.id]:
         return adopted[0]
-    folders = foundry.tools_folder, foundry.user_folder
     taken = {*BUILTIN_NAMES, *states, *(each.name for each in Registry(foundry).hand_written())}
-    taken |= {path.stem for folder in folders for path in manifests_in(folder)}
+    taken |= {path.stem for folder in foundry.installed_folders for path in manifests_in(folder)}
     taken |= {path.stem for path in foundry.tools_folder.glob("*.sh")}
     if earlier and earlier.tool and earlier.tool not in taken:
         return earlier.tool

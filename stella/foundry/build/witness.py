@@ -88,7 +88,7 @@ def _duplicates(
     """Other tools that duplicate this one, and in what. Its own earlier versions do not count."""
     assert manifest.foundry is not None
     for other in Registry(foundry).hand_written():
-        if manifest.name == other.name or other.path == foundry.tools_folder / manifest.path.name:
+        if manifest.name == other.name or other.path == foundry.project_folder / manifest.path.name:
             yield f"the tool in {other.path}", "name"
         with suppress(ManifestError):
             path = script_of(other, foundry.root)
@@ -194,7 +194,8 @@ def _scratch_command(command: Command, view: _View, entries: _Entries) -> Iterat
     temp = Path(os.path.realpath(tempfile.mkdtemp(prefix="stella-witness-")))
     try:
         copy = _copy_into(temp, root, entries)
-        env["STELLA_TOOL_DIR"] = str(copy / Path(env["STELLA_TOOL_DIR"]).relative_to(root))
+        if (tool_dir := Path(env["STELLA_TOOL_DIR"])).is_relative_to(root):
+            env["STELLA_TOOL_DIR"] = str(copy / tool_dir.relative_to(root))
         if not (copy / ".git").exists() and (root / ".git").exists():
             env |= {"GIT_DIR": str(root / ".git"), "GIT_WORK_TREE": str(copy)}
         yield replace(command, cwd=copy, env=env)

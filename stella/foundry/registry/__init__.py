@@ -74,7 +74,7 @@ class Registry:
     def _manifests(self) -> dict[Path, Manifest | ManifestError]:
         """Read once: a manifest that a confined command plants later must not get to run."""
         parsed: dict[Path, Manifest | ManifestError] = {}
-        for folder in dict.fromkeys((self._foundry.tools_folder, self._foundry.user_folder)):
+        for folder in dict.fromkeys((self._foundry.project_folder, self._foundry.user_folder)):
             try:
                 loaded = {path: load_manifest(path) for path in manifests_in(folder)}
             except ManifestError as error:
@@ -96,7 +96,7 @@ class Registry:
     ) -> RegisteredTool | HeldBackTool:
         name = _name_of(path, parsed)
         owner = owners.setdefault(name, path)
-        is_project = path.parent == self._foundry.tools_folder
+        is_project = path.parent == self._foundry.project_folder
         if isinstance(parsed, ManifestError):
             return HeldBackTool(name, str(parsed))
         if owner != path:

@@ -13,6 +13,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 
 from stella.agent.conversation import Conversation
+from stella.config.locations import with_state_dir
 from stella.config.settings import ModelSettings
 from stella.core import log
 from stella.core.calls import ToolCall
@@ -188,7 +189,8 @@ class ChatController:
             self._post(TextBlock("", "Nothing was undone."))
             return
         undo_id = self._session.apply_undo(plan).run_id
-        self._post(TextBlock("", f"Run {run_id} is undone. `stella undo {undo_id}` redoes it."))
+        done = f"Run {run_id} is undone. `stella undo {undo_id}` redoes it."
+        self._post(TextBlock("", with_state_dir(done, self.store_location.state_dir)))
 
     def clear(self) -> None:
         self._must_resume = False

@@ -29,8 +29,8 @@ def notices_of(summary):
     return [event.message for event in summary.events if event.type == "notice"]
 
 
-def run(root, *lines):
-    with stella.Session(root, scripted(root, *lines)) as session:
+def run(root, *lines, **flags):
+    with stella.Session(root, scripted(root, *lines), **flags) as session:
         return session.run("Go.", pipeline=False)
 
 
@@ -121,6 +121,17 @@ def test_a_lesson_from_three_runs_becomes_a_skill_that_the_next_run_sees(root, s
     assert system_prompt(root, server)[0].endswith(f"- {file.parent.name}: {LESSON}")
     lines = (root / ".stella/private/reflections.jsonl").read_text().splitlines()
     assert [json.loads(line)["run_id"] for line in lines] == [1, 2, 3]
+
+
+def test_with_a_state_folder_a_mined_skill_is_kept_there(root):
+    state = root.parent / "state"
+    for _ in range(3):
+        run(root, *RECOVERS, reflect(LESSON), state_dir=state)
+
+    [skill] = state.glob("*/skills/*")
+    with stella.Session(root, state_dir=state) as session:
+        assert LESSON in session.call("use_skill", {"name": skill.name}).output
+    assert not (root / ".stella").exists()
 
 
 def test_a_lesson_counts_though_another_run_gave_it_meanwhile(root, server):
