@@ -12,13 +12,15 @@ if TYPE_CHECKING:
     from stella.core.calls import ToolResult
     from stella.core.errors import LimitError, SandboxError, StellaError, StoreError, UsageError
     from stella.diff import LineDelta, digest, file_delta, file_digest, line_delta, unified_diff
-    from stella.sandbox import Outcome, run_sandboxed
+    from stella.sandbox import Outcome
+    from stella.sandbox.api import Sandbox, run_sandboxed
     from stella.session import Session
 
 __all__ = [
     "LimitError",
     "LineDelta",
     "Outcome",
+    "Sandbox",
     "SandboxError",
     "Session",
     "StellaError",
@@ -37,7 +39,8 @@ _HOMES = {
     "core.calls": ("ToolResult",),
     "core.errors": ("LimitError", "SandboxError", "StellaError", "StoreError", "UsageError"),
     "diff": ("LineDelta", "digest", "file_delta", "file_digest", "line_delta", "unified_diff"),
-    "sandbox": ("Outcome", "run_sandboxed"),
+    "sandbox": ("Outcome",),
+    "sandbox.api": ("Sandbox", "run_sandboxed"),
     "session": ("Session",),
 }
 

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from stella.config.locations import SETTINGS_FILE, StoreLocation, current_folder, user_scope
 from stella.config.options import FILE, OPTIONS, SWITCH, Option, ValueType
-from stella.config.settings import FoundrySettings, Settings
+from stella.config.settings import FoundrySettings, SandboxSettings, Settings
 from stella.config.toml import parse_toml, read_source
 from stella.config.trust import is_trusted, record_trust
 from stella.core.errors import UsageError
@@ -28,6 +28,12 @@ _KEYWORDS = {
     "policy",
     "state_dir",
     *(option.keyword for option in OPTIONS if option.keyword),
+}
+# `scope` says which of a session's commands are confined, and a `stella.Sandbox` confines them all.
+_SANDBOX_KEYS = {
+    option.key: option
+    for option in OPTIONS
+    if option.section == "sandbox" and option.key != "scope"
 }
 _MODEL, _BASE_URL = _BY_NAME["[model] name"], _BY_NAME["[model] base_url"]
 _AUTONOMY, _ALLOWLIST = _BY_NAME["[foundry] autonomy"], _BY_NAME["[foundry] network_allowlist"]
@@ -109,6 +115,19 @@ def load_settings(
     ):
         settings = _with(settings, _ALLOWLIST, ())
     return settings
+
+
+def sandbox_settings(keywords: Mapping[str, object]) -> SandboxSettings:
+    """The settings of a `stella.Sandbox`: these keys of `[sandbox]`, and no file or variable."""
+    if unknown := keywords.keys() - _SANDBOX_KEYS.keys():
+        name = min(unknown)
+        keys = {option.keyword: key for key, option in _SANDBOX_KEYS.items()}
+        advice = f"; here it is {keys[name]}" if name in keys else _suggest(name, _SANDBOX_KEYS)
+        raise UsageError(f"the sandbox has no option {name}{advice}")
+    given = ((key, value) for key, value in keywords.items() if value is not None)
+    return SandboxSettings(
+        **{key: _parsed(_SANDBOX_KEYS[key].type, value, key) for key, value in given}
+    )
 
 
 def read_policy(flags: Mapping[str, object]) -> PolicyFile | None:

@@ -1,7 +1,7 @@
 """Launch a command, confine it and supervise it.
 
     command.py        `Command`, its environment, and `Outcome`
-    api.py            the public API, for Python programs
+    api.py            `Sandbox` and `run_sandboxed`, for Python programs, with `threaded.py`
     sandbox.py        `WorkspaceSandbox`: checks a command's requirements, and starts it
     plan.py           what a sandbox is built from: its mounts, its network and its descriptors
     pool.py           hands out sandbox instances, and prewarms the next one
@@ -11,10 +11,9 @@
     running.py        turns a finished process into an `Outcome`, with `hints.py`
     control_files.py  reports the control files that a command changed
 
-Other packages import only this module and `diagnostics`.
+Other packages import only this module, `api` and `diagnostics`.
 """
 
-from stella.sandbox.api import run_sandboxed
 from stella.sandbox.command import SCRIPT, Command, Outcome, is_secret
 from stella.sandbox.running import Service
 from stella.sandbox.sandbox import WorkspaceSandbox
@@ -26,5 +25,4 @@ __all__ = [
     "Service",
     "WorkspaceSandbox",
     "is_secret",
-    "run_sandboxed",
 ]

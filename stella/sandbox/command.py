@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
-from typing import Literal, TypeAlias
+from typing import Literal, Protocol, TypeAlias
 
 from stella.core.errors import SandboxError
 from stella.core.frozen import frozen
@@ -20,6 +20,7 @@ from stella.sandbox._launch import lib  # noqa: TID251
 SCRIPT = "\0script"
 
 View: TypeAlias = Literal["workspace", "overlay", "read-only"]
+StreamName: TypeAlias = Literal["stdout", "stderr"]
 
 # Whole words where the letters are common: TOKENIZERS_PARALLELISM, KEYBOARD and PWD are no secrets.
 _SECRET_NAME = (
@@ -38,6 +39,15 @@ class _NoVariables(dict[str, str]):
     """An empty mapping that is hashable, as a dataclass requires of a default."""
 
     __hash__ = object.__hash__  # type: ignore[assignment]
+
+
+class OutputSink(Protocol):
+    """Takes all of a command's output as it arrives. Neither method may block."""
+
+    def put(self, stream: StreamName, data: bytes) -> None: ...
+
+    def is_full(self) -> bool:
+        """While it is, the output of a running command is left in its pipes."""
 
 
 @frozen
@@ -67,6 +77,7 @@ class Command:
     view: View = "workspace"
     # Set by `start_service`. Its stdin stays open, and `pass_env` does not apply to it.
     is_service: bool = False
+    sink: OutputSink | None = None
 
 
 @dataclass(frozen=True)

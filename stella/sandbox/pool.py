@@ -14,6 +14,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Generic, TypeVar
 
+from stella.config.settings import SandboxSettings
 from stella.core import log
 from stella.core.errors import SandboxError
 from stella.core.signals import interrupted_only_in_poll
@@ -141,7 +142,9 @@ class SandboxCache(Generic[_Sandbox]):
     """
 
     def __init__(
-        self, open_sandbox: Callable[[Path], _Sandbox], close_sandbox: Callable[[_Sandbox], None]
+        self,
+        open_sandbox: Callable[[Path, SandboxSettings], _Sandbox],
+        close_sandbox: Callable[[_Sandbox], None],
     ) -> None:
         self._open, self._close = open_sandbox, close_sandbox
         self._reset()
@@ -155,14 +158,14 @@ class SandboxCache(Generic[_Sandbox]):
         self._active_calls = 0
         self._last_call = 0.0
 
-    def acquire(self, folder: Path) -> _Sandbox | None:
+    def acquire(self, folder: Path, settings: SandboxSettings) -> _Sandbox | None:
         """The shared sandbox, if this call continues a loop. Call `release` either way."""
-        key = folder, _file_id(folder)
+        key = folder, _file_id(folder), settings
         with self._lock:
             self._active_calls += 1
             if self._sandbox is None:
                 if key == self._key and time.monotonic() - self._last_call < _IDLE_S:
-                    self._sandbox = self._open(folder)
+                    self._sandbox = self._open(folder, settings)
                     threading.Thread(target=self._close_when_idle, daemon=True).start()
                 self._key = key
             return self._sandbox if key == self._key else None

@@ -136,12 +136,20 @@ def test_a_pages_shell_examples_run_in_order_as_written(page, model_url, root, m
 
 def test_the_python_example_runs_as_written(model_url, root, monkeypatch):
     monkeypatch.setenv("STELLA_BASE_URL", f"{model_url}/v1")
-    program = "".join(blocks("docs/python.md", "python"))
+    program, _ = blocks("docs/python.md", "python")
 
     run_at_a_terminal([sys.executable, "-W", "error", "-c", program], root)
 
     assert (root / "a.txt").read_text() == "b\n"
     assert "YEAR" in (root / "src/dates.py").read_text()
+
+
+def test_the_code_runner_prints_what_its_comment_says(root):
+    _, program = blocks("docs/python.md", "python")
+
+    printed = subprocess.check_output([sys.executable, "-W", "error", "-c", program], cwd=root)
+
+    assert printed.decode() == program.rpartition("# ")[2]
 
 
 @pytest.mark.parametrize("start", NOT_RUN)
@@ -225,7 +233,9 @@ def test_every_setting_is_in_the_manual():
 
 
 def test_every_public_name_is_on_the_python_page():
-    members = [name for name in dir(stella.Session) if not name.startswith("_")]
+    members = [
+        name for name in dir(stella.Session) + dir(stella.Sandbox) if not name.startswith("_")
+    ]
     members += [*stella.Outcome.__annotations__, *stella.ToolResult.__annotations__]
 
     assert missing([*dir(stella), *members], ["docs/python.md"]) == []

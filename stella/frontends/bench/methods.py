@@ -19,7 +19,8 @@ from stella.core.errors import StellaError
 from stella.core.text import one_line
 from stella.foundry import lifecycle
 from stella.foundry.context import FoundryContext
-from stella.sandbox import Command, Outcome, WorkspaceSandbox, run_sandboxed
+from stella.sandbox import Command, Outcome, WorkspaceSandbox
+from stella.sandbox.api import run_sandboxed
 from stella.sandbox.diagnostics import BEST_FIRST, can_prewarm, probe
 from stella.session import Session
 

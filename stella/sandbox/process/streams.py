@@ -19,7 +19,7 @@ from stella.core.errors import LimitError, SandboxError
 from stella.core.log import suppress
 from stella.core.text import HeadAndTail
 from stella.sandbox._launch import lib  # noqa: TID251
-from stella.sandbox.command import Command
+from stella.sandbox.command import Command, OutputSink, StreamName
 from stella.sandbox.process.native import checked
 
 _READ_BYTES = 1 << 16
@@ -35,6 +35,21 @@ _F_ADD_SEALS, _ALL_SEALS = 1033, 0xF
 streams_key = attrgetter("passthrough", "merge_output", "output_limit", "script")
 
 
+class _Capture(HeadAndTail):
+    """What is kept of one stream. A `sink` gets the whole of it."""
+
+    sink: OutputSink | None = None
+
+    def __init__(self, name: StreamName, limit: int) -> None:
+        super().__init__(limit)
+        self._name = name
+
+    def add(self, data: bytes) -> None:
+        super().add(data)
+        if self.sink:
+            self.sink.put(self._name, data)
+
+
 class Streams:
     """Feeds a command's stdin, and drains its output in bounded memory.
 
@@ -43,8 +58,8 @@ class Streams:
 
     def __init__(self, command: Command) -> None:
         self.key = streams_key(command)
-        self.stdout = HeadAndTail(command.output_limit)
-        self.stderr = HeadAndTail(command.output_limit)
+        self.stdout = _Capture("stdout", command.output_limit)
+        self.stderr = _Capture("stderr", command.output_limit)
         self.poller = select.poll()
         # The command's descriptors, in the order of their numbers there.
         self.child_fds: list[int] = []

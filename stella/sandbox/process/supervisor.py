@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 _NEVER = float("inf")
 # A `threading.Event` has no descriptor to poll.
 _CANCEL_CHECK_S = 0.05
+# Nor has a sink that is full.
+_SINK_CHECK_S = 0.002
 # One sample of the tree costs more than a short command, and most are over before the first.
 _MIN_SAMPLE_INTERVAL_S, _MAX_SAMPLE_INTERVAL_S = 0.05, 0.5
 # However many processes the machine has, sampling takes about this share of one core at most.
@@ -48,6 +50,7 @@ class Supervisor:
         keeps_background: bool,
     ) -> None:
         self.streams = streams
+        streams.stdout.sink = streams.stderr.sink = command.sink
         self.duration = 0.0
         self.timed_out = False
         # A message, if the tree was killed for its memory or its number of processes.
@@ -120,7 +123,11 @@ class Supervisor:
             if cancel.is_set():
                 raise Interrupted
             seconds = min(seconds, _CANCEL_CHECK_S)
-        for fd, _ in interruptible_poll(self.streams.poller, max(seconds, 0) * 1000):
+        poller = self.streams.poller
+        if (sink := self._command.sink) and sink.is_full():
+            poller, seconds = select.poll(), min(seconds, _SINK_CHECK_S)
+            poller.register(self._process.fd, select.POLLIN)
+        for fd, _ in interruptible_poll(poller, max(seconds, 0) * 1000):
             if fd == self._process.fd:
                 self._process.read_report()
             else:
