@@ -224,7 +224,7 @@ class Session:
             raise UsageError(f"paths must be a list of patterns, not {paths!r}")
         self._runtime.require_open()
         self.end_turn()
-        options = UndoOptions(tuple(paths), skip_conflicts, force)
+        options = UndoOptions(tuple(paths), skip_conflicts, force, is_confirmed=True)
         return self.apply_undo(self._runtime.plan_undo(run_id, options))
 
     def cancel(self) -> None:

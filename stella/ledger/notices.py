@@ -1,5 +1,6 @@
 """The ledger's notices about many paths, and its words for why a content is not saved."""
 
+import time
 from collections.abc import Sequence
 
 from stella.core.events import Emit, Notice
@@ -18,6 +19,20 @@ CAUSES: dict[Cause, str] = {
     "damaged": "its copy in .stella is damaged or missing",
     "unknown": "an earlier release of Stella did not keep it",
 }
+
+
+class ProgressTimer:
+    """Says when long work should next tell how far it has got."""
+
+    _EVERY_S = 2.0
+
+    def __init__(self) -> None:
+        self._due = time.monotonic() + self._EVERY_S / 2
+
+    def is_due(self) -> bool:
+        if is_due := (now := time.monotonic()) >= self._due:
+            self._due = now + self._EVERY_S
+        return is_due
 
 
 def notify_paths(emit: Emit, what: str, paths: Sequence[str]) -> None:

@@ -31,6 +31,11 @@ class Obstacles:
         self._unwritable: dict[str, tuple[str, int] | None] = {}
         self._groups = {os.getegid(), *os.getgroups()}
 
+    @property
+    def expects_to_save(self) -> bool:
+        """Whether a plan has come upon a file that the store does not have."""
+        return bool(self._to_save)
+
     def start_plan(self, wanted: set[str]) -> None:
         """`wanted` has the blobs that the plan is likely to need."""
         self._unwritable.clear()
@@ -105,9 +110,11 @@ class Obstacles:
         return status.st_blocks * 512 if status and status.st_nlink == 1 else 0
 
     def _of_permissions(self, step: Transition, steps: Container[str]) -> str | None:
-        is_chmod = step.keeps_content or (is_folder(step.old) and is_folder(step.new))
-        is_replaced = step.event == "U" and step.new is not None and stat.S_ISREG(step.new.mode)
-        if os.geteuid() and (is_chmod or is_replaced):
+        is_chmod = is_replaced = False
+        if step.old and step.new:
+            is_chmod = step.keeps_content or (is_folder(step.old) and is_folder(step.new))
+            is_replaced = step.event == "U" and stat.S_ISREG(step.new.mode)
+        if (is_chmod or is_replaced) and os.geteuid():
             status = self._writer.contents.lstat(step.path)
             if status and not stat.S_ISLNK(status.st_mode):
                 if status.st_uid != os.geteuid():

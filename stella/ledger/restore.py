@@ -8,7 +8,6 @@ write lock.
 import errno
 import os
 import stat
-import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 
@@ -21,7 +20,7 @@ from stella.fs import files
 from stella.fs.files import AtomicReplace, LastFolder, Metadata, open_parent
 from stella.fs.paths import folders_above, is_within
 from stella.ledger.counting import LineCounter, changes_of
-from stella.ledger.notices import CAUSES, notify_paths
+from stella.ledger.notices import CAUSES, ProgressTimer, notify_paths
 from stella.ledger.writer import Writer
 from stella.policy import is_internal
 from stella.store import blobs, chunks, journal, records, undos
@@ -30,7 +29,6 @@ from stella.store.journal import Rename
 from stella.store.transitions import FileState, FolderMove, Transition, add_folder_moves, is_folder
 
 _MAX_GIT_FILE_BYTES = 8 << 10
-_PROGRESS_EVERY_S = 2.0
 # An unlink mostly waits for the disk. On ext4 with `discard`, eight threads took a third as long.
 _REMOVAL_THREADS = 8
 _REMOVALS_PER_TASK = 500
@@ -79,12 +77,11 @@ class _Progress:
 
     def __init__(self, steps: Sequence[Transition], emit: Emit) -> None:
         self._emit, self._done, self._total = emit, 0, len(steps)
-        self._due = time.monotonic() + _PROGRESS_EVERY_S / 2
+        self._timer = ProgressTimer()
 
     def note(self, done: int) -> None:
         self._done += done
-        if time.monotonic() >= self._due and self._done < self._total:
-            self._due = time.monotonic() + _PROGRESS_EVERY_S
+        if self._done < self._total and self._timer.is_due():
             # A listener that fails must not leave the restore half done.
             with suppress(Exception):
                 self._emit(Notice(f"restoring: {self._done:,} of {counted(self._total, 'path')}"))
@@ -173,20 +170,21 @@ class Restore:
         with store.transaction():
             tick = journal.commit_restore(store, run_id, done.steps)
             changed = [step for step in done.steps if step.event]
-            rest = [x for x in changed if not (x in known and known[x].counted)]
-            pending = dict(
-                zip(rest, changes_of(store, rest, done.reason, "file_tool", tick), strict=True)
+            counts = [known.get(step) for step in changed]
+            rest = [step for step, x in zip(changed, counts, strict=True) if not (x and x.counted)]
+            pending = changes_of(store, rest, done.reason, "file_tool", tick)
+            queue = iter(pending)
+            records.add_touches(
+                store, run_id, [x if x and x.counted else next(queue) for x in counts]
             )
-            records.add_touches(store, run_id, [pending.get(x) or known[x] for x in changed])
             add_folder_moves(store, run_id, self._folder_moves(done))
             if is_complete:
                 undos.put_in_force(store, run_id)
-        counter = LineCounter(
-            self._writer, self._emit, [pending[x] for x in rest if x not in known]
-        )
+        unknown = [x for step, x in zip(rest, pending, strict=True) if step not in known]
+        counter = LineCounter(self._writer, self._emit, unknown)
         counter.count_quickly()
         counter.save(run_id)
-        for change in [*(known[x] for x in changed if x in known), *counter.changes]:
+        for change in [*filter(None, counts), *counter.changes]:
             self._emit(change)
 
     def _folder_moves(self, done: PendingRestore) -> Iterator[FolderMove]:

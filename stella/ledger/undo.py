@@ -16,7 +16,8 @@ from stella.ledger.restore import UnfinishedRestore as UnfinishedRestore
 from stella.ledger.undo_planner import CHANGED, UndoPlanner
 from stella.policy import Globs
 from stella.store import Store, runs, undos
-from stella.store.transitions import Transition, is_folder, outside_work
+from stella.store.collection import collection_count
+from stella.store.transitions import Transition, is_folder, last_tick, outside_work
 
 _MAX_CONFLICTS_SHOWN = 50
 
@@ -27,6 +28,8 @@ class UndoOptions(NamedTuple):
     paths: Sequence[str] = ()
     skip_conflicts: bool = False
     force: bool = False
+    # Nobody will be asked between the plan and its undo, so it need not be made twice.
+    is_confirmed: bool = False
 
 
 @frozen
@@ -60,6 +63,8 @@ class UndoPlan(NamedTuple):
     # The files that it replaces without saving them, which a redo cannot bring back.
     unsaved: Sequence[str]
     obstacles: Obstacles
+    # The store's version for which it can be applied as it is. None if it must be made again.
+    valid_at: tuple[int, int] | None = None
 
     @property
     def folders(self) -> int:
@@ -80,6 +85,7 @@ def plan_undo(ledger: Ledger, run_id: int | None, options: UndoOptions) -> UndoP
         chosen = _find(store, run_id, passed_over)
         with ledger.writer.lock():
             planner = _look(ledger, chosen, options, obstacles, save=False)
+            version = _version(store)
         # Repeating the command goes on to another run if all that is left of this one must wait,
         # or has been skipped before.
         is_skipped = options.skip_conflicts and undos.undone_by(store, chosen)
@@ -95,16 +101,20 @@ def plan_undo(ledger: Ledger, run_id: int | None, options: UndoOptions) -> UndoP
     plan = _plan(ledger, chosen, options, planner, obstacles, {})
     _warn(store, chosen, planner, ledger.emit)
     notify_paths(ledger.emit, "not saved, so a redo may not bring it back", plan.unsaved)
-    return plan
+    has_all_saved = not (obstacles.expects_to_save or plan.unsaved or plan.restore.renames)
+    return plan._replace(valid_at=version) if options.is_confirmed and has_all_saved else plan
 
 
 def apply_undo(ledger: Ledger, run: Run, shown: UndoPlan) -> UndoPlan:
     """Carry out a plan, as the work of `run`, and return it as it was carried out."""
     undos.add_undo(ledger.store, run.id, shown.run_id)
     with ledger.writer.lock():
-        # Again, since a person may have been looking at the plan for a while.
-        planner = _look(ledger, shown.run_id, shown.options, shown.obstacles, save=True)
-        plan = _plan(ledger, shown.run_id, shown.options, planner, shown.obstacles, shown.changes)
+        plan = shown
+        if shown.valid_at != _version(ledger.store):
+            # Again, since a person may have been looking at it for a while, and to save what goes.
+            run_id, options, obstacles = shown.run_id, shown.options, shown.obstacles
+            planner = _look(ledger, run_id, options, obstacles, save=True)
+            plan = _plan(ledger, run_id, options, planner, obstacles, shown.changes)
         Restore(ledger.writer, run.id, ledger.emit).run(plan.restore, plan.changes)
     return plan
 
@@ -129,6 +139,11 @@ def can_undo(ledger: Ledger, run_id: int) -> bool:
 def nothing_to_undo(run_id: int | None) -> StellaError:
     what = "no run is left to undo" if run_id is None else f"there is no run {run_id}"
     return StellaError(f"{what}; `stella runs` lists them")
+
+
+def _version(store: Store) -> tuple[int, int]:
+    """It changes whenever a Stella process looks at the tree, changes it, or drops blobs."""
+    return last_tick(store), collection_count(store)
 
 
 def _find(store: Store, run_id: int | None, but: Sequence[int]) -> int:
@@ -180,18 +195,20 @@ def _plan(
     if not known:
         require_outside_git(ledger.writer, restore)
     changed = [step for step in steps if step.event]
-    new = [step for step in changed if step not in known]
+    new = [step for step in changed if step not in known] if known else changed
     counter = LineCounter(
         ledger.writer, ledger.emit, changes_of(ledger.store, new, reason, "file_tool")
     )
     counter.count_quickly()
-    counts = {**known, **dict(zip(new, counter.changes, strict=True))}
+    counts = dict(zip(new, counter.changes, strict=True))
+    if known:
+        counts = {step: known.get(step) or counts[step] for step in changed}
     return UndoPlan(
         run_id,
         runs.task_of(ledger.store, run_id),
         options,
         restore,
-        {step: counts[step] for step in changed},
+        counts,
         conflicts,
         any(
             change.transition.old != change.transition.new or path in planner.waiting

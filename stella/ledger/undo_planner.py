@@ -53,14 +53,14 @@ class UndoPlanner:
         """With `save`, what is about to be replaced is saved, so that the undo can be redone."""
         self._writer, self._root, self._run_id = writer, writer.root, run_id
         self._obstacles, self._force, self._save = obstacles, force, save
-        self._own = {x.transition.path: [x] for x in undos.changes_of_run(writer.store, run_id)}
-        self.left = {path: x for path, [x] in self._own.items() if not x.is_undone}
+        self._own = {x.transition.path: x for x in undos.changes_of_run(writer.store, run_id)}
+        self.left = {path: x for path, x in self._own.items() if not x.is_undone}
         self._moved_in = transitions.outside_work(writer.store, run_id, "moved_in")
         self._overlapping: dict[str, list[Change]] = defaultdict(list)
         self._last_ticks: dict[int, int] = defaultdict(int)
-        for change in (*undos.overlapping_changes(writer.store, run_id), *self.left.values()):
-            if change.run_id != run_id:
-                self._overlapping[change.transition.path].append(change)
+        self._last_ticks[run_id] = max((x.new_tick for x in self.left.values()), default=0)
+        for change in undos.overlapping_changes(writer.store, run_id):
+            self._overlapping[change.transition.path].append(change)
             if not change.is_undone:
                 last = self._last_ticks[change.run_id]
                 self._last_ticks[change.run_id] = max(last, change.new_tick)
@@ -103,6 +103,7 @@ class UndoPlanner:
         self._keep_used_caches()
         self._provide_folders()
         self._protect_only_copies(unsaved)
+        self._protect_other_runs_only_copies()
         moves = transitions.load_folder_moves(self._writer.store, self._run_id)
         self.renames += [rename for move in moves for rename in self._renames(move)]
         self._leave_to_renames()
@@ -132,16 +133,16 @@ class UndoPlanner:
             return
         now = self._writer.contents.state_of(path, save=self._save)
         # The overlapping runs whose undo has put the path in this state.
-        restored = [x for x in others if x.is_undone and x.transition.old == now]
+        restored = [x for x in others if x.is_undone and x.transition.old == now] if others else ()
         # An overlapping run's change to a folder's mode does not stand in the way of its undo.
         is_as_left = now == new or bool(others and is_folder(now) and is_folder(new))
-        is_further_back = any(x.old_tick < change.old_tick for x in restored)
+        is_further_back = restored and any(x.old_tick < change.old_tick for x in restored)
         if now == old or is_further_back or (now is None and self._outlives_its_folder(change)):
             self.done[path] = now
         elif old is None and self._moved_in and self._moved_in & {*folders_above(path), path}:
             self.done[path] = now
             self.kept_moved_in.add(path)
-        elif any(x.old_tick < change.new_tick for x in restored) or is_as_left:
+        elif is_as_left or any(x.old_tick < change.new_tick for x in restored):
             self._add(Transition(path, now, old))
         elif self._waits(path, path, after=change.new_tick):
             pass
@@ -162,7 +163,7 @@ class UndoPlanner:
             and not is_folder(x.transition.old)
             and (x.is_undone or (x.run_id == self._run_id and x.transition.old is not None))
             for folder in folders_above(path)
-            for x in (*self._overlapping.get(folder, ()), *self._own.get(folder, ()))
+            for x in (*self._overlapping.get(folder, ()), *filter(None, [self._own.get(folder)]))
         )
 
     def _waits(self, path: str, obstacle: str, after: int = 0) -> bool:
@@ -243,6 +244,18 @@ class UndoPlanner:
                 self._refuse(step.path, Refusal(why))
             elif deleted and step.event == "D" and not self._force:
                 why = f"it may be all that is left of {deleted}"
+                self._refuse(step.path, Refusal(why, can_force=True))
+
+    def _protect_other_runs_only_copies(self) -> None:
+        """As after `cp big copy` and then `rm big`, where neither could be saved."""
+        sources = {rename.source for rename in self.renames}
+        unsaved = [
+            x for x in self.steps.values() if x.path not in sources and self._why_unsaveable(x)
+        ]
+        lost = undos.unsaved_old_contents(self._writer.store, self._run_id) if unsaved else {}
+        for step in unsaved:
+            if (path := lost.get(step.digests[0] or "")) and not self._force:
+                why = f"it cannot be saved first, and may be all that is left of {path}"
                 self._refuse(step.path, Refusal(why, can_force=True))
 
     def _lacks_old_content(self, change: Transition) -> bool:

@@ -97,10 +97,10 @@ class Transition(NamedTuple):
     @property
     def event(self) -> Crud | None:
         """What happened to the file or link at the path. None if nothing did."""
-        old, new = self.digests
-        if old and new:
-            return None if self.old == self.new else "U"
-        return "D" if old else "C" if new else None
+        _, old, new = self
+        if old and old.digest:
+            return ("U" if old != new else None) if new and new.digest else "D"
+        return "C" if new and new.digest else None
 
     @property
     def keeps_content(self) -> bool:
@@ -119,11 +119,15 @@ class FolderMove(NamedTuple):
     inode: int
 
 
+def last_tick(store: Database) -> int:
+    [(tick,)] = store.query("SELECT tick FROM clock")
+    return int(tick)
+
+
 def next_tick(store: Database) -> int:
     with store.transaction():
         store.query("UPDATE clock SET tick = tick + 1")
-        [(tick,)] = store.query("SELECT tick FROM clock")
-    return int(tick)
+        return last_tick(store)
 
 
 def add_transitions(

@@ -58,13 +58,16 @@ def add_undo(store: Database, run_id: int, undone_run_id: int) -> None:
 def put_in_force(store: Database, run_id: int) -> None:
     """Note that this run's restore is complete. It does nothing unless the run is an undo."""
     # Undoing an undo puts it out of force, which puts the one that it undid back in, and so on.
-    in_force, paths = True, None
+    in_force, chain = True, []
     while (undone := undone_run(store, run_id)) is not None and undone < run_id:
-        own = set(store.query("SELECT path FROM transitions WHERE run_id = ?", [run_id]))
-        paths = own if paths is None else own & paths
-        store.execute_many(
-            "UPDATE transitions SET is_undone = ? WHERE run_id = ? AND path = ?",
-            ((in_force, undone, path) for (path,) in paths),
+        chain.append(f"{run_id:d}")
+        # Only the paths that every undo so far has dealt with.
+        store.query(
+            f"""UPDATE transitions AS t SET is_undone = ? WHERE run_id = ? AND ? = (
+                SELECT count(*) FROM transitions WHERE run_id IN ({",".join(chain)})
+                    AND path = t.path
+            )""",
+            [in_force, undone, len(chain)],
         )
         store.query("UPDATE undos SET is_in_force = ? WHERE run_id = ?", [in_force, run_id])
         run_id, in_force = undone, not in_force
@@ -129,6 +132,16 @@ def changed_since(store: Database, tick: int) -> dict[str, int]:
         [tick],
     )
     return {load_path(path): run_id for path, run_id in rows}
+
+
+def unsaved_old_contents(store: Database, but: int) -> dict[str, str]:
+    """By digest, a path whose old content another run took away, and which is not saved."""
+    rows = store.query(
+        f"SELECT old_digest, path FROM transitions t WHERE run_id != ? AND NOT is_undone"
+        f" AND {_LACKS_BLOB}",
+        [but],
+    )
+    return {digest: load_path(path) for digest, path in rows}
 
 
 def digests_by_run(store: Database) -> Iterator[tuple[int, set[str]]]:

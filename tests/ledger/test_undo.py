@@ -16,6 +16,7 @@ import stella
 from stella.config.locations import StoreLocation
 from stella.fs.files import AtomicReplace
 from stella.ledger.history import files_of, patch_of, recent_runs
+from stella.ledger.undo import UndoOptions
 from stella.store import collection
 
 MIB = 1 << 20
@@ -343,6 +344,36 @@ def test_the_plan_names_what_no_redo_can_bring_back(shell, root):
     assert "a redo may not bring it back: huge" in shell.notices
 
 
+def test_an_unsaved_copy_is_not_removed_once_another_run_has_deleted_the_original(
+    open_shell, root, user_scope
+):
+    content = os.urandom(3 * MIB)
+    (root / "big").write_bytes(content)
+    populate(user_scope, {"stella.toml": "[ledger]\nmax_saved_mb = 1\n"})
+    shell = open_shell()
+    shell("cp big copy")
+    shell.session.end_turn()
+    shell("rm big")
+
+    with pytest.raises(stella.StellaError, match=r"copy: .* all that is left of big"):
+        shell.undo(1)
+    assert (root / "copy").read_bytes() == content
+    shell.session.undo(1, force=True)
+    assert not (root / "copy").exists()
+
+
+def test_a_confirmed_plan_is_made_again_if_another_run_came_in_between(shell, open_shell, root):
+    shell("echo one > f")
+    shell.session.end_turn()
+    plan = shell.session._runtime.plan_undo(1, UndoOptions(is_confirmed=True))
+    assert plan.valid_at
+    open_shell()("echo two >> f")
+
+    with pytest.raises(stella.StellaError, match="changed since"):
+        shell.session.apply_undo(plan)
+    assert (root / "f").read_text() == "one\ntwo\n"
+
+
 def test_coming_back_to_a_checkpoint_leaves_what_a_person_changed_since(shell, root):
     shell("true")
     run = shell.session._runtime.current.run
@@ -382,7 +413,7 @@ def test_thousands_of_files_are_recorded_removed_and_brought_back(
 
     shell("true")
     monkeypatch.setattr("stella.ledger.tracking.candidates._BATCH_FILES", 400)
-    monkeypatch.setattr("stella.ledger.restore._PROGRESS_EVERY_S", 0)
+    monkeypatch.setattr("stella.ledger.notices.ProgressTimer._EVERY_S", 0)
     if not has_threads:
         monkeypatch.setattr(
             "concurrent.futures.thread.ThreadPoolExecutor._adjust_thread_count", refuse

@@ -44,7 +44,7 @@ def command(
     workspace, flags, undo_id = invocation.named_workspace, invocation.flags, None
     try:
         with closing(Runtime(workspace, flags, Progress(invocation))) as runtime:
-            plan = runtime.plan_undo(run, UndoOptions(**how))
+            plan = runtime.plan_undo(run, UndoOptions(**how, is_confirmed=yes))
             _show(invocation, plan)
             if not (dry_run or yes):
                 _ask(invocation)
