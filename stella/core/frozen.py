@@ -29,7 +29,7 @@ def frozen(cls: _Class) -> _Class:
 def _init(self: Any, /, *values: object, **named: object) -> None:
     defaults, state = self._defaults, self.__dict__
     if not named and len(values) == len(defaults):
-        state.update(zip(defaults, values, strict=True))
+        state.update(zip(defaults, values))  # noqa: B905 - the keyword doubles the time
         return
     # Defaults first, so that `vars()`, and JSON made from it, has the fields in their order.
     state.update(defaults)

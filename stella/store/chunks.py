@@ -13,7 +13,7 @@ import re
 import sys
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from itertools import groupby
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from blake3 import blake3
 
@@ -88,8 +88,14 @@ def pack_path(store: Database, name: str) -> str:
 
 
 def chunks_named(store: Database, digests: Iterable[str]) -> list[Chunk]:
-    sql = f"SELECT {_COLUMNS} FROM chunks WHERE digest {_IN_LIST}"
-    return list(map(Chunk._make, store.query(sql, [json.dumps(list(digests))])))
+    return list(map(Chunk._make, _select_named(store, _COLUMNS, digests)))
+
+
+def _select_named(store: Database, columns: str, digests: Iterable[str]) -> list[Any]:
+    # `IN` would build an index of the list first, which takes as long as the lookups.
+    wanted = "(SELECT value FROM json_each(?))"
+    sql = f"SELECT {columns} FROM {wanted} CROSS JOIN chunks ON digest = value"
+    return store.query(sql, [json.dumps(sorted(set(digests)))])
 
 
 def chunks_with_ids(store: Database, ids: Sequence[int]) -> list[Chunk]:
@@ -101,8 +107,7 @@ def chunks_with_ids(store: Database, ids: Sequence[int]) -> list[Chunk]:
 
 def line_counts(store: Database, digests: Iterable[str]) -> dict[str, int]:
     """The lines in each of these contents, where that was noted when it was saved."""
-    sql = f"SELECT digest, lines FROM chunks WHERE lines IS NOT NULL AND digest {_IN_LIST}"
-    return dict(store.query(sql, [json.dumps(list(digests))]))
+    return {x: n for x, n in _select_named(store, "digest, lines", digests) if n is not None}
 
 
 def present(store: Database, chunks: Collection[Chunk]) -> list[Chunk]:

@@ -11,6 +11,8 @@ from libc.string cimport memcpy, strcmp, strlen
 
 import os
 
+from stella.fs.files import StatKey
+
 
 cdef extern from * nogil:
     """
@@ -75,7 +77,13 @@ cdef extern from * nogil:
     int close(int descriptor)
 
 
-# Each is followed by its name. `scan.py` reads them back.
+cdef extern from "Python.h":
+    # As `os.fsdecode` and `os.fsencode`, in a third of the time.
+    str PyUnicode_DecodeFSDefaultAndSize(const char *text, Py_ssize_t size)
+    bytes PyUnicode_EncodeFSDefault(str text)
+
+
+# Each is followed by its name. A listing is one string of them, so it is compared undecoded.
 cdef packed struct Record:
     uint32_t mode
     int64_t size
@@ -150,10 +158,30 @@ cdef Py_ssize_t pack(char *into, const stat *status, const char *name) noexcept 
     return sizeof(Record) + record.name_length
 
 
-def btime_and_links(bytes path not None):
+def parse_listing(bytes listing not None):
+    """The stat key of each name in what `list_folder` gave."""
+    cdef const char *at = listing
+    cdef const char *end = at + len(listing)
+    cdef Record record
+    cdef dict keys = {}
+    # In Python's integers, since a time can be set beyond what 64 bits of nanoseconds hold.
+    second_ns, new = <object>1_000_000_000, tuple.__new__
+    while at < end:
+        memcpy(&record, at, sizeof(Record))
+        at += sizeof(Record)
+        mtime_ns = second_ns * <object>record.modified_seconds + record.modified_nanoseconds
+        ctime_ns = second_ns * <object>record.changed_seconds + record.changed_nanoseconds
+        name = PyUnicode_DecodeFSDefaultAndSize(at, record.name_length)
+        keys[name] = new(StatKey, (record.mode, record.size, mtime_ns, ctime_ns, record.inode))
+        at += record.name_length
+    return keys
+
+
+def btime_and_links(str path not None):
     """A path's birth time, if it is known, and its number of hard links."""
     cdef uint32_t links = 0
-    cdef int64_t btime_ns = birth_time(path, &links)
+    cdef bytes encoded = PyUnicode_EncodeFSDefault(path)
+    cdef int64_t btime_ns = birth_time(encoded, &links)
     return None if btime_ns < 0 else btime_ns, links
 
 
@@ -163,7 +191,7 @@ def read_files(bytes root not None, list paths not None, list sizes not None):
     It holds the GIL only to allocate, so another thread can work meanwhile.
     """
     cdef Py_ssize_t place, count = len(paths)
-    cdef list names = [root + os.fsencode(path) for path in paths]
+    cdef list names = [root + PyUnicode_EncodeFSDefault(path) for path in paths]
     cdef list contents = [PyBytes_FromStringAndSize(NULL, size) for size in sizes]
     cdef Wanted *wanted = <Wanted *>malloc((count + 1) * sizeof(Wanted))
     if wanted == NULL:

@@ -11,7 +11,7 @@ from stella.core.errors import StoreFull
 from stella.core.events import Emit, Notice
 from stella.core.text import counted, readable_size
 from stella.fs.files import StatKey
-from stella.ledger.notices import CAUSES, notify_paths
+from stella.ledger.notices import CAUSES, ProgressTimer, notify_paths
 from stella.ledger.tracking._listing import read_files  # noqa: TID251
 from stella.ledger.tracking.index import IndexEntry, TreeIndex
 from stella.ledger.tracking.scan import Scan
@@ -24,7 +24,6 @@ _BATCH_FILES = 4096
 _BATCH_BYTES = 8 << 20
 # What a file's rows take on the disk at most, while they are in the write-ahead log too.
 _ROW_BYTES = 2048
-_PROGRESS_EVERY_S = 2.0
 # A racy file is read again by the next scan. From this size, waiting out a tick costs less.
 _MIN_AWAITED_BYTES = 32 << 20
 _TICK_S = 0.025
@@ -51,7 +50,7 @@ class CandidateReader:
         self._set_aside = _ROW_BYTES * (len(scan.candidates) + len(scan.transitions))
         self._entries: dict[str, IndexEntry | None] = {}
         self._unsaved: dict[str, Cause] = {}
-        self._done_bytes, self._notice_due = 0, time.monotonic() + _PROGRESS_EVERY_S / 2
+        self._done_bytes, self._timer = 0, ProgressTimer()
 
     def read_all(self) -> dict[str, IndexEntry | None]:
         """Each candidate's new entry, or None if it has just gone."""
@@ -159,8 +158,7 @@ class CandidateReader:
         return cap - self._index.saved_bytes() + sum(e.key.size for e in replaced if e.is_saved)
 
     def _show_progress(self) -> None:
-        if time.monotonic() >= self._notice_due and len(self._entries) < len(self._keys):
-            self._notice_due = time.monotonic() + _PROGRESS_EVERY_S
+        if len(self._entries) < len(self._keys) and self._timer.is_due():
             files = f"{len(self._entries):,} of {counted(len(self._keys), 'file')}"
             done = f"{files}, {readable_size(self._done_bytes)} (--no-track skips this)"
             self._emit(Notice(f"saving contents for the ledger: {done}"))

@@ -49,7 +49,7 @@ class MoveDetector:
             names = self._carried.get(inode, set()).union(unwatched, scan.unwatched_in(new_path))
             if names := {x for x in names if os.path.lexists(f"{self._root}/{new_path}/{x}")}:
                 # A new folder often gets the inode of one that was just removed.
-                btime_ns, _ = btime_and_links(os.fsencode(f"{self._root}/{new_path}"))
+                btime_ns, _ = btime_and_links(f"{self._root}/{new_path}")
                 if btime_ns is None or btime_ns <= self.run_started_ns:
                     self._carried[inode] = names
                     yield FolderMove(old_path, new_path, inode)
@@ -57,7 +57,7 @@ class MoveDetector:
     def _is_moved_in(self, path: str, inode: int) -> bool:
         if inode in self._were_watched:
             return False
-        btime_ns, links = btime_and_links(os.fsencode(f"{self._root}/{path}"))
+        btime_ns, links = btime_and_links(f"{self._root}/{path}")
         if btime_ns is None or btime_ns >= self.run_started_ns or links != 1:
             return False
         self._moved_in.add(inode)

@@ -2,7 +2,6 @@
 
 import os
 import stat
-import struct
 from collections.abc import Iterable
 from enum import Enum, auto
 from typing import NamedTuple
@@ -10,15 +9,12 @@ from typing import NamedTuple
 from stella.core import log
 from stella.diff import digest
 from stella.fs.files import StatKey
-from stella.ledger.tracking._listing import list_folder  # noqa: TID251
+from stella.ledger.tracking._listing import list_folder, parse_listing  # noqa: TID251
 from stella.ledger.tracking.index import IndexedFolder, IndexEntry, TreeIndex
 from stella.ledger.tracking.inotify import DirtyPaths, Inotify
 from stella.policy import FolderRules, WatchRules, is_internal
 from stella.store.transitions import FileState, Transition
 
-# `Record` in _listing.pyx. A listing is one string of bytes, so it is compared undecoded.
-_RECORD = struct.Struct("=IqqIqIQI")
-_SECOND_NS = 1_000_000_000
 # A scan leaves this much of its listings unhashed, about 4,000 files. Hashing loads OpenSSL, which
 # would add 3 ms to `stella exec` in a small tree. Never hashing would add a quarter to the store.
 _MAX_UNHASHED_BYTES = 256 << 10
@@ -121,7 +117,7 @@ class Scan:
         before = files.pop(name, None)
         if now is not None:
             files[name] = now
-        old, new = (each.key.inode if each else None for each in (before, now))
+        old, new = before.key.inode if before else None, now.key.inode if now else None
         if old is not None and old != new:
             self.removed_inodes.append(old)
         if new is not None and old != new:
@@ -177,10 +173,21 @@ class Scan:
             self._queue += [(_join(path, name), folder.rules, prior) for name in folder.folders]
             return
         keys = parse_listing(listing)
-        for name in sorted(
-            {*keys, *folder.files, *folder.folders, *folder.inodes, *folder.unwatched}
-        ):
-            self._compare(path, name, keys.get(name), prior)
+        known = {*folder.files, *folder.folders, *folder.inodes, *folder.unwatched}
+        prefix, is_prior_known = _join(path, ""), prior is not _Prior.UNKNOWN
+        for name in sorted(known.union(keys)):
+            key = keys.get(name)
+            # What `_compare` would come to for a plain new file, as most are in a first pass.
+            if (
+                key
+                and name not in known
+                and stat.S_ISREG(key.mode)
+                and not is_internal(below := prefix + name)
+                and self._rules.watches(folder.rules, below, is_folder=False)
+            ):
+                self.candidates.setdefault(below, Candidate(key, is_prior_known))
+            else:
+                self._compare(path, name, key, prior)
         self._fingerprints[path] = fingerprint
 
     def _must_now_watch(self, parent: str, folder: IndexedFolder) -> list[str]:
@@ -283,16 +290,6 @@ class Scan:
                 self._note_departure(path, below, ".git")
                 self._index.invalidate(path)
                 stack += [(path, below, each) for each in (*below.files, *below.folders)]
-
-
-def parse_listing(listing: bytes) -> dict[str, StatKey]:
-    keys, end = {}, 0
-    while end < len(listing):
-        mode, size, mtime, mnsec, ctime, cnsec, inode, length = _RECORD.unpack_from(listing, end)
-        end += _RECORD.size + length
-        times = mtime * _SECOND_NS + mnsec, ctime * _SECOND_NS + cnsec
-        keys[os.fsdecode(listing[end - length : end])] = StatKey(mode, size, *times, inode)
-    return keys
 
 
 def _join(parent: str, name: str) -> str:
