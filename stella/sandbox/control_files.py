@@ -70,7 +70,9 @@ class ControlSnapshot:
         found = []
         for path in sorted({*self.files, *after.files}):
             old, new = self.files.get(path), after.files.get(path)
-            if old != new and not self._is_foundry_manifest(path, old, new):
+            if old != new and not (
+                self._is_foundry_manifest(path, old, new) or self._sets_upstream(path, old, new)
+            ):
                 verb = "created" if old is None else "removed" if new is None else "changed"
                 name = path.removeprefix(f"{self.workspace}/")
                 detail = f"{name} was {verb} during a confined call"
@@ -97,6 +99,22 @@ class ControlSnapshot:
         """Such a manifest may change: the gate decides if its tool runs, and Stella writes them."""
         return os.path.dirname(path) in self._paths.tool_folders and all(
             file is None or _has_foundry_table(path, file.content) for file in versions
+        )
+
+    def _sets_upstream(self, path: str, old: _ControlFile | None, new: _ControlFile | None) -> bool:
+        """Whether this is a repository's config, in which only a branch's upstream changed."""
+        folder, name = os.path.split(path)
+        if not (old and new and old.mode == new.mode and name == "config"):
+            return False
+        # A hook may have that name too, and is not listed beside a repository's pointers.
+        if f"{folder}/commondir" not in self._paths.files or folder in self._paths.hook_folders:
+            return False
+        from stella.git.upstream import changes_only_upstreams
+
+        return (
+            isinstance(old.content, bytes)
+            and isinstance(new.content, bytes)
+            and changes_only_upstreams(os.fsdecode(old.content), os.fsdecode(new.content))
         )
 
 
