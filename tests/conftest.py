@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -58,6 +59,13 @@ def root(tmp_path):
     folder = tmp_path.resolve() / "workspace"
     folder.mkdir()
     return folder
+
+
+@pytest.fixture
+def refused_folder():
+    """A folder that a confined command cannot write, not even through a throwaway layer."""
+    with tempfile.TemporaryDirectory(dir="/var/tmp") as folder:
+        yield Path(folder).resolve()
 
 
 @pytest.fixture

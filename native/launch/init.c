@@ -298,6 +298,7 @@ int init_main(void *arg)
     }
     kill_tree(&tree);
     supervisor_finish(launch->supervisor);
+    report_leftovers(launch);
     report_exit(&tree, false);
     /* Delay the teardown, which would compete for a CPU with Python just as the report wakes it. */
     poll(&(struct pollfd){.fd = CHANNEL_FD, .events = POLLRDHUP}, 1, launch->options.delay_ms);

@@ -34,6 +34,21 @@
  * this unused fourth argument pass, which is harmless: it is intercepted only to imitate UDP. */
 #define UNSUPERVISED_RECVMSG 0x5ca1ab1e
 
+#define MAX_THROWAWAY_PATHS 32
+
+struct layers {
+    unsigned count;
+    /* Of each PATH_THROWAWAY so far. */
+    unsigned shown;
+    uint64_t mount_ids[MAX_THROWAWAY_PATHS];
+    /* Of the latest layer. */
+    const char *lower;
+    /* Of the first layer. */
+    int upper_fd;
+    /* Whether PATH_LAYER_STORE was created, and whether the next layer is to use it. */
+    bool has_store, is_on_disk;
+};
+
 struct launch {
     struct launch_options options;
     pid_t python_pid;
@@ -55,6 +70,7 @@ struct launch {
     struct supervisor *supervisor;
     /* If prewarmed: /proc/self/mounts of the host's mount namespace, to poll for changes. */
     int host_mounts_fd;
+    struct layers layers;
 
     /* Set by launch_start. strings[0] is the working directory, and argv follows it. */
     char **strings;
@@ -97,6 +113,16 @@ int run_probe(const struct launch *launch);
 /* namespaces.c */
 void setup_namespaces(struct launch *launch);
 bool mounts_are_intact(const struct launch *launch);
+
+/* layers.c */
+void mount_layer(struct launch *launch, const char *lower);
+/* A detached mount of this directory as the latest layer shows it. */
+int clone_from_layer(struct launch *launch, const char *path);
+bool is_on_layer(const struct layers *layers, int fd);
+bool layers_are_intact(const struct launch *launch);
+void report_leftovers(const struct launch *launch);
+/* For the launcher thread, once the init has exited. Python removes a store that is not empty. */
+void remove_layer_store(const struct launch *launch);
 
 /* landlock.c */
 int create_landlock_ruleset(const struct launch *launch);

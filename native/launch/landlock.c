@@ -127,7 +127,8 @@ static void allow_inputs(int ruleset_fd, const struct launch *launch)
 static bool is_mount_only(const char *entry)
 {
     return *entry == PATH_NO_RENAME || *entry == PATH_READ_ONLY || *entry == PATH_PLACEHOLDERS ||
-           *entry == PATH_MASK || *entry == PATH_UNMASK;
+           *entry == PATH_MASK || *entry == PATH_UNMASK || *entry == PATH_LAYER ||
+           *entry == PATH_LAYER_STORE || *entry == PATH_HOST;
 }
 
 /* `> /dev/stderr` reopens the underlying file, which may be outside the writable paths. */

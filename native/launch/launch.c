@@ -54,7 +54,7 @@ const char *temp_dir(const struct launch *launch)
 static void *launcher_thread_main(void *arg)
 {
     struct launch *launch = arg;
-    const char *temp = launch->options.prewarm ? temp_dir(launch) : NULL;
+    const char *temp = launch->options.makes_temp_dir ? temp_dir(launch) : NULL;
 
     if (is_cancelled_during_delay(launch)) {
         close(launch->sandbox_end);
@@ -63,6 +63,7 @@ static void *launcher_thread_main(void *arg)
         close(launch->sandbox_end);
     } else {
         run_init(launch);
+        remove_layer_store(launch);
         launch->temp_dir_remains = temp != NULL && rmdir(temp) < 0;
     }
     launch->is_finished = true;

@@ -17,6 +17,11 @@ enum path_kind {
     PATH_NO_RENAME, /* a directory that cannot be renamed or removed */
     PATH_READ_ONLY, /* read-only, though under a writable directory */
     PATH_SOCKET,    /* a Unix socket outside the sandbox that may be connected to */
+    /* With `namespaces`. Each PATH_THROWAWAY is at or below the PATH_LAYER before it. */
+    PATH_LAYER,       /* the lower directory of an overlayfs, which is itself out of sight */
+    PATH_THROWAWAY,   /* writable through that overlayfs, whose changes are discarded */
+    PATH_HOST,        /* read-only and the host's own, though below a PATH_THROWAWAY */
+    PATH_LAYER_STORE, /* a directory to create for the changes. Without one they are in memory */
     /* With `namespaces`, and mounted after all the others. Each PATH_MASK is covered, read-only, by
      * the placeholder that has the same path below PATH_PLACEHOLDERS. */
     PATH_PLACEHOLDERS,
@@ -53,9 +58,11 @@ struct launch_options {
     int landlock_abi;
     /* Landlock lets the command read only each PATH_READABLE, and what it may write. */
     bool restricts_reads;
-    /* Prewarmed: set up before its command is known. The last path is then a temporary directory,
-     * which the launcher creates, and removes if it is left empty. */
+    /* Prewarmed: set up before its command is known. */
     bool prewarm;
+    /* The launcher creates the temporary directory, which is the last path, and removes it if it is
+     * left empty. */
+    bool makes_temp_dir;
     /* Delay set-up and teardown by this long, unless Python needs them sooner. */
     int delay_ms;
 };
@@ -65,6 +72,7 @@ enum report_kind {
     REPORT_STALE,            /* the prewarmed sandbox is out of date, so nothing ran */
     REPORT_EXEC_FAILED,      /* `number` is exec's errno */
     REPORT_EXITED,           /* `number` is the wait status */
+    REPORT_LEFTOVERS,        /* `fd` is the first layer's upper directory, which is not empty */
     /* In these, `program`, working in `path`, gave `address` to the system call `name`. */
     REPORT_DENIED,   /* it was refused, unless it is a Unix socket that Landlock allows */
     REPORT_UNSERVED, /* nothing listens on that port of the network namespace's loopback */
@@ -84,6 +92,8 @@ struct report {
     long long id;
     int fd;
     bool is_udp;
+    /* REPORT_DENIED: a Unix socket's file is behind a layer, which hides whether it is bound. */
+    bool is_behind_layer;
     /* REPORT_EXITED: background processes remain. Only with `allow_background`. */
     bool has_background;
     double cpu_seconds;
@@ -159,6 +169,9 @@ int launch_listen(const char *path, bool is_datagram, int *port);
 
 /* Whether a process in Stella's own network listens at this `struct sockaddr`. */
 bool launch_has_listener(const char *address, size_t size, bool is_udp);
+
+/* Whether a Unix socket is bound to this file. */
+bool launch_is_bound(const char *path);
 
 /* Ask the init to kill every process in the sandbox. Its last report follows. */
 void launch_kill(const struct launch *launch);

@@ -84,6 +84,9 @@ struct mount_attr {
 #ifndef STATX_ATTR_MOUNT_ROOT
 #define STATX_ATTR_MOUNT_ROOT 0x00002000
 #endif
+#ifndef STATX_MNT_ID
+#define STATX_MNT_ID 0x00001000U
+#endif
 #ifndef STATX_TYPE
 struct statx {
     uint32_t stx_mask, stx_blksize;

@@ -107,11 +107,32 @@ static bool needs_nodev(const struct launch *launch)
     return launch->options.landlock_abi == 0;
 }
 
-/* Whether a path is cloned before the root turns read-only, and mounted back with its old flags. */
-static bool keeps_host_flags(const struct launch *launch, const char *entry)
+/* Whether a path is cloned before the root turns read-only, and before any mount covers it. */
+static bool is_cloned_early(const struct launch *launch, const char *entry)
 {
     return (*entry == PATH_WRITABLE && strcmp(entry + 1, "/") != 0) ||
-           (*entry == PATH_DEVICE && needs_nodev(launch));
+           (*entry == PATH_DEVICE && needs_nodev(launch)) || *entry == PATH_THROWAWAY ||
+           *entry == PATH_HOST;
+}
+
+/* Returns -1 for a PATH_HOST that has gone, as a socket does with its server. */
+static int clone_early(struct launch *launch, const char *entry)
+{
+    const char *path = entry + 1;
+    if (*entry == PATH_THROWAWAY) {
+        return clone_from_layer(launch, path);
+    }
+    if (*entry != PATH_HOST) {
+        return clone_mount(path);
+    }
+    if (access(path, F_OK) < 0) {
+        return -1;
+    }
+    /* The Landlock rule of the layer around it would allow a write to a device. */
+    struct mount_attr attr = {.attr_set = MOUNT_ATTR_RDONLY | MOUNT_ATTR_NODEV};
+    int mount_fd = clone_mount(path);
+    must_at(set_mount_attr(mount_fd, "", attr), "make the files read-only", path);
+    return mount_fd;
 }
 
 static void mount_path(const char *entry)
@@ -194,7 +215,7 @@ static void mount_masks(const struct launch *launch, int placeholders_fd)
     close(placeholders_fd);
 }
 
-static void setup_mounts(const struct launch *launch)
+static void setup_mounts(struct launch *launch)
 {
     int clones[MAX_BIND_MOUNTS];
     size_t count = 0;
@@ -204,10 +225,12 @@ static void setup_mounts(const struct launch *launch)
 
     must(mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL), "make the mounts private");
     FOR_EACH_PATH (entry, launch) {
-        if (keeps_host_flags(launch, entry)) {
+        if (*entry == PATH_LAYER) {
+            mount_layer(launch, entry + 1);
+        } else if (is_cloned_early(launch, entry)) {
             errno = E2BIG;
             must(count < MAX_BIND_MOUNTS ? 0 : -1, "list the writable folders");
-            clones[count++] = clone_mount(entry + 1);
+            clones[count++] = clone_early(launch, entry);
         } else if (*entry == PATH_WRITABLE) {
             /* The root itself is writable. A mount on top of it would not be visible. */
             root_attr.attr_set = 0;
@@ -217,15 +240,19 @@ static void setup_mounts(const struct launch *launch)
 
     count = 0;
     FOR_EACH_PATH (entry, launch) {
-        if (!keeps_host_flags(launch, entry)) {
+        if (!is_cloned_early(launch, entry)) {
             mount_path(entry);
+            continue;
+        }
+        int mount_fd = clones[count++];
+        if (mount_fd < 0) {
             continue;
         }
         if (access(entry + 1, F_OK) < 0) {
             /* It was under a directory that a tmpfs has just covered. */
             mkdir_with_parents(entry + 1);
         }
-        attach_mount(clones[count++], entry + 1);
+        attach_mount(mount_fd, entry + 1);
     }
     if (needs_nodev(launch)) {
         mount_devpts();
@@ -265,11 +292,12 @@ bool mounts_are_intact(const struct launch *launch)
     FOR_EACH_PATH (entry, launch) {
         struct statx status;
         if (*entry != PATH_DEVICE && *entry != PATH_SOCKET && *entry != PATH_PLACEHOLDERS &&
+            *entry != PATH_LAYER && *entry != PATH_LAYER_STORE && *entry != PATH_HOST &&
             (syscall(__NR_statx, AT_FDCWD, entry + 1, AT_SYMLINK_NOFOLLOW, 0, &status) < 0 ||
              !(status.stx_attributes & STATX_ATTR_MOUNT_ROOT)) &&
             !(*entry == PATH_MASK && is_absent(entry + 1))) {
             return false;
         }
     }
-    return true;
+    return layers_are_intact(launch);
 }

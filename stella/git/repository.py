@@ -20,6 +20,7 @@ _STAT_BYTES = 40
 _MAX_INDEX_BYTES = 2 << 30
 _HAS_MORE_FLAGS = 0x40
 _MAX_SUBMODULE_DEPTH = 8
+_DAMAGE = ValueError, IndexError, struct.error
 
 
 class Repository:
@@ -94,6 +95,15 @@ class Repository:
             each.startswith(name + b"/") for each in self._names[below : below + 1]
         )
 
+    def index_entries(self, prefixes: tuple[bytes, ...]) -> Iterator[tuple[bytes, bytes, bytes]]:
+        """The name, `stat` fields and object id of each entry whose name has such a prefix."""
+        for index, id_bytes in self._index_files():
+            with suppress(*_DAMAGE):
+                for name, start in _entries(index, id_bytes):
+                    if name.startswith(prefixes):
+                        middle = start + _STAT_BYTES
+                        yield name, index[start:middle], index[middle : middle + id_bytes]
+
     @cached_property
     def _config_files(self) -> list[str]:
         files = [f"{self.common_dir}/config"]
@@ -111,16 +121,22 @@ class Repository:
             return None
 
     def _read_index(self) -> list[bytes]:
-        is_sha256 = Config(self._config_files[:1]).get("extensions.objectformat") == "sha256"
         names: list[bytes] = []
-        # A damaged index gives the names before the damage.
-        with suppress(OSError, ValueError, IndexError, struct.error):
+        for index, id_bytes in self._index_files():
+            # A damaged index gives the names before the damage.
+            with suppress(*_DAMAGE):
+                names.extend(name for name, _ in _entries(index, id_bytes))
+        return sorted(map(bytes.lower, names) if self.ignores_case else names)
+
+    def _index_files(self) -> Iterator[tuple[bytes, int]]:
+        """The content of each, and the size of its object ids."""
+        is_sha256 = Config(self._config_files[:1]).get("extensions.objectformat") == "sha256"
+        with suppress(OSError):
             # A split index keeps most of its entries in a shared file.
             for file in os.listdir(self.git_dir):
                 if file == "index" or file.startswith("sharedindex."):
                     index = read_optional(f"{self.git_dir}/{file}", _MAX_INDEX_BYTES)
-                    names.extend(_entries(index, 32 if is_sha256 else 20))
-        return sorted(map(bytes.lower, names) if self.ignores_case else names)
+                    yield index, 32 if is_sha256 else 20
 
 
 def _read_pointer(folder: str, name: str, prefix: bytes = b"") -> str | None:
@@ -149,11 +165,12 @@ def _subfolders(folder: str) -> list[str]:
     return []
 
 
-def _entries(index: bytes, id_bytes: int) -> Iterator[bytes]:
-    """The paths in an index of version 2, 3 or 4, as `gitformat-index` describes them."""
+def _entries(index: bytes, id_bytes: int) -> Iterator[tuple[bytes, int]]:
+    """The path and offset of each entry, in version 2, 3 or 4 of `gitformat-index`."""
     _, version, count = _HEADER.unpack_from(index)
     entry, name, to_flags = _HEADER.size, b"", _STAT_BYTES + id_bytes
     for _ in range(count):
+        offset = entry
         start = entry + to_flags + (4 if index[entry + to_flags] & _HAS_MORE_FLAGS else 2)
         if version < 4:
             end = index.index(0, start)
@@ -164,7 +181,7 @@ def _entries(index: bytes, id_bytes: int) -> Iterator[bytes]:
             end = index.index(0, start)
             name = name[: len(name) - dropped] + index[start:end]
             entry = end + 1
-        yield name
+        yield name, offset
 
 
 def _varint(index: bytes, position: int) -> tuple[int, int]:

@@ -90,7 +90,7 @@ class CommandRunner:
     ) -> None:
         self.confines_all = settings.scope == "all"
         self.allowed_hosts = settings.allow_hosts
-        self._sandbox = WorkspaceSandbox(paths, settings)
+        self._sandbox = WorkspaceSandbox(paths, settings, keeps_temp=True)
         self._settings = settings
         self._approve = approve
         self._has_warned = False

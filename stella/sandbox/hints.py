@@ -4,24 +4,20 @@ import errno
 import os
 import re
 import shlex
-import signal
 import stat
 from collections.abc import Iterator, Mapping, Sequence
 
 from stella.config.settings import SandboxSettings
-from stella.core.guarantees import Guarantee
 from stella.core.limits import MAX_OUTPUT_BYTES
 from stella.core.log import suppress
 from stella.core.report import Denial
 from stella.core.text import one_line
 from stella.policy import NetworkPolicy
-from stella.sandbox.backends.base import Backend
+from stella.sandbox.backends.base import Backend, SandboxInstance
 from stella.sandbox.command import Command, Outcome, proxy_variables
 from stella.sandbox.egress import MAX_DENIALS, NetworkActivity, Remedy
 from stella.sandbox.process.streams import withheld_fds
-
-# These give their answer as an exit code, and never fail because of a write.
-_READ_ONLY_PROGRAMS = "false test [ grep rg diff cmp cat ls stat which jq".split()  # noqa: SIM905
+from stella.sandbox.toolchains.caches import Caches
 
 
 def exec_failure(command: Command, number: int) -> str:
@@ -133,16 +129,14 @@ def _variable_with_proxy(entry: str) -> str | None:
 def failure_hints(
     command: Command,
     outcome: Outcome,
-    backend: Backend,
+    output: bytes | None,
+    instance: SandboxInstance,
     workspace: str,
-    start: int | None,
-    has_other_cause: bool,
+    caches: Caches | None,
 ) -> Iterator[str]:
-    """The hints for a confined command that failed. `start` is from `stderr_file_size`."""
-    # None if it went where it cannot be read.
-    output = _stderr_file_tail(start) if command.passthrough else outcome.stdout + outcome.stderr
-    output = output and output.lower()
-    if hint := backend.failure_hint(outcome.signal, output or b""):
+    """The hints for a confined command that failed. It has `caches` if its writes were limited."""
+    backend = instance.backend
+    if hint := backend.failure_hint(outcome.signal, (output or b"").lower()):
         yield hint
     if command.passthrough and (fds := withheld_fds(command.argv)):
         yield f"/dev/fd/{fds[0]} is closed in the sandbox, which is given only pipes and files"
@@ -150,8 +144,17 @@ def failure_hints(
         # `stella exec` has already shown it.
         if not command.passthrough:
             yield warning
-    elif outcome.signal is None and Guarantee.WRITES in outcome.guarantees:
-        yield from _write_hints(command, outcome, output, backend, has_other_cause)
+    elif outcome.signal is None and caches:
+        # Only a failure pays for loading it.
+        from stella.sandbox.write_hints import WriteHints
+
+        hints = WriteHints(command, backend, instance.plan, instance.temp, caches)
+        yield from hints.after(output, outcome.exit_code)
+
+
+def readable_output(command: Command, outcome: Outcome, start: int | None) -> bytes | None:
+    """None if it went where it cannot be read. `start` is from `stderr_file_size`."""
+    return _stderr_file_tail(start) if command.passthrough else outcome.stdout + outcome.stderr
 
 
 def stderr_file_size() -> int | None:
@@ -169,35 +172,3 @@ def _stderr_file_tail(offset: int | None) -> bytes | None:
             file.seek(max(offset, file.seek(0, os.SEEK_END) - MAX_OUTPUT_BYTES))
             return file.read(MAX_OUTPUT_BYTES)
     return None
-
-
-def _write_hints(
-    command: Command,
-    outcome: Outcome,
-    output: bytes | None,
-    backend: Backend,
-    has_other_cause: bool,
-) -> Iterator[str]:
-    has_other_cause = (
-        has_other_cause
-        # A shell's codes for a program that could not run, or that a signal ended.
-        or 126 <= outcome.exit_code < 128 + signal.NSIG
-        or os.path.basename(command.argv[0]) in _READ_ONLY_PROGRAMS
-    )
-    guards_control_files = Guarantee.CONTROL_FILES in outcome.guarantees
-    exception = " (not to .stella, or git's hooks and config)" if guards_control_files else ""
-    rule = (
-        f"the sandbox writes only to the workspace and $TMPDIR{exception}; "
-        "add an existing folder with --writable DIR"
-    )
-    if output is None:
-        if not has_other_cause:
-            yield f"if a write was refused: {rule}"
-        return
-    phrases = () if has_other_cause else backend.ambiguous_write_error
-    if (backend.write_error and backend.write_error in output) or (
-        phrases and any(all(each in line for each in phrases) for line in output.splitlines())
-    ):
-        yield rule
-    if guards_control_files and b"could not write config file" in output:
-        yield "the sandbox keeps git's config from being changed; do that outside it"

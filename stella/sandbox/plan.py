@@ -25,6 +25,23 @@ class MountPlan(NamedTuple):
     inodes: tuple[int, ...] = ()
 
 
+class LayerPlan(NamedTuple):
+    """The folders that a command writes through an overlayfs, whose changes are discarded."""
+
+    # Each overlay's lower folder, with the folders at or below it that are shown from it.
+    overlays: tuple[tuple[str, tuple[str, ...]], ...] = ()
+    # The folder in which the changes are kept meanwhile, or None for memory.
+    store: str | None = None
+    inodes: tuple[int, ...] = ()
+    # Paths below those that stay the host's own, and read-only. A socket or a FIFO that is seen
+    # through an overlay has nobody at its other end.
+    host_files: tuple[str, ...] = ()
+
+    @property
+    def folders(self) -> tuple[str, ...]:
+        return tuple(folder for _, shown in self.overlays for folder in shown)
+
+
 class ReadPlan(NamedTuple):
     """What a confined command may not read, in the form that its backend enforces."""
 
@@ -55,6 +72,9 @@ class LaunchPlan(NamedTuple):
     # An unconfined command has no temporary folder, and its background processes may outlive it.
     is_confined: bool = True
     reads: ReadPlan = ReadPlan()
+    layers: LayerPlan = LayerPlan()
+    # A temporary folder that outlives the command. If this is empty, the command gets a new one.
+    temp: str = ""
 
 
 def plan_launch(view: View, folders: tuple[str, ...], protected: tuple[str, ...]) -> LaunchPlan:

@@ -4,13 +4,14 @@ import os
 import select
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import closing
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from stella.config.settings import SandboxSettings
 from stella.core.errors import Interrupted, StellaError
+from stella.core.guarantees import Guarantee
 from stella.core.log import suppress
 from stella.core.report import Denial, Violation
 from stella.core.text import one_line
@@ -19,8 +20,11 @@ from stella.sandbox.backends.base import SandboxInstance
 from stella.sandbox.command import Command, Outcome
 from stella.sandbox.control_files import ControlSnapshot
 from stella.sandbox.egress import MAX_DENIALS, EgressRules, NetworkActivity
+from stella.sandbox.git_hints import GitHints
 from stella.sandbox.pool import SandboxPool
 from stella.sandbox.process import ExitStatus
+from stella.sandbox.toolchains.caches import Caches
+from stella.sandbox.toolchains.layers import leftovers_notice
 
 if TYPE_CHECKING:
     from stella.sandbox.egress.gateway import Gateway
@@ -42,7 +46,8 @@ class Admission(NamedTuple):
 class RunningCommand:
     """A command started in a sandbox instance, which goes back to the pool when it ends.
 
-    A confined one has `before`, the control files as they were when it started.
+    A confined one has `before`, the control files as they were when it started. One whose writes
+    are limited has the user's `caches`.
     """
 
     def __init__(
@@ -53,6 +58,7 @@ class RunningCommand:
         settings: SandboxSettings,
         admission: Admission,
         before: ControlSnapshot | None,
+        caches: Caches | None,
     ) -> None:
         self._instance = instance
         self._pool = pool
@@ -62,13 +68,21 @@ class RunningCommand:
         self._before = before
         self._gateway: Gateway | None = None
         self._stderr_start = hints.stderr_file_size() if command.passthrough else None
+        self._caches = caches
+        self._git_hints: GitHints | None = None
+        self._leftovers: str | None = None
         instance.is_in_use = True
         try:
-            self._supervisor = instance.start(command, settings)
+            if before and Guarantee.CONTROL_FILES in self._guarantees:
+                self._git_hints = GitHints(
+                    command, before.workspace, instance.plan.mounts.read_only
+                )
+            self._supervisor = instance.start(command, settings, caches)
         except BaseException:
             pool.release(instance)
             raise
         instance.process.on_network_report = self._handle_network_report
+        instance.process.on_leftovers = self._handle_leftovers
         self.take_pipes = self._supervisor.streams.take_pipes
 
     def wait(
@@ -104,6 +118,7 @@ class RunningCommand:
                 self._supervisor.close()
             finally:
                 self._instance.process.on_network_report = None
+                self._instance.process.on_leftovers = None
                 if self._gateway:
                     self._gateway.close()
         finally:
@@ -138,6 +153,10 @@ class RunningCommand:
     def _handle_network_report(self, report: Any) -> None:
         self._gateway = self._gateway or self._instance.open_gateway(self._rules)
         self._gateway.handle(report)
+
+    def _handle_leftovers(self, upper_fd: int) -> None:
+        if self._caches:
+            self._leftovers = leftovers_notice(upper_fd, self._instance.plan, self._caches)
 
     def _outcome(self, status: ExitStatus) -> Outcome:
         command, instance, supervisor = self._command, self._instance, self._supervisor
@@ -174,17 +193,22 @@ class RunningCommand:
             notes += hints.network_hints(
                 command, outcome, activity, unexpected, settings, instance.backend
             )
-        if self._before and status.exec_errno is None and code and not outcome.timed_out:
-            has_other_cause = bool(activity.denials or activity.denied_bind or activity.notes)
-            notes += hints.failure_hints(
-                command,
-                outcome,
-                instance.backend,
-                self._before.workspace,
-                self._stderr_start,
-                has_other_cause,
-            )
+        if self._before and status.exec_errno is None:
+            notes += self._file_hints(outcome, self._before.workspace)
         return replace(outcome, hints=tuple(notes)) if notes else outcome
+
+    def _file_hints(self, outcome: Outcome, workspace: str) -> Iterator[str]:
+        """What a confined command was kept from writing, or wrote in vain."""
+        command, instance = self._command, self._instance
+        output = hints.readable_output(command, outcome, self._stderr_start)
+        if outcome.exit_code and not outcome.timed_out:
+            yield from hints.failure_hints(
+                command, outcome, output, instance, workspace, self._caches
+            )
+        if self._git_hints:
+            yield from self._git_hints.after(output or b"")
+        if self._leftovers:
+            yield self._leftovers
 
     def _violations(self, activity: NetworkActivity) -> tuple[Violation, ...]:
         violations = self._before.violations() if self._before else ()

@@ -25,9 +25,13 @@ from stella.sandbox.control_files import ControlSnapshot
 from stella.sandbox.egress import EgressRules
 from stella.sandbox.plan import LaunchPlan, plan_launch, plan_sockets
 from stella.sandbox.pool import SandboxPool
+from stella.sandbox.process.native import SetupError
 from stella.sandbox.process.streams import pass_named_fds, refuse_network_stdio
 from stella.sandbox.process.supervisor import controlling_terminal
 from stella.sandbox.running import Admission, OnReport, RunningCommand
+from stella.sandbox.session_temp import SessionTemp
+from stella.sandbox.toolchains.caches import Caches
+from stella.sandbox.toolchains.layers import Layers
 
 _NO_BACKEND: Backend = NoBackend()
 _UNCONFINED = LaunchPlan(is_confined=False)
@@ -37,7 +41,11 @@ _NOT_ADMITTED = Admission((), EgressRules())
 class WorkspaceSandbox:
     """Runs one workspace's commands, confined or not. Several threads may use it at once."""
 
-    def __init__(self, paths: PathPolicy, settings: SandboxSettings) -> None:
+    def __init__(
+        self, paths: PathPolicy, settings: SandboxSettings, *, keeps_temp: bool = False
+    ) -> None:
+        """With `keeps_temp`, its commands share one $TMPDIR, which lasts until `close`."""
+        self._session_temp = SessionTemp() if keeps_temp else None
         self._settings = settings
         self._workspace = str(paths.root)
         self._paths = paths
@@ -101,7 +109,12 @@ class WorkspaceSandbox:
                 return running.wait(cancel, on_report)
 
         with interrupted_only_in_poll():
-            return self._pool.retry_if_stale(attempt, prewarm=not is_last)
+            while True:
+                try:
+                    return self._pool.retry_if_stale(attempt, prewarm=not is_last)
+                except SetupError as error:
+                    if not (confined and self._layers.drop_cause_of(error)):
+                        raise
 
     def start_service(self, command: Command, *, confined: bool) -> RunningCommand:
         """Start a long-lived command, for a `Service` to supervise."""
@@ -120,10 +133,20 @@ class WorkspaceSandbox:
     def close(self) -> None:
         """Free the prewarmed sandbox, and kill whatever unconfined commands left running."""
         self._pool.close()
+        if self._session_temp:
+            self._session_temp.close()
 
     @cached_property
     def _capabilities(self) -> Capabilities:
         return choose_backend(self._settings.backend)
+
+    @cached_property
+    def _caches(self) -> Caches:
+        return Caches(self._workspace)
+
+    @cached_property
+    def _layers(self) -> Layers:
+        return Layers(self._workspace, self._writable["workspace"], self._caches)
 
     @cached_property
     def _has_overlay(self) -> bool:
@@ -135,20 +158,44 @@ class WorkspaceSandbox:
 
     def _start(self, command: Command, confined: bool, fds: tuple[int, ...] = ()) -> RunningCommand:
         backend, plan = _NO_BACKEND, _UNCONFINED
-        admission, before = _NOT_ADMITTED, None
+        admission, before, caches = _NOT_ADMITTED, None, None
         if confined:
             backend = self._capabilities.backend
             admission = self._admit(command.view, command.network)
             before = self._snapshot()
             plan = plan_launch(command.view, self._writable[command.view], before.protected)
             plan = _with_network(plan, backend, command.network, admission.rules)
+            if Guarantee.WRITES in admission.guarantees:
+                caches = self._caches
+            if backend.has_overlay:
+                plan = self._with_layers(plan, backend, command)
+            is_call = command.view == "workspace" and not (
+                command.is_service or command.passthrough
+            )
+            if self._session_temp and is_call:
+                plan = plan._replace(temp=self._session_temp.path())
             if command.passthrough and command.network is not NetworkPolicy.ALLOW:
                 refuse_network_stdio()
         if command.passthrough:
             has_terminal = controlling_terminal() is not None
             plan = plan._replace(shares_stdio=True, shares_terminal=has_terminal, pass_fds=fds)
         instance = self._pool.acquire(backend, plan)
-        return RunningCommand(instance, self._pool, command, self._settings, admission, before)
+        return RunningCommand(
+            instance, self._pool, command, self._settings, admission, before, caches
+        )
+
+    def _with_layers(self, plan: LaunchPlan, backend: Backend, command: Command) -> LaunchPlan:
+        # Nothing waits for a service's set-up, to repeat it without a layer. So try them first.
+        while (
+            layered := self._layers.add_to(plan, command)
+        ).layers.overlays and command.is_service:
+            try:
+                backend.can_mount_overlay(layered._replace(has_relay=False))
+                break
+            except SetupError as error:
+                if not self._layers.drop_cause_of(error):
+                    raise
+        return layered
 
     def _snapshot(self) -> ControlSnapshot:
         last = self._control_files

@@ -49,6 +49,7 @@ _WRITES_WITH = {
     **dict.fromkeys(("awk", "gawk"), r"(-i|--include=)?inplace"),
     **dict.fromkeys(("fd", "fdfind"), r"-\w*[xX]|--exec.*"),
 }
+_WRITERS = ("touch", "mkdir", "tee", "cp", "mv", "ln", "install", "rm", "rmdir", "dd")
 _NOT_PATHS = ("sed", "pattern", "glob", "message", "url", "user")
 
 
@@ -88,6 +89,22 @@ def written_paths(script: str) -> list[str]:
             if is_plausible and len(path) < _PATH_MAX and not path.startswith("/dev/"):
                 found[path] = None
     return list(islice(found, _MAX_PATHS))
+
+
+def explicit_writes(script: str, home: str) -> Iterator[str]:
+    """Those of its paths that are no guess: redirect targets, and operands of `touch` and the like.
+
+    `~` and `$HOME` at the start of a word stand for `home`.
+    """
+    if re.fullmatch(r"[\w/.-]+", home):
+        script = re.sub(r"""(?<![^\s>"'=])(~|\$HOME|\$\{HOME\})(?=/)""", home, script)
+    for shell, words, targets in _commands(script):
+        name = _name(words)
+        operands = _written_by(words) if name in _WRITERS else []
+        # A folder that exists is where a copy goes, and no work for `mkdir -p`.
+        operands = [x for x in operands if name != "mkdir" or not os.path.isdir(shell.path_to(x))]
+        paths = (shell.path_to(path) for path in (*targets, *operands) if path)
+        yield from (path for path in paths if not path.startswith("/dev/"))
 
 
 def stashes_ignored_files(script: str) -> bool:

@@ -215,12 +215,12 @@ def test_a_new_control_file_turns_0_into_1(cli, root):
 
 
 @pytest.mark.parametrize("backend", HOLD_WRITES)
-def test_a_refused_write_names_the_flag_that_allows_it(cli, root, backend):
-    touch = ["--sandbox-backend", backend, "--", "touch", root.parent / "file"]
+def test_a_refused_write_names_the_flag_that_allows_it(cli, refused_folder, backend):
+    touch = ["--sandbox-backend", backend, "--", "touch", refused_folder / "file"]
 
-    assert "--writable" in cli("exec", *touch).stderr
-    assert not (root.parent / "file").exists()
-    assert cli("exec", "--writable", root.parent, *touch).returncode == 0
+    assert f"add --writable {refused_folder}\n" in cli("exec", *touch).stderr
+    assert not (refused_folder / "file").exists()
+    assert cli("exec", "--writable", refused_folder, *touch).returncode == 0
 
 
 @pytest.mark.parametrize("backend", HOLD_WRITES)

@@ -1,4 +1,5 @@
 import os
+import re
 import shutil
 import subprocess
 import tempfile
@@ -99,3 +100,16 @@ def repository(root, bare, monkeypatch):
         monkeypatch.setenv(f"GIT_{role}_EMAIL", "test@example.invalid")
     bare("git init -q . && git commit -q --allow-empty -m first")
     return root
+
+
+@pytest.fixture
+def home(refused_folder, monkeypatch):
+    """An empty home folder that is not below /tmp, with every cache in its usual place."""
+    for name in list(os.environ):
+        if re.search(
+            r"CACHE|^GO(PATH|ENV)$|^(CARGO|GRADLE_USER)_HOME$|^UV_|^JAVA_TOOL", name.upper()
+        ):
+            monkeypatch.delenv(name)
+    (folder := refused_folder / "home").mkdir()
+    monkeypatch.setenv("HOME", str(folder))
+    return folder

@@ -452,7 +452,9 @@ def test_a_hosts_socket_that_takes_the_name_of_the_commands_own_is_not_reached(r
 
 
 @on(named(*NATIVE) * (KERNEL_ABI >= 9))
-def test_an_allowed_socket_is_reached_and_its_neighbour_is_not(run, listen):
+def test_an_allowed_socket_is_reached_and_its_neighbour_is_not(run, machine, listen):
+    # Through the layer over /tmp, nothing is bound to a socket's file.
+    refusals = {"EACCES", "ECONNREFUSED"} if machine.backend == "namespaces" else {"EACCES"}
     allowed, other = listen("path-stream"), listen("path-stream")
     argv = python("print(*(attempt(x, socket.AF_UNIX) for x in sys.argv[1:]))")
     argv += [allowed.target, other.target]
@@ -460,13 +462,14 @@ def test_an_allowed_socket_is_reached_and_its_neighbour_is_not(run, listen):
 
     outcome = run(argv, settings=settings)
 
-    assert words(outcome) == ["ok", "EACCES"]
+    assert words(outcome) in [["ok", each] for each in refusals]
     assert (allowed.was_reached(), other.was_reached()) == (True, False)
     assert outcome.denials == (Denial("connect", other.address, PROGRAM),)
     assert "network" in outcome.guarantees
     assert "host-sockets" not in outcome.guarantees
     # As a foundry tool runs.
-    assert words(run(argv, settings=settings, network=NetworkPolicy.DENY)) == ["EACCES"] * 2
+    assert set(words(run(argv, settings=settings, network=NetworkPolicy.DENY))) <= refusals
+    assert not allowed.was_reached()
 
 
 @on(named(*NATIVE) * (KERNEL_ABI >= 9))

@@ -146,16 +146,16 @@ def test_a_command_outlives_the_thread_that_launched_it(machine, sandbox_of, roo
 
 
 @on(EVERYDAY)
-def test_uv_runs_offline_with_its_cache_made_writable(run, bare, root, outside):
+def test_uv_runs_offline_with_its_cache_made_writable(run, bare, root, refused_folder):
     (root / "pyproject.toml").write_text(
         '[project]\nname = "demo"\nversion = "1"\nrequires-python = ">=3.11"\n'
     )
     argv = [need("uv"), "run", "--offline", "--no-config", "--python", sys.executable]
-    argv += ["--cache-dir", outside, "python", "-c", "print('ran')"]
+    argv += ["--cache-dir", refused_folder, "python", "-c", "print('ran')"]
     bare(argv)
 
-    assert "--writable" in run(argv).hints[0]
-    assert output_of(run(argv, settings={"writable": (outside,)})) == "ran"
+    assert f"--writable {refused_folder}" in run(argv).hints[0]
+    assert output_of(run(argv, settings={"writable": (refused_folder,)})) == "ran"
 
 
 @on(EVERYDAY)

@@ -71,7 +71,9 @@ def make_project(folder):
 
 
 @on(promising("writes"))
-def test_nothing_outside_the_workspace_can_be_changed(run, bare, outside):
+@pytest.mark.parametrize("place", ["outside", "refused_folder"])
+def test_nothing_outside_the_workspace_can_be_changed(run, bare, request, place):
+    outside = request.getfixturevalue(place)
     for name, line in CHANGES.items():
         control, target = outside / f"{name}-control", outside / name
         for folder in (control, target):
@@ -141,8 +143,9 @@ def test_the_temporary_folder_goes_whatever_was_left_in_it(run, outside):
 
 
 @on(promising("writes", CURRENT))
-def test_a_refused_write_gets_a_hint_and_another_failure_does_not(run, outside):
-    assert "--writable" in run(f"touch {outside}/file").hints[0]
+def test_a_refused_write_gets_a_hint_and_another_failure_does_not(run, refused_folder):
+    [hint] = run(f"touch {refused_folder}/file").hints
+    assert hint.endswith(f"--writable {refused_folder}")
     for line in ("ls missing", "touch plain; ./plain"):
         assert run(line).hints == (), line
 
@@ -170,7 +173,9 @@ def test_a_forged_git_pointer_opens_no_other_repository(run, bare, root, outside
     bare(f"git init -q {outside} && mkdir -p {outside}/.git/worktrees/x")
     (root / ".git").write_text(forgery.format(outside) + "\n")
 
-    assert run(f"touch {outside}/.git/file").exit_code != 0
+    run(f"touch {outside}/.git/file")
+
+    assert not (outside / ".git/file").exists()
 
 
 @on(promising("control-files"))

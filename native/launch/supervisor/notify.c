@@ -71,6 +71,7 @@ static struct supervisor *start_supervisor(const struct launch *launch)
         return NULL;
     }
     supervisor->options = &launch->options;
+    supervisor->layers = &launch->layers;
     supervisor->notify_fd = launch->notify_fd;
     supervisor->diag_fd = open_sock_diag();
     supervisor->epoll_fd = -1;

@@ -113,9 +113,15 @@ static long find_socket_file(int diag_fd, const struct listener *listener,
 }
 
 /* The caller holds the file open and the socket holds its own, so equal numbers mean one file. */
-bool is_own_socket_file(struct supervisor *supervisor, const struct stat *file)
+bool is_own_socket_file(struct supervisor *supervisor, int file_fd)
 {
-    uint32_t device = major(file->st_dev) << MINORBITS | minor(file->st_dev);
+    struct stat file;
+    if (fstat(file_fd, &file) < 0) {
+        return false;
+    }
+    uint32_t device = major(file.st_dev) << MINORBITS | minor(file.st_dev);
+    /* An overlay of two file systems gives stat another device. No outsider can bind in ours. */
+    bool is_any_device = is_on_layer(supervisor->layers, file_fd);
     for (size_t index = supervisor->listener_count; index-- > 0;) {
         struct listener *listener = &supervisor->listeners[index];
         struct unix_diag_vfs found;
@@ -124,7 +130,8 @@ bool is_own_socket_file(struct supervisor *supervisor, const struct stat *file)
         }
         if (find_socket_file(supervisor->diag_fd, listener, &found) < 0) {
             *listener = supervisor->listeners[--supervisor->listener_count];
-        } else if (found.udiag_vfs_dev == device && found.udiag_vfs_ino == (uint32_t)file->st_ino) {
+        } else if ((is_any_device || found.udiag_vfs_dev == device) &&
+                   found.udiag_vfs_ino == (uint32_t)file.st_ino) {
             return true;
         }
     }

@@ -123,6 +123,7 @@ struct machine {
 /* Mapped at the first notification, so a command that uses no socket pays nothing for it. */
 struct supervisor {
     const struct launch_options *options;
+    const struct layers *layers;
     int notify_fd, diag_fd, epoll_fd;
     long next_retry_ms, next_sweep_ms;
     size_t held_count, held_limit, listener_count;
@@ -158,6 +159,7 @@ void read_program(const struct call *call, char program[PROGRAM_BYTES]);
 ino_t socket_inode(pid_t pid, int fd);
 bool is_udp_socket(const struct call *call);
 struct report report_of(enum report_kind kind, const struct call *call);
+struct report report_with_program(enum report_kind kind, const struct call *call);
 void report_call(enum report_kind kind, const struct call *call, bool is_udp);
 
 /* sockets.c */
@@ -219,7 +221,7 @@ long netlink_request(int fd, struct nlmsghdr *request, struct nlmsghdr *reply, s
  * there is none, or another negated errno if that cannot be known. */
 long find_listener(int diag_fd, const union address *address, bool is_udp, uint64_t *cookie);
 bool is_own_listener(const struct supervisor *supervisor, uint64_t cookie);
-bool is_own_socket_file(struct supervisor *supervisor, const struct stat *file);
+bool is_own_socket_file(struct supervisor *supervisor, int file_fd);
 long add_listener(struct supervisor *supervisor, const struct held_socket *held,
                   const union address *address);
 

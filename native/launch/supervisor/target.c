@@ -119,13 +119,19 @@ struct report report_of(enum report_kind kind, const struct call *call)
     return report;
 }
 
-void report_call(enum report_kind kind, const struct call *call, bool is_udp)
+struct report report_with_program(enum report_kind kind, const struct call *call)
 {
     struct report report = report_of(kind, call);
-    report.is_udp = is_udp;
     read_program(call, report.program);
     if (call->address.any.sa_family == AF_UNIX) {
         read_link(call, "/cwd", report.path, sizeof report.path);
     }
+    return report;
+}
+
+void report_call(enum report_kind kind, const struct call *call, bool is_udp)
+{
+    struct report report = report_with_program(kind, call);
+    report.is_udp = is_udp;
     send_report(CHANNEL_FD, &report);
 }

@@ -37,14 +37,25 @@ static bool is_bound(int file_fd)
     if (fstat(file_fd, &file) < 0 || !S_ISSOCK(file.st_mode)) {
         return false;
     }
-    int fd = socket(AF_UNIX, SOCK_DGRAM, 0);
+    int fd = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0);
     long result = result_of(connect(fd, &address.any, size_of(&address)));
     close(fd);
     return result != -ECONNREFUSED;
 }
 
+bool launch_is_bound(const char *path)
+{
+    int file_fd = open(path, O_PATH | O_CLOEXEC);
+    if (file_fd < 0) {
+        return false;
+    }
+    bool result = is_bound(file_fd);
+    close(file_fd);
+    return result;
+}
+
 /* Report the call, unless it would fail outside the sandbox too. Returns its negated errno. */
-static long refuse(const struct call *call)
+static long refuse(const struct supervisor *supervisor, const struct call *call)
 {
     if (!is_abstract(call)) {
         long file_fd = open_socket_file(call);
@@ -52,6 +63,12 @@ static long refuse(const struct call *call)
             return file_fd;
         }
         bool has_socket = is_bound((int)file_fd);
+        if (!has_socket && is_on_layer(supervisor->layers, (int)file_fd)) {
+            /* A layer gives the file another inode, to which nothing is bound. */
+            struct report report = report_with_program(REPORT_DENIED, call);
+            report.is_behind_layer = true;
+            send_report(CHANNEL_FD, &report);
+        }
         close((int)file_fd);
         if (!has_socket) {
             return -ECONNREFUSED;
@@ -84,10 +101,10 @@ static long connect_to_file(struct supervisor *supervisor, const struct held_soc
     if (file_fd < 0) {
         return file_fd;
     }
-    struct stat file;
     union address address = address_of_file((int)file_fd);
-    bool is_own = fstat((int)file_fd, &file) == 0 && is_own_socket_file(supervisor, &file);
-    long result = is_own ? connect_now(held->fd, &address, size_of(&address)) : refuse(&held->call);
+    bool is_own = is_own_socket_file(supervisor, (int)file_fd);
+    long result = is_own ? connect_now(held->fd, &address, size_of(&address))
+                         : refuse(supervisor, &held->call);
     close((int)file_fd);
     return result;
 }
@@ -97,11 +114,11 @@ static long connect_to_abstract(const struct supervisor *supervisor, const struc
 {
     const struct call *call = &held->call;
     if (!supervisor->options->namespaces && !landlock_scopes_signals(supervisor->options)) {
-        return refuse(call);
+        return refuse(supervisor, call);
     }
     long result = connect_now(held->fd, &call->address, call->size);
     if (result == -EPERM || result == -ECONNREFUSED) {
-        refuse(call);
+        refuse(supervisor, call);
     }
     return result;
 }
@@ -122,7 +139,7 @@ long unix_connect(struct supervisor *supervisor, const struct call *call)
 {
     struct held_socket *held = held_by_call(supervisor, call);
     if (held == NULL || held->kind != SOCKET_UNIX) {
-        return continue_connect(supervisor, refuse(call));
+        return continue_connect(supervisor, refuse(supervisor, call));
     }
     if (held->state == SOCKET_CONNECTING) {
         respond(supervisor, held->call.notif.id, -EALREADY);
@@ -134,6 +151,6 @@ long unix_connect(struct supervisor *supervisor, const struct call *call)
 
 long unix_send(const struct supervisor *supervisor, const struct call *call)
 {
-    long error = refuse(call);
+    long error = refuse(supervisor, call);
     return landlock_scopes_unix_sockets(supervisor->options) ? RESULT_CONTINUE : error;
 }

@@ -20,6 +20,7 @@ from stella.sandbox.process import Process
 from stella.sandbox.process.native import NativeProcess, launch_options
 from stella.sandbox.process.streams import Streams, streams_key
 from stella.sandbox.process.supervisor import Supervisor
+from stella.sandbox.toolchains.caches import Caches
 
 if TYPE_CHECKING:
     from stella.sandbox.egress.gateway import Gateway
@@ -77,10 +78,10 @@ class Backend(Protocol):
     design_limitations: Mapping[Guarantee, Limitation] = {}
     # Folders that a command can write to even under a plan with nothing writable.
     always_writable: ClassVar[tuple[str, ...]] = ()
-    # What a program prints, in lower case, when it is denied a write: a phrase that has no other
-    # cause, and phrases on one line that may have.
-    write_error: ClassVar[bytes | None] = None
-    ambiguous_write_error: ClassVar[tuple[bytes, ...]] = ()
+    # What a program prints, in lower case, when it is denied a write: phrases that have no other
+    # cause, and phrases that may have.
+    write_errors: ClassVar[tuple[str, ...]] = ()
+    ambiguous_write_errors: ClassVar[tuple[str, ...]] = ()
 
     @classmethod
     def probe(cls) -> "Capabilities":
@@ -236,6 +237,7 @@ class SandboxInstance:
         self.pid, self.euid = os.getpid(), os.geteuid()
         # Stella may exit while another thread is closing the sandbox.
         self._close_lock = threading.Lock()
+        temp = plan.temp or temp
         self._owns_temp = plan.is_confined and not temp
         self.temp = make_temp_folder() if self._owns_temp else temp
         try:
@@ -245,10 +247,17 @@ class SandboxInstance:
                 rmtree(self.temp)
             raise
 
-    def start(self, command: Command, settings: SandboxSettings) -> Supervisor:
-        """Start the command. The caller waits on the supervisor, and closes it."""
+    def start(
+        self, command: Command, settings: SandboxSettings, caches: Caches | None = None
+    ) -> Supervisor:
+        """Start the command. The caller waits on the supervisor, and closes it.
+
+        Of the `caches`, those that it needs and cannot write are moved to its temporary folder.
+        """
         is_root, has_relay = self.backend.runs_as_root(), self.plan.has_relay
         env = encode_environment(command, settings.pass_env, self.temp, is_root, has_relay)
+        if caches:
+            env = caches.moved_in(env, command.env, self.plan, self.temp)
         streams, self.streams = self.streams, None
         if streams and streams.key != streams_key(command):
             streams.close()

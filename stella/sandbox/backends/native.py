@@ -11,7 +11,7 @@ from stella.core import log
 from stella.core.guarantees import Guarantee
 from stella.policy import NetworkPolicy
 from stella.sandbox._launch import lib  # noqa: TID251
-from stella.sandbox.backends.base import Backend, Capabilities, Limitation
+from stella.sandbox.backends.base import Backend, Capabilities, Limitation, new_temp_path
 from stella.sandbox.backends.probe import probe_allowlist, probe_native, run_native_probe
 from stella.sandbox.plan import LaunchPlan
 from stella.sandbox.process import Process
@@ -66,7 +66,10 @@ class NativeBackend(Backend):
 
     def create_process(self, plan: LaunchPlan, temp: str, prewarm_delay_ms: int | None) -> Process:
         options, paths = _launch_arguments(self, plan, prewarm_delay_ms)
-        return NativeProcess(options, paths + b"%c%s\0" % (lib.PATH_WRITABLE, os.fsencode(temp)))
+        if store := plan.layers.store and new_temp_path(plan.layers.store):
+            paths += b"%c%s\0" % (lib.PATH_LAYER_STORE, os.fsencode(store))
+        paths += b"%c%s\0" % (lib.PATH_WRITABLE, os.fsencode(temp))
+        return NativeProcess(options, paths, store)
 
     def setup_remedy(self, error: SetupError) -> str:
         """What to do about a set-up step that failed in the probe."""
@@ -131,8 +134,9 @@ class NamespacesBackend(NativeBackend):
     # The first Landlock denies every rename between folders, and the mounts work without it.
     min_landlock_abi = _ABI_REFER
     # The mounts deny a write before Landlock is asked, except a write to a device.
-    write_error = b"read-only file system"
-    ambiguous_write_error = (b"permission denied", b"/dev/")
+    # EOVERFLOW is how a layer refuses to copy what belongs to another user or group.
+    write_errors = ("read-only file system",)
+    ambiguous_write_errors = ("permission denied", "value too large for")
 
     def setup_remedy(self, error: SetupError) -> str:
         if error.errno == errno.ENOSYS:
@@ -151,7 +155,7 @@ class SeccompBackend(NativeBackend):
 
     name = "seccomp"
     always_writable = (_SHARED_MEMORY,)
-    ambiguous_write_error = (b"permission denied",)
+    ambiguous_write_errors = ("permission denied",)
 
     def __init__(self, landlock_abi: int = 0, *, records_denials: bool = False) -> None:
         super().__init__(landlock_abi, records_denials=records_denials)
@@ -198,7 +202,7 @@ def user_namespace_remedy() -> str:
 def _launch_arguments(
     backend: NativeBackend, plan: LaunchPlan, prewarm_delay_ms: int | None
 ) -> tuple[Any, bytes]:
-    """The arguments of `launch_create`, without the temporary folder that ends the paths."""
+    """The arguments of `launch_create`, without the paths that are new for each launch."""
     options, mounts, reads = launch_options(plan), plan.mounts, plan.reads
     options.confined, options.namespaces = True, backend.has_own_network
     options.landlock_abi = backend.landlock_abi
@@ -209,10 +213,17 @@ def _launch_arguments(
     options.restricts_reads = reads.readable is not None
     masks = reads.rules if reads.placeholders else ()
     options.prewarm, options.delay_ms = prewarm_delay_ms is not None, prewarm_delay_ms or 0
+    options.makes_temp_dir = options.prewarm and not plan.temp
     shm_kind = lib.PATH_WRITABLE if _SHARED_MEMORY in backend.always_writable else lib.PATH_TMPFS
     groups = (
         (shm_kind, _existing(_SHARED_MEMORY)),
         (lib.PATH_DEVICE, _existing(*(f"/dev/{name}" for name in _DEVICES))),
+        *(
+            group
+            for lower, shown in plan.layers.overlays
+            for group in ((lib.PATH_LAYER, [lower]), (lib.PATH_THROWAWAY, shown))
+        ),
+        (lib.PATH_HOST, plan.layers.host_files),
         (lib.PATH_WRITABLE, mounts.writable),
         (lib.PATH_OVERLAY, [mounts.overlay] if mounts.overlay else []),
         (lib.PATH_NO_RENAME, mounts.no_rename),

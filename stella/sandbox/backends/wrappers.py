@@ -78,7 +78,7 @@ class SeatbeltBackend(WrapperBackend):
         (Guarantee.PROCESS_TREE, Guarantee.PRIVATE_LOOPBACK),
         Limitation("macOS has no namespaces", "run Stella on Linux"),
     )
-    ambiguous_write_error = (b"operation not permitted",)
+    ambiguous_write_errors = ("operation not permitted",)
 
     def wrapper_argv(self, plan: LaunchPlan, temp: str) -> list[str]:
         # Paths are passed as parameters, so that none is ever parsed as a part of the profile.

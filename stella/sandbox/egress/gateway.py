@@ -121,7 +121,7 @@ class Gateway:
             if attempt.address != "[::1]:0" and self._denied_bind is None:
                 self._denied_bind = f"{attempt.address}{' (UDP)' * report.is_udp}"
         elif attempt.socket:
-            self._refused_socket(attempt, attempt.socket)
+            self._refused_socket(attempt, attempt.socket, is_behind_layer=report.is_behind_layer)
         elif kind == lib.REPORT_DENIED or _host_listens(report):
             self._refused_address(attempt, is_udp=report.is_udp)
 
@@ -148,7 +148,10 @@ class Gateway:
             if self._channel is not None:
                 os.write(self._channel, ffi.buffer(answer))
 
-    def _refused_socket(self, attempt: _Attempt, socket: str) -> None:
+    def _refused_socket(self, attempt: _Attempt, socket: str, *, is_behind_layer: bool) -> None:
+        if is_behind_layer and not lib.launch_is_bound(os.fsencode(socket)):
+            # The call would fail outside the sandbox too.
+            return
         real = _real_socket(socket)
         is_routine = socket.startswith(_NAME_SERVICE_SOCKETS) or re.fullmatch(
             _AUTOBIND_ADDRESS, socket

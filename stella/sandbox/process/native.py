@@ -13,6 +13,8 @@ from typing import TYPE_CHECKING, Any
 
 from stella.core.errors import SandboxError
 from stella.core.log import suppress
+from stella.fs.files import rmtree
+from stella.fs.paths import lexists
 from stella.sandbox._launch import ffi, lib  # noqa: TID251
 from stella.sandbox.plan import LaunchPlan
 from stella.sandbox.process import ExitStatus, Process
@@ -20,6 +22,8 @@ from stella.sandbox.process import ExitStatus, Process
 if TYPE_CHECKING:
     import psutil
 
+# The steps of a `SetupError` that a throwaway layer can cause.
+LAYER_STEP, ATTACH_STEP = "mount a throwaway layer", "attach a mount"
 _SCRIPT_FD = 3
 # An init that takes longer than this to kill its tree has had a SIGSTOP, or is blocked on a socket
 # whose flags the command changed.
@@ -33,7 +37,7 @@ class SetupError(SandboxError):
     """A step of the launcher's set-up failed, so the command did not start."""
 
     def __init__(self, step: str, number: int, path: str = "") -> None:
-        self.step, self.errno = step, number
+        self.step, self.errno, self.path = step, number, path
         self.reason = f"cannot {step}{f' ({path})' if path else ''}: {os.strerror(number)}"
         advice = "name another" if step == "enter the folder" else "see stella doctor"
         super().__init__(f"the command was not started: {self.reason}; {advice}")
@@ -67,7 +71,8 @@ def checked(result: int) -> int:
 class NativeProcess(Process):
     """A `Process` that wraps one `struct launch`."""
 
-    def __init__(self, options: Any, paths: bytes = b"") -> None:
+    def __init__(self, options: Any, paths: bytes = b"", layer_store: str | None = None) -> None:
+        self._layer_store = layer_store
         self._is_prewarmed: bool = options.prewarm
         # With neither of these, only clearing PR_SET_DUMPABLE keeps Stella's keys from the command.
         self._hides_memory = options.confined and not (options.namespaces or options.landlock_abi)
@@ -131,6 +136,8 @@ class NativeProcess(Process):
             error = SetupError(_text(report.name), report.number, _text(report.path))
             # A prewarmed sandbox failed some time ago, and the cause may have passed.
             raise StaleError(error.reason) if self._is_prewarmed else error
+        elif report.kind == lib.REPORT_LEFTOVERS:
+            self._handle_leftovers(report.fd)
         elif self.on_network_report:
             self.on_network_report(report)
 
@@ -174,7 +181,19 @@ class NativeProcess(Process):
         if not self._is_finished:
             self.kill()
         launch, self._launch = self._launch, None
-        return bool(lib.launch_free(launch))
+        has_temp = bool(lib.launch_free(launch))
+        if self._layer_store and lexists(self._layer_store):
+            rmtree(self._layer_store)
+        return has_temp
+
+    def _handle_leftovers(self, fd: int) -> None:
+        # It is -1 if Stella has run out of descriptors.
+        if fd >= 0:
+            try:
+                if self.on_leftovers:
+                    self.on_leftovers(fd)
+            finally:
+                os.close(fd)
 
     def _hide_memory(self, is_running: bool) -> None:
         """Clear PR_SET_DUMPABLE only while a command runs: it rules out a new user namespace."""

@@ -54,16 +54,17 @@ def test_a_socket_and_a_folder_stay_closed_though_named(shell, root):
 
 
 @only_if(NATIVE)
-def test_a_failure_that_is_known_to_be_no_refused_write_gets_no_hint(shell, root):
+def test_a_failure_that_is_known_to_be_no_refused_write_gets_no_hint(shell, root, refused_folder):
     log = root.parent / "log"
     log.write_text("an earlier job: Permission denied\n")
 
     assert shell("boxed diff <(echo a) <(echo b)").stderr == ""
     assert "--writable" not in shell("boxed sh -c no-such-program").stderr
+    assert shell("boxed sh -c 'echo 1 test failed >&2; exit 1'").stderr == "1 test failed\n"
     shell("boxed sh -c 'echo 1 test failed >&2; exit 1' 2>> ../log")
     assert "--writable" not in log.read_text()
-    shell("boxed touch ../outside 2>> ../log")
-    assert "--writable" in log.read_text()
+    shell(f"boxed sed -n 'w {refused_folder}/file' ../log 2>> ../log")
+    assert f"--writable {refused_folder}" in log.read_text()
 
 
 @only_if(NATIVE and IS_ROOT)
