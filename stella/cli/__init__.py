@@ -20,6 +20,7 @@ COMMANDS = {
     "chat": "Chat, and watch what changes.",
     "run": "Have the model do a task, and check its work.",
     "exec": "Run any command with the network denied, or limited to some hosts.",
+    "report": "Show or check the reports of confined commands.",
     "call": "Call one tool as the model would.",
     "tools": "List the tools, and manage those that the foundry built.",
     "runs": "List recent runs, the latest first.",

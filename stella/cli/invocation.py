@@ -17,6 +17,10 @@ FORMATS = ("text", "json", "stream-json")
 _FORMAT_VARIABLE = "STELLA_OUTPUT_FORMAT"
 _LISTS = {option.keyword: option.type for option in OPTIONS if option.type.is_list}
 _CHOICES = {"--sandbox": SCOPES, "--sandbox-backend": BACKENDS, "--require": GUARANTEES}
+# `--sandbox` is not among them, since it only chooses what else is confined.
+_SANDBOX_FLAGS = {"--workspace", "--state-dir", "--policy"} | {
+    each.flag for each in OPTIONS if each.section in ("sandbox", "ledger") and each.key != "scope"
+}
 # In a script, `--only-write "$UNSET"` must not come to mean every path.
 _EMPTY = "it is empty; give a value, or leave the option out."
 
@@ -52,7 +56,7 @@ class Invocation:
     def document(self, keys: Mapping[str, object]) -> None:
         """Print the command's one JSON document."""
         # At the top, this would add 4 ms to `stella --help` and `stella diff`.
-        from stella.cli.jsonform import dumps
+        from stella.core.jsonform import dumps
 
         is_stream = self.format == "stream-json"
         self.stdout.line(dumps({"type": "summary", **keys} if is_stream else keys))
@@ -101,12 +105,14 @@ class StellaCommand(click.Command):
         failure_keys: Callable[[str], Mapping[str, object]] = lambda _: {},
         trouble_code: int | None = None,
         owns_stdout: bool = False,
+        lists_sandbox_options: bool = False,
         **options: Any,
     ) -> None:
         """`failure_keys` gives the command's JSON keys for when it fails.
 
         `trouble_code` is its exit code for Stella's own errors, as `diff` and `env` have one. A
-        command that `owns_stdout` never prints JSON there.
+        command that `owns_stdout` never prints JSON there. With `lists_sandbox_options`, its help
+        has those of the global flags that bear on a confined command.
         """
         options["epilog"] = "`stella --help` lists the options that every command takes."
         super().__init__(*arguments, **options)
@@ -115,6 +121,14 @@ class StellaCommand(click.Command):
         self.failure_keys = failure_keys
         self.trouble_code = trouble_code
         self.owns_stdout = owns_stdout
+        self._lists_sandbox_options = lists_sandbox_options
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        super().format_options(ctx, formatter)
+        if self._lists_sandbox_options:
+            shown = (x for x in global_options(hidden=False) if x.opts[0] in _SANDBOX_FLAGS)
+            with formatter.section("Sandbox options"):
+                formatter.write_dl([row for x in shown if (row := x.get_help_record(ctx))])
 
     def invoke(self, ctx: click.Context) -> Any:
         invocation: Invocation = ctx.obj

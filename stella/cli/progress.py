@@ -1,10 +1,10 @@
 """Show events as they happen: as JSON lines, or as text for a person."""
 
 from stella.cli.invocation import Invocation
-from stella.cli.jsonform import dumps
 from stella.cli.streams import Stream
 from stella.core import events
 from stella.core.calls import subject_of
+from stella.core.jsonform import dumps
 from stella.core.text import one_line, printable
 
 _SUBJECT_WIDTH = 100

@@ -20,6 +20,7 @@ from stella.core.events import (
     Usage,
 )
 from stella.core.frozen import frozen
+from stella.core.text import one_line
 
 
 @frozen
@@ -55,6 +56,11 @@ class Denial:
     def describe_with_program(self) -> str:
         return f"{self.describe()} by {self.program or 'a program'}"
 
+    def as_violation(self) -> "Violation":
+        """What it is under `--fail-on-denial`, unless it was expected."""
+        detail = f"{self.program or 'a program'} was refused {self.describe()}"
+        return Violation("denial", one_line(detail))
+
 
 @frozen
 class Connection:
@@ -85,6 +91,8 @@ class SandboxReport:
     unconfined_launches: int
     denials: tuple[Denial, ...]
     connections: tuple[Connection, ...] = ()
+    # Whether the backend sees denials. If not, an empty list of them shows nothing.
+    records_denials: bool = False
 
 
 Status: TypeAlias = Literal["completed", "verification_failed", "aborted", "error"]

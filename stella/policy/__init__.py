@@ -1,6 +1,6 @@
 """What may be read, written, watched and reached. Other packages enforce what this one decides."""
 
-from stella.policy.control_files import ControlPaths
+from stella.policy.control_files import ControlPaths, steps_to
 from stella.policy.credentials import credentials_in
 from stella.policy.globs import Globs
 from stella.policy.network import NetworkPolicy
@@ -18,4 +18,5 @@ __all__ = [
     "credentials_in",
     "is_internal",
     "is_store_file",
+    "steps_to",
 ]

@@ -126,6 +126,11 @@ class ControlFileFinder:
         return [*(step for step, is_link in steps[:-1] if is_link), steps[-1][0]]
 
 
+def steps_to(path: str) -> tuple[str, ...]:
+    """Each folder and symlink that decides where an absolute path leads, and then its end."""
+    return tuple(dict.fromkeys(step for step, _ in walk_path(path) if step != "/"))
+
+
 def walk_path(path: str, real: str = "/") -> Iterator[tuple[str, bool]]:
     """Each path that the kernel passes on its way from the folder `real`, and if it is a symlink.
 

@@ -24,7 +24,7 @@ from stella.config.settings import LedgerSettings, SandboxSettings
 from stella.core.errors import ToolError
 from stella.core.log import suppress
 from stella.fs.paths import is_within
-from stella.policy.control_files import ControlFileFinder, ControlPaths, walk_path
+from stella.policy.control_files import ControlFileFinder, ControlPaths
 from stella.policy.globs import Globs
 from stella.policy.watch import UsedFiles, WatchRules
 
@@ -59,10 +59,6 @@ class PathPolicy:
     def control_paths(self) -> ControlPaths:
         """The control files, as git's config has them now."""
         return self._finder.control_paths()
-
-    def steps_to(self, path: str) -> tuple[str, ...]:
-        """Each folder and symlink that decides where an absolute path leads, and then its end."""
-        return tuple(dict.fromkeys(step for step, _ in walk_path(path) if step != "/"))
 
     def allows_change(self, path: str) -> bool:
         """Whether `--only-write` lets a run change this workspace path."""

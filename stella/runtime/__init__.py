@@ -1,12 +1,15 @@
 """The lifecycle of a run, and the one path of every command."""
 
 from stella.runtime.commands import Approve, CommandRunner, RunContext, shell_argv
-from stella.runtime.lifecycle import ExecReport, RunResult, Runtime
+from stella.runtime.execution import TROUBLE, ExecRequest, Execution
+from stella.runtime.lifecycle import RunResult, Runtime
 
 __all__ = [
+    "TROUBLE",
     "Approve",
     "CommandRunner",
-    "ExecReport",
+    "ExecRequest",
+    "Execution",
     "RunContext",
     "RunResult",
     "Runtime",

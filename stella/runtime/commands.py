@@ -124,11 +124,13 @@ class CommandRunner:
         reason: str,
         shown_as: str | None = None,
         always_confine: bool = False,
+        reports: list[Outcome] | None = None,
     ) -> Outcome:
         """Run a command to its end, and attribute its changes to the run, with `reason`.
 
         It is confined under `--sandbox all`, or with `always_confine`. Otherwise the user must
-        approve `shown_as`, which defaults to the command's arguments.
+        approve `shown_as`, which defaults to the command's arguments. An empty list given as
+        `reports` gets a confined command's outcome, even if this then raises.
         """
         confined = always_confine or self.confines_all
         if not confined:
@@ -143,7 +145,7 @@ class CommandRunner:
             if warning := self._sandbox.warning():
                 context.emit(Notice(warning))
         known_violations = len(context.run.violations)
-        reports: list[Outcome] = []
+        reports = [] if reports is None else reports
         try:
             with self._tracking(context, reason, confined):
                 outcome = self._sandbox.run(
@@ -207,6 +209,9 @@ class CommandRunner:
         name, guarantees = self._enforced([])
         return name if guarantees else None
 
+    def records_denials(self) -> bool:
+        return self._sandbox.records_denials()
+
     def drain_report(self) -> tuple[SandboxReport, tuple[Violation, ...]]:
         """What was launched since the last call of this, and which rules it broke."""
         outcomes, self._confined_outcomes = self._confined_outcomes, []
@@ -215,7 +220,10 @@ class CommandRunner:
         denials = tuple(denial for outcome in outcomes for denial in outcome.denials)
         connections = merge_connections(each for o in outcomes for each in o.connections)
         scope = self._settings.scope
-        report = SandboxReport(scope, backend, guarantees, unconfined, denials, connections)
+        records = backend is not None and self.records_denials()
+        report = SandboxReport(
+            scope, backend, guarantees, unconfined, denials, connections, records
+        )
         # Every service that was running reports the same change to a control file.
         violations = dict.fromkeys(each for outcome in outcomes for each in outcome.violations)
         return report, tuple(violations)

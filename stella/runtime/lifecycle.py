@@ -8,8 +8,9 @@ saves the run and sums it up.
 import os
 import shlex
 import threading
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import closing
+from dataclasses import replace
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from stella.config.loading import load_settings, locate_store, read_policy
@@ -17,14 +18,14 @@ from stella.config.locations import find_workspace
 from stella.core import report
 from stella.core.errors import StellaError, UsageError, as_interrupted
 from stella.core.events import Emit, Event, Failure, FileChange, Notice
-from stella.core.frozen import frozen
-from stella.core.report import Connection, Denial, FileRecord, Status, Summary, Violation
+from stella.core.report import Status, Summary
 from stella.core.signals import uninterrupted
 from stella.core.text import counted, some_of
+from stella.evidence.report import ExecReport
 from stella.ledger import Ledger
-from stella.policy import PathPolicy
+from stella.policy import NetworkPolicy, PathPolicy
 from stella.runtime.commands import Approve, CommandRunner, RunContext
-from stella.sandbox import Command
+from stella.sandbox import Command, Outcome
 from stella.store import Store
 
 if TYPE_CHECKING:
@@ -34,6 +35,7 @@ RunKind = Literal["run", "call", "exec", "undo"]
 # The exit code of GNU `timeout`.
 _TIMED_OUT = 124
 _MAX_SKIPPED_SHOWN = 20
+_NOTHING_KNOWN = ExecReport(None, 0)
 
 
 class RunResult(NamedTuple):
@@ -47,24 +49,6 @@ class RunResult(NamedTuple):
         if isinstance(error, KeyboardInterrupt):
             return cls("aborted", str(as_interrupted(error)))
         return cls("error", str(error) if isinstance(error, StellaError) else repr(error))
-
-
-@frozen
-class ExecReport:
-    """What `stella exec --report` writes."""
-
-    run_id: int | None
-    exit_code: int
-    timed_out: bool = False
-    duration_ms: float = 0
-    backend: str | None = None
-    guarantees: tuple[str, ...] = ()
-    denials: tuple[Denial, ...] = ()
-    violations: tuple[Violation, ...] = ()
-    shell_changes: tuple[FileRecord, ...] = ()
-    connections: tuple[Connection, ...] = ()
-    # The run that took the changes back, under `--undo-on-failure`.
-    undo_run_id: int | None = None
 
 
 class Runtime:
@@ -94,7 +78,7 @@ class Runtime:
         self.root = find_workspace(workspace)
         policy = read_policy(flags)
         self.settings = settings = load_settings(self.root, flags, self.emit, policy)
-        policy_path = policy.path if policy else None
+        self.policy_path = policy_path = policy.path if policy else None
         state_dir = locate_store(self.root, flags).state_dir
         self.paths = PathPolicy(
             self.root, settings.sandbox, settings.ledger, policy_path, state_dir
@@ -176,33 +160,58 @@ class Runtime:
             shell_changes=report.records_of(events, "shell"),
         )
 
-    def execute(self, command: Command) -> ExecReport:
-        """`stella exec`: run one confined command as a run of its own."""
+    def execute(
+        self,
+        command: Command,
+        known: ExecReport = _NOTHING_KNOWN,
+        on_report: Callable[[ExecReport], object] = lambda _: None,
+    ) -> ExecReport:
+        """Run one confined command as a run of its own, and add what it did to `known`.
+
+        `on_report` is given as much as there is to say, even if this then raises.
+        """
         self.commands.check_settings()
         line = shlex.join(command.argv)
         context = self.start_run("exec", line)
+        known, outcomes = replace(known, run_id=context.run.id), list[Outcome]()
         try:
-            outcome = self.commands.run(command, context, reason=line, always_confine=True)
+            outcome = self.commands.run(
+                command, context, reason=line, always_confine=True, reports=outcomes
+            )
         except BaseException as error:
-            # There will be no report to list them.
-            for violation in self.end_run(RunResult.of_error(error)).violations:
+            on_report(known := self._with_outcome(known, command, outcomes))
+            summary = self.end_run(RunResult.of_error(error))
+            on_report(_with_summary(known, summary))
+            # The caller prints the error in place of its usual summary.
+            for violation in summary.violations:
                 self.emit(Notice(f"{violation.rule} violation: {violation.detail}"))
             raise
+        on_report(known := self._with_outcome(known, command, outcomes))
         code = _TIMED_OUT if outcome.timed_out else outcome.exit_code
         summary = self.end_run(RunResult("error", f"exit code {code}") if code else RunResult())
+        known = replace(known, exit_code=code or int(bool(summary.violations)))
+        on_report(known := _with_summary(known, summary))
         for hint in outcome.hints:
             self.emit(Notice(hint))
-        return ExecReport(
-            run_id=summary.run_id,
-            exit_code=code or int(bool(summary.violations)),
+        return known
+
+    def _with_outcome(
+        self, known: ExecReport, command: Command, outcomes: list[Outcome]
+    ) -> ExecReport:
+        if not outcomes:
+            return known
+        outcome = outcomes[0]
+        is_open = command.network in (NetworkPolicy.ALLOW, NetworkPolicy.LEARN)
+        return replace(
+            known,
+            started=outcome.started,
             timed_out=outcome.timed_out,
             duration_ms=round(outcome.duration * 1000, 3),
             backend=outcome.backend,
             guarantees=outcome.guarantees,
+            records_denials=not is_open and self.commands.records_denials(),
             denials=outcome.denials,
-            violations=summary.violations,
-            shell_changes=summary.shell_changes,
-            connections=summary.sandbox.connections,
+            connections=report.merge_connections(outcome.connections),
         )
 
     def plan_undo(self, run_id: int | None, options: "UndoOptions | None" = None) -> "UndoPlan":
@@ -270,3 +279,7 @@ class Runtime:
                 ledger.close()
         if violation:
             self.emit(Notice(f"{violation.rule} violation: {violation.detail}"))
+
+
+def _with_summary(known: ExecReport, summary: Summary) -> ExecReport:
+    return replace(known, violations=summary.violations, shell_changes=summary.shell_changes)

@@ -104,6 +104,8 @@ class Outcome:
     hints: tuple[str, ...] = ()
     # To the hosts that it was allowed.
     connections: tuple[Connection, ...] = ()
+    # False if the program could not be executed, which a 126 or 127 of its own does not show.
+    started: bool = True
 
 
 @lru_cache(maxsize=1024)

@@ -186,6 +186,7 @@ class RunningCommand:
             output_bytes=stdout.total + stderr.total,
             cpu_time=status.cpu_time,
             peak_memory=supervisor.peak_memory,
+            started=status.exec_errno is None,
             connections=activity.connections,
         )
         if activity is not _NO_ACTIVITY:
@@ -214,13 +215,11 @@ class RunningCommand:
         violations = self._before.violations() if self._before else ()
         if not self._settings.fail_on_denial:
             return violations
-        details = [
-            f"{each.program or 'a program'} was refused {each.describe()}"
-            for each in self._unexpected(activity)
-        ]
+        violations += tuple(each.as_violation() for each in self._unexpected(activity))
         if activity.is_incomplete:
-            details.append(f"there were more than the {MAX_DENIALS:,} denials that can be listed")
-        return (*violations, *(Violation("denial", one_line(detail)) for detail in details))
+            detail = f"there were more than the {MAX_DENIALS:,} denials that can be listed"
+            violations += (Violation("denial", detail),)
+        return violations
 
     def _unexpected(self, activity: NetworkActivity) -> list[Denial]:
         """Each distinct denial that `expected_denials` does not cover."""

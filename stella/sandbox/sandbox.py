@@ -74,6 +74,10 @@ class WorkspaceSandbox:
         capabilities = self._capabilities
         return capabilities.backend.name, capabilities.guarantee_names(self._settings, network)
 
+    def records_denials(self) -> bool:
+        """Whether the backend sees what it refuses."""
+        return self._capabilities.backend.why_no_denials() is None
+
     def check(self) -> None:
         """Raise now what would stop an ordinary confined command from starting."""
         self._admit("workspace", NetworkPolicy.LISTED)

@@ -72,7 +72,14 @@ def test_a_quiet_command_stays_quiet_and_is_reported(cli, root):
 
     assert (done.stdout, done.stderr) == ("", "")
     assert report.pop("duration_ms") > 0
+    assert all(report.pop(key) for key in ("started_at", "stella_version", "platform", "policy"))
     assert report == {
+        "schema_version": 1,
+        "command": ["true"],
+        "cwd": str(root),
+        "started": True,
+        "commit": None,
+        "records_denials": bool(NATIVE),
         "run_id": 1,
         "exit_code": 0,
         "timed_out": False,

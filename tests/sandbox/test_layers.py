@@ -134,7 +134,9 @@ def test_what_is_left_in_tmp_is_named(run, in_tmp):
 
 
 @on(LAYERED)
-def test_a_prewarmed_layer_shows_what_changed_while_it_waited(machine, sandbox_of, root, home, in_tmp):
+def test_a_prewarmed_layer_shows_what_changed_while_it_waited(
+    machine, sandbox_of, root, home, in_tmp
+):
     cache, sandbox = home / ".cache", sandbox_of("namespaces")
     line = f"cat {in_tmp}/file ~/.cache/file; touch ~/.cache/new && echo written; sleep 0.05"
     assert sandbox.run(shell(line, root), confined=True).stdout == b""

@@ -6,12 +6,12 @@ from collections.abc import Iterator, Mapping
 import click
 
 from stella.cli.invocation import Invocation, StellaCommand
-from stella.cli.jsonform import dumps
 from stella.cli.progress import Progress
 from stella.cli.streams import Stream
 from stella.config.loading import load_settings
 from stella.config.locations import find_workspace
 from stella.core.guarantees import Guarantee
+from stella.core.jsonform import dumps
 from stella.core.text import one_line
 from stella.sandbox.diagnostics import BackendReport, Diagnosis, diagnose
 from stella.store import check_store

@@ -3,11 +3,11 @@
 import click
 
 from stella.cli.invocation import Invocation, StellaCommand
-from stella.cli.jsonform import dumps
 from stella.cli.progress import Progress
 from stella.config.loading import RequestedSetting, trust_project
 from stella.config.locations import SETTINGS_FILE, find_workspace
 from stella.config.trust import record_trust
+from stella.core.jsonform import dumps
 from stella.core.text import one_line
 from stella.mcp.config import ServerFile
 from stella.mcp.masking import masked

@@ -5,24 +5,26 @@ import math
 from collections.abc import Mapping
 from dataclasses import is_dataclass
 from pathlib import PurePath
+from typing import Any
 
 from stella.core.events import Event
 from stella.core.text import well_formed
 
 
 def dumps(value: object) -> str:
-    return json.dumps(_plain(value))
+    return json.dumps(plain(value))
 
 
-def _plain(value: object) -> object:
+def plain(value: object) -> Any:
+    """The value as lists, dicts and scalars."""
     if isinstance(value, str | PurePath):
         return well_formed(str(value))
     if isinstance(value, float):
         return value if math.isfinite(value) else None
     if isinstance(value, Mapping):
-        return {well_formed(key): _plain(item) for key, item in value.items()}
+        return {well_formed(key): plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
+        return [plain(item) for item in value]
     if isinstance(value, Event):
-        return _plain({"type": value.type, **vars(value)})
-    return _plain(vars(value)) if is_dataclass(value) else value
+        return plain({"type": value.type, **vars(value)})
+    return plain(vars(value)) if is_dataclass(value) else value
