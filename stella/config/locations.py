@@ -32,11 +32,11 @@ class StoreLocation:
         """The folder that holds `STORE_FILE` and `PRIVATE_FOLDER`."""
         if self.state_dir is None:
             return self.root / STATE_FOLDER
-        # Slow to import, and only `--state-dir` needs it.
-        from hashlib import sha256
+        # At the top, this would slow the start of `stella --help` and `stella diff`.
+        from blake3 import blake3
 
         # Each workspace has its own, or an undo could put one's files into another.
-        digest = sha256(bytes(self.root)).hexdigest()[:16]
+        digest = blake3(bytes(self.root)).hexdigest()[:16]
         return self.state_dir / f"{self.root.name[:50]}-{digest}"
 
 

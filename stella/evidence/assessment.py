@@ -11,7 +11,7 @@ from stella.core.report import Denial, Violation
 from stella.core.text import counted, head_and_tail, one_line, printable
 
 _MAX_ITEMS = 20
-_ITEM_WIDTH = 300
+_ITEM_WIDTH = 2000
 # GitHub drops a step's whole summary if it is past 1 MiB.
 _BLOCK_BYTES = 8 << 10
 _EARLIER_RELEASE = (
