@@ -103,36 +103,6 @@ static int watch_sigchld(void)
     return (int)must(signalfd(-1, &sigchld, SFD_CLOEXEC | SFD_NONBLOCK), step);
 }
 
-/* For musl 1.2.5 and later, whose clone() rejects CLONE_CHILD_CLEARTID. The flag is better, since
- * it also covers a child that is killed before its first instruction. */
-static int set_tid_then_command_main(void *arg)
-{
-    struct launch *launch = arg;
-    syscall(__NR_set_tid_address, &launch->awaiting_exec);
-    return command_main(launch);
-}
-
-/* Like vfork, but waiting on a futex: vfork's wait is uninterruptible, so a prewarmed sandbox would
- * add to the load average. CLONE_FILES gives the init the command's seccomp notify_fd. */
-static pid_t start_command(struct launch *launch, char *stack_top)
-{
-    int flags = CLONE_VM | CLONE_FILES | SIGCHLD;
-    pid_t command = clone(command_main, stack_top, flags | CLONE_CHILD_CLEARTID, launch, NULL, NULL,
-                          &launch->awaiting_exec);
-    if (command < 0 && errno == EINVAL) {
-        command = clone(set_tid_then_command_main, stack_top, flags, launch);
-    }
-    must(command, "start the command");
-    if (launch->options.shares_terminal) {
-        /* The command stays in Stella's process group. The init must survive a killpg of it. */
-        setpgid(0, 0);
-    }
-    while (launch->awaiting_exec) {
-        syscall(__NR_futex, &launch->awaiting_exec, FUTEX_WAIT, 1, NULL);
-    }
-    return command;
-}
-
 static pid_t wait_child(struct process_tree *tree, int options)
 {
     int status;

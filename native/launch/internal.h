@@ -5,8 +5,9 @@
  *
  *   launcher thread  launch.c   Clones the init and waits for it. Both processes use its stack
  *                               and its errno, so the Python thread that asked is free to exit.
- *   init             init.c     PID 1 or a subreaper. Sets up the sandbox, clones the command,
- *                               then reaps, forwards signals and handles seccomp notifications.
+ *   init             init.c     PID 1 or a subreaper. Sets up the sandbox, clones the command
+ *                               (spawn.c), reaps, forwards signals and handles seccomp
+ *                               notifications.
  *   command          command.c  Drops its privileges, waits for its arguments, and execs.
  *
  * The life of a launch:
@@ -60,7 +61,8 @@ struct launch {
     atomic_bool is_finished;
     bool temp_dir_remains;
 
-    /* A futex. The kernel clears it when the command execs or dies (CLONE_CHILD_CLEARTID). */
+    /* A futex, whose FUTEX_TID_MASK bits are cleared when the command execs or dies: see spawn.c.
+     */
     atomic_int awaiting_exec;
     /* The command's umask, or -1 until the init has read its own. */
     atomic_int umask;
@@ -107,6 +109,7 @@ void append_number(char *text, size_t capacity, unsigned long number);
 unsigned long parse_number(const char **cursor);
 
 int init_main(void *launch);
+pid_t start_command(struct launch *launch, char *stack_top);
 int command_main(void *launch);
 int run_probe(const struct launch *launch);
 

@@ -203,6 +203,8 @@ struct __attribute__((packed)) landlock_path_beneath_attr {
 #define _LINUX_CAPABILITY_VERSION_3 0x20080522
 #define FUTEX_WAIT 0
 #define FUTEX_WAKE 1
+#define FUTEX_WAITERS 0x80000000U
+#define FUTEX_TID_MASK 0x3fffffff
 #define NETLINK_ROUTE 0
 #define SOCK_TYPE_MASK 0xf
 #define TMPFS_MAGIC 0x01021994
@@ -213,6 +215,16 @@ struct __user_cap_header_struct {
 struct __user_cap_data_struct {
     uint32_t effective, permitted, inheritable;
 };
+struct robust_list {
+    struct robust_list *next;
+};
+
+struct robust_list_head {
+    struct robust_list list;
+    long futex_offset;
+    struct robust_list *list_op_pending;
+};
+
 struct linux_dirent64 {
     uint64_t d_ino, d_off;
     unsigned short d_reclen;

@@ -21,6 +21,7 @@ SHELL_LINES = {
     "echo logged > >(tee log >/dev/null); until [ -s log ]; do :; done; cat log": "logged",
     "echo gone > /dev/null && head -c 3 /dev/urandom | wc -c": "3",
     'f=$(mktemp "$TMPDIR/XXXXXX") && echo temporary > $f && cat $f': "temporary",
+    "f=$(mktemp) && echo plain > $f && cat $f": "plain",
     "echo out > /dev/stdout": "out",
     "id -u": str(os.getuid()),
     "yes | head -1; echo ${PIPESTATUS[0]}": "y 141",
@@ -28,7 +29,6 @@ SHELL_LINES = {
 }
 if IS_LINUX:
     SHELL_LINES["f=$(mktemp -p /dev/shm) && echo shared > $f && cat $f && rm $f"] = "shared"
-    SHELL_LINES["f=$(mktemp) && echo plain > $f && cat $f"] = "plain"
     SHELL_LINES["grep -E ^SigBlk /proc/self/status"] = "SigBlk: 0000000000000000"
 
 POOL = """

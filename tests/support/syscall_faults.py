@@ -34,6 +34,8 @@ _NUMBERS = {
     "rt_sigaction": (13, 134),
     "seccomp": (317, 277),
     "sendmsg": (46, 211),
+    "set_robust_list": (273, 99),
+    "set_tid_address": (218, 96),
     "setsid": (112, 157),
     "signalfd4": (289, 74),
     "socketpair": (53, 199),

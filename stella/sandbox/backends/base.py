@@ -1,7 +1,6 @@
 """The `Backend` protocol, what a backend's probe finds, and one sandbox built with a backend."""
 
 import os
-import sys
 import threading
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, ClassVar, NamedTuple, Protocol
@@ -17,7 +16,7 @@ from stella.sandbox.command import Command, encode_environment
 from stella.sandbox.egress import EgressRules
 from stella.sandbox.plan import LaunchPlan
 from stella.sandbox.process import Process
-from stella.sandbox.process.native import NativeProcess, launch_options
+from stella.sandbox.process.native import NativeProcess, launch_options, why_no_launcher
 from stella.sandbox.process.streams import Streams, streams_key
 from stella.sandbox.process.supervisor import Supervisor
 from stella.sandbox.toolchains.caches import Caches
@@ -25,9 +24,9 @@ from stella.sandbox.toolchains.caches import Caches
 if TYPE_CHECKING:
     from stella.sandbox.egress.gateway import Gateway
 
-HAS_LAUNCHER = sys.platform == "linux"
 # Short, since a Unix socket's whole path must fit in about a hundred bytes.
 _TEMP_PREFIX = "stella-"
+_CS_DARWIN_USER_TEMP_DIR = 65537
 
 
 @frozen
@@ -89,7 +88,7 @@ class Backend(Protocol):
 
     def create_process(self, plan: LaunchPlan, temp: str, prewarm_delay_ms: int | None) -> Process:
         """A process that may also write to `temp`. A prewarmed one creates that folder itself."""
-        if HAS_LAUNCHER:
+        if not why_no_launcher():
             return NativeProcess(launch_options(plan))
         # It needs `subprocess` and psutil, which would slow the start of `stella exec`.
         from stella.sandbox.process.portable import PortableProcess
@@ -99,6 +98,10 @@ class Backend(Protocol):
     def wrapper_argv(self, plan: LaunchPlan, temp: str) -> list[str]:
         """The program and arguments to put in front of the command, if any."""
         return []
+
+    def added_variables(self, temp: str) -> bytes:
+        """More of the command's environment. A NUL ends each variable."""
+        return b""
 
     def runs_as_root(self) -> bool:
         """Whether the command sees itself as uid 0, but lacks root's power over files."""
@@ -256,6 +259,7 @@ class SandboxInstance:
         """
         is_root, has_relay = self.backend.runs_as_root(), self.plan.has_relay
         env = encode_environment(command, settings.pass_env, self.temp, is_root, has_relay)
+        env += self.backend.added_variables(self.temp)
         if caches:
             env = caches.moved_in(env, command.env, self.plan, self.temp)
         streams, self.streams = self.streams, None
@@ -296,9 +300,18 @@ def new_temp_path(parent: str) -> str:
     return f"{parent}/{_TEMP_PREFIX}{os.urandom(5).hex()}"
 
 
+def darwin_user_temp() -> str | None:
+    """On macOS, the user's own temporary folder, which is TMPDIR unless that was changed."""
+    if sys.platform == "darwin":
+        with suppress(OSError):
+            return os.confstr(_CS_DARWIN_USER_TEMP_DIR)
+    return None
+
+
 def make_temp_folder() -> str:
     """`tempfile.mkdtemp`, whose module takes longer to import than a whole launch."""
-    for parent in filter(None, (os.environ.get("TMPDIR"), "/tmp", "/var/tmp", "/dev/shm")):
+    preferred = os.environ.get("TMPDIR") or darwin_user_temp()
+    for parent in filter(None, (preferred, "/tmp", "/var/tmp", "/dev/shm")):
         with suppress(OSError):
             os.mkdir(folder := new_temp_path(os.path.realpath(parent)), 0o700)
             return folder

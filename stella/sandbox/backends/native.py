@@ -15,7 +15,7 @@ from stella.sandbox.backends.base import Backend, Capabilities, Limitation, new_
 from stella.sandbox.backends.probe import probe_allowlist, probe_native, run_native_probe
 from stella.sandbox.plan import LaunchPlan
 from stella.sandbox.process import Process
-from stella.sandbox.process.native import NativeProcess, SetupError, launch_options
+from stella.sandbox.process.native import NativeProcess, SetupError, launch_options, why_no_launcher
 
 _DEVICES = ("null", "zero", "full", "random", "urandom", "tty", "ptmx", "pts")
 _SHARED_MEMORY = "/dev/shm"
@@ -24,8 +24,10 @@ _SHARED_MEMORY = "/dev/shm"
 _ABI_REFER, _ABI_SCOPED, _ABI_RESOLVE_UNIX = 2, 6, 9
 # Recording denials needs SECCOMP_IOCTL_NOTIF_ADDFD.
 _ADDFD_KERNEL = (5, 9)
-# Running out of one of these says nothing about what the machine allows.
-_TRANSIENT_ERRNOS = (errno.EAGAIN, errno.EMFILE, errno.ENFILE, errno.ENOMEM)
+_NO_LAUNCHER_REMEDY = (
+    "if this is an emulator such as QEMU, use a build for the machine's own CPU, "
+    "and if it is gVisor, a newer one"
+)
 # Each sysctl, the value that refuses user namespaces, and one that allows them.
 _USER_NAMESPACE_SYSCTLS = (
     ("kernel.apparmor_restrict_unprivileged_userns", "1", "0"),
@@ -55,13 +57,15 @@ class NativeBackend(Backend):
             try:
                 return probe_native(backend)
             except SetupError as error:
-                if error.errno in _TRANSIENT_ERRNOS:
+                if error.is_transient:
                     raise
                 failure = error
                 if error.step != "listen for denials":
                     break
                 log.debug("%s cannot record denials: %s", cls.name, error.reason)
         why = Limitation(failure.reason, backend.setup_remedy(failure))
+        if reason := why_no_launcher():
+            why = Limitation(f"Stella's launcher {reason}", _NO_LAUNCHER_REMEDY)
         return Capabilities.of_unavailable(backend, why)
 
     def create_process(self, plan: LaunchPlan, temp: str, prewarm_delay_ms: int | None) -> Process:

@@ -6,7 +6,7 @@ from typing import ClassVar
 
 from stella.core.guarantees import Guarantee
 from stella.policy import NetworkPolicy
-from stella.sandbox.backends.base import Backend, Capabilities, Limitation
+from stella.sandbox.backends.base import Backend, Capabilities, Limitation, darwin_user_temp
 from stella.sandbox.backends.native import user_namespace_remedy
 from stella.sandbox.backends.probe import probe_wrapper
 from stella.sandbox.plan import LaunchPlan
@@ -79,6 +79,17 @@ class SeatbeltBackend(WrapperBackend):
         Limitation("macOS has no namespaces", "run Stella on Linux"),
     )
     ambiguous_write_errors = ("operation not permitted",)
+
+    def added_variables(self, temp: str) -> bytes:
+        """Make `mktemp` and Foundation use the private folder.
+
+        They ignore TMPDIR, and ask `confstr` for the user's temporary folder, which other programs
+        share. This variable moves that down by one name, as Chromium does for its sandboxes.
+        """
+        parent, name = os.path.split(temp)
+        if (shared := darwin_user_temp()) and os.path.realpath(shared) == parent:
+            return os.fsencode(f"DIRHELPER_USER_DIR_SUFFIX={name}\0")
+        return b""
 
     def wrapper_argv(self, plan: LaunchPlan, temp: str) -> list[str]:
         # Paths are passed as parameters, so that none is ever parsed as a part of the profile.

@@ -7,12 +7,16 @@ import errno
 import os
 import select
 import signal
+import sys
 import threading
 from collections.abc import Sequence
+from contextlib import closing
+from functools import cache
 from typing import TYPE_CHECKING, Any
 
 from stella.core.errors import SandboxError
-from stella.core.log import suppress
+from stella.core.log import debug, suppress
+from stella.core.signals import uninterrupted
 from stella.fs.files import rmtree
 from stella.fs.paths import lexists
 from stella.sandbox._launch import ffi, lib  # noqa: TID251
@@ -28,6 +32,7 @@ _SCRIPT_FD = 3
 # An init that takes longer than this to kill its tree has had a SIGSTOP, or is blocked on a socket
 # whose flags the command changed.
 _KILL_TIMEOUT_MS = 2000
+_TRANSIENT_ERRNOS = (errno.EAGAIN, errno.EMFILE, errno.ENFILE, errno.ENOMEM)
 
 _hiding_from: "set[NativeProcess]" = set()
 _hiding_lock = threading.Lock()
@@ -38,6 +43,8 @@ class SetupError(SandboxError):
 
     def __init__(self, step: str, number: int, path: str = "") -> None:
         self.step, self.errno, self.path = step, number, path
+        # Running out of something says nothing about what the machine allows.
+        self.is_transient = number in _TRANSIENT_ERRNOS
         self.reason = f"cannot {step}{f' ({path})' if path else ''}: {os.strerror(number)}"
         advice = "name another" if step == "enter the folder" else "see stella doctor"
         super().__init__(f"the command was not started: {self.reason}; {advice}")
@@ -61,6 +68,28 @@ def launch_options(plan: LaunchPlan) -> Any:
     return options
 
 
+@cache
+def why_no_launcher() -> str | None:
+    """None if the launcher works here, which one launch of no program shows.
+
+    QEMU's user mode refuses its `clone`, and an old gVisor has no subreapers.
+    """
+    if sys.platform != "linux":
+        return "it exists only on Linux"
+    try:
+        with uninterrupted(), closing(NativeProcess(launch_options(LaunchPlan()))) as process:
+            # No program has an empty name, so nothing runs, and any descriptor will do for stdio.
+            process.start([""], "/", b"", [process.fd] * 3)
+            while process.exit_status is None:
+                process.read_report()
+    except SetupError as error:
+        if error.is_transient:
+            raise
+        debug("the launcher does not work here: %s", error.reason)
+        return error.reason
+    return None
+
+
 def checked(result: int) -> int:
     """The result of one of the launcher's functions that return -1 and set errno."""
     if result < 0:
@@ -77,7 +106,7 @@ class NativeProcess(Process):
         # With neither of these, only clearing PR_SET_DUMPABLE keeps Stella's keys from the command.
         self._hides_memory = options.confined and not (options.namespaces or options.landlock_abi)
         self._exec_errno: int | None = None
-        self._is_finished = False
+        self._is_finished = self._was_reset = False
         self._report = ffi.new("struct report *")
         self._launch = lib.launch_create(options, paths, len(paths))
         if self._launch == ffi.NULL:
@@ -113,10 +142,7 @@ class NativeProcess(Process):
 
     def read_report(self) -> None:
         report = self._report
-        try:
-            size = checked(lib.launch_read_report(self._launch, report))
-        except (ConnectionResetError, InterruptedError):
-            # After a reset, the init exited with a message of ours unread. Its reports still come.
+        if (size := self._receive()) is None:
             return
         if size == 0:
             # With no exit reported, the init was killed, and that kills the command.
@@ -194,6 +220,18 @@ class NativeProcess(Process):
                     self.on_leftovers(fd)
             finally:
                 os.close(fd)
+
+    def _receive(self) -> int | None:
+        """The size of the next report, which is 0 at the end of the channel. None to try again."""
+        try:
+            return checked(lib.launch_read_report(self._launch, self._report))
+        except InterruptedError:
+            return None
+        except ConnectionResetError:
+            # The init exited with a message of ours unread. Linux says so once, before the last
+            # reports. gVisor says so after them, for ever, in place of the end of the file.
+            is_repeated, self._was_reset = self._was_reset, True
+            return 0 if is_repeated else None
 
     def _hide_memory(self, is_running: bool) -> None:
         """Clear PR_SET_DUMPABLE only while a command runs: it rules out a new user namespace."""

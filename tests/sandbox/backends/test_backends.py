@@ -28,7 +28,7 @@ from stella.config.options import BACKENDS
 from stella.core.errors import SandboxError
 from stella.policy import NetworkPolicy
 from stella.sandbox import Command
-from stella.sandbox.backends import REGISTRY, capabilities_of
+from stella.sandbox.backends import REGISTRY, base, capabilities_of, wrappers
 from stella.sandbox.backends import probe as probe_module
 from stella.sandbox.backends.base import Backend
 from stella.sandbox.backends.wrappers import SeatbeltBackend
@@ -248,6 +248,20 @@ def test_no_path_becomes_a_part_of_the_macos_profile():
     assert "allow default" not in profile
     assert f"P0={hostile}" in argv
     assert all(f'(param "{word.partition("=")[0]}")' in profile for word in argv[4:-1:2])
+
+
+def test_on_macos_the_users_temporary_folder_moves_to_the_private_one(outside, monkeypatch):
+    link = outside.with_name("var")
+    link.symlink_to(outside)
+    for module in (base, wrappers):
+        monkeypatch.setattr(module, "darwin_user_temp", lambda: f"{link}/")
+    monkeypatch.delenv("TMPDIR", raising=False)
+
+    variables = SeatbeltBackend().added_variables(base.make_temp_folder())
+
+    [name] = os.listdir(outside)
+    assert variables == f"DIRHELPER_USER_DIR_SUFFIX={name}\0".encode()
+    assert SeatbeltBackend().added_variables(f"/elsewhere/{name}") == b""
 
 
 @on([Machine("none")])

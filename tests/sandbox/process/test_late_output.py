@@ -19,7 +19,7 @@ def bash(request, root, monkeypatch):
     is_confined = request.param in AVAILABLE
     options = {"sandbox": "all", "sandbox_backend": request.param} if is_confined else {}
     if request.param == "portable":
-        monkeypatch.setattr(base, "HAS_LAUNCHER", False)
+        monkeypatch.setattr(base, "why_no_launcher", lambda: "the test is of the portable one")
     with stella.Session(root, **options) as session:
 
         def bash(line, **arguments):

@@ -25,7 +25,7 @@ NEW_SESSION = (
 def launch(request, sandbox_of, root, monkeypatch):
     confined = request.param in AVAILABLE
     if request.param == "portable":
-        monkeypatch.setattr(base, "HAS_LAUNCHER", False)
+        monkeypatch.setattr(base, "why_no_launcher", lambda: "the test is of the portable one")
 
     def launch(line, *, settings=None, cancel=None, **fields):
         argv = ("bash", "-c", line) if isinstance(line, str) else tuple(line)
