@@ -1,6 +1,7 @@
 """The `Backend` protocol, what a backend's probe finds, and one sandbox built with a backend."""
 
 import os
+import sys
 import threading
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, ClassVar, NamedTuple, Protocol
