@@ -8,7 +8,9 @@
     backends/         one class for each way to confine, and the probe that tests them
     process/          starts a process, enforces its limits and drains its output
     egress/           what it tries on the network: the record, the DNS stub and the relay
-    running.py        turns a finished process into an `Outcome`, with `hints.py`
+    toolchains/       lets /tmp and the user's caches be written, and keeps the real ones unchanged
+    session_temp.py   the $TMPDIR that a session's commands share
+    running.py        turns a finished process into an `Outcome`, with the three `*hints.py`
     control_files.py  reports the control files that a command changed
 
 Other packages import only this module, `api` and `diagnostics`.

@@ -201,10 +201,10 @@ def test_the_flag_names_the_folder_that_the_error_is_about(run, machine, home):
 def test_an_ordinary_failure_gets_no_hint_wherever_its_output_goes(run, cli, machine):
     lines = (
         "echo 'FAILED test_a.py: Permission denied (publickey)' >&2; exit 1",
-        "touch closed; chmod 0 closed; cat ./closed",
+        "touch closed; chmod 0 closed; cat ./closed || ! rm -f closed",
         "mkdir -p /usr made; ls /usr > made/list 2> /dev/null; cp /etc/passwd made; false",
     )
     for line in lines:
         assert run(line).hints == (), line
     done = cli("--sandbox-backend", machine.backend, "exec", "sh", "-c", lines[-1])
-    assert (done.returncode, "stella:" in done.stderr) == (1, False)
+    assert (done.returncode, "stella:" in done.stderr) == (1, False), done.stderr

@@ -163,7 +163,9 @@ def leftovers_notice(upper_fd: int, plan: LaunchPlan, caches: Caches) -> str | N
     if plan.layers.overlays[0][0] != SYSTEM_TEMP:
         return None
     in_temp = (f"{SYSTEM_TEMP}/{name}" for name in _files_below(upper_fd))
+    # A home folder may be in /tmp.
     own = [each for each in caches.folders if each != SYSTEM_TEMP]
+    own.append(f"{caches.home}/.config/go/telemetry")
     outputs = (path for path in in_temp if not any(is_within(path, each) for each in own))
     if not (found := list(islice(outputs, _LEFTOVERS_COUNTED))):
         return None
