@@ -195,6 +195,17 @@ def test_another_users_folder_in_tmp_is_refused_with_the_flag(run, bare, in_tmp)
     assert run(f"touch {in_tmp}/file", settings={"writable": (in_tmp,)}).exit_code == 0
 
 
+@on(LAYERED)
+def test_a_file_system_that_overlayfs_refuses_costs_only_its_layer(run, home, in_tmp, monkeypatch):
+    # No kernel mounts an overlayfs of /proc.
+    monkeypatch.setattr(layers, "SYSTEM_TEMP", "/proc")
+    (home / ".cache").mkdir()
+
+    outcome = run(f"touch ~/.cache/file && ! touch {in_tmp}/file && echo $JAVA_TOOL_OPTIONS")
+
+    assert (outcome.exit_code, b"java.io.tmpdir" in outcome.stdout) == (0, True)
+
+
 def with_mounts(mounts, line, root):
     """Run a line in a mount namespace of its own. `$0` is Stella."""
     stella = Path(sys.executable).with_name("stella")
