@@ -101,11 +101,10 @@ def load_settings(
         # It replaces the user's as a whole, since a mix of the two would be nobody's policy.
         settings = replace(settings, foundry=FoundrySettings(autonomy=user.foundry.autonomy))
     for option, value in project.values.items():
-        if option.accumulates and not option.loosens:
-            settings = _extended(settings, option, value)
         # Whether the allowlist needs trust depends on the sandbox's scope, so that comes last.
-        elif option is _ALLOWLIST or not (_loosens(user, option, value) and is_refused(option)):
-            settings = _with(settings, option, value)
+        if option is _ALLOWLIST or not (_loosens(user, option, value) and is_refused(option)):
+            only_adds = option.accumulates and not option.loosens
+            settings = (_extended if only_adds else _with)(settings, option, value)
     settings = _overridden(settings, overrides)
     if (
         project.values.get(_ALLOWLIST)

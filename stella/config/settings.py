@@ -46,6 +46,10 @@ class SandboxSettings:
     allow_sockets: tuple[Path, ...] = ()
     expected_denials: tuple[str, ...] = ()
 
+    @property
+    def denies_reads(self) -> bool:
+        return self.hide_secrets or bool(self.deny_read)
+
 
 @frozen
 class LedgerSettings:

@@ -20,3 +20,5 @@ class Guarantee(StrEnum):
     PRIVATE_LOOPBACK = "private-loopback"
     # In place of `network`, where hosts are listed: it can reach those, and no others.
     ALLOWLIST = "allowlist"
+    # Where something is denied: it cannot read, change or rename that.
+    READS = "reads"

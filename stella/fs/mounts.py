@@ -1,14 +1,17 @@
-"""Tell whether a path is on a file system that other machines can write.
+"""What the mounts say of a path: where else it appears, and whether other machines can write it.
 
 inotify reports only what this kernel did, and SQLite's write-ahead log needs memory that every
-process shares, so neither can be trusted there. A virtual machine's host is another machine too.
+process shares, so neither can be trusted on a shared file system. A virtual machine's host is
+another machine too.
 """
 
 import os
+import re
 import sys
+from collections.abc import Iterable, Iterator
 
 from stella.core.log import suppress
-from stella.fs.paths import ancestors
+from stella.fs.paths import ancestors, is_within
 
 # Types as /proc/self/mountinfo has them, less any `fuse.`. FUSE as such says nothing.
 # fmt: off
@@ -38,6 +41,43 @@ def network_file_system(path: str) -> str | None:
         device = os.stat(path).st_dev
         return _on_macos(path, device) if sys.platform == "darwin" else _on_linux(device)
     return None
+
+
+def bind_aliases(paths: Iterable[str]) -> Iterator[tuple[str, str]]:
+    """Each real path, or a part of it, that a bind mount also shows elsewhere, and where."""
+    mounts: dict[str, tuple[str, str]] = {}
+    with suppress(OSError), open("/proc/self/mountinfo", "rb") as lines:
+        for line in lines:
+            device, source, point = map(_unescaped, line.split(b" ", 5)[2:5])
+            mounts[point] = device, source
+    for path in paths:
+        point = next((x for x in (path, *ancestors(path)) if x in mounts), "")
+        if not point:
+            continue
+        device, source = mounts[point]
+        inside = _moved(path, point, source)
+        for other, (its_device, its_source) in mounts.items():
+            if other == point or its_device != device:
+                continue
+            if is_within(inside, its_source):
+                pair = path, _moved(inside, its_source, other)
+            elif is_within(its_source, inside):
+                pair = _moved(its_source, inside, path), other
+            else:
+                continue
+            # Another mount may cover either.
+            if pair[0] != pair[1] and all(map(os.path.exists, pair)) and os.path.samefile(*pair):
+                yield pair
+
+
+def _moved(path: str, old: str, new: str) -> str:
+    return os.path.normpath(os.path.join(new, path[len(old) :].lstrip("/")))
+
+
+def _unescaped(field: bytes) -> str:
+    if b"\\" in field:
+        field = re.sub(rb"\\([0-7]{3})", lambda x: bytes([int(x[1], 8)]), field)
+    return os.fsdecode(field)
 
 
 def _on_linux(device: int) -> str | None:

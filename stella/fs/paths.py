@@ -37,6 +37,14 @@ def outermost(paths: Iterable[str]) -> tuple[str, ...]:
     return tuple(sorted(path for path in unique if unique.isdisjoint(ancestors(path))))
 
 
+def fold_name(path: str) -> str:
+    """One spelling for the names that macOS takes as one: in any case, and any Unicode form."""
+    # `stella exec` does not need it.
+    import unicodedata
+
+    return unicodedata.normalize("NFD", path.casefold())
+
+
 def home_folder() -> str | None:
     """The real path of the user's home folder, if the account has one."""
     home = os.path.expanduser("~")

@@ -17,7 +17,7 @@ from stella.git.config import Config, config_in_force, read_optional
 _HEADER = struct.Struct(">4sII")
 # Each entry starts with ten 32-bit fields of `stat`, an object id and 16 bits of flags.
 _STAT_BYTES = 40
-_MAX_INDEX_BYTES = 2 << 30
+MAX_INDEX_BYTES = 2 << 30
 _HAS_MORE_FLAGS = 0x40
 _MAX_SUBMODULE_DEPTH = 8
 _DAMAGE = ValueError, IndexError, struct.error
@@ -77,6 +77,11 @@ class Repository:
         """Its own git directories, and those of its linked worktrees and submodules."""
         return [self.git_dir, *_git_dirs(self.common_dir)]
 
+    def id_bytes(self) -> int:
+        """The size of an object id."""
+        is_sha256 = Config(self._config_files[:1]).get("extensions.objectformat") == "sha256"
+        return 32 if is_sha256 else 20
+
     def index_has_changed(self) -> bool:
         """Whether the index was rewritten since this was last asked."""
         before, self._index_key = self._index_key, self._stat_index()
@@ -99,7 +104,7 @@ class Repository:
         """The name, `stat` fields and object id of each entry whose name has such a prefix."""
         for index, id_bytes in self._index_files():
             with suppress(*_DAMAGE):
-                for name, start in _entries(index, id_bytes):
+                for name, start in parse_entries(index, id_bytes):
                     if name.startswith(prefixes):
                         middle = start + _STAT_BYTES
                         yield name, index[start:middle], index[middle : middle + id_bytes]
@@ -125,18 +130,18 @@ class Repository:
         for index, id_bytes in self._index_files():
             # A damaged index gives the names before the damage.
             with suppress(*_DAMAGE):
-                names.extend(name for name, _ in _entries(index, id_bytes))
+                names.extend(name for name, _ in parse_entries(index, id_bytes))
         return sorted(map(bytes.lower, names) if self.ignores_case else names)
 
     def _index_files(self) -> Iterator[tuple[bytes, int]]:
         """The content of each, and the size of its object ids."""
-        is_sha256 = Config(self._config_files[:1]).get("extensions.objectformat") == "sha256"
+        id_bytes = self.id_bytes()
         with suppress(OSError):
             # A split index keeps most of its entries in a shared file.
             for file in os.listdir(self.git_dir):
                 if file == "index" or file.startswith("sharedindex."):
-                    index = read_optional(f"{self.git_dir}/{file}", _MAX_INDEX_BYTES)
-                    yield index, 32 if is_sha256 else 20
+                    index = read_optional(f"{self.git_dir}/{file}", MAX_INDEX_BYTES)
+                    yield index, id_bytes
 
 
 def _read_pointer(folder: str, name: str, prefix: bytes = b"") -> str | None:
@@ -165,7 +170,7 @@ def _subfolders(folder: str) -> list[str]:
     return []
 
 
-def _entries(index: bytes, id_bytes: int) -> Iterator[tuple[bytes, int]]:
+def parse_entries(index: bytes, id_bytes: int) -> Iterator[tuple[bytes, int]]:
     """The path and offset of each entry, in version 2, 3 or 4 of `gitformat-index`."""
     _, version, count = _HEADER.unpack_from(index)
     entry, name, to_flags = _HEADER.size, b"", _STAT_BYTES + id_bytes

@@ -68,6 +68,8 @@ class Contents:
         self._known: dict[str, dict[str, tuple[Sequence[int], str]]] = {}
         # Other paths that have held a credential, and whose next content is taken to be one too.
         self.renamed_credentials: set[str] = set()
+        # Whether a path may not be read, which makes it a credential too.
+        self.is_denied: Callable[[str], bool] = lambda _: False
         self._folder: LastFolder | None = None
         self._saved: Container[str] = ()
 
@@ -85,7 +87,8 @@ class Contents:
         return digest in self._saved or blobs.has_blob(self._store, digest)
 
     def is_credential(self, path: str) -> bool:
-        return path in self.renamed_credentials or self._is_credentials_place(path)
+        is_known = path in self.renamed_credentials or self._is_credentials_place(path)
+        return is_known or self.is_denied(path)
 
     @cached_property
     def _is_credentials_place(self) -> Callable[[str], bool]:

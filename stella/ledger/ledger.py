@@ -19,7 +19,7 @@ from stella.ledger.maintenance import StoreMaintenance
 from stella.ledger.notices import notify_paths
 from stella.ledger.tracking.tracker import Findings, Tracker
 from stella.policy import PathPolicy
-from stella.store import records, room, runs, tree_index
+from stella.store import denied_copies, records, room, runs, tree_index
 from stella.store.locks import RunLock
 from stella.store.records import PendingCount
 from stella.store.transitions import FileState, Transition, load_transitions, outside_work
@@ -118,13 +118,15 @@ class Run:
         return [each for each in since if each.old != each.new]
 
     def patch_since(self, checkpoint: Checkpoint) -> Iterator[tuple[str, Iterator[bytes]]]:
-        """Each changed file with its patch, which is empty for a binary or unsaved one."""
+        """Each changed file with its patch, which is empty for a binary, unsaved or denied one."""
         # Here and in `restore`, so that `stella exec` does not load them.
         from stella.ledger.patches import path_patch
 
         self._writer.save_new_blobs(self.id, self._emit)
         for change in self.changes_since(checkpoint):
-            if change.event:
+            if change.event and self._paths.is_denied(change.path):
+                yield change.path, iter(())
+            elif change.event:
                 yield change.path, path_patch(self.store, change, lambda *_: None)
 
     def restore(self, checkpoint: Checkpoint, reason: str) -> None:
@@ -222,6 +224,8 @@ class Ledger:
         self.store = self.writer.store
         self.reads = ReadTracker()
         self.writer.contents.cap = cap = settings.max_saved_mb << 20
+        self.writer.contents.is_denied = paths.is_denied
+        self._read_rules = paths.reads.workspace_rules() if paths.reads else ""
         self._session_id: int | None = None
         self.tracker = None
         if settings.track:
@@ -236,12 +240,20 @@ class Ledger:
         self.maintenance.recreate_if_removed()
         recovery.end_dead_runs(self.writer, self.emit)
 
+    def check_for_denied_copies(self) -> None:
+        """Between runs: find out what a sandbox that cannot hide the store must know."""
+        self.maintenance.recreate_if_removed()
+        if self._read_rules and denied_copies.why_exposed(self.store.path.parent, self._read_rules):
+            with self.writer.lock():
+                denied_copies.check(self.store, self._read_rules, self.paths.is_denied)
+
     def start_run(self, kind: str, task: str, model: str | None = None) -> Run:
         self.maintenance.recreate_if_removed()
         # A dead run that cannot be ended yet counts as one that overlaps this.
         with suppress(StoreError):
             recovery.end_dead_runs(self.writer, self.emit)
         room.keep_reserve(self.store)
+        denied_copies.forget_unless(self.store, self._read_rules)
         with self.store.transaction():
             session_id = self._session_id or runs.start_session(self.store)
             run_id = runs.start_run(self.store, session_id, kind, task, model)

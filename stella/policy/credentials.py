@@ -91,6 +91,11 @@ def credential_paths() -> tuple[str, ...]:
     )
 
 
+def credential_names() -> tuple[str, ...]:
+    """The same places as programs spell them, with no symlink below the home folder resolved."""
+    return tuple(os.path.join(folder, name).rstrip("/") for folder, name in _places(home_folder()))
+
+
 def credentials_in(root: str) -> Callable[[str], bool]:
     """A test of whether a path, relative to the real path `root`, is or is below a credential."""
     paths, prefix = credential_paths(), os.path.join(root, "")

@@ -5,6 +5,7 @@ A new path rule goes here, and nowhere else:
 | A rule about   | Goes in                                | And is enforced by                 |
 |----------------|----------------------------------------|------------------------------------|
 | reading        | `_resolve`, `allows_listing`           | every file tool, and `search`      |
+| a secret       | `reads.py`, by `allows_reading`        | all that reads, and the sandbox    |
 | instructions   | `is_readable_project_file`             | AGENTS.md, and skills              |
 | writing        | `resolve_for_writing`                  | the file tools that write          |
 | a command      | `writable_folders`, `allows_change`    | the sandbox, and the ledger        |
@@ -18,15 +19,19 @@ import os
 import re
 from collections.abc import Callable
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from stella.config.locations import PRIVATE_FOLDER, STATE_FOLDER, STORE_FILE, StoreLocation
 from stella.config.settings import LedgerSettings, SandboxSettings
 from stella.core.errors import ToolError
 from stella.core.log import suppress
-from stella.fs.paths import is_within
+from stella.fs.paths import fold_name, is_within
 from stella.policy.control_files import ControlFileFinder, ControlPaths
 from stella.policy.globs import Globs
 from stella.policy.watch import UsedFiles, WatchRules
+
+if TYPE_CHECKING:
+    from stella.policy.reads import ReadPolicy
 
 _PROPOSED_TOOLS = f"{STATE_FOLDER}/tools/proposed/"
 # PATH_MAX on Linux.
@@ -55,6 +60,12 @@ class PathPolicy:
         # Read once, so that a command that rewrites `.git` cannot widen the next sandbox.
         git_dir = self._finder.repository.verified_common_dir()
         self.writable_folders = tuple(str(x) for x in (root, *sandbox.writable, git_dir) if x)
+        self.reads: ReadPolicy | None = None
+        if sandbox.denies_reads:
+            # Only those who deny something pay for loading this.
+            from stella.policy import reads
+
+            self.reads = reads.ReadPolicy(self.store, sandbox, self.writable_folders)
 
     def control_paths(self) -> ControlPaths:
         """The control files, as git's config has them now."""
@@ -80,13 +91,32 @@ class PathPolicy:
         """Whether a project's file, such as AGENTS.md, is not a link to one outside it."""
         return self._relative(os.path.realpath(path)) is not None
 
+    def allows_reading(self, path: Path) -> bool:
+        """Whether no rule denies the file that this absolute path leads to."""
+        if self.reads is None:
+            return True
+        self.reads.refresh()
+        with suppress(OSError):
+            return not self.reads.denies(os.path.realpath(path))
+        return False
+
+    def is_denied(self, path: str) -> bool:
+        """The same for each workspace path of a walk, so it follows no symlink."""
+        return self.reads is not None and self.reads.denies(os.path.join(self.root, path))
+
+    def is_hidden(self, path: str) -> bool:
+        """Whether a walk must pass over a path: it is denied, with no exception below it."""
+        if not (self.reads and self.is_denied(path)):
+            return False
+        return not self.reads.has_exception_below(os.path.join(self.root, path))
+
     def allows_listing(self, path: str) -> bool:
         """Whether a walk of the workspace may show or enter this path."""
         return not is_internal(path)
 
     def resolve_for_reading(self, argument: str) -> str:
         """The workspace path that a tool's argument names. A refusal is a `ToolError`."""
-        return self._resolve(argument)
+        return self._unless_denied(self._resolve(argument))
 
     def resolve_for_writing(self, argument: str, *, follow: bool = True) -> str:
         """The same for a path to change. With `follow` off, a symlink stands for itself."""
@@ -95,10 +125,22 @@ class PathPolicy:
             raise ToolError(f"{argument} names a folder; give the path of a file")
         if owner := self._control_file_owner(path):
             raise ToolError(f"{path} belongs to {owner}; ask the user to change it themselves")
+        self._unless_denied(path)
         if not self.allows_change(path):
             raise ToolError(
                 f"{path} may not be changed; this run may write only to {self.only_write}"
             )
+        return path
+
+    def _unless_denied(self, path: str) -> str:
+        """Writes are refused too: an edit tells what a file holds, and could not be undone."""
+        if self.reads:
+            self.reads.refresh()
+            if self.is_hidden(path):
+                raise ToolError(
+                    f"{path or 'the workspace'} is denied by --hide-secrets or --deny-read; do "
+                    "without it, or ask the user for --allow-read"
+                )
         return path
 
     def _resolve(self, argument: str, *, follow: bool = True) -> str:
@@ -140,10 +182,14 @@ class PathPolicy:
         if self._confines_all:
             control = self.control_paths()
             of_git, of_stella = of_git + control.of_git, of_stella + control.of_stella
-        absolute, proposed = (_fold(os.path.join(self.root, x)) for x in (path, _PROPOSED_TOOLS))
-        if ".git" in _fold(path).split("/") or any(is_within(absolute, _fold(x)) for x in of_git):
+        absolute, proposed = (
+            fold_name(os.path.join(self.root, x)) for x in (path, _PROPOSED_TOOLS)
+        )
+        if ".git" in fold_name(path).split("/") or any(
+            is_within(absolute, fold_name(x)) for x in of_git
+        ):
             return "git"
-        covering = [each for each in map(_fold, of_stella) if is_within(absolute, each)]
+        covering = [each for each in map(fold_name, of_stella) if is_within(absolute, each)]
         if absolute.startswith(proposed):
             # A proposed tool grants nothing, unless a control file is a link to it.
             covering = [each for each in covering if each.startswith(proposed)]
@@ -172,14 +218,6 @@ class PathPolicy:
                 choices = name, decoded.replace(rb"\n", b"\n"), decoded
                 names[index] = next((x for x in choices if os.path.lexists(folder + x)), name)
         return os.fsdecode(b"/".join(names))
-
-
-def _fold(path: str) -> str:
-    """One spelling for the names that macOS takes as one: in any case, and any Unicode form."""
-    # Only a write needs it, and `stella exec` does not.
-    import unicodedata
-
-    return unicodedata.normalize("NFD", path.casefold())
 
 
 def is_internal(path: str) -> bool:

@@ -37,6 +37,10 @@ _UNCONFINED_LIST = (
     "--allow-host, --allow-socket and --policy bind only confined commands, and this one is not; "
     "add --sandbox all to confine every command"
 )
+_UNCONFINED_READS = (
+    "--hide-secrets and --deny-read bind only the file tools and confined commands, and this one "
+    "is not confined, so it can read what they deny; add --sandbox all to confine every command"
+)
 
 
 @frozen
@@ -94,7 +98,11 @@ class CommandRunner:
         self._settings = settings
         self._approve = approve
         self._has_warned = False
-        self._has_unused_list = bool(settings.allow_hosts or settings.allow_sockets or policy)
+        has_list = settings.allow_hosts or settings.allow_sockets or policy
+        # For the first command that is not confined.
+        self._unconfined_notices = [_UNCONFINED_LIST] if has_list else []
+        self._unconfined_notices += [_UNCONFINED_READS] if settings.denies_reads else []
+        self.exposes_store = self._sandbox.exposes_store
         self._policy_guard: PolicyGuard | None = None
         if policy:
             # Only a command that is given a policy file pays for loading this.
@@ -137,9 +145,8 @@ class CommandRunner:
             self._require_approval(shown_as or shlex.join(command.argv))
             # Counted first: a launch that is interrupted has no outcome, but it ran.
             self.count_unconfined()
-            if self._has_unused_list:
-                self._has_unused_list = False
-                context.emit(Notice(_UNCONFINED_LIST))
+            while self._unconfined_notices:
+                context.emit(Notice(self._unconfined_notices.pop(0)))
         elif not self._has_warned:
             self._has_warned = True
             if warning := self._sandbox.warning():

@@ -84,6 +84,13 @@ class Runtime:
             self.root, settings.sandbox, settings.ledger, policy_path, state_dir
         )
         self.commands = CommandRunner(self.paths, settings.sandbox, approve, policy)
+        for path in settings.sandbox.deny_read:
+            if not os.path.lexists(path):
+                why = "it is a path and not a pattern, and holds once the path exists"
+                self.emit(Notice(f"--deny-read names {path}, which does not exist; {why}"))
+        # An MCP server may start before the first run does.
+        if self.commands.confines_all and self.paths.reads and self.existing_store():
+            self._check_for_denied_copies()
 
     def emit(self, event: Event) -> None:
         self._events.append(event)
@@ -114,6 +121,8 @@ class Runtime:
         return self.open_ledger().store if self._ledger or Store.exists(self.paths.store) else None
 
     def start_run(self, kind: RunKind, task: str, model: str | None = None) -> RunContext:
+        if kind != "undo":
+            self._check_for_denied_copies()
         run = self.open_ledger().start_run(kind, task, model)
         self.run_ids.append(run.id)
         self._kind = kind
@@ -267,6 +276,10 @@ class Runtime:
         if (more := len(plan.skipped) - _MAX_SKIPPED_SHOWN) > 0:
             self.emit(Notice(f"not undone: {counted(more, 'more path')}"))
         return summary.run_id
+
+    def _check_for_denied_copies(self) -> None:
+        if self.commands.exposes_store():
+            self.open_ledger().check_for_denied_copies()
 
     def close(self) -> None:
         """End whatever commands left running. A run still open is recovered by the next process."""

@@ -3,12 +3,13 @@
 import os
 import re
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 from typing import Literal, Protocol, TypeAlias
 
+from stella.config.settings import SandboxSettings
 from stella.core.errors import SandboxError
 from stella.core.frozen import frozen
 from stella.core.limits import MAX_OUTPUT_BYTES
@@ -29,7 +30,11 @@ _SECRET_NAME = (
 )
 _PROXY_NAME = r"(npm_config_)?(http_|https_|all_)proxy|npm_config_proxy"
 # Git refuses to start if one of its numbered settings is missing.
-_HARMLESS_NAME = r"GIT_CONFIG_KEY_\d+"
+_GIT_SETTING_NAME = r"GIT_CONFIG_(KEY|VALUE)_\d+"
+_GIT_LOGIN = r"(?is)^authorization:.*"
+# A user and a password, and not a port, before the host. Over HTTP a lone user name is a token.
+_URL_LOGIN = r"(?i)(?<=://)[^/\s:@]*:(?!\d+/)[^\s@]+@|(?:(?<=http://)|(?<=https://))[^/\s@]+@"
+_URL_PARAMETER = r"(?is)://.*[?&;](password|pwd|token|secret)="
 
 # The length of `os.environ` at the last launch, and its encoding.
 _last_environ = 0, b""
@@ -110,23 +115,25 @@ class Outcome:
 
 @lru_cache(maxsize=1024)
 def is_secret(name: str) -> bool:
-    return bool(re.search(_SECRET_NAME, name.upper())) and not re.fullmatch(_HARMLESS_NAME, name)
+    is_named_so = bool(re.search(_SECRET_NAME, name.upper()))
+    return is_named_so and not re.fullmatch(_GIT_SETTING_NAME, name)
 
 
 def encode_environment(
-    command: Command, pass_env: Sequence[str], temp: str, runs_as_root: bool, has_relay: bool
+    command: Command, settings: SandboxSettings, temp: str, runs_as_root: bool, has_relay: bool
 ) -> bytes:
     """Each variable as NAME=VALUE and a NUL. `temp`, unless empty, becomes TMPDIR."""
     # `pass_env` is for the user's commands. A service gets only the secrets in its `env`.
-    named = () if command.is_service else tuple(pass_env)
-    allowed_secrets = None if command.passthrough else named
+    named = () if command.is_service else tuple(settings.pass_env)
+    hides = settings.hide_secrets
+    allowed_secrets = None if command.passthrough and not hides else named
     added = {"TMPDIR": temp, **command.env} if temp else command.env
     text = "\0".join([*map("=".join, added.items()), ""])
     if text.count("\0") != len(added):
         raise SandboxError("a variable holds a NUL, which no program can take")
     # The relay uses the proxy. A command that did would be refused, and hide the hosts it wants.
     removed = (*added, *proxy_variables()) if has_relay else tuple(added)
-    inherited = _inherited(_encoded_environ(), removed, allowed_secrets, runs_as_root)
+    inherited = _inherited(_encoded_environ(), removed, allowed_secrets, runs_as_root, hides)
     return inherited + os.fsencode(text)
 
 
@@ -150,15 +157,30 @@ def _encoded_environ() -> bytes:
 
 @lru_cache(maxsize=16)
 def _inherited(
-    environ: bytes, removed: tuple[str, ...], pass_env: tuple[str, ...] | None, runs_as_root: bool
+    environ: bytes,
+    removed: tuple[str, ...],
+    pass_env: tuple[str, ...] | None,
+    runs_as_root: bool,
+    hides_passwords: bool,
 ) -> bytes:
     """The entries of `environ` that a command keeps. If `pass_env` is None, it keeps secrets."""
     values = dict(entry.split("=", 1) for entry in os.fsdecode(environ).split("\0")[:-1])
     if runs_as_root:
         # As uid 0, tar restores each file's owner, and fails when it cannot.
         values["TAR_OPTIONS"] = f"--no-same-owner {values.get('TAR_OPTIONS', '')}".strip()
+    for name in values.keys() - (pass_env or ()) if hides_passwords else ():
+        if _has_password(name, values[name]):
+            del values[name]
+        elif re.fullmatch(_GIT_SETTING_NAME, name):
+            values[name] = re.sub(_GIT_LOGIN, "", re.sub(_URL_LOGIN, "", values[name]))
     kept = (name for name in values if pass_env is None or name in pass_env or _is_public(name))
     return os.fsencode("".join(f"{name}={values[name]}\0" for name in kept if name not in removed))
+
+
+def _has_password(name: str, value: str) -> bool:
+    if "://" not in value or re.fullmatch(_GIT_SETTING_NAME, name):
+        return False
+    return bool(re.search(_URL_LOGIN, value) or re.search(_URL_PARAMETER, value))
 
 
 def _is_public(name: str) -> bool:

@@ -16,6 +16,7 @@ from stella.policy import NetworkPolicy
 from stella.sandbox.backends.base import Backend, SandboxInstance
 from stella.sandbox.command import Command, Outcome, proxy_variables
 from stella.sandbox.egress import MAX_DENIALS, NetworkActivity, Remedy
+from stella.sandbox.plan import ReadPlan
 from stella.sandbox.process.streams import withheld_fds
 from stella.sandbox.toolchains.caches import Caches
 
@@ -138,6 +139,10 @@ def failure_hints(
     backend = instance.backend
     if hint := backend.failure_hint(outcome.signal, (output or b"").lower()):
         yield hint
+    if path := _denied_path_in(output or b"", instance.plan.reads):
+        advice = "add" if command.passthrough else "the user can give Stella"
+        shown = shlex.quote(one_line(path, 200))
+        yield f"the sandbox hides {shown}; if the command needs it, {advice} --allow-read {shown}"
     if command.passthrough and (fds := withheld_fds(command.argv)):
         yield f"/dev/fd/{fds[0]} is closed in the sandbox, which is given only pipes and files"
     elif outcome.signal is None and (warning := backend.workspace_warning(workspace)):
@@ -150,6 +155,16 @@ def failure_hints(
 
         hints = WriteHints(command, backend, instance.plan, instance.temp, caches)
         yield from hints.after(output, outcome.exit_code)
+
+
+def _denied_path_in(output: bytes, reads: ReadPlan) -> str | None:
+    """A denied path that an error names, by the whole of it or by its last name."""
+    pattern = rb"(?im)^(?=.*(?:permission denied|not permitted)).*"
+    errors = os.fsdecode(b"\n".join(re.findall(pattern, output))) if reads.rules else ""
+    denied = [path for path, is_denied in reads.rules if is_denied and errors]
+    whole = (path for path in denied if path in errors)
+    names = set(re.findall(r"[\w.@+-]+", errors))
+    return next(whole, None) or next((x for x in denied if os.path.basename(x) in names), None)
 
 
 def readable_output(command: Command, outcome: Outcome, start: int | None) -> bytes | None:

@@ -54,6 +54,9 @@ class ReadPlan(NamedTuple):
     # It differs once one of those paths may have become another inode.
     version: int = 0
 
+    def denies(self, path: str) -> bool:
+        return next((x for rule, x in reversed(self.rules) if is_within(path, rule)), False)
+
 
 class LaunchPlan(NamedTuple):
     """All that is fixed before the command is known. A prewarmed sandbox serves any equal plan."""

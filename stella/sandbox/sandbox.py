@@ -10,6 +10,7 @@ import threading
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from stella.config.settings import SandboxSettings
 from stella.core import log
@@ -32,6 +33,9 @@ from stella.sandbox.running import Admission, OnReport, RunningCommand
 from stella.sandbox.session_temp import SessionTemp
 from stella.sandbox.toolchains.caches import Caches
 from stella.sandbox.toolchains.layers import Layers
+
+if TYPE_CHECKING:
+    from stella.sandbox.reads import ReadPlanner
 
 _NO_BACKEND: Backend = NoBackend()
 _UNCONFINED = LaunchPlan(is_confined=False)
@@ -81,6 +85,13 @@ class WorkspaceSandbox:
     def check(self) -> None:
         """Raise now what would stop an ordinary confined command from starting."""
         self._admit("workspace", NetworkPolicy.LISTED)
+
+    def exposes_store(self) -> bool:
+        """Whether commands can read the store, though it may hold what they are denied."""
+        with log.suppress(SandboxError):
+            if self._paths.reads and self._capabilities.backend.read_denial == "landlock":
+                return self._reads.is_writable(str(self._paths.store.folder))
+        return False
 
     def warning(self) -> str | None:
         """What the user should know before the first confined command."""
@@ -137,6 +148,10 @@ class WorkspaceSandbox:
     def close(self) -> None:
         """Free the prewarmed sandbox, and kill whatever unconfined commands left running."""
         self._pool.close()
+        if "_reads" in vars(self):
+            self._reads.close()
+        if self._paths.reads:
+            self._paths.reads.close()
         if self._session_temp:
             self._session_temp.close()
 
@@ -153,6 +168,13 @@ class WorkspaceSandbox:
         return Layers(self._workspace, self._writable["workspace"], self._caches)
 
     @cached_property
+    def _reads(self) -> "ReadPlanner":
+        # Only those who deny something pay for loading this.
+        from stella.sandbox.reads import ReadPlanner
+
+        return ReadPlanner(self._paths, self._capabilities.backend)
+
+    @cached_property
     def _has_overlay(self) -> bool:
         # It depends on the workspace's file system and on what is mounted below it, so try one.
         with log.suppress(SandboxError):
@@ -167,7 +189,7 @@ class WorkspaceSandbox:
             backend = self._capabilities.backend
             admission = self._admit(command.view, command.network)
             before = self._snapshot()
-            plan = plan_launch(command.view, self._writable[command.view], before.protected)
+            plan = self._plan_files(command.view, before.protected)
             plan = _with_network(plan, backend, command.network, admission.rules)
             if Guarantee.WRITES in admission.guarantees:
                 caches = self._caches
@@ -200,6 +222,12 @@ class WorkspaceSandbox:
                 if not self._layers.drop_cause_of(error):
                     raise
         return layered
+
+    def _plan_files(self, view: View, protected: tuple[str, ...]) -> LaunchPlan:
+        if self._paths.reads is None:
+            return plan_launch(view, self._writable[view], protected)
+        reads, read_only = self._reads.plan(protected)
+        return plan_launch(view, self._writable[view], read_only)._replace(reads=reads)
 
     def _snapshot(self) -> ControlSnapshot:
         last = self._control_files

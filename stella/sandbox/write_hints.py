@@ -93,16 +93,19 @@ class WriteHints(NamedTuple):
         return None
 
     def _real(self, path: str) -> str:
-        return os.path.realpath(os.path.join(self.command.cwd, path.partition("\0")[0]))
+        path = os.path.join(self.command.cwd, path.partition("\0")[0])
+        # A link in /proc may be unreadable.
+        with suppress(OSError):
+            return os.path.realpath(path)
+        return os.path.normpath(path)
 
     def _explain(self, path: str, *, is_certain: bool, is_write: bool = False) -> str | None:
         shown = one_line(path, 200)
         if any(is_within(path, each) for each in self.plan.mounts.read_only):
             is_refused = is_certain or is_write
             return f"the sandbox protects {shown}; change it outside" if is_refused else None
-        covering = [is_denied for x, is_denied in self.plan.reads.rules if is_within(path, x)]
-        if covering and covering[-1]:
-            # It may not even be read, which is the likelier cause, and one that no flag here cures.
+        if self.plan.reads.denies(path):
+            # That has a hint of its own.
             return None
         existing = next(each for each in (path, *ancestors(path)) if lexists(each))
         writable = (*self.plan.mounts.writable, *self.backend.always_writable, self.temp)

@@ -36,6 +36,8 @@ FORMAT_2 = (
 _MIN_GROWTH_BYTES = 16 << 20
 _GROWTH_DIVISOR = 8
 _BATCH_CHUNKS = 16
+# For a collection that drops only garbage.
+NO_CAP = 1 << 62
 
 
 class Sweep(NamedTuple):

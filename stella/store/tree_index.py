@@ -7,7 +7,7 @@ save first copies those that it replaces for every other run that has a baseline
 
 import json
 import re
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from stella.store.database import Database, load_path, path_to_column
@@ -107,6 +107,18 @@ def save_folders(store: Database, rows: Mapping[str, FolderRow | None], tick: in
             ((path_to_column(row.path), *row[1:]) for row in rows.values() if row),
         )
         store.query("UPDATE clock SET index_tick = ?", [tick])
+
+
+def remove_folders_holding(store: Database, is_wanted: Callable[[str], bool]) -> None:
+    """Remove each folder that has such a path saved. The next scan reads its files again."""
+    holding = [
+        folder
+        for folder, row in load_folders(store).items()
+        for name, (_, _, is_saved, _) in json.loads(row.files).items()
+        if is_saved and is_wanted(f"{folder}/{name}".lstrip("/"))
+    ]
+    if holding:
+        save_folders(store, dict.fromkeys(holding), next_tick(store))
 
 
 def clear_folders(store: Database) -> None:

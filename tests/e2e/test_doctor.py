@@ -11,8 +11,9 @@ from stella.config.options import BACKENDS, GUARANTEES
 
 
 def possible(name):
-    """What a backend can give: what it gives with no list, and a list if it has the relay."""
-    return Machine(name).promised + ("allowlist",) * (name in NATIVE)
+    """What it gives with no list, a list if it has the relay, and `reads` if it limits writes."""
+    promised = Machine(name).promised
+    return promised + ("allowlist",) * (name in NATIVE) + ("reads",) * ("writes" in promised)
 
 
 def test_every_backend_has_its_guarantees_or_a_reason_and_a_remedy(cli, root):

@@ -7,8 +7,8 @@ from trees import as_git_sees, git, snapshot
 import stella
 from stella.config.locations import StoreLocation
 from stella.core.events import FileChange, Notice
+from stella.fs.inotify import Inotify
 from stella.ledger.history import patch_of
-from stella.ledger.tracking.inotify import Inotify
 
 
 @pytest.fixture(params=["inotify", "full scan"])

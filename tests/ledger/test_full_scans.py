@@ -10,8 +10,8 @@ import pytest
 from trees import populate
 
 from stella.config.locations import StoreLocation
+from stella.fs.inotify import Inotify
 from stella.ledger.history import files_of
-from stella.ledger.tracking.inotify import Inotify
 
 ASCII = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
 UTF8 = {"PYTHONUTF8": "1"}

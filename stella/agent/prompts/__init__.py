@@ -28,13 +28,17 @@ def system_prompt(paths: PathPolicy, emit: Emit) -> str:
     return f"{text}\n\n{prompt('agents_md', notes=notes)}" if notes else text
 
 
-def read_for_model(path: Path, limit: int, project: PathPolicy | None) -> tuple[str, bool]:
+def read_for_model(
+    path: Path, limit: int, paths: PathPolicy, *, in_project: bool = True
+) -> tuple[str, bool]:
     """The first `limit` bytes of a file as text, and whether that is all of it.
 
-    Pass `project` for a file in project scope, or a cloned link could send a private file away.
+    A file `in_project` must stay there, or a cloned link could send a private file away.
     """
-    if project and not project.is_readable_project_file(path):
+    if in_project and not paths.is_readable_project_file(path):
         raise OSError("it is a link to a file outside the workspace")
+    if not paths.allows_reading(path) and path.exists():
+        raise OSError("the user has denied reading it")
     data = read_regular(path, limit)
     try:
         # A stray byte in prose costs one character, and the model reads past it.

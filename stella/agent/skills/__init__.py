@@ -39,8 +39,7 @@ class Skill:
     name: str
     description: str
     folder: Path
-    # The policy that its files are read under. None for a skill in user scope.
-    project: PathPolicy | None
+    in_project: bool
     has_invalid_utf8: bool
 
 
@@ -58,11 +57,11 @@ class Skills:
         self._skills = {}
         paths = self._paths
         # Mined skills are beside the store, so the last two are one without `--state-dir`.
-        scopes = {user_scope(): None, paths.store.folder: None, paths.root / STATE_FOLDER: paths}
-        for scope, project in scopes.items():
+        scopes = {user_scope(): False, paths.store.folder: False, paths.root / STATE_FOLDER: True}
+        for scope, in_project in scopes.items():
             for folder in _skill_folders(scope / SKILLS_FOLDER):
                 try:
-                    skill = _load(folder, project)
+                    skill = _load(folder, paths, in_project)
                     self._skills[skill.name] = skill
                     if skill.has_invalid_utf8:
                         self._notify_once(f"{folder / SKILL_FILE} {NOT_UTF8}", emit)
@@ -84,13 +83,16 @@ class Skills:
 
     def _use(self, arguments: Arguments, _context: RunContext) -> ToolResult:
         skill, file = self._skills[arguments["name"]], arguments.get("file") or SKILL_FILE
-        text, part = _read_file(skill, file), int(arguments.get("part", 1))
+        text, part = _read_file(skill, file, self._paths), int(arguments.get("part", 1))
         if file != SKILL_FILE:
             return ToolResult(True, _part(text, part))
         header = _HEADER.match(text)
         body = text[header.end() if header else 0 :].strip() or skill.description
         output = _part(body, part)
-        if files := list(islice(_other_files(skill.folder), _FILES_LISTED)):
+        others = (
+            x for x in _other_files(skill.folder) if self._paths.allows_reading(skill.folder / x)
+        )
+        if files := list(islice(others, _FILES_LISTED)):
             output += "\n\n" + prompt("skill_files", folder=skill.folder, files="\n".join(files))
         return ToolResult(True, output)
 
@@ -113,8 +115,9 @@ def _skill_folders(parent: Path) -> list[Path]:
     return []
 
 
-def _load(folder: Path, project: PathPolicy | None) -> Skill:
-    text, is_whole = read_for_model(folder / SKILL_FILE, MAX_SETTINGS_BYTES, project)
+def _load(folder: Path, paths: PathPolicy, in_project: bool) -> Skill:
+    file = folder / SKILL_FILE
+    text, is_whole = read_for_model(file, MAX_SETTINGS_BYTES, paths, in_project=in_project)
     if not is_whole:
         raise ValueError(f"its {SKILL_FILE} is past the limit of 1 MiB; move some to other files")
     header = _HEADER.match(text[:_HEADER_LENGTH])
@@ -123,7 +126,8 @@ def _load(folder: Path, project: PathPolicy | None) -> Skill:
         raise ValueError(f"start its {SKILL_FILE} with a `description:` between two `---` lines")
     name = fields.get("name") or well_formed(folder.name)
     description = fields["description"][:_DESCRIPTION_LENGTH]
-    return Skill(name[:_NAME_LENGTH], description, folder, project, REPLACEMENT_CHARACTER in text)
+    has_invalid_utf8 = REPLACEMENT_CHARACTER in text
+    return Skill(name[:_NAME_LENGTH], description, folder, in_project, has_invalid_utf8)
 
 
 def _parse_header(header: str) -> dict[str, str]:
@@ -145,13 +149,15 @@ def _parse_header(header: str) -> dict[str, str]:
     }
 
 
-def _read_file(skill: Skill, file: str) -> str:
+def _read_file(skill: Skill, file: str, paths: PathPolicy) -> str:
     try:
         path = skill.folder / file
         is_own = is_within(os.path.realpath(path), os.path.realpath(skill.folder))
         if not is_own and file != SKILL_FILE:
             raise OSError("it is outside the skill's folder")
-        text, is_whole = read_for_model(path, MAX_SETTINGS_BYTES, skill.project)
+        text, is_whole = read_for_model(
+            path, MAX_SETTINGS_BYTES, paths, in_project=skill.in_project
+        )
     except (OSError, ValueError) as error:
         why = getattr(error, "strerror", None) or error
         raise ToolError(

@@ -27,7 +27,7 @@ from stella.foundry.context import FoundryContext
 from stella.foundry.registry import Registry
 from stella.foundry.registry.versions import ToolFiles, has_files
 from stella.fs.files import rmtree
-from stella.policy import is_store_file
+from stella.policy import PathPolicy, is_store_file
 from stella.sandbox import Command, Outcome, WorkspaceSandbox
 from stella.store.tools import Witness
 from stella.tools import Arguments, InputCheck, sandbox_notes
@@ -168,7 +168,17 @@ def _only_echoes(printed: str, given: Arguments) -> bool:
 def _sandbox(foundry: FoundryContext, root: Path) -> closing[WorkspaceSandbox]:
     # A witness ignores `--writable` and `--fail-on-denial`.
     settings = replace(foundry.sandbox_settings, writable=(), fail_on_denial=False)
+    if reads := _path_policy(foundry).reads:
+        # A sandbox for a copy would not know of the real workspace's files, nor of its store.
+        with closing(reads):
+            rules = [(Path(path), is_denied) for path, is_denied in reads.refresh().rules]
+        others = (path for path, is_denied in rules if is_denied and not path.is_relative_to(root))
+        settings = replace(settings, deny_read=(*settings.deny_read, *others))
     return closing(WorkspaceSandbox.standalone(root, settings))
+
+
+def _path_policy(foundry: FoundryContext) -> PathPolicy:
+    return PathPolicy(foundry.root, foundry.sandbox_settings, state_dir=foundry.location.state_dir)
 
 
 def _views(foundry: FoundryContext) -> Iterator[tuple[_View, _Entries]]:
@@ -178,7 +188,7 @@ def _views(foundry: FoundryContext) -> Iterator[tuple[_View, _Entries]]:
     if has_overlay:
         yield "overlay", []
     # An overlay can fail on a folder's rename, on another owner's files and under a submount.
-    if (entries := _entries_to_copy(foundry.root)) is not None:
+    if (entries := _entries_to_copy(_path_policy(foundry))) is not None:
         yield "copy", entries
     elif not has_overlay:
         yield "read-only", []
@@ -221,8 +231,11 @@ def _copy_into(temp: Path, root: Path, entries: _Entries) -> Path:
     return copy
 
 
-def _entries_to_copy(root: Path) -> _Entries | None:
+def _entries_to_copy(paths: PathPolicy) -> _Entries | None:
     """None if there is too much to copy."""
+    root = paths.root
+    if paths.reads:
+        paths.reads.refresh()
     found: _Entries = []
     stack, size = [""], 0
     while stack:
@@ -233,6 +246,8 @@ def _entries_to_copy(root: Path) -> _Entries | None:
                 mode = status.st_mode
                 # Not `is_internal`, since a command may need `.git`.
                 if is_store_file(path) or path == f"{STATE_FOLDER}/{PRIVATE_FOLDER}":
+                    continue
+                if paths.is_hidden(path):
                     continue
                 if stat.S_ISDIR(mode):
                     stack.append(f"{path}/")

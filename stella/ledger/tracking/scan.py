@@ -9,9 +9,9 @@ from typing import NamedTuple
 from stella.core import log
 from stella.diff import digest
 from stella.fs.files import StatKey
+from stella.fs.inotify import DirtyPaths, Inotify
 from stella.ledger.tracking._listing import list_folder, parse_listing  # noqa: TID251
 from stella.ledger.tracking.index import IndexedFolder, IndexEntry, TreeIndex
-from stella.ledger.tracking.inotify import DirtyPaths, Inotify
 from stella.policy import FolderRules, WatchRules, is_internal
 from stella.store.transitions import FileState, Transition
 

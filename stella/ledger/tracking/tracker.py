@@ -37,19 +37,21 @@ The scan after it (`scan`) attributes them to the run. Seven invariants keep tha
 import json
 import time
 from collections.abc import Iterable
+from pathlib import Path
 from typing import NamedTuple, Self
 
-from stella.config.settings import LedgerSettings
+from stella.config.locations import STATE_FOLDER, STORE_FILE
+from stella.config.settings import LedgerSettings, SandboxSettings
 from stella.core import log
 from stella.core.events import Emit, Notice
 from stella.core.limits import MAX_SETTINGS_BYTES
 from stella.core.text import counted
+from stella.fs.inotify import DirtyPaths, Inotify
 from stella.git.head import Head
 from stella.ledger.counting import changes_of
 from stella.ledger.tracking import repositories
 from stella.ledger.tracking.candidates import CandidateReader
 from stella.ledger.tracking.index import IndexEntry, TreeIndex
-from stella.ledger.tracking.inotify import DirtyPaths, Inotify
 from stella.ledger.tracking.moves import MoveDetector, file_system_time_ns
 from stella.ledger.tracking.scan import Scan
 from stella.ledger.writer import Writer
@@ -86,7 +88,14 @@ class Tracker:
         self._writer, self._store = writer, writer.store
         self._cap, self._has_one_command = cap, has_one_command
         self._salt = repr((paths.watch.globs, cap)).encode()
-        self._inotify = Inotify()
+        # Stella itself writes that between any two commands.
+        self._inotify = Inotify(own_file=f"{STATE_FOLDER}/{STORE_FILE}-wal")
+        self._denied = None
+        if paths.reads:
+            # Only a session that denies something pays for loading this.
+            from stella.ledger.denied_contents import DeniedContents
+
+            self._denied = DeniedContents(str(paths.root), self._store)
         self.index: TreeIndex | None = None
         self._rules: WatchRules | None = None
         self._used = UsedFiles()
@@ -106,7 +115,13 @@ class Tracker:
         if (baseline := tree_index.load_baseline(writer.store, run_id)) is None:
             return None
         tick, settings = baseline[0], json.loads(baseline[1])
-        paths = PathPolicy(writer.root, ledger=LedgerSettings(watch=tuple(settings["watch"])))
+        denied, allowed, hides = settings.get("reads") or ((), (), False)
+        sandbox = SandboxSettings(
+            deny_read=tuple(map(Path, denied)),
+            allow_read=tuple(map(Path, allowed)),
+            hide_secrets=hides,
+        )
+        paths = PathPolicy(writer.root, sandbox, LedgerSettings(watch=tuple(settings["watch"])))
         tracker = cls(paths, writer, settings["cap"], emit, has_one_command=True)
         tracker.watch(settings["used"])
         tracker._run_id, tracker._baseline_tick = run_id, tick
@@ -240,6 +255,7 @@ class Tracker:
             {
                 "watch": self._paths.watch.globs,
                 "cap": self._cap,
+                "reads": self._paths.reads and self._paths.reads.as_given,
                 "used": list(self._used.files),
                 "saved_ns": time.time_ns(),
                 "run_started_ns": self._moves.run_started_ns,
@@ -277,6 +293,8 @@ class Tracker:
         assert index is not None
         rules = self._rules or self._paths.watch_rules(self._used, self._original_content)
         self._rules, scan = rules, Scan(index, rules, self._inotify, after_command)
+        if self._denied and (reads := self._paths.reads):
+            self._denied.note(reads.last_seen() if after_command else reads.refresh())
         git_index_changed, rules.git_index_changed = rules.check_git_indexes(), False
         if dirty is None:
             scan.visit_all()
@@ -286,7 +304,13 @@ class Tracker:
             scan.visit(dirty | scan.newly_watched() if git_index_changed else dirty)
         if scan.candidates:
             reader = CandidateReader(self._writer, index, scan, self._cap, self._emit)
-            self._apply(scan, reader.read_all())
+            # A dead run's rules are not those of the session that recovers it.
+            contents, its_own = self._writer.contents, self._writer.contents.is_denied
+            contents.is_denied = self._paths.is_denied
+            try:
+                self._apply(scan, reader.read_all())
+            finally:
+                contents.is_denied = its_own
         scan.finish()
         return scan
 

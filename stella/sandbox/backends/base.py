@@ -1,10 +1,11 @@
 """The `Backend` protocol, what a backend's probe finds, and one sandbox built with a backend."""
 
 import os
+import re
 import sys
 import threading
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, ClassVar, NamedTuple, Protocol
+from typing import TYPE_CHECKING, ClassVar, Literal, NamedTuple, Protocol
 
 from stella.config.settings import SandboxSettings
 from stella.core.errors import SandboxError
@@ -49,6 +50,7 @@ _HOSTS_ALLOWED = Limitation(
 )
 _SOCKETS_ALLOWED = Limitation("a socket is allowed", "drop the requirement or --allow-socket")
 _NO_HOSTS = Limitation("no host is allowed", "require network in its place, or add --allow-host")
+_NOTHING_DENIED = Limitation("no read is denied", "add --hide-secrets or --deny-read")
 _CANNOT_LISTEN = Limitation(
     "a foundry tool may not listen on the host's loopback", "use the namespaces backend"
 )
@@ -72,6 +74,8 @@ class Backend(Protocol):
     has_overlay: ClassVar[bool] = False
     # Whether a command has a network namespace, so that its ports are not the host's.
     has_own_network: ClassVar[bool] = False
+    # How it keeps a path from being read, if it can: see `reads.py`.
+    read_denial: ClassVar[Literal["mounts", "landlock", "profile"] | None] = None
     # The Landlock ABI version in use, or None if the backend never uses Landlock.
     landlock_abi: int | None = None
     # The guarantees that it never claims, whatever the probe finds.
@@ -122,6 +126,10 @@ class Backend(Protocol):
         reason = f"the {self.name} backend can only allow or deny the whole network"
         return Limitation(reason, "use namespaces or seccomp, on Linux")
 
+    def why_no_reads(self) -> Limitation | None:
+        """None if a probe confirms `reads`. It is made on demand, since few commands need it."""
+        return Limitation(f"the {self.name} backend cannot deny a read", "use another backend")
+
     def why_no_allowed_sockets(self) -> Limitation | None:
         """None if the backend can allow one Unix socket and deny the rest."""
         reason = f"the {self.name} backend cannot allow a single socket"
@@ -139,7 +147,7 @@ class Backend(Protocol):
 class Capabilities(NamedTuple):
     """What a backend enforces on this machine: every guarantee that is not `missing`.
 
-    The backend itself is asked about `allowlist`.
+    The backend itself is asked about `allowlist` and `reads`.
     """
 
     backend: Backend
@@ -153,8 +161,11 @@ class Capabilities(NamedTuple):
 
     def gaps(self) -> Mapping[Guarantee, Limitation]:
         """The guarantees that it cannot give to any command."""
-        why = self.missing.get(Guarantee.NETWORK) or self.backend.why_no_allowlist()
-        return {**self.missing, Guarantee.ALLOWLIST: why} if why else self.missing
+        found = {
+            Guarantee.ALLOWLIST: self._why_no_allowlist(),
+            Guarantee.READS: self._why_no_reads(),
+        }
+        return {**self.missing, **{each: why for each, why in found.items() if why}}
 
     def guarantee_names(
         self, settings: SandboxSettings, network: NetworkPolicy = NetworkPolicy.LISTED
@@ -173,6 +184,7 @@ class Capabilities(NamedTuple):
         if is_listed or network is NetworkPolicy.DENY:
             has_list = is_listed and settings.allow_hosts
             required.insert(0, Guarantee.ALLOWLIST if has_list else Guarantee.NETWORK)
+        required += [Guarantee.READS] if settings.denies_reads else []
         if settings.allow_hosts and Guarantee.NETWORK not in missing:
             # A command that reaches nothing keeps to any list.
             required = [each for each in required if each is not Guarantee.ALLOWLIST]
@@ -182,7 +194,7 @@ class Capabilities(NamedTuple):
                     f"the {each} guarantee is required, and the {backend.name} backend "
                     f"lacks it: {missing[each]}"
                 )
-        if network is NetworkPolicy.LEARN and (why := self.gaps().get(Guarantee.ALLOWLIST)):
+        if network is NetworkPolicy.LEARN and (why := self._why_no_allowlist()):
             yield f"--learn needs the relay: {why}"
         uses_sockets = settings.allow_sockets and (is_listed or network is NetworkPolicy.LEARN)
         if uses_sockets and (why := backend.why_no_allowed_sockets()):
@@ -196,7 +208,23 @@ class Capabilities(NamedTuple):
         elif settings.fail_on_denial and why:
             yield f"--fail-on-denial needs a record of denials: {why}"
 
+    def _why_no_allowlist(self) -> Limitation | None:
+        why = self.missing.get(Guarantee.NETWORK) or self.backend.why_no_allowlist()
+        return why or self.missing.get(Guarantee.ALLOWLIST)
+
+    def _why_no_reads(self) -> Limitation | None:
+        # A command that can write anywhere can rename a denied file.
+        why = self.missing.get(Guarantee.READS) or self.missing.get(Guarantee.WRITES)
+        return why or self.backend.why_no_reads()
+
     def _missing_under(
+        self, settings: SandboxSettings, network: NetworkPolicy
+    ) -> Mapping[Guarantee, Limitation]:
+        missing = self._missing_for_network(settings, network)
+        why = self._why_no_reads() if settings.denies_reads else _NOTHING_DENIED
+        return {**missing, Guarantee.READS: why} if why else missing
+
+    def _missing_for_network(
         self, settings: SandboxSettings, network: NetworkPolicy
     ) -> Mapping[Guarantee, Limitation]:
         if network in _OPEN:
@@ -207,7 +235,9 @@ class Capabilities(NamedTuple):
                 missing.setdefault(Guarantee.PRIVATE_LOOPBACK, _CANNOT_LISTEN)
             return missing
         if settings.allow_hosts:
-            missing = {Guarantee.NETWORK: _HOSTS_ALLOWED, **self.gaps()}
+            missing = {Guarantee.NETWORK: _HOSTS_ALLOWED, **self.missing}
+            if why := self._why_no_allowlist():
+                missing[Guarantee.ALLOWLIST] = why
         if settings.allow_sockets:
             missing.setdefault(Guarantee.HOST_SOCKETS, _SOCKETS_ALLOWED)
         return missing
@@ -259,7 +289,7 @@ class SandboxInstance:
         Of the `caches`, those that it needs and cannot write are moved to its temporary folder.
         """
         is_root, has_relay = self.backend.runs_as_root(), self.plan.has_relay
-        env = encode_environment(command, settings.pass_env, self.temp, is_root, has_relay)
+        env = encode_environment(command, settings, self.temp, is_root, has_relay)
         env += self.backend.added_variables(self.temp)
         if caches:
             env = caches.moved_in(env, command.env, self.plan, self.temp)
@@ -307,6 +337,10 @@ def darwin_user_temp() -> str | None:
         with suppress(OSError):
             return os.confstr(_CS_DARWIN_USER_TEMP_DIR)
     return None
+
+
+def is_temp_name(name: str) -> bool:
+    return bool(re.fullmatch(rf"{_TEMP_PREFIX}[0-9a-f]{{10}}", name))
 
 
 def make_temp_folder() -> str:

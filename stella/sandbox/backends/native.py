@@ -97,6 +97,16 @@ class NativeBackend(Backend):
     def _why_no_allowlist(self) -> Limitation | None:
         return self.why_no_denials() or probe_allowlist(self)
 
+    def why_no_reads(self) -> Limitation | None:
+        return self._why_no_reads
+
+    @cached_property
+    def _why_no_reads(self) -> Limitation | None:
+        # Only a command that is denied something pays for loading it.
+        from stella.sandbox.backends.probe_reads import probe_reads
+
+        return probe_reads(self)
+
     def why_no_allowed_sockets(self) -> Limitation | None:
         if self.landlock_abi >= _ABI_RESOLVE_UNIX:
             return None
@@ -134,6 +144,7 @@ class NamespacesBackend(NativeBackend):
 
     name = "namespaces"
     has_own_network = True
+    read_denial = "mounts"
     has_overlay = True
     # The first Landlock denies every rename between folders, and the mounts work without it.
     min_landlock_abi = _ABI_REFER
@@ -158,6 +169,7 @@ class SeccompBackend(NativeBackend):
     """A seccomp filter and Landlock alone, for where user namespaces are refused."""
 
     name = "seccomp"
+    read_denial = "landlock"
     always_writable = (_SHARED_MEMORY,)
     ambiguous_write_errors = ("permission denied",)
 

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from functools import cached_property
 from typing import ClassVar
 
 from stella.core.guarantees import Guarantee
@@ -72,6 +73,7 @@ class SeatbeltBackend(WrapperBackend):
     """macOS's `sandbox-exec`, with the profile in seatbelt.sb and rules for the plan's paths."""
 
     name = "seatbelt"
+    read_denial = "profile"
     system = "macOS"
     program_name = "sandbox-exec"
     design_limitations = dict.fromkeys(
@@ -91,6 +93,15 @@ class SeatbeltBackend(WrapperBackend):
             return os.fsencode(f"DIRHELPER_USER_DIR_SUFFIX={name}\0")
         return b""
 
+    def why_no_reads(self) -> Limitation | None:
+        return self._why_no_reads
+
+    @cached_property
+    def _why_no_reads(self) -> Limitation | None:
+        from stella.sandbox.backends.probe_reads import probe_reads
+
+        return probe_reads(self)
+
     def wrapper_argv(self, plan: LaunchPlan, temp: str) -> list[str]:
         # Paths are passed as parameters, so that none is ever parsed as a part of the profile.
         parameters: list[str] = []
@@ -106,6 +117,10 @@ class SeatbeltBackend(WrapperBackend):
         rules.append(f"(allow file-write* file-link {filters('subpath', (*writable, temp))})")
         if read_only:
             rules.append(f"(deny file-write* file-link {filters('subpath', read_only)})")
+        for path, is_denied in plan.reads.rules:
+            # Not its metadata, by which git tells that a tracked file is unchanged.
+            verb, below = "deny" if is_denied else "allow", filters("subpath", [path])
+            rules.append(f"({verb} file-read-data file-read-xattr {below})")
         # The rules match paths, so a file that was renamed would lose its protection.
         fixed = filters("literal", (*writable, *no_rename, temp))
         rules.append(f"(deny file-write-unlink {fixed})")

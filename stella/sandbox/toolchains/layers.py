@@ -21,7 +21,7 @@ from stella.core.text import one_line
 from stella.fs.paths import ancestors, find_upward, is_within, outermost
 from stella.policy import NetworkPolicy
 from stella.sandbox.command import Command
-from stella.sandbox.plan import LaunchPlan, LayerPlan
+from stella.sandbox.plan import LaunchPlan, LayerPlan, ReadPlan
 from stella.sandbox.process.native import ATTACH_STEP, LAYER_STEP, SetupError
 from stella.sandbox.toolchains.caches import SYSTEM_TEMP, Caches
 
@@ -73,6 +73,7 @@ class Layers:
             self._caches.home,
             self._caches.owned(),
             self._refused,
+            plan.reads,
             None if is_loop else self._store,
         )
         self._tried.paths = {*layers.folders, *(lower for lower, _ in layers.overlays)}
@@ -113,10 +114,12 @@ def _plan(
     home: str | None,
     caches: tuple[tuple[str, int], ...],
     refused: frozenset[str],
+    reads: ReadPlan,
     store: str | None,
 ) -> LayerPlan:
     def needs_layer(folder: str) -> bool:
-        return folder not in refused and not any(is_within(folder, each) for each in exempt)
+        is_exempt = any(is_within(folder, each) for each in exempt)
+        return not (is_exempt or folder in refused or reads.denies(folder))
 
     overlays: dict[str, list[str]] = {}
     if needs_layer(SYSTEM_TEMP):

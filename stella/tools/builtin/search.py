@@ -42,6 +42,7 @@ class _Skipped:
         self.ignored: list[str] = []
         self.binary: list[str] = []
         self.unreadable: list[str] = []
+        self.denied: list[str] = []
 
     def notes(self) -> Iterator[str]:
         for paths, noun in ((self.ignored, "ignored path"), (self.binary, "binary file")):
@@ -50,6 +51,9 @@ class _Skipped:
                 names = ", ".join(one_line(path, _EXAMPLE_CHARACTERS) for path in examples)
                 names = f", such as {names}" if len(paths) > len(examples) else f": {names}"
                 yield f"[skipped {counted(len(paths), noun)}{names}; give one as path to search it]"
+        if self.denied:
+            count, example = counted(len(self.denied), "path"), self.denied[0]
+            yield f"[the user has denied {count}, such as {one_line(example, _EXAMPLE_CHARACTERS)}]"
         if self.unreadable:
             count = counted(len(self.unreadable), "path")
             yield f"[could not read {count}, such as {self.unreadable[0]}]"
@@ -158,7 +162,9 @@ def _walk(
             is_folder = entry.is_dir(follow_symlinks=False)
             if not context.paths.allows_listing(path):
                 continue
-            if rules.ignores(entry.path, is_folder=is_folder):
+            if context.paths.is_hidden(path):
+                skipped.denied.append(path + "/" * is_folder)
+            elif rules.ignores(entry.path, is_folder=is_folder):
                 # What a folder holds is not looked at, so any glob might match in it.
                 if STATE_FOLDER not in path.split("/") and (is_folder or wanted(path)):
                     skipped.ignored.append(path + "/" * is_folder)

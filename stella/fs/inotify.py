@@ -7,8 +7,6 @@ import struct
 import sys
 from typing import TypeAlias
 
-from stella.config.locations import STATE_FOLDER, STORE_FILE
-
 IN_MODIFY, IN_ATTRIB, IN_CLOSE_WRITE = 0x2, 0x4, 0x8
 IN_MOVED_FROM, IN_MOVED_TO, IN_CREATE, IN_DELETE = 0x40, 0x80, 0x100, 0x200
 IN_UNMOUNT, IN_Q_OVERFLOW, IN_IGNORED = 0x2000, 0x4000, 0x8000
@@ -16,28 +14,31 @@ IN_ONLYDIR, IN_DONT_FOLLOW, IN_EXCL_UNLINK = 0x1000000, 0x2000000, 0x4000000
 _REPLACED = IN_MOVED_FROM | IN_MOVED_TO | IN_CREATE | IN_DELETE
 # A write through mmap raises no event, but closing the mapping raises IN_CLOSE_WRITE.
 _CHANGED = IN_MODIFY | IN_ATTRIB | IN_CLOSE_WRITE
-_MASK = _CHANGED | _REPLACED | IN_ONLYDIR | IN_DONT_FOLLOW | IN_EXCL_UNLINK
+_FLAGS = IN_ONLYDIR | IN_DONT_FOLLOW | IN_EXCL_UNLINK
 # struct inotify_event: wd, mask, cookie and len, which the name follows.
 _EVENT = struct.Struct("=iIII")
 _READ_BYTES = 64 << 10
-# Stella itself writes this between any two commands. The kernel pads a name to a multiple of 16.
-_WAL_NAME = f"{STORE_FILE}-wal".encode().ljust(16, b"\0")
+# The kernel pads a name, with its NUL, to a multiple of this.
+_NAME_ALIGNMENT = 16
 
 # Each dirty path, with whether it was replaced: if so, a folder there may be a different one.
 DirtyPaths: TypeAlias = dict[str, bool]
 
 
 class Inotify:
-    """Watches the indexed folders. Unless it is running, it says that anything may have changed."""
+    """Watches some folders. Unless it is running, it says that anything may have changed."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, names_only: bool = False, own_file: str = "") -> None:
+        """With `names_only`, writes are not reported. A lone write to `own_file` never is."""
+        self._mask = _FLAGS | _REPLACED | (0 if names_only else _CHANGED)
+        self._own_folder, _, self._own_name = own_file.rpartition("/")
         self._fd = -1
         self._is_started = False
         self._why_off = "inotify is not started: it needs Linux, and a session or a large tree"
         self._why_lost: str | None = None
         self._folders: dict[int, str] = {}
         self._dirty: DirtyPaths = {}
-        self._wal_event = b""
+        self._own_event = b""
         self._poller = select.poll()
 
     def start(self) -> None:
@@ -57,12 +58,14 @@ class Inotify:
     def watch(self, absolute: str, path: str) -> None:
         """Call this before listing the folder, so that no change falls between the two."""
         if sys.platform == "linux" and self._fd >= 0:
-            wd = self._libc.inotify_add_watch(self._fd, os.fsencode(absolute), _MASK)
+            wd = self._libc.inotify_add_watch(self._fd, os.fsencode(absolute), self._mask)
             if wd >= 0:
                 # A folder that was renamed keeps its wd.
                 self._folders[wd] = path and f"{path}/"
-                if path == STATE_FOLDER:
-                    self._wal_event = _EVENT.pack(wd, IN_MODIFY, 0, len(_WAL_NAME)) + _WAL_NAME
+                if self._own_name and path == self._own_folder:
+                    name = os.fsencode(self._own_name)
+                    name += bytes(_NAME_ALIGNMENT - len(name) % _NAME_ALIGNMENT)
+                    self._own_event = _EVENT.pack(wd, IN_MODIFY, 0, len(name)) + name
             elif (number := self._errno()) not in (errno.ENOENT, errno.ENOTDIR, errno.EACCES):
                 self._why_off = f"inotify's watches are exhausted ({os.strerror(number)})"
                 # Give them all back: the limit is per user, and editors need watches too.
@@ -72,7 +75,7 @@ class Inotify:
         """Whether anything may have changed since the last `drain`."""
         if self._fd < 0:
             return True
-        if self._poller.poll(0) and (events := os.read(self._fd, _READ_BYTES)) != self._wal_event:
+        if self._poller.poll(0) and (events := os.read(self._fd, _READ_BYTES)) != self._own_event:
             self._apply(events)
             # Only up to a short read, since a busy writer could keep the queue from emptying.
             while len(events) > _READ_BYTES // 2 and self._poller.poll(0):
