@@ -1,9 +1,9 @@
 /* How the init starts the command's process, and learns that it has called exec.
  *
  * This is vfork, but waiting on a futex: vfork's wait is uninterruptible, so a prewarmed sandbox
- * would add to the load average. The child holds `awaiting_exec` as a robust futex, which the kernel
- * releases when its owner execs or dies. CLONE_CHILD_CLEARTID alone would not do: musl 1.2.5's
- * clone() rejects it, and gVisor honours it at exit but not at exec. */
+ * would add to the load average. The child holds `awaiting_exec` as a robust futex, which the
+ * kernel releases when its owner execs or dies. CLONE_CHILD_CLEARTID alone would not do:
+ * musl 1.2.5's clone() rejects it, and gVisor honours it at exit but not at exec. */
 #include <errno.h>
 #include <sched.h>
 #include <signal.h>
