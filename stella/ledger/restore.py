@@ -19,6 +19,7 @@ from stella.core.text import counted
 from stella.fs import files
 from stella.fs.files import AtomicReplace, LastFolder, Metadata, open_parent
 from stella.fs.paths import folders_above, is_within
+from stella.fs.spelling import respelled
 from stella.ledger.counting import LineCounter, changes_of
 from stella.ledger.notices import CAUSES, ProgressTimer, notify_paths
 from stella.ledger.writer import Writer
@@ -64,6 +65,29 @@ def is_safe_git_file(writer: Writer, step: Transition) -> bool:
     root = str(writer.root)
     target = os.path.realpath(os.path.join(root, os.path.dirname(step.path), text[8:]))
     return not is_within(target, root) or ".git" in target.removeprefix(root).split("/")
+
+
+def unsafe_respellings(
+    respelled: Mapping[str, str], changes: Iterable[Transition], steps: Mapping[str, Transition]
+) -> dict[str, str]:
+    """The steps that cannot take back a change of case, where case is ignored, each with why.
+
+    A file gets its old spelling by being removed and written again, so it takes both steps or
+    neither. A folder may hold files that are not watched, and cannot be treated so.
+    """
+    unsafe: dict[str, str] = {}
+    for change in changes:
+        path, listed = change.path, respelled.get(change.path)
+        if listed is None or change.old is None:
+            continue
+        if is_folder(change.old) or os.path.dirname(path) != os.path.dirname(listed):
+            why = "a folder's name changed only in case; rename it back, and undo again"
+        elif path in steps and listed in steps and steps[listed].new is None:
+            continue
+        else:
+            why = f"{path} and {listed} are one file here, and cannot be undone apart"
+        unsafe |= {each: why for each in (path, listed) if each in steps}
+    return unsafe
 
 
 def _is_git_pointer(writer: Writer, step: Transition) -> bool:
@@ -157,13 +181,20 @@ class Restore:
         steps = [step for step in restore.steps if step.old != step.new]
         self._discard_temp_files(steps)
         with suppress(StellaError):
-            back = (step.reversed() for step in self._without_conflicts(steps, restore.renames))
-            needed = [step for step in back if self._state_of(step.path) != step.new]
+            back = [step.reversed() for step in self._without_conflicts(steps, restore.renames)]
+            now = self._states_of(back)
+            needed = [step for step in back if now[step.path] != step.new]
             self._apply(needed, [each.reversed() for each in restore.renames])
-        reached = (Transition(step.path, step.old, self._state_of(step.path)) for step in steps)
+        now = self._states_of(steps)
+        reached = (Transition(step.path, step.old, now[step.path]) for step in steps)
         changed = [step for step in reached if step.old != step.new]
         self._commit(PendingRestore(restore.reason, changed), is_complete=False)
         return "`stella files` lists what was changed" if changed else "nothing was changed"
+
+    def _states_of(self, steps: Sequence[Transition]) -> dict[str, FileState | None]:
+        """Where two of the paths are spellings of one file, only the one that is listed exists."""
+        unlisted = respelled(str(self._root), (step.path for step in steps))
+        return {x.path: None if x.path in unlisted else self._state_of(x.path) for x in steps}
 
     def _commit(self, done: PendingRestore, *, is_complete: bool) -> None:
         store, run_id, known = self._store, self._run_id, self._counts

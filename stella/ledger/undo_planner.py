@@ -20,7 +20,9 @@ from stella.core.errors import StellaError
 from stella.core.log import suppress
 from stella.fs.files import lstat_beneath
 from stella.fs.paths import cache_folder, folders_above
+from stella.fs.spelling import respelled
 from stella.ledger.obstacles import Obstacles
+from stella.ledger.restore import unsafe_respellings
 from stella.ledger.writer import Writer
 from stella.policy import Globs, is_internal
 from stella.store import transitions, undos
@@ -55,6 +57,8 @@ class UndoPlanner:
         self._obstacles, self._force, self._save = obstacles, force, save
         self._own = {x.transition.path: x for x in undos.changes_of_run(writer.store, run_id)}
         self.left = {path: x for path, x in self._own.items() if not x.is_undone}
+        # Where case is ignored, the paths that only seem to exist, and the spelling that does.
+        self._respelled = respelled(str(self._root), self.left)
         self._moved_in = transitions.outside_work(writer.store, run_id, "moved_in")
         self._overlapping: dict[str, list[Change]] = defaultdict(list)
         self._last_ticks: dict[int, int] = defaultdict(int)
@@ -104,6 +108,7 @@ class UndoPlanner:
         self._provide_folders()
         self._protect_only_copies(unsaved)
         self._protect_other_runs_only_copies()
+        self._protect_respelled()
         moves = transitions.load_folder_moves(self._writer.store, self._run_id)
         self.renames += [rename for move in moves for rename in self._renames(move)]
         self._leave_to_renames()
@@ -131,7 +136,8 @@ class UndoPlanner:
         if old == new and not others:
             self.done[path] = old
             return
-        now = self._writer.contents.state_of(path, save=self._save)
+        contents = self._writer.contents
+        now = None if path in self._respelled else contents.state_of(path, save=self._save)
         # The overlapping runs whose undo has put the path in this state.
         restored = [x for x in others if x.is_undone and x.transition.old == now] if others else ()
         # An overlapping run's change to a folder's mode does not stand in the way of its undo.
@@ -257,6 +263,12 @@ class UndoPlanner:
             if (path := lost.get(step.digests[0] or "")) and not self._force:
                 why = f"it cannot be saved first, and may be all that is left of {path}"
                 self._refuse(step.path, Refusal(why, can_force=True))
+
+    def _protect_respelled(self) -> None:
+        changes = (self.left[path].transition for path in self._respelled)
+        for path, why in unsafe_respellings(self._respelled, changes, self.steps).items():
+            self._refuse(path, Refusal(why))
+            self.renames = [rename for rename in self.renames if rename.target != path]
 
     def _lacks_old_content(self, change: Transition) -> bool:
         return self._obstacles.why_lacking(change.reversed()) is not None
