@@ -1,6 +1,7 @@
 """What each backend enforces on this machine, for `stella doctor` and `stella bench`."""
 
 from collections.abc import Mapping
+from contextlib import closing
 from pathlib import Path
 
 from stella.config.settings import SandboxSettings
@@ -11,7 +12,7 @@ from stella.policy import NetworkPolicy
 from stella.sandbox.backends import BEST_FIRST, REGISTRY, capabilities_of, choose_backend
 from stella.sandbox.backends.base import Limitation
 from stella.sandbox.plan import plan_sockets
-from stella.sandbox.sandbox import egress_rules
+from stella.sandbox.sandbox import WorkspaceSandbox, egress_rules
 
 __all__ = ["BEST_FIRST", "BackendReport", "Diagnosis", "can_prewarm", "diagnose", "probe"]
 
@@ -51,6 +52,9 @@ def diagnose(workspace: Path, settings: SandboxSettings) -> Diagnosis:
     problems = tuple(chosen.unmet_requirements(settings))
     try:
         plan_sockets(egress_rules(settings, NetworkPolicy.LISTED).sockets)
+        if settings.denies_reads and not problems:
+            with closing(WorkspaceSandbox.standalone(workspace, settings)) as sandbox:
+                sandbox.check()
     except SandboxError as error:
         problems += (str(error),)
     return Diagnosis(chosen.backend.name, reports, problems, (warning,) if warning else ())

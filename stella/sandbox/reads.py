@@ -50,11 +50,7 @@ class ReadPlanner:
     def plan(self, protected: tuple[str, ...]) -> tuple[ReadPlan, tuple[str, ...]]:
         """The plan, and what must be read-only in place of these control files."""
         with self._lock:
-            denied = self._policy.refresh()
-            if denied is not self._denied or self._listing.is_stale:
-                self._denied = None
-                self._replan(denied)
-                self._denied = denied
+            denied = self._update()
             for folder in self._open_stores:
                 self._require_no_copy(folder)
             fixed = self._fixed
@@ -65,8 +61,23 @@ class ReadPlanner:
                 fixed += (folder.rpartition("/")[0],)
             return self._plan, _read_only(protected, fixed, denied)
 
+    def check(self) -> None:
+        """Raise if the files that are denied now would stop a command from starting."""
+        with self._lock:
+            self._update()
+
+    def _update(self) -> DeniedPaths:
+        denied = self._policy.refresh()
+        if denied is not self._denied or self._listing.is_stale:
+            self._denied = None
+            self._replan(denied)
+            self._denied = denied
+        return denied
+
     def _replan(self, denied: DeniedPaths) -> None:
-        for folder in self._writable:
+        # Nobody asked for the workspace's own git folder to be writable, so it may be denied.
+        needed = [x for x in self._writable if x != f"{self._paths.root}/.git"]
+        for folder in needed:
             if denied.covers(folder):
                 what = "the workspace" if folder == self._writable[0] else "the writable folder"
                 _refuse(f"{what} {folder} is denied; add --allow-read {folder}")
@@ -75,7 +86,7 @@ class ReadPlanner:
             return
         inside = [x for x, is_denied in denied.rules if is_denied and self.is_writable(x)]
         for path in inside:
-            if below := next((x for x in self._writable if is_within(x, path)), None):
+            if below := next((x for x in needed if is_within(x, path)), None):
                 _refuse(f"{path} is denied, and lies between two writable folders; drop {below}")
         if denied.covers("/"):
             _refuse("/ cannot be denied as a whole; name the folders in it")

@@ -85,6 +85,8 @@ class WorkspaceSandbox:
     def check(self) -> None:
         """Raise now what would stop an ordinary confined command from starting."""
         self._admit("workspace", NetworkPolicy.LISTED)
+        if self._paths.reads:
+            self._reads.check()
 
     def exposes_store(self) -> bool:
         """Whether commands can read the store, though it may hold what they are denied."""

@@ -247,6 +247,28 @@ def test_a_witness_cannot_read_a_secret(root, backend):
     assert MARK not in hidden
 
 
+@on_seccomp
+def test_a_proposed_script_cannot_be_a_link_to_a_key(root, home):
+    script = propose(root) / "count.sh"
+    script.unlink()
+    script.symlink_to(home / KEY)
+    (home / KEY).write_text(f"#!/bin/sh\n{MARK} $STELLA_INPUT_PATH\n")
+
+    assert MARK in adopt(root).witness.reason
+    assert adopt(root, hide_secrets=True).witness.reason.endswith("a file that may not be read")
+
+
+@on_seccomp
+def test_doctor_says_that_seccomp_cannot_hide_an_env_file(cli, root):
+    flags = "doctor", "--sandbox-backend", "seccomp", "--hide-secrets"
+    assert cli.json(*flags)["settings"]["sandbox"]["require"] == ["network", "reads"]
+    populate(root, {".env": MARK})
+
+    [problem] = cli.json(*flags, exit_code=1)["problems"]
+
+    assert "cannot hide .env" in problem
+
+
 def test_a_project_may_deny_more_but_needs_trust_to_deny_less(root, user_scope):
     (user_scope / "stella.toml").write_text("[sandbox]\ndeny_read = ['a']\nhide_secrets = true\n")
     text = "[sandbox]\ndeny_read = ['b']\nallow_read = ['a']\nhide_secrets = false\n"

@@ -289,6 +289,17 @@ def test_git_passes_over_tracked_files_that_are_denied(shell, bare, repository, 
     assert {name: (repository / name).read_text() for name in secrets} == secrets
 
 
+@on(MASKING)
+def test_denying_the_git_folder_hides_a_committed_secret(shell, bare, repository):
+    populate(repository, {".env": MARK})
+    bare("git add . && git commit -qm add")
+    assert shell(**HIDE)("git show HEAD:.env").stdout == SECRET
+
+    hidden = shell(**HIDE, deny_read=(repository / ".git",))
+
+    assert hidden("git show HEAD:.env; cat .git/HEAD; echo ran").stdout == b"ran\n"
+
+
 @on(NAMESPACES)
 def test_the_index_is_as_it_was_once_the_sandbox_has_closed(run, bare, repository):
     populate(repository, {".env": MARK})

@@ -35,7 +35,9 @@ def command(invocation: Invocation) -> int:
     settings = {name: dict(vars(section)) for name, section in vars(loaded).items()}
     settings["model"]["base_url"] = _without_login(loaded.model.base_url)
     default = Guarantee.ALLOWLIST if loaded.sandbox.allow_hosts else Guarantee.NETWORK
-    settings["sandbox"]["require"] = tuple(dict.fromkeys((default, *loaded.sandbox.require)))
+    reads = [Guarantee.READS] if loaded.sandbox.denies_reads else []
+    required = default, *reads, *loaded.sandbox.require
+    settings["sandbox"]["require"] = tuple(dict.fromkeys(required))
     if invocation.wants_json:
         invocation.document(
             {**vars(diagnosis), "workspace": root, "settings": settings, "store": store}

@@ -55,6 +55,11 @@ def run_witness(
 ) -> Witness:
     """Only a manual witness may use the network allowlist, or run without isolation."""
     failed = Witness(*files.digests, "failed")
+    paths = _path_policy(foundry)
+    for file in (folder / f"{name}.toml", folder / f"{name}.sh"):
+        # It was read outside the sandbox, and an error in it would quote its lines.
+        if not paths.allows_reading(file):
+            return replace(failed, reason=f"{file} leads to a file that may not be read")
     try:
         manifest = parse_manifest(files.manifest, folder / f"{name}.toml")
         if reason := next(_reasons_to_reject(foundry, manifest, files, is_manual), None):
