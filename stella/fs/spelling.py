@@ -6,17 +6,7 @@ from collections.abc import Callable, Iterable
 from functools import cache
 
 from stella.core.log import suppress
-from stella.fs.paths import ancestors, lexists
-
-
-def fold(path: str) -> str:
-    """The same string for all the names that such a file system may take as one."""
-    if path.isascii():
-        return path.lower()
-    # `stella exec` is spared this import.
-    import unicodedata
-
-    return unicodedata.normalize("NFD", path.casefold())
+from stella.fs.paths import ancestors, fold_name, lexists
 
 
 def ignores_case(folder: str) -> bool:
@@ -43,7 +33,7 @@ def respelled(root: str, paths: Iterable[str]) -> dict[str, str]:
         return {}
     alike = defaultdict(list)
     for path in paths:
-        alike[fold(path)].append(path)
+        alike[fold_name(path)].append(path)
     list_once = cache(_names_by_fold)
     return {
         path: listed
@@ -61,7 +51,7 @@ def _as_listed(root: str, path: str, list_names: Callable[[str], dict[str, list[
         other = _in_other_case(name)
         may_differ = not name.isascii() or (other != name and lexists(f"{folder}/{other}"))
         if may_differ and lexists(f"{folder}/{name}"):
-            alike = list_names(folder).get(fold(name), [name])
+            alike = list_names(folder).get(fold_name(name), [name])
             name = name if name in alike else alike[0]
         folder += f"/{name}"
     return folder[len(root) + 1 :]
@@ -71,7 +61,7 @@ def _names_by_fold(folder: str) -> dict[str, list[str]]:
     names = defaultdict(list)
     with suppress(OSError):
         for name in os.listdir(folder):
-            names[fold(name)].append(name)
+            names[fold_name(name)].append(name)
     return names
 
 

@@ -12,6 +12,7 @@ from stella.core.log import suppress
 from stella.core.report import Status, Violation
 from stella.core.signals import uninterrupted
 from stella.core.text import numbered
+from stella.fs.spelling import respelled
 from stella.ledger import recovery
 from stella.ledger.counting import LineCounter
 from stella.ledger.files import VERBS, ReadTracker, RecordedFiles
@@ -131,14 +132,16 @@ class Run:
 
     def restore(self, checkpoint: Checkpoint, reason: str) -> None:
         """Take back what this run changed since a checkpoint. The ledger keeps both directions."""
-        from stella.ledger.restore import PendingRestore, Restore
+        from stella.ledger.restore import PendingRestore, Restore, unsafe_respellings
 
         self.catch_up()
         steps, conflicts, kept = [], [], []
         moved_in = outside_work(self.store, self.id, "moved_in")
         with self._writer.lock():
-            for change in self.changes_since(checkpoint):
-                now = self._writer.contents.state_of(change.path, save=True)
+            changes, state_of = self.changes_since(checkpoint), self._writer.contents.state_of
+            unlisted = respelled(str(self._writer.root), (each.path for each in changes))
+            for change in changes:
+                now = None if change.path in unlisted else state_of(change.path, save=True)
                 # Without tracking, a later change may well be that of the run's own command.
                 if now not in (change.old, change.new) and self._tracker:
                     conflicts.append(change.path)
@@ -146,6 +149,9 @@ class Run:
                     kept.append(change.path)
                 elif now != change.old:
                     steps.append(Transition(change.path, now, change.old))
+            if unsafe := unsafe_respellings(unlisted, changes, {x.path: x for x in steps}):
+                steps = [step for step in steps if step.path not in unsafe]
+                notify_paths(self._emit, "left as it is, since its case changed", sorted(unsafe))
             why = "left as it is, since something else has changed it"
             notify_paths(self._emit, why, conflicts)
             why = "left in place, since the run only moved it from an unwatched place"

@@ -26,6 +26,7 @@ from stella.config.settings import LedgerSettings, SandboxSettings
 from stella.core.errors import ToolError
 from stella.core.log import suppress
 from stella.fs.paths import fold_name, is_within
+from stella.fs.spelling import as_listed
 from stella.policy.control_files import ControlFileFinder, ControlPaths
 from stella.policy.globs import Globs
 from stella.policy.watch import UsedFiles, WatchRules
@@ -161,6 +162,7 @@ class PathPolicy:
             raise ToolError(
                 f"{argument} leads outside the workspace; use a path inside {self.root}"
             )
+        path = as_listed(str(self.root), path)
         if is_store_file(path):
             raise ToolError(f"{path} is Stella's own store; use `stella runs` or `stella files`")
         return path

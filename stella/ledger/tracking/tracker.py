@@ -47,6 +47,7 @@ from stella.core.events import Emit, Notice
 from stella.core.limits import MAX_SETTINGS_BYTES
 from stella.core.text import counted
 from stella.fs.inotify import DirtyPaths, Inotify
+from stella.fs.spelling import ignores_case
 from stella.git.head import Head
 from stella.ledger.counting import changes_of
 from stella.ledger.tracking import repositories
@@ -245,8 +246,9 @@ class Tracker:
 
     def _start_inotify(self, index: TreeIndex) -> None:
         is_worth_it = not self._has_one_command or index.cached_bytes > _LARGE_INDEX_BYTES
-        # It would miss what another machine writes.
-        if is_worth_it and not self._store.network_file_system:
+        # It would miss what another machine writes, and name a file as the command spelled it.
+        root = str(self._paths.root)
+        if is_worth_it and not (self._store.network_file_system or ignores_case(root)):
             self._inotify.start()
 
     def _settings(self) -> str:
