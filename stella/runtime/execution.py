@@ -4,7 +4,6 @@ However it ends, short of a kill, the report is written, and has every key.
 """
 
 import os
-import re
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import closing
@@ -28,7 +27,7 @@ from stella.git.head import read_head
 from stella.ledger import require_tracking
 from stella.policy import NetworkPolicy
 from stella.runtime.lifecycle import Runtime
-from stella.sandbox import Command, is_secret
+from stella.sandbox import Command, secret_values
 
 if TYPE_CHECKING:
     from stella.config.learning import PolicyDocument
@@ -170,7 +169,7 @@ class Execution:
             self.report = replace(report, violations=violations, exit_code=code)
 
     def _write_report(self, file: "OutputFile") -> None:
-        file.write(f"{dumps(self.report.document(_secret_values()))}\n".encode())
+        file.write(f"{dumps(self.report.document(secret_values()))}\n".encode())
 
     def _write_summary(self, file: "OutputFile") -> None:
         from stella.evidence.assessment import as_markdown, assess, code_block
@@ -185,7 +184,7 @@ class Execution:
             writable = ()
         elif self._runtime and Guarantee.WRITES in report.guarantees:
             writable = (*self._runtime.paths.writable_folders, _SHARED_MEMORY)
-        markdown = as_markdown(assess(report.document(_secret_values())))
+        markdown = as_markdown(assess(report.document(secret_values())))
         file.append(markdown.encode(), writable, quote)
 
     def _write_policy(self, file: "OutputFile") -> None:
@@ -237,14 +236,6 @@ def _refuse_lists(request: ExecRequest, settings: SandboxSettings) -> None:
             )
 
 
-def _secret_values() -> Iterator[str]:
-    """Those of Stella's own environment. A shell may have put one in the command line."""
-    for name, value in os.environ.items():
-        if is_secret(name):
-            yield value
-        yield from re.findall(r"://[^/:@\s]*:([^/\s]+)@", value)
-
-
 def _policy_in_force(
     runtime: Runtime, request: ExecRequest, network: NetworkPolicy
 ) -> dict[str, object]:
@@ -254,6 +245,7 @@ def _policy_in_force(
     if network is NetworkPolicy.LISTED:
         reach = "allowlist" if sandbox.allow_hosts else "denied"
         require = (Guarantee.ALLOWLIST if sandbox.allow_hosts else Guarantee.NETWORK, *require)
+    require += (Guarantee.READS,) * sandbox.denies_reads
     return {
         "workspace": paths.root,
         "network": reach,

@@ -16,7 +16,7 @@
 Other packages import only this module, `api` and `diagnostics`.
 """
 
-from stella.sandbox.command import SCRIPT, Command, Outcome, is_secret
+from stella.sandbox.command import SCRIPT, Command, Outcome, is_secret, secret_values
 from stella.sandbox.running import Service
 from stella.sandbox.sandbox import WorkspaceSandbox
 
@@ -27,4 +27,5 @@ __all__ = [
     "Service",
     "WorkspaceSandbox",
     "is_secret",
+    "secret_values",
 ]

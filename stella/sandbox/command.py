@@ -3,7 +3,7 @@
 import os
 import re
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -34,7 +34,8 @@ _GIT_SETTING_NAME = r"GIT_CONFIG_(KEY|VALUE)_\d+"
 _GIT_LOGIN = r"(?is)^authorization:.*"
 # A user and a password, and not a port, before the host. Over HTTP a lone user name is a token.
 _URL_LOGIN = r"(?i)(?<=://)[^/\s:@]*:(?!\d+/)[^\s@]+@|(?:(?<=http://)|(?<=https://))[^/\s@]+@"
-_URL_PARAMETER = r"(?is)://.*[?&;](password|pwd|token|secret)="
+_SECRET_PARAMETER = r"[?&;](?:password|pwd|token|secret)="
+_URL_PARAMETER = rf"(?is)://.*{_SECRET_PARAMETER}"
 
 # The length of `os.environ` at the last launch, and its encoding.
 _last_environ = 0, b""
@@ -117,6 +118,18 @@ class Outcome:
 def is_secret(name: str) -> bool:
     is_named_so = bool(re.search(_SECRET_NAME, name.upper()))
     return is_named_so and not re.fullmatch(_GIT_SETTING_NAME, name)
+
+
+def secret_values() -> Iterator[str]:
+    """The secrets in Stella's own environment: whole values, and the passwords in URLs."""
+    for name, value in os.environ.items():
+        if is_secret(name):
+            yield value
+        if "://" in value:
+            for login in re.findall(_URL_LOGIN, value):
+                user, _, password = login.removesuffix("@").partition(":")
+                yield password or user
+            yield from re.findall(rf"(?i){_SECRET_PARAMETER}([^&;]*)", value)
 
 
 def encode_environment(

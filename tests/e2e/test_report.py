@@ -96,11 +96,12 @@ def test_a_secrets_value_is_in_neither_file(root, report_of, monkeypatch):
     monkeypatch.setenv("DEPLOY_TOKEN", "made'up-1234")
     monkeypatch.setenv("DATABASE_URL", "postgres://app:made-up-5678@db.test/app")
     monkeypatch.setenv("ODD_PASSWORD", "network")
-    argv = ["touch", "made'up-1234", "made-up-5678.txt"]
+    monkeypatch.setenv("MIRROR", "https://in-login@mirror.test/?token=in-query&a=b")
+    argv = ["touch", "made'up-1234", "made-up-5678.in-login.in-query"]
 
     report = report_of("--summary", "../summary.md", "--", *argv)
 
-    assert report["command"] == ["touch", "***", "***.txt"]
+    assert report["command"] == ["touch", "***", "***.***.***"]
     assert (len(report["shell_changes"]), "network" in report["guarantees"]) == (2, True)
     for text in (json.dumps(report), (root.parent / "summary.md").read_text()):
         assert ("up-1234" in text, "up-5678" in text) == (False, False)
