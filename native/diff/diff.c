@@ -28,7 +28,8 @@ static struct script replace_all(struct job *job, struct side old, struct side n
 
     if (job->wants_patch) {
         script.changes = job_alloc(job, 1, sizeof *script.changes);
-        add_change(&script, (struct change){0, old.text.size, 0, new.text.size});
+        add_change(&script,
+                   (struct change){0, old.text.size, 0, new.text.size, 0, old.lines, new.lines});
     }
     return script;
 }
@@ -101,9 +102,9 @@ void compare(struct job *job, struct text old, struct text new)
 {
     struct diff_result *result = job->result;
 
-    if (job->request->text_only && (diff_is_binary(old) || diff_is_binary(new))) {
+    result->is_binary = job->request->text_only && (diff_is_binary(old) || diff_is_binary(new));
+    if (result->is_binary || job->request->bytes_only) {
         result->same_bytes = old.size == new.size && common_suffix(job, old, new) == old.size;
-        result->is_binary = true;
         return;
     }
     struct ends ends = trim_ends(job, old, new);
@@ -120,8 +121,11 @@ void compare(struct job *job, struct text old, struct text new)
     result->removed = script.removed;
     if (job->wants_patch) {
         for (struct change *at = script.changes; at < script.changes + script.count; at++) {
-            *at = (struct change){at->old_start + old_skip, at->old_end + old_skip,
-                                  at->new_start + new_skip, at->new_end + new_skip};
+            at->old_start += old_skip;
+            at->old_end += old_skip;
+            at->new_start += new_skip;
+            at->new_end += new_skip;
+            at->old_line += ends.prefix.lines;
         }
         compact_changes(job, &script, old, new);
         emit_patch(job, old, new, &script);

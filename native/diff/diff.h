@@ -13,6 +13,9 @@
 /* Offsets and line numbers are held in 32 bits. */
 #define DIFF_MAX_BYTES ((size_t)1 << 31)
 
+/* What diff and git give by default. */
+#define DIFF_CONTEXT_LINES 3
+
 struct text {
     const char *data;
     size_t size;
@@ -26,6 +29,11 @@ enum diff_status {
     DIFF_IO_ERROR,      /* see `failed_side` and `os_error` */
     DIFF_INPUT_CHANGED, /* a buffer changed while its patch was written */
 };
+
+/* The second follows the name of the input. */
+#define DIFF_NO_MEMORY_MESSAGE                                                                     \
+    "there is not enough memory for this diff; free some or split the input"
+#define DIFF_TOO_LARGE_MESSAGE "is over the 2 GiB limit for a diff; split it"
 
 /* The LCS algorithms. Small inputs never reach the later ones, so a test can force each. */
 enum diff_search {
@@ -41,10 +49,13 @@ struct diff_request {
     /* Allocates the patch, or returns NULL to cancel. Leave it unset to get counts only. */
     char *(*alloc_patch)(void *context, size_t size);
     struct text header; /* goes before the first hunk */
-    bool text_only;     /* give no patch if either side is binary */
+    size_t context_lines;
+    bool text_only;  /* give no patch if either side is binary */
+    bool bytes_only; /* find only `same_bytes` */
 
     /* Optional. Called on the calling thread several times a second; returns false to cancel.
-       `progress` is the finished fraction of a long search, or negative outside one. */
+       `progress` is the finished fraction of a long search and never falls, or is negative
+       outside one. */
     bool (*on_progress)(void *context, double progress);
     void *context;
     size_t max_bytes;

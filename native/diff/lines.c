@@ -94,12 +94,14 @@ void count_sides(struct job *job, struct side *old, struct side *new)
                   job_wants_thread(job, min_size(old->text.size, new->text.size)));
 }
 
-void find_line_offsets(struct job *job, struct text text, uint32_t *offsets, size_t lines)
+size_t skip_lines(struct job *job, struct text text, size_t at, size_t lines)
 {
-    for (size_t line = 0; line < lines; line += LINES_PER_POLL) {
-        size_t count = min_size(LINES_PER_POLL, lines - line);
+    while (lines > 0 && at < text.size) {
+        struct text chunk = slice(text, at, min_size(at + CHUNK_BYTES, text.size));
+        size_t size = job->kernels->skip_newlines(chunk, &lines);
 
-        job->kernels->line_ends(text, offsets[line], offsets + line + 1, count);
-        job_tick(job, (offsets[line + count] - offsets[line]) / BYTES_PER_TICK);
+        at += size;
+        job_tick(job, 1 + size / BYTES_PER_TICK);
     }
+    return at;
 }

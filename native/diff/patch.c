@@ -5,15 +5,13 @@
 /* Changes further apart than this are not worth merging, and the bound keeps the pass linear. */
 #define MAX_MERGE_BYTES 4096
 
-#define CONTEXT_LINES 3
-
 static const char NO_NEWLINE_MARKER[] = "\n\\ No newline at end of file\n";
 
 /* Changes that are close enough to share their context, with that context. */
 struct hunk {
     const struct change *first, *last;
     uint32_t old_start, old_end;
-    uint32_t old_line, old_lines, new_line, new_lines;
+    uint32_t lines_before, lines_after; /* of context */
 };
 
 struct writer {
@@ -21,6 +19,7 @@ struct writer {
     struct text old, new;
     char *patch; /* NULL while measuring */
     size_t size, capacity;
+    uint32_t growth; /* lines added less lines removed so far, modulo 2^32 */
 };
 
 void add_change(struct script *script, struct change change)
@@ -28,6 +27,11 @@ void add_change(struct script *script, struct change change)
     if (change.old_start < change.old_end || change.new_start < change.new_end) {
         script->changes[script->count++] = change;
     }
+}
+
+static inline uint32_t lines_between(const struct change *first, const struct change *second)
+{
+    return second->old_line - first->old_line - first->removed;
 }
 
 /* Whether the `size` bytes at `at` are whole lines, and the same as those at `copy`. */
@@ -49,15 +53,19 @@ static bool try_merge(struct change *first, struct change second, struct text ol
         repeats(new, second.new_end - common, first->new_end, common)) {
         first->old_end = second.old_end - common;
         first->new_end = second.new_end - common;
-        return true;
+    } else if (repeats(old, first->old_start, first->old_end, common) &&
+               repeats(new, first->new_start, first->new_end, common)) {
+        first->old_start += common;
+        first->new_start += common;
+        first->old_end = second.old_end;
+        first->new_end = second.new_end;
+        first->old_line += lines_between(first, &second);
+    } else {
+        return false;
     }
-    if (repeats(old, first->old_start, first->old_end, common) &&
-        repeats(new, first->new_start, first->new_end, common)) {
-        *first = (struct change){first->old_start + common, second.old_end,
-                                 first->new_start + common, second.new_end};
-        return true;
-    }
-    return false;
+    first->removed += second.removed;
+    first->added += second.added;
+    return true;
 }
 
 /* Make the script easier to read and keep it minimal, like xdiff's change compaction. A search may
@@ -109,86 +117,90 @@ static void emit_range(struct writer *writer, const char *before, uint32_t line,
     }
 }
 
-static void emit_lines(struct writer *writer, char marker, struct text text, size_t start,
-                       size_t end)
+/* Everything but the first marker and the last byte, after which no line starts. */
+static inline void copy_lines(struct writer *writer, char marker, struct text text, size_t size)
 {
-    if (writer->patch) {
-        for (size_t at = start, next; at < end; at = next) {
-            next = min_size(end, writer->job->kernels->line_end(text, at));
-            emit(writer, &marker, 1);
-            emit(writer, text.data + at, next - at);
-            job_tick(writer->job, next - at);
+    for (size_t at = 0; at < size; at += CHUNK_BYTES) {
+        size_t chunk = min_size(CHUNK_BYTES, size - at);
+        char *end = writer->job->kernels->copy_marked(writer->patch + writer->size,
+                                                      writer->patch + writer->capacity,
+                                                      text_from(text, at), chunk, marker);
+
+        if (!end) {
+            job_fail(writer->job, DIFF_INPUT_CHANGED);
         }
-    } else {
-        writer->size += count_lines(writer->job, slice(text, start, end)) + end - start;
+        writer->size = end - writer->patch;
+        job_tick(writer->job, 1 + chunk / BYTES_PER_TICK);
     }
-    if (start < end && !starts_line(text, end)) {
+}
+
+static inline void emit_lines(struct writer *writer, char marker, struct text text, size_t start,
+                              size_t end, size_t lines)
+{
+    if (start >= end) {
+        return;
+    }
+    if (writer->patch) {
+        emit(writer, &marker, 1);
+        copy_lines(writer, marker, text_from(text, start), end - 1 - start);
+        emit(writer, text.data + end - 1, 1);
+    } else {
+        writer->size += min_size(lines, end - start) + end - start;
+    }
+    if (end == text.size && !starts_line(text, end)) {
         emit(writer, NO_NEWLINE_MARKER, sizeof NO_NEWLINE_MARKER - 1);
     }
 }
 
+static void emit_hunk_header(struct writer *writer, const struct hunk *hunk)
+{
+    uint32_t line = hunk->first->old_line - hunk->lines_before, growth = 0;
+    uint32_t lines = hunk->last->old_line + hunk->last->removed + hunk->lines_after - line;
+
+    for (const struct change *change = hunk->first; change <= hunk->last; change++) {
+        growth += change->added - change->removed;
+    }
+    emit_range(writer, "@@ -", line, lines);
+    emit_range(writer, " +", line + writer->growth, lines + growth);
+    emit(writer, " @@\n", 4);
+    writer->growth += growth;
+}
+
 static void emit_hunk(struct writer *writer, const struct hunk *hunk)
 {
+    struct text old = writer->old, new = writer->new;
     size_t at = hunk->old_start;
 
-    emit_range(writer, "@@ -", hunk->old_line, hunk->old_lines);
-    emit_range(writer, " +", hunk->new_line, hunk->new_lines);
-    emit(writer, " @@\n", 4);
+    emit_hunk_header(writer, hunk);
     for (const struct change *change = hunk->first; change <= hunk->last; change++) {
-        emit_lines(writer, ' ', writer->old, at, change->old_start);
-        emit_lines(writer, '-', writer->old, change->old_start, change->old_end);
-        emit_lines(writer, '+', writer->new, change->new_start, change->new_end);
+        size_t kept =
+            change == hunk->first ? hunk->lines_before : lines_between(change - 1, change);
+
+        emit_lines(writer, ' ', old, at, change->old_start, kept);
+        emit_lines(writer, '-', old, change->old_start, change->old_end, change->removed);
+        emit_lines(writer, '+', new, change->new_start, change->new_end, change->added);
         at = change->old_end;
     }
-    emit_lines(writer, ' ', writer->old, at, hunk->old_end);
+    emit_lines(writer, ' ', old, at, hunk->old_end, hunk->lines_after);
 }
 
-static size_t context_before(struct text text, size_t at, size_t floor)
+/* The hunk that starts with `first`. */
+static struct hunk next_hunk(struct job *job, struct text old, const struct change *first,
+                             const struct change *end)
 {
-    for (int line = 0; line < CONTEXT_LINES && at > floor; line++) {
-        do {
-            at--;
-        } while (at > floor && !starts_line(text, at));
+    uint64_t context = min_size(job->request->context_lines, DIFF_MAX_BYTES);
+    struct hunk hunk = {.first = first, .last = first, .old_start = first->old_start};
+
+    while (hunk.last + 1 < end && lines_between(hunk.last, hunk.last + 1) <= 2 * context) {
+        hunk.last++;
     }
-    return at;
-}
-
-static size_t context_after(const struct job *job, struct text text, size_t at)
-{
-    for (int line = 0; line < CONTEXT_LINES; line++) {
-        at = job->kernels->line_end(text, at);
+    for (; hunk.lines_before < context && hunk.old_start > 0; hunk.lines_before++) {
+        hunk.old_start = job->kernels->line_start(old, hunk.old_start - 1);
+        job_tick_line(job, hunk.lines_before);
     }
-    return at;
-}
-
-/* The hunk that starts with `first`. Its line numbers are counted on from the hunk `before`. */
-static struct hunk next_hunk(const struct writer *writer, const struct hunk *before,
-                             const struct change *first, const struct change *end)
-{
-    struct job *job = writer->job;
-    struct text old = writer->old;
-    struct hunk hunk = {.first = first, .last = first};
-
-    hunk.old_start = context_before(old, first->old_start, before->old_end);
-    for (;; hunk.last++) {
-        const struct change *next = hunk.last + 1;
-
-        hunk.old_end = context_after(job, old, hunk.last->old_end);
-        job_tick(job, hunk.old_end - hunk.last->old_end);
-        if (next == end || next->old_start > context_after(job, old, hunk.old_end)) {
-            break;
-        }
-    }
-    size_t skipped = count_lines(job, slice(old, before->old_end, hunk.old_start));
-    size_t new_start =
-        first->new_start - min_size(first->new_start, first->old_start - hunk.old_start);
-    size_t new_end =
-        min_size(writer->new.size, (size_t)hunk.last->new_end + hunk.old_end - hunk.last->old_end);
-
-    hunk.old_line = before->old_line + before->old_lines + skipped;
-    hunk.new_line = before->new_line + before->new_lines + skipped;
-    hunk.old_lines = count_lines(job, slice(old, hunk.old_start, hunk.old_end));
-    hunk.new_lines = count_lines(job, slice(writer->new, new_start, new_end));
+    hunk.old_end = skip_lines(job, old, hunk.last->old_end, context);
+    hunk.lines_after =
+        hunk.old_end < old.size ? context : count_lines(job, text_from(old, hunk.last->old_end));
     return hunk;
 }
 
@@ -212,12 +224,12 @@ void emit_patch(struct job *job, struct text old, struct text new, const struct 
     size_t count = 0;
 
     for (const struct change *first = script->changes; first < end; first = hunk.last + 1) {
-        hunk = hunks[count++] = next_hunk(&writer, &hunk, first, end);
+        hunk = hunks[count++] = next_hunk(job, old, first, end);
     }
     emit_hunks(&writer, hunks, count);
 
     writer.capacity = writer.size;
-    writer.size = 0;
+    writer.size = writer.growth = 0;
     writer.patch = job->request->alloc_patch(job->request->context, writer.capacity);
     if (!writer.patch) {
         job_fail(job, DIFF_CANCELLED);

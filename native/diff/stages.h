@@ -14,6 +14,8 @@ struct side {
 /* A byte range of the old input and the range of the new that replaces it. Either may be empty. */
 struct change {
     uint32_t old_start, old_end, new_start, new_end;
+    uint32_t old_line;       /* how many lines come before `old_start` */
+    uint32_t removed, added; /* how many lines the two ranges hold */
 };
 
 /* An edit script. `changes` is filled only for a patch, as offsets into the two sides. */
@@ -37,8 +39,8 @@ struct ends trim_ends(struct job *job, struct text a, struct text b);
 size_t count_lines(struct job *job, struct text text);
 void count_sides(struct job *job, struct side *old, struct side *new);
 
-/* Given `offsets[0]`, where the first line starts, fill in where each line ends. */
-void find_line_offsets(struct job *job, struct text text, uint32_t *offsets, size_t lines);
+/* Where the text is `lines` lines on from `at`, or else its end. */
+size_t skip_lines(struct job *job, struct text text, size_t at, size_t lines);
 
 /* algorithms/wu_onp.c. The first lines must differ. `delta` is how many more lines the new text
    has; a wrong guess only costs time. Returns false, with nothing allocated, if over budget. */

@@ -4,6 +4,7 @@ import io
 import os
 import select
 import sys
+from functools import cached_property
 from typing import cast
 
 from stella.config.locations import with_state_dir
@@ -20,9 +21,6 @@ class Stream:
         # As `--state-dir` was given.
         self.state_dir: str | None = None
         self.is_terminal = os.isatty(descriptor)
-        self.has_colour = (
-            self.is_terminal and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
-        )
         try:
             os.fstat(descriptor)
         except OSError as error:
@@ -31,6 +29,13 @@ class Stream:
             while (filler := os.open(os.devnull, os.O_RDWR)) <= descriptor:
                 os.set_inheritable(filler, True)
             os.close(filler)
+
+    @cached_property
+    def has_colour(self) -> bool:
+        # At the top, this would slow the start of `stella --help`.
+        from stella.diff import allows_colour
+
+        return self.is_terminal and allows_colour()
 
     def write(self, data: str | bytes) -> None:
         rest = memoryview(data.encode(errors="backslashreplace") if isinstance(data, str) else data)

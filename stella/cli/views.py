@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING
 from stella.cli.folding import folded
 from stella.cli.streams import Stream
 from stella.core.text import counted, one_line, printable
+from stella.diff import in_colour
 from stella.fs.paths import cache_folder
 
 if TYPE_CHECKING:
     from stella.core.report import FileRecord
     from stella.diff.review import FileReview
 
-_PATCH_STYLES = {"+": "green", "-": "red", "@": "cyan"}
 # One long path does not push every other row's counts off the screen.
 _ALIGNED_PATH_WIDTH = 60
 _MAX_ROWS = 50
@@ -64,18 +64,18 @@ def _counts(stream: Stream, records: Sequence["FileRecord"]) -> str:
 
 
 def show_patch(stream: Stream, pieces: Iterable[bytes]) -> None:
-    """Print a patch: its exact bytes, or on a terminal in colour with controls escaped."""
+    """Print a patch, in colour if the stream has it. On a terminal, controls are escaped."""
     rest: list[bytes] = []
     for piece in pieces:
-        if not stream.is_terminal:
+        if not (stream.is_terminal or stream.has_colour):
             stream.write(piece)
             continue
         lines, newline, last = piece.rpartition(b"\n")
         if newline:
-            text, rest = b"".join([*rest, lines]).decode(errors="surrogateescape"), []
-            for line in printable(f"{text}\n").split("\n")[:-1]:
-                style = _PATCH_STYLES.get(line[:1])
-                stream.line(stream.paint(line, style) if style else line)
+            lines, rest = b"".join([*rest, lines, newline]), []
+            if stream.is_terminal:
+                lines = printable(lines.decode(errors="surrogateescape")).encode()
+            stream.write(in_colour(lines) if stream.has_colour else lines)
         rest.append(last)
 
 

@@ -1,11 +1,20 @@
 """Exact line counts, minimal unified diffs and SHA-256 digests, from the C core in native/diff."""
 
 # Annotations are quoted, not postponed: NamedTuple would compile its fields' types at each start.
-import os
 from typing import TYPE_CHECKING, NamedTuple
 
 from stella.diff import _core  # noqa: TID251
-from stella.diff._core import digest, file_digest  # noqa: TID251
+from stella.diff._core import (  # noqa: TID251
+    COLOURS,
+    CONTEXT_LINES,
+    DiffCommand,
+    allows_colour,
+    digest,
+    file_digest,
+    git_header,
+    in_colour,
+    patch_header,
+)
 
 if TYPE_CHECKING:
     from _typeshed import ReadableBuffer, StrOrBytesPath
@@ -13,7 +22,11 @@ if TYPE_CHECKING:
     from stella.diff._core import Progress  # noqa: TID251
 
 __all__ = [
+    "COLOURS",
+    "CONTEXT_LINES",
+    "DiffCommand",
     "LineDelta",
+    "allows_colour",
     "compare_buffers",
     "compare_files",
     "count_lines",
@@ -21,15 +34,14 @@ __all__ = [
     "digest",
     "file_delta",
     "file_digest",
+    "git_header",
     "hunks",
+    "in_colour",
     "is_binary",
     "line_delta",
-    "patch_name",
-    "quote_name",
+    "patch_header",
     "unified_diff",
 ]
-
-_NAMED_ESCAPES = dict(zip(b'\a\b\t\n\v\f\r"\\', b'abtnvfr"\\', strict=True))
 
 
 class LineDelta(NamedTuple):
@@ -80,8 +92,8 @@ def unified_diff(
 
     If either side is binary, the result is a one-line note instead.
     """
-    patch = _core.patch_buffers(old, new, _header(old_name, new_name), True)
-    return _binary_note(old_name, new_name) if patch is None else patch
+    patch = _core.patch_buffers(old, new, patch_header(old_name, new_name), True)
+    return _core.binary_note(old_name, new_name) if patch is None else patch
 
 
 def diff_files(
@@ -91,9 +103,8 @@ def diff_files(
 
     `progress` is called with the finished fraction, from 0 to 1, but only during a long search.
     """
-    old_name, new_name = os.fsdecode(old_path), os.fsdecode(new_path)
-    patch = _core.patch_files(old_path, new_path, _header(old_name, new_name), progress)
-    return _binary_note(old_name, new_name) if patch is None else patch
+    patch = _core.patch_files(old_path, new_path, patch_header(old_path, new_path), progress)
+    return _core.binary_note(old_path, new_path) if patch is None else patch
 
 
 def hunks(old: "ReadableBuffer", new: "ReadableBuffer") -> bytes:
@@ -104,36 +115,6 @@ def hunks(old: "ReadableBuffer", new: "ReadableBuffer") -> bytes:
 def is_binary(data: "ReadableBuffer") -> bool:
     """Whether the first 8,000 bytes hold a NUL, which is how git decides."""
     return _core.is_binary(data)
-
-
-def quote_name(name: str) -> bytes:
-    """A file name as git writes it: bare if it is plain ASCII, else as a C string."""
-    raw = os.fsencode(name)
-    escaped = b"".join(map(_escape, raw))
-    return raw if escaped == raw else b'"%b"' % escaped
-
-
-def patch_name(name: str) -> bytes:
-    """A file name for any line of a patch's header. A space is quoted too, as GNU diff does.
-
-    Unquoted, `patch` drops a trailing space, and cannot split a `diff --git` line that has one.
-    """
-    quoted = quote_name(name)
-    return b'"%b"' % quoted if b" " in quoted and not quoted.startswith(b'"') else quoted
-
-
-def _escape(byte: int) -> bytes:
-    if byte in _NAMED_ESCAPES:
-        return b"\\%c" % _NAMED_ESCAPES[byte]
-    return b"%c" % byte if 0x20 <= byte < 0x7F else b"\\%03o" % byte
-
-
-def _header(old_name: str, new_name: str) -> bytes:
-    return b"--- %b\n+++ %b\n" % (patch_name(old_name), patch_name(new_name))
-
-
-def _binary_note(old_name: str, new_name: str) -> bytes:
-    return b"Binary files %b and %b differ\n" % (quote_name(old_name), quote_name(new_name))
 
 
 def _encoded(text: "ReadableBuffer | str") -> "ReadableBuffer":

@@ -4,6 +4,8 @@
 from cpython.buffer cimport PyBUF_SIMPLE, PyBuffer_Release, PyObject_GetBuffer
 from cpython.bytes cimport PyBytes_AsString, PyBytes_FromStringAndSize
 from cpython.exc cimport PyErr_CheckSignals
+from cpython.mem cimport PyMem_Free, PyMem_Malloc
+from libc.errno cimport EINTR
 
 import os
 
@@ -18,7 +20,9 @@ cdef extern from "Python.h":
 cdef extern from "diff.h" nogil:
     ctypedef bint c_bool "bool"
 
-    enum: DIFF_SEED_BYTES
+    enum: DIFF_SEED_BYTES, DIFF_CONTEXT_LINES
+    const char *DIFF_NO_MEMORY_MESSAGE
+    const char *DIFF_TOO_LARGE_MESSAGE
 
     struct kernels
 
@@ -35,6 +39,7 @@ cdef extern from "diff.h" nogil:
     struct diff_request:
         char *(*alloc_patch)(void *context, size_t size) noexcept nogil
         text header
+        size_t context_lines
         c_bool text_only
         c_bool (*on_progress)(void *context, double progress) noexcept nogil
         void *context
@@ -58,6 +63,49 @@ cdef extern from "diff.h" nogil:
     const char *diff_kernels_name(const kernels *)
 
 
+cdef extern from "command/format.h" nogil:
+    struct buffer:
+        char *data
+        size_t size
+        c_bool has_failed
+
+    void buffer_free(buffer *)
+    void format_header(buffer *, const char *old_name, const char *new_name)
+    void format_binary_note(buffer *, const char *old_name, const char *new_name)
+    void format_git_header(buffer *, const char *, const char *, unsigned old, unsigned new)
+    void format_in_colour(buffer *, text lines)
+    c_bool format_allows_colour()
+
+
+cdef extern from "command/command.h" nogil:
+    enum diff_form:
+        FORM_PATCH
+
+    enum diff_colour:
+        COLOUR_AUTO
+
+    enum diff_operands:
+        OPERANDS_INVALID
+
+    struct diff_command:
+        const char *const *operands
+        size_t operand_count
+        diff_form form
+        size_t context_lines
+        c_bool is_recursive
+        size_t max_bytes
+        int (*print)(void *context, text lines) noexcept nogil
+        void (*complain)(void *context, const char *message) noexcept nogil
+        c_bool (*is_cancelled)(void *context) noexcept nogil
+        void *context
+        c_bool differs
+        size_t added, removed
+
+    diff_operands diff_command_operands(const diff_command *)
+    c_bool diff_command_has_colour(const diff_command *, diff_colour choice)
+    int diff_command_run(diff_command *)
+
+
 cdef enum:
     # Python runs its signal handlers only between calls into hashlib.
     DIGEST_CHUNK = 32 << 20
@@ -66,6 +114,10 @@ cdef enum:
 
 # In the order of `enum diff_search`.
 SEARCHES = ("any", "wu", "anchors", "hunt-szymanski", "bit-parallel", "threaded")
+# In the order of `enum diff_form` and `enum diff_colour`.
+FORMS = ("patch", "numstat", "brief")
+COLOURS = ("auto", "always", "never")
+CONTEXT_LINES = DIFF_CONTEXT_LINES
 
 
 cdef tuple _init():
@@ -100,7 +152,6 @@ cdef class _Call:
     cdef diff_request request
     cdef diff_result result
     cdef object progress, error
-    cdef double reported
     cdef bytes header, output
 
     def __cinit__(self, progress=None):
@@ -112,6 +163,7 @@ cdef class _Call:
     cdef want_patch(self, bytes header, bint text_only):
         self.header = header
         self.request.header = text(header, len(header))
+        self.request.context_lines = DIFF_CONTEXT_LINES
         self.request.alloc_patch = _alloc_patch
         self.request.text_only = text_only
 
@@ -141,10 +193,10 @@ cdef class _Call:
         if status == DIFF_TOO_LARGE:
             from stella.core.errors import LimitError
 
-            raise LimitError(f"{os.fsdecode(name)} is over the 2 GiB limit for a diff; split it")
+            raise LimitError(f"{os.fsdecode(name)} {DIFF_TOO_LARGE_MESSAGE.decode('ascii')}")
         if status == DIFF_INPUT_CHANGED:
             raise BufferError("a buffer changed while it was being compared; pass a copy")
-        raise MemoryError("there is not enough memory for this diff; free some or split the input")
+        raise MemoryError(DIFF_NO_MEMORY_MESSAGE.decode("ascii"))
 
     cdef patch(self):
         if self.result.same_bytes:
@@ -165,9 +217,7 @@ cdef c_bool _on_progress(void *context, double progress) noexcept with gil:
     try:
         PyErr_CheckSignals()
         if progress >= 0 and call.progress is not None:
-            # A search restarts when it widens its band, but reported progress must not go back.
-            call.reported = min(1.0, max(call.reported, progress))
-            call.progress(call.reported)
+            call.progress(progress)
     except BaseException as error:
         call.error = error
         return False
@@ -233,6 +283,138 @@ def count_lines(data):
 def is_binary(data):
     cdef _Buffer buffer = _Buffer(data)
     return diff_is_binary(buffer.content)
+
+
+cdef class _Formatted:
+    """A `struct buffer` that frees itself."""
+
+    cdef buffer lines
+
+    def __dealloc__(self):
+        buffer_free(&self.lines)
+
+    cdef bytes value(self):
+        if self.lines.has_failed:
+            raise MemoryError
+        return PyBytes_FromStringAndSize(self.lines.data, self.lines.size)
+
+
+def patch_header(old_name, new_name):
+    """The `---` and `+++` lines, with the names quoted as git and `patch` read them."""
+    cdef _Formatted result = _Formatted()
+    cdef bytes old = _encoded_path(old_name), new = _encoded_path(new_name)
+    format_header(&result.lines, old, new)
+    return result.value()
+
+
+def binary_note(old_name, new_name):
+    cdef _Formatted result = _Formatted()
+    cdef bytes old = _encoded_path(old_name), new = _encoded_path(new_name)
+    format_binary_note(&result.lines, old, new)
+    return result.value()
+
+
+def git_header(old_name, new_name, unsigned old_mode, unsigned new_mode):
+    """The `diff --git` line and any lines about modes. A side that does not exist has mode 0."""
+    cdef _Formatted result = _Formatted()
+    cdef bytes old = _encoded_path(old_name), new = _encoded_path(new_name)
+    format_git_header(&result.lines, old, new, old_mode, new_mode)
+    return result.value()
+
+
+def in_colour(lines):
+    """Whole lines of a patch, each in the colour of its first byte."""
+    cdef _Formatted result = _Formatted()
+    cdef _Buffer given = _Buffer(lines)
+    format_in_colour(&result.lines, given.content)
+    return result.value()
+
+
+def allows_colour():
+    """Whether the environment lets a terminal have colour."""
+    return format_allows_colour()
+
+
+cdef class DiffCommand:
+    """`stella diff` after its arguments are parsed: see native/diff/command/command.h."""
+
+    cdef diff_command command
+    cdef list operands
+    cdef object on_lines, on_trouble, error
+
+    def __cinit__(self, operands, *, form, context_lines, recursive):
+        self.operands = [_encoded_path(each) for each in operands]
+        cdef const char **words = <const char **>PyMem_Malloc(len(self.operands) * sizeof(char *))
+        if words == NULL:
+            raise MemoryError
+        self.command.operands = words
+        for at in range(len(self.operands)):
+            words[at] = PyBytes_AsString(self.operands[at])
+        self.command.operand_count = len(self.operands)
+        self.command.form = <diff_form><int>FORMS.index(form)
+        self.command.max_bytes = limits.MAX_DIFF_BYTES
+        self.command.context_lines = min(context_lines, limits.MAX_DIFF_BYTES)
+        self.command.is_recursive = recursive
+        self.command.print = _print
+        self.command.complain = _complain
+        self.command.is_cancelled = _is_cancelled
+        self.command.context = <void *>self
+
+    def __dealloc__(self):
+        PyMem_Free(<void *>self.command.operands)
+
+    @property
+    def has_valid_operands(self):
+        return diff_command_operands(&self.command) != OPERANDS_INVALID
+
+    @property
+    def differs(self):
+        return self.command.differs
+
+    @property
+    def counts(self):
+        return self.command.added, self.command.removed
+
+    def has_colour(self, choice):
+        return diff_command_has_colour(&self.command, <diff_colour><int>COLOURS.index(choice))
+
+    def run(self, on_lines, on_trouble):
+        """Return the exit code. `on_lines` returns an errno if it could not print them."""
+        cdef int code
+        if not self.has_valid_operands:
+            raise ValueError("the operands are neither two paths nor git's")
+        self.on_lines, self.on_trouble = on_lines, on_trouble
+        with nogil:
+            code = diff_command_run(&self.command)
+        if self.error is not None:
+            raise self.error
+        return code
+
+
+cdef int _print(void *context, text lines) noexcept with gil:
+    cdef DiffCommand command = <DiffCommand>context
+    try:
+        return command.on_lines(PyBytes_FromStringAndSize(lines.data, lines.size)) or 0
+    except BaseException as error:
+        command.error = error
+        return EINTR
+
+
+cdef void _complain(void *context, const char *message) noexcept with gil:
+    cdef DiffCommand command = <DiffCommand>context
+    try:
+        command.on_trouble(os.fsdecode(<bytes>message))
+    except BaseException as error:
+        command.error = error
+
+
+cdef c_bool _is_cancelled(void *context) noexcept with gil:
+    cdef DiffCommand command = <DiffCommand>context
+    try:
+        PyErr_CheckSignals()
+    except BaseException as error:
+        command.error = error
+    return command.error is not None
 
 
 cdef object sha256 = None

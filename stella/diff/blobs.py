@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from stella.core import limits
 from stella.core.errors import LimitError
-from stella.diff import LineDelta, compare_buffers, count_lines, hunks
+from stella.diff import CONTEXT_LINES, LineDelta, compare_buffers, count_lines, hunks
 from stella.fs.blob import PIECE_BYTES, Blob, BlobSlice
 from stella.fs.encoding import to_utf8
 
@@ -14,7 +14,6 @@ if TYPE_CHECKING:
     from stella.diff._core import Progress  # noqa: TID251
 
 LF = b"\n"
-_CONTEXT_LINES = 3
 # Below this, the core finds the common ends sooner than Python does.
 _MIN_TRIMMED_BYTES = 256 << 10
 _FIRST_WINDOW_BYTES = 4 << 10
@@ -52,7 +51,7 @@ def blob_hunks(old: Blob, new: Blob) -> Iterator[bytes]:
     """The hunks of a minimal patch, in pieces. A `LimitError` comes before the first."""
     if not (old.size and new.size):
         return _one_sided_hunk(old, new)
-    head, tail = _common_lines(old, new, None, _CONTEXT_LINES)
+    head, tail = _common_lines(old, new, None, CONTEXT_LINES)
     body = hunks(*(_held(BlobSlice(side, head, side.size - tail)) for side in (old, new)))
     return _renumbered(body, count_newlines(old, head)) if head else iter([body] if body else [])
 

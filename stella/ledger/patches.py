@@ -6,7 +6,7 @@ from itertools import chain
 from typing import TypeAlias
 
 from stella.core.errors import LimitError, StellaError
-from stella.diff import is_binary, patch_name
+from stella.diff import git_header, is_binary, patch_header
 from stella.diff.blobs import blob_hunks
 from stella.fs.blob import Blob, MemoryBlob
 from stella.store import Store
@@ -78,17 +78,11 @@ def _file_patch(
     first = next(body, b"")
     if old_mode == new_mode and not first:
         return
-    old_name, new_name = patch_name(f"a/{path}"), patch_name(f"b/{path}")
-    header = b"diff --git %s %s\n" % (old_name, new_name)
-    if old_mode is None and new_mode is not None:
-        header += b"new file mode %o\n" % new_mode
-        old_name = b"/dev/null"
-    elif new_mode is None and old_mode is not None:
-        header += b"deleted file mode %o\n" % old_mode
-        new_name = b"/dev/null"
-    elif old_mode != new_mode:
-        header += b"old mode %o\nnew mode %o\n" % (old_mode or 0, new_mode or 0)
+    old_name, new_name = f"a/{path}", f"b/{path}"
+    header = git_header(old_name, new_name, old_mode or 0, new_mode or 0)
     if first:
-        header += b"--- %s\n+++ %s\n" % (old_name, new_name)
+        header += patch_header(
+            old_name if old_mode else "/dev/null", new_name if new_mode else "/dev/null"
+        )
     yield header + first
     yield from body

@@ -268,7 +268,9 @@ static void check_every_search(struct text old, struct text new)
                 continue;
             }
             struct text patch = {0};
-            struct diff_request request = {.context = &patch,
+            struct diff_request request = {.context_lines =
+                                               rand_below(9) ? rand_below(5) : SIZE_MAX,
+                                           .context = &patch,
                                            .max_bytes = DIFF_MAX_BYTES,
                                            .kernels = diff_kernels(rank),
                                            .search = search,
@@ -350,6 +352,7 @@ static void check_changing_texts(struct text old, struct text new)
     REQUIRE(pthread_create(&mutator, NULL, mutate_texts, texts) == 0);
     for (int round = 0; round < 40; round++) {
         struct diff_request request = {.alloc_patch = round % 2 ? alloc_patch : NULL,
+                                       .context_lines = DIFF_CONTEXT_LINES,
                                        .context = &patch,
                                        .max_bytes = DIFF_MAX_BYTES,
                                        .search = round % 4 < 2 ? SEARCH_ANY : SEARCH_BIT_PARALLEL};

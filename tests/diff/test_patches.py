@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from stella.diff import _core, diff_files, hunks, patch_name, unified_diff
+from stella.diff import _core, diff_files, git_header, hunks, unified_diff
 
 APPLIERS = {
     "git": ["git", "-c", "core.autocrlf=false", "apply", "--whitespace=nowarn"],
@@ -62,8 +62,7 @@ def test_an_awkward_name_is_found_from_the_git_line_alone(applier, tmp_path):
     patch = b""
     for name in AWKWARD_NAMES:
         (tmp_path / name).write_bytes(b"a\n")
-        patch += b"diff --git %b %b\n" % (patch_name(f"a/{name}"), patch_name(f"b/{name}"))
-        patch += b"old mode 100644\nnew mode 100755\n"
+        patch += git_header(f"a/{name}", f"b/{name}", 0o100644, 0o100755)
     subprocess.run(APPLIERS[applier], input=patch, cwd=tmp_path, check=True)
     assert all((tmp_path / name).stat().st_mode & 0o100 for name in AWKWARD_NAMES)
 

@@ -154,7 +154,8 @@ def test_a_bad_setting_stops_a_call_before_it_starts(cli, root):
 
 
 @pytest.mark.parametrize(
-    "arguments", [["--help"], ["diff", "/dev/null", "/dev/null"], ["exec", "--", "true"]]
+    "arguments",
+    [["--help"], ["diff", "--review", "/dev/null", "/dev/null"], ["exec", "--", "true"]],
 )
 def test_the_quick_commands_load_no_heavy_library(cli, arguments):
     done = cli(*arguments, env={**os.environ, "PYTHONPROFILEIMPORTTIME": "1"})

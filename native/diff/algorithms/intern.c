@@ -22,6 +22,9 @@
 /* Hashing or looking up a line takes as long as scanning this many bytes. */
 #define BYTES_PER_LINE 128
 
+/* Flags of matched lines are scanned this many at a time: a cache line. */
+#define MATCHED_STEP 64
+
 #define NO_LINE SIZE_MAX
 
 /* Maps a line's content to the first old line that has it. A slot holds that line's number plus one
@@ -255,44 +258,69 @@ static size_t intern(struct job *job, struct side old, struct side new, uint32_t
 
 /* An iterator over one side's lines. */
 struct cursor {
-    const uint32_t *offsets;
+    struct side side;
     const bool *is_matched;
-    size_t line, lines;
+    size_t line, at;
 };
 
-static struct cursor cursor_new(struct job *job, struct side side, const bool *is_matched)
+/* How many lines from the cursor on are matched, or are not, up to `limit`. */
+static inline size_t flags_equal_to(const struct cursor *cursor, bool is_matched, size_t limit)
 {
-    uint32_t *offsets = job_alloc(job, side.lines + 1 + LINE_ENDS_PADDING, sizeof *offsets);
+    const bool *flags = cursor->is_matched + cursor->line;
+    const uint64_t eight = is_matched ? 0x0101010101010101 : 0;
+    size_t count = 0;
 
-    offsets[0] = 0;
-    find_line_offsets(job, side.text, offsets, side.lines);
-    return (struct cursor){offsets, is_matched, 0, side.lines};
-}
+    for (limit = min_size(limit, cursor->side.lines - cursor->line); limit - count >= 8;
+         count += 8) {
+        uint64_t others = load_word(flags + count) ^ eight;
 
-/* Advance to the next matched line, or to the end, and return its offset in the text. */
-static uint32_t skip_changed(struct cursor *cursor)
-{
-    while (cursor->line < cursor->lines && !cursor->is_matched[cursor->line]) {
-        cursor->line++;
+        if (others) {
+            return count + __builtin_ctzll(others) / 8;
+        }
     }
-    return cursor->offsets[cursor->line];
+    while (count < limit && flags[count] == is_matched) {
+        count++;
+    }
+    return count;
 }
 
+static inline void advance(struct job *job, struct cursor *cursor, size_t lines)
+{
+    cursor->at = skip_lines(job, cursor->side.text, cursor->at, lines);
+    cursor->line += lines;
+}
+
+/* Both sides have the same number of matched lines. */
 static void build_script(struct job *job, struct cursor old, struct cursor new,
                          struct script *script)
 {
-    size_t common = old.lines - script->removed;
+    size_t common = old.side.lines - script->removed;
 
     script->changes = job_alloc(job, min_size(common, script->added + script->removed) + 1,
                                 sizeof *script->changes);
-    for (size_t match = 0; match <= common; match++, old.line++, new.line++) {
-        if (match == common || !old.is_matched[old.line] || !new.is_matched[new.line]) {
-            uint32_t old_start = old.offsets[old.line], new_start = new.offsets[new.line];
+    for (;;) {
+        struct change change = {.old_start = old.at, .new_start = new.at, .old_line = old.line};
 
-            add_change(script, (struct change){old_start, skip_changed(&old), new_start,
-                                               skip_changed(&new)});
+        advance(job, &old, change.removed = flags_equal_to(&old, false, SIZE_MAX));
+        advance(job, &new, change.added = flags_equal_to(&new, false, SIZE_MAX));
+        change.old_end = old.at;
+        change.new_end = new.at;
+        add_change(script, change);
+
+        /* A run may be far longer on one side, so it is measured in steps. */
+        size_t kept = 0;
+
+        for (size_t step = MATCHED_STEP; step == MATCHED_STEP; kept += step) {
+            step = flags_equal_to(&new, true, flags_equal_to(&old, true, MATCHED_STEP));
+            old.line += step;
+            new.line += step;
         }
-        job_tick_line(job, match);
+        if (kept == 0) {
+            return;
+        }
+        /* Matched lines are the same bytes, so only one side has to be read. */
+        old.at = skip_lines(job, old.side.text, old.at, kept);
+        new.at = min_size(new.at + old.at - change.old_end, new.side.text.size);
     }
 }
 
@@ -330,8 +358,8 @@ struct script diff_interned(struct job *job, struct side old, struct side new)
 
     arena_rewind(&job->arena, mark);
     if (job->wants_patch) {
-        build_script(job, cursor_new(job, old, a.is_matched), cursor_new(job, new, b.is_matched),
-                     &script);
+        build_script(job, (struct cursor){old, .is_matched = a.is_matched},
+                     (struct cursor){new, .is_matched = b.is_matched}, &script);
     }
     return script;
 }

@@ -36,7 +36,7 @@
 /* A snake as byte offsets, linked to the one before it. Entry 0 is empty, and starts every path. */
 struct byte_snake {
     uint32_t old_start, old_end, new_start, new_end;
-    uint32_t previous;
+    uint32_t lines, previous;
 };
 
 /* Equal lines have equal fingerprints, so most steps compare no bytes. */
@@ -105,8 +105,9 @@ static void follow_snake(struct search *search, struct point *point, ptrdiff_t d
 
     if (prefix.lines > 0) {
         if (search->snakes) {
-            search->snakes[search->snake_count] = (struct byte_snake){
-                old, old + prefix.a_size, new, new + prefix.b_size, point->last_snake};
+            search->snakes[search->snake_count] =
+                (struct byte_snake){old,          old + prefix.a_size, new, new + prefix.b_size,
+                                    prefix.lines, point->last_snake};
             point->last_snake = search->snake_count++;
         }
         old += prefix.a_size;
@@ -208,13 +209,23 @@ static void trace_back(const struct search *search, struct script *script)
     uint32_t old_end = search->old.size, new_end = search->new.size;
 
     for (size_t at = last, index = count; index-- > 0; at = snakes[at].previous) {
-        changes[index] = (struct change){snakes[at].old_end, old_end, snakes[at].new_end, new_end};
+        /* For now, `old_line` counts only the snake before the change. */
+        changes[index] = (struct change){snakes[at].old_end, old_end, snakes[at].new_end, new_end,
+                                         .old_line = snakes[at].lines};
         old_end = snakes[at].old_start;
         new_end = snakes[at].new_start;
     }
     script->changes = changes;
-    for (size_t index = 0; index < count; index++) {
-        add_change(script, changes[index]);
+    for (size_t index = 0, old_line = 0; index < count; index++) {
+        struct change change = changes[index];
+
+        change.old_line += old_line;
+        change.removed =
+            count_lines(search->job, slice(search->old, change.old_start, change.old_end));
+        change.added =
+            count_lines(search->job, slice(search->new, change.new_start, change.new_end));
+        old_line = change.old_line + change.removed;
+        add_change(script, change);
     }
 }
 

@@ -39,6 +39,17 @@ struct kernels {
     /* The same for `count` lines in a row. Those past the last line end where it does. */
     void (*line_ends)(struct text text, size_t at, uint32_t *ends, size_t count);
 
+    /* The bytes up to and including newline number `*count`, which must not be zero, or else all of
+       them. Takes the newlines that it passed off `*count`. */
+    size_t (*skip_newlines)(struct text text, size_t *count);
+
+    /* Where the line that holds `at` starts. */
+    size_t (*line_start)(struct text text, size_t at);
+
+    /* Copy the text's first `size` bytes, with `marker` after each newline, and return the end of
+       the copy. It may write anywhere before `limit`, and returns NULL if the copy does not fit. */
+    char *(*copy_marked)(char *to, const char *limit, struct text text, size_t size, char marker);
+
     /* Hash the `count` lines between these offsets, as `line_at` gives them. */
     void (*hash_lines)(struct text text, const uint32_t *offsets, size_t count, bool ignore_eol,
                        uint32_t *hashes);

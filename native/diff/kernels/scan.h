@@ -274,4 +274,78 @@ KERNEL static void line_ends(struct text text, size_t at, uint32_t *ends, size_t
     }
 }
 
-#define SCAN_KERNELS prefix_lines, suffix_bytes, count_newlines, line_end, line_ends
+KERNEL static size_t skip_newlines(struct text text, size_t *count)
+{
+    size_t left = *count;
+
+    for (size_t at = 0; at < text.size; at += BLOCK) {
+        uint64_t newlines = newlines_at(text, at);
+        size_t here = __builtin_popcountll(newlines);
+
+        if (here >= left) {
+            while (--left > 0) {
+                newlines &= newlines - 1;
+            }
+            *count = 0;
+            return at + __builtin_ctzll(newlines) + 1;
+        }
+        left -= here;
+        prefetch_ahead(text.data + at, 1);
+    }
+    *count = left;
+    return text.size;
+}
+
+KERNEL static size_t line_start(struct text text, size_t at)
+{
+    for (; at >= BLOCK; at -= BLOCK) {
+        uint64_t newlines = newline_bits(text.data + at - BLOCK);
+
+        if (newlines) {
+            return at - __builtin_clzll(newlines);
+        }
+    }
+    while (!starts_line(text, at)) {
+        at--;
+    }
+    return at;
+}
+
+/* Each line is copied as a whole block, which the next overwrites: that is faster than a copy of
+   the right size. So a block may be read one block further, and one of newlines writes three. */
+KERNEL static char *copy_marked(char *to, const char *limit, struct text text, size_t size,
+                                char marker)
+{
+    size_t at = 0;
+
+    for (; at < size && text.size - at >= 2 * BLOCK && limit - to >= 3 * BLOCK; at += BLOCK) {
+        const char *block = text.data + at;
+        size_t used = min_size(BLOCK, size - at);
+        uint64_t newlines = newline_bits(block) & UINT64_MAX >> (BLOCK - used);
+
+        memcpy(to, block, BLOCK);
+        for (; newlines; newlines &= newlines - 1) {
+            size_t next = __builtin_ctzll(newlines) + 1;
+
+            to++[next] = marker;
+            memcpy(to + next, block + next, BLOCK);
+        }
+        to += used;
+    }
+    for (; at < size; at++) {
+        char byte = text.data[at];
+
+        if (limit - to < 1 + (byte == '\n')) {
+            return NULL;
+        }
+        *to++ = byte;
+        if (byte == '\n') {
+            *to++ = marker;
+        }
+    }
+    return to;
+}
+
+#define SCAN_KERNELS                                                                               \
+    prefix_lines, suffix_bytes, count_newlines, line_end, line_ends, skip_newlines, line_start,    \
+        copy_marked

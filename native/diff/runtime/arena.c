@@ -108,3 +108,26 @@ void arena_rewind(struct arena *arena, struct arena mark)
     }
     *arena = mark;
 }
+
+struct pages pages_alloc(size_t size)
+{
+    size_t unit = size >= HUGE_PAGE_BYTES / 4 ? HUGE_PAGE_BYTES : 1;
+    size_t capacity = (size + unit - 1) / unit * unit;
+    char *start = mmap(NULL, capacity, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANON, -1, 0);
+
+    if (start == MAP_FAILED) {
+        return (struct pages){0};
+    }
+#if defined(MADV_HUGEPAGE) && defined(MADV_POPULATE_WRITE)
+    madvise(start, capacity, unit > 1 ? MADV_HUGEPAGE : MADV_POPULATE_WRITE);
+#endif
+    return (struct pages){start, capacity};
+}
+
+void pages_free(struct pages *pages)
+{
+    if (pages->start) {
+        munmap(pages->start, pages->capacity);
+    }
+    *pages = (struct pages){0};
+}

@@ -19,4 +19,13 @@ void arena_prefault(struct arena arena);
 /* Free everything allocated since `mark`. */
 void arena_rewind(struct arena *arena, struct arena mark);
 
+/* Memory outside any arena, for a caller that will write all of it. `start` is NULL on failure. */
+struct pages {
+    char *start;
+    size_t capacity;
+};
+
+struct pages pages_alloc(size_t size);
+void pages_free(struct pages *pages);
+
 #endif

@@ -86,10 +86,15 @@ static double seconds_now(void)
 void job_report_progress(struct job *job)
 {
     const struct diff_request *request = job->request;
-    bool is_long = job->last_report - job->first_poll >= SECONDS_BEFORE_PROGRESS;
+    bool is_long =
+        job->progress >= 0 && job->last_report - job->first_poll >= SECONDS_BEFORE_PROGRESS;
 
+    /* A search restarts when it widens its band, but what is reported must not go back. */
+    if (is_long && job->progress > job->reported) {
+        job->reported = job->progress < 1 ? job->progress : 1;
+    }
     if (request->on_progress &&
-        !request->on_progress(request->context, is_long ? job->progress : -1)) {
+        !request->on_progress(request->context, is_long ? job->reported : -1)) {
         job_fail(job, DIFF_CANCELLED);
     }
 }

@@ -25,6 +25,7 @@ struct job {
 
     size_t ticks;
     double first_poll, last_report;
+    double reported;
     double progress;           /* the finished fraction of a search, or negative */
     atomic_bool *is_cancelled; /* set only on the worker thread, which must not run callbacks */
 };

@@ -1,85 +1,111 @@
-"""stella diff"""
+"""stella diff. The executable in native/cli runs its plain forms without starting Python."""
 
-import os
+from typing import TYPE_CHECKING
 
 import click
 
 from stella.cli.invocation import Invocation, StellaCommand
 from stella.cli.views import show_patch, show_reviews
 from stella.core.errors import StellaError
-from stella.diff import compare_files, diff_files, quote_name
+from stella.diff import COLOURS, CONTEXT_LINES, DiffCommand
 
-_PATH = click.Path(readable=False)
+if TYPE_CHECKING:
+    from stella.cli.streams import Stream
 
 
 def _failure_keys(_message: str) -> dict[str, object]:
     return dict.fromkeys(("same", "lines_added", "lines_removed", "patch", "review"))
 
 
-@click.command("diff", cls=StellaCommand, failure_keys=_failure_keys, trouble_code=2)
-@click.argument("old", type=_PATH)
-@click.argument("new", type=_PATH)
+class _Command(StellaCommand):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """As in git and GNU diff, `--color` takes a value only after `=`. click would take OLD."""
+        end = args.index("--") if "--" in args else len(args)
+        options = ["--color=always" if word == "--color" else word for word in args[:end]]
+        return super().parse_args(ctx, options + args[end:])
+
+
+@click.command("diff", cls=_Command, failure_keys=_failure_keys, trouble_code=2)
+@click.argument("operands", metavar="OLD NEW", nargs=-1, type=click.Path(readable=False))
+@click.option(
+    "-U",
+    "--unified",
+    metavar="N",
+    type=click.IntRange(min=0),
+    default=CONTEXT_LINES,
+    help=f"Show N lines of context. Default: {CONTEXT_LINES}.",
+)
+@click.option("-r", "--recursive", is_flag=True, help="Compare two folders.")
+@click.option("-q", "--brief", is_flag=True, help="Print only which files differ.")
 @click.option("--numstat", is_flag=True, help="Print only the lines added and removed.")
 @click.option("--review", is_flag=True, help="Show the changed words, for a person to read.")
+@click.option(
+    "--color",
+    type=click.Choice(COLOURS),
+    default="auto",
+    help="Write it as --color=WHEN. Alone it means always. Default: auto.",
+)
 @click.pass_obj
-def command(invocation: Invocation, old: str, new: str, numstat: bool, review: bool) -> int:
-    """Print a minimal diff of two files.
+def command(
+    invocation: Invocation,
+    /,
+    operands: tuple[str, ...],
+    unified: int,
+    recursive: bool,
+    color: str,
+    **forms: bool,
+) -> int:
+    """Print a minimal diff of two files or folders.
 
-    Exits 0 if their bytes are the same, 1 if they differ, and 2 on trouble.
+    Exits 0 if their bytes are the same, 1 if they differ, and 2 on trouble. To make it git's diff:
+
+    \b
+        git config diff.external 'stella diff --'
     """
-    if numstat and review:
-        raise click.UsageError("--numstat and --review are two forms of the output; give one.")
-    meter = _ProgressMeter(invocation)
-    old_path, new_path = ("/dev/stdin" if path == "-" else path for path in (old, new))
-    try:
-        if numstat:
-            (added, removed), same = compare_files(old_path, new_path, progress=meter)
-        else:
-            patch = diff_files(old_path, new_path, progress=meter)
-            same = not patch
-    except OSError as error:
-        name = os.fsdecode(error.filename or f"{old} or {new}")
-        raise StellaError(f"cannot read {name}: {error.strerror}; give two files") from None
-    finally:
-        meter.clear()
-    if numstat and invocation.wants_json:
-        invocation.document({"same": same, "lines_added": added, "lines_removed": removed})
-    elif numstat:
-        invocation.stdout.write(b"%d\t%d\t%s\n" % (added, removed, quote_name(new_path)))
-    elif review:
-        _show_review(invocation, patch)
-    elif invocation.wants_json:
-        invocation.document({"same": same, "patch": patch.decode(errors="surrogateescape")})
-    else:
-        show_patch(invocation.stdout, [patch])
-    return 0 if same else 1
+    form, *others = [name for name in sorted(forms) if forms[name]] or ["patch"]
+    if others:
+        raise click.UsageError(f"--{form} and --{others[0]} are two forms of the output; give one.")
+    if form == "review" and recursive:
+        raise click.UsageError("--review compares two files; leave out -r.")
+    diff = DiffCommand(
+        operands,
+        form="patch" if form == "review" else form,
+        context_lines=unified,
+        recursive=recursive,
+    )
+    if not diff.has_valid_operands:
+        raise click.UsageError(f"Give two paths, OLD and NEW, not {len(operands)}.")
+    invocation.stdout.has_colour = diff.has_colour(color)
+    if invocation.wants_json or form == "review":
+        return _collect_and_show(invocation, diff, form)
+    return diff.run(lambda lines: _print(invocation.stdout, lines), invocation.say)
 
 
-def _show_review(invocation: Invocation, patch: bytes) -> None:
-    # At the top, this would slow the start of every other `stella diff`.
-    from stella.diff.review import review_patch
-
-    reviews = review_patch([patch])
-    if invocation.wants_json:
-        invocation.document({"same": not patch, "review": "".join(x.text() for x in reviews)})
-    else:
-        show_reviews(invocation.stdout, reviews)
+def _print(stream: "Stream", lines: bytes) -> int | None:
+    """A failure is handed to the core, which decides what it means for the exit code."""
+    show_patch(stream, [lines])
+    failure, stream.failure = stream.failure, None
+    return failure.errno if failure else None
 
 
-class _ProgressMeter:
-    """Progress on stderr, for the rare search that runs long."""
+def _collect_and_show(invocation: Invocation, diff: DiffCommand, form: str) -> int:
+    def fail(message: str) -> None:
+        raise StellaError(message)
 
-    def __init__(self, invocation: Invocation) -> None:
-        self._stderr = invocation.stderr
-        self._is_shown = False
+    pieces: list[bytes] = []
+    code = diff.run(pieces.append, fail)
+    document: dict[str, object] = {"same": not diff.differs}
+    if form == "review":
+        # At the top, this would slow the start of every other `stella diff`.
+        from stella.diff.review import review_patch
 
-    def __call__(self, done: float) -> None:
-        if self._stderr.is_terminal:
-            self._stderr.write(f"\rstella: comparing, {done:4.0%}")
-        elif not self._is_shown:
-            self._stderr.line("stella: these files have little order in common; still comparing")
-        self._is_shown = True
-
-    def clear(self) -> None:
-        if self._is_shown and self._stderr.is_terminal:
-            self._stderr.write("\r" + " " * 24 + "\r")
+        if not invocation.wants_json:
+            show_reviews(invocation.stdout, review_patch(pieces))
+            return code
+        document["review"] = "".join(each.text() for each in review_patch(pieces))
+    elif form == "numstat":
+        document["lines_added"], document["lines_removed"] = diff.counts
+    elif form == "patch":
+        document["patch"] = b"".join(pieces).decode(errors="surrogateescape")
+    invocation.document(document)
+    return code
