@@ -327,3 +327,17 @@ loop.run_forever()
     subprocess.run([sys.executable, "-c", program], cwd=root, check=True, timeout=60)
 
     assert eventually(lambda: not sleepers.alive())
+
+
+@on(named(*NATIVE))
+@pytest.mark.parametrize("most", [5, 80])
+def test_the_limit_on_processes_counts_the_children_of_every_thread(machine, root, most):
+    program = f"""
+import subprocess, threading
+line = "for _ in $(seq {most}); do sleep 60 & done; wait"
+threading.Thread(target=subprocess.run, args=[["sh", "-c", line]]).start()
+"""
+    with stella.Sandbox(root, backend=machine.backend, max_processes=most) as sandbox:
+        outcome = sandbox.run([*PYTHON, "-c", program], timeout=30)
+
+    assert f"more than {most} processes" in outcome.hints[0]

@@ -32,6 +32,8 @@ _SCRIPT_FD = 3
 # An init that takes longer than this to kill its tree has had a SIGSTOP, or is blocked on a socket
 # whose flags the command changed.
 _KILL_TIMEOUT_MS = 2000
+# A walk could chase a fork bomb for as long as that grows. One listing of /proc cannot.
+_MAX_WALKED = 64
 _TRANSIENT_ERRNOS = (errno.EAGAIN, errno.EMFILE, errno.ENFILE, errno.ENOMEM)
 
 _hiding_from: "set[NativeProcess]" = set()
@@ -170,10 +172,14 @@ class NativeProcess(Process):
     def tree(self) -> "list[psutil.Process]":
         import psutil
 
-        with suppress(psutil.Error):
-            if init := lib.launch_init_pid(self._launch):
+        init, tree = lib.launch_init_pid(self._launch), []
+        if (pids := _few_descendants(init) if init else set()) is None:
+            with suppress(psutil.Error):
                 return psutil.Process(init).children(recursive=True)
-        return []
+        for pid in pids or ():
+            with suppress(psutil.Error):
+                tree.append(psutil.Process(pid))
+        return tree
 
     def send_signal(self, number: int) -> None:
         with suppress(OSError):
@@ -255,6 +261,28 @@ class NativeProcess(Process):
         with suppress(psutil.Error):
             if init := lib.launch_init_pid(self._launch):
                 psutil.Process(init).send_signal(number)
+
+
+def _few_descendants(ancestor: int) -> set[int] | None:
+    """From the kernel's lists of children. None without CONFIG_PROC_CHILDREN, or for a large tree.
+
+    psutil reads every process of the machine instead. With 150 commands running, each of which is
+    sampled, that took several times the CPU of all the rest.
+    """
+    if not os.path.exists(f"/proc/{ancestor}/task/{ancestor}/children"):
+        return None
+    found, unread = set[int](), [ancestor]
+    while unread:
+        if len(found) > _MAX_WALKED:
+            return None
+        tasks = f"/proc/{unread.pop()}/task"
+        with suppress(OSError):
+            for task in os.listdir(tasks):
+                with suppress(OSError), open(f"{tasks}/{task}/children", "rb") as file:
+                    children = set(map(int, file.read().split())) - found
+                    found |= children
+                    unread += children
+    return found
 
 
 def _text(field: Any) -> str:
