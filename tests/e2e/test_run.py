@@ -39,7 +39,8 @@ def test_the_summary_has_every_key_and_the_store_agrees(cli, script):
     assert (summary["schema_version"], summary["status"]) == (1, "completed")
     assert (summary["text"], summary["reason"], summary["model"]) == ("Done.", None, model)
     assert summary["sandbox"].keys() == {
-        *("scope", "backend", "guarantees", "unconfined_launches", "denials", "connections")
+        "records_denials",
+        *("scope", "backend", "guarantees", "unconfined_launches", "denials", "connections"),
     }
     [record] = summary["files_touched"]
     assert (record["crud_events"], record["lines_added"]) == (["R", "U"], 2)
