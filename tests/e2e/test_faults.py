@@ -106,6 +106,7 @@ ARGUMENTS = {
     "exec": ["--", "echo", "hello"],
     "files": ["--diff"],
     "mcp": ["list"],
+    "report": ["../report.json"],
     "run": ["--no-pipeline", "--model", "script/../script.jsonl", "say it"],
     "undo": ["--yes"],
 }
@@ -116,6 +117,8 @@ EXIT_CODES = {"--help": (1, 1), "bench": (1, 1), "chat": (2, 2), "diff": (1, 2),
 @pytest.mark.parametrize("name", ["--help", *COMMANDS])
 def test_a_closed_stdout_ends_a_command_cleanly_and_loses_no_work(cli, root, store, script, name):
     script("said")
+    if name == "report":
+        cli("exec", "--report", *ARGUMENTS[name], "true")
     command = [cli.path, name, *ARGUMENTS.get(name, [])]
     options = {"cwd": root, "stdin": subprocess.DEVNULL, "stderr": subprocess.PIPE, "text": True}
     reader, writer = os.pipe()
