@@ -5,7 +5,7 @@ import subprocess
 from contextlib import closing
 
 import pytest
-from confinements import CURRENT, IS_ROOT, OLDER, PYTHON, named, on, only_if
+from confinements import CURRENT, IS_ROOT, OLDER, named, on, only_if
 from made_up_secrets import KEY, MARK, make_home
 from trees import populate
 
@@ -336,6 +336,6 @@ def test_nothing_is_left_behind(machine, sandbox_of, root, tmp_path, monkeypatch
     monkeypatch.setenv("TMPDIR", str(temp))
     with closing(sandbox_of(machine.backend, **HIDE, deny_read=(root / "absent",))) as sandbox:
         for _ in range(2):
-            assert sandbox.run(Command((*PYTHON, "-c", ""), root), confined=True).exit_code == 0
+            assert sandbox.run(Command(("true",), root), confined=True).exit_code == 0
 
     assert [*temp.iterdir(), *root.iterdir()] == []
