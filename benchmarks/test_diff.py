@@ -1,6 +1,7 @@
-"""The diff core beside its peers: is it exact, and how much faster?"""
+"""The diff core and the `stella diff` command beside their peers: exact, and how much faster?"""
 
 import math
+import os
 import runpy
 import shutil
 import subprocess
@@ -13,7 +14,6 @@ from statistics import geometric_mean
 
 import oracle
 import pytest
-from rapidfuzz.distance import LCSseq
 
 import stella
 from stella.diff import _core, diff_files, is_binary
@@ -22,12 +22,21 @@ from stella.diff import _core, diff_files, is_binary
 SECONDS_EACH = 0.4
 ROUNDS = range(2, 1001)
 
-# The targets are set for these pairs together. On any others, Stella only has to win.
-STANDARD_PAIRS = {
-    *runpy.run_path(str(Path(__file__).with_name("shapes.py")))["SHAPES"],
-    *runpy.run_path(str(Path(__file__).with_name("real_pairs.py")))["PAIRS"],
+PEERS_SCRIPT = str(Path(__file__).with_name("diff_peers.py"))
+_PEERS = runpy.run_path(PEERS_SCRIPT)
+LIBRARIES, EXACT_LIBRARIES = _PEERS["LIBRARIES"], _PEERS["EXACT"]
+
+# The targets are set for each of these sets as a whole. On any other, Stella only has to win.
+_REAL = runpy.run_path(str(Path(__file__).with_name("real_pairs.py")))
+SETS = {
+    "standard": {
+        *runpy.run_path(str(Path(__file__).with_name("shapes.py")))["SHAPES"],
+        *_REAL["PAIRS"],
+    },
+    "others": set(_REAL["OTHERS"]),
 }
 
+STELLA = [str(Path(sys.executable).with_name("stella")), "diff"]
 GIT = ["git", "diff", "--no-index", "--no-ext-diff", "--no-color", "--text", "--minimal"]
 GNU = ["diff", "--text", "--minimal"]
 
@@ -36,13 +45,6 @@ def output_of(command, pair):
     done = subprocess.run([*command, pair.old, pair.new], stdout=subprocess.PIPE, check=False)
     assert done.returncode in (0, 1)
     return done.stdout
-
-
-def rapidfuzz_counts(pair):
-    # The quickest way to use it: it hashes the lines itself.
-    old, new = pair.old.read_bytes().splitlines(), pair.new.read_bytes().splitlines()
-    common = LCSseq.similarity(old, new)
-    return len(new) - common, len(old) - common
 
 
 COUNT_COMMANDS = {
@@ -55,12 +57,6 @@ COUNTS_IN_OUTPUT = {
     "git": lambda output: tuple(map(int, output.replace(b"-", b"-1").split()[:2])) or (0, 0),
     "gnu": lambda output: (output.count(b"\n> "), output.count(b"\n< ")),
 }
-RAPIDFUZZ_ALONE = [
-    sys.executable,
-    "-c",
-    "import sys; from rapidfuzz.distance import LCSseq;"
-    "LCSseq.similarity(*(open(path, 'rb').read().splitlines() for path in sys.argv[1:]))",
-]
 STELLA_PATCHES = {
     "diff_files": lambda pair: diff_files(pair.old, pair.new),
     "unified_diff": lambda pair: stella.unified_diff(pair.old.read_bytes(), pair.new.read_bytes()),
@@ -116,13 +112,14 @@ class Race:
         right = [self.seconds[name][peer] for peer in peers if (name, peer) not in self.wrong]
         return min([self.timeout, *right])
 
-    def summarise(self, report, title, ours, peers):
-        """Print the table, and return each of our tools' ratios."""
+    def summarise(self, report, title, ours, peers, shown=()):
+        """Print the table, and return each of our tools' ratios. `shown` do not count in them."""
         ratios = defaultdict(list)
         for name, seconds in self.seconds.items():
             if not seconds.keys() >= {*ours, *peers}:
                 continue
             row = {"pair": name, **{tool: self.cell(name, tool) for tool in (*ours, *peers)}}
+            row |= {tool: self.cell(name, tool) for tool in shown if tool in seconds}
             best = self.peer_seconds(name, peers)
             for tool in ours:
                 ratios[tool].append(best / seconds[tool])
@@ -135,8 +132,11 @@ class Race:
             report(title, {"pair": label, **cells})
         return ratios
 
-    def has_targets(self):
-        return self.seconds.keys() == STANDARD_PAIRS and _core.KERNELS[0] != "portable"
+    def target(self, otherwise=1, **by_set):
+        for name, target in by_set.items():
+            if self.seconds.keys() == SETS[name] and _core.KERNELS[0] != "portable":
+                return target
+        return otherwise
 
 
 @pytest.fixture(scope="module")
@@ -174,17 +174,17 @@ def test_the_patch_is_minimal_and_applies(pair, tmp_path):
         assert changed == true_counts(pair)
 
 
-@pytest.mark.parametrize("tool", ["stella", *COUNT_COMMANDS, "rapidfuzz"])
+@pytest.mark.parametrize("tool", ["stella", *COUNT_COMMANDS, *LIBRARIES])
 def test_time_to_counts(benchmark, counts, pair, tool):
     if tool == "stella":
         found = counts.time(benchmark, pair, tool, lambda: stella.file_delta(pair.old, pair.new))
         assert found == true_counts(pair)
         return
-    command = COUNT_COMMANDS.get(tool, RAPIDFUZZ_ALONE)
+    command = COUNT_COMMANDS.get(tool, [sys.executable, PEERS_SCRIPT, tool])
     if not counts.ends_in_time(pair, tool, command):
         pytest.skip("the peer ran out of time")
-    if tool == "rapidfuzz":
-        found = counts.time(benchmark, pair, tool, lambda: rapidfuzz_counts(pair))
+    if tool in LIBRARIES:
+        found = counts.time(benchmark, pair, tool, lambda: LIBRARIES[tool](pair.old, pair.new))
     else:
         output = counts.time(benchmark, pair, tool, lambda: output_of(command, pair))
         found = COUNTS_IN_OUTPUT[tool](output)
@@ -194,10 +194,11 @@ def test_time_to_counts(benchmark, counts, pair, tool):
 
 def test_counts_come_faster_than_from_any_exact_peer(counts, report):
     title = f"Two files to counts, in ms ({_core.KERNELS[0]} kernels)"
-    ratios = counts.summarise(report, title, ["stella"], [*COUNT_COMMANDS, "rapidfuzz"])
-    mean, lowest = (20, 4) if counts.has_targets() else (1, 1)
-    assert geometric_mean(ratios["stella"]) >= mean
-    assert min(ratios["stella"]) >= lowest
+    ratios = counts.summarise(
+        report, title, ["stella"], [*COUNT_COMMANDS, *EXACT_LIBRARIES], ["imarapy"]
+    )
+    assert geometric_mean(ratios["stella"]) >= counts.target(standard=20, others=22)
+    assert min(ratios["stella"]) >= counts.target(standard=4)
 
 
 @pytest.mark.parametrize("tool", [*STELLA_PATCHES, *PATCH_COMMANDS])
@@ -213,4 +214,54 @@ def test_time_to_patch(benchmark, patches, pair, tool):
 def test_patches_come_faster_than_from_either_command(patches, report):
     title = f"Two files to a patch, in ms ({_core.KERNELS[0]} kernels)"
     ratios = patches.summarise(report, title, list(STELLA_PATCHES), list(PATCH_COMMANDS))
-    assert min(map(geometric_mean, ratios.values())) >= (3 if patches.has_targets() else 1)
+    assert min(map(geometric_mean, ratios.values())) >= patches.target(standard=3)
+
+
+WHOLE_COMMANDS = {
+    "diff": {"stella": STELLA, **PATCH_COMMANDS},
+    "numstat": {"stella": [*STELLA, "--numstat"], **COUNT_COMMANDS},
+}
+
+
+@pytest.fixture(scope="module")
+def processes(pytestconfig):
+    return {form: Race(form, pytestconfig.getoption("peer_timeout")) for form in WHOLE_COMMANDS}
+
+
+def process_seconds(argv):
+    """From its start to its exit, with no shell and its output discarded, as in `hyperfine -N`."""
+    program, environment = shutil.which(argv[0]), dict(os.environb)
+    to_null = [(os.POSIX_SPAWN_OPEN, 1, os.devnull, os.O_WRONLY, 0)]
+    start = time.perf_counter()
+    _, status = os.waitpid(os.posix_spawn(program, argv, environment, file_actions=to_null), 0)
+    seconds = time.perf_counter() - start
+    assert os.waitstatus_to_exitcode(status) in (0, 1)
+    return seconds
+
+
+@pytest.mark.parametrize("form", WHOLE_COMMANDS)
+def test_time_of_whole_processes(processes, pair, form):
+    race, commands = processes[form], WHOLE_COMMANDS[form]
+    output = output_of(commands["stella"], pair)
+    if form == "numstat":
+        assert tuple(map(int, output.split()[:2])) == true_counts(pair)
+    else:
+        assert output == diff_files(pair.old, pair.new)
+
+    times = {tool: [] for tool, argv in commands.items() if race.ends_in_time(pair, tool, argv)}
+    # By turns, and a tool drops out once it has had its time.
+    for turn in range(ROUNDS[-1]):
+        for tool, taken in times.items():
+            if turn < ROUNDS[0] or sum(taken) < SECONDS_EACH:
+                taken.append(process_seconds([*commands[tool], pair.old, pair.new]))
+    race.seconds[pair.name] |= {tool: min(taken) for tool, taken in times.items()}
+
+
+@pytest.mark.parametrize(("form", "target"), [("diff", 12), ("numstat", 20)])
+def test_whole_processes_beat_git_and_gnu_diff(processes, report, form, target):
+    versions = (subprocess.check_output([each[0], "--version"], text=True) for each in (GIT, GNU))
+    peers = " and ".join(version.partition("\n")[0] for version in versions)
+    race, title = processes[form], f"Whole processes, {form}, in ms, beside {peers}"
+    ratios = race.summarise(report, title, ["stella"], ["git", "gnu"])["stella"]
+    assert geometric_mean(ratios) >= race.target(standard=target)
+    assert min(ratios) >= 1
