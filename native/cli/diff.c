@@ -302,6 +302,7 @@ void try_diff(int argc, char **argv)
         return;
     }
     invocation.has_colour = diff_command_has_colour(&invocation.command, invocation.colour);
+    invocation.command.takes_pieces = !invocation.has_colour && !invocation.is_terminal;
     diff_init(seed);
     replace_handlers(SIG_DFL, on_signal);
     int code = diff_command_run(&invocation.command);

@@ -27,7 +27,7 @@ enum diff_status {
     DIFF_CANCELLED,     /* by a callback */
     DIFF_TOO_LARGE,     /* see `failed_side` */
     DIFF_IO_ERROR,      /* see `failed_side` and `os_error` */
-    DIFF_INPUT_CHANGED, /* a buffer changed while its patch was written */
+    DIFF_INPUT_CHANGED, /* a buffer changed while its patch was written, or a file between pieces */
 };
 
 /* The second follows the name of the input. */
@@ -48,6 +48,10 @@ enum diff_search {
 struct diff_request {
     /* Allocates the patch, or returns NULL to cancel. Leave it unset to get counts only. */
     char *(*alloc_patch)(void *context, size_t size);
+    /* Optional, for `diff_paths`. If the files allow it, a large patch is not held whole: a small
+       buffer is allocated, and this takes its first `size` bytes whenever it is full, and at the
+       end. Returns false to cancel. */
+    bool (*take_piece)(void *context, size_t size);
     struct text header; /* goes before the first hunk */
     size_t context_lines;
     bool text_only;  /* give no patch if either side is binary */
@@ -70,6 +74,7 @@ struct diff_result {
     size_t added, removed;
     bool same_bytes;
     bool is_binary;
+    bool is_in_pieces; /* whether `take_piece` was called */
     enum diff_search search;
     int failed_side; /* 0 for the old side, 1 for the new */
     int os_error;

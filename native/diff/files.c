@@ -4,6 +4,7 @@
 #include <poll.h>
 #include <stdlib.h>
 #include <sys/stat.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "runtime/mapping.h"
@@ -25,6 +26,10 @@
 /* A signal that arrives just before read() does not interrupt it, so check for cancellation if a
    pipe is silent this long. Then block in read(), as poll() on macOS misses a FIFO's EOF. */
 #define PIPE_WAIT_MS 50
+
+/* Once a piece of a patch is out, a change to a mapped file is an error. So that a log which is in
+   use causes none, a patch is held whole if such a file changed in this many seconds. */
+#define RECENT_SECONDS 10
 
 struct input {
     const char *path;
@@ -131,6 +136,30 @@ static bool is_same_stream(const struct input *loaded, const char *path)
            st.st_ino == loaded->st.st_ino;
 }
 
+/* A copy counts as unchanged. */
+static bool is_unchanged(const struct input *input)
+{
+    const struct stat *before = &input->st;
+    struct stat now;
+
+    return !input->mapping ||
+           (mapping_is_intact(input->mapping) && fstat(input->fd, &now) == 0 &&
+            now.st_size == before->st_size && now.st_mtim.tv_sec == before->st_mtim.tv_sec &&
+            now.st_mtim.tv_nsec == before->st_mtim.tv_nsec);
+}
+
+static bool are_unchanged(const void *argument)
+{
+    const struct inputs *inputs = argument;
+
+    return is_unchanged(&inputs->sides[0]) && is_unchanged(&inputs->sides[1]);
+}
+
+static bool may_be_in_use(const struct input *input)
+{
+    return input->mapping && input->st.st_mtime > time(NULL) - RECENT_SECONDS;
+}
+
 /* On a retry, only the inputs that were mapped are loaded again. */
 static void load_and_compare(struct job *job, void *argument)
 {
@@ -148,25 +177,20 @@ static void load_and_compare(struct job *job, void *argument)
         job->result->failed_side = 1;
         load(job, new, inputs->min_mapped);
     }
+    if (job->request->take_piece && !may_be_in_use(old) && !may_be_in_use(new)) {
+        job->are_unchanged = are_unchanged;
+        job->inputs = inputs;
+    }
     compare(job, old->text, new->text);
 }
 
-/* Unmap the input, and return whether its file stayed unchanged. A copy counts as unchanged. */
-static bool release_mapping(struct input *input)
+static void release_mapping(struct input *input)
 {
-    struct stat now, *before = &input->st;
-
-    if (!input->mapping) {
-        return true;
+    if (input->mapping) {
+        unmap_file(input->mapping);
+        close(input->fd);
+        *input = (struct input){.path = input->path, .fd = -1};
     }
-    bool is_unchanged = unmap_file(input->mapping) && fstat(input->fd, &now) == 0 &&
-                        now.st_size == before->st_size &&
-                        now.st_mtim.tv_sec == before->st_mtim.tv_sec &&
-                        now.st_mtim.tv_nsec == before->st_mtim.tv_nsec;
-
-    close(input->fd);
-    *input = (struct input){.path = input->path, .fd = -1};
-    return is_unchanged;
 }
 
 enum diff_status diff_paths(const struct diff_request *request, const char *old, const char *new,
@@ -179,10 +203,12 @@ enum diff_status diff_paths(const struct diff_request *request, const char *old,
     };
     struct job job = job_new(request, result);
     enum diff_status status = job_try(&job, load_and_compare, &inputs);
-    bool old_unchanged = release_mapping(&inputs.sides[0]);
-    bool new_unchanged = release_mapping(&inputs.sides[1]);
+    bool has_changed =
+        status == DIFF_INPUT_CHANGED || (status == DIFF_OK && !are_unchanged(&inputs));
 
-    if ((status == DIFF_OK && !(old_unchanged && new_unchanged)) || status == DIFF_INPUT_CHANGED) {
+    release_mapping(&inputs.sides[0]);
+    release_mapping(&inputs.sides[1]);
+    if (has_changed && !result->is_in_pieces) {
         *result = (struct diff_result){0};
         inputs.min_mapped = SIZE_MAX;
         status = job_try(&job, load_and_compare, &inputs);

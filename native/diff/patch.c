@@ -5,6 +5,13 @@
 /* Changes further apart than this are not worth merging, and the bound keeps the pass linear. */
 #define MAX_MERGE_BYTES 4096
 
+/* Fresh memory for a large patch can cost more than the rest of the diff. This much stays in cache.
+ */
+#define PIECE_BYTES ((size_t)128 << 10)
+
+/* Text is copied this much at a time. With its markers it may be twice as long. */
+#define COPY_BYTES (PIECE_BYTES / 8)
+
 static const char NO_NEWLINE_MARKER[] = "\n\\ No newline at end of file\n";
 
 /* Changes that are close enough to share their context, with that context. */
@@ -19,6 +26,7 @@ struct writer {
     struct text old, new;
     char *patch; /* NULL while measuring */
     size_t size, capacity;
+    bool is_in_pieces;
     uint32_t growth; /* lines added less lines removed so far, modulo 2^32 */
 };
 
@@ -85,11 +93,30 @@ void compact_changes(struct job *job, struct script *script, struct text old, st
     script->count = count;
 }
 
+/* Make room, which there always is for a patch that is held whole, unless its input has changed. A
+   piece is checked after it was copied, so none goes out that is wrong. */
+static void flush(struct writer *writer)
+{
+    struct job *job = writer->job;
+
+    if (!writer->is_in_pieces || !job->are_unchanged(job->inputs)) {
+        job_fail(job, DIFF_INPUT_CHANGED);
+    }
+    job->result->is_in_pieces = true;
+    if (!job->request->take_piece(job->request->context, writer->size)) {
+        job_fail(job, DIFF_CANCELLED);
+    }
+    writer->size = 0;
+}
+
 static inline void emit(struct writer *writer, const char *bytes, size_t size)
 {
     if (writer->patch) {
-        if (size > writer->capacity - writer->size) {
-            job_fail(writer->job, DIFF_INPUT_CHANGED);
+        for (size_t room; size > (room = writer->capacity - writer->size);
+             bytes += room, size -= room) {
+            memcpy(writer->patch + writer->size, bytes, room);
+            writer->size += room;
+            flush(writer);
         }
         memcpy(writer->patch + writer->size, bytes, size);
     }
@@ -120,8 +147,12 @@ static void emit_range(struct writer *writer, const char *before, uint32_t line,
 /* Everything but the first marker and the last byte, after which no line starts. */
 static inline void copy_lines(struct writer *writer, char marker, struct text text, size_t size)
 {
-    for (size_t at = 0; at < size; at += CHUNK_BYTES) {
-        size_t chunk = min_size(CHUNK_BYTES, size - at);
+    for (size_t at = 0; at < size; at += COPY_BYTES) {
+        size_t chunk = min_size(COPY_BYTES, size - at);
+
+        if (writer->is_in_pieces && writer->capacity - writer->size < 2 * chunk) {
+            flush(writer);
+        }
         char *end = writer->job->kernels->copy_marked(writer->patch + writer->size,
                                                       writer->patch + writer->capacity,
                                                       text_from(text, at), chunk, marker);
@@ -228,14 +259,17 @@ void emit_patch(struct job *job, struct text old, struct text new, const struct 
     }
     emit_hunks(&writer, hunks, count);
 
-    writer.capacity = writer.size;
+    writer.is_in_pieces = job->are_unchanged && writer.size > PIECE_BYTES;
+    writer.capacity = writer.is_in_pieces ? PIECE_BYTES : writer.size;
     writer.size = writer.growth = 0;
     writer.patch = job->request->alloc_patch(job->request->context, writer.capacity);
     if (!writer.patch) {
         job_fail(job, DIFF_CANCELLED);
     }
     emit_hunks(&writer, hunks, count);
-    if (writer.size != writer.capacity) {
+    if (writer.is_in_pieces) {
+        flush(&writer);
+    } else if (writer.size != writer.capacity) {
         job_fail(job, DIFF_INPUT_CHANGED);
     }
 }

@@ -22,7 +22,11 @@ class DiffCommand:
     def counts(self) -> tuple[int, int]: ...
     def has_colour(self, choice: str) -> bool: ...
     def run(
-        self, on_lines: Callable[[bytes], int | None], on_trouble: Callable[[str], object]
+        self,
+        on_lines: Callable[[bytes], int | None],
+        on_trouble: Callable[[str], object],
+        *,
+        takes_pieces: bool = False,
     ) -> int: ...
 
 def count_buffers(

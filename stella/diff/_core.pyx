@@ -95,6 +95,7 @@ cdef extern from "command/command.h" nogil:
         c_bool is_recursive
         size_t max_bytes
         int (*print)(void *context, text lines) noexcept nogil
+        c_bool takes_pieces
         void (*complain)(void *context, const char *message) noexcept nogil
         c_bool (*is_cancelled)(void *context) noexcept nogil
         void *context
@@ -378,12 +379,13 @@ cdef class DiffCommand:
     def has_colour(self, choice):
         return diff_command_has_colour(&self.command, <diff_colour><int>COLOURS.index(choice))
 
-    def run(self, on_lines, on_trouble):
+    def run(self, on_lines, on_trouble, *, takes_pieces=False):
         """Return the exit code. `on_lines` returns an errno if it could not print them."""
         cdef int code
         if not self.has_valid_operands:
             raise ValueError("the operands are neither two paths nor git's")
         self.on_lines, self.on_trouble = on_lines, on_trouble
+        self.command.takes_pieces = takes_pieces
         with nogil:
             code = diff_command_run(&self.command)
         if self.error is not None:

@@ -15,6 +15,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import time
 import tty
 from pathlib import Path
 
@@ -123,7 +124,8 @@ def test_a_large_patch_is_minimal_applies_and_keeps_its_lines_in_colour(diff, ro
     new[5000:5000] = rng.sample(old, 300)
     old, new = b"".join(old), b"".join(new)[:-1]
     (root / "old").write_bytes(old)
-    (root / "new").write_bytes(new)
+    # So that the patch without colour is printed in pieces.
+    os.utime("old", (0, 0))
 
     patch = diff("-U2", "old", "-", input=new)[1]
     coloured = diff("-U2", "--color", "old", "-", input=new)[1]
@@ -298,6 +300,25 @@ def test_a_pipe_that_does_not_block_gets_the_whole_patch(program, root):
     ):
         os.close(writer)
         assert pipe.read().count(b"+line\n") == 200_000
+
+
+@pytest.mark.parametrize("is_in_use", [False, True])
+def test_a_file_that_changes_while_its_patch_is_read_gives_no_wrong_line(program, root, is_in_use):
+    populate(root, {"new": "line\n" * 400_000})
+    whole = run(*program, "diff", "old", "new")[1]
+    os.utime("new", (0, time.time() + 600 if is_in_use else 0))
+
+    with subprocess.Popen(
+        [*program, "diff", "old", "new"], stdout=-1, stderr=-1, bufsize=0
+    ) as child:
+        first = child.stdout.read(1)
+        with open("new", "r+") as file:
+            file.write("LINE\n" * 400_000)
+        rest, errors = child.communicate()
+
+    assert whole.startswith(first + rest)
+    assert (child.returncode, first + rest == whole) == ((1, True) if is_in_use else (2, False))
+    assert (b"the patch is cut short" in errors) != is_in_use
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])

@@ -144,6 +144,9 @@ static void intern_old_lines(struct job *job, struct table *shared)
         }
         if (line + BATCH_LINES < table.lines) {
             __builtin_prefetch(home_slot(&table, table.ids[line + BATCH_LINES]));
+            /* A repeated line is compared, and a large text has left the cache since its hashing.
+             */
+            __builtin_prefetch(table.old.data + table.offsets[line + BATCH_LINES]);
         }
         job_tick_line(job, line);
     }

@@ -121,7 +121,6 @@ static void clear_progress(struct comparison *comparison)
     comparison->shows_progress = false;
 }
 
-/* The whole patch is made before any of it is printed, since a file that changes is read again. */
 static char *alloc_patch(void *context, size_t size)
 {
     struct comparison *comparison = context;
@@ -134,6 +133,15 @@ static char *alloc_patch(void *context, size_t size)
     return comparison->patch.start;
 }
 
+static bool take_piece(void *context, size_t size)
+{
+    struct comparison *comparison = context;
+
+    comparison->command->differs = true;
+    print(comparison, (struct text){comparison->patch.start, size});
+    return !comparison->is_stopped;
+}
+
 static enum diff_status run_core(struct comparison *comparison, const struct pair *pair,
                                  struct diff_result *result)
 {
@@ -144,6 +152,7 @@ static enum diff_status run_core(struct comparison *comparison, const struct pai
     format_header(&header, pair->names[0], pair->names[1]);
     struct diff_request request = {
         .alloc_patch = command->form == FORM_PATCH ? alloc_patch : NULL,
+        .take_piece = command->takes_pieces ? take_piece : NULL,
         .header = {header.data, header.size},
         .context_lines = command->context_lines,
         .text_only = command->form == FORM_PATCH,
@@ -180,7 +189,7 @@ static void print_result(struct comparison *comparison, struct pair *pair,
             format_binary_note(&pair->heading, pair->names[0], pair->names[1]);
         }
         print_buffer(comparison, &pair->heading);
-    } else if (differs) {
+    } else if (differs && !result.is_in_pieces) {
         print(comparison, (struct text){comparison->patch.start, comparison->patch_size});
     }
     print_buffer(comparison, &line);
@@ -198,6 +207,10 @@ void compare_pair(struct comparison *comparison, struct pair *pair)
         complain_of_file(comparison, pair->paths[result.failed_side], result.os_error);
     } else if (status == DIFF_TOO_LARGE) {
         buffer_format(&message, "%q " DIFF_TOO_LARGE_MESSAGE, pair->names[result.failed_side]);
+        complain(comparison, &message);
+    } else if (status == DIFF_INPUT_CHANGED) {
+        buffer_format(&message, "%q or %q changed, so the patch is cut short; compare them again",
+                      pair->names[0], pair->names[1]);
         complain(comparison, &message);
     } else if (!comparison->is_stopped) {
         buffer_format(&message, DIFF_NO_MEMORY_MESSAGE);

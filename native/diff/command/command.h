@@ -35,6 +35,7 @@ struct diff_command {
 
     /* Print whole lines, and return 0 or an errno. For two files, it is called at most once. */
     int (*print)(void *context, struct text lines);
+    bool takes_pieces; /* if so, `print` may get a large patch in parts that end anywhere */
     /* Report a failure, in plain ASCII. The command goes on to the next file. */
     void (*complain)(void *context, const char *message);
     /* Asked several times a second, and after a signal has interrupted a system call. */

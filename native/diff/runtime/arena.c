@@ -15,13 +15,18 @@
 #define RED_ZONE 0
 #endif
 
+/* Linux 5.14 has this, but the headers that wheels are built with do not. */
+#if defined(__linux__) && !defined(MADV_POPULATE_WRITE)
+#define MADV_POPULATE_WRITE 23
+#endif
+
 #define CACHE_LINE 64
 
 /* Enough for about a million lines. One block of this size is kept from one call to the next. */
 #define BLOCK_BYTES ((size_t)32 << 20)
 
 /* A block starts on ordinary pages, so that a small diff does not pay to clear a huge one. */
-#define SMALL_PAGE_BYTES ((size_t)256 << 10)
+#define SMALL_PAGE_BYTES ((size_t)128 << 10)
 #define HUGE_PAGE_BYTES ((size_t)2 << 20)
 
 struct block {
@@ -31,6 +36,43 @@ struct block {
 
 static struct block *_Atomic cached_block;
 
+/* `size` bytes, of which those from `small` on are huge pages where the kernel has them. It gives
+   one only at a multiple of its size, and only recent kernels align a mapping for that. */
+static char *map_pages(size_t size, size_t small)
+{
+    size_t slack = size > small ? HUGE_PAGE_BYTES : 0;
+    char *mapped = mmap(NULL, size + slack, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANON, -1, 0);
+
+    if (mapped == MAP_FAILED || !slack) {
+        return mapped == MAP_FAILED ? NULL : mapped;
+    }
+    size_t skipped = -(uintptr_t)(mapped + small) % HUGE_PAGE_BYTES;
+
+    if (skipped > 0) {
+        munmap(mapped, skipped);
+    }
+    munmap(mapped + skipped + size, slack - skipped);
+#ifdef MADV_HUGEPAGE
+    madvise(mapped + skipped + small, size - small, MADV_HUGEPAGE);
+#endif
+    return mapped + skipped;
+}
+
+/* One call is faster than a fault for each page. An old kernel refuses, which is harmless. */
+static void populate(void *start, size_t size)
+{
+#ifdef MADV_POPULATE_WRITE
+    madvise(start, size, MADV_POPULATE_WRITE);
+#else
+    (void)start, (void)size;
+#endif
+}
+
+static size_t round_up(size_t size, size_t unit)
+{
+    return (size + unit - 1) / unit * unit;
+}
+
 static struct block *map_block(size_t size)
 {
     struct block *block = size == BLOCK_BYTES ? atomic_exchange(&cached_block, NULL) : NULL;
@@ -38,13 +80,10 @@ static struct block *map_block(size_t size)
     if (block) {
         return block;
     }
-    block = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANON, -1, 0);
-    if (block == MAP_FAILED) {
+    block = (struct block *)map_pages(size, SMALL_PAGE_BYTES);
+    if (!block) {
         return NULL;
     }
-#ifdef MADV_HUGEPAGE
-    madvise((char *)block + SMALL_PAGE_BYTES, size - SMALL_PAGE_BYTES, MADV_HUGEPAGE);
-#endif
     block->size = size;
     ASAN_POISON_MEMORY_REGION(block + 1, size - sizeof *block);
     return block;
@@ -63,10 +102,11 @@ static void release_block(struct block *block)
 
 void *arena_alloc(struct arena *arena, size_t size)
 {
-    size_t padded = (size + RED_ZONE + CACHE_LINE - 1) / CACHE_LINE * CACHE_LINE;
+    size_t padded = round_up(size + RED_ZONE, CACHE_LINE);
 
     if (!arena->block || padded > arena->block->size - arena->used) {
-        struct block *block = map_block(max_size(BLOCK_BYTES, sizeof *block + padded));
+        struct block *block =
+            map_block(round_up(max_size(BLOCK_BYTES, sizeof *block + padded), SMALL_PAGE_BYTES));
 
         if (!block) {
             return NULL;
@@ -83,14 +123,12 @@ void *arena_alloc(struct arena *arena, size_t size)
 
 void arena_prefault(struct arena arena)
 {
-    /* Beyond this, huge pages have the same effect. An old kernel refuses, which is harmless. */
+    /* Enough to cover the first huge page, in case the kernel gives none. */
     size_t end = min_size(arena.used, HUGE_PAGE_BYTES);
 
     if (end > arena.block->prefaulted) {
         arena.block->prefaulted = end;
-#ifdef MADV_POPULATE_WRITE
-        madvise(arena.block, end, MADV_POPULATE_WRITE);
-#endif
+        populate(arena.block, end);
     }
 }
 
@@ -111,17 +149,14 @@ void arena_rewind(struct arena *arena, struct arena mark)
 
 struct pages pages_alloc(size_t size)
 {
-    size_t unit = size >= HUGE_PAGE_BYTES / 4 ? HUGE_PAGE_BYTES : 1;
-    size_t capacity = (size + unit - 1) / unit * unit;
-    char *start = mmap(NULL, capacity, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANON, -1, 0);
+    bool is_small = size <= SMALL_PAGE_BYTES;
+    size_t capacity = is_small ? size : round_up(size, HUGE_PAGE_BYTES);
+    char *start = map_pages(capacity, is_small ? capacity : 0);
 
-    if (start == MAP_FAILED) {
-        return (struct pages){0};
+    if (start && is_small) {
+        populate(start, size);
     }
-#if defined(MADV_HUGEPAGE) && defined(MADV_POPULATE_WRITE)
-    madvise(start, capacity, unit > 1 ? MADV_HUGEPAGE : MADV_POPULATE_WRITE);
-#endif
-    return (struct pages){start, capacity};
+    return (struct pages){start, start ? capacity : 0};
 }
 
 void pages_free(struct pages *pages)

@@ -19,6 +19,10 @@ struct job {
     const struct kernels *kernels;
     bool wants_patch; /* if so, lines are compared with their endings */
 
+    /* Set if a patch may go out in pieces: whether the inputs are still as they were. */
+    bool (*are_unchanged)(const void *inputs);
+    const void *inputs;
+
     struct arena arena;
     sigjmp_buf *error_jmp;
     enum diff_status status;

@@ -135,11 +135,15 @@ struct mapping *map_file(int fd, size_t size, struct text *text)
     return entry;
 }
 
-bool unmap_file(struct mapping *mapping)
+bool mapping_is_intact(const struct mapping *mapping)
+{
+    return !mapping->was_truncated;
+}
+
+void unmap_file(struct mapping *mapping)
 {
     char *start = mapping->start;
     size_t size = mapping->size;
-    bool was_intact = !mapping->was_truncated;
 
     lock_mappings();
     mapping->start = NULL;
@@ -148,5 +152,4 @@ bool unmap_file(struct mapping *mapping)
     }
     unlock_mappings();
     munmap(start, size);
-    return was_intact;
 }

@@ -9,7 +9,9 @@ struct mapping;
 /* NULL if the file cannot be mapped safely. It can still be read. */
 struct mapping *map_file(int fd, size_t size, struct text *text);
 
-/* Returns false if the file was truncated under the mapping, so that the text read as zeros. */
-bool unmap_file(struct mapping *mapping);
+/* False once the file is truncated under the mapping, so that the text reads as zeros. */
+bool mapping_is_intact(const struct mapping *mapping);
+
+void unmap_file(struct mapping *mapping);
 
 #endif

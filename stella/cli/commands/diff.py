@@ -78,7 +78,9 @@ def command(
     invocation.stdout.has_colour = diff.has_colour(color)
     if invocation.wants_json or form == "review":
         return _collect_and_show(invocation, diff, form)
-    return diff.run(lambda lines: _print(invocation.stdout, lines), invocation.say)
+    stream = invocation.stdout
+    is_exact = not (stream.is_terminal or stream.has_colour)
+    return diff.run(lambda lines: _print(stream, lines), invocation.say, takes_pieces=is_exact)
 
 
 def _print(stream: "Stream", lines: bytes) -> int | None:
