@@ -57,6 +57,26 @@ def open_file(root: Path, path: str) -> Iterator[OpenFile | None]:
         yield opened
 
 
+class SeenPaths:
+    """The stat key that each path had when it was looked at, to tell later if any has changed."""
+
+    def __init__(self, root: Path) -> None:
+        self._root, self._started_ns = root, time.time_ns()
+        self._keys: dict[str, StatKey | None] = {}
+
+    def note(self, path: str, status: os.stat_result | None) -> None:
+        self._keys.setdefault(path, status and StatKey.of(status))
+
+    def are_unchanged(self) -> bool:
+        with log.suppress(OSError), closing(LastFolder(self._root)) as folder:
+            return all(
+                key == ((status := folder.lstat(path)) and files.stat_fields(status))
+                and not (key and key.is_racy(self._started_ns))
+                for path, key in self._keys.items()
+            )
+        return False
+
+
 class Contents:
     """Knows what each path holds, and decides what may be saved. To save, hold the write lock."""
 
@@ -72,16 +92,18 @@ class Contents:
         self.is_denied: Callable[[str], bool] = lambda _: False
         self._folder: LastFolder | None = None
         self._saved: Container[str] = ()
+        self._seen: SeenPaths | None = None
 
     @contextmanager
-    def surveying(self, digests: Iterable[str]) -> Iterator[None]:
+    def surveying(self, digests: Iterable[str], seen: SeenPaths) -> Iterator[None]:
         """Look at many paths faster, while holding the lock and changing none of them."""
         with closing(LastFolder(self._root)) as folder:
             self._folder, self._saved = folder, blobs.small_sizes(self._store, digests)
+            self._seen = seen
             try:
                 yield
             finally:
-                self._folder, self._saved = None, ()
+                self._folder, self._saved, self._seen = None, (), None
 
     def is_saved(self, digest: str) -> bool:
         return digest in self._saved or blobs.has_blob(self._store, digest)
@@ -188,9 +210,10 @@ class Contents:
 
     def lstat(self, path: str) -> os.stat_result | None:
         try:
-            return (
-                self._folder.lstat(path) if self._folder else files.lstat_beneath(self._root, path)
-            )
+            if self._folder and self._seen:
+                self._seen.note(path, status := self._folder.lstat(path))
+                return status
+            return files.lstat_beneath(self._root, path)
         except OSError as error:
             raise StellaError(f"cannot reach {path}: {error.strerror}; fix that first") from None
 

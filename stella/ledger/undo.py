@@ -1,6 +1,6 @@
 """Take back what a run changed, as a run of its own."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from stella.core.errors import StellaError
@@ -63,8 +63,8 @@ class UndoPlan(NamedTuple):
     # The files that it replaces without saving them, which a redo cannot bring back.
     unsaved: Sequence[str]
     obstacles: Obstacles
-    # The store's version for which it can be applied as it is. None if it must be made again.
-    valid_at: tuple[int, int] | None = None
+    # Whether it can still be applied as it is, with no new look at each path. Ask under the lock.
+    is_current: Callable[[], bool] = lambda: False
 
     @property
     def folders(self) -> int:
@@ -102,7 +102,10 @@ def plan_undo(ledger: Ledger, run_id: int | None, options: UndoOptions) -> UndoP
     _warn(store, chosen, planner, ledger.emit)
     notify_paths(ledger.emit, "not saved, so a redo may not bring it back", plan.unsaved)
     has_all_saved = not (obstacles.expects_to_save or plan.unsaved or plan.restore.renames)
-    return plan._replace(valid_at=version) if options.is_confirmed and has_all_saved else plan
+    if not (options.is_confirmed and has_all_saved):
+        return plan
+    seen = planner.seen
+    return plan._replace(is_current=lambda: _version(store) == version and seen.are_unchanged())
 
 
 def apply_undo(ledger: Ledger, run: Run, shown: UndoPlan) -> UndoPlan:
@@ -110,7 +113,7 @@ def apply_undo(ledger: Ledger, run: Run, shown: UndoPlan) -> UndoPlan:
     undos.add_undo(ledger.store, run.id, shown.run_id)
     with ledger.writer.lock():
         plan = shown
-        if shown.valid_at != _version(ledger.store):
+        if not shown.is_current():
             # Again, since a person may have been looking at it for a while, and to save what goes.
             run_id, options, obstacles = shown.run_id, shown.options, shown.obstacles
             planner = _look(ledger, run_id, options, obstacles, save=True)

@@ -21,6 +21,7 @@ from stella.core.log import suppress
 from stella.fs.files import lstat_beneath
 from stella.fs.paths import cache_folder, folders_above
 from stella.fs.spelling import respelled
+from stella.ledger.contents import SeenPaths
 from stella.ledger.obstacles import Obstacles
 from stella.ledger.restore import unsafe_respellings
 from stella.ledger.writer import Writer
@@ -68,6 +69,7 @@ class UndoPlanner:
             if not change.is_undone:
                 last = self._last_ticks[change.run_id]
                 self._last_ticks[change.run_id] = max(last, change.new_tick)
+        self.seen = SeenPaths(writer.root)
         self.steps: dict[str, Transition] = {}
         self.done: dict[str, FileState | None] = {}
         self.conflicts: dict[str, Refusal] = {}
@@ -87,7 +89,7 @@ class UndoPlanner:
         asked = set(filter(globs.match, self.left) if globs else self.left)
         sides = [self.left[path].transition.digests for path in asked]
         self._obstacles.start_plan({old for old, new in sides if old and old != new})
-        with self._writer.contents.surveying(new for _, new in sides if new):
+        with self._writer.contents.surveying((new for _, new in sides if new), self.seen):
             self._plan(asked)
 
     def _plan(self, asked: set[str]) -> None:

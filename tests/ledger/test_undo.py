@@ -362,16 +362,20 @@ def test_an_unsaved_copy_is_not_removed_once_another_run_has_deleted_the_origina
     assert not (root / "copy").exists()
 
 
-def test_a_confirmed_plan_is_made_again_if_another_run_came_in_between(shell, open_shell, root):
-    shell("echo one > f")
+@pytest.mark.parametrize("by", ["a run", "an editor"])
+def test_a_confirmed_plan_is_made_again_if_a_file_changes_first(shell, open_shell, root, by):
+    shell("echo one > f; sleep 0.05")
     shell.session.end_turn()
     plan = shell.session._runtime.plan_undo(1, UndoOptions(is_confirmed=True))
-    assert plan.valid_at
-    open_shell()("echo two >> f")
+    assert plan.is_current()
+    if by == "a run":
+        open_shell()("echo two > f")
+    else:
+        (root / "f").write_text("two\n")
 
     with pytest.raises(stella.StellaError, match="changed since"):
         shell.session.apply_undo(plan)
-    assert (root / "f").read_text() == "one\ntwo\n"
+    assert (root / "f").read_text() == "two\n"
 
 
 def test_coming_back_to_a_checkpoint_leaves_what_a_person_changed_since(shell, root):
