@@ -30,6 +30,7 @@ from stella.tools.builtin import builtin_tools
 if TYPE_CHECKING:
     from stella.agent.agent import Agent
     from stella.agent.conversation import Conversation
+    from stella.runtime.warm import WarmCache
 
 
 class CancelScope:
@@ -95,12 +96,14 @@ class Session:
         on_event: Emit | None = None,
         approve: Approve | None = None,
         defer_servers: bool = False,
+        _warm: "WarmCache | None" = None,
         **options: object,
     ) -> None:
         """Unless `defer_servers`, a session that names a model starts its MCP servers now."""
         self._callbacks = guard = _Callbacks()
         on_event, approve = guard.wrap("on_event", on_event), guard.wrap("approve", approve)
-        self._runtime = runtime = Runtime(workspace, {**options, "model": model}, on_event, approve)
+        flags = {**options, "model": model}
+        self._runtime = runtime = Runtime(workspace, flags, on_event, approve, warm=_warm)
         self.root, self.settings, self.run_ids = runtime.root, runtime.settings, runtime.run_ids
         self.store_location = runtime.paths.store
         self.cancel_scope = CancelScope(runtime.cancel)

@@ -11,5 +11,6 @@
 int main(int argc, char **argv)
 {
     try_diff(argc, argv);
+    try_daemon(argc, argv);
     exec_python(argv);
 }

@@ -68,7 +68,7 @@ static bool follow_symlink(char path[PATH_MAX])
 
 /* Of the folders that the symlinks lead through, the last that has the script. That need not be the
    executable's own: `uv --link-mode symlink` leaves the executable in its cache. */
-static bool find_script(char script[PATH_MAX])
+bool find_script(char script[PATH_MAX])
 {
     char path[PATH_MAX], beside[PATH_MAX];
     bool is_found = false, has_path = executed_path(path);

@@ -12,6 +12,7 @@ FOLDER = "native/launch"
 # only with the GIL held, so this takes the GIL back.
 SOURCE = """
 #include "launch.h"
+#include "peer.h"
 
 static bool environ_contains(const char *entries, size_t size)
 {
@@ -25,7 +26,8 @@ static bool environ_contains(const char *entries, size_t size)
 ffi = FFI()
 # Elsewhere commands start through `subprocess`, and the module is empty.
 if sys.platform == "linux":
-    ffi.cdef(re.sub(r"(?m)^#.*", "", Path(FOLDER, "launch.h").read_text()))
+    for header in ("launch.h", "peer.h"):
+        ffi.cdef(re.sub(r"(?m)^#.*", "", Path(FOLDER, header).read_text()))
     ffi.cdef("bool environ_contains(const char *entries, size_t size);")
 ffi.set_source(
     "stella.sandbox._launch",

@@ -130,7 +130,7 @@ int command_main(void *arg)
     reset_signals();
     if (launch->options.confined) {
         drop_capabilities();
-        if (launch->ruleset_fd >= 0) {
+        if (launch->ruleset_fd >= 0 && !launch->options.shares_stdio) {
             landlock_restrict(launch->ruleset_fd);
         }
         launch->notify_fd = install_seccomp_filter(&launch->options);
@@ -138,6 +138,11 @@ int command_main(void *arg)
 
     /* A prewarmed sandbox waits here, so only what follows adds to the latency of its launch. */
     receive_fds();
+    if (launch->ruleset_fd >= 0 && launch->options.shares_stdio) {
+        /* The daemon's stdio is each caller's in turn, so its rules cannot be made in advance. */
+        landlock_allow_stdio(launch);
+        landlock_restrict(launch->ruleset_fd);
+    }
     if (is_stale(launch)) {
         send_report(CHANNEL_FD, &(struct report){.kind = REPORT_STALE});
         return EXIT_CANNOT_EXECUTE;

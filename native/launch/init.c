@@ -54,7 +54,7 @@ static void setup_fds(const struct launch *launch)
         report_failure(launch->sandbox_end, step, "");
         _exit(1);
     }
-    for (int fd = launch->options.shares_stdio ? STDERR_FILENO + 1 : 0; fd < COMMAND_FDS; fd++) {
+    for (int fd = 0; fd < COMMAND_FDS; fd++) {
         must(dup3(CHANNEL_FD, fd, O_CLOEXEC), step);
     }
     unsigned first = CHANNEL_FD + 1;

@@ -129,6 +129,8 @@ void remove_layer_store(const struct launch *launch);
 
 /* landlock.c */
 int create_landlock_ruleset(const struct launch *launch);
+/* Let the command reopen the files that are now its descriptors 0 to 2. */
+void landlock_allow_stdio(const struct launch *launch);
 void landlock_restrict(int ruleset_fd);
 /* Keep the init's signals, and its connects to abstract sockets, inside the sandbox. */
 void landlock_scope_init(const struct launch_options *options);

@@ -114,16 +114,6 @@ static void allow_if_input(int ruleset_fd, int fd)
     }
 }
 
-static void allow_inputs(int ruleset_fd, const struct launch *launch)
-{
-    if (launch->options.shares_stdio) {
-        allow_if_input(ruleset_fd, STDIN_FILENO);
-    }
-    FOR_EACH_PASSED_FD (fd, launch) {
-        allow_if_input(ruleset_fd, *fd);
-    }
-}
-
 static bool is_mount_only(const char *entry)
 {
     return *entry == PATH_NO_RENAME || *entry == PATH_READ_ONLY || *entry == PATH_PLACEHOLDERS ||
@@ -153,17 +143,23 @@ int create_landlock_ruleset(const struct launch *launch)
             allow_path(ruleset_fd, attr.handled_access_fs, entry);
         }
     }
-    if (launch->options.restricts_reads) {
-        allow_inputs(ruleset_fd, launch);
-    }
-    if (launch->options.shares_stdio) {
-        allow_if_output(ruleset_fd, attr.handled_access_fs, STDOUT_FILENO);
-        allow_if_output(ruleset_fd, attr.handled_access_fs, STDERR_FILENO);
-    }
     FOR_EACH_PASSED_FD (fd, launch) {
+        if (launch->options.restricts_reads) {
+            allow_if_input(ruleset_fd, *fd);
+        }
         allow_if_output(ruleset_fd, attr.handled_access_fs, *fd);
     }
     return ruleset_fd;
+}
+
+void landlock_allow_stdio(const struct launch *launch)
+{
+    uint64_t handled = ruleset_attr(&launch->options).handled_access_fs;
+    if (launch->options.restricts_reads) {
+        allow_if_input(launch->ruleset_fd, STDIN_FILENO);
+    }
+    allow_if_output(launch->ruleset_fd, handled, STDOUT_FILENO);
+    allow_if_output(launch->ruleset_fd, handled, STDERR_FILENO);
 }
 
 void landlock_restrict(int ruleset_fd)

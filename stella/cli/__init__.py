@@ -5,15 +5,19 @@ import os
 import sys
 from collections.abc import Sequence
 from importlib import import_module
+from typing import TYPE_CHECKING
 
 import click
 
-from stella.cli.invocation import Invocation, StellaCommand, global_options
+from stella.cli.invocation import Invocation, SparseParser, StellaCommand, global_options
 from stella.cli.streams import restart_in_utf8
 from stella.core import __version__
-from stella.core.errors import StellaError, UsageError, as_interrupted
+from stella.core.errors import Declined, StellaError, UsageError, as_interrupted
 from stella.core.imports import guard_all_imports
 from stella.core.signals import uninterrupted, unwind_on_signals
+
+if TYPE_CHECKING:
+    from stella.runtime.warm import WarmCache
 
 # The summaries are here, so that `stella --help` need not import the commands.
 COMMANDS = {
@@ -30,13 +34,15 @@ COMMANDS = {
     "diff": "Print a minimal diff of two files.",
     "mcp": "Use other servers' tools, or serve Stella's to another agent.",
     "trust": "Trust this project's settings and MCP servers, until they change.",
+    "daemon": "Keep a process warm for this workspace, so that exec and call are quick.",
     "doctor": "Show what this machine really enforces, by a live probe.",
     "bench": "Time a launch: bare, in each backend, and under other wrappers.",
     "demo": "Show what Stella does, with no key and no network.",
 }
+_SERVED_BY_DAEMON = ("exec", "call")
 
 
-class _Commands(click.Group):
+class _Commands(click.Group, SparseParser):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(COMMANDS)
 
@@ -63,6 +69,8 @@ class _Commands(click.Group):
 @click.pass_context
 def stella(ctx: click.Context) -> int:
     """A coding agent that knows exactly what it changed, with tools that cannot phone home."""
+    if ctx.obj.warm and ctx.invoked_subcommand not in _SERVED_BY_DAEMON:
+        raise Declined("the command is neither exec nor call")
     if ctx.invoked_subcommand is None:
         # Like every command, it is imported only when it is used.
         from stella.cli.commands import chat
@@ -75,11 +83,12 @@ def stella(ctx: click.Context) -> int:
     return 0
 
 
-def main(arguments: Sequence[str] | None = None) -> int:
+def main(arguments: Sequence[str] | None = None, warm: "WarmCache | None" = None) -> int:
+    """The daemon gives its `warm`, and gets `Declined` for a call that is not for it."""
     if arguments is None:
         restart_in_utf8()
     arguments = sys.argv[1:] if arguments is None else list(arguments)
-    invocation = Invocation()
+    invocation = Invocation(warm)
     # At the default of 700, Python's collector takes a third of the time for 200,000 changes.
     gc.set_threshold(100_000)
     guard_all_imports()

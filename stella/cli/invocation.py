@@ -4,7 +4,7 @@ import os
 import signal
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -12,6 +12,9 @@ from stella.cli.streams import Stream
 from stella.config.locations import StoreLocation, find_workspace
 from stella.config.options import BACKENDS, GUARANTEES, OPTIONS, SCOPES, SWITCH
 from stella.core.text import one_line, printable
+
+if TYPE_CHECKING:
+    from stella.runtime.warm import WarmCache
 
 FORMATS = ("text", "json", "stream-json")
 _FORMAT_VARIABLE = "STELLA_OUTPUT_FORMAT"
@@ -28,7 +31,9 @@ _EMPTY = "it is empty; give a value, or leave the option out."
 class Invocation:
     """One run of the `stella` command: its streams, its output format and its global flags."""
 
-    def __init__(self) -> None:
+    def __init__(self, warm: "WarmCache | None" = None) -> None:
+        """`warm` is the daemon's, if that is where this runs."""
+        self.warm = warm
         self.stdout, self.stderr = Stream(1), Stream(2)
         self.format = os.environ.get(_FORMAT_VARIABLE) or "text"
         self.named_workspace: str | None = None
@@ -96,7 +101,28 @@ class Invocation:
         return code
 
 
-class StellaCommand(click.Command):
+class SparseParser(click.Command):
+    """Shows click only those global flags that are among the arguments.
+
+    It handles every parameter, given or not, which took a third of a call to the daemon.
+    """
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        words, everything = {word.partition("=")[0] for word in args}, self.params
+        if ctx.resilient_parsing or not words.isdisjoint(ctx.help_option_names):
+            return super().parse_args(ctx, args)
+        self.params = [x for x in everything if x.callback is not _store_flag or x.opts[0] in words]
+        try:
+            return super().parse_args(ctx, [*args])
+        except click.NoSuchOption:
+            # Once more, so that the error can suggest any flag. No callback has run yet.
+            self.params = everything
+            return super().parse_args(ctx, args)
+        finally:
+            self.params = everything
+
+
+class StellaCommand(SparseParser):
     """A command that takes the global flags too, and returns its exit code."""
 
     def __init__(
@@ -133,6 +159,8 @@ class StellaCommand(click.Command):
     def invoke(self, ctx: click.Context) -> Any:
         invocation: Invocation = ctx.obj
         invocation.command = self
+        if invocation.warm:
+            invocation.warm.require_workspace(invocation.named_workspace)
         if invocation.format not in FORMATS:
             wrong, allowed = one_line(invocation.format, 80), ", ".join(FORMATS)
             raise click.UsageError(f"{_FORMAT_VARIABLE} must be one of {allowed}, not {wrong}.")

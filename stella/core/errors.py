@@ -39,6 +39,10 @@ class ToolError(StellaError):
     """A tool refused or failed. The toolbox turns this into a result for the model."""
 
 
+class Declined(BaseException):
+    """The daemon will not serve a call, and has run none of it. The caller takes the cold path."""
+
+
 class Interrupted(KeyboardInterrupt):
     """A signal or a front end asked for a stop. It unwinds the stack exactly as Ctrl-C does."""
 

@@ -288,6 +288,19 @@ class Ledger:
             for text in [*caveats, *self._overlap_notice(run.id)]:
                 self.emit(Notice(text))
 
+    def end_session(self) -> None:
+        """Keep the store open and the tree index warm, but make the next run a new session's."""
+        self._session_id, self.reads = None, ReadTracker()
+        if self.tracker:
+            self.tracker.end_session()
+
+    def is_reusable(self) -> bool:
+        """Whether a new session would open this same store. A removed one must stay removed."""
+        store = self.store
+        # On a network file system nothing is warm, and each session is told so.
+        is_ordinary = not (store.is_temporary or store.network_file_system)
+        return is_ordinary and store.is_in_place() and store.is_writable(self.paths.store)
+
     def close(self) -> None:
         with closing(self.store):
             self.maintenance.close()

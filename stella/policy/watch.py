@@ -45,6 +45,10 @@ class UsedFiles:
         self.files.add(path)
         self._folders.update(folders_above(path))
 
+    def clear(self) -> None:
+        for each in (self.files, self._folders, self.ignored):
+            each.clear()
+
     def needs(self, path: str, *, is_folder: bool) -> bool:
         return path in (self._folders if is_folder else self.files)
 

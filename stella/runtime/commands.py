@@ -91,10 +91,13 @@ class CommandRunner:
         settings: SandboxSettings,
         approve: Approve | None = None,
         policy: PolicyFile | None = None,
+        sandbox: WorkspaceSandbox | None = None,
     ) -> None:
+        """A `sandbox` that is given stays the caller's to close."""
         self.confines_all = settings.scope == "all"
         self.allowed_hosts = settings.allow_hosts
-        self._sandbox = WorkspaceSandbox(paths, settings, keeps_temp=True)
+        self._sandbox = sandbox or WorkspaceSandbox(paths, settings, keeps_temp=True)
+        self.close = self._sandbox.end_session if sandbox else self._sandbox.close
         self._settings = settings
         self._approve = approve
         self._has_warned = False
@@ -234,9 +237,6 @@ class CommandRunner:
         # Every service that was running reports the same change to a control file.
         violations = dict.fromkeys(each for outcome in outcomes for each in outcome.violations)
         return report, tuple(violations)
-
-    def close(self) -> None:
-        self._sandbox.close()
 
     def _require_approval(self, shown: str) -> None:
         """Raise unless the user allows this to run unconfined."""

@@ -32,6 +32,7 @@ from stella.sandbox import Command, secret_values
 if TYPE_CHECKING:
     from stella.config.learning import PolicyDocument
     from stella.evidence.files import OutputFile
+    from stella.runtime.warm import WarmCache
 
 # The exit code for a failure of Stella's own, as `env` has it.
 TROUBLE = 125
@@ -59,10 +60,16 @@ class Execution:
     """One `stella exec`. `report` holds what is known so far, also after `run` has raised."""
 
     def __init__(
-        self, request: ExecRequest, workspace: str | None, flags: Mapping[str, object], emit: Emit
+        self,
+        request: ExecRequest,
+        workspace: str | None,
+        flags: Mapping[str, object],
+        emit: Emit,
+        warm: "WarmCache | None" = None,
     ) -> None:
         """Raises a `UsageError`, having touched nothing, if two flags name one file."""
         self._request, self._workspace, self._flags, self._emit = request, workspace, flags, emit
+        self._warm = warm
         system = os.uname()
         self.report = ExecReport(
             None,
@@ -121,7 +128,7 @@ class Execution:
     def _run_command(self) -> None:
         request = self._request
         runtime = self._runtime = Runtime(
-            self._workspace, self._flags, self._emit, has_one_command=True
+            self._workspace, self._flags, self._emit, has_one_command=True, warm=self._warm
         )
         with closing(runtime):
             network = NetworkPolicy.LEARN if request.learn else NetworkPolicy.LISTED

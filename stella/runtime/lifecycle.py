@@ -30,6 +30,7 @@ from stella.store import Store
 
 if TYPE_CHECKING:
     from stella.ledger.undo import UndoOptions, UndoPlan
+    from stella.runtime.warm import WarmCache
 
 RunKind = Literal["run", "call", "exec", "undo"]
 # The exit code of GNU `timeout`.
@@ -62,7 +63,9 @@ class Runtime:
         approve: Approve | None = None,
         *,
         has_one_command: bool = False,
+        warm: "WarmCache | None" = None,
     ) -> None:
+        """With `warm`, it borrows the parts that are slow to build, and `close` gives them back."""
         self._on_event = on_event
         self._has_one_command = has_one_command
         # Since the last run ended, so that the first summary has the settings' notices too.
@@ -74,16 +77,17 @@ class Runtime:
         self.changes: list[FileChange] = []
         # Only ever appended to, so any thread may read it.
         self.run_ids: list[int] = []
-        self.cancel = threading.Event()
         self.root = find_workspace(workspace)
         policy = read_policy(flags)
         self.settings = settings = load_settings(self.root, flags, self.emit, policy)
         self.policy_path = policy_path = policy.path if policy else None
         state_dir = locate_store(self.root, flags).state_dir
-        self.paths = PathPolicy(
-            self.root, settings.sandbox, settings.ledger, policy_path, state_dir
-        )
-        self.commands = CommandRunner(self.paths, settings.sandbox, approve, policy)
+        described = self.root, settings.sandbox, settings.ledger, policy_path, state_dir
+        self._warm = parts = warm and warm.borrow(self.emit, *described)
+        self.paths = parts.paths if parts else PathPolicy(*described)
+        self.cancel = parts.cancel if parts else threading.Event()
+        sandbox = parts.sandbox if parts else None
+        self.commands = CommandRunner(self.paths, settings.sandbox, approve, policy, sandbox)
         for path in settings.sandbox.deny_read:
             if not os.path.lexists(path):
                 why = "it is a path and not a pattern, and holds once the path exists"
@@ -106,7 +110,9 @@ class Runtime:
     def open_ledger(self) -> Ledger:
         """Opened on first use, so that a run that cannot start leaves no `.stella` behind."""
         self.require_open()
-        if self._ledger is None:
+        if self._ledger is None and self._warm:
+            self._ledger = self._warm.open_ledger()
+        elif self._ledger is None:
             self._ledger = Ledger(
                 self.paths,
                 self.emit,
@@ -288,7 +294,9 @@ class Runtime:
             # A service may have changed it on its way out, when no run is left to fail.
             violation = self.commands.revert_services_policy_change()
             ledger, self._ledger = self._ledger, None
-            if ledger:
+            if self._warm:
+                self._warm.give_back(has_open_run=self.current is not None)
+            elif ledger:
                 ledger.close()
         if violation:
             self.emit(Notice(f"{violation.rule} violation: {violation.detail}"))

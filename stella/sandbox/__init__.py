@@ -12,8 +12,9 @@
     session_temp.py   the $TMPDIR that a session's commands share
     running.py        turns a finished process into an `Outcome`, with the three `*hints.py`
     control_files.py  reports the control files that a command changed
+    peer.py           whether the process at the other end of a socket is as confined as this one
 
-Other packages import only this module, `api` and `diagnostics`.
+Other packages import only this module, `api`, `diagnostics` and `peer`.
 """
 
 from stella.sandbox.command import SCRIPT, Command, Outcome, is_secret, secret_values

@@ -115,6 +115,17 @@ class SandboxPool:
             instance.close()
             self._open.discard(instance)
 
+    def end_session(self) -> None:
+        """Kill what unconfined commands left running, and keep only a spare that anyone can use."""
+        if self._spare and self._spare.plan.temp:
+            self.discard_spare()
+        with self._lock:
+            ended = [each for each in self._used if each.plan.temp or not each.plan.is_confined]
+            self._used = [each for each in self._used if each not in ended]
+        for instance in ended:
+            instance.close()
+            self._open.discard(instance)
+
     def close(self) -> None:
         with self._lock:
             self._spare = None

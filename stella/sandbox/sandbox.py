@@ -46,9 +46,18 @@ class WorkspaceSandbox:
     """Runs one workspace's commands, confined or not. Several threads may use it at once."""
 
     def __init__(
-        self, paths: PathPolicy, settings: SandboxSettings, *, keeps_temp: bool = False
+        self,
+        paths: PathPolicy,
+        settings: SandboxSettings,
+        *,
+        keeps_temp: bool = False,
+        is_resident: bool = False,
     ) -> None:
-        """With `keeps_temp`, its commands share one $TMPDIR, which lasts until `close`."""
+        """With `keeps_temp`, its commands share one $TMPDIR, which lasts for the session.
+
+        One that `is_resident` serves many sessions, so another command may follow a `stella exec`.
+        """
+        self._is_resident = is_resident
         self._session_temp = SessionTemp() if keeps_temp else None
         self._settings = settings
         self._workspace = str(paths.root)
@@ -123,7 +132,7 @@ class WorkspaceSandbox:
                 return self._start(command, confined).wait(cancel, on_report, prewarm=prewarm)
             with pass_named_fds(command.argv) as (argv, fds):
                 running = self._start(replace(command, argv=argv), confined, fds)
-                return running.wait(cancel, on_report)
+                return running.wait(cancel, on_report, prewarm=prewarm and self._is_resident)
 
         with interrupted_only_in_poll():
             while True:
@@ -146,6 +155,20 @@ class WorkspaceSandbox:
                     running.close()
             raise
         return running
+
+    def end_session(self) -> None:
+        """Leave nothing of one session's commands to the next, but keep the prewarmed sandbox."""
+        with interrupted_only_in_poll():
+            self._pool.end_session()
+        if self._session_temp:
+            self._session_temp.close()
+        if "_caches" in vars(self):
+            self._caches.forget_settings()
+
+    def reap(self) -> None:
+        """Free the sandboxes of commands that have ended, as the next launch would."""
+        with interrupted_only_in_poll():
+            self._pool.reap()
 
     def close(self) -> None:
         """Free the prewarmed sandbox, and kill whatever unconfined commands left running."""

@@ -4,7 +4,7 @@ import os
 import shutil
 
 import pytest
-from confinements import AVAILABLE
+from confinements import AVAILABLE, IS_LINUX
 
 from stella.frontends.bench import latency
 
@@ -22,6 +22,8 @@ def test_it_times_every_backend_and_leaves_nothing_behind(cli, root, user_scope)
     named = rows.keys() | {each["name"] for each in report["left_out"]}
     assert {"unshare -rn", "bubblewrap", "sandlock"} <= named
     assert rows["bare spawn"]["paced"]["ratio"] == 1
+    assert ("stella exec, daemon" in rows) == IS_LINUX
+    assert rows.pop("stella exec, cold")["paced"]["samples"] >= 1
     assert {(e["paced"]["samples"], e["paced"]["p99_ms"]) for e in rows.values()} == {(2, None)}
     assert [os.listdir(each) for each in (temp, user_scope, root)] == [[], [], ["stella.toml"]]
 

@@ -30,7 +30,11 @@ def command(invocation: Invocation, tool: str, arguments: str) -> int:
     given = _parse(argument_or_stdin(arguments))
     progress = Progress(invocation)
     with Session(
-        invocation.named_workspace, on_event=progress, defer_servers=True, **invocation.flags
+        invocation.named_workspace,
+        on_event=progress,
+        defer_servers=True,
+        _warm=invocation.warm,
+        **invocation.flags,
     ) as session:
         result = session.call(tool, given)
         summary = session.end_turn()

@@ -64,7 +64,9 @@ def command(invocation: Invocation, /, **flags: Any) -> int:
         raise click.BadParameter("nan is not a number of seconds.", param_hint="'--timeout'")
     progress = Progress(invocation)
     try:
-        execution = Execution(request, invocation.named_workspace, invocation.flags, progress)
+        execution = Execution(
+            request, invocation.named_workspace, invocation.flags, progress, invocation.warm
+        )
     except UsageError as error:
         raise click.UsageError(str(error)) from None
     result = execution.run()

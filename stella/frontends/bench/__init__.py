@@ -14,7 +14,7 @@ from textwrap import wrap
 
 from stella.core.errors import StellaError
 from stella.core.text import counted, one_line
-from stella.frontends.bench.methods import BARE, TRIAL_TIMEOUT_S, Launch, Workload, methods
+from stella.frontends.bench.methods import BARE, COLD, TRIAL_TIMEOUT_S, Launch, Workload, methods
 from stella.frontends.isolated_home import isolated_home
 
 # A model takes far longer than this between calls.
@@ -82,7 +82,9 @@ class _Samples:
     def run_batch(self, count: int) -> None:
         # The kernel may still be tearing down the previous method's sandboxes.
         time.sleep(_PAUSE_S)
-        for _ in range(_WARM_UPS):
+        # A whole batch of cold starts would take longer than all the other rows.
+        warm_ups, count = (0, 1) if self.name == COLD else (_WARM_UPS, count)
+        for _ in range(warm_ups):
             self.launch(None)
         for _ in range(count * _BACK_TO_BACK_FACTOR):
             self.back_to_back.append(self._milliseconds())
@@ -168,12 +170,15 @@ def format_report(
     paced = {row.name: row.paced for row in report.launches}
     back_to_back = {row.name: row.back_to_back for row in report.launches}
     # One scale, so that the two tables can be compared by eye.
-    longest = max(each.ratio for each in (*paced.values(), *back_to_back.values()))
+    timings = (*paced.items(), *back_to_back.items())
+    longest = max(timing.ratio for name, timing in timings if name != COLD)
     scale = max(0, width - _BAR_COLUMN) / longest
     yield from _table(f"{_PAUSE_S * 1000:.0f} ms apart", paced, scale, paint)
     yield from _table("Back to back", back_to_back, scale, paint)
     counts = paced[BARE].samples, back_to_back[BARE].samples
     notes = [f"Each row is {counted(counts[0], 'sample')} paced, and {counts[1]:,} back to back."]
+    if COLD in paced:
+        notes.append("The cold start has fewer, and is too long for a bar.")
     if counts[0] < _MIN_SAMPLES_FOR_P99:
         notes.append(f"A 99th percentile needs {_MIN_SAMPLES_FOR_P99}.")
     if has_command:
@@ -191,7 +196,7 @@ def _table(
     for name, timing in timings.items():
         p99 = "-" if timing.p99_ms is None else f"{timing.p99_ms:.2f}"
         row = f"{'  ' + name:{_NAME_WIDTH}}{timing.median_ms:10.2f}{p99:>8}{timing.ratio:8.2f}"
-        bar = _bar(timing.ratio * scale)
+        bar = "" if name == COLD else _bar(timing.ratio * scale)
         yield f"{row}  {paint(bar, 'dim' if name in _PEERS else 'cyan')}" if bar else row
     yield ""
 

@@ -19,6 +19,7 @@ from stella.core.errors import StellaError
 from stella.core.text import one_line
 from stella.foundry import lifecycle
 from stella.foundry.context import FoundryContext
+from stella.frontends import daemon
 from stella.sandbox import Command, Outcome, WorkspaceSandbox
 from stella.sandbox.api import run_sandboxed
 from stella.sandbox.diagnostics import BEST_FIRST, can_prewarm, probe
@@ -32,7 +33,7 @@ _SCRIPT = "#!/bin/sh\necho hello\n"
 # Takes a timeout, and raises a `StellaError` unless the workload succeeded.
 Launch: TypeAlias = Callable[[float | None], None]
 
-BARE = "bare spawn"
+BARE, COLD = "bare spawn", "stella exec, cold"
 _TOOL = "benched"
 _MANIFEST = f"""\
 name = "{_TOOL}"
@@ -112,6 +113,8 @@ def methods(workload: Workload, stack: ExitStack) -> Iterator[tuple[str, Callabl
         yield f"foundry call, {backend}", partial(_foundry_call, backend, workload, stack)
     yield "run_sandboxed", lambda: partial(_run_sandboxed, workload)
     yield "first launch, unprepared", lambda: partial(_first_launch, workload)
+    yield COLD, lambda: _whole_command(workload, _make_project(workload.folder.with_name("cold")))
+    yield "stella exec, daemon", partial(_through_daemon, workload, stack)
     yield "unshare -rn", partial(_wrapper, workload, "unshare", "-rn")
     folder = str(workload.folder)
     options = ["--unshare-all", "--die-with-parent", "--ro-bind", "/", "/", "--dev", "/dev"]
@@ -136,6 +139,27 @@ def _wrapper(workload: Workload, name: str, *options: str) -> Launch:
     if program is None:
         raise StellaError(f"not installed: there is no {name} on PATH")
     return partial(_spawn, (program, *options, "--", *workload.argv), workload.folder)
+
+
+def _stella(root: Path, *arguments: str) -> Launch:
+    executable = os.path.join(os.path.dirname(daemon.own_script()), "stella")
+    return partial(_spawn, (executable, "--workspace", str(root), *arguments), root)
+
+
+def _whole_command(workload: Workload, root: Path) -> Launch:
+    return _stella(root, "exec", "--", *workload.argv)
+
+
+def _through_daemon(workload: Workload, stack: ExitStack) -> Launch:
+    root = _make_project(workload.folder.with_name("warm"))
+    stack.callback(daemon.stop, root)
+    _stella(root, "daemon", "start")(None)
+    launch = _whole_command(workload, root)
+    launch(TRIAL_TIMEOUT_S)
+    if not (status := daemon.status(root)).served:
+        why = status.why_cold or status.last_declined or "a signal is ignored, as under nohup"
+        raise StellaError(f"the call took the cold path: {why}")
+    return launch
 
 
 def _backend(name: str, workload: Workload, stack: ExitStack) -> Launch:

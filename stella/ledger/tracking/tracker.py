@@ -203,15 +203,25 @@ class Tracker:
         """Start again from the stored index."""
         self.index, self._why_full_scan = None, why
 
+    def end_session(self) -> None:
+        """Forget what the session named and was told, so that the next one finds it as new."""
+        if self._used.ignored:
+            self.drop_index("the last session watched ignored files")
+        self._used.clear()
+        self._newly_used.clear()
+        self._reported.clear()
+
     def close(self) -> None:
         self._inotify.close()
 
     def _refresh(self, run_id: int) -> None:
-        dirty, self._is_resumed = self._take_dirty_paths(), False
         if is_new_run := run_id != self._run_id:
+            # Reading that clock raises an event, which would cost a scan after the command.
+            self._moves = MoveDetector(self._paths.root, file_system_time_ns(self._store.private))
+        dirty, self._is_resumed = self._take_dirty_paths(), False
+        if is_new_run:
             dirty = self._reload_rules(dirty)
             self._run_id, self._heads = run_id, {}
-            self._moves = MoveDetector(self._paths.root, file_system_time_ns(self._store.private))
         if self.index is None:
             self.index = TreeIndex(self._store, self._salt)
             self._start_inotify(self.index)

@@ -86,6 +86,10 @@ class Caches:
             env = before + (option + options).rstrip() + after
         return env
 
+    def forget_settings(self) -> None:
+        """Read uv's settings again when they are next needed."""
+        vars(self).pop("_has_uv_setting", None)
+
     def _must_move(self, cache: Cache, *, fetches: bool) -> bool:
         if cache.moves == "always":
             return not (cache.variable == "UV_CACHE_DIR" and self._has_uv_setting)

@@ -1,0 +1,13 @@
+"""One resident process for a workspace, which serves `stella exec` and `stella call`.
+
+    control.py  starts it, stops it and asks for its status
+    server.py   its loop, and when it leaves
+    caller.py   makes it stand in for one caller: its stdio, folder, environment and signals
+
+Its client is native/cli/forward.c, and both ends check each other with native/launch/peer.c.
+"""
+
+from stella.frontends.daemon.control import DaemonStatus, start, status, stop
+from stella.frontends.daemon.server import own_script
+
+__all__ = ["DaemonStatus", "own_script", "start", "status", "stop"]

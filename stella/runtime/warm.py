@@ -1,0 +1,123 @@
+"""What the daemon keeps from one call to the next: the path policy, the sandbox and the ledger.
+
+Each call still gets a `Runtime` of its own, which reads the settings as they are then. It borrows
+these parts if all that they were built from is the same, and otherwise they are built again.
+"""
+
+import os
+import threading
+from contextlib import closing
+from pathlib import Path
+
+from stella.config.locations import find_workspace, user_scope
+from stella.config.settings import LedgerSettings, SandboxSettings
+from stella.core import log
+from stella.core.errors import Declined, UsageError
+from stella.core.events import Emit, Event
+from stella.git.repository import Repository
+from stella.ledger import Ledger
+from stella.policy import PathPolicy
+from stella.sandbox import WorkspaceSandbox
+
+# Any other variable may name a cache, a credential or a git setting. These change from one call to
+# the next, and the parts read none of them. A command gets them all the same.
+_VOLATILE_VARIABLES = frozenset(
+    (b"_", b"PWD", b"OLDPWD", b"SHLVL", b"HYPERFINE_RANDOMIZED_ENVIRONMENT_OFFSET")
+)
+
+
+class WarmParts:
+    """The parts for one set of settings. One `Runtime` at a time borrows them."""
+
+    def __init__(self, paths: PathPolicy, sandbox: SandboxSettings, ledger: LedgerSettings) -> None:
+        self.paths = paths
+        self.sandbox = WorkspaceSandbox(paths, sandbox, keeps_temp=True, is_resident=True)
+        self.cancel = threading.Event()
+        # The borrower's. It stays set if the borrower failed, and left the parts in doubt.
+        self.emit: Emit | None = None
+        self._ledger_settings = ledger
+        self._ledger: Ledger | None = None
+
+    def open_ledger(self) -> Ledger:
+        if self._ledger is None:
+            self._ledger = Ledger(self.paths, self._emit, self._ledger_settings, cancel=self.cancel)
+        return self._ledger
+
+    def give_back(self, *, has_open_run: bool) -> None:
+        if self._ledger:
+            self._ledger.end_session()
+        if not has_open_run:
+            self.emit = None
+
+    def is_reusable(self) -> bool:
+        return self.emit is None and (self._ledger is None or self._ledger.is_reusable())
+
+    def close(self) -> None:
+        with closing(self.sandbox):
+            if self._ledger:
+                self._ledger.close()
+
+    def _emit(self, event: Event) -> None:
+        if self.emit:
+            self.emit(event)
+
+
+class WarmCache:
+    """One workspace's `WarmParts`, for the settings of the latest call."""
+
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        # The caller's, as the daemon has adopted them. A prewarmed sandbox has inherited the umask.
+        self.environment: dict[bytes, bytes] = {}
+        self.umask = 0
+        self.builds = 0
+        self._key: object = None
+        self._parts: WarmParts | None = None
+
+    def require_workspace(self, named: str | None) -> None:
+        """Decline a call that is for another workspace, or for none."""
+        with log.suppress(UsageError):
+            if find_workspace(named) == self.root:
+                return
+        raise Declined("the workspace differs")
+
+    def borrow(
+        self,
+        emit: Emit,
+        root: Path,
+        sandbox: SandboxSettings,
+        ledger: LedgerSettings,
+        policy_file: str | None,
+        state_dir: Path | None,
+    ) -> WarmParts:
+        key = (root, sandbox, ledger, policy_file, state_dir, self._surroundings(root))
+        if not (self._parts and key == self._key and self._parts.is_reusable()):
+            self.close()
+            paths = PathPolicy(root, sandbox, ledger, policy_file, state_dir)
+            self._key, self._parts = key, WarmParts(paths, sandbox, ledger)
+            self.builds += 1
+        self._parts.emit = emit
+        return self._parts
+
+    def drop_if_in_doubt(self) -> None:
+        """After a call. This frees the lock of a run that was left open, for anyone to recover."""
+        if self._parts and not self._parts.is_reusable():
+            self.close()
+
+    def reap(self) -> None:
+        if self._parts:
+            self._parts.sandbox.reap()
+
+    def close(self) -> None:
+        parts, self._parts = self._parts, None
+        if parts:
+            parts.close()
+
+    def _surroundings(self, root: Path) -> object:
+        """All that the parts are built from, besides the settings."""
+        variables = self.environment.copy()
+        for name in _VOLATILE_VARIABLES:
+            variables.pop(name, None)
+        repository = Repository.around(str(root), skip_home=True)
+        git = repository and (repository.top, repository.verified_common_dir())
+        return variables, self.umask, git, os.path.realpath(user_scope())
