@@ -116,8 +116,11 @@ def load_settings(
     return settings
 
 
-def sandbox_settings(keywords: Mapping[str, object]) -> SandboxSettings:
-    """The settings of a `stella.Sandbox`: these keys of `[sandbox]`, and no file or variable."""
+def sandbox_settings(workspace: Path, keywords: Mapping[str, object]) -> SandboxSettings:
+    """The settings of a `stella.Sandbox`: these keys of `[sandbox]`, and no file or variable.
+
+    As in a settings file, a path is relative to the workspace.
+    """
     if unknown := keywords.keys() - _SANDBOX_KEYS.keys():
         name = min(unknown)
         keys = {option.keyword: key for key, option in _SANDBOX_KEYS.items()}
@@ -125,7 +128,7 @@ def sandbox_settings(keywords: Mapping[str, object]) -> SandboxSettings:
         raise UsageError(f"the sandbox has no option {name}{advice}")
     given = ((key, value) for key, value in keywords.items() if value is not None)
     return SandboxSettings(
-        **{key: _parsed(_SANDBOX_KEYS[key].type, value, key) for key, value in given}
+        **{key: _parsed(_SANDBOX_KEYS[key].type, value, key, workspace) for key, value in given}
     )
 
 
@@ -270,7 +273,7 @@ def _overridden(settings: Settings, overrides: Mapping[Option, Any]) -> Settings
     return settings
 
 
-def _parsed(value_type: ValueType, value: object, where: str) -> Any:
+def _parsed(value_type: ValueType, value: object, where: str, base: Path = Path()) -> Any:
     """A flag's, variable's or keyword's value, which may still be text."""
     if isinstance(value, str):
         try:
@@ -283,7 +286,7 @@ def _parsed(value_type: ValueType, value: object, where: str) -> Any:
         value = parsed
     elif value_type.is_list and isinstance(value, list | tuple):
         value = [os.fspath(item) if isinstance(item, os.PathLike) else item for item in value]
-    return _checked(value_type, value, where, Path())
+    return _checked(value_type, value, where, base)
 
 
 def _checked(value_type: ValueType, value: Any, where: str, base: Path) -> Any:

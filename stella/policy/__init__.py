@@ -6,7 +6,7 @@ from stella.policy.env_files import is_env_name, is_template_name
 from stella.policy.globs import Globs
 from stella.policy.network import NetworkPolicy
 from stella.policy.paths import PathPolicy, is_internal, is_store_file
-from stella.policy.reads import DeniedPaths
+from stella.policy.reads import DeniedPaths, absent_path_notices
 from stella.policy.watch import FolderRules, UsedFiles, WatchRules
 
 __all__ = [
@@ -18,6 +18,7 @@ __all__ = [
     "PathPolicy",
     "UsedFiles",
     "WatchRules",
+    "absent_path_notices",
     "credentials_in",
     "is_env_name",
     "is_internal",

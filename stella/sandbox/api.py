@@ -10,6 +10,7 @@ import os
 import threading
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from contextlib import closing
+from dataclasses import replace
 from functools import partial
 from numbers import Real
 from pathlib import Path
@@ -19,6 +20,7 @@ from stella.config.settings import SandboxSettings
 from stella.core.errors import Interrupted, UsageError
 from stella.core.signals import interrupted_only_in_poll, uninterrupted
 from stella.core.text import one_line
+from stella.policy import absent_path_notices
 from stella.sandbox.command import Command, Outcome, StreamName
 from stella.sandbox.pool import SandboxCache
 from stella.sandbox.sandbox import WorkspaceSandbox
@@ -37,16 +39,17 @@ _cache = SandboxCache(WorkspaceSandbox.standalone, WorkspaceSandbox.close)
 class Sandbox:
     """Runs confined commands in one workspace, for any number of threads and tasks at once.
 
-    The options are the keys of the `[sandbox]` settings, such as `memory_mb=512`. Raises
-    `SandboxError` if this machine cannot confine a command as they ask.
+    The options are the keys of the `[sandbox]` settings, such as `memory_mb=512`, and their paths
+    are relative to the workspace. Raises `SandboxError` if this machine cannot confine a command as
+    they ask.
     """
 
     def __init__(self, workspace: _Path, **options: object) -> None:
-        settings = _settings(options)
         self._workspace = Path(os.path.realpath(_path(workspace, "workspace")))
         if not os.path.isdir(self._workspace):
             raise UsageError(f"the workspace {self._workspace} is not a folder; create it first")
-        self._sandbox = WorkspaceSandbox.standalone(self._workspace, settings)
+        self._settings = _settings(self._workspace, options)
+        self._sandbox = WorkspaceSandbox.standalone(self._workspace, self._settings)
         self._sandbox.check()
         self._changed = threading.Condition()
         self._is_closed = False
@@ -126,7 +129,7 @@ class Sandbox:
                 self._check_open()
                 self._running[cancel] = os.getpid(), threading.get_ident()
             try:
-                return self._sandbox.run(command, confined=True, cancel=cancel)
+                return _run_confined(self._sandbox, self._settings, command, cancel)
             except Interrupted:
                 if not self._is_closed:
                     raise
@@ -158,7 +161,7 @@ def run_sandboxed(
     """
     folder = Path(os.path.abspath(_path("." if cwd is None else cwd, "cwd")))
     command = _command(argv, input, env, folder, timeout)
-    return _run(partial(_launch_cached, _settings(options)), command, on_output)
+    return _run(partial(_launch_cached, _settings(folder, options)), command, on_output)
 
 
 def _launch_cached(
@@ -174,11 +177,25 @@ def _run_in_cached_sandbox(
     """A lone call's sandbox is freed as this returns. Its finalizer would swallow a Ctrl-C."""
     try:
         if sandbox := _cache.acquire(command.cwd, settings):
-            return sandbox.run(command, confined=True, cancel=cancel)
+            return _run_confined(sandbox, settings, command, cancel)
         with closing(WorkspaceSandbox.standalone(command.cwd, settings)) as sandbox:
-            return sandbox.run(command, confined=True, cancel=cancel, is_last=True)
+            return _run_confined(sandbox, settings, command, cancel, is_last=True)
     finally:
         _cache.release()
+
+
+def _run_confined(
+    sandbox: WorkspaceSandbox,
+    settings: SandboxSettings,
+    command: Command,
+    cancel: threading.Event | None,
+    *,
+    is_last: bool = False,
+) -> Outcome:
+    """A program gets no events, so what would be a notice is a hint."""
+    notices = absent_path_notices(settings, "deny_read") if settings.deny_read else ()
+    outcome = sandbox.run(command, confined=True, cancel=cancel, is_last=is_last)
+    return replace(outcome, hints=(*outcome.hints, *notices)) if notices else outcome
 
 
 def _run(launch: Launch, command: Command, on_output: _OnOutput | None) -> Outcome:
@@ -190,13 +207,13 @@ def _run(launch: Launch, command: Command, on_output: _OnOutput | None) -> Outco
     return stream_from_thread(launch, command, on_output)
 
 
-def _settings(options: Mapping[str, object]) -> SandboxSettings:
+def _settings(workspace: Path, options: Mapping[str, object]) -> SandboxSettings:
     if not options:
         return _DEFAULTS
     # It brings in the TOML reader and the trust file, which a call with no options is spared.
     from stella.config.loading import sandbox_settings
 
-    return sandbox_settings(options)
+    return sandbox_settings(workspace, options)
 
 
 def _command(argv: object, stdin: object, env: object, cwd: Path, timeout: object) -> Command:

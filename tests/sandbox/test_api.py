@@ -341,3 +341,19 @@ threading.Thread(target=subprocess.run, args=[["sh", "-c", line]]).start()
         outcome = sandbox.run([*PYTHON, "-c", program], timeout=30)
 
     assert f"more than {most} processes" in outcome.hints[0]
+
+
+@on(named("namespaces", "seccomp"))
+def test_a_path_in_an_option_is_relative_to_the_workspace(machine, root, outside, monkeypatch):
+    (outside / "key").write_text("made-up")
+    monkeypatch.chdir("/")
+    argv, options = ["cat", "../outside/key"], {"deny_read": ["../outside/key", "absent"]}
+    assert stella.run_sandboxed(argv, cwd=root).stdout == b"made-up"
+
+    with stella.Sandbox(root, backend=machine.backend, **options) as sandbox:
+        outcomes = [sandbox.run(argv)]
+    outcomes.append(stella.run_sandboxed(argv, cwd=root, backend=machine.backend, **options))
+
+    for outcome in outcomes:
+        assert (outcome.exit_code, outcome.stdout) == (1, b"")
+        assert outcome.hints[-1].startswith(f"deny_read names {root}/absent, which does not exist")
