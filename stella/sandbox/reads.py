@@ -18,7 +18,7 @@ from stella.core.text import some_of
 from stella.fs.paths import ancestors, is_within, outermost
 from stella.policy import DeniedPaths, PathPolicy
 from stella.sandbox.backends.base import Backend, is_temp_name, make_temp_folder
-from stella.sandbox.placeholders import Placeholders
+from stella.sandbox.backends.placeholders import Placeholders
 from stella.sandbox.plan import ReadPlan
 from stella.store.denied_copies import why_exposed
 

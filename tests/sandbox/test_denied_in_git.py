@@ -9,7 +9,8 @@ import pytest
 from confinements import named, on
 from trees import populate
 
-from stella.sandbox import Command, placeholders
+from stella.sandbox import Command
+from stella.sandbox.backends import placeholders
 
 NAMESPACES = named("namespaces")
 FILES = {"a": "a\n", "secrets/k": "k\n", "secrets/deep/k": "k\n", "secrets/pub": "p\n"}

@@ -11,8 +11,8 @@ from stella.fs.files import rmtree
 from stella.fs.paths import is_within
 from stella.policy import DeniedPaths
 from stella.sandbox.backends.base import Backend, Limitation, SandboxInstance, make_temp_folder
+from stella.sandbox.backends.placeholders import Placeholders
 from stella.sandbox.command import Command
-from stella.sandbox.placeholders import Placeholders
 from stella.sandbox.plan import LaunchPlan, ReadPlan
 from stella.sandbox.process.native import SetupError
 
