@@ -1,7 +1,7 @@
 """The report of one `stella exec`, which never holds a secret's value."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import cache
 from typing import Any
 
@@ -11,8 +11,17 @@ from stella.core.jsonform import plain
 from stella.core.report import Connection, Denial, FileRecord, Violation
 from stella.core.text import one_line, well_formed
 
-# A shorter value, such as the 1 of USE_KEY=1, would be found everywhere, and protects nothing.
-_SHORTEST_SECRET = 4
+# A switch, as in USE_KEY=1, is no secret.
+_SWITCH = r"(?i)[01]?|true|false|yes|no|on|off|none|null"
+# A short word or number, such as `postgres`, is also a host, a target or a port. To mask it there
+# would hide the evidence and give the password away, so it is masked only where a password goes.
+_COMMON = r"(?s).{1,3}|[A-Za-z][a-z]{,9}|[A-Z]{,10}|\d{,5}"
+_NAME = r"(?:pass(?:word|wd|phrase)?|pwd|secret|token|key|auth)"
+# A NUL separates two arguments.
+_BEFORE_PASSWORD = (
+    rf"""(?:{_NAME}["']?(?:=|: ?)|(?<![\w-])-[\w-]{{,40}}{_NAME}[ \0]|Bearer )["']?"""
+    r"|(?<![^\s\0])(?:-p|(?:-u|--user)[ \0=][^\s\0:]*:)"
+)
 # Stella's own words, which a reader must be able to rely on whatever a variable holds.
 _NEVER_MASKED = frozenset(
     "backend guarantees started_at stella_version platform commit "  # noqa: SIM905
@@ -51,19 +60,12 @@ class ExecReport:
     def document(self, secrets: Iterable[str]) -> dict[str, Any]:
         """The keys as plain JSON values, with `***` wherever one of `secrets` would be."""
         keys: dict[str, Any] = plain(self)
-        spellings = {
-            spelling
-            for secret in map(str.strip, secrets)
-            if len(secret) >= _SHORTEST_SECRET
-            # As it is, in a quoted command line, and in a message.
-            for spelling in (secret, secret.replace("'", "'\"'\"'"), one_line(secret))
-        }
-        if not spellings:
+        if not (values := {x for x in map(str.strip, secrets) if not re.fullmatch(_SWITCH, x)}):
             return keys
-        longest_first = sorted(map(well_formed, spellings), key=len, reverse=True)
-        # In any case, since a name that was looked up is reported in lower case.
-        pattern = re.compile("|".join(map(re.escape, longest_first)), re.IGNORECASE)
-        mask = cache(lambda text: pattern.sub("***", text))
+        mask = _masker(values)
+        if self.command:
+            # As one text, since a password may follow its flag.
+            keys["command"] = mask("\0".join(keys["command"])).split("\0")
 
         def masked(value: Any) -> Any:
             if isinstance(value, dict):
@@ -73,3 +75,23 @@ class ExecReport:
             return mask(value) if isinstance(value, str) else value
 
         return dict(masked(keys))
+
+
+def _masker(secrets: set[str]) -> Callable[[str], str]:
+    common = {each for each in secrets if re.fullmatch(_COMMON, each)}
+    # In any case, since a name that was looked up is reported in lower case.
+    anywhere = re.compile(_any_of(secrets - common), re.IGNORECASE)
+    word = _any_of(common)
+    as_password = re.compile(
+        rf"((?i:{_BEFORE_PASSWORD})){word}(?![\w-])|(://(?:[^\s\0/:@]*:)?){word}(?=@)"
+    )
+    return cache(lambda text: as_password.sub(r"\1\2***", anywhere.sub("***", text)))
+
+
+def _any_of(secrets: set[str]) -> str:
+    """A pattern for each as it is, in a quoted command line, and in a message."""
+    spellings = {
+        x for each in secrets for x in (each, each.replace("'", "'\"'\"'"), one_line(each))
+    }
+    longest_first = sorted(map(well_formed, spellings), key=len, reverse=True)
+    return f"(?:{'|'.join(map(re.escape, longest_first)) or '(?!)'})"

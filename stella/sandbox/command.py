@@ -9,11 +9,13 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Literal, Protocol, TypeAlias
 
+from stella.config.options import OPTIONS
 from stella.config.settings import SandboxSettings
 from stella.core.errors import SandboxError
 from stella.core.frozen import frozen
 from stella.core.limits import MAX_OUTPUT_BYTES
 from stella.core.report import Connection, Denial, Violation
+from stella.fs.paths import lexists
 from stella.policy import NetworkPolicy
 from stella.sandbox._launch import lib  # noqa: TID251
 
@@ -117,13 +119,17 @@ class Outcome:
 @lru_cache(maxsize=1024)
 def is_secret(name: str) -> bool:
     is_named_so = bool(re.search(_SECRET_NAME, name.upper()))
-    return is_named_so and not re.fullmatch(_GIT_SETTING_NAME, name)
+    if not is_named_so or re.fullmatch(_GIT_SETTING_NAME, name):
+        return False
+    # Such as STELLA_HIDE_SECRETS and STELLA_PASS_ENV. No setting holds a key.
+    return all(name != option.variable for option in OPTIONS)
 
 
 def secret_values() -> Iterator[str]:
     """The secrets in Stella's own environment: whole values, and the passwords in URLs."""
     for name, value in os.environ.items():
-        if is_secret(name):
+        # A path, as in SSH_KEY_FILE, says only where a secret is.
+        if is_secret(name) and not (value.startswith("/") and lexists(value)):
             yield value
         if "://" in value:
             for login in re.findall(_URL_LOGIN, value):

@@ -107,6 +107,32 @@ def test_a_secrets_value_is_in_neither_file(root, report_of, monkeypatch):
         assert ("up-1234" in text, "up-5678" in text) == (False, False)
 
 
+def test_settings_switches_and_paths_are_no_secrets(root, report_of, monkeypatch):
+    variables = {"STELLA_HIDE_SECRETS": "true", "STELLA_PASS_ENV": "NPM_TOKEN,DB_PASSWORD"}
+    for name, value in {**variables, "SKIP_AUTH": "false", "SSH_KEY_DIR": str(root)}.items():
+        monkeypatch.setenv(name, value)
+    argv = ["sh", "-c", 'test "$STELLA_HIDE_SECRETS" = true -a "$STELLA_PASS_ENV"', "--auth=false"]
+
+    report = report_of("--", *argv)
+
+    assert (report["command"], report["exit_code"], report["cwd"]) == (argv, 0, str(root))
+    assert report["policy"]["pass_env"] == ["NPM_TOKEN", "DB_PASSWORD"]
+
+
+def test_a_common_word_is_masked_only_where_a_password_goes(report_of, monkeypatch):
+    for name, value in {"PG_PASSWORD": "postgres", "DB_PASS": "test", "KEY": "hunter2"}.items():
+        monkeypatch.setenv(name, value)
+    line = "true make test postgres://postgres:{0}@postgres/test PGPASSWORD={0} --password {1} "
+    line += "-p{1} -u test:{1} https://{1}@test --token=tests --pass-env test a{2}z"
+    plain, masked = line.format("postgres", "test", "hunter2"), line.format(*["***"] * 3)
+
+    report = report_of("--allow-host", "postgres:5432", "--", *plain.split())
+
+    assert report["command"] == masked.split()
+    assert report["policy"]["allow_hosts"] == ["postgres:5432"]
+    assert report_of("--", "sh", "-c", plain)["command"][-1] == masked
+
+
 def test_a_summary_is_appended_and_a_commands_text_stays_text(cli, root):
     summary = root.parent / "summary.md"
     summary.write_text("- earlier")
