@@ -44,8 +44,8 @@ struct layers {
     uint64_t mount_ids[MAX_THROWAWAY_PATHS];
     /* Of the latest layer. */
     const char *lower;
-    /* Of the first layer. */
-    int upper_fd;
+    /* Of each layer, which shows at least one PATH_THROWAWAY. */
+    int upper_fds[MAX_THROWAWAY_PATHS];
     /* Whether PATH_LAYER_STORE was created, and whether the next layer is to use it. */
     bool has_store, is_on_disk;
 };

@@ -72,7 +72,7 @@ enum report_kind {
     REPORT_STALE,            /* the prewarmed sandbox is out of date, so nothing ran */
     REPORT_EXEC_FAILED,      /* `number` is exec's errno */
     REPORT_EXITED,           /* `number` is the wait status */
-    REPORT_LEFTOVERS,        /* `fd` is the first layer's upper directory, which is not empty */
+    REPORT_LEFTOVERS,        /* `fd` is layer `number`'s upper directory, which is not empty */
     /* In these, `program`, working in `path`, gave `address` to the system call `name`. */
     REPORT_DENIED,   /* it was refused, unless it is a Unix socket that Landlock allows */
     REPORT_UNSERVED, /* nothing listens on that port of the network namespace's loopback */

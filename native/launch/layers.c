@@ -72,6 +72,9 @@ void mount_layer(struct launch *launch, const char *lower)
 {
     struct layers *layers = &launch->layers;
     struct stat status;
+    char upper[NAME_BYTES];
+    errno = E2BIG;
+    must_at(layers->count < MAX_THROWAWAY_PATHS ? 0 : -1, STEP, lower);
     unsigned number = layers->count++;
     int lower_fd = (int)must_at(open(lower, O_PATH | O_DIRECTORY | O_NOFOLLOW), STEP, lower);
     must_at(fstat(lower_fd, &status), STEP, lower);
@@ -87,9 +90,8 @@ void mount_layer(struct launch *launch, const char *lower)
     must_at(result, STEP, lower);
     close(lower_fd);
     layers->lower = lower;
-    if (number == 0) {
-        layers->upper_fd = (int)must_at(open("upper0", O_RDONLY | O_CLOEXEC), STEP, lower);
-    }
+    layer_name(upper, "upper", number, "");
+    layers->upper_fds[number] = (int)must_at(open(upper, O_RDONLY | O_CLOEXEC), STEP, lower);
 }
 
 /* Returns 0 on failure. Older headers have no name for stx_mnt_id. */
@@ -132,22 +134,30 @@ bool layers_are_intact(const struct launch *launch)
     /* A cleaner removes empty directories. That detaches no mount which is on top of a layer. */
     struct stat upper, temp;
     return launch->layers.count == 0 ||
-           (fstat(launch->layers.upper_fd, &upper) == 0 && upper.st_nlink > 0 &&
+           (fstat(launch->layers.upper_fds[0], &upper) == 0 && upper.st_nlink > 0 &&
             stat(temp_dir(launch), &temp) == 0 && temp.st_nlink > 0);
+}
+
+static bool is_empty(int directory_fd)
+{
+    _Alignas(struct linux_dirent64) char entries[512];
+    int count = 0;
+    long size = syscall(__NR_getdents64, directory_fd, entries, sizeof entries);
+    for (long at = 0; at < size; count++) {
+        at += ((const struct linux_dirent64 *)(entries + at))->d_reclen;
+    }
+    /* It has "." and "..". */
+    return count <= 2;
 }
 
 void report_leftovers(const struct launch *launch)
 {
-    _Alignas(struct linux_dirent64) char entries[512];
-    int fd = launch->layers.upper_fd, count = 0;
-    long size = launch->layers.count ? syscall(__NR_getdents64, fd, entries, sizeof entries) : 0;
-    for (long at = 0; at < size; count++) {
-        at += ((const struct linux_dirent64 *)(entries + at))->d_reclen;
-    }
-    /* Beyond "." and "..". */
-    if (count > 2) {
-        struct report report = {.kind = REPORT_LEFTOVERS};
-        send_with_fds(CHANNEL_FD, &report, sizeof report, &fd, 1);
+    for (unsigned number = 0; number < launch->layers.count; number++) {
+        const int *fd = &launch->layers.upper_fds[number];
+        if (!is_empty(*fd)) {
+            struct report report = {.kind = REPORT_LEFTOVERS, .number = (int)number};
+            send_with_fds(CHANNEL_FD, &report, sizeof report, fd, 1);
+        }
     }
 }
 

@@ -222,6 +222,9 @@ class CommandRunner:
     def records_denials(self) -> bool:
         return self._sandbox.records_denials()
 
+    def throwaway_folders(self) -> tuple[str, ...]:
+        return self._sandbox.throwaway_folders()
+
     def drain_report(self) -> tuple[SandboxReport, tuple[Violation, ...]]:
         """What was launched since the last call of this, and which rules it broke."""
         outcomes, self._confined_outcomes = self._confined_outcomes, []

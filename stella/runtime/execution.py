@@ -260,6 +260,8 @@ def _policy_in_force(
         **{key: value for key, value in vars(sandbox).items() if key != "scope"},
         "require": tuple(dict.fromkeys(require)),
         "writable": tuple(dict.fromkeys(paths.writable_folders)),
+        # Only the launch shows which layers the kernel takes.
+        "throwaway": (),
         **vars(runtime.settings.ledger),
         "timeout": request.timeout,
         "undo_on_failure": request.undo_on_failure,

@@ -215,10 +215,11 @@ class Runtime:
     ) -> ExecReport:
         if not outcomes:
             return known
-        outcome = outcomes[0]
+        outcome, throwaway = outcomes[0], self.commands.throwaway_folders()
         is_open = command.network in (NetworkPolicy.ALLOW, NetworkPolicy.LEARN)
         return replace(
             known,
+            policy=known.policy and {**known.policy, "throwaway": throwaway},
             started=outcome.started,
             timed_out=outcome.timed_out,
             duration_ms=round(outcome.duration * 1000, 3),

@@ -11,6 +11,8 @@
     toolchains/       lets /tmp and the user's caches be written, and keeps the real ones unchanged
     session_temp.py   the $TMPDIR that a session's commands share
     running.py        turns a finished process into an `Outcome`, with the three `*hints.py`
+    leftovers.py      names what a command wrote that is thrown away
+    write_advice.py   chooses the `--writable` flag for a hint or a notice
     control_files.py  reports the control files that a command changed
     peer.py           whether the process at the other end of a socket is as confined as this one
 

@@ -18,7 +18,7 @@ from stella.core.limits import MAX_SETTINGS_BYTES
 from stella.core.log import suppress
 from stella.core.report import Violation
 from stella.fs.files import StatKey, read_regular, stat_fields
-from stella.fs.paths import lexists
+from stella.fs.paths import is_within, lexists
 from stella.policy import ControlPaths, PathPolicy
 from stella.sandbox._launch import lib  # noqa: TID251
 
@@ -55,6 +55,14 @@ class ControlSnapshot:
         self._is_racy = any(key.is_racy(began) for key in self._keys)
         # On a tmpfs, a write through `mmap` need not change any of the file's times.
         self._on_tmpfs = [p for p, file in self.files.items() if file.content and _is_tmpfs(p)]
+
+    def covers(self, path: str) -> bool:
+        """Whether a real path is a control file or is below one, even one that does not exist."""
+        return any(is_within(path, each) for each in self._paths.protected)
+
+    def is_denied(self, path: str) -> bool:
+        """Whether a rule denies reading a real path, or would if it existed."""
+        return bool(self._policy.reads and self._policy.reads.denies(path))
 
     def latest(self) -> "ControlSnapshot":
         """The snapshot to start the next command with: this one, while it is current."""

@@ -15,6 +15,7 @@ from stella.core.text import one_line
 from stella.policy import NetworkPolicy
 from stella.sandbox.backends.base import Backend, SandboxInstance
 from stella.sandbox.command import Command, Outcome, proxy_variables
+from stella.sandbox.control_files import ControlSnapshot
 from stella.sandbox.egress import MAX_DENIALS, NetworkActivity, Remedy
 from stella.sandbox.plan import ReadPlan
 from stella.sandbox.process.streams import withheld_fds
@@ -132,7 +133,7 @@ def failure_hints(
     outcome: Outcome,
     output: bytes | None,
     instance: SandboxInstance,
-    workspace: str,
+    control: ControlSnapshot,
     caches: Caches | None,
 ) -> Iterator[str]:
     """The hints for a confined command that failed. It has `caches` if its writes were limited."""
@@ -142,18 +143,21 @@ def failure_hints(
     if path := _denied_path_in(output or b"", instance.plan.reads):
         advice = "add" if command.passthrough else "the user can give Stella"
         shown = shlex.quote(one_line(path, 200))
-        yield f"the sandbox hides {shown}; if the command needs it, {advice} --allow-read {shown}"
+        remedy = f"; if the command needs it, {advice} --allow-read {shown}"
+        yield f"the sandbox hides {shown}{'' if control.covers(path) else remedy}"
     if command.passthrough and (fds := withheld_fds(command.argv)):
         yield f"/dev/fd/{fds[0]} is closed in the sandbox, which is given only pipes and files"
-    elif outcome.signal is None and (warning := backend.workspace_warning(workspace)):
+    elif outcome.signal is None and (warning := backend.workspace_warning(control.workspace)):
         # `stella exec` has already shown it.
         if not command.passthrough:
             yield warning
     elif outcome.signal is None and caches:
         # Only a failure pays for loading it.
+        from stella.sandbox.write_advice import WriteAdvice
         from stella.sandbox.write_hints import WriteHints
 
-        hints = WriteHints(command, backend, instance.plan, instance.temp, caches)
+        flags = WriteAdvice(command, instance, caches, control)
+        hints = WriteHints(command, backend, instance.plan, instance.temp, caches, flags)
         yield from hints.after(output, outcome.exit_code)
 
 

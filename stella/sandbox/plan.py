@@ -79,6 +79,11 @@ class LaunchPlan(NamedTuple):
     # A temporary folder that outlives the command. If this is empty, the command gets a new one.
     temp: str = ""
 
+    @property
+    def reaches_hosts(self) -> bool:
+        """Whether the command may download something."""
+        return self.has_relay or self.network is NetworkPolicy.ALLOW
+
 
 def plan_launch(view: View, folders: tuple[str, ...], protected: tuple[str, ...]) -> LaunchPlan:
     """A plan that denies the network. The `protected` paths must exist, to be mounted."""

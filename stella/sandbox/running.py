@@ -23,11 +23,11 @@ from stella.sandbox.egress import MAX_DENIALS, EgressRules, NetworkActivity
 from stella.sandbox.git_hints import GitHints
 from stella.sandbox.pool import SandboxPool
 from stella.sandbox.process import ExitStatus
-from stella.sandbox.toolchains.caches import Caches
-from stella.sandbox.toolchains.layers import leftovers_notice
+from stella.sandbox.toolchains.caches import SYSTEM_TEMP, Caches
 
 if TYPE_CHECKING:
     from stella.sandbox.egress.gateway import Gateway
+    from stella.sandbox.leftovers import Leftovers
 
 OnReport: TypeAlias = Callable[[Outcome], object]
 
@@ -70,13 +70,15 @@ class RunningCommand:
         self._stderr_start = hints.stderr_file_size() if command.passthrough else None
         self._caches = caches
         self._git_hints: GitHints | None = None
-        self._leftovers: str | None = None
+        self._leftovers: Leftovers | None = None
         instance.is_in_use = True
         try:
             if before and Guarantee.CONTROL_FILES in self._guarantees:
                 self._git_hints = GitHints(
                     command, before.workspace, instance.plan.mounts.read_only
                 )
+            if instance.plan.temp and (moved := self._moved_caches()):
+                self._open_leftovers().ignore_moved(moved)
             self._supervisor = instance.start(command, settings, caches)
         except BaseException:
             pool.release(instance)
@@ -100,6 +102,9 @@ class RunningCommand:
                 if prewarm:
                     self._pool.prewarm(self._instance, self._command)
                 status = self._supervisor.wait(cancel)
+                # Now, since its $TMPDIR may go as soon as the pool has the instance back.
+                if moved := self._moved_caches():
+                    self._open_leftovers().add_moved(moved)
             finally:
                 self.close()
             outcome = self._outcome(status)
@@ -154,9 +159,29 @@ class RunningCommand:
         self._gateway = self._gateway or self._instance.open_gateway(self._rules)
         self._gateway.handle(report)
 
-    def _handle_leftovers(self, upper_fd: int) -> None:
-        if self._caches:
-            self._leftovers = leftovers_notice(upper_fd, self._instance.plan, self._caches)
+    def _handle_leftovers(self, layer: int, upper_fd: int) -> None:
+        plan = self._instance.plan
+        lower = plan.layers.overlays[layer][0]
+        if self._caches and (lower == SYSTEM_TEMP or plan.reaches_hosts):
+            self._open_leftovers().add_layer(f"/proc/self/fd/{upper_fd}", lower)
+
+    def _moved_caches(self) -> list[tuple[str, str]]:
+        """Those in $TMPDIR, if the command may have put downloads in them."""
+        if self._caches and self._instance.plan.reaches_hosts:
+            return self._caches.moved_to(self._instance.temp)
+        return []
+
+    def _open_leftovers(self) -> "Leftovers":
+        if not self._leftovers:
+            # Most commands leave nothing, and are spared these imports.
+            from stella.sandbox.leftovers import Leftovers
+            from stella.sandbox.write_advice import WriteAdvice
+
+            assert self._caches
+            assert self._before
+            advice = WriteAdvice(self._command, self._instance, self._caches, self._before)
+            self._leftovers = Leftovers(advice)
+        return self._leftovers
 
     def _outcome(self, status: ExitStatus) -> Outcome:
         command, instance, supervisor = self._command, self._instance, self._supervisor
@@ -195,21 +220,19 @@ class RunningCommand:
                 command, outcome, activity, unexpected, settings, instance.backend
             )
         if self._before and status.exec_errno is None:
-            notes += self._file_hints(outcome, self._before.workspace)
+            notes += self._file_hints(outcome, self._before)
         return replace(outcome, hints=tuple(notes)) if notes else outcome
 
-    def _file_hints(self, outcome: Outcome, workspace: str) -> Iterator[str]:
+    def _file_hints(self, outcome: Outcome, before: ControlSnapshot) -> Iterator[str]:
         """What a confined command was kept from writing, or wrote in vain."""
         command, instance = self._command, self._instance
         output = hints.readable_output(command, outcome, self._stderr_start)
         if outcome.exit_code and not outcome.timed_out:
-            yield from hints.failure_hints(
-                command, outcome, output, instance, workspace, self._caches
-            )
+            yield from hints.failure_hints(command, outcome, output, instance, before, self._caches)
         if self._git_hints:
             yield from self._git_hints.after(output or b"")
         if self._leftovers:
-            yield self._leftovers
+            yield from self._leftovers.notices()
 
     def _violations(self, activity: NetworkActivity) -> tuple[Violation, ...]:
         violations = self._before.violations() if self._before else ()

@@ -91,6 +91,10 @@ class WorkspaceSandbox:
         """Whether the backend sees what it refuses."""
         return self._capabilities.backend.why_no_denials() is None
 
+    def throwaway_folders(self) -> tuple[str, ...]:
+        """What this thread's latest confined command could write through a throwaway layer."""
+        return self._layers.latest_folders() if self._capabilities.backend.has_overlay else ()
+
     def check(self) -> None:
         """Raise now what would stop an ordinary confined command from starting."""
         self._admit("workspace", NetworkPolicy.LISTED)

@@ -20,6 +20,7 @@ from stella.sandbox.backends.base import Backend
 from stella.sandbox.command import Command
 from stella.sandbox.plan import LaunchPlan
 from stella.sandbox.toolchains.caches import Caches, moved_folder
+from stella.sandbox.write_advice import WriteAdvice
 
 _PATH = r"""['"`\u2018](\.{0,2}/[^'"`\u2019]*)|(?<![^\s(=\[])(\.{0,2}/[^\s:'"()\],]+)"""
 # Cargo names the path this many lines above the cause.
@@ -37,6 +38,7 @@ class WriteHints(NamedTuple):
     plan: LaunchPlan
     temp: str
     caches: Caches
+    advice: WriteAdvice
 
     def after(self, output: bytes | None, exit_code: int) -> Iterator[str]:
         """The hints for its failure. `output` is None if it went where it cannot be read."""
@@ -48,7 +50,7 @@ class WriteHints(NamedTuple):
         if folder := self._missed_uv_cache():
             yield (
                 f"uv cannot write its cache on the {self.backend.name} backend, so it had an empty "
-                f"one; for the packages in yours, {self._advice(folder)}"
+                f"one; for the packages in yours, {self.advice.flags([folder])}"
             )
 
     def _from(self, output: bytes, has_other_cause: bool) -> str | None:
@@ -101,6 +103,8 @@ class WriteHints(NamedTuple):
 
     def _explain(self, path: str, *, is_certain: bool, is_write: bool = False) -> str | None:
         shown = one_line(path, 200)
+        writable = (*self.plan.mounts.writable, *self.backend.always_writable, self.temp)
+        is_writable = any(is_within(path, each) for each in writable)
         if any(is_within(path, each) for each in self.plan.mounts.read_only):
             is_refused = is_certain or is_write
             return f"the sandbox protects {shown}; change it outside" if is_refused else None
@@ -108,9 +112,8 @@ class WriteHints(NamedTuple):
             # That has a hint of its own.
             return None
         existing = next(each for each in (path, *ancestors(path)) if lexists(each))
-        writable = (*self.plan.mounts.writable, *self.backend.always_writable, self.temp)
         # If it is closed outside the sandbox too, no flag would help.
-        if any(is_within(path, each) for each in writable) or not os.access(existing, os.W_OK):
+        if is_writable or not os.access(existing, os.W_OK):
             return None
         is_special = not (os.path.isdir(existing) or os.path.isfile(existing))
         if any(is_within(path, each) for each in self.plan.layers.folders):
@@ -119,24 +122,10 @@ class WriteHints(NamedTuple):
         # Where mounts refuse a write, Landlock is left only the devices.
         elif self.backend.write_errors and not (is_certain or is_write or is_special):
             return None
-        folder = existing if is_special else self._folder_for(path, existing)
-        return f"the sandbox refused a write to {shown}; {self._advice(folder)}"
-
-    def _folder_for(self, path: str, existing: str) -> str:
-        """A whole cache, since its toolchain writes all over it. Otherwise the nearest folder."""
-        caches = [each for each in self.caches.folders if is_within(path, each)]
-        if not caches:
-            return existing if os.path.isdir(existing) else os.path.dirname(existing)
-        if caches[-1] != self.caches.folder_of("XDG_CACHE_HOME"):
-            return caches[-1]
-        # Each program has a folder of its own there.
-        own = next((x for x in (path, *ancestors(path)) if os.path.dirname(x) == caches[-1]), "")
-        return own if os.path.isdir(own) else caches[-1]
-
-    def _advice(self, folder: str) -> str:
-        quoted = shlex.quote(one_line(folder, 200))
-        advice = "add" if self.command.passthrough else "the user can give Stella"
-        return f"{advice} --writable {quoted}{'' if lexists(folder) else ', after creating it'}"
+        if self.advice.is_off_limits(path):
+            return f"the sandbox protects {shown}; change it outside"
+        target = existing if is_special else self.advice.target_for(path)
+        return f"the sandbox refused a write to {shown}; {self.advice.flags([target])}"
 
     def _missed_uv_cache(self) -> str | None:
         """The user's cache, if uv looked for a wheel in the one that replaced it, and got none."""

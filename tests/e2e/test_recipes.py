@@ -24,7 +24,8 @@ ONE_STEP, EVERY_STEP, GITLAB, MIRROR, SERVICE = map(
 # These install from the network, or change the machine.
 NOT_RUN = ("pipx install", "sudo ", "python -m venv", "pip install")
 PROJECT = {
-    "Makefile": "deps:\n\ttouch fetched\ntest:\n\ttest -z $$DEPLOY_TOKEN\n\ttouch tested\n",
+    "Makefile": "deps:\n\ttouch ~/go/pkg/fetched ~/.npm/fetched\n"
+    "test:\n\ttest -z $$DEPLOY_TOKEN\n\ttouch tested\n",
     "test_it.py": "import os\ndef test_it(): assert 'DEPLOY_TOKEN' not in os.environ\n",
     "package.json": '{"name": "app", "scripts": {"test": "make test"}}',
     "package-lock.json": '{"name": "app", "lockfileVersion": 3, "packages": {"": {}}}',
@@ -87,8 +88,10 @@ def test_one_shell_line_confines_every_step_and_each_has_its_report(root):
 
     results = run_on_github(root, steps, EVERY_STEP["defaults"]["run"]["shell"])
 
-    assert [each["code"] for each in results] == [0, 0, 0, 1, 1, 1]
-    _, test, _, escaped, _, control = results
+    assert [each["code"] for each in results] == [0, 0, 0, 0, 1, 1, 1]
+    assert (Path.home() / "go/pkg/fetched").exists()
+    assert (Path.home() / ".npm/fetched").exists()
+    _, _, test, _, escaped, _, control = results
     assert test["GITHUB_OUTPUT"] == "tested=yes\n"
     assert (escaped["GITHUB_ENV"], bool(control["GITHUB_ENV"])) == ("", True)
     reports = [json.loads(x.read_text()) for x in sorted(root.parent.glob("_temp/reports/*"))]

@@ -1,5 +1,6 @@
 """The throwaway layers over /tmp and the caches."""
 
+import json
 import os
 import shutil
 import subprocess
@@ -131,6 +132,18 @@ def test_what_is_left_in_tmp_is_named(run, in_tmp):
     assert f"thrown away: {in_tmp}/old, {in_tmp}/a/new; " in few
     assert f"{in_tmp}/5 and 3 more" in many
     assert run("rm $(mktemp -p /tmp); mkdir -p /tmp/hsperfdata_x; >/tmp/hsperfdata_x/1").hints == ()
+
+
+@on(named("namespaces", "seccomp", machines=CURRENT))
+def test_the_report_lists_the_folders_that_had_a_layer(cli, machine, root, home):
+    for name in (".cache", ".npm"):
+        (home / name).mkdir()
+    flags = ["--sandbox-backend", machine.backend, "--writable", home / ".npm"]
+
+    cli("exec", *flags, "--report", "report.json", "true")
+
+    layered = ["/tmp", f"{home}/.cache"] if machine.backend == "namespaces" else []
+    assert json.loads((root / "report.json").read_text())["policy"]["throwaway"] == layered
 
 
 @on(LAYERED)

@@ -58,7 +58,7 @@ def passes(run, home):
 
 @on(EACH)
 def test_go_builds_with_a_module_from_its_cache(passes, bare, root, outside, monkeypatch):
-    # With no imports: `go test` would spend 20 s on the library in each new home folder.
+    # With no imports, since an empty build cache would spend 20 s on the library.
     module = {"go.mod": "module example.com/six\n", "six.go": "package six\nconst N = 6\n"}
     versions = outside / "example.com/six/@v"
     write_zip(versions / "v1.0.0.zip", {f"example.com/six@v1.0.0/{x}": module[x] for x in module})
@@ -74,6 +74,33 @@ def test_go_builds_with_a_module_from_its_cache(passes, bare, root, outside, mon
     write(root, {"more.go": "package demo\nconst M = N\n"})
 
     passes([need("go"), "build"])
+
+
+@pytest.fixture
+def warm_go_cache(bare, monkeypatch):
+    """Where the user's Go has compiled its library, which would take 20 s in a new home folder."""
+    monkeypatch.setenv("CGO_ENABLED", "0")
+    return bare([need("go"), "env", "GOCACHE"]).decode().strip()
+
+
+@on(named("namespaces", machines=CURRENT))
+# By that name, .ci/sandbox-passes leaves it out for the user whose cache is empty.
+@pytest.mark.parametrize("program", ["go"])
+def test_go_tests_and_its_cache_keeps_no_result(
+    warm_go_cache, passes, bare, root, program, monkeypatch
+):
+    test = 'package demo\nimport "testing"\nfunc TestIt(t *testing.T) { t.Log("%s") }\n'
+    write(root, {"go.mod": "module demo\ngo 1.18\n", "demo_test.go": test % "first"})
+    write(root.parent / "config", {"go/telemetry/mode": "off"})
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(root.parent / "config"))
+    monkeypatch.setenv("GOCACHE", warm_go_cache)
+    argv = [need(program), "test", "-vet=off", "-v", "."]
+    bare(argv)
+    assert "(cached)" in passes(argv)
+    write(root, {"demo_test.go": test % os.urandom(8).hex()})
+
+    assert "--- PASS: TestIt" in passes(argv)
+    assert b"(cached)" not in bare(argv)
 
 
 @pytest.fixture
@@ -131,10 +158,11 @@ def test_java_makes_a_temporary_file(passes, root):
 
 
 @on(EACH)
-def test_npm_tests(passes, bare, root):
+def test_npm_tests_and_its_cache_stays_as_it_was(passes, bare, root, home):
     write(root, {"package.json": json.dumps({"scripts": {"test": "echo 42"}})})
     argv = [need("npm"), "test", "--offline", "--silent", "--no-update-notifier"]
     bare(argv)
+    assert list(home.glob(".npm/_logs/*"))
 
     assert passes(argv) == "42\n"
 
@@ -184,13 +212,18 @@ def test_a_sessions_tmpdir_lasts_until_it_closes(machine, root):
 
 @on(promising("writes", EACH))
 def test_the_flag_names_the_folder_that_the_error_is_about(run, machine, home):
-    write(home, {"a b/old/file": ""})
+    write(home, {"a b/old/file": "", ".profile": ""})
     error = "Read-only file system" if machine.backend == "namespaces" else "Permission denied"
     flags = {
         "mkdir -p ~/'a b'/new/deep": f"'{home}/a b'",
         f"{PYTHON[0]} -c \"open('{home}/a b/old/file', 'w')\"": f"'{home}/a b/old'",
-        "mkdir -p ~/.gradle/caches": f"{home}/.gradle, after creating it",
-        f"printf 'cannot make `{home}/x`\\n\\nCaused by:\\n  {error}\\n'; false": home,
+        "mkdir -p ~/.gradle/caches": f"{home}/.gradle, after mkdir -p {home}/.gradle",
+        "mkdir -p ~/go/pkg/mod": f"{home}/go/pkg, after mkdir -p {home}/go/pkg",
+        "mkdir ~/.m2": f"{home}/.m2, after mkdir -p {home}/.m2",
+        "echo >> ~/.profile": f"{home}/.profile",
+        f"printf 'cannot make `{home}/x`\\n\\nCaused by:\\n  {error}\\n'; false": (
+            f"{home}/x, after creating it"
+        ),
     }
 
     for line, flag in flags.items():

@@ -32,8 +32,8 @@ class Process(Protocol):
     exit_status: ExitStatus | None = None
     # Given each `struct report` about the network. Only the native backends make any.
     on_network_report: Callable[[Any], None] | None = None
-    # Given the upper directory of the first throwaway layer, if the command left anything there.
-    on_leftovers: Callable[[int], None] | None = None
+    # Given the number and the upper directory of each throwaway layer that is not empty.
+    on_leftovers: Callable[[int, int], None] | None = None
 
     def script_path(self, fd: int) -> str:
         """The path at which the command can open its script, which is `fd` here."""

@@ -165,7 +165,7 @@ class NativeProcess(Process):
             # A prewarmed sandbox failed some time ago, and the cause may have passed.
             raise StaleError(error.reason) if self._is_prewarmed else error
         elif report.kind == lib.REPORT_LEFTOVERS:
-            self._handle_leftovers(report.fd)
+            self._handle_leftovers(report.number, report.fd)
         elif self.on_network_report:
             self.on_network_report(report)
 
@@ -218,12 +218,12 @@ class NativeProcess(Process):
             rmtree(self._layer_store)
         return has_temp
 
-    def _handle_leftovers(self, fd: int) -> None:
+    def _handle_leftovers(self, layer: int, fd: int) -> None:
         # It is -1 if Stella has run out of descriptors.
         if fd >= 0:
             try:
                 if self.on_leftovers:
-                    self.on_leftovers(fd)
+                    self.on_leftovers(layer, fd)
             finally:
                 os.close(fd)
 

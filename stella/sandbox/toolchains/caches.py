@@ -12,7 +12,6 @@ from stella.core.limits import MAX_SETTINGS_BYTES
 from stella.core.log import suppress
 from stella.fs.files import read_regular
 from stella.fs.paths import home_folder, is_within, lexists, outermost
-from stella.policy import NetworkPolicy
 from stella.sandbox.plan import LaunchPlan, LayerPlan
 
 SYSTEM_TEMP = os.path.realpath("/tmp")
@@ -51,6 +50,18 @@ class Caches:
 
         self._outermost = outermost(self.folders)
 
+    @cached_property
+    def places(self) -> tuple[str, ...]:
+        """The same with those that do not exist yet, and with Go's `pkg` for its `pkg/mod`."""
+        others = [os.path.realpath(f"{self.home}/{name}") for name in _OTHER_CACHES if self.home]
+        folders = (x[:-4] if x.endswith("/pkg/mod") else x for x in (*self.folders, *others))
+        return tuple(sorted({x for x in folders if not is_within(self.home or "/", x)}))
+
+    def moved_to(self, temp: str) -> list[tuple[str, str]]:
+        """Each folder in `temp` that a command made in place of a cache, with that cache."""
+        pairs = ((moved_folder(temp, each.variable), each.folder) for each in self._known)
+        return [pair for pair in pairs if lexists(pair[0]) and not os.path.islink(pair[0])]
+
     def owned(self) -> tuple[tuple[str, int], ...]:
         """The outermost that exist and are the user's, with their inodes.
 
@@ -72,10 +83,9 @@ class Caches:
 
         The variables that are the command's `own` stay as they are.
         """
-        fetches = plan.has_relay or plan.network is NetworkPolicy.ALLOW
         closed, is_temp_closed = _unwritable(self._known, plan.mounts.writable, plan.layers)
         for cache in () if "HOME" in own else closed:
-            if cache.variable not in own and self._must_move(cache, fetches=fetches):
+            if cache.variable not in own and self._must_move(cache, fetches=plan.reaches_hosts):
                 before, _, after = _split_at(env, cache.variable)
                 env = before + os.fsencode(moved_folder(temp, cache.variable)) + after
         # Java ignores TMPDIR. On macOS its folder is the user's own, and not /tmp.

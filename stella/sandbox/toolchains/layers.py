@@ -1,4 +1,4 @@
-"""Which folders get a throwaway layer, and what a command left in the one over /tmp.
+"""Which folders get a throwaway layer.
 
 native/launch/layers.c mounts them. Whether overlayfs takes a folder depends on the kernel, on the
 file system and on what is mounted below it, so a launch just tries, and is repeated without a
@@ -8,17 +8,14 @@ layer that was refused.
 import errno
 import os
 import re
-import shlex
 import stat
 import threading
 import time
-from collections.abc import Iterator, Sequence, Set
+from collections.abc import Sequence, Set
 from functools import lru_cache
-from itertools import islice
 
 from stella.core import log
-from stella.core.text import one_line
-from stella.fs.paths import ancestors, find_upward, is_within, outermost
+from stella.fs.paths import find_upward, is_within, outermost
 from stella.policy import NetworkPolicy
 from stella.sandbox.command import Command
 from stella.sandbox.plan import LaunchPlan, LayerPlan, ReadPlan
@@ -33,15 +30,16 @@ _LOOP_LAUNCHES, _LOOP_S = 3, 0.015
 # Before it, a tmpfs has no user xattrs, without which a layer cannot replace a folder.
 _TMPFS_XATTR_KERNEL = (6, 6)
 _MAX_HOST_FILES = 100
-_LEFTOVERS_SHOWN, _LEFTOVERS_COUNTED = 5, 10_000
-# What toolchains leave for themselves.
-_NO_OUTPUT = r"hsperfdata_.*|node-compile-cache|v8-compile-cache-.*|\.(java|attach)_pid\d+|.*\.lock"
 
 
 class _Tried(threading.local):
-    """The folders of the layers in this thread's latest plan."""
+    """The layers in this thread's latest plan."""
 
-    paths: Set[str] = frozenset()
+    layers = LayerPlan()
+
+    @property
+    def paths(self) -> Set[str]:
+        return {*self.layers.folders, *(lower for lower, _ in self.layers.overlays)}
 
 
 class Layers:
@@ -76,7 +74,7 @@ class Layers:
             plan.reads,
             None if is_loop else self._store,
         )
-        self._tried.paths = {*layers.folders, *(lower for lower, _ in layers.overlays)}
+        self._tried.layers = layers
         if not layers.overlays:
             return plan
         host = [self._checkout, *(path for path, _ in plan.sockets)]
@@ -87,6 +85,10 @@ class Layers:
         if host := [path for path in host if _is_covered(path, layers, plan.mounts.writable)]:
             layers = layers._replace(host_files=tuple(dict.fromkeys(host))[:_MAX_HOST_FILES])
         return plan._replace(layers=layers)
+
+    def latest_folders(self) -> tuple[str, ...]:
+        """Those that had a layer in this thread's latest launch."""
+        return self._tried.layers.folders
 
     def drop_cause_of(self, error: SetupError) -> bool:
         """If a layer may have caused this failure, do without it from now on, and return True."""
@@ -126,7 +128,7 @@ def _plan(
         overlays[SYSTEM_TEMP] = [SYSTEM_TEMP]
     for folder in outermost(x for x, _ in caches if needs_layer(x) and x != SYSTEM_TEMP):
         shared = home if home and is_within(folder, home) and home not in refused else None
-        # Only /tmp's own layer is searched for leftovers.
+        # The layer over /tmp shows nothing else, so that all that is in it is named.
         overlays.setdefault(shared if shared and shared != SYSTEM_TEMP else folder, []).append(
             folder
         )
@@ -159,47 +161,3 @@ def _has_type(path: str, kind: int) -> bool:
         return stat.S_IFMT(os.stat(path).st_mode) == kind
     except (OSError, ValueError):
         return False
-
-
-def leftovers_notice(upper_fd: int, plan: LaunchPlan, caches: Caches) -> str | None:
-    """Name the files in the upper directory of the first layer, if that is /tmp's."""
-    if plan.layers.overlays[0][0] != SYSTEM_TEMP:
-        return None
-    in_temp = (f"{SYSTEM_TEMP}/{name}" for name in _files_below(upper_fd))
-    # A home folder may be in /tmp.
-    own = [each for each in caches.folders if each != SYSTEM_TEMP]
-    own.append(f"{caches.home}/.config/go/telemetry")
-    outputs = (path for path in in_temp if not any(is_within(path, each) for each in own))
-    if not (found := list(islice(outputs, _LEFTOVERS_COUNTED))):
-        return None
-    names = ", ".join(one_line(path, 120) for path in found[:_LEFTOVERS_SHOWN])
-    if rest := len(found[_LEFTOVERS_SHOWN:]):
-        names += f" and {'at least ' * (len(found) == _LEFTOVERS_COUNTED)}{rest:,} more"
-    remedy = "write it to the workspace"
-    if plan.shares_stdio:
-        folder = os.path.commonpath(map(os.path.dirname, found))
-        folder = next(each for each in (folder, *ancestors(folder)) if os.path.isdir(each))
-        remedy += f", or add --writable {shlex.quote(one_line(folder, 200))}"
-    elif plan.temp:
-        remedy += ", or to $TMPDIR, which lasts for the session"
-    return f"what was left in {SYSTEM_TEMP} is thrown away: {names}; to keep a file, {remedy}"
-
-
-def _files_below(top_fd: int) -> Iterator[str]:
-    """By relative path. A folder that cannot be listed stands for its files."""
-    waiting = [""]
-    while waiting:
-        folder = waiting.pop()
-        try:
-            with os.scandir(f"/proc/self/fd/{top_fd}/{folder}") as listing:
-                entries = sorted(listing, key=lambda each: each.name)
-        except OSError:
-            yield folder
-            continue
-        for entry in entries:
-            if not folder and re.fullmatch(_NO_OUTPUT, entry.name):
-                continue
-            if entry.is_dir(follow_symlinks=False):
-                waiting.append(f"{folder}{entry.name}/")
-            elif entry.is_symlink() or entry.is_file():
-                yield folder + entry.name
