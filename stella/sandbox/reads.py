@@ -104,8 +104,8 @@ class ReadPlanner:
             _refuse(
                 f"the {self._backend.name} backend cannot hide {some_of(names)}, since Landlock "
                 "cannot deny a file in a folder that the command may write; move it out of the "
-                f"workspace and the --writable folders, let it be read with --allow-read "
-                f"{names[0]}, or {_USE_NAMESPACES}"
+                "workspace and the --writable folders, give --writable only the folders beside it, "
+                f"let it be read with --allow-read {names[0]}, or {_USE_NAMESPACES}"
             )
         stores = {os.path.dirname(path) for path in exposed}
         self._open_stores = tuple(sorted(stores)) if self._workspace_rules else ()
