@@ -23,7 +23,7 @@ from stella.core.signals import uninterrupted
 from stella.core.text import counted, some_of
 from stella.evidence.report import ExecReport
 from stella.ledger import Ledger
-from stella.policy import NetworkPolicy, PathPolicy
+from stella.policy import NetworkPolicy, PathPolicy, absent_path_notices
 from stella.runtime.commands import Approve, CommandRunner, RunContext
 from stella.sandbox import Command, Outcome
 from stella.store import Store
@@ -88,10 +88,8 @@ class Runtime:
         self.cancel = parts.cancel if parts else threading.Event()
         sandbox = parts.sandbox if parts else None
         self.commands = CommandRunner(self.paths, settings.sandbox, approve, policy, sandbox)
-        for path in settings.sandbox.deny_read:
-            if not os.path.lexists(path):
-                why = "it is a path and not a pattern, and holds once the path exists"
-                self.emit(Notice(f"--deny-read names {path}, which does not exist; {why}"))
+        for notice in absent_path_notices(settings.sandbox, "--deny-read"):
+            self.emit(Notice(notice))
         # An MCP server may start before the first run does.
         if self.commands.confines_all and self.paths.reads and self.existing_store():
             self._check_for_denied_copies()
