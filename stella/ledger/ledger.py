@@ -28,6 +28,8 @@ from stella.store.transitions import FileState, Transition, load_transitions, ou
 # What each path that the run had changed by then held. Any other still had its first old state.
 Checkpoint: TypeAlias = Mapping[str, FileState | None]
 _UNTRACKED = "what its commands changed is not known, since tracking was off (--no-track)"
+# SQLite keeps every page that it has written, and those of past runs are not read again.
+_SESSIONS_PER_TRIM = 500
 
 
 def require_tracking(flag: str, settings: LedgerSettings) -> None:
@@ -290,6 +292,8 @@ class Ledger:
 
     def end_session(self) -> None:
         """Keep the store open and the tree index warm, but make the next run a new session's."""
+        if self._session_id and self._session_id % _SESSIONS_PER_TRIM == 0:
+            self.store.drop_page_cache()
         self._session_id, self.reads = None, ReadTracker()
         if self.tracker:
             self.tracker.end_session()

@@ -69,6 +69,9 @@ class Database:
             if self._connection.in_transaction:
                 self._connection.rollback()
 
+    def drop_page_cache(self) -> None:
+        self.query("PRAGMA shrink_memory")
+
     def cannot_write(self, error: OSError) -> StoreError:
         what = f"cannot write {error.filename or self.path.parent}: {error.strerror}"
         if error.errno in (errno.ENOSPC, errno.EDQUOT):

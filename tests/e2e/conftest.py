@@ -25,6 +25,12 @@ BOTH_PATHS = {
     "test_a_summary_is_appended_and_a_commands_text_stays_text",
     "test_git_clean_works_and_the_hints_own_command_takes_it_back",
 }
+# They are about a process that the daemon replaces: what it imports, and what its death leaves.
+COLD_ONLY = {
+    "test_the_quick_commands_load_no_heavy_library",
+    "test_the_next_command_records_what_a_killed_one_changed",
+    "test_a_session_that_was_open_already_finds_the_killed_run",
+}
 IS_FOR_ALL = bool(os.environ.get("THROUGH_DAEMON"))
 
 
@@ -36,7 +42,8 @@ def pytest_generate_tests(metafunc):
 @pytest.fixture(autouse=True)
 def call_path(request, user_scope):
     has_own = request.path.name.startswith("test_daemon") or "root" not in request.fixturenames
-    if getattr(request, "param", "daemon" if IS_FOR_ALL and not has_own else "cold") == "cold":
+    is_switched = IS_FOR_ALL and not has_own and request.function.__name__ not in COLD_ONLY
+    if getattr(request, "param", "daemon" if is_switched else "cold") == "cold":
         yield
         return
     with running_daemon(request.getfixturevalue("root")) as daemon:
