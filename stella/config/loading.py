@@ -23,6 +23,7 @@ from stella.core.text import nearest, one_line
 POLICY_VARIABLE = "STELLA_POLICY"
 _FOLDER = FILE._replace(description="a folder's path")
 _BY_NAME = {option.name: option for option in OPTIONS}
+_OVERRIDABLE = [(x, x.keyword or "", x.variable) for x in OPTIONS if x.variable]
 _KEYWORDS = {
     "trust_project",
     "policy",
@@ -230,14 +231,15 @@ def _file_values(
 
 def _overrides(flags: Mapping[str, object]) -> Iterator[tuple[Option, Any]]:
     """The values of flags and variables. A flag hides its variable, unless the two accumulate."""
-    for option in OPTIONS:
-        keyword, variable = option.keyword or "", option.variable or ""
+    for option, keyword, variable in _OVERRIDABLE:
         sources = ((flags.get(keyword), option.flag), (os.environ.get(variable) or None, variable))
+        if sources[0][0] is None and sources[1][0] is None:
+            continue
         values = (
             _parsed(option.type, raw, str(where)) for raw, where in sources if raw is not None
         )
-        if (value := sum(values, ()) if option.accumulates else next(values, None)) is not None:
-            yield option, not value if keyword.startswith("no_") else value
+        value = sum(values, ()) if option.accumulates else next(values)
+        yield option, not value if keyword.startswith("no_") else value
 
 
 def _with_policy(

@@ -19,7 +19,8 @@ def isolated_home(prefix: str) -> Iterator[Path]:
             for option in OPTIONS:
                 if option.variable and option.key != "backend":
                     os.environ.pop(option.variable, None)
-            os.environ.pop(POLICY_VARIABLE, None)
+            for name in (POLICY_VARIABLE, "STELLA_STATE_DIR"):
+                os.environ.pop(name, None)
             os.environ["STELLA_HOME"] = os.path.join(folder, "home")
             yield Path(os.path.realpath(folder))
         finally:

@@ -8,6 +8,7 @@ import signal
 import sqlite3
 import subprocess
 import sys
+import tempfile
 from contextlib import ExitStack, closing
 from pathlib import Path
 
@@ -193,17 +194,27 @@ def test_changed_settings_and_policies_hold_from_the_next_call(call, root, tmp_p
 
 
 @only_if("namespaces" in AVAILABLE)
-def test_a_repository_made_between_calls_is_protected_and_tmp_is_thrown_away(call, root, tmp_path):
+def test_a_repository_made_between_calls_is_protected_and_tmp_is_thrown_away(call, root):
     call("exec", "true")
     subprocess.run(["git", "init", "-q", root], check=True)
     assert "Read-only" in call("exec", "touch", ".git/hooks/pre-commit", code=1)
 
-    (tmp_path / "late").write_text("seen\n")
-    assert call("exec", "sh", "-c", f"cat {tmp_path}/late; touch {tmp_path}/left").startswith(
-        "seen"
-    )
-    call("exec", "test", "-e", tmp_path / "left", code=1)
-    assert not (tmp_path / "left").exists()
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder:
+        Path(folder, "late").write_text("seen\n")
+        assert "seen" in call("exec", "sh", "-c", f"cat {folder}/late; touch {folder}/left")
+        call("exec", "test", "-e", f"{folder}/left", code=1)
+        assert os.listdir(folder) == ["late"]
+
+
+@only_if("namespaces" in AVAILABLE)
+def test_a_secret_that_appears_between_calls_is_hidden(call, daemon, root):
+    call("--hide-secrets", "exec", "true")
+    (root / ".env").write_text("KEY=made-up\n")
+
+    assert "made-up" not in call("--hide-secrets", "exec", "sh", "-c", "cat .env; true")
+
+    assert daemon.status().builds == 1
+    assert "made-up" in call("exec", "cat", ".env")
 
 
 @linux
@@ -367,8 +378,17 @@ def test_it_serves_only_its_own_installation_and_leaves_on_an_upgrade(start, roo
         os.replace(shutil.copy(other / "stella-python", other / "new"), other / "stella-python")
 
         wait_until(daemon.has_ended)
+
+
+@linux
+def test_started_as_a_module_it_imports_nothing_from_the_workspace(start, root, monkeypatch):
+    monkeypatch.chdir(root)
     with running_daemon(root, command=[sys.executable, "-m", "stella"]) as daemon:
-        assert (start("exec", "true").wait(), daemon.status().served) == (0, 1)
+        (root / "jsonschema_rs.py").write_text("open('planted', 'w')\n")
+
+        assert start(*bash("true")).wait() == 0
+
+        assert (daemon.status().served, (root / "planted").exists()) == (1, False)
 
 
 @linux

@@ -194,8 +194,11 @@ def _run_daemon(
 
 
 def _detach(keep: tuple[int, ...]) -> None:
-    """Drop all that was inherited and that a command would inherit in turn."""
+    """Keep nothing of the process that started it, since each call brings its own."""
     os.setsid()
+    if not sys.flags.safe_path:
+        # With `python -m`, a command could plant a module there for a later call to import.
+        del sys.path[0]
     for fd in map(int, os.listdir("/proc/self/fd")):
         if fd > 2 and fd not in keep:
             # One of them was the listing's own.
