@@ -212,6 +212,7 @@ static bool supervise(struct launch *launch, struct process_tree *tree, int sigc
         {.fd = CHANNEL_FD, .events = POLLIN},
         {.fd = launch->notify_fd, .events = POLLIN},
         {.fd = -1, .events = POLLIN},
+        {.fd = start_layer_timer(launch), .events = POLLIN},
     };
     for (;;) {
         struct supervisor_wait wait = supervisor_prepare_wait(launch->supervisor);
@@ -232,6 +233,9 @@ static bool supervise(struct launch *launch, struct process_tree *tree, int sigc
         }
         if (fds[3].revents) {
             supervisor_handle_query(launch->supervisor);
+        }
+        if (fds[4].revents) {
+            refresh_layer(launch, fds[4].fd);
         }
         if (fds[2].revents & POLLIN) {
             supervisor_handle_call(launch);

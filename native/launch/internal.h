@@ -123,6 +123,9 @@ void mount_layer(struct launch *launch, const char *lower);
 int clone_from_layer(struct launch *launch, const char *path);
 bool is_on_layer(const struct layers *layers, int fd);
 bool layers_are_intact(const struct launch *launch);
+/* A timerfd, or -1. Call refresh_layer whenever it is readable. */
+int start_layer_timer(const struct launch *launch);
+void refresh_layer(const struct launch *launch, int timer_fd);
 void report_leftovers(const struct launch *launch);
 /* For the launcher thread, once the init has exited. Python removes a store that is not empty. */
 void remove_layer_store(const struct launch *launch);

@@ -6,11 +6,13 @@
 #include <errno.h>
 #include <limits.h>
 #include <string.h>
+#include <sys/timerfd.h>
 
 #include "internal.h"
 
 #define STAGE "/proc/fs"
 #define NAME_BYTES 64
+#define REFRESH_NS 100000000
 #define STATX_BYTES 0x100
 #define STX_MNT_ID_OFFSET 0x90
 
@@ -136,6 +138,35 @@ bool layers_are_intact(const struct launch *launch)
     return launch->layers.count == 0 ||
            (fstat(launch->layers.upper_fds[0], &upper) == 0 && upper.st_nlink > 0 &&
             stat(temp_dir(launch), &temp) == 0 && temp.st_nlink > 0);
+}
+
+int start_layer_timer(const struct launch *launch)
+{
+    struct itimerspec every = {.it_interval.tv_nsec = REFRESH_NS, .it_value.tv_nsec = REFRESH_NS};
+    int fd = launch->layers.shown > 0 ? timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC) : -1;
+    if (fd >= 0) {
+        timerfd_settime(fd, 0, &every, NULL);
+    }
+    return fd;
+}
+
+/* overlayfs caches its lookups, failed ones too, so a command that waits for another process's file
+ * in /tmp would wait for ever. Reconfiguring a file system drops its unused dentries. /tmp's layer
+ * is the first, and no command waits for a file in a cache. */
+void refresh_layer(const struct launch *launch, int timer_fd)
+{
+    uint64_t expirations;
+    if (read(timer_fd, &expirations, sizeof expirations) < 0) {
+        return;
+    }
+    FOR_EACH_PATH (entry, launch) {
+        if (*entry == PATH_THROWAWAY) {
+            int fd = (int)syscall(__NR_fspick, AT_FDCWD, entry + 1, FSPICK_CLOEXEC);
+            syscall(__NR_fsconfig, fd, FSCONFIG_CMD_RECONFIGURE, NULL, NULL, 0);
+            close(fd);
+            return;
+        }
+    }
 }
 
 static bool is_empty(int directory_fd)

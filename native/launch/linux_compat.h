@@ -27,6 +27,8 @@
 #ifndef __NR_open_tree
 #define __NR_open_tree 428
 #define __NR_move_mount 429
+#define __NR_fsconfig 431
+#define __NR_fspick 433
 #endif
 #ifndef __NR_clone3
 #define __NR_clone3 435
@@ -67,6 +69,10 @@ struct open_how {
 #endif
 
 /* <linux/mount.h> */
+#ifndef FSPICK_CLOEXEC
+#define FSPICK_CLOEXEC 0x00000001
+#define FSCONFIG_CMD_RECONFIGURE 7
+#endif
 #ifndef OPEN_TREE_CLONE
 #define OPEN_TREE_CLONE 1
 #define OPEN_TREE_CLOEXEC O_CLOEXEC

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import tempfile
 import threading
+import time
 from pathlib import Path
 
 import pytest
@@ -64,6 +65,25 @@ def test_tmp_and_a_cache_take_every_change_and_keep_none(run, home, in_tmp, requ
     assert (outcome.stdout, outcome.denials) == (b"old\nnew\n0\n" * 3, ())
     assert b"Read-only file system" in outcome.stderr
     assert (files_of(in_tmp), files_of(home)) == before
+
+
+@on(ANY_LANDLOCK)
+def test_a_command_can_wait_for_a_file_that_another_process_makes_in_tmp(run, root, in_tmp):
+    def answer():
+        while not (root / "asked").exists():
+            time.sleep(0.01)
+        (in_tmp / "new").write_text("second\n")
+        (in_tmp / "new").replace(in_tmp / "old")
+        (in_tmp / "go").touch()
+
+    (in_tmp / "old").write_text("first\n")
+    (other := threading.Thread(target=answer, daemon=True)).start()
+    wait = "until [ -e go ]; do sleep 0.02; done"
+
+    outcome = run(f"cd {in_tmp}; cat old; ! [ -e go ] && touch {root}/asked && {wait}; cat old")
+
+    other.join()
+    assert outcome.stdout == b"first\nsecond\n"
 
 
 @on(LAYERED)
