@@ -53,7 +53,7 @@ def test_a_long_search_reports_progress_and_an_error_there_stops_it(slow_pair):
 
     def progress(fraction):
         fractions.append(fraction)
-        if len(fractions) == 4:
+        if len(fractions) >= 4 and fraction > 0:
             raise ZeroDivisionError
 
     with pytest.raises(ZeroDivisionError):

@@ -102,6 +102,7 @@ def test_eight_commands_in_a_new_workspace_lose_no_row_and_no_edit(cli, root, sc
 ARGUMENTS = {
     "bench": ["--help"],
     "call": WRITE[1:],
+    "daemon": ["stop"],
     "diff": ["f", os.devnull],
     "exec": ["--", "echo", "hello"],
     "files": ["--diff"],
