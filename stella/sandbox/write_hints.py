@@ -25,6 +25,7 @@ from stella.sandbox.write_advice import WriteAdvice
 _PATH = r"""['"`\u2018](\.{0,2}/[^'"`\u2019]*)|(?<![^\s(=\[])(\.{0,2}/[^\s:'"()\],]+)"""
 # Cargo names the path this many lines above the cause.
 _LINES_ABOVE = 3
+_WRAPPED_LINES = 2
 _MAX_ERRORS = 100
 # Without one of these a command line spells out no write, and the shell's parser is not loaded.
 _MAY_WRITE = r">|\b(touch|mkdir|tee|cp|mv|ln|install|rm|rmdir|dd)\b"
@@ -65,7 +66,8 @@ class WriteHints(NamedTuple):
         has_unnamed_write = False
         # The last first: a program goes on after a refusal that does not matter.
         for number, is_certain in reversed(errors[-_MAX_ERRORS:]):
-            path = self._path_in(lines[max(number - _LINES_ABOVE, 0) : number + 1])
+            above = lines[max(number - _LINES_ABOVE, 0) : number]
+            path = self._path_in([*above, _unwrapped(lines[number : number + 1 + _WRAPPED_LINES])])
             if path and (text := self._explain(path, is_certain=is_certain)):
                 return text
             has_unnamed_write |= is_certain and not path
@@ -134,6 +136,15 @@ class WriteHints(NamedTuple):
             return None
         looked = glob("wheels-v*/*", root_dir=moved) or glob("simple-v*/*", root_dir=moved)
         return real if looked and not glob("archive-v*/*", root_dir=moved) else None
+
+
+def _unwrapped(lines: list[str]) -> str:
+    """An indented cause with the lines that hang below it, as uv wraps one to the terminal."""
+    first, *rest = lines
+    indent = len(first) - len(first.lstrip())
+    if not indent or re.search(_PATH, first):
+        return first
+    return " ".join([first, *takewhile(lambda line: line[: indent + 1].isspace(), rest)])
 
 
 def _has_other_owner(path: str, layers: tuple[str, ...]) -> bool:

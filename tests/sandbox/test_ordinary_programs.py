@@ -154,7 +154,9 @@ def test_uv_runs_offline_with_its_cache_made_writable(run, bare, root, refused_f
     argv += ["--cache-dir", refused_folder, "python", "-c", "print('ran')"]
     bare(argv)
 
-    assert f"--writable {refused_folder}" in run(argv).hints[0]
+    # It wraps its errors to this width.
+    for columns in ("60", "200"):
+        assert f"--writable {refused_folder}" in run(argv, env={"COLUMNS": columns}).hints[0]
     assert output_of(run(argv, settings={"writable": (refused_folder,)})) == "ran"
 
 
