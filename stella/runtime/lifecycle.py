@@ -293,10 +293,11 @@ class Runtime:
             # A service may have changed it on its way out, when no run is left to fail.
             violation = self.commands.revert_services_policy_change()
             ledger, self._ledger = self._ledger, None
-            if self._warm:
-                self._warm.give_back(has_open_run=self.current is not None)
-            elif ledger:
+            if ledger and not self._warm:
                 ledger.close()
+        # Last, so that parts whose clean-up was interrupted are not used again.
+        if self._warm:
+            self._warm.give_back(has_open_run=self.current is not None)
         if violation:
             self.emit(Notice(f"{violation.rule} violation: {violation.detail}"))
 

@@ -120,4 +120,7 @@ class WarmCache:
             variables.pop(name, None)
         repository = Repository.around(str(root), skip_home=True)
         git = repository and (repository.top, repository.verified_common_dir())
-        return variables, self.umask, git, os.path.realpath(user_scope())
+        # inotify does not report a mount, and goes on watching the folder that it covers.
+        with open("/proc/self/mountinfo", "rb", buffering=0) as file:
+            mounts = file.readall()
+        return variables, self.umask, git, os.path.realpath(user_scope()), mounts

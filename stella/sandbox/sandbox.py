@@ -166,6 +166,8 @@ class WorkspaceSandbox:
             self._pool.end_session()
         if self._session_temp:
             self._session_temp.close()
+        # A new worktree, submodule or link adds to them without changing any that is listed.
+        self._control_files = None
         if "_caches" in vars(self):
             self._caches.forget_settings()
 

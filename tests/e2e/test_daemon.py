@@ -3,6 +3,7 @@
 import json
 import os
 import pty
+import re
 import shutil
 import signal
 import sqlite3
@@ -16,6 +17,7 @@ import pytest
 from confinements import AVAILABLE, IS_LINUX, NATIVE, PYTHON, Sleepers, only_if
 from daemons import COMMAND, running_daemon
 from listeners import Listener
+from trees import git
 from waiting import wait_until
 
 linux = only_if(IS_LINUX)
@@ -412,3 +414,43 @@ def test_many_calls_leave_its_memory_and_descriptors_flat(client, daemon, root):
     assert daemon.status().served > LEAK_TEST_CALLS * 0.9
     assert later_fds <= fds + 6
     assert later_kib <= kib + 4096
+
+
+@only_if("namespaces" in AVAILABLE)
+def test_a_worktree_that_was_added_between_two_calls_is_protected(call, root):
+    git(root, "init")
+    git(root, "commit", "--allow-empty", "-m", "first")
+    call("exec", "sleep", "0.05")
+    call("exec", "true")
+    git(root, "worktree", "add", "--detach", "../other")
+
+    output = call("exec", "tee", ".git/worktrees/other/commondir", stdin_text="x", code=1)
+
+    assert "Read-only file system" in output
+
+
+@linux
+@pytest.mark.parametrize(
+    "locale", [{}, {"LANG": "xx_XX.UTF-8"}, {"LC_ALL": "C"}, {"LANG": "C.UTF-8"}]
+)
+def test_a_command_gets_the_locale_that_it_would_from_a_cold_start(call, root, locale):
+    env = {k: v for k, v in os.environ.items() if not k.startswith(("LC_", "LANG"))} | locale
+    arguments = "exec", "sh", "-c", "echo ${LC_CTYPE-unset}"
+
+    cold = subprocess.check_output([sys.executable, "-m", "stella", *arguments], cwd=root, env=env)
+
+    assert call(*arguments, env=env) == cold.decode()
+
+
+@only_if("namespaces" in AVAILABLE)
+def test_changes_below_a_mount_that_was_made_between_two_calls_are_recorded(root):
+    (root / "data").mkdir()
+    script = """trap '"$0" daemon stop' EXIT; "$0" daemon start; "$0" exec true
+        mount -t tmpfs tmpfs data; "$0" exec touch data/new
+        "$0" --output-format json daemon status"""
+    argv = ["unshare", "-rm", "sh", "-ec", script, COMMAND]
+
+    done = subprocess.run(argv, cwd=root, stdin=subprocess.DEVNULL, capture_output=True, text=True)
+
+    assert re.search(r'"served": 2\b', done.stdout), done
+    assert query(root, "SELECT path FROM shell_changes") == [("data/new",)]

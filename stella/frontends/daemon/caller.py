@@ -1,11 +1,13 @@
 """Make the daemon's process stand in for one caller, so that the cold path's code can run in it."""
 
 import fcntl
+import locale
 import os
 import re
 import signal
 import socket
 import sys
+import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from types import FrameType
@@ -93,11 +95,16 @@ class CallerAdopter:
 
     def _set_environment(self, wanted: dict[bytes, bytes]) -> None:
         """It stays until the next call, which usually has the same."""
-        if wanted != self._environment:
-            for name in self._environment.keys() - wanted.keys():
-                del os.environb[name]
-            os.environb.update(wanted.items() - self._environment.items())
-            self._environment = wanted
+        if wanted == self._environment:
+            return
+        for name in os.environb.keys() - wanted.keys():
+            del os.environb[name]
+        os.environb.update(wanted)
+        self._environment = wanted
+        tempfile.tempdir = None
+        # As Python does when it starts (PEP 538).
+        if not wanted.get(b"LC_ALL") and _names_c_locale():
+            os.environ["LC_CTYPE"] = "C.UTF-8"
 
     def _release(self) -> None:
         """Whoever reads the caller's output waits until this copy is closed too."""
@@ -155,3 +162,14 @@ def _new_python_streams() -> Iterator[None]:
         for stream in streams:
             with log.suppress(OSError):
                 stream.close()
+
+
+def _names_c_locale() -> bool:
+    """Whether the environment names no locale, or one that is not installed."""
+    own = locale.setlocale(locale.LC_CTYPE)
+    try:
+        return locale.setlocale(locale.LC_CTYPE, "") == "C"
+    except locale.Error:
+        return True
+    finally:
+        locale.setlocale(locale.LC_CTYPE, own)
