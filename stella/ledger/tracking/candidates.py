@@ -30,10 +30,12 @@ _TICK_S = 0.025
 
 
 class _Batch(NamedTuple):
-    """Small files as they were read. One that has None must be read by itself."""
+    """Small files as they were read. One that is left out must be read by itself."""
 
-    paths: list[str]
-    contents: list[bytes | None]
+    digests: dict[str, str]
+    # By digest.
+    contents: dict[str, chunks.NewChunk]
+    size: int
     started_ns: int
 
 
@@ -85,7 +87,7 @@ class CandidateReader:
         yield from [batch] if batch else []
 
     def _read_ahead(self, batches: list[list[str]]) -> Iterator[_Batch]:
-        """Read each batch on another thread, while the one before is digested and saved."""
+        """Read and digest each batch on another thread, while the one before is saved."""
         if len(batches) > 1:
             from concurrent.futures import ThreadPoolExecutor
 
@@ -100,23 +102,23 @@ class CandidateReader:
 
     def _read_batch(self, paths: list[str]) -> _Batch:
         started_ns, sizes = time.time_ns(), [self._keys[path].size for path in paths]
-        return _Batch(paths, read_files(os.fsencode(f"{self._root}/"), paths, sizes), started_ns)
+        found = zip(paths, read_files(os.fsencode(f"{self._root}/"), paths, sizes), strict=True)
+        read = {path: data for path, data in found if data is not None}
+        digests = dict(zip(read, map(chunks.digest_of, read.values()), strict=True))
+        contents = dict(zip(digests.values(), map(blobs.as_chunk, read.values()), strict=True))
+        return _Batch(digests, contents, sum(map(len, read.values())), started_ns)
 
     def _save_batch(self, batch: _Batch) -> None:
         """Save all of it, or leave each file to be judged by itself."""
-        read = {x: data for x, data in zip(*batch[:2], strict=True) if data is not None}
-        if (size := sum(map(len, read.values()))) > self._room:
+        wanted, size = batch.contents, batch.size
+        if size > self._room or not blobs.credential_digests(self._store).isdisjoint(wanted):
             return
-        digests = list(map(chunks.digest_of, read.values()))
-        if not blobs.credential_digests(self._store).isdisjoint(digests):
-            return
-        wanted = dict(zip(digests, map(blobs.as_chunk, read.values()), strict=True))
         if new := chunks.missing(self._store, wanted):
             room.require_room(self._store, size, self._set_aside)
             chunks.save_chunks(self._store, new)
         self._room -= size
         self._done_bytes += size
-        for path, digest in zip(read, digests, strict=True):
+        for path, digest in batch.digests.items():
             key = self._keys[path]
             self._entries[path] = IndexEntry(key, digest, True, key.is_racy(batch.started_ns))
 
