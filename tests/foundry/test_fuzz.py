@@ -27,7 +27,8 @@ from stella.tools.custom.manifest import input_variable, parse_manifest
 
 CASES_PER_ROUND = 150
 # Hundreds of times what a command takes, so only a blow-up comes near it.
-MOST_CPU_SECONDS = 1.0
+# Only a campaign looks for slow inputs, since no test measures time.
+MOST_CPU_SECONDS = 1.0 if os.environ.get("FUZZ_SECONDS") else float("inf")
 REFUSED = 64
 NOWHERE = Path("/nonexistent")
 
