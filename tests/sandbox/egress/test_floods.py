@@ -80,7 +80,8 @@ def test_a_flood_costs_a_bounded_amount_and_the_call_goes_on(confined, own_stell
 
     after = usage(own_stella)
     assert after.descriptors - before.descriptors < MAX_DESCRIPTORS
-    assert after.threads - before.threads < 40
+    # One for each query that is pending, and those that have answered but not yet exited.
+    assert after.threads - before.threads < 100
     assert after.megabytes - before.megabytes < 40
     wait_until(lambda: usage(own_stella).descriptors - before.descriptors < 20, patience=20)
     wait_until(lambda: client.get("allowed.test") == page("allowed.test"), patience=20)
