@@ -212,6 +212,7 @@ void try_daemon(int argc, char **argv)
     static struct request request;
     char folder[PATH_MAX];
     struct peer peer;
+    struct peer_profile own;
 
     if (argc < 2 || !guess_folder(argv, folder) || is_in_stellas_sandbox()) {
         return;
@@ -222,8 +223,10 @@ void try_daemon(int argc, char **argv)
     }
     if (has_plain_stdio(fd) && connect_upward(fd, folder) && has_default_signals() &&
         build_request(&request, argc, argv)) {
+        peer_read_own_profile(&own);
         /* Anyone can take the name, so the listener gets nothing until it has passed. */
-        if (peer_handshake(&peer, fd, PATIENCE_MS) == NULL && peer_difference(&peer) == NULL) {
+        if (peer_handshake(&peer, fd, PATIENCE_MS) == NULL &&
+            peer_difference(&peer, &own) == NULL) {
             forward(fd, &request);
         }
         peer_close(&peer);

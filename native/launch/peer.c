@@ -34,20 +34,23 @@
 #ifndef MFD_CLOEXEC
 #define MFD_CLOEXEC 1U
 #endif
+#ifndef PR_GET_MDWE
+#define PR_GET_MDWE 66
+#endif
 #define IOPRIO_WHO_PROCESS 1
 
-#define PROTOCOL 0x53544c01u
+#define PROTOCOL 0x53544c02u
 #define SECRET_PREFIX "stella-peer-"
 #define SECRET_LINK "/memfd:" SECRET_PREFIX
 #define SECRET_CHARS 32
-#define TEXT_BYTES 8192
+#define FIRST_LINK 7
 #define COUNT(array) (sizeof(array) / sizeof *(array))
 
 struct challenge {
     uint32_t protocol;
     int secret_fd;
     /* What a command inherits, and another process cannot always read. */
-    int personality, securebits;
+    int personality, securebits, mdwe;
 };
 
 struct property {
@@ -71,8 +74,16 @@ static const struct property STATUS_LINES[] = {
     {"\nMems_allowed:", "the memory nodes differ"},
 };
 
-static const struct property LINKS[] = {
-    {"ns/user", "the user namespace differs"},
+/* What is read of a process in /proc: its status, other files, and then links. */
+static const struct property PARTS[PEER_PROFILE_PARTS] = {
+    {"status", "a process's status cannot be read in /proc"},
+    {"cgroup", "the cgroup differs"},
+    {"limits", "the resource limits differ"},
+    {"oom_score_adj", "oom_score_adj differs"},
+    {"attr/current", "the security label differs"},
+    {"attr/apparmor/current", "the security label differs"},
+    {"attr/smack/current", "the security label differs"},
+    [FIRST_LINK] = {"ns/user", "the user namespace differs"},
     {"ns/mnt", "the mount namespace differs"},
     {"ns/net", "the network namespace differs"},
     {"ns/pid", "the PID namespace differs"},
@@ -83,15 +94,6 @@ static const struct property LINKS[] = {
     {"ns/time_for_children", "the time namespace differs"},
     /* The path tells a bind mount of the root from the root. */
     {"root", "the root folder differs"},
-};
-
-static const struct property FILES[] = {
-    {"cgroup", "the cgroup differs"},
-    {"limits", "the resource limits differ"},
-    {"oom_score_adj", "oom_score_adj differs"},
-    {"attr/current", "the security label differs"},
-    {"attr/apparmor/current", "the security label differs"},
-    {"attr/smack/current", "the security label differs"},
 };
 
 void peer_socket_name(const char *workspace, char name[PEER_NAME_BYTES])
@@ -170,7 +172,8 @@ static const char *exchange_secrets(const struct peer *peer, int secret_fd, cons
     const char *no_answer = "the other end did not answer";
     const char *hidden = "the Landlock domain differs, or /proc hides one process from the other";
     struct challenge theirs,
-        ours = {PROTOCOL, secret_fd, personality(0xffffffff), prctl(PR_GET_SECUREBITS, 0, 0, 0, 0)};
+        ours = {PROTOCOL, secret_fd, personality(0xffffffff), prctl(PR_GET_SECUREBITS, 0, 0, 0, 0),
+                prctl(PR_GET_MDWE, 0, 0, 0, 0)};
     char path[32], link[128] = "", answer[SECRET_CHARS];
 
     if (!send_message(peer, &ours, sizeof ours) ||
@@ -193,11 +196,16 @@ static const char *exchange_secrets(const struct peer *peer, int secret_fd, cons
     }
     if (!is_read || memcmp(answer, secret, SECRET_CHARS) != 0) {
         /* The same test refuses a peer with fewer capabilities, or in another user namespace. */
-        const char *difference = peer_difference(peer);
+        struct peer_profile own;
+        peer_read_own_profile(&own);
+        const char *difference = peer_difference(peer, &own);
         return difference != NULL && strstr(difference, "namespace") == NULL ? difference : hidden;
     }
     if (theirs.personality != ours.personality || theirs.securebits != ours.securebits) {
         return "the personality or the securebits differ";
+    }
+    if (theirs.mdwe != ours.mdwe) {
+        return "memory-deny-write-execute differs";
     }
     return NULL;
 }
@@ -237,42 +245,65 @@ void peer_close(struct peer *peer)
     peer->proc_fd = -1;
 }
 
-/* These two return the size of the text, or a negative errno. */
-static long read_file(int dir_fd, const char *name, char text[TEXT_BYTES])
+/* Append a file or a link to a profile, with a NUL after it. */
+static void add_text(struct peer_profile *profile, size_t index, int proc_fd, const char *name,
+                     bool is_link)
 {
-    int fd = openat(dir_fd, name, O_RDONLY | O_CLOEXEC);
-    long size = fd < 0 ? -1 : read(fd, text, TEXT_BYTES - 1);
-    size = size < 0 ? -errno : size;
+    char *text = profile->text + profile->starts[index];
+    long room = (long)(sizeof profile->text - PEER_PROFILE_PARTS) - profile->starts[index],
+         size = 0;
+    int fd = -1;
+
+    if (room > 0 && is_link) {
+        size = readlinkat(proc_fd, name, text, (size_t)room);
+    } else if (room > 0) {
+        fd = openat(proc_fd, name, O_RDONLY | O_CLOEXEC);
+        size = fd < 0 ? -1 : read(fd, text, (size_t)room);
+    }
+    profile->errors[index] = size < 0 ? errno : size >= room ? EFBIG : 0;
+    size = size < 0 ? 0 : size;
+    text[size] = '\0';
+    profile->starts[index + 1] = profile->starts[index] + (int)size + 1;
     if (fd >= 0) {
         close(fd);
     }
-    text[size > 0 ? size : 0] = '\0';
-    return size == TEXT_BYTES - 1 ? -EFBIG : size;
 }
 
-static long read_link(int dir_fd, const char *name, char text[TEXT_BYTES])
+static void read_profile(struct peer_profile *profile, int proc_fd)
 {
-    long size = readlinkat(dir_fd, name, text, TEXT_BYTES);
-    return size < 0 ? -errno : size;
-}
-
-static bool is_same(long (*read_text)(int, const char *, char[TEXT_BYTES]), int own_fd, int peer_fd,
-                    const char *name)
-{
-    char ours[TEXT_BYTES], theirs[TEXT_BYTES];
-    long size = read_text(own_fd, name, ours);
-    if (size < 0) {
-        /* This kernel has no such namespace, or no such security module. */
-        return size == -ENOENT || size == -EINVAL;
+    profile->starts[0] = 0;
+    for (size_t index = 0; index < COUNT(PARTS); index++) {
+        add_text(profile, index, proc_fd, PARTS[index].name, index >= FIRST_LINK);
     }
-    return read_text(peer_fd, name, theirs) == size && memcmp(ours, theirs, (size_t)size) == 0;
 }
 
-static const char *status_difference(int own_fd, int peer_fd)
+void peer_read_own_profile(struct peer_profile *own)
 {
-    char ours[TEXT_BYTES], theirs[TEXT_BYTES];
-    if (read_file(own_fd, "status", ours) <= 0 || read_file(peer_fd, "status", theirs) <= 0) {
-        return "the other process's status cannot be read";
+    int fd = open("/proc/self", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    read_profile(own, fd);
+    if (fd >= 0) {
+        close(fd);
+    }
+}
+
+static bool is_same(const struct peer_profile *own, const struct peer_profile *other, size_t index)
+{
+    int size = own->starts[index + 1] - own->starts[index], error = own->errors[index];
+    if (error != 0) {
+        /* This kernel has no such namespace, or no such security module. */
+        return (error == ENOENT || error == EINVAL) && other->errors[index] == error;
+    }
+    return other->errors[index] == 0 && other->starts[index + 1] - other->starts[index] == size &&
+           memcmp(own->text + own->starts[index], other->text + other->starts[index],
+                  (size_t)size) == 0;
+}
+
+static const char *status_difference(const struct peer_profile *own,
+                                     const struct peer_profile *other)
+{
+    const char *ours = own->text, *theirs = other->text;
+    if (own->errors[0] != 0 || other->errors[0] != 0) {
+        return PARTS[0].difference;
     }
     if (!strstr(ours, "\nNoNewPrivs:") ||
         !(strstr(ours, "\nSeccomp_filters:") || strstr(ours, "\nSeccomp:\t0"))) {
@@ -280,9 +311,9 @@ static const char *status_difference(int own_fd, int peer_fd)
     }
     /* The kernel escapes a newline in a process's name, so no name can forge a line. */
     for (size_t index = 0; index < COUNT(STATUS_LINES); index++) {
-        const char *own = strstr(ours, STATUS_LINES[index].name);
-        const char *other = strstr(theirs, STATUS_LINES[index].name);
-        if (own != NULL && (other == NULL || strncmp(own, other, strcspn(own + 1, "\n") + 2))) {
+        const char *line = strstr(ours, STATUS_LINES[index].name);
+        const char *its = strstr(theirs, STATUS_LINES[index].name);
+        if (line != NULL && (its == NULL || strncmp(line, its, strcspn(line + 1, "\n") + 2))) {
             return STATUS_LINES[index].difference;
         }
     }
@@ -297,18 +328,14 @@ static bool has_same_priority(int pid)
                syscall(SYS_ioprio_get, IOPRIO_WHO_PROCESS, 0);
 }
 
-static const char *difference_from(int own_fd, const struct peer *peer)
+const char *peer_difference(const struct peer *peer, const struct peer_profile *own)
 {
-    const char *difference = status_difference(own_fd, peer->proc_fd);
-    for (size_t index = 0; difference == NULL && index < COUNT(LINKS); index++) {
-        if (!is_same(read_link, own_fd, peer->proc_fd, LINKS[index].name)) {
-            difference = LINKS[index].difference;
-        }
-    }
-    for (size_t index = 0; difference == NULL && index < COUNT(FILES); index++) {
-        if (!is_same(read_file, own_fd, peer->proc_fd, FILES[index].name)) {
-            difference = FILES[index].difference;
-        }
+    struct peer_profile other;
+    read_profile(&other, peer->proc_fd);
+
+    const char *difference = status_difference(own, &other);
+    for (size_t index = 1; difference == NULL && index < COUNT(PARTS); index++) {
+        difference = is_same(own, &other, index) ? NULL : PARTS[index].difference;
     }
     if (difference != NULL) {
         return difference;
@@ -321,15 +348,4 @@ static const char *difference_from(int own_fd, const struct peer *peer)
     bool has_same_root = stat("/", &ours) == 0 && fstatat(peer->proc_fd, "root", &theirs, 0) == 0 &&
                          ours.st_dev == theirs.st_dev && ours.st_ino == theirs.st_ino;
     return has_same_root ? NULL : "the root folder differs";
-}
-
-const char *peer_difference(const struct peer *peer)
-{
-    int own_fd = open("/proc/self", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    if (own_fd < 0) {
-        return "this process is not in /proc";
-    }
-    const char *difference = difference_from(own_fd, peer);
-    close(own_fd);
-    return difference;
 }

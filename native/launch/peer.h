@@ -10,6 +10,7 @@
 enum {
     PEER_NAME_BYTES = 48,
     PEER_MAX_FDS = 4,
+    PEER_PROFILE_PARTS = 17,
     /* Linux's default send buffer takes a little more. A larger call takes the cold path. */
     PEER_MAX_REQUEST_BYTES = 200000,
 };
@@ -29,6 +30,13 @@ struct peer {
     int proc_fd;
 };
 
+/* What /proc shows of a process's confinement: some texts, one after another. */
+struct peer_profile {
+    int starts[PEER_PROFILE_PARTS + 1];
+    int errors[PEER_PROFILE_PARTS];
+    char text[32768];
+};
+
 /* The abstract name of the daemon for this user and real path, without its leading NUL. */
 void peer_socket_name(const char *workspace, char name[PEER_NAME_BYTES]);
 
@@ -40,8 +48,11 @@ const char *peer_handshake(struct peer *peer, int socket, int timeout_ms);
  * descriptors, and -1 for the rest. With NULL, none is accepted. */
 long peer_receive(const struct peer *peer, void *data, size_t size, int *fds, int timeout_ms);
 
+/* It takes 0.1 ms, so each end does it while it would be waiting for the other. */
+void peer_read_own_profile(struct peer_profile *own);
+
 /* NULL if the peer has this process's rights and limits now, or else what differs. */
-const char *peer_difference(const struct peer *peer);
+const char *peer_difference(const struct peer *peer, const struct peer_profile *own);
 
 /* The socket stays open. */
 void peer_close(struct peer *peer);

@@ -31,13 +31,15 @@ class PeerChecker:
     def __init__(self, timeout_ms: int) -> None:
         self._timeout_ms = timeout_ms
         self._peer = ffi.new("struct peer *")
+        self._own = ffi.new("struct peer_profile *")
         self._buffer = ffi.new("char[]", lib.PEER_MAX_REQUEST_BYTES)
 
     def check(self, connection: socket.socket) -> None:
         """The client's side."""
         try:
             _require(lib.peer_handshake(self._peer, connection.fileno(), self._timeout_ms))
-            _require(lib.peer_difference(self._peer))
+            lib.peer_read_own_profile(self._own)
+            _require(lib.peer_difference(self._peer, self._own))
         finally:
             lib.peer_close(self._peer)
 
@@ -47,10 +49,11 @@ class PeerChecker:
         received = ffi.new("int[]", [-1] * lib.PEER_MAX_FDS)
         try:
             _require(lib.peer_handshake(peer, connection.fileno(), self._timeout_ms))
+            lib.peer_read_own_profile(self._own)
             size = lib.peer_receive(peer, buffer, len(buffer), received, self._timeout_ms)
             fds += (fd for fd in received if fd >= 0)
             # Only now, so that the request was sent by a process as free as the one that is seen.
-            _require(lib.peer_difference(peer))
+            _require(lib.peer_difference(peer, self._own))
         finally:
             lib.peer_close(peer)
         if size < 0:

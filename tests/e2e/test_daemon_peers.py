@@ -4,6 +4,7 @@ The executable checks the daemon first, and gives up by itself. So these tests a
 that skips its own checks, and send it only to the test's own daemon.
 """
 
+import ctypes
 import os
 import select
 import subprocess
@@ -17,6 +18,7 @@ from waiting import wait_until
 from stella.sandbox.peer import daemon_address
 
 linux = only_if(IS_LINUX)
+PR_SET_MDWE, PR_GET_MDWE = 65, 66
 SUPPORT = os.path.dirname(sys.modules["daemons"].__file__)
 PRELUDE = f"""
 import ctypes, os, resource, socket, struct, sys
@@ -97,6 +99,16 @@ def test_it_refuses_a_caller_that_is_more_confined(root):
             assert not is_served(root, f"{step}; {CALL}"), step
             status = daemon.status()
             assert (status.declined, reason in status.last_declined) == (count, True), status
+
+
+@only_if(IS_LINUX and ctypes.CDLL(None).prctl(PR_GET_MDWE, 0, 0, 0, 0) == 0)
+def test_a_caller_that_denies_writable_code_keeps_that_for_its_command(root):
+    show = f"import ctypes; print(ctypes.CDLL(None).prctl({PR_GET_MDWE}, 0, 0, 0, 0))"
+    call = f"os.execv({str(COMMAND)!r}, {[str(COMMAND), 'exec', '--', *PYTHON, '-c', show]})"
+    with running_daemon(root) as daemon:
+        assert run(root, python(root, call)).stdout == b"0\n"
+        denied = run(root, python(root, f"libc.prctl({PR_SET_MDWE}, 1, 0, 0, 0); {call}"))
+        assert (denied.stdout, daemon.status().served) == (b"1\n", 1)
 
 
 @only_if(IS_LINUX and KERNEL_ABI)
