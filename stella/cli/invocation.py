@@ -102,24 +102,31 @@ class Invocation:
 
 
 class SparseParser(click.Command):
-    """Shows click only those global flags that are among the arguments.
+    """Shows click only those global flags that are among the arguments, and `--help` likewise.
 
     It handles every parameter, given or not, which took a third of a call to the daemon.
     """
+
+    # The callback is given only the options that were.
+    has_own_defaults = False
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         words, everything = {word.partition("=")[0] for word in args}, self.params
         if ctx.resilient_parsing or not words.isdisjoint(ctx.help_option_names):
             return super().parse_args(ctx, args)
-        self.params = [x for x in everything if x.callback is not _store_flag or x.opts[0] in words]
+        self.params = [x for x in everything if self._is_needed(x) or not words.isdisjoint(x.opts)]
+        self.add_help_option = False
         try:
             return super().parse_args(ctx, [*args])
         except click.NoSuchOption:
             # Once more, so that the error can suggest any flag. No callback has run yet.
-            self.params = everything
+            self.params, self.add_help_option = everything, True
             return super().parse_args(ctx, args)
         finally:
-            self.params = everything
+            self.params, self.add_help_option = everything, True
+
+    def _is_needed(self, parameter: click.Parameter) -> bool:
+        return parameter.required or (parameter.expose_value and not self.has_own_defaults)
 
 
 class StellaCommand(SparseParser):
@@ -132,6 +139,7 @@ class StellaCommand(SparseParser):
         trouble_code: int | None = None,
         owns_stdout: bool = False,
         lists_sandbox_options: bool = False,
+        has_own_defaults: bool = False,
         **options: Any,
     ) -> None:
         """`failure_keys` gives the command's JSON keys for when it fails.
@@ -147,6 +155,7 @@ class StellaCommand(SparseParser):
         self.failure_keys = failure_keys
         self.trouble_code = trouble_code
         self.owns_stdout = owns_stdout
+        self.has_own_defaults = has_own_defaults
         self._lists_sandbox_options = lists_sandbox_options
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:

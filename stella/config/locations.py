@@ -59,25 +59,29 @@ def user_scope() -> Path:
 
 
 def current_folder() -> Path:
-    try:
-        return Path.cwd()
-    except FileNotFoundError:
-        raise UsageError("the current folder no longer exists; change to one that does") from None
+    return Path(_getcwd())
 
 
 def find_workspace(named: str | os.PathLike[str] | None = None) -> Path:
     """The real path of the named folder, or else of the project around the current one."""
     named = named or os.environ.get("STELLA_WORKSPACE")
     if named:
-        root = Path(os.path.realpath(named if os.path.isabs(named) else current_folder() / named))
+        root = os.path.realpath(named if os.path.isabs(named) else current_folder() / named)
     else:
-        start = current_folder()
-        root = Path(find_upward(str(start), *_MARKERS, skip_home=True) or start)
+        start = _getcwd()
+        root = find_upward(start, *_MARKERS, skip_home=True) or start
     if not os.path.isdir(root):
         raise UsageError(f"the workspace {root} is not a folder; give --workspace one that exists")
-    if os.path.islink(root / STATE_FOLDER):
+    if os.path.islink(state := os.path.join(root, STATE_FOLDER)):
         raise UsageError(
-            f"{root / STATE_FOLDER} is a symlink, and could send Stella's state anywhere; "
+            f"{state} is a symlink, and could send Stella's state anywhere; "
             "remove it or make it a real folder"
         )
-    return root
+    return Path(root)
+
+
+def _getcwd() -> str:
+    try:
+        return os.getcwd()
+    except FileNotFoundError:
+        raise UsageError("the current folder no longer exists; change to one that does") from None

@@ -4,21 +4,26 @@ Python runs a signal's handler between any two bytecodes of the main thread, so 
 a resource from the moment that it is made. Code that must not leak defers the handlers instead.
 A signal mask would not do: another thread takes the signal, and Python still runs its handler in
 the main one.
+
+This is on the path of every launch, so it calls `_signal` directly. The wrappers in `signal` try to
+convert each handler to an enum, which makes them six times slower.
 """
 
 import _signal  # type: ignore[import-not-found]
 import os
 import signal
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from threading import get_ident, main_thread
 from types import FrameType
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeAlias
 
 from stella.core.errors import Interrupted
 
 if TYPE_CHECKING:
     import select
+
+Handler: TypeAlias = Callable[[int, FrameType | None], object]
 
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 # A program that uses Stella may raise from SIGALRM's handler, as a timeout.
@@ -33,8 +38,22 @@ def unwind_on_signals() -> None:
     """Make SIGTERM and SIGHUP save the ledger as Ctrl-C does. Only for Stella's own process."""
     for number in _STOP_SIGNALS:
         # `nohup` and a shell's `&` ignore a signal on purpose.
-        if signal.getsignal(number) is not signal.SIG_IGN:
-            signal.signal(number, _interrupt)
+        if _signal.getsignal(number) != signal.SIG_IGN:
+            _signal.signal(number, _interrupt)
+
+
+def replace_handlers(numbers: Iterable[int], handler: Handler) -> dict[int, Handler]:
+    """Handle those of the signals that are not ignored. `restore_handlers` takes the result."""
+    if get_ident() != _main_thread:
+        return {}
+    # None is a handler that was installed from C, and could not be put back.
+    handled = (x for x in numbers if _signal.getsignal(x) not in (_signal.SIG_IGN, None))
+    return {number: _signal.signal(number, handler) for number in handled}
+
+
+def restore_handlers(replaced: dict[int, Handler]) -> None:
+    while replaced:
+        _signal.signal(*replaced.popitem())
 
 
 @contextmanager
@@ -73,11 +92,7 @@ def handle_deferred() -> None:
 
 
 class Deferral:
-    """Stands in for the Python handlers of `_DEFERRED_SIGNALS` during a block of the main thread.
-
-    It is on the path of every launch, so it calls `_signal` directly. The wrappers in `signal` try
-    to convert each handler to an enum, which makes this six times slower.
-    """
+    """Stands in for the handlers of `_DEFERRED_SIGNALS` during a block of the main thread."""
 
     def __init__(self, *, except_in_poll: bool) -> None:
         self.except_in_poll = except_in_poll
@@ -85,7 +100,7 @@ class Deferral:
         self.is_paused = False
         self._is_active = False
         self._outer = _innermost
-        self._handlers: dict[int, Callable[[int, FrameType | None], object]] = {}
+        self._handlers: dict[int, Handler] = {}
 
     def __enter__(self) -> None:
         global _innermost

@@ -43,11 +43,17 @@ def network_file_system(path: str) -> str | None:
     return None
 
 
+def read_mountinfo() -> bytes:
+    """This process's mounts, a line for each. Linux only."""
+    with open("/proc/self/mountinfo", "rb", buffering=0) as file:
+        return file.readall()
+
+
 def bind_aliases(paths: Iterable[str]) -> Iterator[tuple[str, str]]:
     """Each real path, or a part of it, that a bind mount also shows elsewhere, and where."""
     mounts: dict[str, tuple[str, str]] = {}
-    with suppress(OSError), open("/proc/self/mountinfo", "rb") as lines:
-        for line in lines:
+    with suppress(OSError):
+        for line in read_mountinfo().split(b"\n")[:-1]:
             device, source, point = map(_unescaped, line.split(b" ", 5)[2:5])
             mounts[point] = device, source
     for path in paths:
@@ -83,10 +89,9 @@ def _unescaped(field: bytes) -> str:
 def _on_linux(device: int) -> str | None:
     """By the device's number, which bind mounts share. A Btrfs subvolume's is in no line."""
     number = b"%d:%d" % (os.major(device), os.minor(device))
-    with open("/proc/self/mountinfo", "rb") as mounts:
-        for line in mounts:
-            if line.split(b" ", 3)[2] == number:
-                return _shared_type(os.fsdecode(line))
+    for line in read_mountinfo().split(b"\n")[:-1]:
+        if line.split(b" ", 3)[2] == number:
+            return _shared_type(os.fsdecode(line))
     return None
 
 

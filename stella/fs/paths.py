@@ -57,9 +57,9 @@ def find_upward(start: str, *names: str, skip_home: bool) -> str | None:
     With `skip_home`, the home folder counts only if it is `start`: a repository of dotfiles
     would otherwise claim every folder that the user has.
     """
-    skipped = home_folder() if skip_home else None
-    for folder in (start, *(each for each in ancestors(start) if each != skipped)):
-        if any(lexists(os.path.join(folder, name)) for name in names):
+    for folder in (start, *ancestors(start)):
+        holds_one = any(lexists(f"{folder.rstrip('/')}/{name}") for name in names)
+        if holds_one and not (skip_home and folder != start and folder == home_folder()):
             return folder
     return None
 

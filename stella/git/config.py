@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from stella.core.limits import MAX_SETTINGS_BYTES
 from stella.core.log import suppress
+from stella.fs import observed
 from stella.fs.files import read_regular
 from stella.fs.paths import lexists
 from stella.git import wildmatch
@@ -79,8 +80,8 @@ class Config:
             elif item.is_named(name):
                 yield from item.values()
             elif item.is_include() and self._follows and self._follows(item):
-                folder = os.path.realpath(os.path.dirname(item.file))
-                waiting += [os.path.join(folder, os.path.expanduser(v)) for v in item.values()]
+                folder = observed.realpath(os.path.dirname(item.file))
+                waiting += [os.path.join(folder, observed.expanduser(v)) for v in item.values()]
 
     def get(self, name: str) -> str | None:
         return next(self.values(name), None)
@@ -103,9 +104,9 @@ class Config:
 
 def config_in_force(git_dir: str | None = None, local_files: Iterable[str] = ()) -> Config:
     """The config that git would use in this repository, or outside any."""
-    no_system = _is_true(os.environ.get("GIT_CONFIG_NOSYSTEM", ""))
+    no_system = _is_true(observed.getenv("GIT_CONFIG_NOSYSTEM") or "")
     system = [] if no_system else _overridden("GIT_CONFIG_SYSTEM", _SYSTEM_FILE)
-    user = _overridden("GIT_CONFIG_GLOBAL", xdg_file("config"), os.path.expanduser("~/.gitconfig"))
+    user = _overridden("GIT_CONFIG_GLOBAL", xdg_file("config"), observed.expanduser("~/.gitconfig"))
     sources: list[str | Variable] = [*system, *user, *local_files, *_environment_variables()]
     # Git allows no remote's URL in a file that is included for the sake of one.
     without_urls = Config(sources, partial(_condition_holds, git_dir, list))
@@ -115,17 +116,18 @@ def config_in_force(git_dir: str | None = None, local_files: Iterable[str] = ())
 
 def possible_config(local_files: Iterable[str]) -> Config:
     """All the config that git could use, in this environment or a plain one, on any branch."""
-    usual = [_SYSTEM_FILE, *map(os.path.expanduser, ("~/.config/git/config", "~/.gitconfig"))]
+    usual = [_SYSTEM_FILE, *map(observed.expanduser, ("~/.config/git/config", "~/.gitconfig"))]
     named = [*_overridden("GIT_CONFIG_SYSTEM"), *_overridden("GIT_CONFIG_GLOBAL")]
     files = [*usual, xdg_file("config"), *named, *local_files]
     return Config([*files, *_environment_variables()], lambda _: True)
 
 
 def xdg_file(name: str) -> str:
-    folder = os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config")
-    return os.path.abspath(f"{folder}/git/{name}")
+    folder = observed.getenv("XDG_CONFIG_HOME") or observed.expanduser("~/.config")
+    return observed.abspath(f"{folder}/git/{name}")
 
 
+@observed.observe
 def read_optional(file: str, limit: int = MAX_SETTINGS_BYTES, *, follow: bool = True) -> bytes:
     """One of git's files. One that is missing, unreadable or not a regular file is empty."""
     with suppress(OSError):
@@ -174,14 +176,14 @@ def _is_true(value: str) -> bool:
 
 
 def _overridden(variable: str, *usual: str) -> list[str]:
-    named = os.environ.get(variable)
-    return list(usual) if named is None else [os.path.abspath(named)]
+    named = observed.getenv(variable)
+    return list(usual) if named is None else [observed.abspath(named)]
 
 
 def _environment_variables() -> Iterator[Variable]:
-    count = os.environ.get("GIT_CONFIG_COUNT", "")
+    count = observed.getenv("GIT_CONFIG_COUNT") or ""
     for index in range(int(count) if count.isdecimal() and len(count) < 6 else 0):
-        name, value = (os.environ.get(f"GIT_CONFIG_{x}_{index}", "") for x in ("KEY", "VALUE"))
+        name, value = (observed.getenv(f"GIT_CONFIG_{x}_{index}") or "" for x in ("KEY", "VALUE"))
         parts = name.split(".")
         parts[0], parts[-1] = parts[0].lower(), parts[-1].lower()
         yield Variable(".".join(parts), '"' + re.sub(r'(["\\])', r"\\\1", value) + '"')
@@ -199,12 +201,12 @@ def _condition_holds(git_dir: str | None, urls: Callable[[], list[str]], include
         head = os.fsdecode(read_optional(f"{git_dir}/HEAD")).rstrip()
         texts = head.split("ref: refs/heads/", 1)[1:]
     elif kind in ("gitdir", "gitdir/i") and git_dir:
-        texts = git_dir, os.path.realpath(git_dir)
+        texts = git_dir, observed.realpath(git_dir)
         first, slash, rest = pattern.partition("/")
         if first.startswith("~"):
-            pattern = os.path.realpath(os.path.expanduser(first)) + slash + rest
+            pattern = observed.realpath(observed.expanduser(first)) + slash + rest
         elif first == ".":
-            folder = os.path.dirname(os.path.realpath(include.file))
+            folder = os.path.dirname(observed.realpath(include.file))
             pattern = re.sub(r"([*?[\\])", r"\\\1", folder) + slash + rest
         elif not os.path.isabs(pattern):
             pattern = f"**/{pattern}"

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from stella.core.frozen import frozen
 from stella.core.log import suppress
+from stella.fs import observed
 from stella.git import wildmatch
 from stella.git.config import config_in_force, read_optional, xdg_file
 from stella.git.repository import Repository
@@ -77,7 +78,7 @@ class IgnoreRules:
         """New rules for the top of a work tree, or for a folder that is in no repository."""
         config = repository.config if repository else config_in_force()
         named = config.get("core.excludesfile")
-        files = [xdg_file("ignore") if named is None else os.path.expanduser(named)]
+        files = [xdg_file("ignore") if named is None else observed.expanduser(named)]
         files += [f"{repository.common_dir}/info/exclude"] if repository else []
         ignore_case = bool(config.get_bool("core.ignorecase"))
         rules = IgnoreRules(self.file_names, self.read, repository, ignore_case)

@@ -10,8 +10,8 @@ from collections.abc import Iterator
 from functools import cached_property
 
 from stella.core.log import ignored, suppress
+from stella.fs import observed
 from stella.fs.files import StatKey
-from stella.fs.paths import find_upward, lexists
 from stella.git.config import Config, config_in_force, read_optional
 
 _HEADER = struct.Struct(">4sII")
@@ -37,11 +37,11 @@ class Repository:
 
     @classmethod
     def at(cls, folder: str) -> "Repository | None":
-        return cls(folder) if lexists(os.path.join(folder, ".git")) else None
+        return cls(folder) if observed.lexists(os.path.join(folder, ".git")) else None
 
     @classmethod
     def around(cls, folder: str, *, skip_home: bool) -> "Repository | None":
-        top = find_upward(folder, ".git", skip_home=skip_home)
+        top = observed.find_upward(folder, ".git", skip_home=skip_home)
         return cls(top) if top else None
 
     @cached_property
@@ -57,20 +57,22 @@ class Repository:
 
         A command may have written `.git`, so a pointer alone proves nothing.
         """
-        target = os.path.realpath(self.git_dir)
+        target = observed.realpath(self.git_dir)
         if target == self.dot_git:
-            return target if os.path.isdir(target) else None
+            return target if observed.isdir(target) else None
         above, name = os.path.split(os.path.dirname(target))
         # Git reads `core.worktree` and `core.bare` from these files alone, with no includes.
         own = Config(self._config_files)
         if name == "worktrees":
             target, is_ours = above, _read_pointer(target, "gitdir") == self.dot_git
         elif worktree := own.get("core.worktree"):
-            is_ours = os.path.realpath(os.path.join(target, worktree)) == self.top
+            is_ours = observed.realpath(os.path.join(target, worktree)) == self.top
         else:
             # `git init --separate-git-dir` leaves no way back. Another work tree's is called .git.
             is_ours = own.get_bool("core.bare") is False and os.path.basename(target) != ".git"
-        is_git_dir = all(lexists(f"{target}/{each}") for each in ("HEAD", "objects", "refs"))
+        is_git_dir = all(
+            observed.lexists(f"{target}/{each}") for each in ("HEAD", "objects", "refs")
+        )
         return target if is_ours and is_git_dir else None
 
     def git_dirs(self) -> list[str]:
@@ -147,27 +149,20 @@ class Repository:
 def _read_pointer(folder: str, name: str, prefix: bytes = b"") -> str | None:
     """The real path that a file such as `commondir` holds."""
     file = os.path.join(folder, name)
-    text = read_optional(file).rstrip(b"\r\n") if os.path.isfile(file) else b""
+    text = read_optional(file).rstrip(b"\r\n") if observed.isfile(file) else b""
     if not text or not text.startswith(prefix) or b"\0" in text:
         return None
-    return os.path.realpath(os.path.join(folder, os.fsdecode(text.removeprefix(prefix))))
+    return observed.realpath(os.path.join(folder, os.fsdecode(text.removeprefix(prefix))))
 
 
 def _git_dirs(folder: str, depth: int = 0) -> Iterator[str]:
-    if depth == 0 or lexists(f"{folder}/HEAD"):
+    if depth == 0 or observed.lexists(f"{folder}/HEAD"):
         yield folder
-        yield from _subfolders(f"{folder}/worktrees")
+        yield from observed.subfolders(f"{folder}/worktrees")
         folder += "/modules"
     # A submodule's name may have slashes in it.
-    for each in _subfolders(folder) if depth < _MAX_SUBMODULE_DEPTH else ():
+    for each in observed.subfolders(folder) if depth < _MAX_SUBMODULE_DEPTH else ():
         yield from _git_dirs(each, depth + 1)
-
-
-def _subfolders(folder: str) -> list[str]:
-    if lexists(folder):
-        with suppress(OSError), os.scandir(folder) as entries:
-            return [each.path for each in entries if each.is_dir(follow_symlinks=False)]
-    return []
 
 
 def parse_entries(index: bytes, id_bytes: int) -> Iterator[tuple[bytes, int]]:

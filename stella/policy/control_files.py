@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from stella.config.locations import SETTINGS_FILE, STATE_FOLDER, user_scope
 from stella.core.errors import LimitError
-from stella.core.log import suppress
-from stella.fs.paths import is_within, lexists, outermost
+from stella.fs import observed
+from stella.fs.paths import is_within, outermost
 from stella.git.config import MAX_CONFIG_BYTES, MAX_CONFIG_VALUES, possible_config
 from stella.git.repository import Repository
 
@@ -35,7 +35,7 @@ class ControlPaths(NamedTuple):
 
 
 class ControlFileFinder:
-    """Finds the control files anew each time, since git's config names some of them."""
+    """Finds the control files as they are at each call, since git's config names some of them."""
 
     def __init__(self, workspace: str, named: tuple[str, ...] = ()) -> None:
         """`named` are the absolute paths of those that Stella's flags name."""
@@ -45,6 +45,7 @@ class ControlFileFinder:
         self.repository = self._discover()
         # None is forgotten, or a command could hide one for a while by moving its HEAD.
         self._git_dirs = dict.fromkeys([f"{workspace}/.git"])
+        self._control_paths = observed.Memo(self._list)
 
     def fixed_paths(self) -> tuple[tuple[str, ...], tuple[str, ...]]:
         """Git's paths and Stella's, as far as they are known without reading any config."""
@@ -53,6 +54,9 @@ class ControlFileFinder:
         return self._locate([f"{self._workspace}/.git"])[1], of_stella
 
     def control_paths(self) -> ControlPaths:
+        return self._control_paths.get()
+
+    def _list(self) -> ControlPaths:
         workspace, scopes = self._workspace, self._scopes
         named_files, named_hooks = self._git_paths()
         files = [f"{folder}/{SETTINGS_FILE}" for folder in (workspace, scopes[1])]
@@ -86,7 +90,7 @@ class ControlFileFinder:
             git_dir for each in repositories for git_dir in each.git_dirs()
         )
         config = possible_config(f"{each}/{name}" for each in git_dirs for name in _GIT_CONFIGS)
-        named = [os.path.expanduser(each) for each in config.values("core.hookspath") if each]
+        named = [observed.expanduser(each) for each in config.values("core.hookspath") if each]
         if config.truncated:
             raise LimitError(
                 f"git's config is past the limit of {MAX_CONFIG_BYTES >> 20} MiB or "
@@ -94,9 +98,9 @@ class ControlFileFinder:
             )
         files = [*config.files, *(f"{each}/{name}" for each in git_dirs for name in _GIT_POINTERS)]
         # A folder is no config, and a real `.git` folder has to stay writable.
-        files = [each for each in files if not (lexists(each) and os.path.isdir(each))]
+        files = [each for each in files if not (observed.lexists(each) and observed.isdir(each))]
         dot_gits = (each.dot_git for each in repositories)
-        files += [each for each in dot_gits if os.path.islink(each) or not os.path.isdir(each)]
+        files += [x for x in dot_gits if observed.link_target(x) or not observed.isdir(x)]
         hooks = [f"{each}/hooks" for each in git_dirs]
         return files, hooks + [os.path.join(each.top, x) for each in repositories for x in named]
 
@@ -110,7 +114,8 @@ class ControlFileFinder:
             folder, name = os.path.split(path.rstrip("/") or "/")
             *links, folder = resolve(folder)
             path = os.path.normpath(os.path.join(folder, name))
-            steps = resolve(path) if lexists(path) and os.path.islink(path) else [path]
+            is_link = observed.lexists(path) and observed.link_target(path)
+            steps = resolve(path) if is_link else [path]
             covering.update(links, steps)
             names += [path] if self._can_protect(steps[-1]) else []
         return tuple(dict.fromkeys(names)), tuple(sorted(filter(self._can_protect, covering)))
@@ -139,10 +144,7 @@ def walk_path(path: str, real: str = "/") -> Iterator[tuple[str, bool]]:
     names, links = path.split("/")[::-1], 0
     while names and links <= _MAX_LINKS:
         step = os.path.normpath(os.path.join(real, names.pop()))
-        try:
-            target = os.readlink(step)
-        except OSError:
-            # Not a link, or not there yet.
+        if (target := observed.link_target(step)) is None:
             real = step
             yield step, False
         else:
@@ -152,7 +154,5 @@ def walk_path(path: str, real: str = "/") -> Iterator[tuple[str, bool]]:
             yield step, True
 
 
-def _linked_files(folders: Iterable[str]) -> Iterator[str]:
-    for folder in filter(lexists, folders):
-        with suppress(OSError), os.scandir(folder) as entries:
-            yield from [x.path for x in entries if x.is_symlink() and not os.path.isdir(x)]
+def _linked_files(folders: Iterable[str]) -> list[str]:
+    return [x for folder in folders for x in observed.symlinks_in(folder) if not observed.isdir(x)]

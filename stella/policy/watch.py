@@ -6,6 +6,7 @@ from functools import cached_property
 from pathlib import Path
 
 from stella.core.frozen import frozen
+from stella.fs.observed import Memo
 from stella.fs.paths import folders_above
 from stella.git.config import read_optional
 from stella.git.ignore import IGNORE_FILE, IgnoreRules
@@ -71,6 +72,7 @@ class WatchRules:
         self.root_rules = FolderRules(IgnoreRules((IGNORE_FILE,), self._read).above(root))
         # The rules at the top of each repository inside the workspace.
         self._nested: dict[str, IgnoreRules] = {}
+        self._on_disk = Memo(_sources_on_disk)
 
     def absolute(self, path: str) -> str:
         return self._prefix + path if path else str(self._root)
@@ -126,12 +128,8 @@ class WatchRules:
 
     def is_stale(self) -> bool:
         """Whether a new run could have other rules. Rereads the files that no event reports."""
-        on_disk = IgnoreRules((IGNORE_FILE,))
-        return (
-            self.may_be_stale
-            or _differ(self.root_rules.rules, on_disk.above(self._root))
-            or any(_differ(rules, on_disk.inherited_by(top)) for top, rules in self._nested.items())
-        )
+        in_use = [*map(_sources, (self.root_rules.rules, *self._nested.values()))]
+        return self.may_be_stale or in_use != self._on_disk.get(self._root, *self._nested)
 
     def _is_asked_for(self, parent: FolderRules, path: str, *, is_folder: bool) -> bool:
         if self._globs.may_match_below(path) if is_folder else self._globs.match(path):
@@ -148,7 +146,10 @@ class WatchRules:
         return read_optional(file, follow=follow) if original is None else original
 
 
-def _differ(*both: IgnoreRules) -> bool:
-    return (
-        len({(x.sources, x.ignore_case, x.repository and x.repository.git_dir) for x in both}) > 1
-    )
+def _sources_on_disk(root: Path, *nested: str) -> list[object]:
+    rules = IgnoreRules((IGNORE_FILE,))
+    return [*map(_sources, (rules.above(root), *map(rules.inherited_by, nested)))]
+
+
+def _sources(rules: IgnoreRules) -> object:
+    return rules.sources, rules.ignore_case, rules.repository and rules.repository.git_dir

@@ -14,6 +14,8 @@ from stella.config.settings import LedgerSettings, SandboxSettings
 from stella.core import log
 from stella.core.errors import Declined, UsageError
 from stella.core.events import Emit, Event
+from stella.fs.mounts import read_mountinfo
+from stella.fs.observed import Memo
 from stella.git.repository import Repository
 from stella.ledger import Ledger
 from stella.policy import PathPolicy
@@ -72,6 +74,7 @@ class WarmCache:
         self.umask = 0
         self.builds = 0
         self._key: object = None
+        self._git = Memo(_git_folders)
         self._parts: WarmParts | None = None
 
     def require_workspace(self, named: str | None) -> None:
@@ -118,9 +121,11 @@ class WarmCache:
         variables = self.environment.copy()
         for name in _VOLATILE_VARIABLES:
             variables.pop(name, None)
-        repository = Repository.around(str(root), skip_home=True)
-        git = repository and (repository.top, repository.verified_common_dir())
         # inotify does not report a mount, and goes on watching the folder that it covers.
-        with open("/proc/self/mountinfo", "rb", buffering=0) as file:
-            mounts = file.readall()
-        return variables, self.umask, git, os.path.realpath(user_scope()), mounts
+        mounts = read_mountinfo()
+        return variables, self.umask, self._git.get(root), os.path.realpath(user_scope()), mounts
+
+
+def _git_folders(root: Path) -> object:
+    repository = Repository.around(str(root), skip_home=True)
+    return repository and (repository.top, repository.verified_common_dir())

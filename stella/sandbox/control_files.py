@@ -70,6 +70,10 @@ class ControlSnapshot:
         # Some control files name others, so any change can add to the list.
         return now if now is self or now.files == self.files else ControlSnapshot(self._policy)
 
+    def lists_every_path(self) -> bool:
+        """A new worktree, submodule or link adds to them without changing any that is listed."""
+        return self._policy.control_paths() == self._paths
+
     def violations(self) -> tuple[Violation, ...]:
         """One for each control file that has changed since this snapshot."""
         after = self._refreshed()

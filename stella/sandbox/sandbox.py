@@ -69,6 +69,7 @@ class WorkspaceSandbox:
             "read-only": (),
         }
         self._control_files: ControlSnapshot | None = None
+        self._is_new_session = False
         self._pool = SandboxPool()
         self._admitted: dict[tuple[View, NetworkPolicy], Admission] = {}
 
@@ -166,8 +167,7 @@ class WorkspaceSandbox:
             self._pool.end_session()
         if self._session_temp:
             self._session_temp.close()
-        # A new worktree, submodule or link adds to them without changing any that is listed.
-        self._control_files = None
+        self._is_new_session = True
         if "_caches" in vars(self):
             self._caches.forget_settings()
 
@@ -262,7 +262,10 @@ class WorkspaceSandbox:
 
     def _snapshot(self) -> ControlSnapshot:
         last = self._control_files
+        if last and self._is_new_session and not last.lists_every_path():
+            last = None
         self._control_files = now = last.latest() if last else ControlSnapshot(self._paths)
+        self._is_new_session = False
         return now
 
     def _admit(self, view: View, network: NetworkPolicy) -> Admission:

@@ -98,7 +98,7 @@ class Store(Database):
     def is_writable(location: StoreLocation) -> bool:
         folder = location.folder
         # The folder itself counts, since SQLite creates its write-ahead log there.
-        paths = folder, folder / STORE_FILE, folder / PRIVATE_FOLDER
+        paths = folder, f"{folder}/{STORE_FILE}", f"{folder}/{PRIVATE_FOLDER}"
         return all(os.access(path, os.W_OK) or not os.path.lexists(path) for path in paths)
 
     def open_blob(self, digest: str | None) -> Blob | None:

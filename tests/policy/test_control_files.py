@@ -10,6 +10,7 @@ from trees import git, populate
 
 import stella
 from stella.git.config import MAX_CONFIG_BYTES, MAX_CONFIG_VALUES
+from stella.policy import PathPolicy
 
 PROTECTING = promising("control-files", CURRENT)
 confined = only_if(bool(PROTECTING))
@@ -73,6 +74,22 @@ def changes(path):
 
 def write(session, path):
     return session.call("write_file", {"path": path, "content": "# a\n"})
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_a_list_that_is_kept_follows_each_change(root, case):
+    config, files, links, _ = CASES[case]
+    steps = [(config,), *(("", {name: text}) for name, text in files.items())]
+    steps += [("", {}, {name: target}) for name, target in links.items()]
+    steps += [("", {f".git/{name}/HEAD": ""}) for name in ("worktrees/a", "modules/a/b")]
+    kept = PathPolicy(root)
+    first = kept.control_paths()
+    assert kept.control_paths() is first
+
+    for step in steps:
+        set_up(root, *step)
+        assert kept.control_paths() == PathPolicy(root).control_paths(), step
+    assert kept.control_paths() != first
 
 
 @confined

@@ -25,6 +25,7 @@ _OUTPUT = click.Path(path_type=Path, readable=False)
     trouble_code=TROUBLE,
     owns_stdout=True,
     lists_sandbox_options=True,
+    has_own_defaults=True,
     context_settings={"allow_interspersed_args": False},
 )
 @click.option(

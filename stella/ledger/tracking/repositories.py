@@ -12,7 +12,9 @@ from stella.store.transitions import FolderMove
 def read_heads(root: Path, nested: Iterable[str]) -> dict[str, Head]:
     """The HEAD of the repository around the workspace, as "", and of each that is inside it."""
     tops = (top for top in nested if top and os.path.lexists(root / top / ".git"))
-    return {top: head for top in ("", *tops) if (head := read_head(str(root / top)))}
+    return {
+        top: head for top in ("", *tops) if (head := read_head(str(root / top if top else root)))
+    }
 
 
 def moved_heads(root: Path, before: dict[str, Head]) -> Iterator[str]:

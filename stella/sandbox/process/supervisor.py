@@ -6,12 +6,17 @@ import select
 import signal
 import threading
 import time
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from stella.config.settings import SandboxSettings
 from stella.core.errors import Interrupted, SandboxError
 from stella.core.log import suppress
-from stella.core.signals import handle_deferred, interruptible_poll
+from stella.core.signals import (
+    handle_deferred,
+    interruptible_poll,
+    replace_handlers,
+    restore_handlers,
+)
 from stella.sandbox.command import SCRIPT, Command
 from stella.sandbox.process import ExitStatus, Process
 from stella.sandbox.process.streams import Streams
@@ -197,15 +202,10 @@ class _SignalForwarder:
         self._process = process
         self._terminal = controlling_terminal()
         self._had_foreground = self._foreground_group() == os.getpgrp()
-        self._handlers: dict[int, Any] = {}
-        if threading.current_thread() is threading.main_thread():
-            for number in _FORWARDED_SIGNALS:
-                if signal.getsignal(number) not in (signal.SIG_IGN, None):
-                    self._handlers[number] = signal.signal(number, self._forward)
+        self._replaced = replace_handlers(_FORWARDED_SIGNALS, self._forward)
 
     def close(self) -> None:
-        while self._handlers:
-            signal.signal(*self._handlers.popitem())
+        restore_handlers(self._replaced)
         if self._terminal is not None and self._had_foreground and self._is_foreground_dead():
             # A shell in a PID namespace cannot name the group that it took the terminal from.
             blocked = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTTOU])
