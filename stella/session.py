@@ -24,12 +24,15 @@ from stella.ledger.undo import UndoOptions, UndoPlan, can_undo
 from stella.mcp import TOOL_PREFIX, Servers
 from stella.runtime import Approve, RunResult, Runtime
 from stella.store.runs import recent_tasks
-from stella.tools import Toolbox
+from stella.tools import Tool, Toolbox
 from stella.tools.builtin import builtin_tools
+from stella.tools.builtin.early_reads import EarlyRead
 
 if TYPE_CHECKING:
     from stella.agent.agent import Agent
     from stella.agent.conversation import Conversation
+    from stella.ledger.series import Series
+    from stella.runtime.series_undo import SeriesUndo
     from stella.runtime.warm import WarmCache
 
 
@@ -156,24 +159,7 @@ class Session:
 
     def call(self, name: str, arguments: Mapping[str, object] | None = None) -> ToolResult:
         """Call a tool as the model would. Calls join one run until `end_turn`."""
-        self._callbacks.refuse_reentry()
-        with self.cancel_scope:
-            try:
-                context = self._runtime.current
-                if context is None:
-                    task = f"{name} {subject_of(arguments)}".strip()
-                    context = self._runtime.start_run("call", task)
-                    self._start_turn()
-                if name.startswith(TOOL_PREFIX):
-                    self._servers.connect_during(context)
-                call = ToolCall(name, {} if arguments is None else arguments)
-                result = self._toolbox.call(call, context)
-            except BaseException as error:
-                self._turn_result = RunResult.of_error(error)
-                raise
-        last_line = None if result.ok else result.output.strip().rpartition("\n")[2]
-        self._turn_result = RunResult("completed" if result.ok else "error", last_line)
-        return result
+        return self._call(self._toolbox, name, arguments)
 
     def end_turn(self) -> Summary | None:
         """End the run that `call` began, if there is one. It ends as its last call did."""
@@ -265,6 +251,28 @@ class Session:
         """Why each custom tool that `tools` last left out cannot be called."""
         return {each.name: each.reason for each in self._foundry.held_back}
 
+    def call_own_tool(self, tool: Tool, arguments: Mapping[str, object] | None) -> ToolResult:
+        """`call`, for a tool of the front end's that is not in the toolbox."""
+        return self._call(Toolbox([tool]), tool.spec.name, arguments)
+
+    def early_read(self, call: ToolCall) -> EarlyRead:
+        """A read that need not wait for the call in progress. Any thread may ask, and make it."""
+        return EarlyRead(self._runtime.paths, call)
+
+    def series(self, run_ids: Sequence[int]) -> "Series":
+        # Here and below, since only the MCP server needs them.
+        from stella.ledger.series import Series
+
+        return Series(self._runtime.open_ledger(), run_ids)
+
+    def undo_series(self, run_ids: Sequence[int]) -> "SeriesUndo":
+        from stella.runtime.series_undo import SeriesUndo
+
+        self.end_turn()
+        with self.cancel_scope:
+            (undone := SeriesUndo(self._runtime, run_ids)).run()
+        return undone
+
     def plan_latest_undo(self) -> UndoPlan | None:
         """Plan to undo this session's latest run that can be undone, and is not an undo itself."""
         for run_id in reversed(self.run_ids):
@@ -297,6 +305,28 @@ class Session:
         self._note = ""
         if self._agent:
             self._agent.clear()
+
+    def _call(
+        self, toolbox: Toolbox, name: str, arguments: Mapping[str, object] | None
+    ) -> ToolResult:
+        self._callbacks.refuse_reentry()
+        with self.cancel_scope:
+            try:
+                context = self._runtime.current
+                if context is None:
+                    task = f"{name} {subject_of(arguments)}".strip()
+                    context = self._runtime.start_run("call", task)
+                    self._start_turn()
+                if name.startswith(TOOL_PREFIX):
+                    self._servers.connect_during(context)
+                call = ToolCall(name, {} if arguments is None else arguments)
+                result = toolbox.call(call, context)
+            except BaseException as error:
+                self._turn_result = RunResult.of_error(error)
+                raise
+        last_line = None if result.ok else result.output.strip().rpartition("\n")[2]
+        self._turn_result = RunResult("completed" if result.ok else "error", last_line)
+        return result
 
     def _open_agent(self, model: ModelSettings | None = None) -> "Agent":
         # With the providers, this is a quarter of the start-up of `stella call`, which needs none.

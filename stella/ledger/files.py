@@ -4,7 +4,7 @@ import errno
 import os
 import stat
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from io import FileIO
 from itertools import chain
 from typing import NamedTuple, TypeAlias
@@ -56,6 +56,31 @@ class WriteResult:
     other_names: int
 
 
+class FileRead(NamedTuple):
+    """A read, with what the file was when it was opened. A large file has no digest."""
+
+    change: FileChange
+    key: StatKey
+    digest: str | None
+
+
+@contextmanager
+def open_for_reading(
+    paths: PathPolicy, argument: str, reason: str | None, record: Callable[[FileRead], None]
+) -> Iterator[FileIO]:
+    """Open a file that the policy lets be read, and call `record` if the block succeeds."""
+    path = paths.resolve_for_reading(argument)
+    if not path:
+        raise ToolError("that is the workspace itself; use search to list its files")
+    with _explained("read", path), open_beneath(paths.root, path) as file:
+        # Taken first, so that a change during the read counts as unseen.
+        key = StatKey.of(os.fstat(file.fileno()))
+        is_small = key.size <= MAX_HELD_BYTES
+        digest = digest_of(os.pread(file.fileno(), key.size, 0)) if is_small else None
+        yield file
+    record(FileRead(FileChange(path, "R", _reason("R", reason), 0, 0), key, digest))
+
+
 class ReadTracker:
     """What each file held when a session last read it, so that no write loses an unseen change."""
 
@@ -94,22 +119,14 @@ class RecordedFiles:
         # Each file's key just after this run wrote it. While it matches, the digest is known.
         self._written: dict[str, StatKey] = {}
 
-    @contextmanager
-    def open(self, argument: str, reason: str | None) -> Iterator[FileIO]:
+    def open(self, argument: str, reason: str | None) -> AbstractContextManager[FileIO]:
         """Open a file, and record the read if the block succeeds."""
-        path = self._paths.resolve_for_reading(argument)
-        if not path:
-            raise ToolError("that is the workspace itself; use search to list its files")
-        with _explained("read", path), open_beneath(self._paths.root, path) as file:
-            # Taken first, so that a change during the read counts as unseen.
-            key = StatKey.of(os.fstat(file.fileno()))
-            is_small = key.size <= MAX_HELD_BYTES
-            digest = digest_of(os.pread(file.fileno(), key.size, 0)) if is_small else None
-            yield file
-        change = FileChange(path, "R", _reason("R", reason), 0, 0)
-        add_touches(self._writer.store, self._run_id, [change])
-        self._reads.note(path, key, digest)
-        self._emit(change)
+        return open_for_reading(self._paths, argument, reason, self.record_read)
+
+    def record_read(self, read: FileRead) -> None:
+        add_touches(self._writer.store, self._run_id, [read.change])
+        self._reads.note(read.change.path, read.key, read.digest)
+        self._emit(read.change)
 
     def write(self, argument: str, reason: str | None, transform: Rewrite) -> WriteResult:
         """Create or overwrite a file with `transform(old)`, unless it changed since a read."""

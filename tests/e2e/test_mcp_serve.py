@@ -142,12 +142,15 @@ def test_calls_sent_together_run_in_order_and_stdout_holds_only_protocol(serve, 
     peer.process.stdin.write("not JSON\n")
 
     asked = [peer.call("bash", command=f"echo {n} | tee -a log /dev/stderr") for n in range(20)]
+    for n in range(5):
+        asked += [peer.call("write_file", path=str(n), content=""), peer.call("search")]
 
     assert [peer.read()["id"] for _ in asked] == asked
     assert (root / "log").read_text().split() == [str(n) for n in range(20)]
     assert peer.result("bash", command="cat") == (True, "[no output]")
     assert "invalid input" in peer.result("read_file", path=3)[1]
-    assert "no tool named" in peer.result("mcp__other__tool")[1]
+    peer.call("mcp__other__tool")
+    assert "not served" in peer.read()["error"]["message"]
     assert peer.leave() == 0
 
 
@@ -155,8 +158,9 @@ def test_a_cancelled_call_is_stopped_and_a_queued_one_never_starts(serve, cli, r
     peer = serve()
     running, sleeper = start_sleeping(peer, root)
     queued = peer.call("write_file", path="never", content="")
+    read = peer.call("read_file", path="pid")
 
-    for number in (queued, running):
+    for number in (read, queued, running):
         peer.send(method="notifications/cancelled", params={"requestId": number})
     last = peer.call("bash", command="echo next")
     while (reply := peer.read())["id"] != last:
@@ -172,6 +176,11 @@ def test_a_cancelled_call_is_stopped_and_a_queued_one_never_starts(serve, cli, r
 def test_a_call_cut_off_by_the_clients_end_is_stopped_and_recorded(serve, cli, root, by_signal):
     peer = serve()
     _, sleeper = start_sleeping(peer, root)
+    # The reader's thread then waits for a command that never starts.
+    peer.call("bash", command="touch never")
+    peer.call("read_file", path="pid")
+    peer.ask("ping")
+    assert peer.read()["result"] == {}
 
     if by_signal:
         peer.process.send_signal(signal.SIGTERM)

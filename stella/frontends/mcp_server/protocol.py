@@ -5,10 +5,11 @@ import io
 import os
 import threading
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import anyio
-from mcp import types
+from mcp import MCPError, types
 from mcp.server import NotificationOptions, Server, ServerRequestContext
 from mcp.server.session import ServerSession
 from mcp.server.stdio import stdio_server
@@ -16,16 +17,23 @@ from mcp.server.subscriptions import InMemorySubscriptionBus, ListenHandler, Too
 from mcp.types.version import MODERN_PROTOCOL_VERSIONS
 
 from stella.core import __version__, log
-from stella.core.calls import ToolResult, ToolSpec
+from stella.core.calls import ToolCall, ToolResult, ToolSpec
 from stella.core.errors import LimitError, StellaError
 from stella.core.limits import MAX_MCP_MESSAGE_BYTES
+from stella.core.text import one_line
+from stella.frontends.mcp_server.call_queue import CallQueue
+from stella.frontends.mcp_server.checkpoints import SPECS, UNDO, Checkpoints
 from stella.frontends.worker import SessionWorker
 from stella.mcp import TOOL_PREFIX
 from stella.session import Session
-from stella.tools import with_notes
+from stella.tools import Tool, with_notes
+from stella.tools.builtin import BUILTIN_NAMES, FILE_WRITERS
+from stella.tools.builtin.early_reads import READERS
 
 # How often an idle server looks for tools that were turned on or off from another terminal.
 _POLL_S = 2.0
+_FILE_WRITERS = {tool.spec.name for tool in FILE_WRITERS}
+_OVERTOOK = "read while a command is still running, which may yet change this"
 _INSTRUCTIONS = (
     "Tools for the files and commands of one workspace. Every change that they make is recorded, "
     "and the user can review or undo it. Paths are relative to the workspace's root. "
@@ -55,7 +63,11 @@ class StdioServer:
     def __init__(self, session: Session) -> None:
         self._session = session
         self._worker = SessionWorker(session)
+        self._queue = CallQueue(self._worker)
+        self._checkpoints = Checkpoints(session)
         self._listed: list[ToolSpec] | None = None
+        # Of the session's tools when they were last listed, and of those that it held back.
+        self._names: set[str] = set()
         self._failure: Exception | None = None
         # Set by `_serve`, before any request arrives.
         self._loop: asyncio.AbstractEventLoop
@@ -76,22 +88,50 @@ class StdioServer:
 
     def _list(self) -> list[ToolSpec]:
         """The session's tools, without skills and other servers' tools. This starts no run."""
-        specs = self._session.tools(connect=False)
-        self._listed = [spec for spec in specs if spec.name != "use_skill"]
+        specs = [spec for spec in self._session.tools(connect=False) if spec.name != "use_skill"]
+        # One that is held back keeps its name too, or a call meant for it would undo the task.
+        self._names = {*(spec.name for spec in specs), *self._session.held_back_tools()}
+        self._listed = specs + [x for x in SPECS.values() if x.name not in self._names]
         return self._listed
 
-    def _call(self, name: str, arguments: dict[str, Any] | None) -> ToolResult:
-        """Each call is a run of its own, so the foundry works between calls."""
-        if name.startswith(TOOL_PREFIX):
-            why = f"there is no tool named {name}; other servers' tools are not served"
-            return ToolResult(False, why)
+    def _list_in_turn(self, has_overtaken: bool) -> list[ToolSpec]:
+        if has_overtaken:
+            self._notify_if_tools_changed()
+        return self._list()
+
+    def _call(self, call: ToolCall, on_command: Callable[[], None]) -> ToolResult:
+        """Find the tool that a name means now, and call it."""
+        if call.name not in BUILTIN_NAMES:
+            self._notify_if_tools_changed()
         if self._listed is None:
             self._list()
+        if call.name in self._names:
+            if call.name not in _FILE_WRITERS:
+                on_command()
+            return self._call_as_run(call, None)
+        if call.name == UNDO.name:
+            try:
+                return self._checkpoints.undo(call.input)
+            except StellaError as error:
+                return ToolResult(False, str(error))
+        if own := self._checkpoints.tools.get(call.name):
+            return self._call_as_run(call, own)
+        why = "tools/list names those that there are"
+        if call.name.startswith(TOOL_PREFIX):
+            why = "other servers' tools are not served"
+        raise MCPError(types.INVALID_PARAMS, f"Unknown tool: {one_line(call.name, 200)}; {why}")
+
+    def _call_as_run(self, call: ToolCall, own: Tool | None) -> ToolResult:
+        """Each call is a run of its own, so the foundry works between calls."""
+        session = self._session
         try:
             try:
-                result = self._session.call(name, arguments).as_seen_by_model()
+                if own:
+                    result = session.call_own_tool(own, call.input).as_seen_by_model()
+                else:
+                    result = session.call(call.name, call.input).as_seen_by_model()
             finally:
-                summary = self._session.end_turn()
+                summary = session.end_turn()
         except StellaError as error:
             return ToolResult(False, str(error))
         assert summary is not None
@@ -150,26 +190,44 @@ class StdioServer:
     async def _list_tools(
         self, context: ServerRequestContext[Any], _page: types.PaginatedRequestParams | None
     ) -> types.ListToolsResult:
-        specs = await self._on_worker(self._list, context)
+        self._note_client(context)
+        # The SDK's client lists the tools before it hands over the first result of one, so a read
+        # could not overtake unless this did. The tools are listed before any command starts.
+        specs = await self._queue.read(lambda: self._listed, self._list_in_turn)
         return types.ListToolsResult(tools=[_described(spec) for spec in specs])
 
     async def _call_tool(
-        self, context: ServerRequestContext[Any], call: types.CallToolRequestParams
+        self, context: ServerRequestContext[Any], params: types.CallToolRequestParams
     ) -> types.CallToolResult:
+        self._note_client(context)
+        call = ToolCall(params.name, params.arguments or {})
         # Nothing is awaited before this, so calls join the queue in the order that they came.
-        result = await self._on_worker(lambda: self._call(call.name, call.arguments), context)
+        if call.name in READERS:
+            result = await self._read(call)
+        else:
+            result = await self._queue.call(partial(self._call, call))
         text = types.TextContent(type="text", text=result.output)
         return types.CallToolResult(content=[text], is_error=not result.ok)
 
-    async def _on_worker(self, work: Callable[[], Any], context: ServerRequestContext[Any]) -> Any:
-        job = self._worker.submit(work)
+    async def _read(self, call: ToolCall) -> Any:
+        read = self._session.early_read(call)
+
+        def early() -> ToolResult:
+            result = read.read().as_seen_by_model()
+            return ToolResult(result.ok, with_notes(result.output, [_OVERTOOK]))
+
+        def in_turn(has_overtaken: bool) -> ToolResult:
+            return self._call_as_run(call, read.recorder() if has_overtaken else None)
+
+        try:
+            return await self._queue.read(early, in_turn)
+        finally:
+            # After its job is cancelled, or the worker would take the interruption for a signal.
+            read.cancel.set()
+
+    def _note_client(self, context: ServerRequestContext[Any]) -> None:
         if context.protocol_version not in MODERN_PROTOCOL_VERSIONS:
             self._unsubscribed = context.session
-        try:
-            return await asyncio.wrap_future(job)
-        except asyncio.CancelledError:
-            self._worker.cancel(job)
-            raise
 
 
 def _described(spec: ToolSpec) -> types.Tool:
