@@ -58,18 +58,20 @@ def add_undo(store: Database, run_id: int, undone_run_id: int) -> None:
 def put_in_force(store: Database, run_id: int) -> None:
     """Note that this run's restore is complete. It does nothing unless the run is an undo."""
     # Undoing an undo puts it out of force, which puts the one that it undid back in, and so on.
-    in_force, chain = True, []
+    in_force, missed = True, list[int]()
     while (undone := undone_run(store, run_id)) is not None and undone < run_id:
-        chain.append(f"{run_id:d}")
-        # Only the paths that every undo so far has dealt with.
+        # Only the paths that every undo so far has dealt with. `missed` has the rows of the others,
+        # which are usually none.
+        dealt_with = f"""SELECT path FROM transitions
+            WHERE run_id = {run_id:d} AND id NOT IN ({",".join(map(str, missed))})"""
         store.query(
-            f"""UPDATE transitions AS t SET is_undone = ? WHERE run_id = ? AND ? = (
-                SELECT count(*) FROM transitions WHERE run_id IN ({",".join(chain)})
-                    AND path = t.path
-            )""",
-            [in_force, undone, len(chain)],
+            f"UPDATE transitions SET is_undone = ? WHERE run_id = ? AND path IN ({dealt_with})",
+            [in_force, undone],
         )
         store.query("UPDATE undos SET is_in_force = ? WHERE run_id = ?", [in_force, run_id])
+        if undone_run(store, undone) is not None:
+            sql = f"SELECT id FROM transitions WHERE run_id = ? AND path NOT IN ({dealt_with})"
+            missed = [row_id for (row_id,) in store.query(sql, [undone])]
         run_id, in_force = undone, not in_force
 
 
