@@ -119,10 +119,7 @@ class UndoPlanner:
         written = (step for path, step in self.steps.items() if path not in targets)
         for path, why in self._obstacles.without_room(written):
             self._refuse(path, Refusal(why))
-        sources = {rename.source for rename in self.renames}
-        self.unsaved = [
-            x.path for x in self.steps.values() if x.path not in sources and self._why_unsaveable(x)
-        ]
+        self.unsaved = [step.path for step in self._unsaveable_steps()]
 
     def shared_with(self, path: str) -> Iterator[int]:
         """The overlapping runs whose change to this path goes too, if it is restored."""
@@ -256,15 +253,17 @@ class UndoPlanner:
 
     def _protect_other_runs_only_copies(self) -> None:
         """As after `cp big copy` and then `rm big`, where neither could be saved."""
-        sources = {rename.source for rename in self.renames}
-        unsaved = [
-            x for x in self.steps.values() if x.path not in sources and self._why_unsaveable(x)
-        ]
+        unsaved = self._unsaveable_steps()
         lost = undos.unsaved_old_contents(self._writer.store, self._run_id) if unsaved else {}
         for step in unsaved:
             if (path := lost.get(step.digests[0] or "")) and not self._force:
                 why = f"it cannot be saved first, and may be all that is left of {path}"
                 self._refuse(step.path, Refusal(why, can_force=True))
+
+    def _unsaveable_steps(self) -> list[Transition]:
+        """Those that replace a content which is neither saved nor moved elsewhere."""
+        sources = {rename.source for rename in self.renames}
+        return [x for x in self.steps.values() if x.path not in sources and self._why_unsaveable(x)]
 
     def _protect_respelled(self) -> None:
         changes = (self.left[path].transition for path in self._respelled)
