@@ -49,6 +49,8 @@ static bool guess_folder(char **argv, char folder[PATH_MAX])
 
     for (char **word = argv + 1; *word != NULL && strcmp(*word, "--") != 0; word++) {
         is_served |= strcmp(*word, "exec") == 0 || strcmp(*word, "call") == 0;
+        is_served |= strcmp(*word, "hooks") == 0 && word[1] != NULL &&
+                     (strcmp(word[1], "handle") == 0 || strcmp(word[1], "run") == 0);
         if (strcmp(*word, WORKSPACE_FLAG) == 0) {
             named = word[1];
         } else if (strncmp(*word, WORKSPACE_FLAG "=", sizeof WORKSPACE_FLAG) == 0) {

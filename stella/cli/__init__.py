@@ -33,13 +33,14 @@ COMMANDS = {
     "gc": "Shrink the store: drop what no run needs, and compress history.",
     "diff": "Print a minimal diff of two files.",
     "mcp": "Use other servers' tools, or serve Stella's to another agent.",
+    "hooks": "Record, undo and confine what Claude Code, Codex or Gemini CLI does.",
     "trust": "Trust this project's settings and MCP servers, until they change.",
     "daemon": "Keep a process warm for this workspace, so that exec and call are quick.",
     "doctor": "Show what this machine really enforces, by a live probe.",
     "bench": "Time a launch: bare, in each backend, and under other wrappers.",
     "demo": "Show what Stella does, with no key and no network.",
 }
-_SERVED_BY_DAEMON = ("exec", "call")
+_SERVED_BY_DAEMON = ("exec", "call", "hooks")
 
 
 class _Commands(click.Group, SparseParser):

@@ -62,13 +62,15 @@ def current_folder() -> Path:
     return Path(_getcwd())
 
 
-def find_workspace(named: str | os.PathLike[str] | None = None) -> Path:
-    """The real path of the named folder, or else of the project around the current one."""
+def find_workspace(
+    named: str | os.PathLike[str] | None = None, start: str | Path | None = None
+) -> Path:
+    """The real path of the named folder, or else of the project around `start` or this one."""
     named = named or os.environ.get("STELLA_WORKSPACE")
     if named:
         root = os.path.realpath(named if os.path.isabs(named) else current_folder() / named)
     else:
-        start = _getcwd()
+        start = os.path.realpath(start) if start else _getcwd()
         root = find_upward(start, *_MARKERS, skip_home=True) or start
     if not os.path.isdir(root):
         raise UsageError(f"the workspace {root} is not a folder; give --workspace one that exists")

@@ -10,7 +10,9 @@ from stella.core.events import Emit, Notice
 from stella.core.frozen import frozen
 from stella.core.log import suppress
 from stella.core.text import some_of
-from stella.ledger.recovery import open_store
+from stella.ledger.ledger import Ledger
+from stella.ledger.turns import end_open_turns
+from stella.policy import PathPolicy
 from stella.store import Store, chunks, collection, runs
 
 
@@ -42,8 +44,9 @@ def collect(
         return GcReport()
     if not Store.is_writable(location):
         raise StellaError(f"{location.folder} is read-only; make it writable")
-    writer, cap = open_store(location, emit), settings.max_saved_mb << 20
-    with closing(writer.store) as store, writer.lock():
+    ledger = Ledger(PathPolicy(location.root, state_dir=location.state_dir), emit, settings)
+    store, cap = ledger.store, settings.max_saved_mb << 20
+    with closing(ledger), _without_turns(ledger):
         collection.find_damage(store)
         before, packed = collection.store_bytes(store), chunks.bytes_on_disk(store)
         with _transaction(store, is_kept=not dry_run):
@@ -60,6 +63,14 @@ def collect(
             after = collection.store_bytes(store)
             history = max(0, chunks.bytes_on_disk(store) - swept.tree_bytes)
         return GcReport(before, after, swept.tree_bytes, history, tuple(swept.lost_runs))
+
+
+@contextmanager
+def _without_turns(ledger: Ledger) -> Iterator[None]:
+    """Hold the write lock, once every other agent's turn has ended."""
+    end_open_turns(ledger)
+    with ledger.writer.lock():
+        yield
 
 
 @contextmanager

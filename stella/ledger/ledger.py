@@ -27,7 +27,7 @@ from stella.store.transitions import FileState, Transition, load_transitions, ou
 
 # What each path that the run had changed by then held. Any other still had its first old state.
 Checkpoint: TypeAlias = Mapping[str, FileState | None]
-_UNTRACKED = "what its commands changed is not known, since tracking was off (--no-track)"
+UNTRACKED = "what its commands changed is not known, since tracking was off (--no-track)"
 # SQLite keeps every page that it has written, and those of past runs are not read again.
 _SESSIONS_PER_TRIM = 500
 
@@ -38,6 +38,15 @@ def require_tracking(flag: str, settings: LedgerSettings) -> None:
             f"{flag} cannot be kept with --no-track, which hides what commands change; "
             "remove one of them"
         )
+
+
+def only_write_violations(tracker: Tracker, changes: Iterable[PendingCount]) -> list[Violation]:
+    paths = tracker.paths
+    return [
+        Violation("only-write", f"a command {VERBS[x.event]} {x.path}, outside {paths.only_write}")
+        for x, _, _ in changes
+        if not (paths.allows_change(x.path) or tracker.is_watched_only_as_used(x.path))
+    ]
 
 
 class Run:
@@ -71,7 +80,7 @@ class Run:
         if tracker := self._tracker:
             tracker.refresh(self.id)
         elif not self._has_untracked_command:
-            runs.add_caveats(self.store, self.id, [_UNTRACKED])
+            runs.add_caveats(self.store, self.id, [UNTRACKED])
             self._has_untracked_command = True
         # After the refresh, which may have saved some.
         self._maintenance.keep_packs_open()
@@ -183,7 +192,7 @@ class Run:
                 if self._found is None:
                     self._found = tracker.scan(reason)
                     counter.pending = self._found.changes if self._found else ()
-                    self._check_only_write(tracker, counter.pending)
+                    self.violations += only_write_violations(tracker, counter.pending)
                 if found := self._found:
                     tracker.commit(found)
                 caveats = found.caveats if found else [recovery.UNKNOWN_CHANGES]
@@ -202,14 +211,6 @@ class Run:
         if counter.pending:
             with suppress(StoreFull):
                 self._maintenance.collect_garbage(self.id, self._pinned)
-
-    def _check_only_write(self, tracker: Tracker, changes: Iterable[PendingCount]) -> None:
-        for change, _, _ in changes:
-            path = change.path
-            if not (self._paths.allows_change(path) or tracker.is_watched_only_as_used(path)):
-                what = f"a command {VERBS[change.event]} {path}"
-                detail = f"{what}, outside {self._paths.only_write}"
-                self.violations.append(Violation("only-write", detail))
 
 
 class Ledger:
@@ -235,6 +236,8 @@ class Ledger:
         self.writer.contents.is_denied = paths.is_denied
         self._read_rules = paths.reads.workspace_rules() if paths.reads else ""
         self._session_id: int | None = None
+        # Whether another agent's tool is at work, and may remove the store meanwhile.
+        self.has_open_call = False
         self.tracker = None
         if settings.track:
             self.tracker = Tracker(paths, self.writer, cap, emit, has_one_command)
@@ -255,13 +258,18 @@ class Ledger:
             with self.writer.lock():
                 denied_copies.check(self.store, self._read_rules, self.paths.is_denied)
 
-    def start_run(self, kind: str, task: str, model: str | None = None) -> Run:
+    def prepare_for_run(self) -> None:
         self.maintenance.recreate_if_removed()
         # A dead run that cannot be ended yet counts as one that overlaps this.
         with suppress(StoreError):
             recovery.end_dead_runs(self.writer, self.emit)
         room.keep_reserve(self.store)
         denied_copies.forget_unless(self.store, self._read_rules)
+        if self.tracker:
+            self.tracker.leave_resumed_run()
+
+    def start_run(self, kind: str, task: str, model: str | None = None) -> Run:
+        self.prepare_for_run()
         with self.store.transaction():
             session_id = self._session_id or runs.start_session(self.store)
             run_id = runs.start_run(self.store, session_id, kind, task, model)
@@ -303,7 +311,8 @@ class Ledger:
         store = self.store
         # On a network file system nothing is warm, and each session is told so.
         is_ordinary = not (store.is_temporary or store.network_file_system)
-        return is_ordinary and store.is_in_place() and store.is_writable(self.paths.store)
+        is_there = self.has_open_call or store.is_in_place()
+        return is_ordinary and is_there and store.is_writable(self.paths.store)
 
     def close(self) -> None:
         with closing(self.store):

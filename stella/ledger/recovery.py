@@ -9,7 +9,7 @@ from stella.core.text import counted
 from stella.ledger.counting import LineCounter
 from stella.ledger.tracking.tracker import Tracker
 from stella.ledger.writer import Writer
-from stella.store import Store, journal, records, runs, tree_index, undos
+from stella.store import Store, journal, records, runs, tree_index, turns, undos
 from stella.store.locks import RunLock, runs_with_lock_files
 
 UNKNOWN_CHANGES = "what its last command changed is not known, since no earlier state was saved"
@@ -39,7 +39,7 @@ def end_dead_runs(writer: Writer, emit: Emit) -> None:
         if isinstance(event, Notice):
             emit(event)
 
-    for run_id in runs.unfinished_runs(writer.store):
+    for run_id in turns.runs_with_processes(writer.store):
         lock = RunLock(writer.store, run_id)
         try:
             if lock.take_over():

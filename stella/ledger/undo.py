@@ -13,6 +13,7 @@ from stella.ledger.notices import notify_paths
 from stella.ledger.obstacles import Obstacles
 from stella.ledger.restore import PendingRestore, Restore, require_outside_git
 from stella.ledger.restore import UnfinishedRestore as UnfinishedRestore
+from stella.ledger.turns import end_open_turns
 from stella.ledger.undo_planner import CHANGED, UndoPlanner
 from stella.policy import Globs
 from stella.store import Store, runs, undos
@@ -79,6 +80,7 @@ class UndoPlan(NamedTuple):
 def plan_undo(ledger: Ledger, run_id: int | None, options: UndoOptions) -> UndoPlan:
     """Plan to undo a run: by default the one that made the last change which is not undone."""
     ledger.recover()
+    end_open_turns(ledger, run_id)
     store, obstacles = ledger.store, Obstacles(ledger.writer)
     passed_over: list[int] = []
     while True:

@@ -47,16 +47,20 @@ class PathPolicy:
         root: Path,
         sandbox: SandboxSettings | None = None,
         ledger: LedgerSettings | None = None,
-        policy_file: str | None = None,
+        control_files: tuple[str, ...] = (),
         state_dir: Path | None = None,
     ) -> None:
-        """`root` and `state_dir` are real paths, with no symlink. `policy_file` is absolute."""
+        """`root` and `state_dir` are real paths, with no symlink.
+
+        `control_files` are the absolute paths of more of those, such as the policy file.
+        """
         sandbox, ledger = sandbox or SandboxSettings(), ledger or LedgerSettings()
         self.root = root
         self.store = StoreLocation(root, state_dir)
         self.only_write = Globs(ledger.only_write, root)
         self.watch = Globs(ledger.watch, root)
-        self._finder = ControlFileFinder(str(root), self._named_control_files(sandbox, policy_file))
+        named = (*control_files, *self._state_folder(sandbox))
+        self._finder = ControlFileFinder(str(root), named)
         self._confines_all = sandbox.scope == "all"
         # Read once, so that a command that rewrites `.git` cannot widen the next sandbox.
         git_dir = self._finder.repository.verified_common_dir()
@@ -119,6 +123,18 @@ class PathPolicy:
         """The workspace path that a tool's argument names. A refusal is a `ToolError`."""
         return self._unless_denied(self._resolve(argument))
 
+    def resolve_for_searching(self, argument: str) -> str:
+        """The same for a search by another program, which would not pass over what is denied."""
+        path = self.resolve_for_reading(argument)
+        folder = os.path.join(self.root, path).rstrip("/")
+        for secret in self.reads.refresh().secrets if self.reads else ():
+            if is_within(secret, folder):
+                raise ToolError(
+                    f"{path or 'the workspace'} holds {self._relative(secret)}, which is denied; "
+                    "search a folder below it, or use grep in the shell"
+                )
+        return path
+
     def resolve_for_writing(self, argument: str, *, follow: bool = True) -> str:
         """The same for a path to change. With `follow` off, a symlink stands for itself."""
         path = self._resolve(argument, follow=follow)
@@ -167,16 +183,13 @@ class PathPolicy:
             raise ToolError(f"{path} is Stella's own store; use `stella runs` or `stella files`")
         return path
 
-    def _named_control_files(
-        self, sandbox: SandboxSettings, policy_file: str | None
-    ) -> tuple[str, ...]:
-        """Those that flags name: the policy file, and the state folder."""
-        named = [policy_file] if policy_file else []
-        if state_dir := self.store.state_dir:
-            # All of it, for other workspaces' stores, unless commands are meant to write there.
-            is_shared = any(x.is_relative_to(state_dir) for x in (self.root, *sandbox.writable))
-            named.append(str(self.store.folder if is_shared else state_dir))
-        return tuple(named)
+    def _state_folder(self, sandbox: SandboxSettings) -> tuple[str, ...]:
+        """What is protected of `--state-dir`."""
+        if (state_dir := self.store.state_dir) is None:
+            return ()
+        # All of it, for other workspaces' stores, unless commands are meant to write there.
+        is_shared = any(x.is_relative_to(state_dir) for x in (self.root, *sandbox.writable))
+        return (str(self.store.folder if is_shared else state_dir),)
 
     def _control_file_owner(self, path: str) -> str | None:
         """Whose control file this is. Where `bash` is confined, its whole list applies."""

@@ -16,14 +16,15 @@ from stella.core.frozen import frozen
 from stella.core.guarantees import Guarantee
 from stella.core.log import suppress
 from stella.core.report import SandboxReport, Violation, merge_connections
+from stella.fs.paths import is_within
 from stella.ledger import Run
-from stella.policy import PathPolicy
+from stella.policy import PathPolicy, steps_to
 from stella.sandbox import Command, Outcome, Service, WorkspaceSandbox
 from stella.store.bash_calls import add_bash_call
 from stella.store.runs import add_denials
 
 if TYPE_CHECKING:
-    from stella.runtime.policy_guard import PolicyGuard
+    from stella.runtime.policy_guard import HookSettingsGuard, PolicyGuard
 
 # Given a command as a person would type it, says whether it may run outside the sandbox.
 Approve: TypeAlias = Callable[[str], bool]
@@ -112,6 +113,8 @@ class CommandRunner:
             from stella.runtime import policy_guard
 
             self._policy_guard = policy_guard.PolicyGuard(paths, policy)
+        self._hook_guards: list[HookSettingsGuard] = []
+        self._paths = paths
         # Once a service can write to the policy file, no change to it passes for the user's.
         self._service_can_change_policy = False
         # Since the last `drain_report`.
@@ -126,6 +129,20 @@ class CommandRunner:
         """
         if self._settings.fail_on_denial:
             self._sandbox.check()
+
+    def guard_hook_settings(self, files: Iterable[str]) -> None:
+        """After each confined command, revert those of these files that it was able to change."""
+        from stella.runtime.policy_guard import HookSettingsGuard
+
+        is_protected = Guarantee.CONTROL_FILES in self._enforced([])[1]
+        writable = self._paths.writable_folders
+        self._hook_guards = [
+            HookSettingsGuard(self._paths, file)
+            for file in files
+            if any(is_within(x, folder) for x in steps_to(file) for folder in writable)
+            # No backend protects one that is absent.
+            and not (is_protected and os.path.exists(file))
+        ]
 
     def run(
         self,
@@ -249,23 +266,22 @@ class CommandRunner:
     def _tracking(
         self, context: RunContext, reason: str, confined: bool
     ) -> AbstractContextManager[None]:
-        if self._policy_guard and confined:
-            return self._tracking_with_policy(context, reason, self._policy_guard)
+        if confined and (self._policy_guard or self._hook_guards):
+            return self._tracking_with_guards(context, reason)
         return context.run.track_changes(reason)
 
     @contextmanager
-    def _tracking_with_policy(
-        self, context: RunContext, reason: str, guard: "PolicyGuard"
-    ) -> Iterator[None]:
-        """Revert the policy file before the tracker scans, so that no undo brings a change back."""
-        if not self._service_can_change_policy:
-            guard.accept()
+    def _tracking_with_guards(self, context: RunContext, reason: str) -> Iterator[None]:
+        """Revert their files before the tracker scans, so that no undo brings a change back."""
+        if self._policy_guard and not self._service_can_change_policy:
+            self._policy_guard.accept()
         with context.run.track_changes(reason):
             try:
                 yield
             finally:
-                if violation := guard.revert():
-                    context.run.violations.append(violation)
+                for guard in (self._policy_guard, *self._hook_guards):
+                    if guard and (violation := guard.revert()):
+                        context.run.violations.append(violation)
 
     def _collect(self, outcomes: list[Outcome], context: RunContext) -> None:
         self._confined_outcomes += outcomes

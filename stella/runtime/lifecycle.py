@@ -64,8 +64,12 @@ class Runtime:
         *,
         has_one_command: bool = False,
         warm: "WarmCache | None" = None,
+        control_files: tuple[str, ...] = (),
     ) -> None:
-        """With `warm`, it borrows the parts that are slow to build, and `close` gives them back."""
+        """With `warm`, it borrows the parts that are slow to build, and `close` gives them back.
+
+        `control_files` are the absolute paths of more files to protect.
+        """
         self._on_event = on_event
         self._has_one_command = has_one_command
         # Since the last run ended, so that the first summary has the settings' notices too.
@@ -82,7 +86,8 @@ class Runtime:
         self.settings = settings = load_settings(self.root, flags, self.emit, policy)
         self.policy_path = policy_path = policy.path if policy else None
         state_dir = locate_store(self.root, flags).state_dir
-        described = self.root, settings.sandbox, settings.ledger, policy_path, state_dir
+        named = (policy_path, *control_files) if policy_path else control_files
+        described = self.root, settings.sandbox, settings.ledger, named, state_dir
         self._warm = parts = warm and warm.borrow(self.emit, *described)
         self.paths = parts.paths if parts else PathPolicy(*described)
         self.cancel = parts.cancel if parts else threading.Event()

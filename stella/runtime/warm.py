@@ -90,13 +90,13 @@ class WarmCache:
         root: Path,
         sandbox: SandboxSettings,
         ledger: LedgerSettings,
-        policy_file: str | None,
+        control_files: tuple[str, ...],
         state_dir: Path | None,
     ) -> WarmParts:
-        key = (root, sandbox, ledger, policy_file, state_dir, self._surroundings(root))
+        key = (root, sandbox, ledger, control_files, state_dir, self._surroundings(root))
         if not (self._parts and key == self._key and self._parts.is_reusable()):
             self.close()
-            paths = PathPolicy(root, sandbox, ledger, policy_file, state_dir)
+            paths = PathPolicy(root, sandbox, ledger, control_files, state_dir)
             self._key, self._parts = key, WarmParts(paths, sandbox, ledger)
             self.builds += 1
         self._parts.emit = emit

@@ -110,6 +110,20 @@ def end_run(
     )
 
 
+def reopen_run(store: Database, run_id: int) -> None:
+    """Make it as if the run had never ended, and so had overlapped each that has started since."""
+    with store.transaction():
+        sql = "SELECT id FROM runs WHERE id > ? OR status = 'running'"
+        others = [other for (other,) in store.query(sql, [run_id]) if other != run_id]
+        pairs = [pair for other in others for pair in ((run_id, other), (other, run_id))]
+        store.execute_many("INSERT OR IGNORE INTO overlaps VALUES (?, ?)", pairs)
+        store.query(
+            "UPDATE runs SET status = 'running', reason = NULL, ended_at = NULL, is_recovered = 0"
+            " WHERE id = ?",
+            [run_id],
+        )
+
+
 def unfinished_runs(store: Database) -> list[int]:
     return [run_id for (run_id,) in store.query("SELECT id FROM runs WHERE status = 'running'")]
 

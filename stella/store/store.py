@@ -31,6 +31,7 @@ from stella.store import (
     runs,
     transitions,
     tree_index,
+    turns,
     undos,
 )
 from stella.store.database import Database
@@ -62,7 +63,9 @@ def migrations() -> tuple[tuple[str | Callable[[Database, Emit], None], ...], ..
     subjects = *ledger, bash_calls, tools, conversations
     first = tuple(statement for subject in subjects for statement in subject.FORMAT_1)
     second = (
-        statement for subject in (*ledger, chunks, collection) for statement in subject.FORMAT_2
+        statement
+        for subject in (*ledger, chunks, collection, turns)
+        for statement in subject.FORMAT_2
     )
     return first, (*second, format1.convert_contents, *format1.DROPPED)
 

@@ -18,6 +18,9 @@ from pathlib import Path
 
 import stella
 from stella.cli import main
+from stella.frontends.hooks.agents import AGENTS
+from stella.frontends.hooks.handler import HookHandler
+from stella.frontends.hooks.options import HookOptions
 from stella.store.store import FORMAT
 
 COMMAND = Path(sys.executable).with_name("stella")
@@ -83,6 +86,19 @@ def die_in_an_undo_and_a_write():
     session.call("write_file", {"path": "late.txt", "content": "late\n"})
 
 
+def take_another_agents_turn():
+    """Its call never reports its end."""
+
+    def send(name, **keys):
+        event = json.dumps({"hook_event_name": name, "session_id": "one", **keys})
+        HookHandler(AGENTS["claude"], HookOptions("stella", {})).handle(event)
+
+    send("UserPromptSubmit", prompt="write a scratch file")
+    send("PreToolUse", tool_name="Write", tool_input={"file_path": "scratch"}, tool_use_id="1")
+    Path("scratch").write_text("undone")
+    send("Stop")
+
+
 def use_stella():
     for name, text in FILES.items():
         Path(name).parent.mkdir(exist_ok=True)
@@ -96,7 +112,7 @@ def use_stella():
         addresses = f"127.0.0.1/{listener.getsockname()[1]} example.com/80"
         connect = f"for to in {addresses}; do (: > /dev/tcp/$to); done; echo 1 | tee a > b"
         run("--sandbox-backend", "seccomp", "exec", "--", "bash", "-c", connect)
-    run("call", "write_file", '{"path": "scratch", "content": "undone"}')
+    take_another_agents_turn()
     run("undo", "--yes")
     run("exec", "--", "sh", "-c", "echo 2 | tee a > b")
     in_child(die_in_an_undo_and_a_write)

@@ -1,7 +1,7 @@
 """stella doctor"""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 import click
 
@@ -13,6 +13,7 @@ from stella.config.locations import find_workspace
 from stella.core.guarantees import Guarantee
 from stella.core.jsonform import dumps
 from stella.core.text import one_line
+from stella.frontends.hooks.install import InstalledHooks, installed_hooks
 from stella.sandbox.diagnostics import BackendReport, Diagnosis, diagnose
 from stella.store import check_store
 
@@ -38,10 +39,10 @@ def command(invocation: Invocation) -> int:
     reads = [Guarantee.READS] if loaded.sandbox.denies_reads else []
     required = default, *reads, *loaded.sandbox.require
     settings["sandbox"]["require"] = tuple(dict.fromkeys(required))
+    hooks = [*installed_hooks(root)]
     if invocation.wants_json:
-        invocation.document(
-            {**vars(diagnosis), "workspace": root, "settings": settings, "store": store}
-        )
+        keys = {"workspace": root, "settings": settings, "store": store, "hooks": hooks}
+        invocation.document({**vars(diagnosis), **keys})
         return int(bool(diagnosis.problems))
 
     stdout = invocation.stdout
@@ -57,6 +58,7 @@ def command(invocation: Invocation) -> int:
         lines += [f"  [{name}] {key} = {dumps(value)}" for key, value in values]
     lines += ["", stdout.paint("Store", "bold")]
     lines += [one_line(f"  {store.path}: {store.status} ({store.detail})"), ""]
+    lines += [stdout.paint("Hooks", "bold"), *_hooks(stdout, hooks), ""]
     stdout.line("\n".join([*lines, *_verdict(stdout, diagnosis)]))
     return int(bool(diagnosis.problems))
 
@@ -85,6 +87,15 @@ def _limitations(backends: Mapping[str, BackendReport]) -> Iterator[str]:
             yield one_line(f"  {name} lacks {what}: {limitation}")
         if name == "seccomp" and Guarantee.PRIVATE_LOOPBACK in backend.guarantees:
             yield f"  {name} has {Guarantee.PRIVATE_LOOPBACK}, but {_SHARED_LOOPBACK}"
+
+
+def _hooks(stdout: Stream, hooks: Sequence[InstalledHooks]) -> Iterator[str]:
+    if not hooks:
+        yield "  none; `stella hooks install AGENT` puts Stella beneath another agent"
+    for each in hooks:
+        yield one_line(f"  {each.agent}, in {each.file}: {each.command}")
+        if each.problem:
+            yield stdout.paint(one_line(f"    {each.problem}"), "red")
 
 
 def _verdict(stdout: Stream, diagnosis: Diagnosis) -> Iterator[str]:

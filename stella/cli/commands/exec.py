@@ -72,7 +72,7 @@ def command(invocation: Invocation, /, **flags: Any) -> int:
         raise click.UsageError(str(error)) from None
     result = execution.run()
     if result.denials or result.violations:
-        _show_refusals(invocation, result, is_learning=bool(request.learn))
+        show_refusals(invocation, result, is_learning=bool(request.learn))
     if not result.guarantees:
         invocation.say(f"the command ran with no guarantee on the {result.backend} backend")
     if result.timed_out:
@@ -83,7 +83,7 @@ def command(invocation: Invocation, /, **flags: Any) -> int:
     return result.exit_code
 
 
-def _show_refusals(invocation: Invocation, result: ExecReport, *, is_learning: bool) -> None:
+def show_refusals(invocation: Invocation, result: ExecReport, *, is_learning: bool) -> None:
     # Most commands have none, and do not pay for loading these.
     from stella.config.hosts import entry_to_expect
     from stella.evidence.assessment import each_denial_once

@@ -19,7 +19,7 @@ import psutil
 from stella.core import log
 from stella.core.errors import Declined, StellaError
 from stella.core.frozen import frozen
-from stella.frontends.daemon.server import STATUS_REQUEST, DaemonServer, RunCall
+from stella.frontends.daemon.server import STATUS_REQUEST, DaemonServer, RunCall, own_script
 from stella.sandbox.peer import PeerChecker, daemon_address
 
 _UCRED = struct.Struct("iII")
@@ -88,6 +88,24 @@ def start(root: Path, idle_s: float, run: RunCall) -> bool:
             why = word.decode(errors="replace") or "it was killed"
             raise StellaError(f"cannot start the daemon: {why}; run without it")
     return True
+
+
+def start_if_absent(root: Path) -> None:
+    """Run `stella daemon start`, with the limits and confinement of this process but no stream.
+
+    If that fails, calls take the cold path as before.
+    """
+    if sys.platform != "linux":
+        return
+    with log.suppress(StellaError, OSError):
+        if connection := _connect(root):
+            connection.close()
+            return
+        import subprocess
+
+        command = [own_script(), "daemon", "start", "--workspace", str(root)]
+        null = subprocess.DEVNULL
+        subprocess.run(command, stdin=null, stdout=null, stderr=null, check=False)
 
 
 def stop(root: Path) -> int | None:

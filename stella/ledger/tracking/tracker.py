@@ -37,8 +37,9 @@ The scan after it (`scan`) attributes them to the run. Seven invariants keep tha
 import json
 import time
 from collections.abc import Iterable
+from itertools import groupby
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 from stella.config.locations import STATE_FOLDER, STORE_FILE
 from stella.config.settings import LedgerSettings, SandboxSettings
@@ -85,7 +86,7 @@ class Tracker:
     def __init__(
         self, paths: PathPolicy, writer: Writer, cap: int, emit: Emit, has_one_command: bool
     ) -> None:
-        self._paths, self._emit = paths, emit
+        self.paths, self._emit = paths, emit
         self._writer, self._store = writer, writer.store
         self._cap, self._has_one_command = cap, has_one_command
         self._salt = repr((paths.watch.globs, cap)).encode()
@@ -109,6 +110,10 @@ class Tracker:
         self._moves = MoveDetector(paths.root, 0)
         self._heads: dict[str, Head] = {}
         self._is_resumed = False
+        # The run goes on from one session to the next, as another agent's turn does.
+        self._outlasts_session = False
+        # Its baseline is not this index, since another process or run has scanned in between.
+        self._is_behind = False
 
     @classmethod
     def of_dead_run(cls, writer: Writer, run_id: int, emit: Emit) -> Self | None:
@@ -124,17 +129,35 @@ class Tracker:
         )
         paths = PathPolicy(writer.root, sandbox, LedgerSettings(watch=tuple(settings["watch"])))
         tracker = cls(paths, writer, settings["cap"], emit, has_one_command=True)
-        tracker.watch(settings["used"])
-        tracker._run_id, tracker._baseline_tick = run_id, tick
-        tracker._command_started_ns = settings["saved_ns"]
-        tracker._moves = MoveDetector(writer.root, settings["run_started_ns"])
-        tracker._heads = {top: Head(*head) for top, head in settings["heads"].items()}
+        tracker._load_run(run_id, tick, settings)
         return tracker
+
+    def resume(self, run_id: int) -> bool:
+        """Go on with a run that other processes track too. False if it has no baseline yet."""
+        baseline = tree_index.load_baseline(self._store, run_id)
+        if not (baseline and (run_id, baseline[0]) == (self._run_id, self._baseline_tick)):
+            self._outlasts_session = True
+            self.leave_resumed_run()
+            if baseline:
+                self._load_run(run_id, baseline[0], json.loads(baseline[1]))
+                self._is_behind = True
+        self._outlasts_session = True
+        return baseline is not None
+
+    def is_at_baseline_of(self, run_id: int) -> bool:
+        baseline = tree_index.load_baseline(self._store, run_id) if run_id == self._run_id else None
+        return baseline is not None and baseline[0] == self._baseline_tick
+
+    def leave_resumed_run(self) -> None:
+        if self._outlasts_session:
+            self._outlasts_session, self._run_id = False, 0
+            self.end_session()
 
     def watch(self, paths: Iterable[str]) -> None:
         """From the next command on, watch these files even if they are ignored."""
+        index = None if self._is_behind else self.index
         for path in paths:
-            if path not in self._used.files and not (self.index and self.index.get(path)):
+            if path not in self._used.files and not (index and index.get(path)):
                 self._used.add(path)
                 self._newly_used.append(path)
 
@@ -143,14 +166,14 @@ class Tracker:
 
     def refresh(self, run_id: int) -> None:
         """Before a command: bring the index up to date, save it, and attribute nothing."""
-        if run_id != self._run_id or self._newly_used or not self.is_clean():
+        if run_id != self._run_id or not self.is_clean():
             with self._writer.lock():
                 self._refresh(run_id)
         self._command_started_ns = time.time_ns()
 
     def is_clean(self) -> bool:
         """True if inotify has no events and git's index is unchanged. Safe to interrupt."""
-        if self._why_full_scan or not self._rules:
+        if self._why_full_scan or self._is_behind or self._newly_used or not self._rules:
             return False
         self._why_full_scan = _INTERRUPTED
         is_dirty = self._inotify.has_events() or self._rules.check_git_indexes()
@@ -159,10 +182,14 @@ class Tracker:
 
     def scan(self, reason: str) -> Findings | None:
         """After a command, under the write lock: what changed. None if that cannot be known."""
-        if self.index is None and not self._resume():
+        if self._is_behind:
+            self._rules, self._is_behind = None, False
+            self.drop_index("another process or run has scanned since this run's baseline")
+        if self.index is None and not self._load_baseline():
             return None
         try:
-            scan = self._update_index(self._take_dirty_paths(), after_command=True)
+            dirty = self._with_newly_used(self._take_dirty_paths())
+            scan = self._update_index(dirty, after_command=True)
         except BaseException:
             # It is half updated, so another try starts from the baseline.
             self.drop_index(_INTERRUPTED)
@@ -187,17 +214,19 @@ class Tracker:
                 transitions.add_transitions(
                     store, run_id, found.transitions, self._baseline_tick, tick
                 )
-                records.add_touches(store, run_id, found.changes)
+                for _, changes in groupby(found.changes, lambda each: each.change.source):
+                    records.add_touches(store, run_id, [*changes])
                 transitions.add_moved_in(store, run_id, found.moved_in)
             if found.folder_moves:
                 transitions.add_folder_moves(store, run_id, found.folder_moves)
             runs.add_caveats(store, run_id, found.caveats)
-        self._baseline_tick, self._why_full_scan = tick, None
+        self._baseline_tick, self._why_full_scan, self._is_behind = tick, None, False
+        self._newly_used.clear()
 
     def moved_heads(self, run_id: int) -> list[str]:
         """At a run's end: what became of git's refs since its first command."""
         heads = self._heads if run_id == self._run_id else {}
-        return list(repositories.moved_heads(self._paths.root, heads))
+        return list(repositories.moved_heads(self.paths.root, heads))
 
     def drop_index(self, why: str) -> None:
         """Start again from the stored index."""
@@ -205,6 +234,8 @@ class Tracker:
 
     def end_session(self) -> None:
         """Forget what the session named and was told, so that the next one finds it as new."""
+        if self._outlasts_session:
+            return
         if self._used.ignored:
             self.drop_index("the last session watched ignored files")
         self._used.clear()
@@ -217,16 +248,16 @@ class Tracker:
     def _refresh(self, run_id: int) -> None:
         if is_new_run := run_id != self._run_id:
             # Reading that clock raises an event, which would cost a scan after the command.
-            self._moves = MoveDetector(self._paths.root, file_system_time_ns(self._store.private))
+            self._moves = MoveDetector(self.paths.root, file_system_time_ns(self._store.private))
         dirty, self._is_resumed = self._take_dirty_paths(), False
-        if is_new_run:
+        if is_new_run or self._is_behind:
             dirty = self._reload_rules(dirty)
+        if is_new_run:
             self._run_id, self._heads = run_id, {}
         if self.index is None:
             self.index = TreeIndex(self._store, self._salt)
             self._start_inotify(self.index)
-        elif dirty is not None:
-            dirty |= {x: True for x in map(self.index.unwatched_part, self._newly_used) if x}
+        dirty = self._with_newly_used(dirty)
         if has_damage := is_new_run and collection.find_damage(self._store):
             self._emit(Notice("a part of .stella is damaged or missing; saving the tree again"))
             self.index.forget()
@@ -240,24 +271,40 @@ class Tracker:
             self._emit(Notice(text))
         if is_new_run and self._rules:
             nested = self._rules.nested_repositories()
-            self._heads = repositories.read_heads(self._paths.root, nested)
-        self._newly_used.clear()
+            self._heads = repositories.read_heads(self.paths.root, nested)
         self.commit(Findings([], [], [], [], []))
         if has_damage:
             collection.note_mended(self._store)
 
-    def _resume(self) -> bool:
+    def _load_run(self, run_id: int, tick: int, settings: dict[str, Any]) -> None:
+        """The inverse of `_settings`."""
+        for path in settings["used"]:
+            self._used.add(path)
+            self._newly_used.append(path)
+        self._run_id, self._baseline_tick = run_id, tick
+        self._command_started_ns = settings["saved_ns"]
+        self._moves = MoveDetector(self.paths.root, settings["run_started_ns"])
+        self._heads = {top: Head(*head) for top, head in settings["heads"].items()}
+
+    def _with_newly_used(self, dirty: DirtyPaths | None) -> DirtyPaths | None:
+        if self.index and dirty is not None:
+            dirty |= {x: True for x in map(self.index.unwatched_part, self._newly_used) if x}
+        return dirty
+
+    def _load_baseline(self) -> bool:
         """Go back to the run's baseline, if it has one."""
         if tree_index.load_baseline(self._store, self._run_id):
             index = TreeIndex(self._store, self._salt, baseline_of=self._run_id)
             self.index = index if index.is_stored else None
+            if not self._has_one_command:
+                self._start_inotify(index)
         self._is_resumed = True
         return self.index is not None
 
     def _start_inotify(self, index: TreeIndex) -> None:
         is_worth_it = not self._has_one_command or index.cached_bytes > _LARGE_INDEX_BYTES
         # It would miss what another machine writes, and name a file as the command spelled it.
-        root = str(self._paths.root)
+        root = str(self.paths.root)
         if is_worth_it and not (self._store.network_file_system or ignores_case(root)):
             self._inotify.start()
 
@@ -265,9 +312,9 @@ class Tracker:
         """What `of_dead_run` needs."""
         return json.dumps(
             {
-                "watch": self._paths.watch.globs,
+                "watch": self.paths.watch.globs,
                 "cap": self._cap,
-                "reads": self._paths.reads and self._paths.reads.as_given,
+                "reads": self.paths.reads and self.paths.reads.as_given,
                 "used": list(self._used.files),
                 "saved_ns": time.time_ns(),
                 "run_started_ns": self._moves.run_started_ns,
@@ -303,9 +350,9 @@ class Tracker:
     def _update_index(self, dirty: DirtyPaths | None, *, after_command: bool) -> Scan:
         index, are_rules_new = self.index, self._rules is None
         assert index is not None
-        rules = self._rules or self._paths.watch_rules(self._used, self._original_content)
+        rules = self._rules or self.paths.watch_rules(self._used, self._original_content)
         self._rules, scan = rules, Scan(index, rules, self._inotify, after_command)
-        if self._denied and (reads := self._paths.reads):
+        if self._denied and (reads := self.paths.reads):
             self._denied.note(reads.last_seen() if after_command else reads.refresh())
         git_index_changed, rules.git_index_changed = rules.check_git_indexes(), False
         if dirty is None:
@@ -318,7 +365,7 @@ class Tracker:
             reader = CandidateReader(self._writer, index, scan, self._cap, self._emit)
             # A dead run's rules are not those of the session that recovers it.
             contents, its_own = self._writer.contents, self._writer.contents.is_denied
-            contents.is_denied = self._paths.is_denied
+            contents.is_denied = self.paths.is_denied
             try:
                 self._apply(scan, reader.read_all())
             finally:
