@@ -29,8 +29,15 @@ def test_a_thread_that_swaps_never_reaches_a_host_listener(
 ):
     listeners = [listen(kind) for kind in ("tcp4", "udp4", "path-stream")]
     targets = [each.target for each in listeners]
-    bare([races, swapped, "20000", *targets])
-    assert all(each.was_reached() for each in listeners)
+    unreached = listeners
+    # It stops as soon as it has shown that each can be reached.
+    for count in (500, 2000, 20000):
+        if unreached:
+            bare([races, swapped, str(count), *targets])
+            # All are asked, which empties their queues.
+            missed = [each for each in listeners if not each.was_reached()]
+            unreached = [each for each in unreached if each in missed]
+    assert not unreached
 
     outcome = run(
         [races, swapped, CONNECTS, *targets], settings={"allow_hosts": hosts}, timeout=300
@@ -47,13 +54,15 @@ def test_a_host_process_that_takes_over_the_commands_port_is_never_reached(run, 
 
     def rival_was_reached(attempt):
         with subprocess.Popen([races, "rival", port], stdout=subprocess.PIPE) as rival:
-            attempt([races, "listener", str(CONNECTS), port])
+            attempt([races, "listener", str(CONNECTS), port], rival)
             rival.kill()
             return rival.stdout.read() == b"reached\n"
 
-    def until_reached(argv):
+    def until_reached(argv, rival):
         for _ in range(5):
-            bare(argv)
+            # It exits once it has been.
+            if rival.poll() is None:
+                bare(argv)
 
     assert rival_was_reached(until_reached)
-    assert not rival_was_reached(lambda argv: int(run(argv, timeout=300).stdout))
+    assert not rival_was_reached(lambda argv, _: int(run(argv, timeout=300).stdout))
