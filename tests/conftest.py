@@ -6,11 +6,13 @@ import signal
 import subprocess
 import sys
 import tempfile
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
 from network_mount import mounted_over_sftp
+from warm_python import WarmPython
 
 import stella
 
@@ -87,6 +89,27 @@ def cli(root):
 
     run.path = COMMAND
     run.json = run_json
+    return run
+
+
+@pytest.fixture(scope="session")
+def warm_python():
+    """For a test that starts many short programs."""
+    with closing(WarmPython()) as python:
+        yield python
+
+
+@pytest.fixture
+def warm_cli(warm_python, root):
+    """`cli` at a quarter of the cost, for a command that only sets the scene or reads the store."""
+
+    def run(*arguments):
+        program = "import sys, stella.cli; sys.exit(stella.cli.main())"
+        done = warm_python.run(program, *arguments, cwd=root)
+        assert done.returncode == 0, done.stdout + done.stderr
+        return done
+
+    run.json = lambda *arguments: json.loads(run("--output-format", "json", *arguments).stdout)
     return run
 
 

@@ -300,6 +300,8 @@ def test_a_run_sums_its_connections_and_tells_the_model_what_was_refused(
     assert [each["name"] for each in events if each["type"] == "denial"] == ["updates.test"]
     outputs = [each["output"] for each in events if each["type"] == "tool_result"]
     assert "[the sandbox refused a lookup of updates.test]" in outputs[-1]
+    # The text for a person needs no server, whose SDK takes seconds to load.
+    (user_scope / "mcp.toml").unlink()
     assert "denied: a lookup of updates.test by" in cli(*flags, "run", "--no-pipeline", "Go").stderr
 
 

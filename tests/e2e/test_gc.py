@@ -2,7 +2,6 @@
 
 import os
 import subprocess
-import sys
 
 import pytest
 from trees import populate, snapshot
@@ -87,11 +86,11 @@ def test_it_waits_for_no_run_and_makes_no_store(cli, root):
         assert "while run 1 is going" in cli.json("gc", exit_code=1)["reason"]
 
 
-def test_a_kill_at_each_step_loses_nothing(root, history):
+def test_a_kill_at_each_step_loses_nothing(warm_python, root, history):
     for step in range(1, 100):
         victim = root.with_name(f"victim{step}")
         subprocess.run(["cp", "-a", root, victim], check=True)
-        gc = subprocess.run([sys.executable, "-c", KILLED_GC, str(step)], cwd=victim)
+        gc = warm_python.run(KILLED_GC, step, cwd=victim)
 
         assert_undoes(victim, history[2:0:-1])
         if gc.returncode != -9:

@@ -17,12 +17,12 @@ WORK = "echo x | tee -a a src/b; rm -r gone; mkdir new; echo n > new/n"
 
 
 @pytest.fixture
-def before(cli, root):
+def before(warm_cli, root):
     """The tree before run 2. Run 1 is a good one, which no mistake may take back."""
     populate(root, FILES)
-    cli("exec", "--", "sh", "-c", "echo good > good")
+    warm_cli("exec", "--", "sh", "-c", "echo good > good")
     tree = snapshot(root)
-    cli("exec", "--", "sh", "-c", WORK)
+    warm_cli("exec", "--", "sh", "-c", WORK)
     return tree
 
 
@@ -31,16 +31,16 @@ def states(cli):
 
 
 @pytest.mark.parametrize("by_hand", ["echo a > a", "rm -r new", "mkdir gone; echo c > gone/c"])
-def test_a_path_that_is_back_already_counts_as_done(cli, root, before, by_hand):
+def test_a_path_that_is_back_already_counts_as_done(cli, warm_cli, root, before, by_hand):
     subprocess.run(by_hand, shell=True, cwd=root, check=True)
 
     assert "Run 2 is undone" in cli("undo", "--yes").stdout
 
-    assert (snapshot(root), states(cli)[2]) == (before, "done")
+    assert (snapshot(root), states(warm_cli)[2]) == (before, "done")
 
 
-def test_a_refusal_names_the_paths_the_run_and_the_ways_on(cli, root, before):
-    cli("exec", "--", "sh", "-c", "echo later >> src/b")
+def test_a_refusal_names_the_paths_the_run_and_the_ways_on(cli, warm_cli, root, before):
+    warm_cli("exec", "--", "sh", "-c", "echo later >> src/b")
     populate(root, {"a": "mine\n"})
     tree = snapshot(root)
 
@@ -55,12 +55,12 @@ def test_a_refusal_names_the_paths_the_run_and_the_ways_on(cli, root, before):
     assert snapshot(root) == tree
 
 
-def test_some_paths_can_be_undone_and_the_rest_later(cli, root, before):
+def test_some_paths_can_be_undone_and_the_rest_later(cli, warm_cli, root, before):
     part = cli("undo", "--yes", "--path", "gone/c", "--path", "n")
 
     assert "Run 2 is partly undone" in part.stdout
     assert snapshot(root).keys() == before.keys()
-    assert ((root / "a").read_text(), states(cli)[2]) == ("a\nx\n", "partial")
+    assert ((root / "a").read_text(), states(warm_cli)[2]) == ("a\nx\n", "partial")
     assert "matches gone" in cli("undo", "--yes", "--path", "gone").stderr
     assert cli.json("undo", "--yes")["undone_run_id"] == 2
     assert snapshot(root) == before
@@ -88,13 +88,13 @@ def test_skipping_conflicts_undoes_the_rest_and_can_be_finished(cli, root, befor
     assert snapshot(root) == before
 
 
-def test_a_servers_log_stops_no_walk_back(cli, root):
+def test_a_servers_log_stops_no_walk_back(cli, warm_cli, root):
     with ExitStack() as stack:
         argv = ["sh", "-c", "while echo . >> server.log; do sleep 0.01; done"]
         stack.callback(stack.enter_context(subprocess.Popen(argv, cwd=root)).kill)
         for name in "ab":
             wait = 'n=$(wc -l < server.log); while [ "$(wc -l < server.log)" = "$n" ]; do :; done'
-            cli("exec", "--", "sh", "-c", f"touch {name}; {wait}")
+            warm_cli("exec", "--", "sh", "-c", f"touch {name}; {wait}")
         size = (root / "server.log").stat().st_size
         wait_until(lambda: (root / "server.log").stat().st_size > size)
 
@@ -140,9 +140,9 @@ OBSTACLES = {
 
 
 @pytest.mark.parametrize("cause", OBSTACLES)
-def test_a_dry_run_foresees_what_even_force_cannot_pass(cli, root, cause):
+def test_a_dry_run_foresees_what_even_force_cannot_pass(cli, warm_cli, root, cause):
     populate(root, {"f": LARGE})
-    cli("exec", "--", "sh", "-c", "echo x | tee f g")
+    warm_cli("exec", "--", "sh", "-c", "echo x | tee f g")
     OBSTACLES[cause](root)
 
     dry, real = (cli("undo", "--force", flag) for flag in ("--dry-run", "--yes"))
@@ -256,11 +256,11 @@ def test_a_failed_command_is_taken_back(cli, root, tmp_path, backend, flags, end
     assert done.stderr.endswith("an undo followed. `stella files 2` lists it.\n")
 
 
-def test_a_command_that_passes_or_changes_nothing_has_no_undo(cli, root):
+def test_a_command_that_passes_or_changes_nothing_has_no_undo(cli, warm_cli, root):
     assert cli("exec", "--undo-on-failure", "touch", "a").returncode == 0
     assert cli("exec", "--undo-on-failure", "false").returncode == 1
 
-    assert (list(snapshot(root)), states(cli)) == (["a"], {1: "available", 2: None})
+    assert (list(snapshot(root)), states(warm_cli)) == (["a"], {1: "available", 2: None})
     assert "--no-track" in cli("--no-track", "exec", "--undo-on-failure", "true").stderr
 
 
@@ -277,14 +277,14 @@ def test_a_run_that_breaks_a_rule_is_taken_back(cli, root, script, path, undo_ru
     assert (summary["undo_run_id"], snapshot(root) == before) == (undo_run_id, bool(undo_run_id))
 
 
-def test_dropped_history_gets_a_notice_a_mark_and_its_cause(cli, root, user_scope):
+def test_dropped_history_gets_a_notice_a_mark_and_its_cause(cli, warm_cli, root, user_scope):
     populate(user_scope, {"stella.toml": "[ledger]\nmax_saved_mb = 3\n"})
     populate(root, {"f": os.urandom(1200 << 10)})
 
     notices = [cli("exec", "sh", "-c", "head -c 1200k /dev/urandom > f").stderr for _ in range(3)]
 
     assert ["run 1 can no longer be undone" in each for each in notices] == [False, False, True]
-    assert states(cli) == {1: "lost", 2: "available", 3: "available"}
+    assert states(warm_cli) == {1: "lost", 2: "available", 3: "available"}
     refusal = cli("undo", "1", "--force", "--dry-run").stderr
     assert refusal.endswith("not saved: it was dropped to keep under [ledger] max_saved_mb\n")
 
@@ -306,8 +306,10 @@ def unsaved(root, user_scope):
         "mv data/model.bin data/model.old; echo new > data/model.bin",
     ],
 )
-def test_a_moved_file_that_is_not_saved_is_moved_back_and_forward(cli, root, unsaved, command):
-    cli("exec", "--", "sh", "-c", command)
+def test_a_moved_file_that_is_not_saved_is_moved_back_and_forward(
+    cli, warm_cli, root, unsaved, command
+):
+    warm_cli("exec", "--", "sh", "-c", command)
     after = snapshot(root)
 
     undo = cli.json("undo", "--yes")
@@ -329,18 +331,18 @@ def test_what_may_be_the_only_copy_of_a_lost_file_is_never_removed(cli, root, un
     assert (root / "notes").exists()
 
 
-def test_a_renamed_credential_is_moved_back_and_never_copied(cli, root, monkeypatch):
+def test_a_renamed_credential_is_moved_back_and_never_copied(cli, warm_cli, root, monkeypatch):
     monkeypatch.setenv("HOME", str(root))
     populate(root, {".ssh/id_ed25519": "made-up-key\n"})
     before = snapshot(root)
 
-    cli("call", "bash", '{"command": "mv .ssh .ssh.bak"}')
+    warm_cli("call", "bash", '{"command": "mv .ssh .ssh.bak"}')
     cli.json("undo", "--yes")
 
     assert snapshot(root) == before
-    cli("exec", "--", "mv", ".ssh/id_ed25519", "key")
-    cli("exec", "--", "sh", "-c", "echo more >> key")
-    cli("call", "edit_file", '{"path": "key", "old_string": "more", "new_string": "less"}')
+    warm_cli("exec", "--", "mv", ".ssh/id_ed25519", "key")
+    warm_cli("exec", "--", "sh", "-c", "echo more >> key")
+    warm_cli("call", "edit_file", '{"path": "key", "old_string": "more", "new_string": "less"}')
     assert subprocess.run(["grep", "-rq", "made-up-key", root / ".stella"]).returncode == 1
 
 

@@ -5,7 +5,6 @@ import random
 import shlex
 import signal
 import subprocess
-import sys
 from contextlib import ExitStack
 
 import pytest
@@ -121,8 +120,8 @@ def as_changes(records):
 class Troubles:
     """Three sessions in one workspace, and all that can go wrong. Random paths are in `work`."""
 
-    def __init__(self, chance, root, open_shell):
-        self.chance, self.root = chance, root
+    def __init__(self, chance, root, open_shell, python):
+        self.chance, self.root, self.python = chance, root, python
         self.shells = [open_shell() for _ in range(3)]
         # The commands in progress, which see whatever the others do meanwhile.
         self.running = {}
@@ -174,8 +173,7 @@ class Troubles:
 
     def kill(self):
         before = self.tree()
-        argv = [sys.executable, "-c", KILLED, self.root, self.script()]
-        assert subprocess.run(argv).returncode == -signal.SIGKILL
+        assert self.python.run(KILLED, self.root, self.script()).returncode == -signal.SIGKILL
         found = files_of(StoreLocation(self.root), None, print)
         assert found.doubts.recovered
         assert bool(found.doubts.overlapped) >= bool(self.running)
@@ -232,12 +230,14 @@ class Troubles:
 @pytest.mark.usefixtures("with_and_without_inotify")
 # In the last four, the runs overlap on a path whose folder one of them has made or replaced.
 @pytest.mark.parametrize("seed", sorted({*range(HISTORIES), 108, 203, 232, 278}))
-def test_any_troubled_history_is_known_or_flagged_and_walks_back(open_shell, root, seed):
+def test_any_troubled_history_is_known_or_flagged_and_walks_back(
+    warm_python, open_shell, root, seed
+):
     chance = random.Random(seed)
     files = {f"work/{top}/{n}": some_text(chance) for top in ("sub", "lib") for n in NAMES[:3]}
     populate(root, {**files, ".gitignore": ".env\n", ".env": "A=1\n", "vendor/lib.c": "int x;\n"})
     git(root / "vendor", "init", "-q")
-    world = Troubles(chance, root, open_shell)
+    world = Troubles(chance, root, open_shell, warm_python)
     start = world.tree()
     steps = [world.command, world.file_tool, world.end_turn, world.work_in_command] * 8
     steps += [world.start_command, world.end_command] * 6 + [world.ignored_file] * 2

@@ -54,14 +54,16 @@ CALLS = {
 @pytest.mark.parametrize(
     ("event", "stop"), [*((event, signal.SIGKILL) for event in CALLS), ("C", signal.SIGINT)]
 )
-def test_a_stop_at_each_step_of_a_write_leaves_file_and_ledger_agreeing(tmp_path, event, stop):
+def test_a_stop_at_each_step_of_a_write_leaves_file_and_ledger_agreeing(
+    warm_python, tmp_path, event, stop
+):
     endings = set()
     for step in count(1):
         root = tmp_path.resolve() / str(step)
         populate(root, {"f": OLD})
         before = snapshot(root)
         order = json.dumps([str(root), stop, step, *CALLS[event]])
-        victim = subprocess.run([sys.executable, "-c", VICTIM, order], capture_output=True)
+        victim = warm_python.run(VICTIM, order)
         if victim.returncode == 0:
             break
         assert victim.returncode == (130 if stop == signal.SIGINT else -stop), victim.stderr

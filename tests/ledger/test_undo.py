@@ -148,7 +148,9 @@ sys.exit(main(["undo", "--yes"]))
 """
 
 
-def test_a_kill_at_each_step_of_an_undo_is_finished_or_never_began(open_shell, tmp_path):
+def test_a_kill_at_each_step_of_an_undo_is_finished_or_never_began(
+    warm_python, open_shell, tmp_path
+):
     endings = set()
     for step in count(1):
         root = tmp_path.resolve() / str(step)
@@ -160,7 +162,7 @@ def test_a_kill_at_each_step_of_an_undo_is_finished_or_never_began(open_shell, t
         )
         shell.session.close()
         after = snapshot(root)
-        victim = subprocess.run([sys.executable, "-c", VICTIM, str(step)], cwd=root)
+        victim = warm_python.run(VICTIM, step, cwd=root)
         if victim.returncode == 0:
             break
         assert victim.returncode == -signal.SIGKILL
