@@ -13,7 +13,8 @@ from stella.core import log
 from stella.core.errors import StoreFull
 from stella.fs.files import StatKey, read_regular
 from stella.fs.paths import is_within
-from stella.policy import DeniedPaths, is_env_name, is_template_name
+from stella.policy.env_files import is_env_name, is_template_name
+from stella.policy.reads import DeniedPaths
 from stella.store import Store, blobs
 from stella.store.chunks import digest_of
 

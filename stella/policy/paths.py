@@ -248,3 +248,10 @@ def is_internal(path: str) -> bool:
 def is_store_file(path: str) -> bool:
     """Whether this is one of SQLite's files. Even a read does harm: `close` drops their locks."""
     return path.casefold().startswith(f"{STATE_FOLDER}/{STORE_FILE}")
+
+
+def absent_path_notices(settings: SandboxSettings, option: str) -> tuple[str, ...]:
+    """One for each denied path that does not exist, under the caller's name for the option."""
+    why = "it is a path and not a pattern, and holds once the path exists"
+    absent = (path for path in settings.deny_read if not os.path.lexists(path))
+    return tuple(f"{option} names {path}, which does not exist; {why}" for path in absent)

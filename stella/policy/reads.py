@@ -195,13 +195,6 @@ class ReadPolicy:
                 links += [x for x, is_link in steps if is_link and target not in self._allowed]
 
 
-def absent_path_notices(settings: SandboxSettings, option: str) -> tuple[str, ...]:
-    """One for each denied path that does not exist, under the caller's name for the option."""
-    why = "it is a path and not a pattern, and holds once the path exists"
-    absent = (path for path in settings.deny_read if not os.path.lexists(path))
-    return tuple(f"{option} names {path}, which does not exist; {why}" for path in absent)
-
-
 def _existing(table: dict[str, bool]) -> dict[str, bool]:
     found: dict[str, bool] = {}
     for path, is_denied in table.items():

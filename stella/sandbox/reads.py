@@ -16,7 +16,8 @@ from stella.core import log
 from stella.core.errors import SandboxError
 from stella.core.text import some_of
 from stella.fs.paths import ancestors, is_within, outermost
-from stella.policy import DeniedPaths, PathPolicy
+from stella.policy import PathPolicy
+from stella.policy.reads import DeniedPaths
 from stella.sandbox.backends.base import Backend, is_temp_name, make_temp_folder
 from stella.sandbox.backends.placeholders import Placeholders
 from stella.sandbox.plan import ReadPlan

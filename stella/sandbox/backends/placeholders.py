@@ -26,7 +26,7 @@ from stella.core.errors import SandboxError
 from stella.fs.files import StatKey, open_parent, rmtree
 from stella.fs.paths import ancestors, home_folder, is_within, lexists
 from stella.git.repository import Repository
-from stella.policy import DeniedPaths
+from stella.policy.reads import DeniedPaths
 from stella.sandbox.backends.base import make_temp_folder
 
 if TYPE_CHECKING:

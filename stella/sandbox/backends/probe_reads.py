@@ -9,7 +9,7 @@ from stella.core.errors import SandboxError
 from stella.core.signals import interrupted_only_in_poll
 from stella.fs.files import rmtree
 from stella.fs.paths import is_within
-from stella.policy import DeniedPaths
+from stella.policy.reads import DeniedPaths
 from stella.sandbox.backends.base import Backend, Limitation, SandboxInstance, make_temp_folder
 from stella.sandbox.backends.placeholders import Placeholders
 from stella.sandbox.command import Command
