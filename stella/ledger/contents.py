@@ -95,7 +95,7 @@ class Contents:
         self._seen: SeenPaths | None = None
 
     @contextmanager
-    def surveying(self, digests: Iterable[str], seen: SeenPaths) -> Iterator[None]:
+    def surveying(self, digests: Iterable[str], seen: SeenPaths | None) -> Iterator[None]:
         """Look at many paths faster, while holding the lock and changing none of them."""
         with closing(LastFolder(self._root)) as folder:
             self._folder, self._saved = folder, blobs.small_sizes(self._store, digests)
@@ -210,10 +210,12 @@ class Contents:
 
     def lstat(self, path: str) -> os.stat_result | None:
         try:
-            if self._folder and self._seen:
-                self._seen.note(path, status := self._folder.lstat(path))
-                return status
-            return files.lstat_beneath(self._root, path)
+            if self._folder is None:
+                return files.lstat_beneath(self._root, path)
+            status = self._folder.lstat(path)
+            if self._seen:
+                self._seen.note(path, status)
+            return status
         except OSError as error:
             raise StellaError(f"cannot reach {path}: {error.strerror}; fix that first") from None
 

@@ -7,6 +7,7 @@ from stella.core.errors import StellaError
 from stella.core.events import Emit, FileChange, Notice
 from stella.core.frozen import frozen
 from stella.core.text import counted, one_line, some_of
+from stella.ledger.contents import SeenPaths
 from stella.ledger.counting import LineCounter, changes_of
 from stella.ledger.ledger import Ledger, Run
 from stella.ledger.notices import notify_paths
@@ -86,7 +87,9 @@ def plan_undo(ledger: Ledger, run_id: int | None, options: UndoOptions) -> UndoP
     while True:
         chosen = _find(store, run_id, passed_over)
         with ledger.writer.lock():
-            planner = _look(ledger, chosen, options, obstacles, save=False)
+            # Only a confirmed plan may be applied as it is, and so must know if it still holds.
+            seen = SeenPaths(ledger.writer.root) if options.is_confirmed else None
+            planner = _look(ledger, chosen, options, obstacles, save=False, seen=seen)
             version = _version(store)
         # Repeating the command goes on to another run if all that is left of this one must wait,
         # or has been skipped before.
@@ -104,9 +107,8 @@ def plan_undo(ledger: Ledger, run_id: int | None, options: UndoOptions) -> UndoP
     _warn(store, chosen, planner, ledger.emit)
     notify_paths(ledger.emit, "not saved, so a redo may not bring it back", plan.unsaved)
     has_all_saved = not (obstacles.expects_to_save or plan.unsaved or plan.restore.renames)
-    if not (options.is_confirmed and has_all_saved):
+    if not (seen and has_all_saved):
         return plan
-    seen = planner.seen
     return plan._replace(is_current=lambda: _version(store) == version and seen.are_unchanged())
 
 
@@ -169,7 +171,13 @@ def _find(store: Store, run_id: int | None, but: Sequence[int]) -> int:
 
 
 def _look(
-    ledger: Ledger, run_id: int, options: UndoOptions, obstacles: Obstacles, *, save: bool
+    ledger: Ledger,
+    run_id: int,
+    options: UndoOptions,
+    obstacles: Obstacles,
+    *,
+    save: bool,
+    seen: SeenPaths | None = None,
 ) -> UndoPlanner:
     globs = Globs(options.paths, ledger.writer.root)
     planner = UndoPlanner(ledger.writer, run_id, obstacles, force=options.force, save=save)
@@ -178,7 +186,7 @@ def _look(
             f"no path of run {run_id} that is left to undo matches {globs}, which reads from the "
             f"workspace root as in .gitignore; `stella files {run_id}` lists them"
         )
-    planner.plan(globs)
+    planner.plan(globs, seen)
     return planner
 
 

@@ -20,12 +20,12 @@ from stella.store.transitions import is_folder
 class UndoPlanner(Decisions):
     """One look at the disk, under the write lock. It changes no file."""
 
-    def plan(self, globs: Globs) -> None:
-        self.seen = SeenPaths(self.writer.root)
+    def plan(self, globs: Globs, seen: SeenPaths | None) -> None:
+        """`seen`, if there is one, is told of each path that is looked at."""
         asked = set(filter(globs.match, self.left) if globs else self.left)
         sides = [self.left[path].transition.digests for path in asked]
         self.obstacles.start_plan({old for old, new in sides if old and old != new})
-        with self.writer.contents.surveying((new for _, new in sides if new), self.seen):
+        with self.writer.contents.surveying((new for _, new in sides if new), seen):
             self._plan(asked)
 
     def _plan(self, asked: set[str]) -> None:
