@@ -67,7 +67,10 @@ class HookedTurn:
             self._ledger.maintenance.keep_packs_open()
             self._ledger.has_open_call = True
 
-    def end_call(self, call: AgentCall, caveats: Sequence[str] = ()) -> None:
+    def end_call(
+        self, call: AgentCall, caveats: Sequence[str] = (), parent_id: str | None = None
+    ) -> None:
+        """`parent_id` names an open call that ends with this one."""
         with self._event():
             row = self._reopen(call.call_id)
             if row is None:
@@ -79,7 +82,8 @@ class HookedTurn:
                 call = started._replace(paths=(*started.paths, *call.paths))
             self._update(row.run_id, [call, *others])
             runs.add_caveats(self._store, row.run_id, caveats)
-            turns.remove_call(self._store, row.run_id, call.call_id)
+            for call_id in filter(None, (call.call_id, parent_id)):
+                turns.remove_call(self._store, row.run_id, call_id)
             self._ledger.has_open_call = len(others) > bool(started)
 
     def end(self, status: Status, reason: str | None = None) -> None:
@@ -146,6 +150,9 @@ class HookedTurn:
                 # They were most likely denied, and must not get the user's edits since.
                 turns.remove_calls(store, row.run_id, but=ending)
             runs.reopen_run(store, row.run_id)
+            if any(each.call_id == ending for each in turns.open_calls(store, row.run_id)):
+                # It was still running when the turn was ended.
+                runs.mark_recovered(store, row.run_id, is_recovered=False)
         return row
 
     def _forget(self, row: TurnRow) -> None:
@@ -160,7 +167,8 @@ class HookedTurn:
             # This process may have other settings than the turn's.
             tracker = Tracker.of_dead_run(ledger.writer, run_id, ledger.emit)
         try:
-            if tracker and calls and self._record(tracker, run_id, calls) and reason == _NO_END:
+            # Nothing says when those calls ended, so the user's later edits may be among these.
+            if tracker and calls and self._record(tracker, run_id, calls):
                 runs.mark_recovered(store, run_id)
         finally:
             if tracker and tracker is not ledger.tracker:
@@ -168,6 +176,7 @@ class HookedTurn:
         if violations := turns.violations_of(store, run_id):
             status, reason = "error", "; ".join(violations)
         with uninterrupted():
+            # Only under the turn's own settings, which whoever else ends it may not have.
             if not calls and reason != _NO_END:
                 ledger.maintenance.collect_garbage(run_id)
             with store.transaction():

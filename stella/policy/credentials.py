@@ -71,6 +71,8 @@ _MOVED_BY = {
     "PGPASSFILE": ("",),
     "STELLA_HOME": ("mcp.toml",),
 }
+# Every variable that says where one is.
+CREDENTIAL_VARIABLES = frozenset(("HOME", *_MOVED_BY, *(each[0] for each in _IN_XDG_FOLDERS)))
 
 
 def credential_paths() -> tuple[str, ...]:

@@ -65,10 +65,12 @@ class Runtime:
         has_one_command: bool = False,
         warm: "WarmCache | None" = None,
         control_files: tuple[str, ...] = (),
+        launches: bool = True,
     ) -> None:
         """With `warm`, it borrows the parts that are slow to build, and `close` gives them back.
 
-        `control_files` are the absolute paths of more files to protect.
+        `control_files` are the absolute paths of more files to protect. Without `launches`, the
+        caller must run no command.
         """
         self._on_event = on_event
         self._has_one_command = has_one_command
@@ -88,7 +90,7 @@ class Runtime:
         state_dir = locate_store(self.root, flags).state_dir
         named = (policy_path, *control_files) if policy_path else control_files
         described = self.root, settings.sandbox, settings.ledger, named, state_dir
-        self._warm = parts = warm and warm.borrow(self.emit, *described)
+        self._warm = parts = warm and warm.borrow(self.emit, *described, launches=launches)
         self.paths = parts.paths if parts else PathPolicy(*described)
         self.cancel = parts.cancel if parts else threading.Event()
         sandbox = parts.sandbox if parts else None

@@ -18,14 +18,22 @@ from stella.fs.mounts import read_mountinfo
 from stella.fs.observed import Memo
 from stella.git.repository import Repository
 from stella.ledger import Ledger
-from stella.policy import PathPolicy
+from stella.policy import CREDENTIAL_VARIABLES, PathPolicy
 from stella.sandbox import WorkspaceSandbox
 
 # Any other variable may name a cache, a credential or a git setting. These change from one call to
 # the next, and the parts read none of them. A command gets them all the same.
 _VOLATILE_VARIABLES = frozenset(
-    (b"_", b"PWD", b"OLDPWD", b"SHLVL", b"HYPERFINE_RANDOMIZED_ENVIRONMENT_OFFSET")
+    (
+        b"_",
+        b"PWD",
+        b"OLDPWD",
+        b"SHLVL",
+        b"HYPERFINE_RANDOMIZED_ENVIRONMENT_OFFSET",
+        b"CODEX_TOOL_CALL_ID",
+    )
 )
+_CREDENTIAL_NAMES = frozenset(map(os.fsencode, CREDENTIAL_VARIABLES))
 
 
 class WarmParts:
@@ -74,6 +82,7 @@ class WarmCache:
         self.umask = 0
         self.builds = 0
         self._key: object = None
+        self._variables: dict[bytes, bytes] = {}
         self._git = Memo(_git_folders)
         self._parts: WarmParts | None = None
 
@@ -92,12 +101,25 @@ class WarmCache:
         ledger: LedgerSettings,
         control_files: tuple[str, ...],
         state_dir: Path | None,
+        *,
+        launches: bool = True,
     ) -> WarmParts:
+        """One that `launches` nothing needs only the variables that the policy and ledger read.
+
+        An agent gives its hooks other variables than its commands, and they come by turns.
+        """
+        variables = self.environment.copy()
+        for name in _VOLATILE_VARIABLES:
+            variables.pop(name, None)
+        is_same = variables == self._variables or (
+            not launches and _read_by_policy(variables) == _read_by_policy(self._variables)
+        )
         key = (root, sandbox, ledger, control_files, state_dir, self._surroundings(root))
-        if not (self._parts and key == self._key and self._parts.is_reusable()):
+        if not (self._parts and is_same and key == self._key and self._parts.is_reusable()):
             self.close()
             paths = PathPolicy(root, sandbox, ledger, control_files, state_dir)
             self._key, self._parts = key, WarmParts(paths, sandbox, ledger)
+            self._variables = variables
             self.builds += 1
         self._parts.emit = emit
         return self._parts
@@ -117,13 +139,15 @@ class WarmCache:
             parts.close()
 
     def _surroundings(self, root: Path) -> object:
-        """All that the parts are built from, besides the settings."""
-        variables = self.environment.copy()
-        for name in _VOLATILE_VARIABLES:
-            variables.pop(name, None)
+        """All that the parts are built from, besides the settings and the variables."""
         # inotify does not report a mount, and goes on watching the folder that it covers.
         mounts = read_mountinfo()
-        return variables, self.umask, self._git.get(root), os.path.realpath(user_scope()), mounts
+        return self.umask, self._git.get(root), os.path.realpath(user_scope()), mounts
+
+
+def _read_by_policy(variables: dict[bytes, bytes]) -> dict[bytes, bytes]:
+    names = (x for x in variables if x in _CREDENTIAL_NAMES or x.startswith(b"GIT_CONFIG"))
+    return {name: variables[name] for name in names}
 
 
 def _git_folders(root: Path) -> object:

@@ -118,8 +118,7 @@ def reopen_run(store: Database, run_id: int) -> None:
         pairs = [pair for other in others for pair in ((run_id, other), (other, run_id))]
         store.execute_many("INSERT OR IGNORE INTO overlaps VALUES (?, ?)", pairs)
         store.query(
-            "UPDATE runs SET status = 'running', reason = NULL, ended_at = NULL, is_recovered = 0"
-            " WHERE id = ?",
+            "UPDATE runs SET status = 'running', reason = NULL, ended_at = NULL WHERE id = ?",
             [run_id],
         )
 
@@ -176,8 +175,8 @@ def add_denials(store: Database, run_id: int, denials: Sequence[Denial]) -> None
         )
 
 
-def mark_recovered(store: Database, run_id: int) -> None:
-    store.query("UPDATE runs SET is_recovered = 1 WHERE id = ?", [run_id])
+def mark_recovered(store: Database, run_id: int, *, is_recovered: bool = True) -> None:
+    store.query("UPDATE runs SET is_recovered = ? WHERE id = ?", [is_recovered, run_id])
 
 
 def add_caveats(store: Database, run_id: int, caveats: Sequence[str]) -> None:

@@ -52,6 +52,8 @@ def install(invocation: Invocation, agent: AgentDialect, user: bool) -> int:
     options, root = _checked_options(invocation, user=user), invocation.workspace()
     file = agent.hooks_file(None if user else root)
     advice = [*_advice(invocation, options, user=user)] if options.confines else []
+    if agent.needs_top_folder and not user:
+        advice.append(f"start {agent.title} in {root}; with --user, a subfolder works too")
     changed = installer.install(agent, file, options)
     what = "record and confine" if options.confines else "record"
     state = "are now in" if changed else "were already in"

@@ -48,6 +48,8 @@ class AgentDialect:
     timeout_units_per_s: int = 1
     # Whether a hook can ask that its own failure, such as a timeout, blocks the call.
     has_on_failure: bool = True
+    # Whether it misses a project's settings when it starts in a subfolder.
+    needs_top_folder: bool = False
     after_install: str = ""
 
     def folder(self, root: Path | None) -> Path:
@@ -119,6 +121,7 @@ _CLAUDE = AgentDialect(
     ("settings.json", "settings.local.json"),
     "CLAUDE_CONFIG_DIR",
     "CLAUDE_PROJECT_DIR",
+    needs_top_folder=True,
 )
 _CODEX = _Codex(
     "codex",
@@ -157,6 +160,7 @@ _GEMINI = _Gemini(
     "GEMINI_CLI_HOME",
     timeout_units_per_s=1000,
     has_on_failure=False,
+    needs_top_folder=True,
     after_install="Gemini CLI runs hooks only in a folder that you have trusted.",
 )
 AGENTS = {each.name: each for each in (_CLAUDE, _CODEX, _GEMINI)}

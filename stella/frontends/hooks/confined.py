@@ -41,7 +41,13 @@ def is_replacement(script: str, options: HookOptions) -> bool:
 
 
 def open_runtime(
-    agent: AgentDialect, root: Path, options: HookOptions, emit: Emit, warm: "WarmCache | None"
+    agent: AgentDialect,
+    root: Path,
+    options: HookOptions,
+    emit: Emit,
+    warm: "WarmCache | None",
+    *,
+    launches: bool,
 ) -> Runtime:
     return Runtime(
         root,
@@ -50,6 +56,7 @@ def open_runtime(
         has_one_command=True,
         warm=warm if warm and warm.root == root else None,
         control_files=agent.control_files(root) if options.confines else (),
+        launches=launches,
     )
 
 
@@ -68,7 +75,7 @@ def run_confined(
     if (agent := AGENTS.get(session.partition(":")[0])) is None or not options.confines:
         raise UsageError("only the hooks use this command; `stella exec` confines one of your own")
     root = find_workspace(options.workspace)
-    with closing(open_runtime(agent, root, options, emit, warm)) as runtime:
+    with closing(open_runtime(agent, root, options, emit, warm, launches=True)) as runtime:
         commands, ledger = runtime.commands, runtime.open_ledger()
         commands.check_settings()
         if commands.exposes_store():

@@ -79,6 +79,17 @@ class HookEvent(NamedTuple):
         return blake3(ascii([self.tool_name, *map(self._given, keys)]).encode()).hexdigest()
 
     @property
+    def parent_id(self) -> str | None:
+        """Codex turns a shell's `apply_patch` into a call of its own, and ends only that one."""
+        given = self.keys.get("parent_tool_use_id")
+        return well_formed(str(given)) if given and self.tool_name == "apply_patch" else None
+
+    @property
+    def runs_here(self) -> bool:
+        """Codex also reports a call that it only reviews, or runs on another machine."""
+        return not (self.keys.get("review_only") or self.keys.get("tool_target_is_remote"))
+
+    @property
     def subject(self) -> str:
         """What the event is about, for a message."""
         if self.tool is None:

@@ -83,7 +83,7 @@ class HookHandler:
             with self._runtime(root, event) as runtime:
                 if confines and is_before and kind != "mcp":
                     self._require_allowed(runtime.paths, event)
-                if kind not in ("read", "search"):
+                if kind not in ("read", "search") and event.runs_here:
                     self._record(runtime, event)
         except ToolError as error:
             if not (confines and is_before):
@@ -103,7 +103,9 @@ class HookHandler:
     @contextmanager
     def _runtime(self, root: Path, event: HookEvent) -> Iterator[Runtime]:
         earlier = len(self._notices)
-        runtime = confined.open_runtime(self._agent, root, self._options, self._note, self._warm)
+        runtime = confined.open_runtime(
+            self._agent, root, self._options, self._note, self._warm, launches=False
+        )
         with closing(runtime):
             # Those about the settings are the same for every event.
             if event.phase is not Phase.PROMPT:
@@ -129,7 +131,8 @@ class HookHandler:
             case Phase.BEFORE_TOOL:
                 turn.start_call(_tool_call(runtime.paths, event))
             case Phase.AFTER_TOOL:
-                turn.end_call(_tool_call(runtime.paths, event), _caveats(runtime.paths, event))
+                call, caveats = _tool_call(runtime.paths, event), _caveats(runtime.paths, event)
+                turn.end_call(call, caveats, event.parent_id)
             case Phase.TURN_END:
                 turn.end("completed")
             case Phase.TURN_FAILURE:

@@ -168,7 +168,7 @@ def test_an_interrupted_turn_is_closed_with_what_its_last_call_did(name, project
 
     assert runs(project)[0] == ("long", "aborted")
     assert records(project, 1) == [{"a.txt": (1, 2)}, {"b.txt": (0, 1)}]
-    assert doubts(project, 1).recovered == (closer != "exit")
+    assert doubts(project, 1).recovered
     assert snapshot(project) == before
 
 
@@ -187,6 +187,7 @@ def test_two_sessions_keep_their_own_runs(agent, project, warm):
     assert runs(project) == [("first", "completed"), ("second", "completed")]
     assert records(project, 1) == [{"a.txt": (1, 2)}, {"early": (0, 0), "late": (0, 0)}]
     assert records(project, 2) == [{"b.txt": (1, 1)}, {}]
+    assert not doubts(project, 1).recovered
     undo(project, 1)
     assert [(project / x).read_text() for x in ("a.txt", "b.txt")] == ["one\ntwo\n", "B\n"]
 
@@ -205,6 +206,31 @@ def test_subagents_belong_to_the_turn_even_after_its_end(agent, project):
 
     assert runs(project) == [("delegate", "completed")]
     assert records(project) == [{"b.txt": (1, 1)}, {"late": (0, 0)}]
+
+
+def test_codex_calls_that_send_no_end_do_not_get_the_users_edits(project):
+    agent = HookedAgent("codex", project)
+    outer = agent.shell_call("apply_patch <<EOF")
+    agent.send("before", **agent.shell_call("make"), review_only=True)
+    agent.send("before", **outer)
+    with agent.calling({**agent.write_call("a.txt"), "parent_tool_use_id": outer["tool_use_id"]}):
+        (project / "a.txt").write_text("one\n")
+    (project / "mine").touch()
+    agent.send("stop")
+
+    assert records(project) == [{"a.txt": (0, 1)}, {}]
+
+
+@linux_only
+def test_the_daemon_builds_again_only_for_a_variable_that_the_ledger_reads(project):
+    with closing(WarmCache(project)) as warm:
+        agent, builds = HookedAgent("claude", project, warm=warm), []
+        for variable in (b"A", b"CLAUDE_EFFORT", b"KUBECONFIG", b"GIT_CONFIG_COUNT"):
+            warm.environment = {**warm.environment, variable: b"1"}
+            agent.prompt("work")
+            builds.append(warm.builds)
+
+    assert builds == [1, 1, 2, 3]
 
 
 def test_a_denied_call_gets_no_edit_from_after_its_turn(agent, project):
