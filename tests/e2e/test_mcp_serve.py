@@ -176,8 +176,8 @@ def test_a_cancelled_call_is_stopped_and_a_queued_one_never_starts(serve, cli, r
 def test_a_call_cut_off_by_the_clients_end_is_stopped_and_recorded(serve, cli, root, by_signal):
     peer = serve()
     _, sleeper = start_sleeping(peer, root)
-    # The reader's thread then waits for a command that never starts.
-    peer.call("bash", command="touch never")
+    # The reader's thread then waits for a command that is still queued.
+    peer.call("bash", command="true")
     peer.call("read_file", path="pid")
     peer.ask("ping")
     assert peer.read()["result"] == {}
@@ -189,7 +189,7 @@ def test_a_call_cut_off_by_the_clients_end_is_stopped_and_recorded(serve, cli, r
 
     assert peer.process.wait(60) == (143 if by_signal else 0)
     assert not sleeper.is_running()
-    assert [each["path"] for each in cli.json("files")["shell_changes"]] == ["pid"]
+    assert [each["path"] for each in cli.json("files", "1")["shell_changes"]] == ["pid"]
 
 
 def test_the_global_flags_hold_for_every_call(serve, root, tmp_path):
