@@ -88,8 +88,16 @@ class HookedTurn:
 
     def end(self, status: Status, reason: str | None = None) -> None:
         with self._event():
-            if row := self._reopen():
+            last = turns.find_turn(self._store, self._session)
+            # An agent may say it again, and only a turn that was cut short can go on to its end.
+            if last and last.status in ("running", "aborted") and (row := self._reopen()):
                 self._end(row, status, reason)
+
+    def end_if_open(self) -> None:
+        """For anyone but the agent."""
+        with self._event():
+            if (row := turns.find_turn(self._store, self._session)) and row.is_open:
+                self._end(row, "aborted", _NO_END)
 
     def end_session(self) -> None:
         with self._event():
@@ -146,7 +154,7 @@ class HookedTurn:
         with store.transaction():
             if undos.undone_by(store, row.run_id):
                 return None
-            if row.status == "completed":
+            if row.status != "aborted":
                 # They were most likely denied, and must not get the user's edits since.
                 turns.remove_calls(store, row.run_id, but=ending)
             runs.reopen_run(store, row.run_id)
@@ -173,6 +181,8 @@ class HookedTurn:
         finally:
             if tracker and tracker is not ledger.tracker:
                 tracker.close()
+                if tracker.paths.reads:
+                    tracker.paths.reads.close()
         if violations := turns.violations_of(store, run_id):
             status, reason = "error", "; ".join(violations)
         with uninterrupted():
@@ -259,7 +269,7 @@ def end_open_turns(ledger: Ledger, only_run: int | None = None) -> None:
     """End the turns that are open, so that they can be undone or their garbage collected."""
     for row in turns.all_turns(ledger.store):
         if row.is_open and only_run in (None, row.run_id):
-            HookedTurn(ledger, row.session).end("aborted", _NO_END)
+            HookedTurn(ledger, row.session).end_if_open()
 
 
 def _attributed(found: Findings, calls: Sequence[AgentCall], *, has_shell: bool) -> Findings:

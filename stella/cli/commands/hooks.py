@@ -8,7 +8,7 @@ from pathlib import Path
 
 import click
 
-from stella.cli.invocation import Invocation, StellaCommand, global_options
+from stella.cli.invocation import Invocation, SparseParser, StellaCommand, global_options
 from stella.cli.progress import Progress
 from stella.cli.streams import argument_or_stdin
 from stella.config.loading import load_settings
@@ -34,7 +34,11 @@ def _failure_keys(_message: str) -> dict[str, object]:
     return {"agent": None, "file": None, "changed": False}
 
 
-@click.group("hooks", params=global_options(hidden=True), no_args_is_help=False)
+class _HookCommands(click.Group, SparseParser):
+    """Parsing the global flags that were not given took a quarter of an event's time."""
+
+
+@click.group("hooks", cls=_HookCommands, params=global_options(hidden=True), no_args_is_help=False)
 def command() -> None:
     """Record, undo and confine what Claude Code, Codex or Gemini CLI does."""
 
@@ -52,6 +56,7 @@ def install(invocation: Invocation, agent: AgentDialect, user: bool) -> int:
     options, root = _checked_options(invocation, user=user), invocation.workspace()
     file = agent.hooks_file(None if user else root)
     advice = [*_advice(invocation, options, user=user)] if options.confines else []
+    advice += [agent.after_confining_install] if options.confines else []
     if agent.needs_top_folder and not user:
         advice.append(f"start {agent.title} in {root}; with --user, a subfolder works too")
     changed = installer.install(agent, file, options)

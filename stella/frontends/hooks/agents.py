@@ -51,6 +51,7 @@ class AgentDialect:
     # Whether it misses a project's settings when it starts in a subfolder.
     needs_top_folder: bool = False
     after_install: str = ""
+    after_confining_install: str = ""
 
     def folder(self, root: Path | None) -> Path:
         """Where a project's settings are, or for None the user's."""
@@ -135,6 +136,8 @@ _CODEX = _Codex(
     ("hooks.json", "config.toml"),
     "CODEX_HOME",
     after_install="Codex skips a new or changed hook until you trust it: run /hooks in Codex.",
+    after_confining_install="Stella's sandbox starts inside Codex's only if config.toml has "
+    "sandbox_workspace_write.network_access = true; Stella then limits the network.",
 )
 _GEMINI = _Gemini(
     "gemini",

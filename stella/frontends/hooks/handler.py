@@ -6,7 +6,7 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-from stella.config.locations import find_workspace
+from stella.config.locations import SETTINGS_FILE, find_workspace
 from stella.core.errors import StellaError, ToolError
 from stella.core.events import Event, Notice
 from stella.core.text import one_line
@@ -25,6 +25,8 @@ if TYPE_CHECKING:
 # The one exit code that makes every agent block a call.
 _BLOCK = 2
 _NOTICES_SHOWN = 5
+# The agent shows a reply only once the work is done.
+_PROGRESS = ("saving contents for the ledger:", "counting the changed lines of ")
 
 
 class HookReply(NamedTuple):
@@ -95,9 +97,10 @@ class HookHandler:
         """Never by the event's `cwd`, which the model can choose."""
         variable, named = self._agent.project_variable, self._options.workspace
         root = find_workspace(named, start=os.environ.get(variable) if variable else None)
-        if not named and is_within(home_folder() or "/", str(root)):
-            # The first event would copy all of it.
-            raise StellaError(f"{root} is not a project; start the agent in one")
+        # The first event would copy all of a home folder.
+        if is_within(home_folder() or "/", str(root)) and not (root / SETTINGS_FILE).exists():
+            advice = f"start the agent in one, or put an empty {SETTINGS_FILE} there"
+            raise StellaError(f"{root} is not a project; {advice}")
         return root
 
     @contextmanager
@@ -113,7 +116,7 @@ class HookHandler:
             yield runtime
 
     def _note(self, event: Event) -> None:
-        if isinstance(event, Notice):
+        if isinstance(event, Notice) and not event.message.startswith(_PROGRESS):
             self._notices.append(event.message)
 
     def _record(self, runtime: Runtime, event: HookEvent) -> None:

@@ -1,10 +1,10 @@
 """With `--sandbox all`, an agent's commands are confined and its file tools are checked."""
 
 import subprocess
-import sys
 from contextlib import closing
 
 import pytest
+from confinements import AVAILABLE
 from hooked_agents import HookedAgent
 from listeners import Listener
 from toolkit import rows
@@ -12,7 +12,7 @@ from trees import populate
 
 from stella.frontends.hooks.agents import AGENTS
 
-BACKENDS = ["namespaces", "seccomp"] if sys.platform == "linux" else ["seatbelt"]
+BACKENDS = [each for each in AVAILABLE if each in ("namespaces", "seccomp", "seatbelt")]
 every_agent = pytest.mark.parametrize("name", AGENTS)
 
 

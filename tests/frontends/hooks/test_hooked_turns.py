@@ -265,7 +265,12 @@ def test_an_open_turn_does_not_hold_up_other_commands(agent, project):
     agent.shell("touch theirs")
     agent.send("stop")
 
+    with stella.Session(project) as session:
+        session.call("read_file", {"path": "a.txt"})
+    agent.send("stop")
+
     assert runs(project)[0] == ("work", "completed")
+    assert doubts(project, 1).overlapped == (2,)
     assert records(project, 1) == [{"a.txt": (1, 2)}, {"theirs": (0, 0)}]
 
 
