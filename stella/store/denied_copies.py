@@ -62,6 +62,7 @@ def _drop_garbage(store: Database, is_denied: Callable[[str], bool]) -> str:
     with store.transaction():
         if runs.unfinished_runs(store):
             return f"{_UNKNOWN}, and cannot be checked while another run is going"
+        tree_index.remove_all_baselines(store)
         tree_index.remove_folders_holding(store, is_denied)
         swept = collection.sweep(store, collection.NO_CAP, None, ())
     is_done = swept and collection.compact(store, collection.NO_CAP, swept, thorough=True)

@@ -148,6 +148,12 @@ def remove_baseline(store: Database, run_id: int) -> None:
             store.query(f"DELETE FROM {table} WHERE run_id = ?", [run_id])
 
 
+def remove_all_baselines(store: Database) -> None:
+    with store.transaction():
+        for table in _BASELINE_TABLES:
+            store.query(f"DELETE FROM {table}")
+
+
 def note_changes(store: Database, paths: Iterable[str]) -> None:
     """Tell every run that has a baseline that these paths no longer match it."""
     store.execute_many(
@@ -162,8 +168,10 @@ def changes_seen_by_others(store: Database, run_id: int) -> Collection[str]:
 
 
 def indexed_digests(store: Database) -> Iterator[str]:
-    for (files,) in store.query("SELECT files FROM indexed_folders"):
-        yield from digests_in(files)
+    """Of the baselines too, since another agent's turn that has ended may go on from its own."""
+    for table in ("indexed_folders", "baseline_folders"):
+        for (files,) in store.query(f"SELECT files FROM {table} WHERE files IS NOT NULL"):
+            yield from digests_in(files)
 
 
 def digests_in(files: bytes) -> list[str]:

@@ -281,6 +281,7 @@ class Tracker:
         for path in settings["used"]:
             self._used.add(path)
             self._newly_used.append(path)
+        self._used.ignored.update(settings.get("ignored", ()))
         self._run_id, self._baseline_tick = run_id, tick
         self._command_started_ns = settings["saved_ns"]
         self._moves = MoveDetector(self.paths.root, settings["run_started_ns"])
@@ -316,6 +317,7 @@ class Tracker:
                 "cap": self._cap,
                 "reads": self.paths.reads and self.paths.reads.as_given,
                 "used": list(self._used.files),
+                "ignored": list(self._used.ignored),
                 "saved_ns": time.time_ns(),
                 "run_started_ns": self._moves.run_started_ns,
                 "heads": self._heads,

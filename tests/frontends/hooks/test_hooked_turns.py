@@ -274,6 +274,28 @@ def test_an_open_turn_does_not_hold_up_other_commands(agent, project):
     assert records(project, 1) == [{"a.txt": (1, 2)}, {"theirs": (0, 0)}]
 
 
+def test_garbage_collection_keeps_what_an_open_call_may_yet_change(agent, project):
+    populate(project, {"x.log": b"the only copy\n"})
+    agent.prompt("work")
+    with agent.calling(agent.shell_call("rm x.log")):
+        HookedAgent("codex", project).prompt("this session does not watch that file")
+        collect(StoreLocation(project), LedgerSettings(), print, keep=None, dry_run=False)
+        (project / "x.log").unlink()
+
+    undo(project)
+    assert (project / "x.log").read_text() == "the only copy\n"
+
+
+def test_only_write_passes_over_an_ignored_file_in_every_process(project, warm):
+    populate(project, {"x.log": b"x\n"})
+    agent = HookedAgent("claude", project, warm=warm, only_write=["*.txt"])
+    agent.prompt("work")
+    agent.shell("echo more >> x.log")
+    agent.send("stop")
+
+    assert (runs(project), records(project)) == ([("work", "completed")], [{}, {"x.log": (1, 0)}])
+
+
 def test_ignored_files_that_a_call_names_are_restored(agent, project):
     populate(project, {"build/out.txt": b"built\n", "x.log": b"x\n", "y.log": b"y\n"})
     before = snapshot(project)
