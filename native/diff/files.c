@@ -14,8 +14,8 @@
 #define st_mtim st_mtimespec
 #endif
 
-/* Below this size, a copy costs less than setting up a mapping and tearing it down. */
-#define MIN_MAPPED_BYTES ((size_t)512 << 10)
+/* Below this size, a copy costs less than setting up a mapping, faulting it in and removing it. */
+#define MIN_MAPPED_BYTES ((size_t)2 << 20)
 
 /* In a process's first call, often its only one, a copy must also fault its buffer in. */
 #define FIRST_CALL_MIN_MAPPED_BYTES ((size_t)32 << 10)

@@ -39,7 +39,7 @@ def fifo(tmp_path):
         thread.join(10)
 
 
-@pytest.mark.parametrize("size", [0, 4096, 65536, 512 << 10, (1 << 20) - 2, 1 << 20])
+@pytest.mark.parametrize("size", [0, 4096, 65536, (2 << 20) - 2, 2 << 20])
 def test_files_and_pipes_are_read_to_the_last_byte(write, fifo, size):
     data = b"x\n" * (size // 2)
     old = write("old", data)

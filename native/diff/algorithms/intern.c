@@ -19,8 +19,9 @@
 /* Fewer copied ids than this are probably chance, and no reason to go back to small batches. */
 #define MIN_COPIED_LINES 4
 
-/* Hashing or looking up a line takes as long as scanning this many bytes. */
-#define BYTES_PER_LINE 128
+/* Hashing or looking up a line counts as scanning this many more bytes. A second thread then starts
+   at some 30,000 lines of source, below which it costs more than it saves. */
+#define BYTES_PER_LINE 32
 
 /* Flags of matched lines are scanned this many at a time: a cache line. */
 #define MATCHED_STEP 64
