@@ -89,6 +89,8 @@ void diff_init(const char *seed);
 
 enum diff_status diff_texts(const struct diff_request *request, struct text old, struct text new,
                             struct diff_result *result);
+
+/* A path of NULL is stdin, from its present offset. */
 enum diff_status diff_paths(const struct diff_request *request, const char *old, const char *new,
                             struct diff_result *result);
 

@@ -32,7 +32,7 @@
 #define RECENT_SECONDS 10
 
 struct input {
-    const char *path;
+    const char *path; /* NULL for stdin */
     int fd;
     struct stat st;
     struct text text;
@@ -60,12 +60,17 @@ static size_t read_some(struct job *job, const struct input *input, char *buffer
     struct pollfd readable = {.fd = input->fd, .events = POLLIN};
     ssize_t size;
 
-    if (!S_ISREG(input->st.st_mode) && poll(&readable, 1, PIPE_WAIT_MS) <= 0) {
-        job_report_progress(job);
-    }
-    while ((size = read(input->fd, buffer, min_size(capacity, CHUNK_BYTES))) < 0) {
-        fail_unless_eintr(job);
-    }
+    do {
+        if (!S_ISREG(input->st.st_mode) && poll(&readable, 1, PIPE_WAIT_MS) <= 0) {
+            job_report_progress(job);
+        }
+        size = read(input->fd, buffer, min_size(capacity, CHUNK_BYTES));
+
+        /* Node and some CI runners hand down a stdin that does not block. */
+        if (size < 0 && errno != EAGAIN) {
+            fail_unless_eintr(job);
+        }
+    } while (size < 0);
     /* A read from a pipe can take any time, however few its bytes, so poll after each. */
     job_tick(job, S_ISREG(input->st.st_mode) ? (size_t)size : TICKS_PER_POLL);
     return size;
@@ -104,11 +109,18 @@ static void read_whole(struct job *job, struct input *input, size_t hint, size_t
     input->text = (struct text){buffer, size};
 }
 
+/* On Linux, /dev/stdin would lose a file's offset, and fail for a socket or another user's pipe. */
+static int open_input(const char *path)
+{
+    return path ? open(path, O_RDONLY | O_CLOEXEC | O_NOCTTY)
+                : fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0);
+}
+
 static void load(struct job *job, struct input *input, size_t min_mapped)
 {
     size_t limit = min_size(job->request->max_bytes, DIFF_MAX_BYTES);
 
-    while ((input->fd = open(input->path, O_RDONLY | O_CLOEXEC | O_NOCTTY)) < 0) {
+    while ((input->fd = open_input(input->path)) < 0) {
         fail_unless_eintr(job);
     }
     while (fstat(input->fd, &input->st) != 0) {
@@ -119,7 +131,7 @@ static void load(struct job *job, struct input *input, size_t min_mapped)
     if (size > limit) {
         job_fail(job, DIFF_TOO_LARGE);
     }
-    if (size >= min_mapped) {
+    if (size >= min_mapped && input->path) {
         input->mapping = map_file(input->fd, size, &input->text);
     }
     if (!input->mapping) {
@@ -127,13 +139,16 @@ static void load(struct job *job, struct input *input, size_t min_mapped)
     }
 }
 
-/* A pipe can be read only once, even if both paths name it. */
+/* A pipe or stdin can be read only once, even if both paths name it. */
 static bool is_same_stream(const struct input *loaded, const char *path)
 {
     struct stat st;
 
-    return !S_ISREG(loaded->st.st_mode) && stat(path, &st) == 0 && st.st_dev == loaded->st.st_dev &&
-           st.st_ino == loaded->st.st_ino;
+    if (S_ISREG(loaded->st.st_mode)) {
+        return !loaded->path && !path;
+    }
+    return (path ? stat(path, &st) : fstat(STDIN_FILENO, &st)) == 0 &&
+           st.st_dev == loaded->st.st_dev && st.st_ino == loaded->st.st_ino;
 }
 
 /* A copy counts as unchanged. */

@@ -10,9 +10,11 @@ import os
 import pty
 import random
 import resource
+import select
 import shlex
 import shutil
 import signal
+import socket
 import subprocess
 import sys
 import time
@@ -171,6 +173,40 @@ def test_what_is_left_to_python_still_has_all_of_stdin(diff, monkeypatch):
     assert json.loads(flagged[1])["patch"].endswith("@@ -12 +11,0 @@\n-12\n@@ -29,0 +29 @@\n+x\n")
 
 
+@pytest.mark.parametrize(("other", "counts"), [("old", b"1\t0\t"), ("-", b"0\t0\t")])
+def test_stdin_is_read_from_its_offset(program, other, counts):
+    with open("old", "rb", buffering=0) as file:
+        file.read(len("1\n"))
+        output = run(*program, "diff", "--numstat", "-", other, stdin=file, input=None)[1]
+
+    assert output.startswith(counts)
+
+
+def test_stdin_may_be_a_socket_that_does_not_block(program):
+    """Node gives a child such a one."""
+    ours, theirs = socket.socketpair()
+    theirs.setblocking(False)
+    command = [*program, "diff", "--numstat", "old", "-"]
+    with ours, theirs, subprocess.Popen(command, stdin=theirs, stdout=subprocess.PIPE) as process:
+        ours.sendall(LINES.encode())
+        while select.select([theirs], [], [], 0)[0] and process.poll() is None:
+            time.sleep(0.01)
+        # Longer than its wait for input, so that a read finds nothing.
+        time.sleep(0.15)
+        ours.sendall(b"more\n")
+        ours.shutdown(socket.SHUT_WR)
+
+        assert process.communicate(timeout=60)[0] == b"1\t0\t/dev/stdin\n"
+
+
+@pytest.mark.parametrize("closed", ["- <&-", "/dev/fd/3 3<&-"])
+def test_a_closed_descriptor_is_not_taken_for_the_other_file(installed, closed):
+    code, output, errors = run("sh", "-c", f'"$0" diff old {closed}', installed)
+
+    assert (code, output) == (2, b"")
+    assert errors.startswith(b"stella: cannot read /dev/")
+
+
 def test_no_setting_is_obeyed_by_only_one_of_the_two(diff, monkeypatch):
     names = {option.variable for option in OPTIONS if option.variable}
     for name in names | {"STELLA_WORKSPACE", "STELLA_POLICY", "STELLA_STATE_DIR", "STELLA_SIMD"}:
@@ -193,11 +229,7 @@ def folders(root):
 @pytest.mark.parametrize(("ours", "theirs"), [("-r a b", "-ru a b"), ("-rq a/ b", "-rq a/ b")])
 @pytest.mark.usefixtures("folders")
 def test_two_folders_are_compared_as_by_gnu_diff(diff, ours, theirs):
-    code, output, errors = diff(*ours.split())
-
-    # GNU diff names no command before a binary file.
-    output = output.replace(b"diff -r a/binary b/binary\n", b"")
-    assert (code, output, errors) == gnu(*theirs.split())
+    assert diff(*ours.split()) == gnu(*theirs.split())
 
 
 @pytest.mark.usefixtures("folders")

@@ -11,6 +11,8 @@
 #define EXIT_DIFFERENT 1
 #define EXIT_TROUBLE 2
 
+#define STDIN_NAME "/dev/stdin"
+
 enum diff_operands diff_command_operands(const struct diff_command *command)
 {
     if (command->operand_count == 2) {
@@ -20,12 +22,17 @@ enum diff_operands diff_command_operands(const struct diff_command *command)
                                                                    : OPERANDS_INVALID;
 }
 
+static bool is_stdin(const char *operand)
+{
+    return strcmp(operand, "-") == 0;
+}
+
 const char *diff_command_path(const struct diff_command *command, int side)
 {
     if (command->operand_count != 2) {
         return git_path(command->operands, command->operand_count, side);
     }
-    return strcmp(command->operands[side], "-") == 0 ? "/dev/stdin" : command->operands[side];
+    return is_stdin(command->operands[side]) ? STDIN_NAME : command->operands[side];
 }
 
 bool diff_command_has_colour(const struct diff_command *command, enum diff_colour choice)
@@ -185,6 +192,10 @@ static void print_result(struct comparison *comparison, struct pair *pair,
     } else if (command->form == FORM_BRIEF && differs) {
         buffer_format(&line, "Files %q and %q differ\n", pair->names[0], pair->names[1]);
     } else if (differs && (result.same_bytes || result.is_binary)) {
+        if (comparison->is_in_folders) {
+            /* As in GNU diff, the note stands alone. */
+            buffer_free(&pair->heading);
+        }
         if (!result.same_bytes) {
             format_binary_note(&pair->heading, pair->names[0], pair->names[1]);
         }
@@ -204,7 +215,9 @@ void compare_pair(struct comparison *comparison, struct pair *pair)
     if (status == DIFF_OK) {
         print_result(comparison, pair, result);
     } else if (status == DIFF_IO_ERROR) {
-        complain_of_file(comparison, pair->paths[result.failed_side], result.os_error);
+        const char *path = pair->paths[result.failed_side];
+
+        complain_of_file(comparison, path ? path : STDIN_NAME, result.os_error);
     } else if (status == DIFF_TOO_LARGE) {
         buffer_format(&message, "%q " DIFF_TOO_LARGE_MESSAGE, pair->names[result.failed_side]);
         complain(comparison, &message);
@@ -219,30 +232,43 @@ void compare_pair(struct comparison *comparison, struct pair *pair)
     buffer_free(&pair->heading);
 }
 
-static bool is_folder(const char *path)
+/* Both are looked up before either is opened. Otherwise a name for a closed descriptor, such as `-`
+   or /dev/fd/3, could come to mean the other file, and a missing file would wait for a pipe. */
+static void compare_operands(struct comparison *comparison)
 {
-    struct stat st;
+    const struct diff_command *command = comparison->command;
+    struct pair pair = {0};
+    int folders = 0;
 
-    return stat(path, &st) == 0 && S_ISDIR(st.st_mode);
+    for (int side = 0; side < 2; side++) {
+        const char *path = is_stdin(command->operands[side]) ? NULL : command->operands[side];
+        struct stat st;
+
+        pair.paths[side] = path;
+        pair.counted_name = pair.names[side] = diff_command_path(command, side);
+        if ((path ? stat(path, &st) : fstat(STDIN_FILENO, &st)) != 0) {
+            complain_of_file(comparison, pair.names[side], errno);
+            return;
+        }
+        folders += path && S_ISDIR(st.st_mode);
+    }
+    comparison->is_in_folders = command->is_recursive && folders == 2;
+    if (comparison->is_in_folders) {
+        compare_folders(comparison, pair.paths[0], pair.paths[1]);
+    } else {
+        compare_pair(comparison, &pair);
+    }
 }
 
 int diff_command_run(struct diff_command *command)
 {
     struct comparison comparison = {.command = command};
-    const char *old = diff_command_path(command, 0), *new = diff_command_path(command, 1);
     bool is_for_git = diff_command_operands(command) == OPERANDS_GIT;
 
     if (is_for_git) {
         compare_for_git(&comparison, command->operands, command->operand_count);
-    } else if (command->is_recursive && is_folder(old) && is_folder(new)) {
-        comparison.is_in_folders = true;
-        compare_folders(&comparison, old, new);
     } else {
-        /* With a folder on one side, the fault is more likely in the other's name. */
-        if (command->is_recursive && is_folder(old) && access(new, F_OK) != 0) {
-            old = new;
-        }
-        compare_pair(&comparison, &(struct pair){{old, new}, {old, new}, .counted_name = new});
+        compare_operands(&comparison);
     }
     pages_free(&comparison.patch);
 

@@ -21,7 +21,7 @@ struct comparison {
 
 /* Two files, and how the output speaks of them. */
 struct pair {
-    const char *paths[2];
+    const char *paths[2]; /* NULL for stdin */
     const char *names[2];
     const char *counted_name; /* in the line of counts */
     struct buffer heading;    /* goes before a patch */
