@@ -1,6 +1,6 @@
 """Real before/after file pairs, taken from pinned PyPI and npm releases.
 
-Usage: python real_pairs.py FOLDER [--others | NAME ...]   writes NAME.old and NAME.new
+Usage: python real_pairs.py FOLDER [--others | --held-out | NAME ...]   writes NAME.old and NAME.new
 Archives are cached in FOLDER/cache. Only wheels and npm tarballs are fetched, and
 nothing in them is run.
 """
@@ -52,7 +52,7 @@ PAIRS: dict[str, RealPair] = {
     ),
 }
 
-# The diff was tuned with the pairs above, and not with these. Keep it so.
+# The diff was tuned with the pairs above. These were used only to check two thresholds.
 OTHERS: dict[str, RealPair] = {
     "babel_standalone": RealPair(
         "npm", "@babel/standalone", "7.22.5", "7.26.2", "package/babel.js"
@@ -75,7 +75,48 @@ OTHERS: dict[str, RealPair] = {
     "three_module": RealPair("npm", "three", "0.160.0", "0.169.0", "package/build/three.module.js"),
     "vue_global": RealPair("npm", "vue", "3.4.38", "3.5.12", "package/dist/vue.global.js"),
 }
-KNOWN = PAIRS | OTHERS
+
+# Never tune with these. They were chosen by a rule, before any was timed: of the text files of
+# 0.1 to 2 MB that differ and are not minified, each package's largest, and the median of the rest.
+_HELD_OUT_MEMBERS = {
+    ("pypi", "pandas", "2.1.4", "2.2.3"): (
+        "pandas/core/generic.py",
+        "pandas/core/indexes/multi.py",
+    ),
+    ("pypi", "sympy", "1.12", "1.13.3"): (
+        "sympy/polys/polytools.py",
+        "sympy/printing/tests/test_latex.py",
+    ),
+    ("pypi", "scipy", "1.11.4", "1.14.1"): (
+        "scipy/special/_ufuncs.pyx",
+        "scipy/signal/_signaltools.py",
+    ),
+    ("pypi", "matplotlib", "3.8.2", "3.9.2"): ("matplotlib/axes/_axes.py", "matplotlib/figure.py"),
+    ("pypi", "django", "4.2.7", "5.1.3"): (
+        "django/contrib/admin/static/admin/js/vendor/xregexp/xregexp.js",
+        "django/db/models/sql/query.py",
+    ),
+    ("npm", "jquery", "3.6.0", "3.7.1"): ("package/dist/jquery.js", "package/dist/jquery.slim.js"),
+    ("npm", "mongoose", "7.6.3", "8.8.0"): ("package/lib/model.js", "package/lib/document.js"),
+    ("npm", "webpack", "5.88.2", "5.96.1"): (
+        "package/types.d.ts",
+        "package/lib/javascript/JavascriptParser.js",
+    ),
+    ("npm", "rollup", "3.29.4", "4.24.0"): (
+        "package/dist/shared/rollup.js",
+        "package/dist/es/shared/watch.js",
+    ),
+    ("npm", "chart.js", "4.3.0", "4.4.6"): (
+        "package/dist/chart.cjs",
+        "package/dist/types/index.d.ts",
+    ),
+}
+HELD_OUT = {
+    f"{release[1]}_{Path(member).name}".replace(".", "_"): RealPair(*release, member)
+    for release, members in _HELD_OUT_MEMBERS.items()
+    for member in members
+}
+KNOWN = PAIRS | OTHERS | HELD_OUT
 
 
 def _archive(pair: RealPair, version: str, cache: Path) -> Path:
@@ -118,10 +159,11 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     parser.add_argument("names", nargs="*", help=f"default: all of {', '.join(PAIRS)}")
     parser.add_argument("--others", action="store_true", help=f"write {', '.join(OTHERS)} instead")
+    parser.add_argument("--held-out", action="store_true", help="write the held-out pairs instead")
     args = parser.parse_args()
     if unknown := [name for name in args.names if name not in KNOWN]:
         parser.error(f"unknown pairs: {', '.join(unknown)}")
-    for name in args.names or (OTHERS if args.others else PAIRS):
+    for name in args.names or (HELD_OUT if args.held_out else OTHERS if args.others else PAIRS):
         old, new = load(name, args.folder / "cache")
         (args.folder / f"{name}.old").write_bytes(old)
         (args.folder / f"{name}.new").write_bytes(new)

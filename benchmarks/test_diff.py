@@ -22,6 +22,20 @@ from stella.diff import _core, diff_files, is_binary
 SECONDS_EACH = 0.4
 ROUNDS = range(2, 1001)
 
+# A peer that needs this many times as long as another, and time to start, cannot be the fastest.
+HOPELESS_FACTOR, START_SECONDS = 4, 0.5
+
+# A process chooses its kernels as it starts, so each of the slower ones is timed in its own.
+TIME_COUNTS = f"""
+import sys, timeit, stella
+timer = timeit.Timer(lambda: stella.file_delta(*sys.argv[1:]))
+taken = []
+while len(taken) < {ROUNDS[0]} or sum(taken) < {SECONDS_EACH} and len(taken) < {ROUNDS[-1]}:
+    taken.append(timer.timeit(1))
+print(min(taken))
+"""
+KERNEL_NAMES = {"avx512": "AVX-512", "avx2": "AVX2", "neon": "NEON", "portable": "Portable"}
+
 PEERS_SCRIPT = str(Path(__file__).with_name("diff_peers.py"))
 _PEERS = runpy.run_path(PEERS_SCRIPT)
 LIBRARIES, EXACT_LIBRARIES = _PEERS["LIBRARIES"], _PEERS["EXACT"]
@@ -34,6 +48,7 @@ SETS = {
         *_REAL["PAIRS"],
     },
     "others": set(_REAL["OTHERS"]),
+    "held_out": set(_REAL["HELD_OUT"]),
 }
 
 STELLA = [str(Path(sys.executable).with_name("stella")), "diff"]
@@ -51,6 +66,7 @@ COUNT_COMMANDS = {
     "git": [*GIT, "--numstat", "--ignore-cr-at-eol"],
     "gnu": [*GNU, "--strip-trailing-cr"],
 }
+COUNT_PEERS = [*COUNT_COMMANDS, *EXACT_LIBRARIES]
 PATCH_COMMANDS = {"git": GIT, "gnu": [*GNU, "--unified"]}
 COUNTS_IN_OUTPUT = {
     # For a binary file, git gives a dash in place of each count.
@@ -75,36 +91,52 @@ def true_counts(pair):
     return checked_delta(pair, stella.file_delta(pair.old, pair.new), oracle.lines)
 
 
+@cache
+def ends_within(argv, seconds):
+    try:
+        subprocess.run(argv, stdout=subprocess.DEVNULL, timeout=seconds, check=False)
+    except subprocess.TimeoutExpired:
+        return False
+    return True
+
+
+def peer_versions():
+    versions = (subprocess.check_output([each[0], "--version"], text=True) for each in (GIT, GNU))
+    return " and ".join(version.partition("\n")[0] for version in versions)
+
+
 class Race:
     """Every tool's best time on each pair."""
 
     def __init__(self, name, timeout):
         self.name, self.timeout = name, timeout
         self.seconds = defaultdict(dict)
+        self.stopped_at = {}
         self.wrong = set()
 
-    def ends_in_time(self, pair, tool, command):
-        try:
-            command = [*command, pair.old, pair.new]
-            subprocess.run(command, stdout=subprocess.DEVNULL, timeout=self.timeout, check=False)
-        except subprocess.TimeoutExpired:
-            self.seconds[pair.name][tool] = math.inf
-            return False
-        return True
+    def ends_in_time(self, pair, tool, command, rivals=()):
+        """`rivals` are the exact peers. Those that have been timed may shorten the wait."""
+        best = self.peer_seconds(pair.name, self.seconds[pair.name].keys() & set(rivals))
+        limit = min(self.timeout, START_SECONDS + HOPELESS_FACTOR * best)
+        if ends_within((*command, pair.old, pair.new), limit):
+            return True
+        self.seconds[pair.name][tool], self.stopped_at[pair.name, tool] = math.inf, limit
+        return False
 
     def time(self, benchmark, pair, tool, call):
         start = time.perf_counter()
         call()
-        fitting = int(SECONDS_EACH / (time.perf_counter() - start))
+        first = time.perf_counter() - start
+        rounds = max(ROUNDS[0], min(ROUNDS[-1], int(SECONDS_EACH / first)))
         benchmark.group = f"{self.name}: {pair.name}"
-        result = benchmark.pedantic(call, rounds=max(ROUNDS[0], min(ROUNDS[-1], fitting)))
-        self.seconds[pair.name][tool] = benchmark.stats["min"]
+        result = benchmark.pedantic(call, rounds=rounds - 1)
+        self.seconds[pair.name][tool] = min(first, benchmark.stats["min"])
         return result
 
     def cell(self, name, tool):
         seconds = self.seconds[name][tool]
         if seconds == math.inf:
-            return f">{self.timeout * 1000:.0f}"
+            return f">{self.stopped_at[name, tool] * 1000:.0f}"
         return f"{seconds * 1000:.3f}{' wrong' * ((name, tool) in self.wrong)}"
 
     def peer_seconds(self, name, peers):
@@ -181,7 +213,7 @@ def test_time_to_counts(benchmark, counts, pair, tool):
         assert found == true_counts(pair)
         return
     command = COUNT_COMMANDS.get(tool, [sys.executable, PEERS_SCRIPT, tool])
-    if not counts.ends_in_time(pair, tool, command):
+    if not counts.ends_in_time(pair, tool, command, COUNT_PEERS if tool in COUNT_PEERS else ()):
         pytest.skip("the peer ran out of time")
     if tool in LIBRARIES:
         found = counts.time(benchmark, pair, tool, lambda: LIBRARIES[tool](pair.old, pair.new))
@@ -192,12 +224,17 @@ def test_time_to_counts(benchmark, counts, pair, tool):
         counts.wrong.add((pair.name, tool))
 
 
+@pytest.mark.parametrize("kernel", _core.KERNELS[1:])
+def test_time_on_slower_kernels(counts, pair, kernel):
+    command = [sys.executable, "-c", TIME_COUNTS, pair.old, pair.new]
+    output = subprocess.check_output(command, env={**os.environ, "STELLA_SIMD": kernel})
+    counts.seconds[pair.name][kernel] = float(output)
+
+
 def test_counts_come_faster_than_from_any_exact_peer(counts, report):
     title = f"Two files to counts, in ms ({_core.KERNELS[0]} kernels)"
-    ratios = counts.summarise(
-        report, title, ["stella"], [*COUNT_COMMANDS, *EXACT_LIBRARIES], ["imarapy"]
-    )
-    assert geometric_mean(ratios["stella"]) >= counts.target(standard=20, others=22)
+    ratios = counts.summarise(report, title, ["stella"], COUNT_PEERS, ["imarapy"])
+    assert geometric_mean(ratios["stella"]) >= counts.target(standard=20, others=22, held_out=22)
     assert min(ratios["stella"]) >= counts.target(standard=4)
 
 
@@ -205,7 +242,7 @@ def test_counts_come_faster_than_from_any_exact_peer(counts, report):
 def test_time_to_patch(benchmark, patches, pair, tool):
     if tool in STELLA_PATCHES:
         patches.time(benchmark, pair, tool, lambda: STELLA_PATCHES[tool](pair))
-    elif patches.ends_in_time(pair, tool, PATCH_COMMANDS[tool]):
+    elif patches.ends_in_time(pair, tool, PATCH_COMMANDS[tool], PATCH_COMMANDS):
         patches.time(benchmark, pair, tool, lambda: output_of(PATCH_COMMANDS[tool], pair))
     else:
         pytest.skip("the peer ran out of time")
@@ -215,6 +252,32 @@ def test_patches_come_faster_than_from_either_command(patches, report):
     title = f"Two files to a patch, in ms ({_core.KERNELS[0]} kernels)"
     ratios = patches.summarise(report, title, list(STELLA_PATCHES), list(PATCH_COMMANDS))
     assert min(map(geometric_mean, ratios.values())) >= patches.target(standard=3)
+
+
+def test_print_the_table_of_the_docs(counts, patches, report):
+    kernels = [KERNEL_NAMES[kernel] for kernel in _core.KERNELS]
+    columns = [(counts, tool, COUNT_PEERS) for tool in ("stella", *_core.KERNELS[1:])]
+    columns.append((patches, "unified_diff", PATCH_COMMANDS))
+
+    def figure(value):
+        return f"{value:.0f}" if value >= 9.95 else f"{value:#.2g}"
+
+    rows, ratios = [], []
+    for name in counts.seconds:
+        if not all(race.seconds[name].keys() >= {tool, *peers} for race, tool, peers in columns):
+            pytest.skip("not every tool was timed")
+        rows.append([f"`{name}`", figure(counts.seconds[name]["stella"] * 1000)])
+        ratios.append([])
+        for race, tool, peers in columns:
+            best = race.peer_seconds(name, peers)
+            ratios[-1].append(best / race.seconds[name][tool])
+            rows[-1].append(">" * (best == race.timeout) + figure(ratios[-1][-1]))
+    if not rows:
+        pytest.skip("no pair was timed")
+    first, *rest = (figure(geometric_mean(column)) for column in zip(*ratios, strict=True))
+    heading = f"| Pair | Counts with {kernels[0]}, ms | {' | '.join(kernels)} | Patch |"
+    for cells in [*rows, ["**Geometric mean**", "", f"**{first}**", *rest]]:
+        report(f"For the docs, beside {peer_versions()}", {heading: f"| {' | '.join(cells)} |"})
 
 
 WHOLE_COMMANDS = {
@@ -259,9 +322,7 @@ def test_time_of_whole_processes(processes, pair, form):
 
 @pytest.mark.parametrize(("form", "target"), [("diff", 12), ("numstat", 20)])
 def test_whole_processes_beat_git_and_gnu_diff(processes, report, form, target):
-    versions = (subprocess.check_output([each[0], "--version"], text=True) for each in (GIT, GNU))
-    peers = " and ".join(version.partition("\n")[0] for version in versions)
-    race, title = processes[form], f"Whole processes, {form}, in ms, beside {peers}"
+    race, title = processes[form], f"Whole processes, {form}, in ms, beside {peer_versions()}"
     ratios = race.summarise(report, title, ["stella"], ["git", "gnu"])["stella"]
     assert geometric_mean(ratios) >= race.target(standard=target)
     assert min(ratios) >= 1
