@@ -13,7 +13,7 @@ from stella.core.text import some_of
 from stella.ledger.ledger import Ledger
 from stella.ledger.turns import end_open_turns
 from stella.policy import PathPolicy
-from stella.store import Store, chunks, collection, runs
+from stella.store import Store, chunks, collection, runs, turns
 
 
 @frozen
@@ -46,10 +46,12 @@ def collect(
         raise StellaError(f"{location.folder} is read-only; make it writable")
     ledger = Ledger(PathPolicy(location.root, state_dir=location.state_dir), emit, settings)
     store, cap = ledger.store, settings.max_saved_mb << 20
-    with closing(ledger), _without_turns(ledger):
+    with closing(ledger), _write_lock(ledger, ends_turns=not dry_run):
         collection.find_damage(store)
         before, packed = collection.store_bytes(store), chunks.bytes_on_disk(store)
         with _transaction(store, is_kept=not dry_run):
+            for turn in turns.all_turns(store) if dry_run else ():
+                runs.end_run(store, turn.run_id, "aborted", None, None)
             if (swept := collection.sweep(store, cap, None, (), keep)) is None:
                 going = some_of([f"run {each}" for each in runs.unfinished_runs(store)])
                 raise StellaError(f"nothing was collected while {going} is going; wait for its end")
@@ -66,9 +68,10 @@ def collect(
 
 
 @contextmanager
-def _without_turns(ledger: Ledger) -> Iterator[None]:
-    """Hold the write lock, once every other agent's turn has ended."""
-    end_open_turns(ledger)
+def _write_lock(ledger: Ledger, *, ends_turns: bool) -> Iterator[None]:
+    """Another agent's open turn would stop the sweep, and may never send its end."""
+    if ends_turns:
+        end_open_turns(ledger)
     with ledger.writer.lock():
         yield
 
