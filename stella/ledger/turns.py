@@ -15,7 +15,7 @@ its run, the run's baseline, and the calls that are open. Three rules follow.
 
 import os
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 
@@ -154,13 +154,13 @@ class HookedTurn:
         with store.transaction():
             if undos.undone_by(store, row.run_id):
                 return None
+            if turns.calls_with_changes(store, row.run_id) == [ending]:
+                # It was still running when the turn was ended.
+                runs.mark_recovered(store, row.run_id, is_recovered=False)
             if row.status != "aborted":
                 # They were most likely denied, and must not get the user's edits since.
                 turns.remove_calls(store, row.run_id, but=ending)
             runs.reopen_run(store, row.run_id)
-            if any(each.call_id == ending for each in turns.open_calls(store, row.run_id)):
-                # It was still running when the turn was ended.
-                runs.mark_recovered(store, row.run_id, is_recovered=False)
         return row
 
     def _forget(self, row: TurnRow) -> None:
@@ -175,14 +175,16 @@ class HookedTurn:
             # This process may have other settings than the turn's.
             tracker = Tracker.of_dead_run(ledger.writer, run_id, ledger.emit)
         try:
-            # Nothing says when those calls ended, so the user's later edits may be among these.
-            if tracker and calls and self._record(tracker, run_id, calls):
-                runs.mark_recovered(store, run_id)
+            if tracker and calls:
+                self._record(tracker, run_id, calls)
         finally:
             if tracker and tracker is not ledger.tracker:
                 tracker.close()
                 if tracker.paths.reads:
                     tracker.paths.reads.close()
+        if calls and turns.calls_with_changes(store, run_id):
+            # Nothing says when such a call ended, or that it ran, so its changes may be the user's.
+            runs.mark_recovered(store, run_id)
         if violations := turns.violations_of(store, run_id):
             status, reason = "error", "; ".join(violations)
         with uninterrupted():
@@ -211,16 +213,19 @@ class HookedTurn:
             self._ledger.emit(Notice(_unknown(calls[0])))
         tracker.refresh(run_id)
 
-    def _record(self, tracker: Tracker, run_id: int, calls: Sequence[AgentCall]) -> bool:
-        """Scan, record, and only then count. Returns whether the calls had changed anything."""
+    def _record(self, tracker: Tracker, run_id: int, calls: Sequence[AgentCall]) -> None:
+        """Scan, record, and only then count."""
         if tracker.is_clean():
-            return False
+            return
         ledger, shell = self._ledger, next((x for x in calls if x.source == "shell"), None)
         with uninterrupted(), ledger.writer.lock():
             if (found := tracker.scan(shell.reason if shell else "")) is None:
                 runs.add_caveats(self._store, run_id, [_unknown(calls[0])])
-                return False
-            found = _attributed(found, calls, has_shell=shell is not None)
+                return
+            owners = {path: call for call in reversed(calls) for path in call.paths}
+            found = _attributed(found, owners, has_shell=shell is not None)
+            changers = (owners.get(each.path, shell) for each in found.transitions)
+            turns.mark_has_changes(self._store, run_id, {x.call_id for x in changers if x})
             violations = only_write_violations(tracker, found.changes)
             try:
                 tracker.commit(found)
@@ -241,7 +246,6 @@ class HookedTurn:
                 counter.save(run_id)
         for change in counter.changes:
             ledger.emit(change)
-        return bool(found.transitions)
 
 
 class _RunOfTurn(Run):
@@ -272,9 +276,8 @@ def end_open_turns(ledger: Ledger, only_run: int | None = None) -> None:
             HookedTurn(ledger, row.session).end_if_open()
 
 
-def _attributed(found: Findings, calls: Sequence[AgentCall], *, has_shell: bool) -> Findings:
-    """Give each change to the first call that names its path. The rest are the shell's, if any."""
-    owners = {path: call for call in reversed(calls) for path in call.paths}
+def _attributed(found: Findings, owners: Mapping[str, AgentCall], *, has_shell: bool) -> Findings:
+    """Give each change to the call that names its path. The rest are the shell's, if any."""
 
     def as_owned(each: PendingCount, call: AgentCall) -> PendingCount:
         return each._replace(change=replace(each.change, reason=call.reason, source=call.source))

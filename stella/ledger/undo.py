@@ -273,7 +273,7 @@ def _refusal(run_id: int, planner: UndoPlanner, conflicts: tuple[Conflict, ...])
 def _warn(store: Store, run_id: int, planner: UndoPlanner, emit: Emit) -> None:
     doubts, steps = runs.doubts_of(store, run_id), planner.steps
     if doubts.recovered:
-        emit(Notice(f"run {run_id}'s changes were found after it died, and may hold later edits"))
+        emit(Notice(f"in run {run_id}, {runs.RECOVERED}"))
     for caveat in doubts.caveats:
         emit(Notice(f"in run {run_id}, {caveat}"))
     outside = outside_work(store, run_id, "moved_in") | outside_work(store, run_id, "edited")

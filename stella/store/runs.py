@@ -75,11 +75,14 @@ class RunRow:
     counted: bool
 
 
+RECOVERED = "the end of a call was not seen, so its changes may hold later edits, such as yours"
+
+
 @frozen
 class RunDoubts:
     """The ways in which a run's records may differ from what it did."""
 
-    # They were found after its process died, so later edits may be among them.
+    # Its process died in a command, or another agent's call sent no end.
     recovered: bool = False
     overlapped: tuple[int, ...] = ()
     caveats: tuple[str, ...] = ()

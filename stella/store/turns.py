@@ -4,7 +4,7 @@ No process owns a turn's run, since each of the agent's hooks is a process of it
 """
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from stella.core.events import Source
@@ -25,11 +25,13 @@ FORMAT_2 = (
         call_id TEXT NOT NULL,
         source TEXT NOT NULL,
         reason TEXT NOT NULL,
-        paths TEXT NOT NULL
+        paths TEXT NOT NULL,
+        has_changes INTEGER NOT NULL DEFAULT 0
     )""",
 )
 _SELECT = """SELECT session, run_id, session_id, task, status, ended_at
     FROM turns JOIN runs ON runs.id = run_id"""
+_LATEST_CALL = "id = (SELECT max(id) FROM open_calls WHERE run_id = ? AND call_id = ?)"
 
 
 class TurnRow(NamedTuple):
@@ -109,12 +111,19 @@ def add_call(store: Database, run_id: int, call: AgentCall) -> None:
     store.insert("open_calls", {**row, "run_id": run_id, "paths": paths})
 
 
+def mark_has_changes(store: Database, run_id: int, call_ids: Iterable[str]) -> None:
+    for each in call_ids:
+        store.query(f"UPDATE open_calls SET has_changes = 1 WHERE {_LATEST_CALL}", [run_id, each])
+
+
+def calls_with_changes(store: Database, run_id: int) -> list[str]:
+    """The open calls to which a change has been attributed."""
+    sql = "SELECT call_id FROM open_calls WHERE run_id = ? AND has_changes"
+    return [call_id for (call_id,) in store.query(sql, [run_id])]
+
+
 def remove_call(store: Database, run_id: int, call_id: str) -> None:
-    store.query(
-        """DELETE FROM open_calls
-        WHERE id = (SELECT max(id) FROM open_calls WHERE run_id = ? AND call_id = ?)""",
-        [run_id, call_id],
-    )
+    store.query(f"DELETE FROM open_calls WHERE {_LATEST_CALL}", [run_id, call_id])
 
 
 def remove_calls(store: Database, run_id: int, but: str | None) -> None:

@@ -15,7 +15,7 @@ from stella.core.text import counted, some_of
 from stella.diff.review import FileReview, review_patch
 from stella.ledger.history import RunFiles, files_of, patch_of
 from stella.policy import Globs
-from stella.store.runs import RunDoubts
+from stella.store.runs import RECOVERED, RunDoubts
 
 
 def _failure_keys(_message: str) -> dict[str, object]:
@@ -107,7 +107,7 @@ def _narrowed(ledger: RunFiles, globs: Globs) -> RunFiles:
 def _doubts(ledger: RunFiles) -> Iterator[str]:
     run, doubts = f"run {ledger.run_id}", ledger.doubts
     if doubts.recovered:
-        yield f"{run} was recovered after it died, so later edits may be among its shell changes"
+        yield f"in {run}, {RECOVERED}"
     if doubts.overlapped:
         others = some_of([f"run {each}" for each in doubts.overlapped])
         shared = ", whose work may be among its shell changes" if ledger.shell_changes else ""

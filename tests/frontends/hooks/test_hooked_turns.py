@@ -244,6 +244,35 @@ def test_a_denied_call_gets_no_edit_from_after_its_turn(agent, project):
     assert records(project) == [{}, {"theirs": (0, 0)}]
 
 
+@every_agent
+@pytest.mark.parametrize("denied", ["shell_call", "write_call"])
+def test_an_edit_that_is_recorded_for_a_denied_call_marks_the_run(name, project, denied):
+    agent = HookedAgent(name, project)
+    for run_id, has_edit in enumerate([False, True], 1):
+        agent.prompt("work")
+        agent.send("before", **getattr(agent, denied)("a.txt"))
+        if has_edit:
+            (project / "a.txt").write_text("by hand\n")
+        # Gemini CLI's second try has the same id as the first.
+        with agent.calling(agent.shell_call("a.txt")):
+            (project / f"theirs{run_id}").touch()
+        agent.send("stop")
+
+        assert doubts(project, run_id).recovered == has_edit
+
+
+def test_a_dry_run_of_gc_leaves_a_turn_open(project):
+    agent = HookedAgent("claude", project)
+    agent.prompt("work")
+    agent.send("before", **agent.shell_call("make"))
+    (project / "mine").touch()
+
+    report = collect(StoreLocation(project), LedgerSettings(), print, keep=None, dry_run=True)
+
+    assert report.tree_bytes
+    assert (runs(project), records(project)) == ([("work", "running")], [{}, {}])
+
+
 def test_a_turn_that_goes_on_after_its_undo_is_a_new_run(agent, project):
     agent.prompt("work")
     agent.write("a.txt", "A\n")
