@@ -19,7 +19,7 @@ from stella.core.guarantees import Guarantee
 from stella.core.text import one_line
 from stella.frontends.hooks.agents import AGENTS, AgentDialect
 from stella.frontends.hooks.confined import run_confined
-from stella.frontends.hooks.handler import HookHandler
+from stella.frontends.hooks.handler import HookHandler, require_project
 from stella.frontends.hooks.options import HookOptions
 from stella.fs.paths import is_within
 from stella.runtime import TROUBLE
@@ -54,12 +54,16 @@ def install(invocation: Invocation, agent: AgentDialect, user: bool) -> int:
     from stella.frontends.hooks import install as installer
 
     options, root = _checked_options(invocation, user=user), invocation.workspace()
+    if not user:
+        require_project(root, "run this in one, add --user")
     file = agent.hooks_file(None if user else root)
     advice = [*_advice(invocation, options, user=user)] if options.confines else []
     advice += [agent.after_confining_install] if options.confines else []
     if agent.needs_top_folder and not user:
         advice.append(f"start {agent.title} in {root}; with --user, a subfolder works too")
     changed = installer.install(agent, file, options)
+    if len(installer.hooks_of(agent, root)) > 1:
+        advice.append(installer.TWICE)
     what = "record and confine" if options.confines else "record"
     state = "are now in" if changed else "were already in"
     _show(invocation, agent, file, changed, f"The hooks that {what} {agent.title} {state}")
@@ -80,6 +84,9 @@ def uninstall(invocation: Invocation, agent: AgentDialect, user: bool) -> int:
     changed = installer.uninstall(agent, file)
     state = "Removed Stella's hooks from" if changed else "Stella has no hooks in"
     _show(invocation, agent, file, changed, state)
+    for left in installer.hooks_of(agent, invocation.workspace()):
+        again = f"stella hooks uninstall {agent.name}{' --user' * (left.scope == 'user')}"
+        invocation.say(f"those in {left.file} still run; `{again}` removes them")
     return 0
 
 

@@ -8,6 +8,12 @@ from typing import Literal, NamedTuple
 
 from stella.core.frozen import frozen
 
+_NO_SHELL_STATE = (
+    "Stella runs each shell command in a sandbox of its own, so the working directory does not "
+    "persist between commands, and a background process ends with its command. "
+    "Put a `cd` in the same command as what depends on it."
+)
+
 
 class Phase(Enum):
     """What an event says has happened."""
@@ -50,6 +56,8 @@ class AgentDialect:
     has_on_failure: bool = True
     # Whether it misses a project's settings when it starts in a subfolder.
     needs_top_folder: bool = False
+    # Whether its model is told that a `cd` holds for the next command.
+    keeps_cwd: bool = False
     after_install: str = ""
     after_confining_install: str = ""
 
@@ -65,6 +73,11 @@ class AgentDialect:
         """Each file that decides whether the hooks run."""
         folders = self.folder(root), self.folder(None)
         return tuple(f"{folder}/{name}" for folder in folders for name in self.file_names)
+
+    def confinement_context(self) -> dict[str, object]:
+        """The reply to a prompt. Without it, `cd out` and then `rm *` would empty the project."""
+        context = {"hookEventName": "UserPromptSubmit", "additionalContext": _NO_SHELL_STATE}
+        return {"hookSpecificOutput": context} if self.keeps_cwd else {}
 
     def refusal(self, reason: str) -> dict[str, object]:
         return _before_tool(permissionDecision="deny", permissionDecisionReason=reason)
@@ -122,6 +135,7 @@ _CLAUDE = AgentDialect(
     ("settings.json", "settings.local.json"),
     "CLAUDE_CONFIG_DIR",
     "CLAUDE_PROJECT_DIR",
+    keeps_cwd=True,
     needs_top_folder=True,
 )
 _CODEX = _Codex(

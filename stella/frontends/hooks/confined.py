@@ -112,5 +112,5 @@ def _require_complete(script: str) -> None:
     path = {"PATH": os.environ.get("PATH", os.defpath)}
     done = subprocess.run([shell, "-n"], input=source, capture_output=True, env=path, check=False)
     if done.returncode:
-        why = one_line(done.stderr.decode(errors="replace"), 200)
+        why = one_line(done.stderr.decode(errors="replace").partition("\n")[0], 200)
         raise ToolError(f"the command is not valid in {shell} ({why}); correct it")

@@ -52,6 +52,8 @@ class HookHandler:
     def handle(self, text: str) -> HookReply:
         self._event = event = HookEvent.parse(self._agent, text)
         keys = self._answer(event) if event else {}
+        if event and event.phase is Phase.PROMPT and self._options.confines:
+            keys |= self._agent.confinement_context()
         if notices := [*dict.fromkeys(self._notices)][-_NOTICES_SHOWN:]:
             keys["systemMessage"] = "\n".join(f"stella: {one_line(each)}" for each in notices)
         return HookReply(keys)
@@ -97,10 +99,7 @@ class HookHandler:
         """Never by the event's `cwd`, which the model can choose."""
         variable, named = self._agent.project_variable, self._options.workspace
         root = find_workspace(named, start=os.environ.get(variable) if variable else None)
-        # The first event would copy all of a home folder.
-        if is_within(home_folder() or "/", str(root)) and not (root / SETTINGS_FILE).exists():
-            advice = f"start the agent in one, or put an empty {SETTINGS_FILE} there"
-            raise StellaError(f"{root} is not a project; {advice}")
+        require_project(root, "start the agent in one")
         return root
 
     @contextmanager
@@ -162,6 +161,14 @@ class HookHandler:
             # Gemini CLI would look for it in other folders.
             if not (os.path.isabs(named) or os.path.exists(os.path.join(event.cwd, named))):
                 raise ToolError(f"{named} does not exist; give the file's absolute path")
+
+
+def require_project(root: Path, advice: str) -> None:
+    """The first event would copy all of a home folder."""
+    if is_within(home_folder() or "/", str(root)) and not (root / SETTINGS_FILE).exists():
+        raise StellaError(
+            f"{root} is not a project; {advice}, or put an empty {SETTINGS_FILE} there"
+        )
 
 
 def _tool_call(paths: PathPolicy, event: HookEvent) -> AgentCall:

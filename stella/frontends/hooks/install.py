@@ -25,6 +25,10 @@ _LAST_TIMEOUT_S = 3
 # For a `stella` that is missing or has crashed. Codex and Gemini CLI block only with a text.
 _BLOCK = "echo Stella failed, so this call was blocked. >&2; exit 2"
 _WARN = "echo Stella failed, so this step was not recorded. >&2; exit 1"
+TWICE = (
+    "both your settings and the project's have these hooks, so a prompt may be recorded twice, "
+    "and a command may get the flags of either; uninstall one of them"
+)
 
 
 @frozen
@@ -75,17 +79,24 @@ def uninstall(agent: AgentDialect, file: Path) -> bool:
 
 def installed_hooks(root: Path) -> Iterator[InstalledHooks]:
     for agent in AGENTS.values():
-        files = {agent.hooks_file(root): "project", agent.hooks_file(None): "user"}
-        for file, scope in files.items():
-            with log.suppress(StellaError):
-                document = _SettingsFile(file).document
-                hooks = document.value.get("hooks")
-                found = {x: hooks[x][i]["hooks"][j]["command"] for x, i, j in _own(agent, document)}
-                if found:
-                    command = next(iter(found.values())).rpartition(" || ")[0]
-                    command = command or next(iter(found.values()))
-                    problem = _problem(agent, command, set(found))
-                    yield InstalledHooks(agent.name, scope, file, command, problem)
+        yield from hooks_of(agent, root)
+
+
+def hooks_of(agent: AgentDialect, root: Path) -> list[InstalledHooks]:
+    """The project's, and then the user's."""
+    installed: list[InstalledHooks] = []
+    files = {agent.hooks_file(root): "project", agent.hooks_file(None): "user"}
+    for file, scope in files.items():
+        with log.suppress(StellaError):
+            document = _SettingsFile(file).document
+            hooks = document.value.get("hooks")
+            found = {x: hooks[x][i]["hooks"][j]["command"] for x, i, j in _own(agent, document)}
+            if found:
+                line = next(iter(found.values()))
+                command = line.rpartition(" || ")[0] or line
+                problem = _problem(agent, command, set(found)) or (TWICE if installed else None)
+                installed.append(InstalledHooks(agent.name, scope, file, command, problem))
+    return installed
 
 
 def _problem(agent: AgentDialect, command: str, events: set[str]) -> str | None:

@@ -12,7 +12,7 @@ from stella.core.errors import UsageError
 from stella.frontends import daemon
 from stella.frontends.hooks.agents import AGENTS
 from stella.frontends.hooks.events import HookEvent
-from stella.frontends.hooks.install import install
+from stella.frontends.hooks.install import install, installed_hooks
 from stella.frontends.hooks.options import HookOptions
 
 CALL = {"hook_event_name": "PreToolUse", "session_id": "s", "tool_name": "Bash"}
@@ -55,6 +55,22 @@ def test_doctor_shows_what_is_installed_for_the_user(cli, home):
     assert (found["scope"], found["file"]) == ("user", f"{home}/.gemini/settings.json")
     assert (found["command"], found["problem"]) == (f"{cli.path} hooks handle gemini", None)
     assert cli.json("hooks", "uninstall", "gemini", "--user")["changed"]
+
+
+def test_hooks_in_both_places_get_a_warning_and_uninstall_names_those_that_are_left(cli, root):
+    install(AGENTS["codex"], AGENTS["codex"].hooks_file(None), HookOptions(str(cli.path), {}))
+
+    assert "recorded twice" in cli("hooks", "install", "codex").stderr
+    assert [bool(each.problem) for each in installed_hooks(root)] == [False, True]
+    assert "`stella hooks uninstall codex --user`" in cli("hooks", "uninstall", "codex").stderr
+    assert [each.problem for each in installed_hooks(root)] == [None]
+
+
+def test_install_does_not_take_the_home_folder_for_a_project(cli, home):
+    done = cli("hooks", "install", "claude", "--workspace", str(home))
+
+    assert (done.returncode, "add --user" in done.stderr) == (1, True)
+    assert not (home / ".claude").exists()
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs the seccomp backend")

@@ -95,6 +95,14 @@ def test_the_replacement_shows_the_agent_the_original_and_grants_no_approval(con
     assert "may have run unconfined" in agent.send("after", **call)["systemMessage"]
 
 
+def test_claude_codes_model_is_told_that_a_cd_does_not_last(confined):
+    reply = confined().prompt("go on")["hookSpecificOutput"]
+
+    assert reply["hookEventName"] == "UserPromptSubmit"
+    assert "does not persist" in reply["additionalContext"]
+    assert confined("codex").prompt("go on") == {}
+
+
 def test_a_command_that_is_not_whole_is_refused(confined):
     agent = confined("gemini")
 
