@@ -4,6 +4,7 @@ Every figure that it shows is measured as it runs, and it fails if a claim turns
 """
 
 import json
+import re
 import select
 import shlex
 import socket
@@ -117,7 +118,9 @@ class _DemoWorkspace:
     def _show(self, event: Event) -> None:
         """Pass an event on, except the model's text and notices, which the findings sum up."""
         if isinstance(event, ToolEnd):
-            event = replace(event, output=event.output.replace(f"{self.root}/", "").split(";")[0])
+            # Each line's advice, which follows a semicolon, is not for someone who only watches.
+            output = re.sub(";.*", "", event.output.replace(f"{self.root}/", ""))
+            event = replace(event, output=output)
         if not isinstance(event, Text | Notice):
             self._on_event(event)
 

@@ -186,7 +186,9 @@ def test_the_readme_shows_what_the_demo_prints_whatever_the_users_settings(cli, 
     done = cli("demo", env={**os.environ, **mine})
 
     assert done.returncode == 0
-    assert steady(done.stdout) in steady((CHECKOUT / "README.md").read_text())
+    readme = (CHECKOUT / "README.md").read_text()
+    assert steady(done.stdout) in steady(readme)
+    assert set(re.findall("failed: .*", done.stdout)) <= set(re.findall("failed: .*", readme))
     assert list(root.iterdir()) == []
 
 
