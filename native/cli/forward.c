@@ -94,23 +94,6 @@ static bool has_plain_stdio(int socket_fd)
     return socket_fd > STDERR_FILENO && !isatty(0) && !isatty(1) && !isatty(2);
 }
 
-/* A command inherits the signals that are ignored, but for the two that Python ignores. */
-static bool has_default_signals(void)
-{
-    sigset_t blocked;
-    sigemptyset(&blocked);
-    sigprocmask(SIG_BLOCK, NULL, &blocked);
-    for (int number = 1; number < NSIG; number++) {
-        struct sigaction action;
-        if (sigismember(&blocked, number) == 1 ||
-            (number != SIGPIPE && number != SIGXFSZ && sigaction(number, NULL, &action) == 0 &&
-             action.sa_handler == SIG_IGN)) {
-            return false;
-        }
-    }
-    return true;
-}
-
 static bool add_strings(struct request *request, char *const *strings)
 {
     for (; *strings != NULL; strings++) {
@@ -223,7 +206,7 @@ void try_daemon(int argc, char **argv)
     if (fd < 0) {
         return;
     }
-    if (has_plain_stdio(fd) && connect_upward(fd, folder) && has_default_signals() &&
+    if (has_plain_stdio(fd) && peer_has_default_signals() && connect_upward(fd, folder) &&
         build_request(&request, argc, argv)) {
         peer_read_own_profile(&own);
         /* Anyone can take the name, so the listener gets nothing until it has passed. */

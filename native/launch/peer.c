@@ -20,6 +20,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <poll.h>
+#include <signal.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <string.h>
@@ -104,6 +105,22 @@ void peer_socket_name(const char *workspace, char name[PEER_NAME_BYTES])
         hash = (hash ^ (unsigned char)*workspace) * 0x100000001b3u;
     }
     snprintf(name, PEER_NAME_BYTES, "stella-%u-%016llx", geteuid(), (unsigned long long)hash);
+}
+
+bool peer_has_default_signals(void)
+{
+    sigset_t blocked;
+    sigemptyset(&blocked);
+    sigprocmask(SIG_BLOCK, NULL, &blocked);
+    for (int number = 1; number < NSIG; number++) {
+        struct sigaction action;
+        if (sigismember(&blocked, number) == 1 ||
+            (number != SIGPIPE && number != SIGXFSZ && sigaction(number, NULL, &action) == 0 &&
+             action.sa_handler == SIG_IGN)) {
+            return false;
+        }
+    }
+    return true;
 }
 
 long peer_receive(const struct peer *peer, void *data, size_t size, int *fds, int timeout_ms)

@@ -40,6 +40,10 @@ struct peer_profile {
 /* The abstract name of the daemon for this user and real path, without its leading NUL. */
 void peer_socket_name(const char *workspace, char name[PEER_NAME_BYTES]);
 
+/* Whether this thread blocks no signal and ignores none, apart from the two that Python ignores.
+ * Its command would inherit that, and the daemon's cannot. */
+bool peer_has_default_signals(void);
+
 /* Find out which process is at the other end, and have each end prove that it may inspect the
  * other. Returns NULL, or else why not. Call `peer_close` either way. */
 const char *peer_handshake(struct peer *peer, int socket, int timeout_ms);

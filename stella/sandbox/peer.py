@@ -25,6 +25,15 @@ def encode_reply(exit_code: int | None) -> bytes:
     return bytes((lib.PEER_EXITED, exit_code & 0xFF))
 
 
+def fits_in_a_request(message: bytes) -> bool:
+    return len(message) <= int(lib.PEER_MAX_REQUEST_BYTES)
+
+
+def has_default_signals() -> bool:
+    """If not, the executable that this thread starts does not ask the daemon."""
+    return bool(lib.peer_has_default_signals())
+
+
 class PeerChecker:
     """Checks one peer after another. Its methods raise `Declined`, with the reason."""
 

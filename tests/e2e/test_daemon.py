@@ -257,6 +257,29 @@ def test_what_it_cannot_serve_exactly_takes_the_cold_path(call, daemon, root, tm
 
 
 @linux
+def test_the_status_says_why_a_call_from_here_would_take_the_cold_path(start, daemon):
+    def why_cold(**options):
+        process = start("daemon", "status", "--output-format", "json", **options)
+        status = json.loads(process.communicate()[0])
+        assert (status["served"], status["declined"]) == (0, 0)
+        return status["why_cold"]
+
+    def nohup():
+        signal.signal(signal.SIGHUP, signal.SIG_IGN)
+
+    assert why_cold() is None
+    assert start("exec", "true", preexec_fn=nohup).wait() == 0
+    assert "a signal is ignored" in why_cold(preexec_fn=nohup)
+    assert why_cold(env=os.environ | {"PYTHONPATH": "/absent"}) == "PYTHONPATH differs"
+    assert "own descriptors" in why_cold(env=os.environ | {"GPG_TTY": "/dev/tty"})
+    large = os.environ | {f"LARGE_{each}": "x" * 100_000 for each in "ABC"}
+    assert why_cold(env=large) == "the environment is too large"
+    ours, theirs = pty.openpty()
+    with open(ours, "rb"), open(theirs, "rb") as terminal:
+        assert "is a terminal" in start("daemon", "status", stdin=terminal).communicate()[0]
+
+
+@linux
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGUSR1])
 def test_a_signal_reaches_the_command_and_spares_the_daemon(start, daemon, sleepers, number):
     script = f"trap 'exit 7' {number.name[3:]}; {sleepers.command} & wait"

@@ -1,6 +1,7 @@
 """`stella daemon`: start, stop or ask about the workspace's resident process."""
 
 import math
+import os
 from dataclasses import replace
 
 import click
@@ -71,6 +72,8 @@ def _show(invocation: Invocation, found: daemon.DaemonStatus, state: str) -> Non
         stdout.line(f"The daemon for {workspace} {state} (pid {found.pid}).")
         if found.why_cold:
             stdout.line(f"A call from here would not use it now: {found.why_cold}.")
+        elif found.running and any(map(os.isatty, range(3))):
+            stdout.line("A call does not use it if its stdin, stdout or stderr is a terminal.")
         if found.served or found.declined:
             line = f"It has served {counted(found.served or 0, 'call')}"
             if found.declined:

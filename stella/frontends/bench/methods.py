@@ -157,7 +157,7 @@ def _through_daemon(workload: Workload, stack: ExitStack) -> Launch:
     launch = _whole_command(workload, root)
     launch(TRIAL_TIMEOUT_S)
     if not (status := daemon.status(root)).served:
-        why = status.why_cold or status.last_declined or "a signal is ignored, as under nohup"
+        why = status.why_cold or status.last_declined or "the daemon was not asked"
         raise StellaError(f"the call took the cold path: {why}")
     return launch
 

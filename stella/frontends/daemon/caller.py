@@ -50,6 +50,12 @@ class CallRequest(NamedTuple):
             log.ignored(error)
         raise Declined("the request or its environment is malformed")
 
+    def encode(self) -> bytes:
+        strings = [b"%d" % self.umask, b"%d" % len(self.arguments), self.script]
+        strings += map(os.fsencode, self.arguments)
+        strings += map(b"=".join, self.environment.items())
+        return b"".join(each + b"\0" for each in strings)
+
 
 class CallerAdopter:
     """Takes on each caller's surroundings in turn. Between calls, stdio is /dev/null."""
@@ -65,14 +71,17 @@ class CallerAdopter:
         signal.signal(signal.SIGALRM, self._abort)
         self._release()
 
+    def require_same_start_up(self, request: CallRequest) -> None:
+        for name, value in zip(_START_UP_VARIABLES, self._start_up, strict=True):
+            if request.environment.get(name) != value:
+                raise Declined(f"{name.decode()} differs")
+
     @contextmanager
     def adopted(
         self, request: CallRequest, fds: Sequence[int], connection: socket.socket
     ) -> Iterator[None]:
         """`fds` are the caller's stdio and its folder. The block may be interrupted at once."""
-        for name, value in zip(_START_UP_VARIABLES, self._start_up, strict=True):
-            if request.environment.get(name) != value:
-                raise Declined(f"{name.decode()} differs")
+        self.require_same_start_up(request)
         if len(fds) != 4 or any(map(os.isatty, fds)):
             raise Declined("the caller is on a terminal, or lacks a standard stream")
         try:

@@ -12,15 +12,16 @@ import time
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import psutil
 
 from stella.core import log
 from stella.core.errors import Declined, StellaError
 from stella.core.frozen import frozen
+from stella.frontends.daemon.caller import CallRequest
 from stella.frontends.daemon.server import STATUS_REQUEST, DaemonServer, RunCall, own_script
-from stella.sandbox.peer import PeerChecker, daemon_address
+from stella.sandbox.peer import PeerChecker, daemon_address, fits_in_a_request, has_default_signals
 
 _UCRED = struct.Struct("iII")
 _STATUS_TIMEOUT_S = 1
@@ -36,7 +37,8 @@ class DaemonStatus:
     workspace: str
     running: bool = False
     pid: int | None = None
-    # Why a call from this process would take the cold path now. The rest is then unknown.
+    # Why a call from this process would take the cold path now. The rest is unknown if the
+    # daemon does not answer this process.
     why_cold: str | None = None
     served: int | None = None
     declined: int | None = None
@@ -53,8 +55,7 @@ def status(root: Path) -> DaemonStatus:
         try:
             PeerChecker(_STATUS_TIMEOUT_S * 1000).check(connection)
             connection.settimeout(_STATUS_TIMEOUT_S)
-            connection.send(STATUS_REQUEST)
-            return replace(found, **json.loads(connection.recv(1 << 16)))
+            return replace(found, **_ask(connection))
         except Declined as why:
             return replace(found, why_cold=str(why))
         except (OSError, ValueError):
@@ -127,6 +128,19 @@ def stop(root: Path) -> int | None:
             f"this process may not signal the daemon ({process.pid}); stop it from outside"
         ) from None
     return process.pid
+
+
+def _ask(connection: socket.socket) -> dict[str, Any]:
+    """The daemon's counts, and why it or the executable would turn away a call from here."""
+    call = CallRequest(0, os.fsencode(own_script()), [], dict(os.environb))
+    request, why_cold = STATUS_REQUEST + call.encode(), None
+    if not fits_in_a_request(request):
+        request, why_cold = STATUS_REQUEST, "the environment is too large"
+    if not has_default_signals():
+        why_cold = "a signal is ignored or blocked, as under nohup or a script's &"
+    connection.send(request)
+    keys: dict[str, Any] = json.loads(connection.recv(1 << 16))
+    return keys | {"why_cold": why_cold} if why_cold else keys
 
 
 def _new_socket() -> socket.socket:

@@ -26,6 +26,7 @@ from stella.sandbox.peer import PeerChecker, encode_reply
 # The command line's `main`.
 RunCall: TypeAlias = Callable[[Sequence[str], WarmCache], int]
 
+# A call with no arguments follows, for the daemon to say whether it would serve its caller.
 STATUS_REQUEST = b"status"
 _SCRIPT = "stella-python"
 # For each message before a call is accepted. A caller that stalls holds up the others this long.
@@ -95,8 +96,8 @@ class DaemonServer:
         with connection:
             try:
                 message = self._checker.receive(connection, fds)
-                if message == STATUS_REQUEST:
-                    reply = self._status()
+                if message.startswith(STATUS_REQUEST):
+                    reply = self._status(message.removeprefix(STATUS_REQUEST))
                 else:
                     # From here on, the caller must not take the cold path unless it is told to.
                     reply = encode_reply(TROUBLE)
@@ -141,8 +142,18 @@ class DaemonServer:
                 return
         raise Declined("the installation of Stella differs")
 
-    def _status(self) -> bytes:
+    def _why_declined(self, message: bytes) -> str | None:
+        try:
+            request = CallRequest.parse(message)
+            self._adopter.require_same_start_up(request)
+            self._require_own_installation(request.script)
+        except Declined as why:
+            return str(why)
+        return None
+
+    def _status(self, call: bytes) -> bytes:
         keys = {
+            "why_cold": self._why_declined(call),
             "served": self._served,
             "declined": self._declined,
             "last_declined": self._last_declined,
