@@ -58,6 +58,8 @@ class AgentDialect:
     needs_top_folder: bool = False
     # Whether its model is told that a `cd` holds for the next command.
     keeps_cwd: bool = False
+    # It is set inside a sandbox of the agent's own, in which Stella's cannot start.
+    sandbox_variable: str = ""
     after_install: str = ""
     after_confining_install: str = ""
 
@@ -149,6 +151,7 @@ _CODEX = _Codex(
     },
     ("hooks.json", "config.toml"),
     "CODEX_HOME",
+    sandbox_variable="CODEX_SANDBOX_NETWORK_DISABLED",
     after_install="Codex skips a new or changed hook until you trust it: run /hooks in Codex.",
     after_confining_install="Stella's sandbox starts inside Codex's only if config.toml has "
     "sandbox_workspace_write.network_access = true; Stella then limits the network.",

@@ -9,15 +9,17 @@ original, where no shell reaches it:
 
 An agent judges each command of a list, and takes the strictest answer. So whatever it would have
 asked about or denied, it still does, even if the user has allowed `stella hooks run` for good.
+That rule would also pass an original that is itself such a line, so one of those is refused.
 """
 
 import os
+import re
 from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from stella.config.locations import current_folder, find_workspace
-from stella.core.errors import ToolError, UsageError
+from stella.core.errors import SandboxError, ToolError, UsageError
 from stella.core.events import Emit, Notice
 from stella.core.text import one_line
 from stella.evidence.report import ExecReport
@@ -30,8 +32,11 @@ from stella.sandbox import Command
 if TYPE_CHECKING:
     from stella.runtime.warm import WarmCache
 
+_QUOTING = re.compile(r"""\\\n|['"\\]""")
+
 
 def replacement(session: str, script: str, options: HookOptions) -> str:
+    _require_no_wrapper(script, options.executable)
     _require_complete(script)
     return f"{options.command_line('run', session, last=('--', script))}\nexit\n{script}"
 
@@ -88,6 +93,11 @@ def run_confined(
         commands.guard_hook_settings(agent.control_files(root))
         try:
             outcome = commands.run(command, context, reason=script, always_confine=True)
+        except SandboxError as error:
+            if agent.sandbox_variable in os.environ:
+                # `stella doctor`, which the error names, finds nothing wrong outside that sandbox.
+                raise SandboxError(f"{error}. {agent.after_confining_install}") from None
+            raise
         finally:
             violations = (*commands.drain_report()[1], *run.violations)
             turn.add_violations(violations)
@@ -101,6 +111,16 @@ def run_confined(
         denials=outcome.denials,
         violations=violations,
     )
+
+
+def _require_no_wrapper(script: str, executable: str) -> None:
+    """By the program alone, since that is all that Gemini CLI's "always allow" remembers."""
+    program = re.escape(_QUOTING.sub("", executable))
+    if re.search(rf"(?<![\w./-]){program}(?![\w./-])", _QUOTING.sub("", script)):
+        raise ToolError(
+            f"a command may not name {executable}, which would hide it from the user's approval "
+            "rules; send the command by itself, and the hook will confine it"
+        )
 
 
 def _require_complete(script: str) -> None:

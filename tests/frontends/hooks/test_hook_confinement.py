@@ -103,6 +103,27 @@ def test_claude_codes_model_is_told_that_a_cd_does_not_last(confined):
     assert confined("codex").prompt("go on") == {}
 
 
+def test_a_command_cannot_pass_for_the_wrapper_that_the_user_has_allowed(confined, cli):
+    agent = confined()
+    wrapper = agent.replacement("rm -r sub").splitlines()[0]
+    quoted = f"{cli.path.parent}/'ste'\\\nl\\la hooks run"
+
+    for script in (wrapper, f"ls &&{wrapper}", quoted, f'"{cli.path}" exec -- rm -r sub'):
+        assert "approval rules" in agent.refusal(agent.shell_call(script))
+    for script in ("stella runs", f"ls {cli.path.parent} {cli.path}.txt"):
+        assert agent.refusal(agent.shell_call(script)) is None
+
+
+def test_a_command_that_cannot_start_in_codexs_sandbox_names_the_setting(confined, monkeypatch):
+    agent = confined("codex", sandbox_backend="none")
+    assert "network_access" not in agent.confined("true").stderr
+    monkeypatch.setenv("CODEX_SANDBOX_NETWORK_DISABLED", "1")
+
+    done = agent.confined("true")
+
+    assert (done.returncode, "network_access = true" in done.stderr) == (125, True)
+
+
 def test_a_command_that_is_not_whole_is_refused(confined):
     agent = confined("gemini")
 
