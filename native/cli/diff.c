@@ -110,7 +110,7 @@ static bool parse_short_options(struct diff_command *command, char ***word)
         }
         if (*letter == 'r') {
             command->is_recursive = true;
-        } else if (*letter != 'q' || !parse_form(command, FORM_BRIEF)) {
+        } else if (*letter != 'u' && (*letter != 'q' || !parse_form(command, FORM_BRIEF))) {
             return false;
         }
     }

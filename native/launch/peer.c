@@ -186,7 +186,7 @@ static bool send_message(const struct peer *peer, const void *data, size_t size)
 static const char *exchange_secrets(const struct peer *peer, int secret_fd, const char *secret,
                                     int timeout_ms)
 {
-    const char *no_answer = "the other end did not answer";
+    const char *no_answer = "the other end stopped waiting, or did not answer";
     const char *hidden = "the Landlock domain differs, or /proc hides one process from the other";
     struct challenge theirs,
         ours = {PROTOCOL, secret_fd, personality(0xffffffff), prctl(PR_GET_SECUREBITS, 0, 0, 0, 0),

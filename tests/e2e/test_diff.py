@@ -88,7 +88,7 @@ def gnu(*arguments):
 
 
 @pytest.mark.parametrize(
-    "flags", ["-U0", "-U 1", "--unified=3", "-rU8", "-U 999999999", "-q", "--brief"]
+    "flags", ["-U0", "-U 1", "--unified=3", "-rU8", "-ru", "-U 999999999", "-q", "--brief"]
 )
 def test_the_output_is_gnu_diffs(diff, flags):
     assert diff(*flags.split(), "old", "new") == gnu(*flags.split(), "old", "new")

@@ -35,6 +35,7 @@ class _Command(StellaCommand):
     default=CONTEXT_LINES,
     help=f"Show N lines of context. Default: {CONTEXT_LINES}.",
 )
+@click.option("-u", is_flag=True, expose_value=False, help="No effect: the diff is always unified.")
 @click.option("-r", "--recursive", is_flag=True, help="Compare two folders.")
 @click.option("-q", "--brief", is_flag=True, help="Print only which files differ.")
 @click.option("--numstat", is_flag=True, help="Print only the lines added and removed.")
