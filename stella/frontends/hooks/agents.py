@@ -25,6 +25,12 @@ class Phase(Enum):
     TURN_FAILURE = auto()
     INTERRUPT = auto()
     SESSION_END = auto()
+    SETTINGS_CHANGE = auto()
+
+    @property
+    def is_guarded(self) -> bool:
+        """Whether a confining hook must block it on any failure."""
+        return self in (Phase.BEFORE_TOOL, Phase.SETTINGS_CHANGE)
 
 
 class AgentTool(NamedTuple):
@@ -122,7 +128,12 @@ _COMMON_EVENTS = {
 _CLAUDE = AgentDialect(
     "claude",
     "Claude Code",
-    {**_COMMON_EVENTS, "PostToolUseFailure": Phase.AFTER_TOOL, "StopFailure": Phase.TURN_FAILURE},
+    {
+        **_COMMON_EVENTS,
+        "PostToolUseFailure": Phase.AFTER_TOOL,
+        "StopFailure": Phase.TURN_FAILURE,
+        "ConfigChange": Phase.SETTINGS_CHANGE,
+    },
     {
         "Bash": AgentTool("shell"),
         "Monitor": AgentTool("shell"),

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 # The one exit code that makes every agent block a call.
 _BLOCK = 2
 _NOTICES_SHOWN = 5
+_KEEPS_SETTINGS = "Stella confines this session, so restart it to apply the project's new settings"
 # The agent shows a reply only once the work is done.
 _PROGRESS = ("saving contents for the ledger:", "counting the changed lines of ")
 
@@ -51,6 +52,10 @@ class HookHandler:
 
     def handle(self, text: str) -> HookReply:
         self._event = event = HookEvent.parse(self._agent, text)
+        if event and event.phase is Phase.SETTINGS_CHANGE:
+            # Claude Code would drop its hooks during `git stash -u`, and miss the file's revert.
+            block: dict[str, object] = {"decision": "block", "reason": _KEEPS_SETTINGS}
+            return HookReply(block if self._options.confines else {})
         keys = self._answer(event) if event else {}
         if event and event.phase is Phase.PROMPT and self._options.confines:
             keys |= self._agent.confinement_context()
@@ -62,7 +67,7 @@ class HookHandler:
         """The reply if `handle` could not be called, or raised."""
         event, self.active_root = self._event, None
         what = event.subject if event else "this step"
-        if self._options.confines and (event is None or event.phase is Phase.BEFORE_TOOL):
+        if self._options.confines and (event is None or event.phase.is_guarded):
             return HookReply({}, f"{what} was blocked: {why}", _BLOCK)
         message = f"{what} was not recorded, and may not be undone: {why}"
         return HookReply({"systemMessage": f"stella: {message}"}, message)

@@ -45,7 +45,11 @@ class InstalledHooks:
 
 def hook_settings(agent: AgentDialect, options: HookOptions) -> dict[str, list[dict[str, Any]]]:
     """By event, what goes under the `hooks` key."""
-    return {name: [_group(agent, phase, options)] for name, phase in agent.events.items()}
+    return {
+        name: [_group(agent, phase, options)]
+        for name, phase in agent.events.items()
+        if options.confines or phase is not Phase.SETTINGS_CHANGE
+    }
 
 
 def install(agent: AgentDialect, file: Path, options: HookOptions) -> bool:
@@ -103,13 +107,14 @@ def _problem(agent: AgentDialect, command: str, events: set[str]) -> str | None:
     with log.suppress(ValueError):
         if os.path.isabs(program := shlex.split(command)[0]) and not os.access(program, os.X_OK):
             return f"{program} cannot be run; install them again"
-    if missing := [each for each in agent.events if each not in events]:
+    needed = (x for x, phase in agent.events.items() if phase is not Phase.SETTINGS_CHANGE)
+    if missing := [each for each in needed if each not in events]:
         return f"there is none for {missing[0]}; install them again"
     return None
 
 
 def _group(agent: AgentDialect, phase: Phase, options: HookOptions) -> dict[str, Any]:
-    blocks = options.confines and phase is Phase.BEFORE_TOOL
+    blocks = options.confines and phase.is_guarded
     fallback = _BLOCK if blocks else _WARN
     is_last = phase in (Phase.SESSION_END, Phase.INTERRUPT)
     handler: dict[str, Any] = {
@@ -119,6 +124,8 @@ def _group(agent: AgentDialect, phase: Phase, options: HookOptions) -> dict[str,
     }
     if blocks and agent.has_on_failure:
         handler["onFailure"] = "block"
+    if phase is Phase.SETTINGS_CHANGE:
+        return {"matcher": "project_settings|local_settings", "hooks": [handler]}
     if phase not in (Phase.BEFORE_TOOL, Phase.AFTER_TOOL):
         return {"hooks": [handler]}
     names = (x for x, tool in agent.tools.items() if blocks or tool.kind not in ("read", "search"))

@@ -11,6 +11,7 @@ from toolkit import rows
 from trees import populate
 
 from stella.frontends.hooks.agents import AGENTS
+from stella.frontends.hooks.install import hook_settings
 
 BACKENDS = [each for each in AVAILABLE if each in ("namespaces", "seccomp", "seatbelt")]
 every_agent = pytest.mark.parametrize("name", AGENTS)
@@ -69,6 +70,18 @@ def test_a_command_cannot_turn_the_hooks_off(confined, project, backend):
     assert "settings.local.json was changed during a confined call, and was reverted" in done.stderr
     assert rows(project, "SELECT path FROM shell_changes") == [(".claude/notes.md",)]
     assert rows(project, "SELECT status FROM runs") == [("error",)]
+
+
+def test_claude_code_may_not_reload_the_projects_settings_while_it_is_confined(confined, project):
+    claude, agent = AGENTS["claude"], confined()
+    [group] = hook_settings(claude, agent.options)["ConfigChange"]
+
+    assert group["matcher"].split("|") == ["project_settings", "local_settings"]
+    assert group["hooks"][0]["onFailure"] == "block"
+    assert agent.send("ConfigChange", source="project_settings")["decision"] == "block"
+    recording = HookedAgent("claude", project)
+    assert "ConfigChange" not in hook_settings(claude, recording.options)
+    assert recording.send("ConfigChange", source="project_settings") == {}
 
 
 def test_a_command_may_make_the_agents_folder_but_not_a_link_in_its_place(confined, project):
