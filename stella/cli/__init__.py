@@ -1,5 +1,6 @@
 """The command line: parses arguments and prints. One module per command, loaded when it is used."""
 
+import atexit
 import gc
 import os
 import sys
@@ -88,6 +89,8 @@ def main(arguments: Sequence[str] | None = None, warm: "WarmCache | None" = None
     """The daemon gives its `warm`, and gets `Declined` for a call that is not for it."""
     if arguments is None:
         restart_in_utf8()
+        # Or Python would collect all the modules as it exits, in a tenth of `stella exec`'s time.
+        atexit.register(gc.freeze)
     arguments = sys.argv[1:] if arguments is None else list(arguments)
     invocation = Invocation(warm)
     # At the default of 700, Python's collector takes a third of the time for 200,000 changes.
