@@ -92,9 +92,9 @@ def cli(root):
     return run
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def warm_python():
-    """For a test that starts many short programs."""
+    """For a test that starts many short programs. Other modules check that no child is left."""
     with closing(WarmPython()) as python:
         yield python
 

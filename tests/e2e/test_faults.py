@@ -106,6 +106,7 @@ ARGUMENTS = {
     "diff": ["f", os.devnull],
     "exec": ["--", "echo", "hello"],
     "files": ["--diff"],
+    "hooks": ["print", "claude"],
     "mcp": ["list"],
     "report": ["../report.json"],
     "run": ["--no-pipeline", "--model", "script/../script.jsonl", "say it"],
