@@ -6,6 +6,7 @@ import subprocess
 import termios
 from contextlib import closing, suppress
 
+import psutil
 import pytest
 from confinements import AVAILABLE, NATIVE, PYTHON, Sleepers, eventually, only_if
 
@@ -37,7 +38,9 @@ class Terminal:
         self._read_to = self.shown.index(text.encode(), self._read_to) + len(text)
 
     def exit_code(self):
-        assert eventually(lambda: (self._read(), self.process.poll())[1] is not None, 30)
+        assert eventually(lambda: (self._read(), self.process.poll())[1] is not None, 30), (
+            self.shown
+        )
         return self.process.returncode
 
     def close(self):
@@ -97,11 +100,15 @@ def test_ctrl_z_suspends_the_job_and_fg_resumes_it(cli, terminal, backend):
         f"{cli.path} --sandbox-backend {backend} exec sh -c 'echo $((6*7)); read a; exit $a'\n"
     )
     screen.expect("42\r\n")
+    shell = psutil.Process(screen.process.pid)
+    [command] = (each for each in shell.children(recursive=True) if each.name() == "sh")
 
     screen.type("\x1a")
     screen.expect("Stopped")
+    # bash waits only for Stella. Until the command has stopped too, it could read the next line.
+    assert eventually(lambda: command.status() == psutil.STATUS_STOPPED, 30)
     screen.type("fg; exit\n")
-    screen.expect("read a")
+    assert eventually(lambda: command.status() != psutil.STATUS_STOPPED, 30), screen.shown
     screen.type("9\n")
 
     assert screen.exit_code() == 9
