@@ -20,17 +20,15 @@ from stella.core.log import suppress
 from stella.core.report import FileRecord, RunInterrupted, Summary, records_of
 from stella.core.text import one_line
 from stella.foundry import Foundry
-from stella.ledger.undo import UndoOptions, UndoPlan, can_undo
+from stella.ledger.undo import UndoOptions, UndoPlan
 from stella.mcp import TOOL_PREFIX, Servers
 from stella.runtime import Approve, RunResult, Runtime
-from stella.store.runs import recent_tasks
 from stella.tools import Tool, Toolbox
 from stella.tools.builtin import builtin_tools
 from stella.tools.builtin.early_reads import EarlyRead
 
 if TYPE_CHECKING:
     from stella.agent.agent import Agent
-    from stella.agent.conversation import Conversation
     from stella.ledger.series import Series
     from stella.runtime.series_undo import SeriesUndo
     from stella.runtime.warm import WarmCache
@@ -178,25 +176,7 @@ class Session:
         record: str | None = None,
     ) -> Summary:
         """Have the model do a task, as a run of its own. A failure is a summary too."""
-        options = RunOptions(pipeline, test_command, candidates, record)
-        options.check(task, self.settings)
-        self._callbacks.refuse_reentry()
-        with self.cancel_scope:
-            agent = self._open_agent()
-            self.end_turn()
-            if resume:
-                agent.resume(self._runtime.existing_store())
-            context = self._runtime.start_run("run", task, agent.model)
-            note, self._note = self._note, ""
-            with _ending_on_error(self._end_turn):
-                try:
-                    self._start_turn()
-                    self._servers.connect_during(context)
-                    result = agent.run_turn(task + note, context, options)
-                except StellaError as error:
-                    context.emit(Failure(str(error)))
-                    result = RunResult.of_error(error)
-            return self._end_turn(result)
+        return self._run(task, RunOptions(pipeline, test_command, candidates, record), resume)
 
     def undo(
         self,
@@ -226,15 +206,7 @@ class Session:
         with self._resources:
             self.end_turn()
 
-    # For Stella's own front ends. These may change in any release.
-
-    def open_model(self, model: ModelSettings | None = None) -> str:
-        """Open the configured model or another, and return its name. A failure changes nothing."""
-        if self._agent and model:
-            self._agent.switch(model)
-        agent = self._open_agent(model)
-        self.settings = replace(self.settings, model=model or self.settings.model)
-        return agent.model
+    # For Stella's own front ends. These, and `ChatSession`, may change in any release.
 
     def connect_servers(self) -> None:
         """Start the MCP servers, and wait until their tools are in the toolbox."""
@@ -243,9 +215,6 @@ class Session:
                 self._servers.connect_during(context)
             else:
                 self._servers.connect(self._runtime.emit, self._runtime.cancel)
-
-    def sandbox_backend(self) -> str | None:
-        return self._runtime.commands.backend()
 
     def held_back_tools(self) -> dict[str, str]:
         """Why each custom tool that `tools` last left out cannot be called."""
@@ -273,13 +242,6 @@ class Session:
             (undone := SeriesUndo(self._runtime, run_ids)).run()
         return undone
 
-    def plan_latest_undo(self) -> UndoPlan | None:
-        """Plan to undo this session's latest run that can be undone, and is not an undo itself."""
-        for run_id in reversed(self.run_ids):
-            if can_undo(self._runtime.open_ledger(), run_id):
-                return self._runtime.plan_undo(run_id)
-        return None
-
     def apply_undo(self, plan: UndoPlan) -> Summary:
         summary, _ = self._runtime.undo(plan)
         self._note += (
@@ -290,21 +252,25 @@ class Session:
     def undo_failed_run(self, run_id: int) -> int | None:
         return self._runtime.undo_failed_run(run_id)
 
-    def recent_tasks(self, limit: int) -> tuple[str, ...]:
-        store = self._runtime.existing_store()
-        return recent_tasks(store, limit) if store else ()
-
-    def saved_conversation(self) -> "Conversation":
-        """The conversation that `run(resume=True)` goes on from."""
-        # Deferred like the agent, below.
-        from stella.agent.conversation import Conversation
-
-        return Conversation.load_latest(self._runtime.existing_store())
-
-    def clear_conversation(self) -> None:
-        self._note = ""
-        if self._agent:
-            self._agent.clear()
+    def _run(self, task: str, options: RunOptions, resume: bool = False) -> Summary:
+        options.check(task, self.settings)
+        self._callbacks.refuse_reentry()
+        with self.cancel_scope:
+            agent = self._open_agent()
+            self.end_turn()
+            if resume:
+                agent.resume_latest(self._runtime.existing_store())
+            context = self._runtime.start_run("run", task, agent.model)
+            note, self._note = self._note, ""
+            with _ending_on_error(self._end_turn):
+                try:
+                    self._start_turn()
+                    self._servers.connect_during(context)
+                    result = agent.run_turn(task + note, context, options)
+                except StellaError as error:
+                    context.emit(Failure(str(error)))
+                    result = RunResult.of_error(error)
+            return self._end_turn(result)
 
     def _call(
         self, toolbox: Toolbox, name: str, arguments: Mapping[str, object] | None

@@ -20,7 +20,6 @@ from stella.providers.messages import Provider
 from stella.providers.scripted import ReplayRecorder
 from stella.runtime import CommandRunner, RunContext, RunResult
 from stella.store import Store
-from stella.store.conversations import save_conversation
 from stella.tools import Toolbox
 
 
@@ -53,8 +52,11 @@ class Agent:
         self._conversation = Conversation()
         self._base_prompt = ""
 
-    def resume(self, store: Store | None) -> None:
-        self._conversation = Conversation.load_latest(store)
+    def resume(self, conversation: Conversation) -> None:
+        self._conversation = conversation
+
+    def resume_latest(self, store: Store | None) -> None:
+        self.resume(Conversation.load(store))
 
     def take_text(self) -> str:
         """What the model last said in the turn that has just ended, however it ended."""
@@ -86,9 +88,10 @@ class Agent:
                 self._text = turn.text
                 if recorder:
                     recorder.save(context.emit)
-                # A turn that never started leaves the last conversation in place.
+                # A turn that never started leaves nothing to resume.
                 if conversation.messages:
-                    save_conversation(context.run.store, context.run.id, conversation.to_json())
+                    conversation.is_chat |= options.is_chat
+                    conversation.save(context.run.store, context.run.id)
 
     def _run(self, turn: Turn, options: RunOptions) -> RunResult:
         task = self._conversation.tasks[-1]

@@ -30,7 +30,7 @@ from stella.providers.messages import (
     sanitized_input,
 )
 from stella.store import Store
-from stella.store.conversations import load_conversation
+from stella.store.conversations import SavedConversation, load_conversation, save_conversation
 
 # For a model that is not in the price list. A "context too long" error corrects the estimate.
 ASSUMED_WINDOW_TOKENS = 128_000
@@ -62,6 +62,9 @@ class Conversation:
     prefix_digest: str = ""
     # How many of the messages compaction has measured, and their bytes.
     _size_cache: tuple[int, int] = (0, 0)
+    # Whether any of its turns was the chat's, and the run that last saved it.
+    is_chat: bool = False
+    saved_by: int | None = None
 
     def start_task(self, text: str) -> None:
         self._task_message = UserMessage(text)
@@ -127,11 +130,22 @@ class Conversation:
         saved = {"preamble": self.prefix_digest, "tasks": self.tasks, "messages": messages}
         return json.dumps({"format": _FORMAT, **saved})
 
+    def save(self, store: Store, run_id: int) -> None:
+        title = next(iter(self.tasks), "")
+        saved = SavedConversation(run_id, self.is_chat, title, self.to_json())
+        save_conversation(store, saved, replaces=self.saved_by)
+        self.saved_by = run_id
+
     @classmethod
-    def load_latest(cls, store: Store | None) -> "Conversation":
-        if store is None or (text := load_conversation(store)) is None:
-            raise UsageError("this workspace has no conversation yet; leave out --continue")
-        return cls.from_json(text)
+    def load(cls, store: Store | None, run_id: int | None = None) -> "Conversation":
+        """The conversation that this run saved, or with no run the latest."""
+        if store is None or (saved := load_conversation(store, run_id)) is None:
+            raise UsageError(
+                "this workspace has no conversation yet; leave out --continue"
+                if run_id is None
+                else "another session has just gone on with that conversation; choose it again"
+            )
+        return replace(cls.from_json(saved.content), is_chat=saved.is_chat, saved_by=saved.run_id)
 
     @classmethod
     def from_json(cls, text: str) -> "Conversation":

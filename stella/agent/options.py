@@ -9,13 +9,14 @@ from stella.core.errors import UsageError
 
 @dataclass(frozen=True)
 class RunOptions:
-    """The flags of `stella run` that apply to one turn."""
+    """What applies to one turn: the flags of `stella run`, or what the chat asks for."""
 
     pipeline: bool = True
     # If None, the one in the settings is used.
     test_command: str | None = None
     candidates: int = 1
     record: str | None = None
+    is_chat: bool = False
 
     def check(self, task: str, settings: Settings) -> None:
         """Refuse what cannot work, before a run starts."""

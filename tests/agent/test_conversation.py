@@ -9,7 +9,7 @@ from model_server import Says
 from stella.agent.conversation import Conversation
 from stella.config.settings import ModelSettings
 from stella.core.errors import UsageError
-from stella.store.conversations import save_conversation
+from stella.store.conversations import SavedConversation, save_conversation
 from stella.tools.builtin.edit import DELETE_FILE
 
 TASK = "Read every page, and mind the zebra."
@@ -30,7 +30,7 @@ def test_each_request_extends_the_last_so_the_cache_and_the_thinking_stay_valid(
     server.play(reads(0, 5), reads(9, 5), Says("Read.", thinks=True), Says("Again."))
     rig.turn(TASK)
     resumed = rig.agent()
-    resumed.resume(rig.context.run.store)
+    resumed.resume_latest(rig.context.run.store)
 
     rig.turn("Go on.", resumed)
 
@@ -65,7 +65,7 @@ def test_a_conversation_survives_a_stop_a_new_process_and_another_model(server, 
     with pytest.raises(KeyboardInterrupt):
         rig.turn(TASK)
     agent = rig.agent()
-    agent.resume(rig.context.run.store)
+    agent.resume_latest(rig.context.run.store)
     agent.switch(ModelSettings("local/other", f"{server.url}/v1"))
 
     assert rig.turn("Go on.", agent).text == "Again."
@@ -75,10 +75,11 @@ def test_a_conversation_survives_a_stop_a_new_process_and_another_model(server, 
 
 @pytest.mark.parametrize("content", ["", "[]", '{"messages": [{"calls": 3}]}'])
 def test_a_damaged_conversation_is_a_clear_error(rig, content):
-    save_conversation(rig.context.run.store, rig.context.run.id, content)
+    saved = SavedConversation(rig.context.run.id, False, "", content)
+    save_conversation(rig.context.run.store, saved, None)
 
     with pytest.raises(UsageError, match="leave out --continue"):
-        rig.agent().resume(rig.context.run.store)
+        rig.agent().resume_latest(rig.context.run.store)
 
 
 def test_a_conversation_in_format_1_stays_readable_and_a_newer_one_is_refused():

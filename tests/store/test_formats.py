@@ -135,7 +135,7 @@ def test_its_tool_still_runs_and_its_conversation_goes_on(cli, old, script):
     [result] = [event for event in summary["events"] if event["type"] == "tool_result"]
     assert result["output"].split() == ["3", "app.txt"]
     assert summary["shell_changes"] == []
-    [(conversation,)] = rows(old, "SELECT content FROM conversation")
+    [(conversation,)] = rows(old, "SELECT content FROM conversations")
     assert json.loads(conversation)["tasks"] == ["count the lines", "and now?"]
     assert "Counted." in conversation
 

@@ -13,6 +13,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 
 from stella.agent.conversation import Conversation
+from stella.chat_session import ChatSession
 from stella.config.locations import with_state_dir
 from stella.config.settings import ModelSettings
 from stella.core import log
@@ -28,7 +29,6 @@ from stella.frontends.tui.markdown import LexerPreloader
 from stella.frontends.worker import SessionWorker
 from stella.providers.hosts import PRESETS, Preset
 from stella.providers.messages import ToolMessage, UserMessage
-from stella.session import Session
 
 _HISTORY_TASKS = 200
 _POLL_S = 0.05
@@ -80,15 +80,14 @@ class ChatController:
         # The file changes and costs of the whole chat, for the summary after it closes.
         self.totals: list[Event] = []
         self._lexers = LexerPreloader()
-        self._must_resume = resume
         self._is_interrupted = False
-        self._session = session = Session(
+        self._session = session = ChatSession(
             workspace, on_event=self._post, approve=self._approve, defer_servers=True, **flags
         )
         with ExitStack() as on_failure:
             on_failure.push(session)
             self.history = session.recent_tasks(_HISTORY_TASKS)
-            for update in _replay(session.saved_conversation()) if resume else ():
+            for update in _replay(session.resume()) if resume else ():
                 self._post(update)
             on_failure.pop_all()
         self.root, self.run_ids = session.root, session.run_ids
@@ -134,11 +133,9 @@ class ChatController:
         if not self._has_model():
             return None
         try:
-            summary = self._session.run(task, pipeline=False, resume=self._must_resume)
+            return self._session.turn(task)
         except RunInterrupted as stop:
-            summary = stop.summary
-        self._must_resume = False
-        return summary
+            return stop.summary
 
     def switch_model(self, name: str, base_url: str | None = None) -> None:
         provider, current = name.partition("/")[0], self._session.settings.model
@@ -193,7 +190,6 @@ class ChatController:
         self._post(TextBlock("", with_state_dir(done, self.store_location.state_dir)))
 
     def clear(self) -> None:
-        self._must_resume = False
         self._session.clear_conversation()
         self._post(ConversationCleared())
         self._post(TextBlock("·", "A new conversation. The files stay as they are.", "dim"))
