@@ -170,6 +170,11 @@ OPTIONS = (
     Option("model", "base_url", _matching("an http:// or https:// URL", r"https?://[^/\s]+\S*"),
            "--base-url", "URL", "Where the model is served.",
            loosens=lambda user, url: url != user.base_url),
+    # Both bound what one request can cost.
+    Option("model", "context_window", _integer(1, 1_000_000_000),
+           loosens=lambda user, tokens: _raises(user.context_window, tokens)),
+    Option("model", "max_output_tokens", _integer(1, 1_000_000_000),
+           loosens=lambda user, tokens: _raises(user.max_output_tokens, tokens)),
     Option("run", "budget", _DOLLARS,
            "--budget", "USD", "Stop once the run has cost this much.",
            loosens=lambda user, budget: _raises(user.budget, budget)),

@@ -12,6 +12,9 @@ class ModelSettings:
 
     name: str | None = None
     base_url: str | None = None
+    # In tokens. None leaves each to the price list and the host.
+    context_window: int | None = None
+    max_output_tokens: int | None = None
 
 
 @frozen

@@ -11,6 +11,7 @@ from mcp import types
 from stella.core.calls import ToolResult, ToolSpec, is_too_deep
 from stella.core.errors import ToolError
 from stella.core.events import Emit, Notice
+from stella.core.schemas import portable_schema
 from stella.core.text import head_and_tail, one_line, well_formed
 from stella.mcp.config import TOOL_PREFIX
 from stella.tools import InputCheck
@@ -19,8 +20,6 @@ from stella.tools import InputCheck
 _NAME_LENGTH = 64
 _NOT_IN_NAME = r"[^A-Za-z0-9_-]"
 _ARGUMENT_NAME = r"[A-Za-z0-9_.-]{1,64}"
-_COMBINATORS = ("anyOf", "oneOf", "allOf")
-_NOT_AT_TOP_LEVEL = (*_COMBINATORS, "not", "enum")
 _DESCRIPTION_BYTES = 8 << 10
 
 
@@ -61,7 +60,7 @@ def _valid_name(wanted: str, taken: Collection[str]) -> str:
 def _tool_spec(tool: types.Tool, name: str) -> ToolSpec:
     description = well_formed(tool.description or tool.title or tool.name)
     read_only = bool(tool.annotations and tool.annotations.read_only_hint)
-    schema = _portable_schema(tool.input_schema)
+    schema = _input_schema(tool.input_schema)
     spec = ToolSpec(name, head_and_tail(description, _DESCRIPTION_BYTES), schema, read_only)
     try:
         json.dumps(schema, ensure_ascii=False, allow_nan=False).encode()
@@ -72,24 +71,15 @@ def _tool_spec(tool: types.Tool, name: str) -> ToolSpec:
     return spec
 
 
-def _portable_schema(schema: dict[str, Any]) -> dict[str, Any]:
-    """Flatten the schema's top level. That loosens it, but the server checks its own input."""
-    if is_too_deep(schema):
+def _input_schema(given: dict[str, Any]) -> dict[str, Any]:
+    """The schema as providers take it. That loosens it, but the server checks its own input."""
+    if is_too_deep(given):
         raise ToolError("its input schema is nested too deeply")
-    properties: dict[str, Any] = {}
-    alternatives = [schema[key] for key in _COMBINATORS if isinstance(schema.get(key), list)]
-    for branch in (each for branches in alternatives for each in branches):
-        if isinstance(branch, dict) and isinstance(branch.get("properties"), dict):
-            for key, value in branch["properties"].items():
-                differs = properties.get(key, value) != value
-                properties[key] = {"anyOf": [properties[key], value]} if differs else value
-    if isinstance(schema.get("properties"), dict):
-        properties.update(schema["properties"])
-    for key in properties:
+    schema = portable_schema(given)
+    for key in schema["properties"]:
         if not re.fullmatch(_ARGUMENT_NAME, key):
             raise ToolError(f"a provider would refuse the name of its argument {one_line(key, 80)}")
-    kept = {key: value for key, value in schema.items() if key not in _NOT_AT_TOP_LEVEL}
-    return {**kept, "type": "object", "properties": properties}
+    return schema
 
 
 def _block_text(block: types.ContentBlock) -> str:

@@ -128,3 +128,14 @@ def test_trust_shows_the_autonomy_that_an_empty_foundry_table_asks_for(cli, conf
     asked = {"setting": "[foundry] autonomy", "value": "auto", "needs_trust": True}
     assert file["requests"] == [asked]
     assert cli.json("tools", "--status")["autonomy"] != "off"
+
+
+@pytest.mark.parametrize("key", ["context_window", "max_output_tokens"])
+@pytest.mark.parametrize(("project", "in_force"), [(4000, 4000), (9000, 8000)])
+def test_a_project_can_lower_a_token_limit_but_not_raise_it(
+    root, configure, key, project, in_force
+):
+    configure(f"[model]\n{key} = 8000", f"[model]\n{key} = {project}")
+
+    assert getattr(load(root)[0].model, key) == in_force
+    assert getattr(load(root, trust_project=True)[0].model, key) == project
