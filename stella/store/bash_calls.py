@@ -38,18 +38,27 @@ FORMAT_1 = (
         after_call INTEGER NOT NULL
     ) WITHOUT ROWID""",
 )
+# `timeout_ms` is null unless the call named one.
+FORMAT_2 = ("ALTER TABLE bash_calls ADD COLUMN timeout_ms INTEGER",)
 # A longer command is a program, and nobody repeats one with other arguments.
 MAX_COMMAND_CHARACTERS = 4096
 _IN_WINDOW = "id >= ? AND session_id IN (SELECT value FROM json_each(?))"
 _LATEST = f"FROM bash_calls WHERE shape = ? AND {_IN_WINDOW} ORDER BY id DESC LIMIT ?"
 
 
-def add_bash_call(store: Database, run_id: int, command: str, ok: bool, duration_ms: float) -> None:
+def add_bash_call(
+    store: Database,
+    run_id: int,
+    command: str,
+    ok: bool,
+    duration_ms: float,
+    timeout_ms: int | None = None,
+) -> None:
     is_kept = len(command) <= MAX_COMMAND_CHARACTERS and well_formed(command) == command
     store.query(
-        "INSERT INTO bash_calls (session_id, command, ok, duration_ms, shape)"
-        " SELECT session_id, ?, ?, ?, ? FROM runs WHERE id = ?",
-        [command if is_kept else "", ok, duration_ms, None if is_kept else "", run_id],
+        "INSERT INTO bash_calls (session_id, command, ok, duration_ms, timeout_ms, shape)"
+        " SELECT session_id, ?, ?, ?, ?, ? FROM runs WHERE id = ?",
+        [command if is_kept else "", ok, duration_ms, timeout_ms, None if is_kept else "", run_id],
     )
 
 
@@ -90,6 +99,7 @@ class BashCall(NamedTuple):
     ok: bool
     duration_ms: float
     arguments: tuple[str, ...]
+    timeout_ms: int | None = None
 
 
 class DraftRow(NamedTuple):
@@ -131,12 +141,12 @@ def tally(store: Database, shape: str, window: Window) -> Tally:
 def calls_of(store: Database, shape: str, window: Window) -> list[BashCall]:
     """The calls of one shape, the latest first."""
     rows = store.query(
-        f"SELECT command, ok, duration_ms, arguments {_LATEST}",
+        f"SELECT command, ok, duration_ms, arguments, timeout_ms {_LATEST}",
         [shape, window.first_call, window.sessions, window.depth],
     )
     return [
-        BashCall(command, bool(ok), duration_ms, tuple(json.loads(arguments)))
-        for command, ok, duration_ms, arguments in rows
+        BashCall(command, bool(ok), duration_ms, tuple(json.loads(arguments)), timeout_ms)
+        for command, ok, duration_ms, arguments, timeout_ms in rows
     ]
 
 

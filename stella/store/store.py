@@ -64,7 +64,7 @@ def migrations() -> tuple[tuple[str | Callable[[Database, Emit], None], ...], ..
     first = tuple(statement for subject in subjects for statement in subject.FORMAT_1)
     second = (
         statement
-        for subject in (*ledger, chunks, collection, turns, conversations)
+        for subject in (*ledger, chunks, collection, turns, conversations, bash_calls)
         for statement in subject.FORMAT_2
     )
     return first, (*second, format1.convert_contents, *format1.DROPPED)
