@@ -1,28 +1,66 @@
 """What the chat needs of a session, beyond the public API. It may change in any release."""
 
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
+from typing import Any
 
+from stella.agent.additions import command_note, plan_mode_off_note
 from stella.agent.agent import Agent
 from stella.agent.conversation import Conversation
 from stella.agent.options import RunOptions
+from stella.agent.skills.background import BackgroundReflections
 from stella.config.settings import ModelSettings
-from stella.core.errors import UsageError
+from stella.core import log
+from stella.core.errors import Interrupted, UsageError
+from stella.core.events import ToolEnd
+from stella.core.limits import MAX_TIMEOUT_MS
 from stella.core.report import Summary
+from stella.core.text import head_and_tail
 from stella.ledger.undo import UndoPlan, can_undo
+from stella.runtime import Approve, RunResult
 from stella.session import Session
 from stella.store.conversations import ListedConversation, list_conversations
 from stella.store.runs import recent_tasks
 
+# The user may not mean the model to study it, and the model can run the command again.
+_NOTE_BYTES = 16 << 10
+
 
 class ChatSession(Session):
-    """A session that a person steers between turns, and that may have no model yet."""
+    """A session that a person steers between turns, and that may have no model yet.
 
-    # The conversation to go on with, until there is an agent to take it.
-    _resumed: Conversation | None = None
+    A turn leaves its reflection to `reflections`, so that the next can start at once.
+    """
+
+    def __init__(
+        self, workspace: str | os.PathLike[str] | None, model: str | None = None, **options: Any
+    ) -> None:
+        self._ask_user: Approve | None = options.pop("approve", None)
+        self._is_users_command = False
+        super().__init__(workspace, model, approve=self._approve, defer_servers=True, **options)
+        self.reflections = BackgroundReflections()
+        # The conversation to go on with, until there is an agent to take it.
+        self._resumed: Conversation | None = None
+        # What the model has yet to be told, in order.
+        self._notes: list[str] = []
+
+    @property
+    def is_planning(self) -> bool:
+        return self._toolbox.is_read_only
+
+    def close(self) -> None:
+        try:
+            self.reflections.stop()
+        finally:
+            super().close()
 
     def open_model(self, model: ModelSettings | None = None) -> str:
         """Open the configured model or another, and return its name. A failure changes nothing."""
         if self._agent and model:
+            # They use the connection that is about to close.
+            self.reflections.stop()
             self._agent.switch(model)
         agent = self._open_agent(model)
         self.settings = replace(self.settings, model=model or self.settings.model)
@@ -35,9 +73,65 @@ class ChatSession(Session):
         store = self._runtime.existing_store()
         return recent_tasks(store, limit) if store else ()
 
-    def turn(self, task: str) -> Summary:
-        """Have the model answer a prompt, as a run of its own."""
-        return self._run(task, RunOptions(pipeline=False, is_chat=True))
+    def turn(self, task: str, attached: Sequence[str] = ()) -> Summary:
+        """Have the model answer a prompt, with these paths attached, as a run of its own."""
+        tasks = self._open_agent().conversation.tasks
+        count = len(tasks)
+        options = RunOptions(
+            pipeline=False,
+            is_chat=True,
+            notes=tuple(self._notes),
+            attached=tuple(attached),
+            defer=self.reflections.start,
+        )
+        try:
+            return self._run(task, options)
+        finally:
+            # A prompt that the host refused is taken out of the conversation, with its notes.
+            if len(tasks) > count:
+                self._notes.clear()
+
+    def run_command(self, command: str) -> Summary:
+        """Run the user's own command as a `bash` call, unasked, and tell the model of it later."""
+        result = None
+        try:
+            with self._as_user(), log.suppress(KeyboardInterrupt):
+                result = self.call("bash", {"command": command, "timeout_ms": MAX_TIMEOUT_MS})
+        finally:
+            summary = self.end_turn()
+        if summary is None:
+            raise Interrupted
+        # A command that was stopped has no result, but its event has what it had printed.
+        ends = [event.output for event in summary.events if isinstance(event, ToolEnd)]
+        for output in [result.as_seen_by_model().output] if result else ends:
+            self._notes.append(command_note(command, head_and_tail(output, _NOTE_BYTES)))
+        return summary
+
+    def toggle_planning(self) -> None:
+        """Switch between the tools that only read, and all of them."""
+        self._toolbox.is_read_only = not self.is_planning
+        note = plan_mode_off_note()
+        self._notes = [each for each in self._notes if each != note]
+        self._notes += [] if self.is_planning else [note]
+
+    def compact(self) -> Summary:
+        """Replace the conversation with the model's summary. It is a run, since it has a cost."""
+        agent = self._open_agent()
+        if not agent.conversation.messages:
+            raise UsageError("there is nothing to compact yet")
+        context = self._runtime.start_run("call", "/compact", agent.model)
+        try:
+            agent.compact(context)
+        except BaseException as error:
+            self._end_run(RunResult.of_error(error))
+            raise
+        return self._end_run(RunResult())
+
+    def apply_undo(self, plan: UndoPlan) -> Summary:
+        summary = super().apply_undo(plan)
+        self._notes.append(self._note.strip())
+        self._note = ""
+        return summary
 
     def plan_latest_undo(self) -> UndoPlan | None:
         """Plan to undo this session's latest run that can be undone, and is not an undo itself."""
@@ -63,9 +157,22 @@ class ChatSession(Session):
         return conversation
 
     def clear_conversation(self) -> None:
-        self._note, self._resumed = "", None
+        self._notes, self._resumed = [], None
         if self._agent:
             self._agent.clear()
+
+    @contextmanager
+    def _as_user(self) -> Iterator[None]:
+        """Approvals and plan mode bind only the model."""
+        was_planning = self.is_planning
+        self._is_users_command, self._toolbox.is_read_only = True, False
+        try:
+            yield
+        finally:
+            self._is_users_command, self._toolbox.is_read_only = False, was_planning
+
+    def _approve(self, command: str) -> bool:
+        return self._is_users_command or self._ask_user is None or self._ask_user(command)
 
     def _open_agent(self, model: ModelSettings | None = None) -> Agent:
         agent = super()._open_agent(model)

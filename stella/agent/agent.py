@@ -2,14 +2,15 @@
 
 from contextlib import closing
 
+from stella.agent.additions import attachment
 from stella.agent.conversation import Conversation
 from stella.agent.loop import StepLoop
 from stella.agent.options import RunOptions
 from stella.agent.pipeline import Pipeline
 from stella.agent.pipeline.verification import TestCommand
-from stella.agent.prompts import system_prompt
+from stella.agent.prompts import prompt, system_prompt
 from stella.agent.skills import Skills
-from stella.agent.skills.mining import mine_lessons
+from stella.agent.skills.mining import Reflection
 from stella.agent.turn import Turn, TurnAborted
 from stella.config.settings import ModelSettings, Settings
 from stella.core.errors import ProviderError, UsageError
@@ -41,6 +42,10 @@ class Agent:
     def model(self) -> str:
         return self._provider.name
 
+    @property
+    def conversation(self) -> Conversation:
+        return self._conversation
+
     def switch(self, model: ModelSettings) -> None:
         """Continue with another model. If it cannot be opened, the current one stays."""
         provider = self._open(model)
@@ -57,6 +62,12 @@ class Agent:
 
     def resume_latest(self, store: Store | None) -> None:
         self.resume(Conversation.load(store))
+
+    def compact(self, context: RunContext) -> None:
+        """Replace the conversation with a summary of it."""
+        turn = Turn(self._provider, self._toolbox, context, self._settings.run, None)
+        self._conversation.replace_with_summary(turn)
+        self._conversation.save(context.run.store, context.run.id)
 
     def take_text(self) -> str:
         """What the model last said in the turn that has just ended, however it ended."""
@@ -104,17 +115,32 @@ class Agent:
             if not verdict.passed:
                 return RunResult("verification_failed", verdict.summary)
         else:
-            self._conversation.start_task(task)
+            self._start_task(task, turn, options)
             loop.run()
-        if self._settings.skills.mining:
-            mine_lessons(turn, task)
+        if self._mines_lessons() and (reflection := Reflection.of(turn, task)):
+            (options.defer or Reflection.run)(reflection)
         return RunResult("completed")
+
+    def _start_task(self, task: str, turn: Turn, options: RunOptions) -> None:
+        """The additions are messages of their own, since compaction never cuts the task's."""
+        self._conversation.start_task(task)
+        for note in options.notes:
+            self._conversation.add_user_message(note)
+        for path in options.attached:
+            self._conversation.add_user_message(attachment(path, self._toolbox, turn.context))
+        # Those calls were the user's, so there is nothing for the model to learn from them.
+        turn.events.clear()
+
+    def _mines_lessons(self) -> bool:
+        # In plan mode, a call that failed may only be one that the user has ruled out.
+        return self._settings.skills.mining and not self._toolbox.is_read_only
 
     def _system_prompt(self, context: RunContext) -> str:
         # Read once: a change would invalidate the prompt cache for the whole conversation.
         if not self._base_prompt:
             self._base_prompt = system_prompt(context.paths, context.emit)
-        return f"{self._base_prompt}\n\n{self._skills.prompt_section()}".strip()
+        mode = prompt("plan_mode") if self._toolbox.is_read_only else ""
+        return "\n\n".join(filter(None, [self._base_prompt, self._skills.prompt_section(), mode]))
 
     def _open(self, model: ModelSettings) -> Provider:
         provider = open_provider(model)

@@ -15,7 +15,7 @@ from stella.agent.turn import Turn
 from stella.core import log
 from stella.core.calls import ToolCall, ToolResult, ToolSpec, subject_of
 from stella.core.errors import UsageError
-from stella.core.events import Compaction
+from stella.core.events import Compaction, Notice
 from stella.core.text import head_and_tail, one_line, well_formed
 from stella.diff import digest
 from stella.providers.messages import (
@@ -116,6 +116,21 @@ class Conversation:
             else:
                 self.max_bytes = limit
                 return reply
+
+    def replace_with_summary(self, turn: Turn) -> None:
+        """Compact all of it, between turns. Unless that makes it smaller, it stays as it is."""
+        window = turn.provider.context_window or ASSUMED_WINDOW_TOKENS
+        limit = self.max_bytes or int(window * BYTES_PER_TOKEN * USABLE_FRACTION)
+        summary = UserMessage(prompt("compacted", summary=_summarise(turn, self.messages, limit)))
+        before, after = (_size(each) // BYTES_PER_TOKEN for each in (self.messages, [summary]))
+        if after >= before:
+            turn.emit(
+                Notice("the conversation is no longer than its summary, so it stays as it is")
+            )
+            return
+        summarised = len(self.messages)
+        self.rewrite([summary])
+        turn.emit(Compaction(before, after, 0, summarised))
 
     def rewrite(self, messages: list[Message]) -> None:
         """Replace the history. Its replies become stale, since what precedes them has changed."""

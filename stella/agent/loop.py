@@ -98,12 +98,18 @@ class StepLoop:
         self, reply: AssistantMessage, detector: LoopDetector, before_change: Callable[[], object]
     ) -> None:
         writing_tools = self.turn.writing_tools()
+        skip = False
         for call in reply.calls:
-            if call.name in writing_tools:
+            if call.name in writing_tools and not skip:
                 before_change()
-            result = self.turn.toolbox.call(call, self.turn.context)
+            first_event = len(self.turn.events)
+            result = self.turn.toolbox.call(call, self.turn.context, skip=skip)
             self.conversation.messages.append(ToolMessage(call.id, result))
             detector.record(call, result)
+            # The later calls were chosen on the assumption that this one would run.
+            if skip := result.not_allowed:
+                # A person's "no" is neither work to verify nor a failure to learn from.
+                del self.turn.events[first_event:]
         self.turn.context.stop_if_cancelled()
 
     def _check_for_loop(self, detector: LoopDetector) -> None:

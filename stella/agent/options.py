@@ -1,10 +1,15 @@
 """The options of one turn, and their validation."""
 
 import os
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from stella.config.settings import Settings
 from stella.core.errors import UsageError
+
+if TYPE_CHECKING:
+    from stella.agent.skills.mining import Reflection
 
 
 @dataclass(frozen=True)
@@ -17,6 +22,11 @@ class RunOptions:
     candidates: int = 1
     record: str | None = None
     is_chat: bool = False
+    # What the model is told with the task, and the paths that it is given. Not for the pipeline.
+    notes: tuple[str, ...] = ()
+    attached: tuple[str, ...] = ()
+    # Takes the turn's reflection, which is otherwise done before the turn ends.
+    defer: "Callable[[Reflection], None] | None" = None
 
     def check(self, task: str, settings: Settings) -> None:
         """Refuse what cannot work, before a run starts."""

@@ -40,6 +40,8 @@ class ToolResult:
     ok: bool
     output: str
     for_model: str | None = field(default=None, compare=False, repr=False)
+    # The user said no, so the tool did not run.
+    not_allowed: bool = field(default=False, compare=False, repr=False)
 
     def as_seen_by_model(self) -> "ToolResult":
         return self if self.for_model is None else ToolResult(self.ok, self.for_model)

@@ -39,6 +39,14 @@ class ToolError(StellaError):
     """A tool refused or failed. The toolbox turns this into a result for the model."""
 
 
+class NotAllowed(ToolError):
+    """The user said no to a command. The message is for the model, and has their reason, if any."""
+
+    def __init__(self, reason: str = "") -> None:
+        advice = f", and said: {reason}" if reason else "; ask them, or do without it"
+        super().__init__(f"the user did not allow this command{advice}")
+
+
 class Declined(BaseException):
     """The daemon will not serve a call, and has run none of it. The caller takes the cold path."""
 

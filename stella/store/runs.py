@@ -113,6 +113,11 @@ def end_run(
     )
 
 
+def add_cost(store: Database, run_id: int, cost: float | None) -> None:
+    """For what is spent on a run after its end. An unknown cost makes the total unknown."""
+    store.query("UPDATE runs SET cost_usd = round(cost_usd + ?, 9) WHERE id = ?", [cost, run_id])
+
+
 def reopen_run(store: Database, run_id: int) -> None:
     """Make it as if the run had never ended, and so had overlapped each that has started since."""
     with store.transaction():

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from stella.core.calls import ToolCall, ToolResult, ToolSpec, is_flat, is_too_deep
-from stella.core.errors import LimitError, StellaError, StoreError, ToolError
+from stella.core.errors import LimitError, NotAllowed, StellaError, StoreError, ToolError
 from stella.core.events import ToolEnd, ToolStart
 from stella.core.frozen import frozen
 from stella.core.imports import guarded_import
@@ -23,6 +23,9 @@ Arguments: TypeAlias = Mapping[str, Any]
 COMMAND_OUTPUT_BYTES = MAX_OUTPUT_BYTES - 2048
 _MAX_DENIALS_NAMED = 5
 _MAX_PROBLEMS_NAMED = 5
+_SKIPPED = ToolResult(
+    False, "not run, since the user did not allow an earlier call of this reply", not_allowed=True
+)
 
 
 @frozen
@@ -45,6 +48,8 @@ class Toolbox:
         self._checks: dict[str, InputCheck] = {}
         # Called for a name that is not registered. It may register the tool, or say why not.
         self.on_unknown_tool: Callable[[str, RunContext], str | None] = lambda _name, _context: None
+        # Plan mode: only the tools that read are offered, and a call of any other is refused.
+        self.is_read_only = False
         self.register("builtin", tools)
 
     def register(self, source: str, tools: Iterable[Tool]) -> None:
@@ -53,22 +58,25 @@ class Toolbox:
         self._tools = {tool.spec.name: tool for each in self._sources.values() for tool in each}
 
     def specs(self) -> tuple[ToolSpec, ...]:
-        return tuple(tool.spec for tool in self._tools.values())
+        return tuple(tool.spec for tool in self._tools.values() if self._allows(tool))
 
-    def call(self, call: ToolCall, context: RunContext) -> ToolResult:
-        """Call a tool. A refusal is a result: only an interruption or a `StoreError` is raised."""
+    def call(self, call: ToolCall, context: RunContext, *, skip: bool = False) -> ToolResult:
+        """Call a tool. A refusal is a result: only an interruption or a `StoreError` is raised.
+
+        With `skip`, for a call that follows one which the user did not allow, it is only reported.
+        """
         context.stop_if_cancelled()
         context.emit(ToolStart(call.id, call.name, None if is_too_deep(call.input) else call.input))
         started = time.perf_counter()
         result = ToolResult(ok=False, output="stopped before it finished")
         try:
-            result = self._run(call, context)
+            result = _SKIPPED if skip else self._run(call, context)
         finally:
             output = _bounded(result.output)
             duration_ms = round((time.perf_counter() - started) * 1000, 3)
             context.emit(ToolEnd(call.id, call.name, result.ok, output, duration_ms))
         if result.for_model is None or result.for_model == result.output:
-            return ToolResult(result.ok, output)
+            return ToolResult(result.ok, output, not_allowed=result.not_allowed)
         return ToolResult(result.ok, output, _bounded(result.for_model))
 
     def _run(self, call: ToolCall, context: RunContext) -> ToolResult:
@@ -86,7 +94,7 @@ class Toolbox:
         except StoreError:
             raise
         except StellaError as error:
-            return ToolResult(ok=False, output=str(error))
+            return ToolResult(False, str(error), not_allowed=isinstance(error, NotAllowed))
         except MemoryError:
             return ToolResult(ok=False, output=f"{call.name} ran out of memory; try a smaller job")
 
@@ -94,8 +102,16 @@ class Toolbox:
         if name not in self._tools and (why := self.on_unknown_tool(name, context)):
             raise ToolError(why)
         if name not in self._tools:
-            raise ToolError(f"there is no tool named {name}; use one of {', '.join(self._tools)}")
-        return self._tools[name]
+            names = ", ".join(spec.name for spec in self.specs())
+            raise ToolError(f"there is no tool named {name}; use one of {names}")
+        if not self._allows(tool := self._tools[name]):
+            raise ToolError(
+                f"{name} is off in plan mode; say what you would do, and change nothing"
+            )
+        return tool
+
+    def _allows(self, tool: Tool) -> bool:
+        return tool.spec.read_only or not self.is_read_only
 
 
 class InputCheck:

@@ -4,6 +4,7 @@ import json
 import operator
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -15,11 +16,12 @@ from stella.agent.turn import Turn, TurnAborted
 from stella.core import log
 from stella.core.calls import subject_of
 from stella.core.errors import ProviderError
-from stella.core.events import Event, Judged, Notice, Stage, ToolEnd, ToolStart
+from stella.core.events import Emit, Event, Judged, Notice, Stage, ToolEnd, ToolStart
 from stella.core.text import head_and_tail, one_line, well_formed
 from stella.diff import digest
 from stella.fs.files import AtomicReplace
 from stella.fs.jsonlines import append_record, last_lines
+from stella.policy import PathPolicy
 
 REFLECTIONS_FILE = "reflections.jsonl"
 RUNS_FOR_A_SKILL = 3
@@ -40,18 +42,66 @@ class _Lesson:
     runs: list[int] = field(default_factory=list)
 
 
-def mine_lessons(turn: Turn, task: str) -> None:
-    """Call this after a turn that succeeded. An error here does not make the turn fail."""
-    store = turn.context.run.store
-    if store.is_temporary or not _recovered(turn.events):
-        return
+class Reflection:
+    """The question of what a turn has taught. Asking it changes no file, and saving is separate."""
+
+    def __init__(self, turn: Turn, task: str) -> None:
+        self.turn = turn
+        self._task = task
+        self._file = turn.context.run.store.private / REFLECTIONS_FILE
+        self._lessons: dict[str, str] = {}
+
+    @classmethod
+    def of(cls, turn: Turn, task: str) -> "Reflection | None":
+        """For a turn that succeeded. None if it has nothing to teach, or no budget left."""
+        if not turn.context.run.store.is_temporary and _recovered(turn.events):
+            with log.suppress(TurnAborted):
+                turn.require_budget()
+                return cls(turn, task)
+        return None
+
+    def run(self) -> None:
+        """Ask and save, as the turn's last stage. An error here does not make the turn fail."""
+        self.ask(self.turn)
+        self.save(self.turn.emit)
+
+    def ask(self, asker: Turn) -> None:
+        """Ask through `asker`, which gets the events and the cost."""
+        with _not_fatal(asker.emit):
+            events = well_formed("\n".join(_event_lines(self.turn.events)))
+            known = [*_read_lessons(self._file).values()][-_LESSONS_SHOWN:]
+            record = prompt(
+                "reflect_input",
+                task=head_and_tail(self._task, _TASK_BYTES),
+                events=head_and_tail(events, _EVENTS_BYTES),
+                known="\n".join(f"- {each.text}" for each in known),
+            )
+            asker.emit(Stage("reflect"))
+            texts = [text[:_LESSON_LENGTH] for text in reflect(asker, record)]
+            self._lessons = {key: text for text in texts if (key := _key(text))}
+
+    def save(self, emit: Emit) -> None:
+        if not (lessons := self._lessons):
+            return
+        run_id, paths = self.turn.context.run.id, self.turn.context.paths
+        with _not_fatal(emit):
+            append_record(self._file, {"run_id": run_id, "lessons": list(lessons.values())})
+            # Read again, since another run may have added the same lesson meanwhile.
+            for key, lesson in _read_lessons(self._file).items():
+                # Not on later runs too: a mined skill that the user deleted stays deleted.
+                is_due = lesson.runs[RUNS_FOR_A_SKILL - 1 : RUNS_FOR_A_SKILL] == [run_id]
+                if key in lessons and is_due:
+                    _write_skill(paths, emit, key, lessons[key], lesson.runs)
+
+
+@contextmanager
+def _not_fatal(emit: Emit) -> Iterator[None]:
     try:
-        turn.require_budget()
-        _reflect_and_save(turn, task, store.private / REFLECTIONS_FILE)
+        yield
     except TurnAborted as error:
         log.ignored(error)
     except (ProviderError, OSError) as error:
-        turn.emit(Notice(f"no lesson was kept from this run: {error}"))
+        emit(Notice(f"no lesson was kept from this run: {error}"))
 
 
 def _recovered(events: Sequence[Event]) -> bool:
@@ -61,28 +111,6 @@ def _recovered(events: Sequence[Event]) -> bool:
     if False in calls and any(calls[calls.index(False) :]):
         return True
     return any(isinstance(each, Judged) and not each.passed for each in events)
-
-
-def _reflect_and_save(turn: Turn, task: str, file: Path) -> None:
-    run_id = turn.context.run.id
-    known = _read_lessons(file)
-    record = prompt(
-        "reflect_input",
-        task=head_and_tail(task, _TASK_BYTES),
-        events=head_and_tail(well_formed("\n".join(_event_lines(turn.events))), _EVENTS_BYTES),
-        known="\n".join(f"- {each.text}" for each in [*known.values()][-_LESSONS_SHOWN:]),
-    )
-    turn.emit(Stage("reflect"))
-    texts = [text[:_LESSON_LENGTH] for text in reflect(turn, record)]
-    lessons = {key: text for text in texts if (key := _key(text))}
-    if not lessons:
-        return
-    append_record(file, {"run_id": run_id, "lessons": list(lessons.values())})
-    # Read again, since another run may have added the same lesson while the model was asked.
-    for key, lesson in _read_lessons(file).items():
-        # Not on later runs too: a mined skill that the user deleted stays deleted.
-        if key in lessons and lesson.runs[RUNS_FOR_A_SKILL - 1 : RUNS_FOR_A_SKILL] == [run_id]:
-            _write_skill(turn, key, lessons[key], lesson.runs)
 
 
 def _event_lines(events: Sequence[Event]) -> Iterator[str]:
@@ -119,13 +147,13 @@ def _read_lessons(file: Path) -> dict[str, _Lesson]:
     return known
 
 
-def _write_skill(turn: Turn, key: str, lesson: str, runs: list[int]) -> None:
+def _write_skill(paths: PathPolicy, emit: Emit, key: str, lesson: str, runs: list[int]) -> None:
     import yaml
 
     words = "-".join(re.findall(r"[a-z0-9]+", key)[:5])[:48].rstrip("-")
     name = "-".join(filter(None, ["mined", words, digest(key.encode())[:6]]))
-    parent = turn.context.paths.store.folder / SKILLS_FOLDER
-    shown = str(parent).removeprefix(f"{turn.context.paths.root}/")
+    parent = paths.store.folder / SKILLS_FOLDER
+    shown = str(parent).removeprefix(f"{paths.root}/")
     if parent.is_symlink():
         raise OSError(f"{shown} is a symlink, which Stella never writes through")
     try:
@@ -138,4 +166,4 @@ def _write_skill(turn: Turn, key: str, lesson: str, runs: list[int]) -> None:
     with AtomicReplace(parent / name / SKILL_FILE, parent / name / f".{SKILL_FILE}.tmp") as file:
         file.write([f"---\n{header}---\n\n{body}\n".encode()])
         file.commit()
-    turn.emit(Notice(f"a lesson from three runs is now the skill {shown}/{name}: {lesson}"))
+    emit(Notice(f"a lesson from three runs is now the skill {shown}/{name}: {lesson}"))

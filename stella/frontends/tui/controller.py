@@ -82,7 +82,7 @@ class ChatController:
         self._lexers = LexerPreloader()
         self._is_interrupted = False
         self._session = session = ChatSession(
-            workspace, on_event=self._post, approve=self._approve, defer_servers=True, **flags
+            workspace, on_event=self._post, approve=self._approve, **flags
         )
         with ExitStack() as on_failure:
             on_failure.push(session)
@@ -94,6 +94,8 @@ class ChatController:
         self.store_location = session.store_location
         self._approvals = Approvals(self.root)
         self._worker = SessionWorker(session)
+        session.reflections.emit = self._post
+        session.reflections.on_ready = lambda: self._worker.submit(session.reflections.save)
         self._thread = threading.Thread(target=self._worker.run, name="session")
         self._thread.start()
 
