@@ -81,7 +81,6 @@ class CallerAdopter:
         self, request: CallRequest, fds: Sequence[int], connection: socket.socket
     ) -> Iterator[None]:
         """`fds` are the caller's stdio and its folder. The block may be interrupted at once."""
-        self.require_same_start_up(request)
         if len(fds) != 4 or any(map(os.isatty, fds)):
             raise Declined("the caller is on a terminal, or lacks a standard stream")
         try:

@@ -117,7 +117,8 @@ class DaemonServer:
         code = None
         try:
             with self._adopter.adopted(request, fds, connection):
-                self._require_own_installation(request.script)
+                # In the caller's folder, since the path of its script may be relative.
+                self._require_servable(request)
                 self._warm.environment, self._warm.umask = request.environment, request.umask
                 code = self._run_to_exit(request.arguments)
         except KeyboardInterrupt as stop:
@@ -136,17 +137,17 @@ class DaemonServer:
                 traceback.print_exc()
             return 1
 
-    def _require_own_installation(self, script: bytes) -> None:
+    def _require_servable(self, request: CallRequest) -> None:
+        """The checks of a call that `stella daemon status` makes too."""
+        self._adopter.require_same_start_up(request)
         with log.suppress(OSError):
-            if StatKey.of(os.stat(script)) == self._installation[0]:
+            if StatKey.of(os.stat(request.script)) == self._installation[0]:
                 return
         raise Declined("the installation of Stella differs")
 
     def _why_declined(self, message: bytes) -> str | None:
         try:
-            request = CallRequest.parse(message)
-            self._adopter.require_same_start_up(request)
-            self._require_own_installation(request.script)
+            self._require_servable(CallRequest.parse(message))
         except Declined as why:
             return str(why)
         return None
