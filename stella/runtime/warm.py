@@ -146,6 +146,7 @@ class WarmCache:
 
 
 def _read_by_policy(variables: dict[bytes, bytes]) -> dict[bytes, bytes]:
+    """Those that the policy and git's config read. A test traces both, to keep this whole."""
     names = (x for x in variables if x in _CREDENTIAL_NAMES or x.startswith(b"GIT_CONFIG"))
     return {name: variables[name] for name in names}
 

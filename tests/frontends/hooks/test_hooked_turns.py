@@ -1,5 +1,6 @@
 """Another agent's turn is one run, whichever process gets each of its events."""
 
+import os
 import random
 import shutil
 import subprocess
@@ -8,15 +9,16 @@ from contextlib import closing
 
 import pytest
 from hooked_agents import HookedAgent
-from trees import populate, snapshot
+from trees import git, populate, snapshot
 
 import stella
 from stella.config.locations import StoreLocation
-from stella.config.settings import LedgerSettings
+from stella.config.settings import LedgerSettings, SandboxSettings
 from stella.core.errors import StellaError
 from stella.frontends.hooks.agents import AGENTS
 from stella.ledger.gc import collect
 from stella.ledger.history import files_of, recent_runs
+from stella.policy import UsedFiles
 from stella.runtime import Runtime
 from stella.runtime.warm import WarmCache
 
@@ -231,6 +233,39 @@ def test_the_daemon_builds_again_only_for_a_variable_that_the_ledger_reads(proje
             builds.append(warm.builds)
 
     assert builds == [1, 1, 2, 3]
+
+
+@linux_only
+def test_the_daemon_builds_again_for_every_variable_that_the_policy_and_git_read(project):
+    git(project, "init", "-q")
+    read = set()
+
+    def note(frame, event, _):
+        if event == "call" and frame.f_code is os.environ.__getitem__.__code__:
+            read.add(os.fsencode(frame.f_locals["key"]))
+
+    with closing(WarmCache(project)) as warm:
+
+        def borrow():
+            settings = SandboxSettings(hide_secrets=True), LedgerSettings()
+            parts = warm.borrow(print, project, *settings, (), None, launches=False)
+            parts.give_back(has_open_run=False)
+            return parts.paths
+
+        sys.setprofile(note)
+        try:
+            paths = borrow()
+            paths.control_paths()
+            paths.allows_reading(project / "a.txt")
+            paths.watch_rules(UsedFiles(), print).is_stale()
+        finally:
+            sys.setprofile(None)
+        assert {b"HOME", b"KUBECONFIG", b"GIT_CONFIG_COUNT"} <= read
+
+        for variable in read:
+            builds, warm.environment = warm.builds, {**warm.environment, variable: b"1"}
+            borrow()
+            assert warm.builds == builds + 1, f"add {variable} to _read_by_policy"
 
 
 def test_a_denied_call_gets_no_edit_from_after_its_turn(agent, project):
