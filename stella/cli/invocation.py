@@ -107,7 +107,7 @@ class SparseParser(click.Command):
     It handles every parameter, given or not, which took a third of a call to the daemon.
     """
 
-    # The callback is given only the options that were.
+    # If true, the callback has defaults of its own, and gets only the options on the command line.
     has_own_defaults = False
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:

@@ -52,7 +52,7 @@ class PathPolicy:
     ) -> None:
         """`root` and `state_dir` are real paths, with no symlink.
 
-        `control_files` are the absolute paths of more of those, such as the policy file.
+        `control_files` adds to the usual control files, by absolute path: the policy file, say.
         """
         sandbox, ledger = sandbox or SandboxSettings(), ledger or LedgerSettings()
         self.root = root
