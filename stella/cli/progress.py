@@ -5,7 +5,7 @@ from stella.cli.streams import Stream
 from stella.core import events
 from stella.core.calls import subject_of
 from stella.core.jsonform import dumps
-from stella.core.text import one_line, printable
+from stella.core.text import one_line, plain_output, printable
 
 _SUBJECT_WIDTH = 100
 
@@ -57,7 +57,7 @@ def _step(event: events.Event, stream: Stream) -> str | None:
             subject = one_line(subject_of(given), _SUBJECT_WIDTH)
             return f"  {stream.paint(one_line(name, 64), 'cyan')} {subject}".rstrip()
         case events.ToolEnd(ok=False, output=output):
-            why = one_line(output.strip().rpartition("\n")[2], 2 * _SUBJECT_WIDTH)
+            why = one_line(plain_output(output).strip().rpartition("\n")[2], 2 * _SUBJECT_WIDTH)
             return f"    {stream.paint('failed:', 'red')} {why}"
         case events.Denied():
             # At the top, this would slow the start of the commands that launch nothing.

@@ -7,6 +7,15 @@ _MARKER_BYTES = 64
 _SURROGATES = "[\ud800-\udfff]"
 # Controls can drive a terminal, and separators and direction overrides can disguise a line.
 _UNSAFE = "[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]"
+# ECMA-48: a control sequence, a control string such as a title or a link, or a short escape.
+# The first two may have lost their ends to a cut.
+_ESCAPE_SEQUENCE = (
+    r"\x1b(?:\[[0-?]*[ -/]*[@-~]?|[\]PX^_][^\x07\x1b\n]*(?:\x07|\x1b\\)?|[ -/]*[0-~])"
+)
+# How `man` writes bold and underlined letters.
+_OVERSTRIKE = r"(.)\x08(?=\1)|_\x08"
+_CONTINUATION_BYTES = rb"[\x80-\xbf]{0,3}"
+_UNFINISHED_CHARACTER = rb"(?:[\xc2-\xdf]|[\xe0-\xef][\x80-\xbf]?|[\xf0-\xf4][\x80-\xbf]{0,2})\Z"
 
 
 def well_formed(text: str) -> str:
@@ -19,6 +28,15 @@ def printable(text: str) -> str:
     if text.isprintable():
         return text
     return re.sub(_UNSAFE, _escape, text.replace("\r\n", "\n"))
+
+
+def plain_output(text: str) -> str:
+    """A command's output without escape codes, and with only the last state of a progress bar."""
+    if "\x1b" in text:
+        text = re.sub(_ESCAPE_SEQUENCE, "", text)
+    if "\b" in text:
+        text = re.sub(_OVERSTRIKE, "", text)
+    return "\n".join(map(_last_state, text.split("\n"))) if "\r" in text else text
 
 
 def one_line(text: str, width: int | None = None) -> str:
@@ -47,12 +65,22 @@ class HeadAndTail:
             return bytes(self._kept)
         self._trim()
         half = self._limit // 2
-        marker = f"\n[{self.total - self._limit:,} bytes dropped]\n".encode()
-        return bytes(self._kept[:half] + marker + self._kept[half:])
+        head, tail = whole_head(bytes(self._kept[:half])), whole_tail(bytes(self._kept[half:]))
+        return head + f"\n[{self.total - len(head) - len(tail):,} bytes dropped]\n".encode() + tail
 
     def _trim(self) -> None:
         half = self._limit // 2
         del self._kept[half : half + len(self._kept) - self._limit]
+
+
+def whole_head(data: bytes) -> bytes:
+    """The start of some UTF-8, without the part of a character that a cut left at its end."""
+    return data[:-3] + re.sub(_UNFINISHED_CHARACTER, b"", data[-3:])
+
+
+def whole_tail(data: bytes) -> bytes:
+    """The end of some UTF-8, without the part of a character that a cut left at its start."""
+    return re.sub(_CONTINUATION_BYTES, b"", data, count=1)
 
 
 def head_and_tail(text: str, max_bytes: int) -> str:
@@ -62,7 +90,7 @@ def head_and_tail(text: str, max_bytes: int) -> str:
         return text
     cut = HeadAndTail(max_bytes - _MARKER_BYTES)
     cut.add(data)
-    return cut.value().decode(errors="ignore")
+    return cut.value().decode()
 
 
 def counted(count: int, noun: str) -> str:
@@ -94,6 +122,12 @@ def nearest(name: str, known: Iterable[str]) -> str:
     import difflib
 
     return difflib.get_close_matches(name[:80], list(known), 1, 0)[0]
+
+
+def _last_state(line: str) -> str:
+    """A line that was redrawn after carriage returns. A single one may be data, and stays."""
+    states = [each for each in line.split("\r") if each.strip()]
+    return f"[redrawn {len(states) - 1} times] {states[-1]}" if len(states) > 2 else line
 
 
 def _escape(match: re.Match[str]) -> str:

@@ -16,7 +16,7 @@ from stella.core.errors import ToolError
 from stella.core.events import ToolEnd, ToolStart
 from stella.core.limits import MAX_TIMEOUT_MS
 from stella.core.log import suppress
-from stella.core.text import head_and_tail
+from stella.core.text import head_and_tail, plain_output
 from stella.runtime import CommandRunner, RunContext, shell_argv
 from stella.sandbox import Command
 from stella.store.transitions import Transition
@@ -117,7 +117,7 @@ class TestCommand:
         )
         reason = f"test command: {self.line}"
         outcome = self._commands.run(command, context, reason=reason, shown_as=self.line)
-        output = (outcome.stdout + outcome.stderr).decode(errors="replace").rstrip()
+        output = plain_output((outcome.stdout + outcome.stderr).decode(errors="replace")).rstrip()
         output += "".join(f"\n[{note}]" for note in sandbox_notes(outcome))
         if outcome.timed_out:
             return TestRun(self.line, False, f"timed out after {MAX_TIMEOUT_MS // 1000} s", output)
