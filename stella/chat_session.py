@@ -19,7 +19,7 @@ from stella.core.limits import MAX_TIMEOUT_MS
 from stella.core.report import Summary
 from stella.core.text import head_and_tail
 from stella.ledger.undo import UndoPlan, can_undo
-from stella.runtime import Approve, RunResult
+from stella.runtime import Approve, LiveOutput, RunResult
 from stella.session import Session
 from stella.store.conversations import ListedConversation, list_conversations
 from stella.store.runs import recent_tasks
@@ -68,6 +68,11 @@ class ChatSession(Session):
 
     def sandbox_backend(self) -> str | None:
         return self._runtime.commands.backend()
+
+    def live_output(self) -> LiveOutput | None:
+        """What the command that is running has printed. Any thread may ask."""
+        context = self._runtime.current
+        return context.output if context else None
 
     def recent_tasks(self, limit: int) -> tuple[str, ...]:
         store = self._runtime.existing_store()

@@ -24,7 +24,7 @@ from stella.ledger.undo import UndoOptions, UndoPlan
 from stella.mcp import TOOL_PREFIX, Servers
 from stella.runtime import Approve, RunResult, Runtime
 from stella.tools import Tool, Toolbox
-from stella.tools.builtin import builtin_tools
+from stella.tools.builtin import builtin_toolbox
 from stella.tools.builtin.early_reads import EarlyRead
 
 if TYPE_CHECKING:
@@ -98,6 +98,7 @@ class Session:
         approve: Approve | None = None,
         defer_servers: bool = False,
         _warm: "WarmCache | None" = None,
+        _has_background: bool = True,
         **options: object,
     ) -> None:
         """Unless `defer_servers`, a session that names a model starts its MCP servers now."""
@@ -110,7 +111,7 @@ class Session:
         self.cancel_scope = CancelScope(runtime.cancel)
         commands = runtime.commands
         commands.check_settings()
-        self._toolbox = Toolbox(builtin_tools(commands, self.settings.run))
+        self._toolbox = builtin_toolbox(commands, self.settings.run, has_background=_has_background)
         self._foundry = Foundry(runtime.paths, self.settings, commands, self._toolbox)
         self._skills = Skills(runtime.paths, self._toolbox)
         self._servers = Servers(
@@ -318,6 +319,7 @@ class Session:
         context = self._runtime.current
         assert context is not None
         with _ending_on_error(self._end_run):
+            context.background.stop_all(context.emit)
             self._runtime.commands.check_services(context)
             self._foundry.end_turn(context)
         return self._end_run(result)

@@ -6,6 +6,8 @@ MAX_DIFF_BYTES = 2 << 30
 MAX_SETTINGS_BYTES = 1 << 20
 MAX_INPUT_DEPTH = 64
 MAX_OUTPUT_BYTES = 64 << 10
+# Of a command's output. It leaves room for the notes that follow.
+COMMAND_OUTPUT_BYTES = MAX_OUTPUT_BYTES - 2048
 MAX_TIMEOUT_MS = 600_000
 MAX_TASK_BYTES = 16 << 20
 # Of a tool's input on stdin, and of a scripted model's file.

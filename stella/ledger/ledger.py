@@ -67,6 +67,8 @@ class Run:
         # What the last command changed, until the store has taken it.
         self._found: Findings | None = None
         self._has_untracked_command = False
+        # The reason for what changes between commands, while any runs in the background.
+        self._background: str | None = None
 
     def watch(self, operands: Iterable[str]) -> None:
         """For the rest of the session, watch the files that a command names, even ignored ones."""
@@ -77,9 +79,11 @@ class Run:
     def track_changes(self, reason: str) -> Iterator[None]:
         """Attribute to this run whatever changes in the workspace during the block."""
         self.catch_up()
-        if tracker := self._tracker:
+        tracker = self._tracker
+        # A refresh would discard what a background command has changed since `catch_up`.
+        if tracker and not self._background:
             tracker.refresh(self.id)
-        elif not self._has_untracked_command:
+        elif not (tracker or self._has_untracked_command):
             runs.add_caveats(self.store, self.id, [UNTRACKED])
             self._has_untracked_command = True
         # After the refresh, which may have saved some.
@@ -98,12 +102,17 @@ class Run:
             finally:
                 # Also if the check above was interrupted.
                 if is_unchanged:
-                    self._lock.log_command(None)
+                    self._lock.log_command(self._background)
                 else:
                     self._record_if_there_is_room(tracker, reason)
 
+    def track_background(self, reason: str | None) -> None:
+        """From now on, attribute what changes between commands too. None ends that."""
+        with self.track_changes(self._background or reason or ""):
+            self._background = reason
+
     def catch_up(self) -> None:
-        """Before anything more changes: record a command that could not be, and mend the store."""
+        """Before anything more changes: record what commands have changed, and mend the store."""
         if self._tracker and self._lock.command is not None:
             self._record(self._tracker, self._lock.command)
         self._maintenance.recreate_if_removed()
@@ -198,7 +207,7 @@ class Run:
                 caveats = found.caveats if found else [recovery.UNKNOWN_CHANGES]
                 runs.add_caveats(self.store, self.id, () if found else caveats)
                 self._found = None
-                self._lock.log_command(None)
+                self._lock.log_command(self._background)
                 for caveat in caveats:
                     self._emit(Notice(caveat))
             counter.count(self._cancel)

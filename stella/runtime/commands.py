@@ -5,20 +5,21 @@ import shlex
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, TypeAlias, TypeVar
 
 from stella.config.loading import PolicyFile
 from stella.config.settings import SandboxSettings
 from stella.core.errors import Interrupted, SandboxError, StoreFull, ToolError
 from stella.core.events import Denied, Emit, FileChange, Notice
-from stella.core.frozen import frozen
 from stella.core.guarantees import Guarantee
 from stella.core.log import suppress
 from stella.core.report import SandboxReport, Violation, merge_connections
 from stella.fs.paths import is_within
 from stella.ledger import Run
 from stella.policy import PathPolicy, steps_to
+from stella.runtime.background import BackgroundCommand, BackgroundCommands
+from stella.runtime.output import LiveOutput
 from stella.sandbox import Command, Outcome, Service, WorkspaceSandbox
 from stella.store.bash_calls import add_bash_call
 from stella.store.runs import add_denials
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
 
 # Given a command as a person would type it, says whether it may run outside the sandbox.
 Approve: TypeAlias = Callable[[str], bool]
+MAX_BACKGROUND = 16
 _Reply = TypeVar("_Reply")
 _STASH_HINT = (
     "`git stash --all` also stashes Stella's store, which stays in place, so a later `git stash "
@@ -44,7 +46,7 @@ _UNCONFINED_READS = (
 )
 
 
-@frozen
+@dataclass(frozen=True, eq=False, repr=False)
 class RunContext:
     """The run in progress, with its path policy, its event stream and its cancellation flag."""
 
@@ -55,6 +57,9 @@ class RunContext:
     cancel: threading.Event
     # Every read and change of the session so far. It grows as they are recorded.
     changes: Sequence[FileChange] = ()
+    # Of the command that is running, or that was interrupted.
+    output: LiveOutput = field(default_factory=LiveOutput)
+    background: BackgroundCommands = field(default_factory=BackgroundCommands)
 
     def stop_if_cancelled(self) -> None:
         if self.cancel.is_set():
@@ -161,18 +166,11 @@ class CommandRunner:
         `reports` gets a confined command's outcome, even if this then raises.
         """
         confined = always_confine or self.confines_all
-        if not confined:
-            self._require_approval(shown_as or shlex.join(command.argv))
-            # Counted first: a launch that is interrupted has no outcome, but it ran.
-            self.count_unconfined()
-            while self._unconfined_notices:
-                context.emit(Notice(self._unconfined_notices.pop(0)))
-        elif not self._has_warned:
-            self._has_warned = True
-            if warning := self._sandbox.warning():
-                context.emit(Notice(warning))
+        self._admit(shown_as or shlex.join(command.argv), context, confined=confined)
         known_violations = len(context.run.violations)
         reports = [] if reports is None else reports
+        if not command.passthrough:
+            command = replace(command, sink=context.output)
         try:
             with self._tracking(context, reason, confined):
                 outcome = self._sandbox.run(
@@ -180,11 +178,31 @@ class CommandRunner:
                 )
         finally:
             self._collect(reports, context)
+        context.output.clear()
         hints = () if command.passthrough else _violation_hints(context, known_violations)
         if "stash" in reason and _stashes_the_store(reason):
             context.emit(Notice(_STASH_HINT))
             hints += () if command.passthrough else (_STASH_HINT,)
         return replace(outcome, hints=(*outcome.hints, *hints)) if hints else outcome
+
+    def start_background(
+        self, command: Command, context: RunContext, *, script: str
+    ) -> BackgroundCommand:
+        """Start a command as `run` would, and leave it running until the run ends at the latest."""
+        confined, started = self.confines_all, BackgroundCommand(script)
+        if len(context.background) >= MAX_BACKGROUND:
+            raise ToolError(f"{MAX_BACKGROUND} background commands are running; stop one first")
+
+        def on_end() -> None:
+            if confined:
+                self._revert_guarded_files(context)
+            self._collect(started.reports, context)
+
+        self._admit(script, context, confined=confined)
+        self._accept_policy_file(context)
+        context.background.add(started, context.run, on_end)
+        started.start(self._sandbox, command, confined=confined)
+        return started
 
     def start_service(self, command: Command) -> Service:
         """Start a command that outlives the call, such as an MCP server. The caller closes it."""
@@ -258,6 +276,19 @@ class CommandRunner:
         violations = dict.fromkeys(each for outcome in outcomes for each in outcome.violations)
         return report, tuple(violations)
 
+    def _admit(self, shown: str, context: RunContext, *, confined: bool) -> None:
+        """Before a launch: ask for approval, and give the notices that are due."""
+        if not confined:
+            self._require_approval(shown)
+            # Counted first: a launch that is interrupted has no outcome, but it ran.
+            self.count_unconfined()
+            while self._unconfined_notices:
+                context.emit(Notice(self._unconfined_notices.pop(0)))
+        elif not self._has_warned:
+            self._has_warned = True
+            if warning := self._sandbox.warning():
+                context.emit(Notice(warning))
+
     def _require_approval(self, shown: str) -> None:
         """Raise unless the user allows this to run unconfined."""
         if self._approve and not self._approve(shown):
@@ -273,15 +304,23 @@ class CommandRunner:
     @contextmanager
     def _tracking_with_guards(self, context: RunContext, reason: str) -> Iterator[None]:
         """Revert their files before the tracker scans, so that no undo brings a change back."""
-        if self._policy_guard and not self._service_can_change_policy:
-            self._policy_guard.accept()
+        self._accept_policy_file(context)
         with context.run.track_changes(reason):
             try:
                 yield
             finally:
-                for guard in (self._policy_guard, *self._hook_guards):
-                    if guard and (violation := guard.revert()):
-                        context.run.violations.append(violation)
+                self._revert_guarded_files(context)
+
+    def _accept_policy_file(self, context: RunContext) -> None:
+        """Take a change to it as the user's, unless something confined has been running."""
+        has_background = self.confines_all and context.background
+        if self._policy_guard and not (self._service_can_change_policy or has_background):
+            self._policy_guard.accept()
+
+    def _revert_guarded_files(self, context: RunContext) -> None:
+        for guard in (self._policy_guard, *self._hook_guards):
+            if guard and (violation := guard.revert()):
+                context.run.violations.append(violation)
 
     def _collect(self, outcomes: list[Outcome], context: RunContext) -> None:
         self._confined_outcomes += outcomes

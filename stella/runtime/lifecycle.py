@@ -18,6 +18,7 @@ from stella.config.locations import find_workspace
 from stella.core import report
 from stella.core.errors import StellaError, UsageError, as_interrupted
 from stella.core.events import Emit, Event, Failure, FileChange, Notice
+from stella.core.log import suppress
 from stella.core.report import Status, Summary
 from stella.core.signals import uninterrupted
 from stella.core.text import counted, some_of
@@ -144,6 +145,9 @@ class Runtime:
         """Save the current run and sum it up. The summary comes from memory, not from the store."""
         assert self.current is not None
         with uninterrupted():
+            # The ledger meets the same fault below.
+            with suppress(StellaError):
+                self.current.background.stop_all(self.emit)
             run, self.current = self.current.run, None
             sandbox = report.NOTHING_LAUNCHED
             violations = tuple(run.violations)

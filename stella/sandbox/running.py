@@ -14,7 +14,7 @@ from stella.core.errors import Interrupted, StellaError
 from stella.core.guarantees import Guarantee
 from stella.core.log import suppress
 from stella.core.report import Denial, Violation
-from stella.core.text import one_line
+from stella.core.text import one_line, plain_output, whole_tail
 from stella.sandbox import hints
 from stella.sandbox.backends.base import SandboxInstance
 from stella.sandbox.command import Command, Outcome
@@ -213,6 +213,7 @@ class RunningCommand:
             peak_memory=supervisor.peak_memory,
             started=status.exec_errno is None,
             connections=activity.connections,
+            killed_background=supervisor.killed_background,
         )
         if activity is not _NO_ACTIVITY:
             unexpected, settings = self._unexpected(activity), self._settings
@@ -290,7 +291,8 @@ class Service:
             with suppress(Interrupted):
                 outcome = running.wait(self._stop)
                 last_line = outcome.stderr.strip().rpartition(b"\n")[2][-_STDERR_TAIL_BYTES:]
-                clauses = (last_line.decode(errors="replace"), *outcome.hints)
+                said = plain_output(whole_tail(last_line).decode(errors="replace"))
+                clauses = (said, *outcome.hints)
                 details = one_line("; ".join(filter(None, clauses)))
                 self.exit_reason = f"it ended with exit code {outcome.exit_code}"
                 self.exit_reason += f" ({details})" if details else ""

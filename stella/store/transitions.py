@@ -167,6 +167,14 @@ def load_transitions(store: Database, run_id: int, *, net: bool = True) -> list[
     return _load(store, f"run_id = ? AND {is_wanted}", [run_id])
 
 
+def written_since(store: Database, run_id: int, tick: int) -> dict[str, FileState | None]:
+    """What the run has left at each path that it changed after a tick."""
+    # Nearly always so, and the query would read all of the run's rows.
+    if last_tick(store) == tick:
+        return {}
+    return {x.path: x.new for x in _load(store, "run_id = ? AND new_tick > ?", [run_id, tick])}
+
+
 def add_moved_in(store: Database, run_id: int, paths: Iterable[str]) -> None:
     store.execute_many(
         "INSERT OR IGNORE INTO outside_work VALUES (?, ?, 'moved_in')",

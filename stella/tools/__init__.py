@@ -19,8 +19,7 @@ if TYPE_CHECKING:
 
 Arguments: TypeAlias = Mapping[str, Any]
 
-# Of a command's output. It leaves room for the notes that follow.
-COMMAND_OUTPUT_BYTES = MAX_OUTPUT_BYTES - 2048
+_STOPPED = "stopped before it finished"
 _MAX_DENIALS_NAMED = 5
 _MAX_PROBLEMS_NAMED = 5
 _SKIPPED = ToolResult(
@@ -68,13 +67,16 @@ class Toolbox:
         context.stop_if_cancelled()
         context.emit(ToolStart(call.id, call.name, None if is_too_deep(call.input) else call.input))
         started = time.perf_counter()
-        result = ToolResult(ok=False, output="stopped before it finished")
+        result = None
+        context.output.clear()
         try:
             result = _SKIPPED if skip else self._run(call, context)
         finally:
+            result = result or ToolResult(False, _stopped(context.output.text()))
             output = _bounded(result.output)
             duration_ms = round((time.perf_counter() - started) * 1000, 3)
             context.emit(ToolEnd(call.id, call.name, result.ok, output, duration_ms))
+        context.background.collect()
         if result.for_model is None or result.for_model == result.output:
             return ToolResult(result.ok, output, not_allowed=result.not_allowed)
         return ToolResult(result.ok, output, _bounded(result.for_model))
@@ -163,6 +165,10 @@ class InputCheck:
     def _refusal(self, problem: str) -> ToolError:
         names = ", ".join(self.spec.input_schema.get("properties", ())) or "no arguments"
         return ToolError(f"invalid input for {self.spec.name}: {problem}. It takes {names}.")
+
+
+def _stopped(printed: str) -> str:
+    return with_notes(printed, [_STOPPED]) if printed else _STOPPED
 
 
 def _bounded(output: str) -> str:

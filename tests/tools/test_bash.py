@@ -1,3 +1,5 @@
+import pytest
+
 import stella
 from stella.core.events import FileChange, UncountedChange
 from stella.core.limits import MAX_OUTPUT_BYTES
@@ -31,6 +33,38 @@ def test_output_that_is_not_utf8_stays_within_the_limit(session):
 
     assert len(output.encode()) <= MAX_OUTPUT_BYTES
     assert output.endswith("[exit code 1]")
+
+
+@pytest.mark.parametrize(
+    ("printed", "seen"),
+    [
+        (r"\033[1;38;5;196mFAIL\033[0m a\033[K\033(B", "FAIL a"),
+        (r"\033]0;title\007\033]8;;file:///a\033\\\\a.py\033]8;;\033\\\\", "a.py"),
+        (r"\033[?25l 1\r 50\r100\033[?25h\r\nok", "[redrawn 2 times] 100\nok"),
+        (r"N\bNAME _\bx", "NAME x"),
+    ],
+)
+def test_only_a_script_gets_the_escape_codes(session, printed, seen):
+    result = session.call("bash", {"command": f'printf "{printed}"'})
+
+    assert result.for_model == seen != result.output
+
+
+def test_line_endings_and_brackets_are_no_escape_codes(session):
+    assert session.call("bash", {"command": r"printf 'a[0m\r\nb\rc\n'"}).for_model is None
+
+
+@pytest.mark.parametrize("letter", ["é", "表", "😀"])
+@pytest.mark.parametrize("shift", range(4))
+def test_a_cut_falls_between_characters(session, root, letter, shift):
+    data = ("x" * shift + letter * 50_000 + "x" * shift).encode()
+    (root / "long").write_bytes(data)
+
+    output = session.call("bash", {"command": "cat long"}).output
+
+    head, marker, tail = output.split("\n")
+    assert set(head + tail) <= {"x", letter}
+    assert marker == f"[{len(data) - len((head + tail).encode()):,} bytes dropped]"
 
 
 def test_the_default_timeout_comes_from_the_settings(root):

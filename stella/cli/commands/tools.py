@@ -26,8 +26,7 @@ from stella.foundry.reports import ProposedTool, ToolStatus
 from stella.policy import PathPolicy
 from stella.runtime import CommandRunner
 from stella.store.tools import InvocationRow, Witness
-from stella.tools import Toolbox
-from stella.tools.builtin import builtin_tools
+from stella.tools.builtin import builtin_toolbox
 
 # `--validate` with no folder. No path can hold a NUL.
 _BOTH_SCOPES = "\0"
@@ -90,7 +89,7 @@ class _Actions:
         # The toolbox that a session would have: it has `use_skill` only if there is a skill.
         paths = PathPolicy(self.context.root, state_dir=self.context.location.state_dir)
         with closing(CommandRunner(paths, self.settings.sandbox)) as commands:
-            toolbox = Toolbox(builtin_tools(commands, self.settings.run))
+            toolbox = builtin_toolbox(commands, self.settings.run)
         Skills(paths, toolbox).refresh(Progress(self.invocation))
         specs, held = reports.list_tools(self.context, toolbox.specs())
         tools, rows = [], []

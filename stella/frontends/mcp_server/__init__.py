@@ -20,7 +20,10 @@ def serve(named_workspace: str | None, flags: Mapping[str, Any], emit: Emit) -> 
             f"the client started this server in {root}, which is too broad for a workspace; "
             "add --workspace DIR to its arguments"
         )
-    with Session(root, on_event=emit, defer_servers=True, **flags) as session:
+    # Each call is a run, so a command in the background would end with its call.
+    with Session(
+        root, on_event=emit, defer_servers=True, _has_background=False, **flags
+    ) as session:
         # The MCP SDK takes most of a second to import, which bad settings need not wait for.
         from stella.frontends.mcp_server.protocol import StdioServer
 

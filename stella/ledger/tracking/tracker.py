@@ -35,6 +35,7 @@ The scan after it (`scan`) attributes them to the run. Seven invariants keep tha
 """
 
 import json
+import os
 import time
 from collections.abc import Iterable
 from itertools import groupby
@@ -195,7 +196,7 @@ class Tracker:
             self.drop_index(_INTERRUPTED)
             raise
         # Stable, so where a file replaces a folder, the folder's removal still comes first.
-        changed = sorted(scan.transitions, key=lambda transition: transition.path)
+        changed = sorted(self._beyond_own_writes(scan), key=lambda transition: transition.path)
         folder_moves, moved_in = self._moves.detect(scan)
         return Findings(
             [*changed, *self._changed_and_back(changed)],
@@ -385,6 +386,18 @@ class Tracker:
                     scan.unrecorded[path] = "it was not watched before this command"
             elif (old := before.state if before else None) != (new := now.state if now else None):
                 scan.transitions.append(Transition(path, old, new))
+
+    def _beyond_own_writes(self, scan: Scan) -> list[Transition]:
+        """The scan's transitions, less what file tools wrote while a background command ran."""
+        assert self.index is not None
+        written = transitions.written_since(self._store, self._run_id, self._baseline_tick)
+        found = [each for each in scan.transitions if each.path not in written]
+        for path, state in written.items():
+            scan.unrecorded.pop(path, None)
+            now = self.index.state_of(path)
+            if now != state and (now or not os.path.lexists(self.paths.root / path)):
+                found.append(Transition(path, state, now))
+        return found
 
     def _changed_and_back(self, changed: list[Transition]) -> list[Transition]:
         """An overlapping run may hold such a path's passing state, and its undo bring that back."""

@@ -57,7 +57,7 @@ class Supervisor:
         self.streams = streams
         streams.stdout.sink = streams.stderr.sink = command.sink
         self.duration = 0.0
-        self.timed_out = False
+        self.timed_out = self.killed_background = False
         # A message, if the tree was killed for its memory or its number of processes.
         self.exceeded_limit: str | None = None
         self.peak_memory: int | None = None
@@ -99,13 +99,15 @@ class Supervisor:
         """A cancelled command raises `Interrupted`, as Ctrl-C does. `close` then kills its tree."""
         process, streams = self._process, self.streams
         streams.poller.register(process.fd, select.POLLIN)
-        while process.exit_status is None:
+        while self._is_running():
             pause = self._enforce_limits()
-            if process.exit_status is None:
+            if self._is_running():
                 self._poll(pause, cancel)
+        assert process.exit_status
         if process.exit_status.has_background:
             self._linger(cancel)
             if not self._keeps_background:
+                self.killed_background = process.exit_status.has_background
                 process.kill()
         self._is_over = True
         self.duration = time.monotonic() - self._started
@@ -121,6 +123,11 @@ class Supervisor:
             self.streams.close()
             if self._forwarder:
                 self._forwarder.close()
+
+    def _is_running(self) -> bool:
+        if self._process.exit_status is None:
+            return True
+        return self._command.awaits_tree and self._process.has_background()
 
     def _poll(self, seconds: float, cancel: threading.Event | None) -> None:
         """Wait that long at most for a report or a stream, and handle those that are ready."""

@@ -2,8 +2,8 @@
 
 from stella.config.settings import RunSettings
 from stella.runtime import CommandRunner
-from stella.tools import Tool
-from stella.tools.builtin.bash import bash_tool
+from stella.tools import Tool, Toolbox
+from stella.tools.builtin.bash import Bash
 from stella.tools.builtin.edit import DELETE_FILE, EDIT_FILE, WRITE_FILE
 from stella.tools.builtin.notebooks import restoring_images
 from stella.tools.builtin.read import READ_FILE
@@ -16,6 +16,15 @@ BUILTIN_NAMES = frozenset(
 )
 
 
-def builtin_tools(commands: CommandRunner, settings: RunSettings) -> tuple[Tool, ...]:
-    bash = bash_tool(commands, settings.bash_timeout_ms)
-    return READ_FILE, *FILE_WRITERS, SEARCH, bash
+def builtin_toolbox(
+    commands: CommandRunner, settings: RunSettings, *, has_background: bool = True
+) -> Toolbox:
+    """Where each call is a run of its own, nothing can be left in the background."""
+
+    def register(tool: Tool) -> None:
+        toolbox.register("builtin", (*tools, tool))
+
+    bash = Bash(commands, settings.bash_timeout_ms, register if has_background else None)
+    tools = READ_FILE, *FILE_WRITERS, SEARCH, bash.tool
+    toolbox = Toolbox(tools)
+    return toolbox

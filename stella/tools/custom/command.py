@@ -8,13 +8,14 @@ from pathlib import Path
 
 from stella.core.calls import ToolResult
 from stella.core.errors import ToolError
+from stella.core.limits import COMMAND_OUTPUT_BYTES
 from stella.core.log import suppress
-from stella.core.text import one_line
+from stella.core.text import one_line, plain_output, whole_tail
 from stella.fs.encoding import declared_encoding
 from stella.policy import NetworkPolicy
 from stella.runtime import CommandRunner, RunContext
 from stella.sandbox import SCRIPT, Command, Outcome
-from stella.tools import COMMAND_OUTPUT_BYTES, Arguments, sandbox_notes, with_notes
+from stella.tools import Arguments, sandbox_notes, with_notes
 from stella.tools.custom.manifest import Manifest, ManifestError, input_variable, read_tool_file
 
 _FAILURE_BYTES = 8 << 10
@@ -101,10 +102,10 @@ def result_of(manifest: Manifest, outcome: Outcome) -> ToolResult:
     if outcome.exit_code in manifest.ok_exit_codes and not outcome.timed_out:
         # An accepted exit code with output only on stderr would look like an empty result.
         shown = outcome.stdout or (outcome.stderr if outcome.exit_code else b"")
-        return ToolResult(True, with_notes(shown.decode(errors="replace"), notes))
+        return _result(True, shown.decode(errors="replace"), notes)
     tails = [
         f"{title}:\n{'[...]' * (len(data) > _FAILURE_BYTES)}"
-        + data[-_FAILURE_BYTES:].decode(errors="replace").removesuffix("\n")
+        + whole_tail(data[-_FAILURE_BYTES:]).decode(errors="replace").removesuffix("\n")
         for title, data in (("stdout", outcome.stdout), ("stderr", outcome.stderr))
         if data
     ]
@@ -112,7 +113,11 @@ def result_of(manifest: Manifest, outcome: Outcome) -> ToolResult:
         notes.append(f"{manifest.name} timed out after {manifest.timeout_ms} ms")
     else:
         notes.append(f"{manifest.name} failed with exit code {outcome.exit_code}")
-    return ToolResult(False, with_notes("\n".join(tails), notes))
+    return _result(False, "\n".join(tails), notes)
+
+
+def _result(is_ok: bool, printed: str, notes: list[str]) -> ToolResult:
+    return ToolResult(is_ok, with_notes(printed, notes), with_notes(plain_output(printed), notes))
 
 
 def call_hand_written(
