@@ -1,18 +1,19 @@
 """What goes to the model with a prompt of the chat's, besides the user's own words."""
 
 import os
+from collections.abc import Sequence
 
 from stella.agent.prompts import prompt
+from stella.agent.turn import Turn
 from stella.core.calls import ToolCall
-from stella.runtime import RunContext
-from stella.tools import Toolbox
+from stella.providers.messages import Message
 
 
-def attachment(path: str, toolbox: Toolbox, context: RunContext) -> str:
+def attachment(path: str, turn: Turn, messages: Sequence[Message]) -> str:
     """A file's text or a folder's listing, by the model's own tools, and so under their rules."""
-    tool = "search" if os.path.isdir(context.paths.root / path) else "read_file"
+    tool = "search" if os.path.isdir(turn.context.paths.root / path) else "read_file"
     call = ToolCall(tool, {"path": path, "reason": "attached by the user"}, f"attach {path}")
-    result = toolbox.call(call, context).as_seen_by_model()
+    result = turn.call(call, messages).as_seen_by_model()
     name = "attached" if result.ok else "not_attached"
     return prompt(name, path=path, tool=tool, output=result.output)
 

@@ -8,7 +8,8 @@ from stella.agent.loop import StepLoop
 from stella.agent.options import RunOptions
 from stella.agent.pipeline import Pipeline
 from stella.agent.pipeline.verification import TestCommand
-from stella.agent.prompts import prompt, system_prompt
+from stella.agent.project_notes import root_notes
+from stella.agent.prompts import prompt
 from stella.agent.skills import Skills
 from stella.agent.skills.mining import Reflection
 from stella.agent.turn import Turn, TurnAborted
@@ -55,7 +56,7 @@ class Agent:
 
     def clear(self) -> None:
         self._conversation = Conversation()
-        self._base_prompt = ""
+        self._root_notes: str | None = None
 
     def resume(self, conversation: Conversation) -> None:
         self._conversation = conversation
@@ -106,7 +107,7 @@ class Agent:
 
     def _run(self, turn: Turn, options: RunOptions) -> RunResult:
         task = self._conversation.tasks[-1]
-        loop = StepLoop(turn, self._conversation, self._system_prompt(turn.context))
+        loop = StepLoop(turn, self._conversation, self._notes(turn.context))
         if options.pipeline:
             line = options.test_command or self._settings.pipeline.test_command
             tests = TestCommand(line, self._commands) if line else None
@@ -117,6 +118,8 @@ class Agent:
         else:
             self._start_task(task, turn, options)
             loop.run()
+        # A lesson may become a skill, and a confined command that still ran would be blamed for it.
+        turn.context.background.stop_all(turn.emit)
         if self._mines_lessons() and (reflection := Reflection.of(turn, task)):
             (options.defer or Reflection.run)(reflection)
         return RunResult("completed")
@@ -127,7 +130,7 @@ class Agent:
         for note in options.notes:
             self._conversation.add_user_message(note)
         for path in options.attached:
-            self._conversation.add_user_message(attachment(path, self._toolbox, turn.context))
+            self._conversation.add_user_message(attachment(path, turn, self._conversation.messages))
         # Those calls were the user's, so there is nothing for the model to learn from them.
         turn.events.clear()
 
@@ -135,12 +138,12 @@ class Agent:
         # In plan mode, a call that failed may only be one that the user has ruled out.
         return self._settings.skills.mining and not self._toolbox.is_read_only
 
-    def _system_prompt(self, context: RunContext) -> str:
+    def _notes(self, context: RunContext) -> str:
         # Read once: a change would invalidate the prompt cache for the whole conversation.
-        if not self._base_prompt:
-            self._base_prompt = system_prompt(context.paths, context.emit)
+        if self._root_notes is None:
+            self._root_notes = root_notes(context.paths, context.emit)
         mode = prompt("plan_mode") if self._toolbox.is_read_only else ""
-        return "\n\n".join(filter(None, [self._base_prompt, self._skills.prompt_section(), mode]))
+        return "\n\n".join(filter(None, [self._root_notes, self._skills.prompt_section(), mode]))
 
     def _open(self, model: ModelSettings) -> Provider:
         provider = open_provider(model)

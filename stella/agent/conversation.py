@@ -43,7 +43,7 @@ _OVERHEAD_BYTES = 80
 _DROPPED = "[Old output, dropped to save room. Make the call again if you need it.]"
 # The stored JSON's version. Adding a key needs no new one, since unknown keys are ignored.
 _FORMAT = 1
-_STOPPED = ToolResult(False, "The turn was stopped at this call, which may have partly run.")
+_STOPPED = "The turn was stopped at this call, which may have partly run."
 _NOT_RUN = ToolResult(False, "The turn was stopped before this call, which did not run.")
 
 
@@ -69,8 +69,27 @@ class Conversation:
     def start_task(self, text: str) -> None:
         self._task_message = UserMessage(text)
         self._size_cache = (0, 0)
-        self._close_open_calls()
+        # A second Ctrl-C can keep the turn that was stopped from doing this.
+        self.close_open_calls()
         self.messages.append(self._task_message)
+
+    def close_open_calls(self, printed: str = "") -> None:
+        """Add a result for each call that a stopped turn left without one.
+
+        `printed` is the output of the command that was stopped.
+        """
+        stopped = ToolResult(
+            False, f"{_STOPPED} It had printed:\n{printed}" if printed else _STOPPED
+        )
+        for answered, message in enumerate(reversed(self.messages)):
+            if isinstance(message, ToolMessage):
+                continue
+            open_calls = message.calls[answered:] if isinstance(message, AssistantMessage) else ()
+            self.messages += [
+                ToolMessage(call.id, _NOT_RUN if position else stopped)
+                for position, call in enumerate(open_calls)
+            ]
+            return
 
     def add_user_message(self, text: str) -> None:
         self.messages.append(UserMessage(text))
@@ -200,21 +219,6 @@ class Conversation:
         size += _size(self.messages[count:], self._task_message)
         self._size_cache = len(self.messages), size
         return size
-
-    def _close_open_calls(self) -> None:
-        """Add a result for each call that a stopped turn left without one.
-
-        Done as the next turn starts, not as that one unwinds, where a second Ctrl-C could cut in.
-        """
-        for answered, message in enumerate(reversed(self.messages)):
-            if isinstance(message, ToolMessage):
-                continue
-            open_calls = message.calls[answered:] if isinstance(message, AssistantMessage) else ()
-            self.messages += [
-                ToolMessage(call.id, _NOT_RUN if position else _STOPPED)
-                for position, call in enumerate(open_calls)
-            ]
-            return
 
 
 def _split_last_step(messages: list[Message], limit: int) -> tuple[list[Message], list[Message]]:

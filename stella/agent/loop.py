@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from stella.agent.conversation import Conversation
-from stella.agent.prompts import prompt
+from stella.agent.prompts import prompt, system_prompt
 from stella.agent.turn import Turn, TurnAborted
 from stella.core.calls import ToolCall, ToolResult
 from stella.core.errors import ProviderError
@@ -61,7 +61,8 @@ class StepLoop:
 
     turn: Turn
     conversation: Conversation
-    system: str
+    # What the system prompt ends with: the project's instructions, and its skills.
+    notes: str
 
     def run(self, before_change: Callable[[], object] = lambda: None) -> None:
         """Continue the conversation. `before_change` runs before each call that could write."""
@@ -69,7 +70,9 @@ class StepLoop:
         truncations = 0
         while True:
             self.turn.require_step()
-            reply = self.conversation.ask(self.turn, self.system, self.turn.toolbox.specs())
+            tools = self.turn.toolbox.specs()
+            system = system_prompt(self.turn.context.paths.root, tools, self.notes)
+            reply = self.conversation.ask(self.turn, system, tools)
             if reply.truncated == "call":
                 truncations += 1
                 self._retry_truncated(truncations)
@@ -103,7 +106,11 @@ class StepLoop:
             if call.name in writing_tools and not skip:
                 before_change()
             first_event = len(self.turn.events)
-            result = self.turn.toolbox.call(call, self.turn.context, skip=skip)
+            try:
+                result = self.turn.call(call, self.conversation.messages, skip=skip)
+            except KeyboardInterrupt:
+                self.conversation.close_open_calls(self.turn.context.output.take())
+                raise
             self.conversation.messages.append(ToolMessage(call.id, result))
             detector.record(call, result)
             # The later calls were chosen on the assumption that this one would run.

@@ -1,11 +1,14 @@
 """The state that all the stages of one turn share."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
+from stella.agent.project_notes import new_folder_notes
 from stella.config.settings import RunSettings
+from stella.core.calls import ToolCall, ToolResult
 from stella.core.events import Event, Retry, Text, Usage
 from stella.core.text import counted
-from stella.providers.messages import AssistantMessage, ModelRequest, Provider
+from stella.providers.messages import AssistantMessage, Message, ModelRequest, Provider
 from stella.providers.scripted import ReplayRecorder
 from stella.runtime import RunContext
 from stella.tools import Toolbox
@@ -76,6 +79,18 @@ class Turn:
             self._recorder.add(reply, request.stage)
         return reply
 
+    def call(
+        self, call: ToolCall, messages: Sequence[Message], *, skip: bool = False
+    ) -> ToolResult:
+        """Call a tool. The result has the notes of each folder that it is the first to touch."""
+        known_changes = len(self.context.changes)
+        result = self.toolbox.call(call, self.context, skip=skip)
+        changes = self.context.changes[known_changes:]
+        if notes := new_folder_notes(changes, messages, self.context.paths, self._emit_once):
+            text = "\n\n".join([result.as_seen_by_model().output, *notes])
+            return replace(result, for_model=text)
+        return result
+
     def writing_tools(self) -> set[str]:
         """The names of the tools that could change a file."""
         return {spec.name for spec in self.toolbox.specs() if not spec.read_only}
@@ -95,3 +110,7 @@ class Turn:
                 f"the step cap was reached after {counted(self.steps, 'step')}; "
                 "raise --max-steps to go further"
             )
+
+    def _emit_once(self, event: Event) -> None:
+        if event not in self.events:
+            self.emit(event)

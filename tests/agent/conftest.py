@@ -29,7 +29,7 @@ class Rig:
     """An agent with the real file tools and ledger, whose model is the loopback server."""
 
     def __init__(self, root, model, resources):
-        self.events = []
+        self.events, self._changes = [], []
         self.listener = lambda event: None
         self.toolbox = Toolbox([READ_FILE, WRITE_FILE])
         self._model = model
@@ -38,7 +38,7 @@ class Rig:
         ledger = resources.enter_context(closing(Ledger(paths, self._emit, LedgerSettings())))
         run = ledger.start_run("run", "a test")
         resources.callback(ledger.end_run, run, "completed")
-        self.context = RunContext(paths, run, self._emit, threading.Event())
+        self.context = RunContext(paths, run, self._emit, threading.Event(), self._changes)
 
     def agent(self, **limits):
         settings = Settings(self._model, RunSettings(**limits), skills=SkillSettings(mining=False))
@@ -59,6 +59,7 @@ class Rig:
 
     def _emit(self, event):
         self.events.append(event)
+        self._changes += [event] * (event.type == "file_change")
         self.listener(event)
 
 

@@ -1,13 +1,20 @@
 """The step loop. The server refuses any request in which a call lacks its result."""
 
+import json
 import os
+import threading
+from contextlib import closing
 
 import pytest
 from model_server import Fails, Says
 from scripts import call, scripted
+from waiting import wait_until
 
 import stella
+from stella.config.settings import RunSettings, SandboxSettings
 from stella.core.errors import Interrupted, ProviderError, UsageError
+from stella.runtime import CommandRunner
+from stella.tools.builtin import builtin_toolbox
 
 
 def write(path, content="hi\n"):
@@ -229,3 +236,26 @@ def test_the_summary_keeps_what_the_model_was_saying_at_a_stop(root):
         session.run("Go.", pipeline=False)
 
     assert (stop.value.summary.status, stop.value.summary.text) == ("aborted", "So far")
+
+
+def test_after_an_interrupt_the_model_gets_what_the_command_had_printed(server, each_rig):
+    context = each_rig.context
+
+    def cancel_once_printed():
+        wait_until(lambda: "42" in context.output.text())
+        context.cancel.set()
+
+    bash = ("bash", {"command": r"printf '\033[31m%s passed\n' $((6 * 7)); sleep 60"})
+    server.play(Says("", [bash, bash]), Says("Done."))
+    with closing(CommandRunner(context.paths, SandboxSettings())) as commands:
+        each_rig.toolbox = builtin_toolbox(commands, RunSettings())
+        agent = each_rig.agent()
+        threading.Thread(target=cancel_once_printed).start()
+        with pytest.raises(Interrupted):
+            each_rig.turn(agent=agent)
+        context.cancel.clear()
+        each_rig.turn("Go on.", agent)
+
+    sent = json.dumps(server.requests[1].body)
+    assert sent.count(r"It had printed:\n42 passed") == sent.count("did not run") == 1
+    assert each_rig.seen("tool_result")[0].output == "42 passed\n[stopped before it finished]"

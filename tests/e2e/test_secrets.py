@@ -11,7 +11,7 @@ from toolkit import adopt, notices, propose
 from trees import populate
 
 import stella
-from stella.agent.prompts import system_prompt
+from stella.agent.project_notes import root_notes
 from stella.agent.skills import Skills
 from stella.config.loading import load_settings
 from stella.core.errors import ToolError
@@ -165,7 +165,7 @@ def test_instructions_and_skills_cannot_link_to_a_secret(root, home, user_scope)
         paths, events = PathPolicy(root, load_settings(root, flags, print).sandbox), []
         skills = Skills(paths, Toolbox(()))
         skills.refresh(events.append)
-        texts = [system_prompt(paths, events.append), skills.prompt_section()]
+        texts = [root_notes(paths, events.append), skills.prompt_section()]
         texts.append(skills._use({"name": "a"}, None).output.replace(".env", MARK))
         try:
             texts.append(skills._use({"name": "a", "file": ".env"}, None).output)

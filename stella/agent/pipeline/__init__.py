@@ -14,7 +14,7 @@ from stella.core.events import Judged, Notice, Stage, Text, ToolEnd
 from stella.core.text import head_and_tail, one_line
 from stella.fs.paths import cache_folder
 from stella.ledger import Checkpoint
-from stella.providers.messages import ContextTooLong
+from stella.providers.messages import ContextTooLong, UserMessage
 from stella.store.transitions import Transition
 from stella.tools.builtin import FILE_WRITERS
 
@@ -45,6 +45,8 @@ class Pipeline:
         self._tracked = tracked
         self._task = _with_earlier_tasks(loop.conversation.tasks)
         self._stage = Stage("triage")
+        # What the plan stage read.
+        self._findings = ""
         # The workspace before any change, and the result of the tests on it.
         self._baseline: Checkpoint | None = None
         self._tests_before: TestRun | None = None
@@ -78,7 +80,7 @@ class Pipeline:
 
     def _plan(self) -> list[str]:
         self._enter("plan")
-        steps = plan(self._turn, self._loop.system, self._task)
+        steps, self._findings = plan(self._turn, self._loop.notes, self._task)
         if not steps:
             self._turn.emit(Notice("the model made no plan, so the work starts without one"))
             return []
@@ -95,6 +97,10 @@ class Pipeline:
         if self._tests_before:
             notes = [*notes, prompt("baseline", tests=self._tests_before.describe(_EXCERPT_BYTES))]
         self._conversation.start_task("\n\n".join([self._conversation.tasks[-1], *notes]))
+        if self._findings:
+            # Not in the task's own message, which compaction cannot shorten.
+            found = UserMessage(prompt("plan_findings", findings=self._findings))
+            self._conversation.messages.insert(-1, found)
         while True:
             has_changed = self._execute()
             verdict, feedback = self._assess()
@@ -130,6 +136,7 @@ class Pipeline:
 
     def _undo(self) -> None:
         reason = f"candidate {self._stage.candidate} did not pass"
+        self._turn.context.background.stop_all(self._turn.emit)
         self._run.restore(self._ensure_baseline(), reason)
         self._turn.emit(Notice(f"{reason}, so its changes were undone"))
 
@@ -164,6 +171,7 @@ class Pipeline:
         return Judged(True, True, "the tests failed before the change and pass after it"), None
 
     def _changes(self) -> list[Transition]:
+        self._turn.context.background.collect()
         changes = [] if self._baseline is None else self._run.changes_since(self._baseline)
         return [change for change in changes if not cache_folder(f"{change.path}/")]
 

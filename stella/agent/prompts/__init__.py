@@ -1,16 +1,15 @@
-"""The prompts, which are the Markdown files in this folder, and the workspace's AGENTS.md."""
+"""The prompts, which are the Markdown files in this folder, and files that join them."""
 
 import sys
+from collections.abc import Iterable
 from pathlib import Path
 
-from stella.core.events import Emit, Notice
+from stella.core.calls import ToolSpec
 from stella.core.text import well_formed
 from stella.fs.encoding import NotTextError, decode_text, with_lf
 from stella.fs.files import read_regular
 from stella.policy import PathPolicy
 
-AGENTS_FILE = "AGENTS.md"
-MAX_AGENTS_BYTES = 32 << 10
 REPLACEMENT_CHARACTER = "\ufffd"
 NOT_UTF8 = "has letters that are not UTF-8, which the model will miss; save it as UTF-8"
 
@@ -21,11 +20,11 @@ def prompt(name: str, **values: object) -> str:
     return well_formed(template.format(**values))
 
 
-def system_prompt(paths: PathPolicy, emit: Emit) -> str:
+def system_prompt(root: Path, tools: Iterable[ToolSpec], notes: str) -> str:
+    """It speaks only of what these tools can do. `notes` are the project's, and its skills."""
+    name = "system_read_only" if all(each.read_only for each in tools) else "system"
     platform = "macOS" if sys.platform == "darwin" else "Linux"
-    text = prompt("system", root=paths.root, platform=platform)
-    notes = _read_agents_file(paths, emit).strip()
-    return f"{text}\n\n{prompt('agents_md', notes=notes)}" if notes else text
+    return f"{prompt(name, root=root, platform=platform)}\n\n{notes}".strip()
 
 
 def read_for_model(
@@ -45,20 +44,3 @@ def read_for_model(
         return with_lf(decode_text(data[:limit], errors="replace")), len(data) <= limit
     except NotTextError as error:
         raise OSError(str(error)) from None
-
-
-def _read_agents_file(paths: PathPolicy, emit: Emit) -> str:
-    try:
-        text, is_whole = read_for_model(paths.root / AGENTS_FILE, MAX_AGENTS_BYTES, paths)
-    except FileNotFoundError:
-        return ""
-    except OSError as error:
-        emit(Notice(f"{AGENTS_FILE} is left out of the prompt: {error.strerror or error}"))
-        return ""
-    # The last character may have been cut in two.
-    if REPLACEMENT_CHARACTER in text[:-1]:
-        emit(Notice(f"{AGENTS_FILE} {NOT_UTF8}"))
-    if is_whole:
-        return text
-    emit(Notice(f"only the first {MAX_AGENTS_BYTES >> 10} KiB of {AGENTS_FILE} is in the prompt"))
-    return f"{text}\n[{AGENTS_FILE} goes on. Read the rest if you need it.]"

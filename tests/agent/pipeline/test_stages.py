@@ -53,6 +53,30 @@ def test_the_step_loop_gets_the_plan_and_then_the_evidence_against_it(server, ea
     assert "Let me think." not in "".join(text.text for text in each_rig.seen("text"))
 
 
+def test_no_stage_is_told_of_a_tool_that_it_lacks(server, rig):
+    server.play(MULTI, PLAN, write("a.txt"), Says("Done."), verdict(True))
+
+    rig.turn(pipeline=True)
+
+    for position in (0, 1, 4):
+        offered = {each["function"]["name"] for each in server.requests[position].body["tools"]}
+        lacked = {"read_file", "write_file", "edit_file", "delete_file", "bash"} - offered
+        assert [name for name in lacked if name in sent(server, position)] == []
+    assert "edit_file" in sent(server, 2)
+
+
+def test_the_step_loop_is_given_what_the_plan_found(server, each_rig, root):
+    (root / "small.py").write_text("needle = 1\n")
+    (root / "large.py").write_text(f"# {'x' * 50}\n" * 1500)
+    reads = [("read_file", {"path": each}) for each in ("large.py", "small.py", "large.py")]
+    server.play(MULTI, Says("The fault is in small.py.", reads), PLAN, Says("Done."), verdict(True))
+
+    each_rig.turn(pipeline=True)
+
+    assert all(each in sent(server, 3) for each in ("needle = 1", "The fault is", "1. Write it."))
+    assert len(sent(server, 3)) < 64 << 10
+
+
 def test_a_judge_with_no_usable_answer_is_asked_once_more(server, each_rig):
     server.play(SINGLE, Says("Done."), verdict("yes"), verdict(True))
 
