@@ -6,6 +6,8 @@ from typing import Any
 
 from stella.core.limits import MAX_INPUT_DEPTH
 
+# Starts the name of every tool of an MCP server.
+MCP_TOOL_PREFIX = "mcp__"
 _SCALARS = frozenset((str, int, float, bool))
 
 

@@ -10,6 +10,7 @@ from typing import Any, Literal, TypeAlias
 from stella.config.locations import STATE_FOLDER, user_scope
 from stella.config.toml import edit_toml, parse_toml, read_source
 from stella.config.trust import is_trusted, record_trust
+from stella.core.calls import MCP_TOOL_PREFIX
 from stella.core.errors import UsageError
 from stella.core.events import Emit, Notice
 from stella.core.log import suppress
@@ -19,7 +20,7 @@ from stella.sandbox import Command
 Scope: TypeAlias = Literal["project", "user"]
 
 # Starts the name of every MCP tool, as in mcp__SERVER__TOOL.
-TOOL_PREFIX = "mcp__"
+TOOL_PREFIX = MCP_TOOL_PREFIX
 VARIABLE = r"\$\{(\w+)\}"
 _WORKSPACE_VARIABLE = "STELLA_WORKSPACE"
 _FILE = "mcp.toml"

@@ -1,33 +1,40 @@
 """A model behind an HTTP API: stream its reply, retry, and report the usage of every attempt."""
 
-import importlib
+import copy
 import json
 import math
-import queue
 import threading
-from collections.abc import Generator
 from contextlib import closing
 from dataclasses import replace
-from typing import Any
 
 from stella.core import log
-from stella.core.errors import Interrupted, ProviderError, UsageError
+from stella.core.calls import MCP_TOOL_PREFIX, ToolSpec
+from stella.core.errors import Interrupted
 from stella.core.events import Emit, Notice, Retry, Text, Usage
-from stella.core.imports import guarded_import
-from stella.core.text import well_formed
+from stella.core.text import counted, one_line, well_formed
+from stella.providers.client import SdkClient, WholeReply
+from stella.providers.dialect import Dialect
 from stella.providers.formats import ReplyAccumulator, anthropic, chat, responses
 from stella.providers.hosts import Endpoint, Tokens
-from stella.providers.messages import BYTES_PER_TOKEN, AssistantMessage, Json, ModelRequest
-from stella.providers.retries import ApiError
+from stella.providers.messages import (
+    BYTES_PER_TOKEN,
+    AssistantMessage,
+    ContextTooLong,
+    Json,
+    ModelRequest,
+)
+from stella.providers.retries import ApiError, refusal
+from stella.providers.window import TruncationDetector, filled_window
 
 _FORMATS = {
     "messages": (anthropic.PATH, anthropic.request_body, anthropic.MessagesAccumulator),
     "responses": (responses.PATH, responses.request_body, responses.ResponsesAccumulator),
     "chat": (chat.PATH, chat.request_body, chat.ChatAccumulator),
 }
-_CANCEL_POLL_S = 0.05
-_PUBLIC_HEADERS = ("accept", "content-type", "user-agent", "anthropic-version")
-_END = object()
+# OpenAI's limit, which compatible hosts copy. The Messages format has none.
+MAX_TOOLS = 128
+# How often one request is changed to suit the host.
+_MAX_ADAPTATIONS = 6
 
 
 class HostedProvider:
@@ -38,8 +45,12 @@ class HostedProvider:
         self.name = endpoint.name
         self._endpoint = endpoint
         self._path, self._request_body, self._new_accumulator = _FORMATS[endpoint.format]
-        self._client = _SdkClient(endpoint)
-        self._has_warned_of_estimates = False
+        self._client = SdkClient(endpoint)
+        self._dialect = Dialect(endpoint)
+        self._truncation = TruncationDetector()
+        # What the host has said or shown of its window.
+        self._found_window: int | None = None
+        self._notified: set[str] = set()
 
     @property
     def priced(self) -> bool:
@@ -47,27 +58,61 @@ class HostedProvider:
 
     @property
     def context_window(self) -> int | None:
+        if known := [each for each in (self._endpoint.context_window, self._found_window) if each]:
+            return min(known)
         price = self._endpoint.price(Tokens(1, 1))
         return price.model.context_window if price else None
 
+    @property
+    def max_output_tokens(self) -> int | None:
+        return self._endpoint.max_output_tokens
+
     def reply(self, request: ModelRequest, emit: Emit, cancel: threading.Event) -> AssistantMessage:
-        body = self._request_body(request, self._endpoint)
-        attempts = 0
+        request = replace(request, tools=self._offered(request.tools, emit))
+        standard_body = self._request_body(request, self._endpoint)
+        proven_dialect = copy.deepcopy(self._dialect)
+        attempts = adaptations = 0
         while True:
             attempts += 1
+            body = self._dialect.apply(standard_body)
             try:
-                return self._attempt(body, emit, cancel).finish(request, self.name)
+                return self._attempt(request, body, emit, cancel)
             except ApiError as error:
-                if (delay := error.retry_delay(attempts)) is None:
+                self._found_window = error.stated_window or self._found_window
+                if adaptations < _MAX_ADAPTATIONS and self._dialect.learn(error, body):
+                    adaptations += 1
+                    delay: float | None = 0.0
+                else:
+                    delay = error.retry_delay(attempts - adaptations)
+                if delay is None:
+                    # An error can name a field that is not its cause, by quoting the request.
+                    if not error.is_too_long:
+                        self._dialect = proven_dialect
                     raise error.to_provider_error(self._endpoint, attempts) from None
                 emit(Retry(attempts, error.summary(self._endpoint), delay))
-            if cancel.wait(delay):
-                raise Interrupted
+                if cancel.wait(delay):
+                    raise Interrupted from None
 
     def close(self) -> None:
         self._client.close()
 
-    def _attempt(self, body: Json, emit: Emit, cancel: threading.Event) -> ReplyAccumulator:
+    def _offered(self, tools: tuple[ToolSpec, ...], emit: Emit) -> tuple[ToolSpec, ...]:
+        """As many of the tools as the host takes. Those of MCP servers give way first."""
+        if len(tools) <= MAX_TOOLS or self._endpoint.format == "messages":
+            return tools
+        ranked = sorted((tool.name for tool in tools), key=lambda n: n.startswith(MCP_TOOL_PREFIX))
+        left_out = ranked[MAX_TOOLS:]
+        message = (
+            f"{self.name} takes at most {MAX_TOOLS} tools, so {counted(len(left_out), 'tool')} "
+            f"will be left out: {one_line(', '.join(left_out), 300)}; "
+            "remove an MCP server that you do not need"
+        )
+        self._notify_once(message, emit)
+        return tuple(tool for tool in tools if tool.name not in left_out)
+
+    def _attempt(
+        self, request: ModelRequest, body: Json, emit: Emit, cancel: threading.Event
+    ) -> AssistantMessage:
         reply = self._new_accumulator()
         try:
             with closing(self._client.stream(self._path, body, cancel)) as events:
@@ -83,122 +128,81 @@ class HostedProvider:
         if reply.stop == "context":
             raise ApiError("the reply filled the context window")
         if reply.stop == "refusal":
-            why = f" ({ApiError(reply.refusal).summary(self._endpoint)})" if reply.refusal else ""
-            raise ProviderError(
-                f"{self.name} refused to answer{why}; reword the task, or choose another model"
+            raise refusal(self._endpoint, reply.refusal)
+        self._check_prompt_was_read(request, reply, emit)
+        message = reply.finish(request, self.name)
+        if reply.stop == "limit":
+            return self._cut_reply(message, _tokens(reply, body), reply.has_reasoning)
+        return message
+
+    def _check_prompt_was_read(
+        self, request: ModelRequest, reply: ReplyAccumulator, emit: Emit
+    ) -> None:
+        """Raises `ContextTooLong` if the host silently dropped part of the prompt."""
+        is_ollama = self._endpoint.provider == "ollama" or reply.is_from_ollama
+        tokens = reply.tokens
+        # The hosts in the price list, and the servers that report a cache, refuse a long prompt.
+        if not tokens or not tokens.input or (not is_ollama and (tokens.cache_read or self.priced)):
+            return
+        window = self._truncation.window_if_truncated(request, tokens.input, is_ollama=is_ollama)
+        if window is None:
+            return
+        self._found_window = window
+        cause = f"{self.name} dropped part of the prompt to fit a window of about {window:,} tokens"
+        advice = (
+            "give the server a larger one (for Ollama, start it with OLLAMA_CONTEXT_LENGTH=32768 "
+            "or more), and set [model] context_window to match"
+        )
+        self._notify_once(f"{cause}, so that reply is not used; {advice}", emit)
+        raise ContextTooLong(f"{cause}; {advice}")
+
+    def _cut_reply(
+        self, message: AssistantMessage, tokens: Tokens, has_reasoning: bool
+    ) -> AssistantMessage:
+        """Raises `ContextTooLong` if it was the window that cut this reply, and not its limit."""
+        filled = filled_window(tokens, self._dialect.output_limit, self.context_window)
+        if filled == "surely":
+            self._found_window = tokens.input + tokens.output
+            raise ContextTooLong(
+                f"{self.name} ran out of context after a prompt of {tokens.input:,} tokens "
+                f"and a reply of {tokens.output:,}; {self._endpoint.context_advice}"
             )
-        return reply
+        self._dialect.reply_was_cut(has_reasoning=has_reasoning)
+        return replace(message, may_have_filled_window=filled == "maybe")
 
     def _emit_usage(self, reply: ReplyAccumulator, body: Json, emit: Emit) -> None:
-        """Counts that the host left out are estimated."""
-        tokens = reply.tokens
-        written = math.ceil(reply.length() / BYTES_PER_TOKEN)
-        if tokens is None or tokens.input == 0:
-            sent = len(json.dumps(body, ensure_ascii=False).encode(errors="replace"))
-            tokens = Tokens(sent // BYTES_PER_TOKEN, max(written, tokens.output if tokens else 0))
-            if reply.stop and not self._has_warned_of_estimates:
-                self._has_warned_of_estimates = True
-                emit(Notice(f"{self._endpoint.host} reports no usage, so tokens are estimated"))
-        elif reply.stop is None or tokens.output == 0:
-            tokens = replace(tokens, output=max(tokens.output, written))
+        if reply.stop and not (reply.tokens and reply.tokens.input):
+            message = f"{self._endpoint.host} reports no usage, so tokens are estimated"
+            self._notify_once(message, emit)
+        tokens = _tokens(reply, body)
         price = self._endpoint.price(tokens)
         dollars = float(price.total_price) if price else None
         emit(Usage(tokens.input, tokens.output, tokens.cache_read, tokens.cache_write, dollars))
 
+    def _notify_once(self, message: str, emit: Emit) -> None:
+        if message not in self._notified:
+            self._notified.add(message)
+            emit(Notice(message))
 
-def _feed(reply: ReplyAccumulator, event: Json) -> str:
+
+def _tokens(reply: ReplyAccumulator, body: Json) -> Tokens:
+    """The host's counts. Those that it left out are estimated."""
+    tokens = reply.tokens
+    written = math.ceil(reply.length() / BYTES_PER_TOKEN)
+    if tokens is None or tokens.input == 0:
+        sent = len(json.dumps(body, ensure_ascii=False).encode(errors="replace"))
+        return Tokens(sent // BYTES_PER_TOKEN, max(written, tokens.output if tokens else 0))
+    if reply.stop is None or tokens.output == 0:
+        return replace(tokens, output=max(tokens.output, written))
+    return tokens
+
+
+def _feed(reply: ReplyAccumulator, event: Json | WholeReply) -> str:
     """Apply an event, and return the text that it added."""
     known = len(reply.text)
     try:
-        reply.feed(event)
+        for each in reply.as_events(event.body) if isinstance(event, WholeReply) else (event,):
+            reply.feed(each)
     except (AttributeError, LookupError, TypeError, ValueError) as error:
         raise ApiError(f"the host sent an event that is not in its format ({error!r})") from None
     return "".join(reply.text[known:])
-
-
-class _SdkClient:
-    """Cancellable streaming through the `anthropic` or `openai` SDK, whose clients are alike."""
-
-    def __init__(self, endpoint: Endpoint) -> None:
-        sdk_name = "anthropic" if endpoint.format == "messages" else "openai"
-        with guarded_import():
-            self._sdk: Any = importlib.import_module(sdk_name)
-        client_class = self._sdk.Anthropic if sdk_name == "anthropic" else self._sdk.OpenAI
-        try:
-            self._client = client_class(
-                base_url=endpoint.url,
-                # Given no key, an SDK would look for its own in the environment.
-                api_key=endpoint.key or "none",
-                # Stella retries, so that each retry is seen and a broken stream is covered too.
-                max_retries=0,
-                # A redirect would carry the conversation, and some key headers, to another host.
-                http_client=self._sdk.DefaultHttpxClient(follow_redirects=False),
-            )
-        except Exception as error:  # noqa: BLE001 - the HTTP library has no base class for these
-            raise UsageError(
-                f"cannot set up a connection to {endpoint.host} ({type(error).__name__}); "
-                "check the base URL, and the proxy and SSL_CERT variables"
-            ) from None
-        self._headers = {} if endpoint.provider == sdk_name else self._third_party_headers(endpoint)
-
-    def stream(self, path: str, body: Json, cancel: threading.Event) -> Generator[Json, None, None]:
-        """Raises `ApiError` or `Interrupted`. A thread reads, since that can block for minutes."""
-        events: queue.SimpleQueue[Any] = queue.SimpleQueue()
-        closed = threading.Event()
-        threading.Thread(target=self._read, args=(path, body, events, closed), daemon=True).start()
-        try:
-            while not cancel.is_set():
-                try:
-                    event = events.get(timeout=_CANCEL_POLL_S)
-                except queue.Empty:
-                    continue
-                if event is _END:
-                    return
-                if isinstance(event, Exception):
-                    raise self._api_error(event)
-                yield event
-            raise Interrupted
-        finally:
-            closed.set()
-
-    def close(self) -> None:
-        self._client.close()
-
-    def _third_party_headers(self, endpoint: Endpoint) -> Json:
-        """For a host that is not the SDK's maker: drop all that the SDK took from the environment.
-
-        That can be an organisation's id, or custom headers that hold a gateway's key.
-        """
-        names = {"authorization", "x-api-key", *map(str.lower, self._client.default_headers)}
-        headers = {name: self._sdk.Omit() for name in names if name not in _PUBLIC_HEADERS}
-        return headers | ({"authorization": f"Bearer {endpoint.key}"} if endpoint.key else {})
-
-    def _read(
-        self, path: str, body: Json, events: queue.SimpleQueue[Any], closed: threading.Event
-    ) -> None:
-        try:
-            with self._client.post(
-                path,
-                body=body,
-                options={"headers": self._headers},
-                cast_to=object,
-                stream=True,
-                stream_cls=self._sdk.Stream[object],
-            ) as stream:
-                for event in stream:
-                    if closed.is_set():
-                        break
-                    events.put(event)
-            events.put(_END)
-        except Exception as error:  # noqa: BLE001 - raised again on the caller's thread
-            events.put(error)
-
-    def _api_error(self, error: Any) -> ApiError:
-        if isinstance(error, self._sdk.APIConnectionError):
-            return ApiError(f"the connection failed ({str(error.__cause__ or '') or error})")
-        # An error event has the status of its stream, which is 200.
-        if isinstance(error, self._sdk.APIStatusError) and error.status_code != 200:
-            return ApiError.from_body(error.body, error.status_code, error.response.headers)
-        if isinstance(error, self._sdk.APIError):
-            return ApiError.from_body(error.body or error.message)
-        return ApiError(f"the stream could not be read ({type(error).__name__}: {error})")

@@ -96,6 +96,9 @@ class Endpoint:
     format: Format
     key_variable: str | None
     key: str | None = field(repr=False)
+    # As the settings give them.
+    context_window: int | None = None
+    max_output_tokens: int | None = None
 
     @property
     def name(self) -> str:
@@ -106,8 +109,17 @@ class Endpoint:
         """The host and port, which are safe to show: a URL's other parts can hold a password."""
         return urlsplit(self.url).netloc.rpartition("@")[2]
 
+    @property
+    def context_advice(self) -> str:
+        """What to do about a conversation that cannot be made to fit."""
+        if self.provider == "ollama":
+            return "start Ollama with a larger OLLAMA_CONTEXT_LENGTH, or start a new conversation"
+        if self.provider == "local":
+            return "give the server a larger context window, or start a new conversation"
+        return "start a new conversation, or choose a model with a larger context"
+
     def price(self, tokens: Tokens) -> "PriceCalculation | None":
-        """By the price list that ships inside genai-prices, if it has the model. No network."""
+        """By the price lists that ship inside genai-prices: the host's, or else the provider's."""
         price_list = PRESETS[self.provider].price_list
         if price_list is None:
             return None
@@ -120,6 +132,9 @@ class Endpoint:
             cache_read_tokens=tokens.cache_read,
             cache_write_tokens=tokens.cache_write,
         )
+        address = f"https://{self.host}{urlsplit(self.url).path}"
+        with log.suppress(LookupError):
+            return genai_prices.calc_price(usage, self.model, provider_api_url=address)
         try:
             return genai_prices.calc_price(usage, self.model, provider_id=price_list)
         except LookupError:
@@ -144,7 +159,8 @@ def find_endpoint(settings: ModelSettings) -> Endpoint:
         raise UsageError(f"the model {settings.name!r} needs a name; write it as {provider}/NAME")
     url, wire_format = _route(provider, _base_url(provider, settings))
     variable, key = _key(provider)
-    return Endpoint(provider, model, url, wire_format, variable, key)
+    limits = settings.context_window, settings.max_output_tokens
+    return Endpoint(provider, model, url, wire_format, variable, key, *limits)
 
 
 def _default_name() -> str:

@@ -38,6 +38,14 @@ class AssistantMessage:
     author: str = ""
     # What came before it has changed since. Claude refuses its own reasoning back after that.
     stale: bool = False
+    # It may have been a full context window that truncated it, and not the output limit.
+    may_have_filled_window: bool = False
+
+    @property
+    def reasoning(self) -> str:
+        """The reasoning that is sent back with it as plain text."""
+        keys = ("reasoning_content", "reasoning", "thinking")
+        return "".join(str(part.get(key) or "") for part in self.native for key in keys)
 
 
 @dataclass(frozen=True)
@@ -85,7 +93,11 @@ class Provider(Protocol):
 
     @property
     def context_window(self) -> int | None:
-        """In tokens, if it is known."""
+        """In tokens, if it is known. A request that overflows it may correct it."""
+
+    @property
+    def max_output_tokens(self) -> int | None:
+        """The limit on one reply, if the user set one."""
 
     def reply(self, request: ModelRequest, emit: Emit, cancel: threading.Event) -> AssistantMessage:
         """Get one reply, emitting text as it arrives and usage as it is billed."""

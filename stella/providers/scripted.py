@@ -30,6 +30,7 @@ class ScriptedProvider:
 
     priced = True
     context_window = None
+    max_output_tokens = None
 
     def __init__(self, file: str) -> None:
         self.name = f"script/{file}"

@@ -12,6 +12,18 @@ from stella.providers.messages import ModelRequest, ToolMessage, UserMessage
 TOOLS = (ToolSpec("write_file", "Write a file.", {"type": "object"}),)
 
 
+class Unhurried(threading.Event):
+    """A cancellation that notes each wait instead of sleeping through it."""
+
+    def __init__(self):
+        super().__init__()
+        self.waits = []
+
+    def wait(self, timeout=None):
+        self.waits.append(timeout)
+        return self.is_set()
+
+
 class Talk:
     """A conversation with a provider, in which every call succeeds."""
 
@@ -19,23 +31,18 @@ class Talk:
         self.provider = provider
         self.messages = []
         self.events = []
-        self.cancel = threading.Event()
+        self.cancel = Unhurried()
 
-    def ask(self, stage=None):
+    def ask(self, stage=None, tools=TOOLS):
         if not self.messages or not isinstance(self.messages[-1], ToolMessage):
             self.messages.append(UserMessage("Go on."))
-        request = ModelRequest("Be brief.", tuple(self.messages), TOOLS, stage)
+        request = ModelRequest("Be brief.", tuple(self.messages), tools, stage)
         reply = self.provider.reply(request, self.events.append, self.cancel)
         self.messages += [reply, *(ToolMessage(c.id, ToolResult(True, "ok")) for c in reply.calls)]
         return reply
 
     def seen(self, kind):
         return [event for event in self.events if event.type == kind]
-
-
-@pytest.fixture(autouse=True)
-def _short_waits(monkeypatch):
-    monkeypatch.setattr("stella.providers.retries.FIRST_DELAY_S", 0.002)
 
 
 @pytest.fixture

@@ -12,7 +12,6 @@ from stella.core.calls import ToolCall, ToolResult
 from stella.core.errors import Interrupted, ProviderError
 from stella.providers.messages import (
     AssistantMessage,
-    ContextTooLong,
     ModelRequest,
     ToolMessage,
     UserMessage,
@@ -42,11 +41,10 @@ def test_text_streams_in_pieces_and_split_calls_come_out_whole(server, talk):
 
 def test_a_429_is_retried_after_the_wait_that_the_host_asks_for(server, talk):
     server.play(Fails(429, "slow down", {"retry-after": "0.15"}), Says("Hello."))
-    start = time.monotonic()
 
     assert talk.ask().text == "Hello."
 
-    assert time.monotonic() - start >= 0.15
+    assert talk.cancel.waits == [0.15]
     [retry] = talk.seen("retry")
     assert (retry.attempt, retry.reason, retry.delay_s) == (1, "HTTP 429: slow down", 0.15)
     assert len(talk.seen("usage")) == 1
@@ -190,23 +188,6 @@ def test_a_permanent_failure_is_explained_at_once(server, talk, failure, advice)
     assert len(server.requests) == 1
 
 
-@pytest.mark.parametrize(
-    "message",
-    [
-        "prompt is too long: 210000 tokens > 200000 maximum",
-        "Your input exceeds the context window of this model.",
-        "the request exceeds the available context size",
-        "input length and `max_tokens` exceed context limit: 178959 + 32000 > 200000",
-        "The prompt (length 9001) is longer than the maximum model length of 8192.",
-    ],
-)
-def test_a_full_context_has_an_error_of_its_own(server, talk, message):
-    server.play(Fails(400, message))
-
-    with pytest.raises(ContextTooLong, match="start a new conversation"):
-        talk.ask()
-
-
 def test_a_redirect_does_not_carry_the_key_to_another_host(server, talk):
     with ModelServer() as elsewhere:
         server.play(Fails(307, "moved", {"location": f"{elsewhere.url}/v1/messages"}))
@@ -242,9 +223,10 @@ def test_a_silent_stream_can_be_cancelled_and_the_provider_used_again(server, ta
 def test_the_wait_before_a_retry_can_be_cancelled(server, talk):
     server.play(Fails(429, "slow down", {"retry-after": "100"}))
     request = ModelRequest("Be brief.", (UserMessage("Go."),))
+    cancel = threading.Event()
 
     with pytest.raises(Interrupted):
-        talk.provider.reply(request, lambda retry: talk.cancel.set(), talk.cancel)
+        talk.provider.reply(request, lambda retry: cancel.set(), cancel)
 
     assert len(server.requests) == 1
 

@@ -45,6 +45,14 @@ class Streams:
 
 
 @dataclass
+class Whole:
+    """One JSON object instead of a stream."""
+
+    body: object
+    content_type: str = "application/json"
+
+
+@dataclass
 class Fails:
     status: int
     body: object = "something went wrong"
@@ -68,6 +76,8 @@ class ModelServer(ThreadingHTTPServer):
         self.intercept = lambda body: None
         # A request of more bytes than this is refused as too long.
         self.window = None
+        # May change a `Says`, given the request's body. `real_hosts.py` has some.
+        self.behaviour = lambda body, says: says
         # What was wrong with each request that broke its format's rules.
         self.broken_rules = []
         self.hanging = threading.Event()
@@ -113,6 +123,7 @@ class _Handler(BaseHTTPRequestHandler):
         try:
             json.dumps(body, ensure_ascii=False).encode()
             _check_order(outline(body))
+            _check_tools(body.get("tools", []), self.path)
         except (AssertionError, LookupError, ValueError) as error:
             self.server.broken_rules.append(repr(error))
             return self._fail(Fails(400, f"bad request: {error!r}"))
@@ -122,6 +133,10 @@ class _Handler(BaseHTTPRequestHandler):
         answer = self.server.intercept(body) or (answers.popleft() if answers else None)
         if answer is None:
             return self._fail(Fails(400, "one request too many"))
+        if isinstance(answer, Says):
+            answer = self.server.behaviour(body, answer)
+        if isinstance(answer, Whole):
+            answer = Fails(200, answer.body, {"content-type": answer.content_type})
         if isinstance(answer, Fails):
             return self._fail(answer)
         if isinstance(answer, Streams):
@@ -185,6 +200,28 @@ def _check_order(outline):
     assert not waiting, "a call has no result"
 
 
+def _check_tools(tools, path):
+    assert path == "/v1/messages" or len(tools) <= 128, "too many tools"
+    for tool in (each.get("function", each) for each in tools):
+        assert re.fullmatch(r"[a-zA-Z0-9_-]{1,64}", tool["name"]), "a tool's name is not allowed"
+        schema = tool.get("parameters") or tool["input_schema"]
+        assert "properties" in schema, "an object schema is missing properties"
+        assert not {"anyOf", "oneOf", "allOf"} & set(schema), "alternatives at the top level"
+        _check_schema(schema)
+
+
+def _check_schema(schema):
+    assert isinstance(schema, dict), "a schema is not an object"
+    assert schema.get("type") != "array" or "items" in schema, "an array schema is missing items"
+    named = [*schema.get("properties", {}).values(), *schema.get("$defs", {}).values()]
+    for part in [
+        *named,
+        *schema.get("anyOf", ()),
+        *([schema["items"]] if "items" in schema else []),
+    ]:
+        _check_schema(part)
+
+
 def _messages_outline(body):
     assert json.dumps(body).count('"cache_control"') <= 4, "too many cache breakpoints"
     assert body["messages"][-1]["role"] == "user", "current models take no prefill"
@@ -228,6 +265,7 @@ def _responses_outline(body):
         if item.get("type") == "reasoning":
             is_followed = following.get("type") in ("reasoning", "function_call", "message")
             assert is_followed, "a reasoning item lacks the item that followed it"
+            assert item.get("encrypted_content"), "items are not persisted when store is false"
         elif item.get("type") == "function_call":
             yield "call", (item["call_id"], item["name"], json.loads(item["arguments"]))
         elif item.get("type") == "function_call_output":
@@ -288,10 +326,12 @@ def _chat_events(says, number, _body):
     return events, [*ending, b"data: [DONE]\n\n"]
 
 
-def _responses_events(says, number, _body):
+def _responses_events(says, number, body):
     events = [{"type": "response.output_text.delta", "delta": p} for p in _pieces(says.text)]
     if says.thinks:
-        item = {"type": "reasoning", "id": f"rs_{number}", "encrypted_content": "sealed"}
+        # As older gateways do, it leaves out the content unless asked.
+        sealed = {"encrypted_content": "sealed"} if "include" in body else {}
+        item = {"type": "reasoning", "id": f"rs_{number}", **sealed}
         events.insert(0, {"type": "response.output_item.done", "item": item})
     if says.text:
         content = [{"type": "output_text", "text": says.text}]

@@ -6,14 +6,26 @@ Each module has the `PATH` of its endpoint, a `request_body` function and a `Rep
 import re
 import secrets
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
 from stella.core.calls import ToolCall, ToolResult, ToolSpec
+from stella.core.schemas import portable_schema
 from stella.providers.hosts import Tokens
 from stella.providers.messages import STRICT_JSON, AssistantMessage, Json, ModelRequest, join_pieces
 
 StopReason: TypeAlias = Literal["end", "limit", "context", "refusal"]
+
+# Gateways pass on the words of the model's own host, so every format knows them all. Gemini's
+# compatible API gives "content_filter: PROHIBITED_CONTENT".
+_STOP_WORDS: dict[StopReason, re.Pattern[str]] = {
+    "refusal": re.compile(
+        "content_?filter|refus|safety|prohibited|block|recitation|spii|sensitive|guardrail|moderat"
+    ),
+    "context": re.compile("context|model_length"),
+    "limit": re.compile("length|max_(output_)?tokens"),
+}
 
 
 @dataclass
@@ -54,10 +66,16 @@ class ReplyAccumulator(ABC):
         self.refusal = ""
         self.tokens: Tokens | None = None
         self.stop: StopReason | None = None
+        self.has_reasoning = False
+        self.is_from_ollama = False
 
     @abstractmethod
     def feed(self, event: Json) -> None:
         """Apply one event. Raises `ApiError` if the event reports an error."""
+
+    @abstractmethod
+    def as_events(self, whole: Json) -> Iterator[Json]:
+        """A reply that came as one JSON object, as the events that would have streamed it."""
 
     @abstractmethod
     def native(self, calls: tuple[ToolCall, ...]) -> list[Json]:
@@ -80,6 +98,12 @@ class ReplyAccumulator(ABC):
         return AssistantMessage(text, calls, native=tuple(self.native(calls)), author=author)
 
 
+def stop_reason(reason: str) -> StopReason:
+    return next(
+        (kind for kind, words in _STOP_WORDS.items() if words.search(reason.lower())), "end"
+    )
+
+
 def string(fields: Json, key: str) -> str:
     """A string field, which a host may leave out or set to null."""
     value = fields.get(key) or ""
@@ -98,7 +122,8 @@ def tool_name(call: ToolCall) -> str:
 
 
 def tool_definition(tool: ToolSpec, schema_key: str) -> Json:
-    return {"name": tool.name, "description": tool.description, schema_key: tool.input_schema}
+    schema = portable_schema(tool.input_schema)
+    return {"name": tool.name, "description": tool.description, schema_key: schema}
 
 
 def openai_tokens(prompt: int, output: int, prompt_details: Json) -> Tokens:

@@ -1,26 +1,19 @@
 """Anthropic's Messages format."""
 
 import json
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from stella.core.calls import ToolCall
 from stella.providers import formats, messages
-from stella.providers.formats import PartialCall, ReplyAccumulator, StopReason, string
+from stella.providers.formats import PartialCall, ReplyAccumulator, string
 from stella.providers.hosts import Endpoint, Tokens
 from stella.providers.messages import Json, Message, ModelRequest, ToolMessage, UserMessage
 from stella.providers.retries import ApiError
 
 PATH = "/v1/messages"
 
-# This format requires a limit. Every model since Claude 4 allows this one.
-MAX_TOKENS = 32_000
-
 _CACHE_BREAKPOINT = {"cache_control": {"type": "ephemeral"}}
-_STOP_REASONS: dict[str, StopReason] = {
-    "max_tokens": "limit",
-    "model_context_window_exceeded": "context",
-    "refusal": "refusal",
-}
 
 
 def request_body(request: ModelRequest, endpoint: Endpoint) -> Json:
@@ -38,7 +31,6 @@ def request_body(request: ModelRequest, endpoint: Endpoint) -> Json:
     tools = [formats.tool_definition(tool, "input_schema") for tool in request.tools]
     return {
         "model": endpoint.model,
-        "max_tokens": MAX_TOKENS,
         "system": [{"type": "text", "text": request.system, **_CACHE_BREAKPOINT}],
         "messages": entries,
         "stream": True,
@@ -107,6 +99,14 @@ class MessagesAccumulator(ReplyAccumulator):
                 self._update_usage(event.get("usage"))
                 self._end(event["delta"])
 
+    def as_events(self, whole: Json) -> Iterator[Json]:
+        yield {"type": "message_start", "message": whole}
+        for index, block in enumerate(whole["content"]):
+            yield {"type": "content_block_start", "index": index, "content_block": block}
+            yield {"type": "content_block_stop", "index": index}
+        reason = whole.get("stop_reason") or "end_turn"
+        yield {"type": "message_delta", "delta": whole | {"stop_reason": reason}}
+
     def native(self, calls: tuple[ToolCall, ...]) -> list[Json]:
         blocks = []
         remaining = iter(calls)
@@ -129,6 +129,7 @@ class MessagesAccumulator(ReplyAccumulator):
 
     def _start(self, index: int, start: Json) -> None:
         kind = start["type"]
+        self.has_reasoning |= kind in ("thinking", "redacted_thinking")
         block = self._blocks[index] = _ContentBlock(start)
         if kind == "tool_use":
             self.calls.append(PartialCall(string(start, "id"), string(start, "name"), block.pieces))
@@ -145,7 +146,7 @@ class MessagesAccumulator(ReplyAccumulator):
         if (reason := delta.get("stop_reason")) == "schema_enforcement_failed":
             raise ApiError("the model wrote a call that does not fit its tool")
         if reason:
-            self.stop = _STOP_REASONS.get(reason, "end")
+            self.stop = formats.stop_reason(reason)
             self.refusal = string(delta.get("stop_details") or {}, "explanation")
 
     def _update_usage(self, usage: Json | None) -> None:

@@ -2,22 +2,17 @@
 
 import json
 from collections import defaultdict
+from collections.abc import Iterator
 
 from stella.core.calls import ToolCall
 from stella.providers import formats, messages
-from stella.providers.formats import PartialCall, ReplyAccumulator, StopReason, string
+from stella.providers.formats import PartialCall, ReplyAccumulator, string
 from stella.providers.hosts import Endpoint, Tokens
 from stella.providers.messages import Json, Message, ModelRequest, ToolMessage, UserMessage
 from stella.providers.retries import ApiError
 
 PATH = "/chat/completions"
 
-_STOP_REASONS: dict[str, StopReason] = {
-    "length": "limit",
-    "max_tokens": "limit",
-    "model_length": "context",
-    "content_filter": "refusal",
-}
 # A finish reason that has one of these words reports a failure.
 _FAILURE_WORDS = ("error", "abort", "malformed", "insufficient")
 # Where hosts stream reasoning as plain text. Each wants it back under the name that it used.
@@ -26,7 +21,6 @@ _CLAUDE = ("openrouter/anthropic/", "openrouter/~anthropic/")
 
 
 def request_body(request: ModelRequest, endpoint: Endpoint) -> Json:
-    """No token limit is sent: hosts disagree on its name and range, and each has a default."""
     entries: list[Json] = [{"role": "system", "content": request.system}]
     for message in request.messages:
         if isinstance(message, UserMessage) and entries[-1]["role"] == "user":
@@ -81,16 +75,23 @@ class ChatAccumulator(ReplyAccumulator):
         self._extras: Json = {}
 
     def feed(self, event: Json) -> None:
+        # Older vLLM sends its error unwrapped.
+        if event.get("object") == "error":
+            raise ApiError.from_body(event)
+        self.is_from_ollama |= event.get("system_fingerprint") == "fp_ollama"
         if usage := event.get("usage"):
             self.tokens = _tokens(usage)
         for choice in (event.get("choices") or [])[:1]:
             self._extend(choice.get("delta") or {})
-            reason = string(choice, "finish_reason").lower()
-            if choice.get("error") or any(word in reason for word in _FAILURE_WORDS):
-                raise ApiError.from_body(choice.get("error") or f"the host broke off ({reason})")
-            # A host's closing "stop" must not hide the limit that it reported before.
-            if reason and self.stop in (None, "end"):
-                self.stop = "refusal" if self.refusal else _STOP_REASONS.get(reason, "end")
+            self._end(choice)
+
+    def as_events(self, whole: Json) -> Iterator[Json]:
+        choice = whole["choices"][0]
+        message = choice.get("message") or {}
+        calls = [call | {"index": at} for at, call in enumerate(message.get("tool_calls") or ())]
+        delta = message | {"tool_calls": calls}
+        ending = {"delta": delta, "finish_reason": choice.get("finish_reason") or "stop"}
+        yield whole | {"choices": [choice | ending]}
 
     def native(self, calls: tuple[ToolCall, ...]) -> list[Json]:
         sent = [_tool_call(call) | own.extras for call, own in zip(calls, self.calls, strict=True)]
@@ -103,6 +104,19 @@ class ChatAccumulator(ReplyAccumulator):
         reasoning = (sum(map(len, pieces)) for pieces in self._reasoning.values())
         return super().length() + max(reasoning, default=0)
 
+    def _end(self, choice: Json) -> None:
+        reason = string(choice, "finish_reason")
+        # OpenRouter can put a filter under "stop" or "error", and gives the host's own word too.
+        for each in (reason, string(choice, "native_finish_reason")):
+            if formats.stop_reason(each) == "refusal":
+                self.stop, self.refusal = "refusal", self.refusal or each
+                return
+        if choice.get("error") or any(word in reason.lower() for word in _FAILURE_WORDS):
+            raise ApiError.from_body(choice.get("error") or f"the host broke off ({reason})")
+        # A host's closing "stop" must not hide the limit that it reported before.
+        if reason and self.stop in (None, "end"):
+            self.stop = "refusal" if self.refusal else formats.stop_reason(reason)
+
     def _extend(self, delta: Json) -> None:
         if isinstance(parts := delta.get("content"), list):
             self.text += [string(part, "text") for part in parts]
@@ -114,6 +128,7 @@ class ChatAccumulator(ReplyAccumulator):
                 self._reasoning[key].append(string(delta, key))
         for detail in delta.get("reasoning_details") or ():
             self._extend_details(detail)
+        self.has_reasoning = bool(self._reasoning or self._details)
         self._extras |= _extras(delta)
         for piece in delta.get("tool_calls") or ():
             self._extend_call(piece)
@@ -167,4 +182,8 @@ def _tokens(usage: Json) -> Tokens:
     prompt = usage.get("prompt_tokens") or 0
     # Gemini bills its thinking as output, but counts it only in the total.
     output = max(usage.get("completion_tokens") or 0, (usage.get("total_tokens") or 0) - prompt)
-    return formats.openai_tokens(prompt, output, usage.get("prompt_tokens_details") or {})
+    # DeepSeek has its own name for the cached part.
+    details = usage.get("prompt_tokens_details") or {
+        "cached_tokens": usage.get("prompt_cache_hit_tokens")
+    }
+    return formats.openai_tokens(prompt, output, details)

@@ -1,6 +1,7 @@
 """OpenAI's Responses format, used without storing anything on the host."""
 
 import hashlib
+from collections.abc import Iterator
 
 from stella.core.calls import ToolCall
 from stella.providers import formats, messages
@@ -24,6 +25,8 @@ def request_body(request: ModelRequest, endpoint: Endpoint) -> Json:
         "input": [item for message in request.messages for item in _items(message, endpoint.name)],
         "stream": True,
         "store": False,
+        # OpenAI now sends this unasked, but older gateways do not.
+        "include": ["reasoning.encrypted_content"],
         # Routes requests with the same prefix to the machine that has it cached.
         "prompt_cache_key": hashlib.sha256(request.system.encode()).hexdigest()[:32],
         **({"tools": tools} if tools else {}),
@@ -45,6 +48,13 @@ def _items(message: Message, author: str) -> list[Json]:
 def _function_call(call: ToolCall) -> Json:
     name, arguments = formats.tool_name(call), messages.input_json(call)
     return {"type": "function_call", "call_id": call.id, "name": name, "arguments": arguments}
+
+
+def _is_stored_reasoning(item: Json) -> bool:
+    """Whether it is a mere id. Nothing was stored, so the host would not find it."""
+    return item["type"] == "reasoning" and not (
+        item.get("encrypted_content") or item.get("content")
+    )
 
 
 class ResponsesAccumulator(ReplyAccumulator):
@@ -74,12 +84,24 @@ class ResponsesAccumulator(ReplyAccumulator):
             case "error":
                 raise ApiError.from_body(event)
 
+    def as_events(self, whole: Json) -> Iterator[Json]:
+        for item in whole["output"]:
+            for part in (item.get("content") or ()) if item["type"] == "message" else ():
+                key = "refusal" if part["type"] == "refusal" else "text"
+                yield {"type": f"response.{part['type']}.delta", "delta": part.get(key)}
+            yield {"type": "response.output_item.done", "item": item}
+        yield {"type": f"response.{whole.get('status') or 'completed'}", "response": whole}
+
     def native(self, calls: tuple[ToolCall, ...]) -> list[Json]:
         """Every item goes back, for the sake of the encrypted reasoning among them."""
+        items = [item for item in self._items if not _is_stored_reasoning(item)]
+        if len(items) < len(self._items):
+            # By its id, the host would know that an item lacks the reasoning that led to it.
+            items = [{key: item[key] for key in item if key != "id"} for item in items]
         remaining = iter(calls)
         return [
             item | _function_call(next(remaining)) if item["type"] == "function_call" else item
-            for item in self._items
+            for item in items
         ]
 
     def length(self) -> int:
@@ -87,6 +109,7 @@ class ResponsesAccumulator(ReplyAccumulator):
 
     def _add(self, item: Json) -> None:
         self._items.append(item)
+        self.has_reasoning |= item["type"] == "reasoning"
         if item["type"] == "function_call":
             self._partial = None
             arguments = [string(item, "arguments")]
@@ -100,10 +123,9 @@ class ResponsesAccumulator(ReplyAccumulator):
         if kind == "response.failed":
             raise ApiError.from_body(response.get("error") or "the response failed")
         reason = (response.get("incomplete_details") or {}).get("reason")
-        if self.refusal or reason == "content_filter":
-            self.stop = "refusal"
-        elif reason == "max_output_tokens":
-            self.stop = "limit"
+        stop = "refusal" if self.refusal else formats.stop_reason(reason or "")
+        if stop != "end":
+            self.stop = stop
             self.calls += [self._partial] if self._partial else []
         elif kind == "response.incomplete" or self._partial:
             raise ApiError(f"the response was left incomplete ({reason or 'no reason given'})")

@@ -1,0 +1,150 @@
+"""Tell from a host's token counts that its context window is full, where no error says so.
+
+Ollama drops the oldest messages until the rest fit. vLLM and llama.cpp end a reply that fills the
+window as if it had reached its output limit.
+"""
+
+import json
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+from stella.providers.hosts import Tokens
+from stella.providers.messages import (
+    AssistantMessage,
+    Message,
+    ModelRequest,
+    ToolMessage,
+    input_json,
+)
+
+# No window is this small, so a count up to it is not that of a full one.
+_SMALL_PROMPT = 1000
+# Prose and code have 3 to 5 characters to a token. These are the most that are believed: at first,
+# once the host's own rate is known, and of a count that is the very size of a window.
+_CHARS_AT_FIRST = 7.0
+_CHARS_LATER = 6.0
+_CHARS_IF_FULL = 4.5
+# What a chat template may add around a step, or leave out of it.
+_SLACK_TOKENS = 48
+# Indentation and ruled lines take few tokens, however long they are.
+_RUN = re.compile(r"([\W_])\1{2,}")
+
+
+@dataclass(frozen=True)
+class _Counted:
+    """A request, and the fewest tokens that it can have had."""
+
+    request: ModelRequest
+    chars: int
+    tokens: float
+
+
+class TruncationDetector:
+    """Notices that a host counted fewer tokens than it was sent.
+
+    A request that extends the last one must have more tokens than that had, so a count that stops
+    growing shows the loss within a step. Any other request is judged by its length alone.
+    """
+
+    def __init__(self) -> None:
+        # By stage, since their conversations are interleaved.
+        self._last: dict[str | None, _Counted] = {}
+        self._chars_per_token: float | None = None
+        self._counts: set[int] = set()
+        self._counts_whole_prompts = True
+
+    def window_if_truncated(
+        self, request: ModelRequest, counted: int, *, is_ollama: bool
+    ) -> int | None:
+        """The likely size of the window if this request was cut to fit it, or else None."""
+        if not self._counts_whole_prompts:
+            return None
+        last = self._last.get(request.stage)
+        if last and _extends(request, last.request):
+            added = request.messages[len(last.request.messages) :]
+            new_chars = _length(_texts(added))
+            chars, known = last.chars + new_chars, last.tokens - _reasoning_tokens(request, added)
+        else:
+            chars = new_chars = _length([*_preamble(request), *_texts(request.messages)])
+            known = 0
+        is_full = _is_window_size(counted, 2048)
+        rate = self._chars_per_token
+        most_chars = max(_CHARS_LATER, 1.4 * rate) if rate else _CHARS_AT_FIRST
+        least = known + new_chars / (_CHARS_IF_FULL if is_full else most_chars)
+        is_short = counted < (least if is_ollama else 0.85 * least) - _SLACK_TOKENS
+        is_constant = self._counts == {counted}
+        self._counts.add(counted)
+        if is_short and (counted <= _SMALL_PROMPT or (is_constant and not is_full)):
+            self._counts_whole_prompts = False
+        elif is_short and (
+            is_full or not self._may_be_uncached(counted, new_chars, known, is_ollama)
+        ):
+            return 1 << (counted - 4).bit_length()
+        elif not is_short and counted > _SMALL_PROMPT // 4:
+            self._chars_per_token = chars / counted
+        self._last[request.stage] = _Counted(request, chars, max(counted, least))
+        return None
+
+    def _may_be_uncached(self, counted: int, new_chars: int, known: float, is_ollama: bool) -> bool:
+        """Some hosts count only what they had not cached. The next short step tells them apart."""
+        if not known:
+            # An earlier run can have left any part of it in the cache.
+            return not is_ollama
+        expected = new_chars / (self._chars_per_token or _CHARS_IF_FULL)
+        return counted <= expected * (1.25 if is_ollama else 3) + _SLACK_TOKENS
+
+
+def filled_window(
+    tokens: Tokens, limit: int | None, window: int | None
+) -> Literal["surely", "maybe", "no"]:
+    """Whether a reply that was cut for its length ran out of window, and not into a `limit`."""
+    is_at_limit = limit is not None and tokens.output >= 0.95 * limit
+    # With more output than prompt, it is the reply that must be smaller.
+    if is_at_limit or tokens.input <= max(_SMALL_PROMPT, tokens.output):
+        return "no"
+    total = tokens.input + tokens.output
+    if _is_window_size(total, 1024) or (window and abs(total - window) <= _SLACK_TOKENS):
+        return "surely"
+    is_hosts_limit = tokens.output > 0 and 0 in (tokens.output % 256, tokens.output % 500)
+    return "no" if is_hosts_limit else "maybe"
+
+
+def _is_window_size(tokens: int, unit: int) -> bool:
+    """Whether it is within a few tokens of a multiple of `unit`."""
+    return tokens > _SMALL_PROMPT and (tokens + 3) % unit <= 6
+
+
+def _extends(request: ModelRequest, earlier: ModelRequest) -> bool:
+    start = request.messages[: len(earlier.messages)]
+    return (request.system, request.tools, start) == (
+        earlier.system,
+        earlier.tools,
+        earlier.messages,
+    )
+
+
+def _reasoning_tokens(request: ModelRequest, added: tuple[Message, ...]) -> int:
+    """The most that a template can save by dropping earlier reasoning when the user speaks."""
+    if all(isinstance(each, AssistantMessage | ToolMessage) for each in added):
+        return 0
+    replies = (each for each in request.messages if isinstance(each, AssistantMessage))
+    return sum(len(reply.reasoning) for reply in replies) // 2
+
+
+def _preamble(request: ModelRequest) -> Iterator[str]:
+    yield request.system
+    for tool in request.tools:
+        yield tool.name + tool.description + json.dumps(tool.input_schema, separators=(",", ":"))
+
+
+def _texts(messages: Iterable[Message]) -> Iterator[str]:
+    for message in messages:
+        yield message.result.output if isinstance(message, ToolMessage) else message.text
+        if isinstance(message, AssistantMessage):
+            yield from map(input_json, message.calls)
+
+
+def _length(texts: Iterable[str]) -> int:
+    return sum(len(_RUN.sub(r"\1\1", text)) for text in texts)
