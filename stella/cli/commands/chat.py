@@ -16,20 +16,23 @@ def has_terminal() -> bool:
 
 
 @click.command("chat", cls=StellaCommand)
-@click.option("--continue", "resume", is_flag=True, help="Go on from the last conversation.")
+@click.option("--continue", "resume", is_flag=True, help="Go on from the last chat.")
+@click.option("--resume", "picks", is_flag=True, help="Choose a conversation to go on from.")
 @click.pass_obj
-def command(invocation: Invocation, resume: bool) -> int:
+def command(invocation: Invocation, resume: bool, picks: bool) -> int:
     """Chat, and watch what changes. `stella` alone does the same."""
+    if resume and picks:
+        raise UsageError("--continue takes the last chat and --resume asks which; give only one")
     if invocation.wants_json or not has_terminal():
         raise UsageError("the chat needs a terminal, and prints no JSON; use `stella run TASK`")
-    return start(invocation, resume=resume)
+    return start(invocation, resume=resume, picks=picks)
 
 
-def start(invocation: Invocation, *, resume: bool) -> int:
+def start(invocation: Invocation, *, resume: bool, picks: bool = False) -> int:
     # Textual is slow to import, and `stella --help` loads every command's module.
     from stella.frontends.tui import chat
 
-    events = chat(invocation.named_workspace, invocation.flags, resume=resume)
+    events = chat(invocation.named_workspace, invocation.flags, resume=resume, picks=picks)
     # The chat's screen is gone by now, so what it changed is left in the scrollback.
     if events:
         stdout = invocation.stdout

@@ -79,7 +79,9 @@ class _TerminalWriter:
         """Each write has been flushed."""
 
 
-def chat(workspace: str | None, flags: Mapping[str, object], *, resume: bool) -> list[Event]:
+def chat(
+    workspace: str | None, flags: Mapping[str, object], *, resume: bool, picks: bool
+) -> list[Event]:
     """Run the chat until it ends, and return the session's file changes and usage."""
     received: list[int] = []
     with ExitStack() as stack:
@@ -90,7 +92,8 @@ def chat(workspace: str | None, flags: Mapping[str, object], *, resume: bool) ->
         stack.enter_context(log.buffered())
         # Entered first, so that the signal handlers stay until the session has closed.
         handlers = stack.enter_context(ExitStack())
-        controller = stack.enter_context(closing(ChatController(workspace, flags, resume=resume)))
+        controller = ChatController(workspace, flags, resume=resume, picks=picks)
+        stack.enter_context(closing(controller))
         app = ChatApp(controller)
 
         def stop(number: int, _frame: object) -> None:

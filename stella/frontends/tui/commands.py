@@ -1,31 +1,38 @@
-"""Slash commands: their names, their parsing, and their help."""
+"""Slash commands and `!`: their names, their parsing, and their help."""
 
 import re
 from difflib import get_close_matches
 
+from textual.strip import Strip
+
 from stella.core.errors import UsageError
 from stella.frontends.tui.blocks import TableBlock, TextBlock, TranscriptBlock
+from stella.frontends.tui.rows import row, truncate
 
 # `/usr/bin/env is missing` is a task, not a command.
 _COMMAND = re.compile(r"/[a-z]*(?=\s|$)")
+# `![alt](image.png)`, `!!!` and `!= is wrong` are text.
+_SHELL_COMMAND = re.compile(r"!(?![!=?]|\[\S)\s*(\S.*)", re.DOTALL)
 COMMANDS = {
     "/help": "Commands and keys",
     "/model": "Show or change the model",
+    "/plan": "Read-only tools, on or off",
     "/tools": "What the model can call",
+    "/diff": "All that this chat has changed",
     "/files": "Go to the Files touched panel",
-    "/undo": "Take back this chat's latest change",
+    "/undo": "Take back the latest change",
+    "/compact": "Summarise the conversation",
     "/clear": "Start a new conversation",
+    "/resume": "Go on with an earlier one",
     "/quit": "Leave",
 }
+_PREFIXES = (("@path", "Attach a file; Tab completes"), ("!cmd", "Run a command yourself"))
+# Two to a row, so that all of the help fits beside the panel at 80 by 24.
 _KEYS = (
-    ("Ctrl+J", "New line (or \\ then Enter)"),
-    ("↑ ↓", "Earlier prompts"),
-    ("Esc", "Interrupt, or go back"),
-    ("Ctrl+F", "Diff of the latest change"),
-    ("Ctrl+O", "Output of the latest call"),
-    ("Tab", "Choose a file or a call"),
-    ("Ctrl+T", "Hide or show the panel"),
-    ("PgUp", "Scroll back"),
+    ("Ctrl+J", "New line", "Ctrl+F", "Latest diff"),
+    ("↑ ↓", "History", "Ctrl+O", "Latest output"),
+    ("Esc", "Stop, back", "Ctrl+T", "Panel on, off"),
+    ("PgUp", "Scroll", "Tab", "Choose an item"),
 )
 _MODELS = (
     ("/model anthropic", "Or openai, openrouter, gemini. Asks for a key if none is set"),
@@ -50,8 +57,22 @@ def parse_command(text: str) -> list[str]:
     return [name, *arguments]
 
 
+def shell_command(text: str) -> str | None:
+    """The command of a prompt such as `!make test`."""
+    match = _SHELL_COMMAND.match(text)
+    return match[1] if match else None
+
+
+class _KeysBlock(TranscriptBlock):
+    def rows(self, width: int) -> list[Strip]:
+        return [
+            truncate(row((f"{a:<10}", "cyan"), f"{b:<12}", (f"{c:<8}", "cyan"), d), width)
+            for a, b, c, d in _KEYS
+        ]
+
+
 def help_blocks() -> list[TranscriptBlock]:
-    return [TableBlock("Commands", tuple(COMMANDS.items())), TableBlock("Keys", _KEYS)]
+    return [TableBlock("Commands and keys", (*COMMANDS.items(), *_PREFIXES)), _KeysBlock()]
 
 
 def model_blocks(model: str | None) -> list[TranscriptBlock]:

@@ -6,96 +6,82 @@ Jobs run on the worker's thread. The screen starts them, and reads `updates` for
 import os
 import threading
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping
-from concurrent.futures import Future, wait
+from collections.abc import Callable, Mapping
+from concurrent.futures import wait
 from contextlib import ExitStack
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple, TypeAlias
+from itertools import islice
+from typing import Any
 
-from stella.agent.conversation import Conversation
 from stella.chat_session import ChatSession
 from stella.config.locations import with_state_dir
 from stella.config.settings import ModelSettings
 from stella.core import log
-from stella.core.calls import ToolCall
-from stella.core.errors import Interrupted, StellaError, UsageError
-from stella.core.events import Event, Failure, FileChange, Notice, Text, ToolEnd, ToolStart, Usage
+from stella.core.errors import Interrupted, NotAllowed, StellaError, UsageError
+from stella.core.events import Event, Failure, FileChange, Notice, Text, Usage
 from stella.core.report import RunInterrupted, Summary
 from stella.core.text import counted, one_line
 from stella.frontends.tui.approvals import Approvals
-from stella.frontends.tui.blocks import TableBlock, TextBlock, TranscriptBlock, user_block
+from stella.frontends.tui.blocks import TableBlock, TextBlock
 from stella.frontends.tui.commands import model_blocks
 from stella.frontends.tui.markdown import LexerPreloader
+from stella.frontends.tui.mentions import mentioned_paths, with_folders
+from stella.frontends.tui.resuming import conversation_row, replay
+from stella.frontends.tui.updates import (
+    BackgroundUsage,
+    ConversationCleared,
+    DialogRequest,
+    JobFinished,
+    SessionStatus,
+    Update,
+)
 from stella.frontends.worker import SessionWorker
 from stella.providers.hosts import PRESETS, Preset
-from stella.providers.messages import ToolMessage, UserMessage
 
 _HISTORY_TASKS = 200
 _POLL_S = 0.05
+_MAX_ATTACHED = 20
+# Each key that is typed after an `@` goes through them all.
+_MAX_COMPLETED_FILES = 50_000
 # More would push the choices off a small screen, and nobody reads so many before allowing them.
 _RULES_CHARACTERS = 160
-
-
-class SessionStatus(NamedTuple):
-    """What the status line shows of the session."""
-
-    model: str | None
-    backend: str | None
-    confines_all: bool
-
-
-@dataclass(frozen=True)
-class DialogRequest:
-    """A question that the worker waits on. The answer is a key of `choices`, or else a secret."""
-
-    title: str
-    body: str
-    # Each key's label.
-    choices: Mapping[str, str] = field(default_factory=dict)
-    answer: Future[str] = field(default_factory=Future)
-
-
-class ConversationCleared:
-    """The model has forgotten the conversation, so the transcript is to be cleared too."""
-
-
-class JobFinished(NamedTuple):
-    """The worker is idle again. A turn has a summary, and a crash is a bug that ends the chat."""
-
-    summary: Summary | None
-    crash: BaseException | None
-
-
-Update: TypeAlias = (
-    Event | TranscriptBlock | SessionStatus | DialogRequest | ConversationCleared | JobFinished
-)
 
 
 class ChatController:
     """Drives one session for the chat."""
 
-    def __init__(self, workspace: str | None, flags: Mapping[str, Any], *, resume: bool) -> None:
-        """Raises if the session cannot open, so that the error is printed before any screen."""
+    def __init__(
+        self, workspace: str | None, flags: Mapping[str, Any], *, resume: bool, picks: bool = False
+    ) -> None:
+        """Raises if the session cannot open, so that the error is printed before any screen.
+
+        With `resume` it goes on from the latest chat, and with `picks` it starts with `/resume`.
+        """
+        self.first_prompts = ["/resume"] if picks else []
         self.updates: deque[Update] = deque()
         # The file changes and costs of the whole chat, for the summary after it closes.
         self.totals: list[Event] = []
         self._lexers = LexerPreloader()
         self._is_interrupted = False
+        self._model: str | None = None
+        self._closed = threading.Event()
         self._session = session = ChatSession(
             workspace, on_event=self._post, approve=self._approve, **flags
         )
         with ExitStack() as on_failure:
             on_failure.push(session)
+            if picks:
+                # Raises if there is none.
+                session.conversations()
             self.history = session.recent_tasks(_HISTORY_TASKS)
-            for update in _replay(session.resume()) if resume else ():
+            for update in replay(session.resume()) if resume else ():
                 self._post(update)
             on_failure.pop_all()
         self.root, self.run_ids = session.root, session.run_ids
         self.store_location = session.store_location
         self._approvals = Approvals(self.root)
         self._worker = SessionWorker(session)
-        session.reflections.emit = self._post
-        session.reflections.on_ready = lambda: self._worker.submit(session.reflections.save)
+        session.reflections.emit = self._post_late
+        session.reflections.on_ready = lambda: self._worker.submit(self._save_reflections)
         self._thread = threading.Thread(target=self._worker.run, name="session")
         self._thread.start()
 
@@ -118,26 +104,63 @@ class ChatController:
         self._thread.join()
         self._session.close()
 
+    # For any thread.
+
+    def paths_to_complete(self) -> list[str]:
+        files: list[str] = []
+        with log.suppress(StellaError, Interrupted):
+            files += islice(list[str](), _MAX_COMPLETED_FILES)
+        return with_folders(files)
+
+    def stop_listing(self) -> None:
+        """Make `paths_to_complete` return at once from now on, since the screen is closing."""
+        self._closed.set()
+
     # Jobs, for the worker's thread.
 
     def prepare(self) -> None:
         """Open the model and connect the MCP servers. It is slow, so it follows the first frame."""
-        model = None
         try:
             if self._has_model():
-                model = self._session.open_model()
+                self._model = self._session.open_model()
         finally:
-            self._post_status(model)
-        if model:
+            self._post_status()
+        if self._model:
             self._session.connect_servers()
 
     def turn(self, task: str) -> Summary | None:
         if not self._has_model():
             return None
+        paths = mentioned_paths(task, self.root)
+        if len(paths) > _MAX_ATTACHED:
+            self._post(Notice(f"only the first {_MAX_ATTACHED} paths of a prompt are attached"))
         try:
-            return self._session.turn(task)
+            return self._session.turn(task, paths[:_MAX_ATTACHED])
         except RunInterrupted as stop:
             return stop.summary
+
+    def run_command(self, command: str) -> Summary:
+        return self._session.run_command(command)
+
+    def compact(self) -> Summary | None:
+        return self._session.compact() if self._has_model() else None
+
+    def toggle_planning(self) -> None:
+        self._session.toggle_planning()
+        self._post_status()
+        on = "Plan mode: the model can only read. /plan again lets it make changes."
+        off = "Plan mode is off: the model has all its tools."
+        self._post(TextBlock("", on if self._session.is_planning else off))
+
+    def choose_conversation(self) -> None:
+        listed = self._session.conversations()
+        rows = [conversation_row(x.title, x.last_used, is_chat=x.is_chat) for x in listed]
+        hint = "Type to filter · ↑↓ choose · Enter resume · Esc cancel"
+        chosen = self._ask(DialogRequest("Resume a conversation", "", rows=rows, placeholder=hint))
+        conversation = self._session.resume(listed[int(chosen)].run_id)
+        self._post(ConversationCleared())
+        for update in replay(conversation):
+            self._post(update)
 
     def switch_model(self, name: str, base_url: str | None = None) -> None:
         provider, current = name.partition("/")[0], self._session.settings.model
@@ -153,12 +176,12 @@ class ChatController:
         # A key that was typed in is in the environment only while the model is being opened.
         os.environ.update(keys)
         try:
-            model = self._session.open_model(ModelSettings(name, base_url))
+            self._model = self._session.open_model(ModelSettings(name, base_url))
         finally:
             for variable in keys:
                 del os.environ[variable]
-        self._post_status(model)
-        self._post(TextBlock("", f"The model is now {model}."))
+        self._post_status()
+        self._post(TextBlock("", f"The model is now {self._model}."))
         self._session.connect_servers()
 
     def list_tools(self) -> None:
@@ -194,7 +217,7 @@ class ChatController:
     def clear(self) -> None:
         self._session.clear_conversation()
         self._post(ConversationCleared())
-        self._post(TextBlock("·", "A new conversation. The files stay as they are.", "dim"))
+        self._post(TextBlock("·", "A new conversation. /resume brings back earlier ones.", "dim"))
 
     def _run_job(self, job: Callable[[], Summary | None]) -> None:
         summary = crash = None
@@ -218,9 +241,22 @@ class ChatController:
             self._lexers.feed(update.text)
         self.updates.append(update)
 
-    def _post_status(self, model: str | None) -> None:
-        confines_all = self._session.settings.sandbox.scope == "all"
-        self._post(SessionStatus(model, self._session.sandbox_backend(), confines_all))
+    def _save_reflections(self) -> None:
+        """Between jobs, and unseen by the screen, which must not look busy."""
+        try:
+            self._session.reflections.save()
+        except Exception as error:  # noqa: BLE001 - raised again once the terminal is restored
+            self._post(JobFinished(None, error))
+
+    def _post_late(self, event: Event) -> None:
+        if isinstance(event, Usage):
+            self.totals.append(event)
+        self._post(BackgroundUsage(event) if isinstance(event, Usage) else event)
+
+    def _post_status(self) -> None:
+        session = self._session
+        backend, confines_all = session.sandbox_backend(), session.settings.sandbox.scope == "all"
+        self._post(SessionStatus(self._model, backend, confines_all, session.is_planning))
 
     def _has_model(self) -> bool:
         has_key = any(preset.has_key for preset in PRESETS.values())
@@ -234,7 +270,8 @@ class ChatController:
             return {}
         variable = preset.key_variables[0]
         body = "Paste the key. It is not saved, and no tool sees it."
-        if key := self._ask(DialogRequest(f"{variable} is not set", body)).strip():
+        title, hint = f"{variable} is not set", "The key, then Enter"
+        if key := self._ask(DialogRequest(title, body, placeholder=hint, is_secret=True)).strip():
             if not (key.isascii() and key.isprintable()):
                 raise UsageError("that holds a character that no key has; copy it again")
             return {variable: key}
@@ -252,8 +289,13 @@ class ChatController:
         rules = ", ".join(f"`{rule}`" for rule in missing or ())
         if 0 < len(rules) <= _RULES_CHARACTERS and rules.isprintable():
             choices["a"] = f"Always allow {rules} in this workspace"
-        choices["n"] = "No"
+        choices |= {"n": "No", "r": "No, and tell the model why"}
         answer = self._ask(DialogRequest("Run this outside the sandbox?", command, choices))
+        if answer == "r":
+            hint = "The reason, or what to do instead, then Enter"
+            raise NotAllowed(
+                self._ask(DialogRequest("Why not?", command, placeholder=hint)).strip()
+            )
         if missing and answer == "a":
             try:
                 self._approvals.allow(missing)
@@ -267,20 +309,3 @@ class ChatController:
             if wait([request.answer], _POLL_S).done:
                 return request.answer.result()
         raise Interrupted
-
-
-def _replay(conversation: Conversation) -> Iterator[Update]:
-    """A saved conversation as updates for the transcript. Stella's own prompts are left out."""
-    calls: dict[str, ToolCall] = {}
-    for message in conversation.messages:
-        if isinstance(message, UserMessage):
-            tasks = [task for task in conversation.tasks if message.text.startswith(task)]
-            if tasks:
-                yield user_block(max(tasks, key=len))
-        elif isinstance(message, ToolMessage):
-            if call := calls.get(message.call_id):
-                yield ToolStart(call.id, call.name, call.input)
-                yield ToolEnd(call.id, call.name, message.result.ok, message.result.output, 0.0)
-        else:
-            calls = {call.id: call for call in message.calls}
-            yield Text(message.text)

@@ -1,40 +1,37 @@
-"""The bottom of the screen: the prompt, the dialog that takes its place, and the status line."""
+"""The bottom of the screen: the prompt and the status line."""
 
+import asyncio
 import re
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from rich.style import Style
 from textual import events
-from textual.app import ComposeResult
-from textual.containers import Vertical
-from textual.content import Content
 from textual.message import Message
 from textual.strip import Strip
-from textual.timer import Timer
 from textual.widget import Widget
-from textual.widgets import Input, Static, TextArea
+from textual.widgets import TextArea
 
 from stella.core.events import Usage
 from stella.core.text import one_line, printable
-from stella.frontends.tui.commands import COMMANDS
-from stella.frontends.tui.controller import DialogRequest, SessionStatus
-from stella.frontends.tui.rows import RowView, hard_wrap, row, truncate
+from stella.frontends.tui.choices import ChoiceList
+from stella.frontends.tui.commands import COMMANDS, shell_command
+from stella.frontends.tui.mentions import completions, mention_of, partial_mention
+from stella.frontends.tui.rows import row, truncate
+from stella.frontends.tui.updates import BackgroundUsage, SessionStatus
 
 # A dialog waits for this pause in typing, so that a letter meant for the prompt cannot answer it.
 _PAUSE_S = 1.0
 # The editor lays out every line, so a longer paste is replaced by a placeholder.
 _PASTE_LINES, _PASTE_CHARACTERS = 100, 10_000
 _NEW_LINE_KEYS = ("shift+enter", "alt+enter", "ctrl+j")
-# A letter answers only if no other comes this soon before or after it. If one does, it is typing.
-_QUIET_BEFORE_S, _QUIET_AFTER_S = 1.0, 0.3
-# Two of border, one of padding and one for the scroll bar.
-_EDGE_CELLS = 4
+_COMPLETIONS = 50
+_PLACEHOLDER = "Ask for a change · @file attaches · !command runs · /help"
 
 
 class PromptInput(TextArea):
-    """The text area for prompts, with history, long pastes and completion of slash commands."""
+    """The text area for prompts, with history, long pastes and completion of commands and paths."""
 
     @dataclass
     class Submitted(Message):
@@ -42,22 +39,42 @@ class PromptInput(TextArea):
 
         text: str
 
-    def __init__(self, history: Iterable[str]) -> None:
-        super().__init__(highlight_cursor_line=False, placeholder="Ask for a change, or /help")
+    def __init__(self, history: Iterable[str], list_paths: Callable[[], list[str]]) -> None:
+        self.menu = ChoiceList(keeps_ends=True)
+        super().__init__(highlight_cursor_line=False, placeholder=_PLACEHOLDER)
         self.cursor_blink = False
         self._history = list(history)
         self._pastes: dict[str, str] = {}
         # How far back in the history the text is from, and the unsent text that it replaced.
         self._history_depth, self._draft = 0, ""
         self._typed_at = 0.0
+        self._list_paths = list_paths
+        # Listed anew for each prompt, once it has an `@`. Empty until the listing ends.
+        self._paths: list[str] | None = None
+        # The text that the menu stays closed for, since it was recalled or the user pressed Esc.
+        self._no_menu_for: str | None = None
+        self._has_moved_in_menu = False
 
     @property
     def is_typing(self) -> bool:
         return bool(self.text) and time.monotonic() - self._typed_at < _PAUSE_S
 
     def set_text(self, text: str) -> None:
-        self.text = self._collapse_paste(text)
+        self._no_menu_for = self.text = self._collapse_paste(text)
         self.move_cursor(self.document.end)
+
+    def close_menu(self) -> None:
+        self._no_menu_for = self.text
+        self._update_menu()
+
+    def on_text_area_selection_changed(self) -> None:
+        self._update_menu()
+
+    def on_text_area_changed(self) -> None:
+        self._update_menu()
+
+    def on_blur(self) -> None:
+        self.menu.show(())
 
     def update_suggestion(self) -> None:
         text = self.text
@@ -82,7 +99,9 @@ class PromptInput(TextArea):
 
     def _handle_own_key(self, key: str) -> bool:
         cursor = self.cursor_location
-        if key == "enter" and self.document[cursor[0]][: cursor[1]].endswith("\\"):
+        if key in ("tab", "enter", "up", "down") and self._handle_menu_key(key):
+            return True
+        if key == "enter" and self._before_cursor().endswith("\\"):
             self.action_delete_left()
             self._insert_text("\n")
         elif key == "enter":
@@ -101,6 +120,47 @@ class PromptInput(TextArea):
             return False
         return True
 
+    def _before_cursor(self) -> str:
+        line, column = self.cursor_location
+        return self.document[line][:column]
+
+    def _handle_menu_key(self, key: str) -> bool:
+        # Keys that were typed in a burst come before the messages that they cause.
+        self._update_menu()
+        if not (mention := partial_mention(self._before_cursor())):
+            return False
+        if not self.menu.labels:
+            self._no_menu_for = None if key == "tab" else self._no_menu_for
+            self._update_menu()
+            return key == "tab"
+        if key in ("up", "down"):
+            self.menu.move(1 if key == "down" else -1)
+            self._has_moved_in_menu = True
+        # Enter alone sends the text as it was typed, which may end in a decorator's name.
+        elif key == "tab" or self._has_moved_in_menu:
+            path, end = self.menu.labels[self.menu.chosen], self.cursor_location
+            text = mention_of(path) + ("" if path.endswith("/") else " ")
+            self.move_cursor(self.replace(text, (end[0], mention.start), end).end_location)
+        else:
+            return False
+        return True
+
+    def _update_menu(self) -> None:
+        mention, matches = partial_mention(self._before_cursor()), []
+        if mention and self.text != self._no_menu_for and not shell_command(self.text):
+            if self._paths is None:
+                self._paths = []
+                self.run_worker(self._load_paths(), exclusive=True)
+            matches = completions(mention.path, self._paths, _COMPLETIONS)
+        self._has_moved_in_menu &= matches == self.menu.labels
+        self.menu.show(matches)
+
+    async def _load_paths(self) -> None:
+        paths = await asyncio.to_thread(self._list_paths)
+        if self._paths is not None:
+            self._paths = paths
+            self._update_menu()
+
     def _insert_text(self, text: str) -> None:
         self.move_cursor(self.replace(text, *self.selection).end_location)
 
@@ -108,12 +168,16 @@ class PromptInput(TextArea):
         text = (self.text + self.suggestion).strip()
         for placeholder, pasted in self._pastes.items():
             text = text.replace(placeholder, pasted)
+        # It runs only if it looked like a command. A space keeps it text in the history too.
+        if shell_command(text) and not shell_command(self.text):
+            text = f" {text}"
         if text:
             if self._history[-1:] != [text]:
                 self._history.append(text)
             self._history_depth = 0
             self._draft = self.text = ""
             self._pastes.clear()
+            self._paths = None
             self.post_message(self.Submitted(text))
 
     def _recall(self, depth: int) -> None:
@@ -132,104 +196,8 @@ class PromptInput(TextArea):
         return placeholder
 
 
-class _DialogBody(RowView, can_focus=True):
-    text = ""
-    _lines: Sequence[str] = ()
-
-    def row_at(self, index: int) -> Strip:
-        return row((self._lines[index], "bold"))
-
-    def on_resize(self) -> None:
-        # A dialog that was hidden has no width until after its first frame.
-        self._lines = hard_wrap(self.text, self.content_width or self.app.size.width - _EDGE_CELLS)
-        self.set_virtual_size(len(self._lines))
-        self.call_after_refresh(self._show_scroll_position)
-
-    def watch_scroll_y(self, old_value: float, new_value: float) -> None:
-        super().watch_scroll_y(old_value, new_value)
-        self._show_scroll_position()
-
-    def _show_scroll_position(self) -> None:
-        top, total = self.scroll_offset.y, len(self._lines)
-        shown = f"rows {top + 1:,}-{top + self.size.height:,} of {total:,}: ↑↓ shows the rest"
-        dialog = self.query_ancestor(Dialog)
-        dialog.border_subtitle = Content(shown if total > self.size.height else "")
-
-
-class Dialog(Vertical):
-    """Asks the worker's question in the prompt's place: a choice by one key, or a secret."""
-
-    class Answered(Message):
-        """The user answered, and the dialog has closed."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.request: DialogRequest | None = None
-        self._body, self._choices = _DialogBody(), Static(markup=False)
-        self._secret = Input(password=True, compact=True, placeholder="The key, then Enter")
-        self._typed_at = -_QUIET_BEFORE_S
-        self._answer_timer: Timer | None = None
-
-    def compose(self) -> ComposeResult:
-        yield from (self._body, self._choices, self._secret)
-
-    def open(self, request: DialogRequest) -> None:
-        self.request, self.display = request, True
-        self.border_title = Content(one_line(request.title))
-        self._body.text = _escape_invisible(request.body)
-        self._body.on_resize()
-        self._body.scroll_to(y=0, animate=False, force=True, immediate=True)
-        lines = (
-            Content.assemble((f" {key} ", "bold reverse"), " ", one_line(label))
-            for key, label in request.choices.items()
-        )
-        self._choices.update(Content("\n").join(lines))
-        self._choices.display, self._secret.display = bool(request.choices), not request.choices
-        self.focus_input()
-
-    def focus_input(self) -> None:
-        self.screen.set_focus(self._body if self._choices.display else self._secret)
-
-    def close(self) -> None:
-        self.request, self.display = None, False
-        self._secret.value = ""
-        self._cancel_answer()
-
-    def on_key(self, event: events.Key) -> None:
-        if not (self.request and self.request.choices and event.is_printable):
-            return
-        event.stop()
-        is_alone = not self._answer_timer and time.monotonic() - self._typed_at >= _QUIET_BEFORE_S
-        self._cancel_answer()
-        if is_alone and event.key in self.request.choices:
-            self._answer_timer = self.set_timer(_QUIET_AFTER_S, lambda: self._answer(event.key))
-        else:
-            self._typed_at = time.monotonic()
-
-    def on_input_submitted(self, event: Input.Submitted) -> None:
-        self._answer(event.value)
-
-    def _answer(self, answer: str) -> None:
-        if self.request:
-            self.request.answer.set_result(answer)
-            self.close()
-            self.post_message(self.Answered())
-
-    def _cancel_answer(self) -> None:
-        if self._answer_timer:
-            self._answer_timer.stop()
-            self._answer_timer = None
-
-
-def _escape_invisible(text: str) -> str:
-    """Escape what a terminal would not show: a zero-width space still changes a command."""
-    return "".join(
-        each if each.isprintable() or each in "\n\t" else ascii(each)[1:-1] for each in text
-    )
-
-
 class StatusLine(Widget):
-    """Shows the model, what it has cost, and what confines commands."""
+    """Shows the model, its mode, what it has cost, and whether `bash` is confined."""
 
     ALLOW_SELECT = False
 
@@ -244,13 +212,19 @@ class StatusLine(Widget):
     def model(self) -> str | None:
         return self._status.model if self._status else None
 
-    def show(self, update: SessionStatus | Usage) -> None:
+    def show(self, update: SessionStatus | Usage | BackgroundUsage) -> None:
         if isinstance(update, SessionStatus):
             self._status = update
         else:
-            cost = update.cost_usd
+            cost = (update if isinstance(update, Usage) else update.usage).cost_usd
             self._cost = None if cost is None or self._cost is None else self._cost + cost
+        if isinstance(update, Usage):
             self._tokens = update.input_tokens + update.output_tokens
+        self.refresh()
+
+    def forget_tokens(self) -> None:
+        """The conversation has been replaced, and its size is unknown until the next reply."""
+        self._tokens = 0
         self.refresh()
 
     def render_line(self, y: int) -> Strip:
@@ -262,11 +236,13 @@ class StatusLine(Widget):
         dot = (" · ", "dim")
         cost = "cost unknown" if self._cost is None else f"${self._cost:.4f}"
         if status.backend is None:
-            sandbox = ("no sandbox", "bold red")
+            bash = ("bash not confined (no sandbox)", "bold red")
+        elif status.confines_all:
+            bash = (f"bash confined ({status.backend})", "green")
         else:
-            confined = "all commands" if status.confines_all else "foundry tools"
-            sandbox = (f"sandbox: {status.backend} ({confined})", "none")
-        details = row(dot, cost, dot, sandbox)
+            bash = ("bash not confined", "yellow")
+        mode = (dot, ("plan mode", "bold magenta")) if status.is_planning else ()
+        details = row(*mode, dot, cost, dot, bash)
         model = (one_line(status.model), "cyan") if status.model else ("no model", "bold red")
         line = Strip.join([truncate(row(model), max(width - details.cell_length, 12)), details])
         for extra in [f"{self._tokens:,} tokens"] * bool(self._tokens) + [self._workspace]:

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import ClassVar, TypeAlias
 
 from textual.binding import Binding
@@ -10,23 +11,34 @@ from textual.strip import Strip
 
 from stella.config.locations import StoreLocation
 from stella.core.events import FileChange
-from stella.core.text import one_line
-from stella.diff.review import ReviewLimits, StyledLine, review_files
+from stella.core.text import counted, one_line
+from stella.diff.review import FileReview, ReviewLimits, StyledLine, review_files
 from stella.frontends.tui.blocks import CallBlock
 from stella.frontends.tui.files import LETTER_STYLES, FilesPanel, TouchedFile
 from stella.frontends.tui.rows import BLANK, RowView, diffstat, hard_wrap, row
+from stella.fs.paths import cache_folder
 from stella.ledger.history import net_patch
 
 _REASON_CHARACTERS = 400
 # The view scrolls and pans, so it can hold more than a terminal's output should.
 _LIMITS = ReviewLimits(lines=20_000, width=4000, size=4 << 20)
+_DIFF_TITLE = "Changes in this chat"
+# Each file takes a look at the store, and a command can change a great many.
+_DIFF_FILES = 200
 
 # Given a width, the rows above the diff.
 _Layout: TypeAlias = Callable[[int], Sequence[Strip | tuple[str, str]]]
 
 
+class ChatDiff:
+    """The net change of every file that the chat has changed."""
+
+
+PagerSubject: TypeAlias = CallBlock | TouchedFile | ChatDiff
+
+
 class Pager(RowView, can_focus=True):
-    """Shows one call or one file, in place of the transcript and the panel."""
+    """Shows one call, one file or the whole diff, in place of the transcript and the panel."""
 
     BINDINGS: ClassVar = [
         Binding("q", "screen.escape"),
@@ -42,17 +54,20 @@ class Pager(RowView, can_focus=True):
     def __init__(self, files: FilesPanel, store: StoreLocation, run_ids: Sequence[int]) -> None:
         super().__init__()
         # None while the pager is closed.
-        self.subject: CallBlock | TouchedFile | None = None
+        self.subject: PagerSubject | None = None
         self._files, self._store, self._run_ids = files, store, run_ids
         self._lay_out: _Layout = lambda _width: []
         self._head: Sequence[Strip | tuple[str, str]] = []
         self._diff: Sequence[StyledLine] = ()
         self._widest = 0
 
-    def show(self, subject: CallBlock | TouchedFile) -> None:
+    def show(self, subject: PagerSubject) -> None:
         self.subject = subject
         if isinstance(subject, CallBlock):
             self._set_content(subject.title, subject.pager_lines, ())
+        elif isinstance(subject, ChatDiff):
+            self._set_content(_DIFF_TITLE, lambda _: [("Comparing…", "dim")], ())
+            self.run_worker(self._load_chat_diff(subject), exclusive=True)
         else:
             self._show_file(subject.path, "Comparing…")
             self.run_worker(self._load_diff(subject), exclusive=True)
@@ -78,16 +93,44 @@ class Pager(RowView, can_focus=True):
     async def _load_diff(self, file: TouchedFile) -> None:
         has_colour = not self.app.no_color
 
-        def load(run_ids: Sequence[int]) -> list[StyledLine] | str:
-            patch = net_patch(self._store, run_ids, file.path)
-            if isinstance(patch, str):
-                return patch
-            reviews = review_files([patch], _LIMITS)
-            return [line for review in reviews for line in review.lines(colour=has_colour)]
+        def load() -> list[StyledLine] | str:
+            review = self._review(file.path)
+            return review if isinstance(review, str) else list(review.lines(colour=has_colour))
 
-        diff = await asyncio.to_thread(load, tuple(self._run_ids))
+        diff = await asyncio.to_thread(load)
         if self.subject is file:
             self._show_file(file.path, diff)
+
+    async def _load_chat_diff(self, subject: ChatDiff) -> None:
+        changed = {entry.path for entry in self._files.entries if entry.crud != "R"}
+        paths = sorted(path for path in changed if not cache_folder(path))
+        has_colour = not self.app.no_color
+
+        def load() -> list[StyledLine]:
+            lines: list[StyledLine] = []
+            shown = 0
+            for path in paths[:_DIFF_FILES]:
+                if len(lines) > _LIMITS.lines or self.subject is not subject:
+                    break
+                if isinstance(review := self._review(path), str):
+                    lines += [[(f"{one_line(path)}: ", "bold"), (one_line(review), "dim")], []]
+                else:
+                    lines += [review.heading(), *review.lines(colour=has_colour), []]
+                shown += 1
+            if more := len(changed) - shown:
+                lines.append([(f"… and {counted(more, 'more file')}, which /files opens", "dim")])
+            return lines or [[("This chat has changed no file.", "dim")]]
+
+        diff = await asyncio.to_thread(load)
+        if self.subject is subject:
+            self._set_content(_DIFF_TITLE, lambda _: [], diff)
+
+    def _review(self, path: str) -> FileReview | str:
+        """A file's net change, or why there is none to show. For any thread."""
+        patch = net_patch(self._store, tuple(self._run_ids), path)
+        if isinstance(patch, str):
+            return patch
+        return replace(next(review_files([patch], _LIMITS)), path=path)
 
     def _show_file(self, path: str, diff: list[StyledLine] | str) -> None:
         touches = self._files.touches_of(path)

@@ -20,25 +20,27 @@ from textual.widget import Widget
 
 from stella.core import __version__
 from stella.core.errors import UsageError
-from stella.core.events import Event, Failure, FileChange, ToolEnd, Usage
+from stella.core.events import Compaction, Event, Failure, FileChange, ToolEnd, Usage
 from stella.core.report import Summary
 from stella.core.text import one_line
 from stella.frontends.tui import blocks
 from stella.frontends.tui.blocks import CallBlock, TextBlock, TranscriptBlock
-from stella.frontends.tui.commands import help_blocks, model_blocks, parse_command
-from stella.frontends.tui.controller import (
-    ChatController,
+from stella.frontends.tui.commands import help_blocks, model_blocks, parse_command, shell_command
+from stella.frontends.tui.controller import ChatController
+from stella.frontends.tui.dialog import Dialog
+from stella.frontends.tui.files import FilesPanel, TouchedFile
+from stella.frontends.tui.footer import PromptInput, StatusLine
+from stella.frontends.tui.pager import ChatDiff, Pager, PagerSubject
+from stella.frontends.tui.rows import RowView
+from stella.frontends.tui.transcript import Transcript
+from stella.frontends.tui.updates import (
+    BackgroundUsage,
     ConversationCleared,
     DialogRequest,
     JobFinished,
     SessionStatus,
     Update,
 )
-from stella.frontends.tui.files import FilesPanel, TouchedFile
-from stella.frontends.tui.footer import Dialog, PromptInput, StatusLine
-from stella.frontends.tui.pager import Pager
-from stella.frontends.tui.rows import RowView
-from stella.frontends.tui.transcript import Transcript
 
 _FRAME_S = 1 / 30
 # A frame applies updates for this long at most, so that a flood does not keep keys waiting.
@@ -87,14 +89,15 @@ class ChatScreen(Screen[None]):
         self.must_quit = False
         self.transcript, self.files = Transcript(), FilesPanel()
         self.pager = Pager(self.files, controller.store_location, controller.run_ids)
-        self.prompt, self.dialog = PromptInput(controller.history), Dialog()
+        self.prompt = PromptInput(controller.history, controller.paths_to_complete)
+        self.dialog = Dialog()
         self.status = StatusLine(controller.root.name)
         self._controller, self._report_crash = controller, on_crash
         self._panes = Horizontal(self.transcript, self.files)
         self._focus_before_pager: Widget | None = None
         self._job_started: float | None = None
         self._is_stopping = False
-        self._queued_prompts: deque[str] = deque()
+        self._queued_prompts: deque[str] = deque(controller.first_prompts)
         self._waiting_dialog: DialogRequest | None = None
         self._quit_deadline = 0.0
         self._limiter = _FrameLimiter()
@@ -105,7 +108,8 @@ class ChatScreen(Screen[None]):
         return self._job_started is not None
 
     def compose(self) -> ComposeResult:
-        yield from (Vertical(self._panes, self.pager), self.dialog, self.prompt, self.status)
+        yield from (Vertical(self._panes, self.pager), self.dialog)
+        yield from (self.prompt.menu, self.prompt, self.status)
 
     def on_mount(self) -> None:
         root, home = self._controller.root, os.path.expanduser("~")
@@ -113,6 +117,9 @@ class ChatScreen(Screen[None]):
         self.transcript.add(TextBlock(f"Stella {__version__}", f"in {shown}", "dim", "bold"))
         self._start_job(self._controller.prepare)
         self.set_interval(_FRAME_S, self._draw_frame)
+
+    def on_unmount(self) -> None:
+        self._controller.stop_listing()
 
     # From the controller.
 
@@ -136,7 +143,7 @@ class ChatScreen(Screen[None]):
 
     def _apply(self, update: Update) -> None:
         match update:
-            case SessionStatus() | Usage():
+            case SessionStatus() | Usage() | BackgroundUsage():
                 self.status.show(update)
             case Event():
                 self._show_event(update)
@@ -146,6 +153,7 @@ class ChatScreen(Screen[None]):
                 self._waiting_dialog = update
             case ConversationCleared():
                 self.transcript.clear()
+                self.status.forget_tokens()
             case JobFinished(crash=BaseException() as crash):
                 self._report_crash(crash)
             case JobFinished(summary=summary):
@@ -156,6 +164,8 @@ class ChatScreen(Screen[None]):
         running = paged if isinstance(paged, CallBlock) and paged.end is None else None
         if isinstance(event, FileChange):
             self.files.add(event)
+        elif isinstance(event, Compaction):
+            self.status.forget_tokens()
         self.transcript.show(event)
         if running and isinstance(event, ToolEnd):
             self.pager.show(running)
@@ -183,11 +193,17 @@ class ChatScreen(Screen[None]):
         return caption
 
     def _key_hints(self) -> str:
+        if isinstance(self.pager.subject, ChatDiff):
+            return "↑↓←→ scroll · Esc close"
         if self.pager.subject:
             kind = "file" if isinstance(self.pager.subject, TouchedFile) else "call"
             return f"↑↓←→ scroll · [ ] other {kind}s · Esc close"
         if self.focused in (self.files, self.transcript):
             return "↑↓ choose · Enter open · Tab next · Esc back"
+        if self.prompt.menu.labels:
+            return "Tab complete · ↑↓ choose · Esc close"
+        if shell_command(self.prompt.text):
+            return "Enter runs this as a shell command"
         hints = ["Esc interrupt" if self.is_busy else "Enter send · Ctrl+J new line"]
         hints += ["Ctrl+F diff"] * bool(self.files.selected)
         return " · ".join(hints + ["Ctrl+O output"] * bool(self.transcript.calls))
@@ -200,6 +216,8 @@ class ChatScreen(Screen[None]):
         if message.text == "/files":
             self.files.display = True
             self.files.focus()
+        elif message.text == "/diff":
+            self._open_pager(ChatDiff())
         elif message.text == "/quit":
             self.app.exit()
         elif self.is_busy and message.text != "/help":
@@ -210,11 +228,22 @@ class ChatScreen(Screen[None]):
     def _send(self, text: str) -> None:
         controller = self._controller
         self.transcript.add(blocks.user_block(text))
+        if command := shell_command(text):
+            self._start_job(lambda: controller.run_command(command))
+            return
         try:
             words = parse_command(text)
         except UsageError as error:
             self.transcript.show(Failure(str(error)))
             return
+        jobs: dict[str, Callable[[], Summary | None]] = {
+            "/plan": controller.toggle_planning,
+            "/tools": controller.list_tools,
+            "/undo": controller.undo_latest,
+            "/compact": controller.compact,
+            "/clear": controller.clear,
+            "/resume": controller.choose_conversation,
+        }
         match words:
             case ["/help"]:
                 self.transcript.add(*help_blocks())
@@ -222,12 +251,8 @@ class ChatScreen(Screen[None]):
                 self.transcript.add(*model_blocks(self.status.model))
             case ["/model", *arguments]:
                 self._start_job(lambda: controller.switch_model(*arguments))
-            case ["/tools"]:
-                self._start_job(controller.list_tools)
-            case ["/undo"]:
-                self._start_job(controller.undo_latest)
-            case ["/clear"]:
-                self._start_job(controller.clear)
+            case [name]:
+                self._start_job(jobs[name])
             case []:
                 self._start_job(lambda: controller.turn(text))
 
@@ -247,6 +272,8 @@ class ChatScreen(Screen[None]):
     def action_escape(self) -> None:
         if self.pager.subject:
             self._close_pager()
+        elif self.prompt.menu.labels:
+            self.prompt.close_menu()
         elif self.focused in (self.files, self.transcript):
             self._focus_default()
         else:
@@ -268,7 +295,10 @@ class ChatScreen(Screen[None]):
             self._controller.interrupt()
         if self._queued_prompts:
             # They assumed that the turn would finish, so the user gets them back to edit.
-            self.prompt.set_text("\n".join([*self._queued_prompts, self.prompt.text]).strip())
+            texts = [*self._queued_prompts, *filter(None, [self.prompt.text])]
+            # A command must not take the prompts after it for more of its lines.
+            space = " " if len(texts) > 1 and shell_command(texts[0]) else ""
+            self.prompt.set_text(space + "\n".join(texts).rstrip())
             self._queued_prompts.clear()
 
     def action_toggle_panel(self) -> None:
@@ -277,6 +307,9 @@ class ChatScreen(Screen[None]):
     def action_page(self, direction: int) -> None:
         if self.focused is self.files:
             self.files.action_select(direction * self.files.size.height)
+            return
+        if self.dialog.request and self.dialog.request.rows:
+            self.dialog.rows.move(direction * self.dialog.rows.size.height)
             return
         view = self.focused if self.focused and self.focused is not self.prompt else self.transcript
         rows = direction * max(view.size.height - 1, 1)
@@ -303,13 +336,13 @@ class ChatScreen(Screen[None]):
 
     def action_step_pager(self, step: int) -> None:
         paged = self.pager.subject
-        siblings: Sequence[CallBlock | TouchedFile] = (
+        siblings: Sequence[PagerSubject] = (
             self.files.entries if isinstance(paged, TouchedFile) else self.transcript.calls
         )
         if paged and paged in siblings:
             self._open_pager(siblings[(siblings.index(paged) + step) % len(siblings)])
 
-    def _open_pager(self, subject: CallBlock | TouchedFile) -> None:
+    def _open_pager(self, subject: PagerSubject) -> None:
         if self.pager.subject is None:
             self._focus_before_pager = self.focused
         self._panes.display, self.pager.display = False, True

@@ -65,11 +65,17 @@ def chat(root):
 
     @asynccontextmanager
     async def opened(
-        *replies, size=(120, 40), resume=False, until_idle=True, may_fail=False, **flags
+        *replies,
+        size=(120, 40),
+        resume=False,
+        picks=False,
+        until_idle=True,
+        may_fail=False,
+        **flags,
     ):
         if replies:
             flags["model"] = scripted(root, *replies)
-        with closing(ChatController(str(root), flags, resume=resume)) as controller:
+        with closing(ChatController(str(root), flags, resume=resume, picks=picks)) as controller:
             app = ChatApp(controller)
             async with app.run_test(size=size) as pilot:
                 driver = Chat(app, pilot)

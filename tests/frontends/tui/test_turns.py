@@ -9,7 +9,7 @@ from model_server import Says
 from scripts import DONE, call, write
 from textual import events
 
-from stella.frontends.tui.footer import _DialogBody
+from stella.frontends.tui.dialog import _DialogBody
 
 WAIT = "until [ -e ../go ]; do sleep 0.02; done"
 
@@ -31,7 +31,7 @@ async def test_a_whole_turn_shows_its_words_calls_and_files_at_80_by_24(chat, ro
 
         await ui.sees("> Go", r"✓ edit_file app.py \+2 -1", "It is done", r"app.py +RU \+2 -1")
         await ui.sees("Shell changes", r"\$ made.txt +C +\+5 -0", r"Run 1 changed 2 files \+7 -1")
-        await ui.sees(r"script/.* · \$0.0000 · sandbox: \w+ \(all commands\)")
+        await ui.sees(r"script/.* · \$0.0000 · bash confined \(\w+\)")
 
         ui.press("ctrl+o")
         await ui.sees("command: seq 5", r"Output[ │]+\n│ 1 ")
