@@ -12,6 +12,7 @@ from stella.core.errors import StellaError
 from stella.core.events import Emit, Notice
 from stella.foundry.context import FoundryContext
 from stella.foundry.registry import HeldBackTool, Registry, ToolListing
+from stella.foundry.registry.built import USE_BASH
 from stella.policy import PathPolicy
 from stella.runtime import CommandRunner, RunContext
 from stella.store import Store
@@ -65,7 +66,8 @@ class Foundry:
 
         # Only a shape that was just used can have become a gap.
         shapes = assign_shapes(self._foundry.store, new_calls)
-        if qualifying_shapes(self._foundry, shapes, context.run.id):
+        has_tool = any(state.gap_id in shapes for state in self._foundry.states().values())
+        if has_tool or qualifying_shapes(self._foundry, shapes, context.run.id):
             from stella.foundry.autonomy import handle_gaps
 
             handle_gaps(self._foundry, context, shapes)
@@ -76,7 +78,8 @@ class Foundry:
         tools = []
         for _, manifest, gate in listing.tools.values():
             call = gate.call if gate else call_hand_written
-            tools.append(Tool(manifest.spec, partial(call, manifest, self._commands)))
+            advice = USE_BASH if manifest.is_built else None
+            tools.append(Tool(manifest.spec, partial(call, manifest, self._commands), advice))
         self._toolbox.register("custom", tools)
         return listing
 

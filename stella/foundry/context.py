@@ -14,7 +14,8 @@ from stella.policy import NetworkPolicy
 from stella.sandbox import WorkspaceSandbox
 from stella.store import Lock, Store
 from stella.store.tools import ToolState, tool_states
-from stella.tools.custom.manifest import PROPOSED_FOLDER, TOOLS_FOLDER
+from stella.tools.custom.command import CommandTemplate
+from stella.tools.custom.manifest import PROPOSED_FOLDER, TOOLS_FOLDER, Manifest
 
 # "Isolation" means these guarantees, which a script needs if no person has read it.
 _ISOLATION = (Guarantee.NETWORK, Guarantee.WRITES)
@@ -27,6 +28,7 @@ class FoundryContext:
         """Without `use_store`, it opens its own store when first needed, and must be closed."""
         self.root, self.location = root, StoreLocation(root, state_dir)
         self.settings, self.sandbox_settings = settings.foundry, settings.sandbox
+        self._bash_timeout_ms = settings.run.bash_timeout_ms
         self.project_folder = root / STATE_FOLDER / TOOLS_FOLDER
         # The foundry's own. It is the project's, unless `--state-dir` has moved the store.
         self.tools_folder = self.location.folder / TOOLS_FOLDER
@@ -62,6 +64,10 @@ class FoundryContext:
                 log.ignored(error)
                 return _ISOLATION
         return tuple(each for each in _ISOLATION if each not in guarantees)
+
+    def template(self, manifest: Manifest, script: bytes) -> CommandTemplate:
+        """How a foundry tool is launched, in a call or in a witness."""
+        return CommandTemplate(manifest, self.root, script, self._bash_timeout_ms)
 
     def network_policy(self, name: str, *, use_allowlist: bool, must_deny: bool) -> NetworkPolicy:
         """The network that a foundry tool gets, in a call or in a witness."""

@@ -71,11 +71,16 @@ class RunContext:
             self.stop_if_cancelled()
             yield chunk
 
-    def record_bash_call(self, script: str, ok: bool, duration_ms: float) -> None:
-        """Keep a `bash` call for the foundry, which looks for repeated ones."""
+    def record_bash_call(
+        self, script: str, ok: bool, duration_ms: float, timeout_ms: int | None
+    ) -> None:
+        """Keep a `bash` call for the foundry, which looks for repeated ones.
+
+        `timeout_ms` is the one that the call named, if it did.
+        """
         # The command's result stands even if it has filled the disk.
         with suppress(StoreFull):
-            add_bash_call(self.run.store, self.run.id, script, ok, duration_ms)
+            add_bash_call(self.run.store, self.run.id, script, ok, duration_ms, timeout_ms)
 
 
 def shell_argv(script: str) -> tuple[str, ...]:

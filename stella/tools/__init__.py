@@ -36,6 +36,8 @@ class Tool:
 
     spec: ToolSpec
     run: Callable[[Arguments, RunContext], ToolResult]
+    # For the model, after a refusal: what it can do instead.
+    alternative: str | None = None
 
 
 class Toolbox:
@@ -82,6 +84,7 @@ class Toolbox:
         return ToolResult(result.ok, output, _bounded(result.for_model))
 
     def _run(self, call: ToolCall, context: RunContext) -> ToolResult:
+        tool = None
         try:
             tool = self._find(call.name, context)
             if call.malformed is not None:
@@ -96,7 +99,8 @@ class Toolbox:
         except StoreError:
             raise
         except StellaError as error:
-            return ToolResult(False, str(error), not_allowed=isinstance(error, NotAllowed))
+            shown = with_notes(str(error), [tool.alternative] if tool and tool.alternative else [])
+            return ToolResult(False, str(error), shown, not_allowed=isinstance(error, NotAllowed))
         except MemoryError:
             return ToolResult(ok=False, output=f"{call.name} ran out of memory; try a smaller job")
 

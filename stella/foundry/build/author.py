@@ -8,14 +8,13 @@ from collections.abc import Container, Iterator
 
 from stella.core.errors import StellaError
 from stella.core.limits import MAX_TIMEOUT_MS
-from stella.core.text import one_line
 from stella.foundry.build.lint import syntax_error
 from stella.foundry.detect.gaps import Gap, Parameter
 from stella.foundry.detect.shape import Shape, shape_of
 from stella.foundry.registry.versions import ToolFiles
 from stella.shell.programs import INTEGER, MAX_INTEGER
 from stella.shell.syntax import PIPES
-from stella.tools.custom.manifest import DEFAULT_TIMEOUT_MS, input_variable
+from stella.tools.custom.manifest import DEFAULT_TIMEOUT_MS, describe_built, input_variable
 
 # These only prepare for the real command, so a tool is named after what follows them.
 _SETUP_COMMANDS = (
@@ -31,7 +30,6 @@ _SETUP_COMMANDS = (
     "git add",
 )
 _NAME_LENGTH = 56
-_DESCRIPTION_WIDTH = 600
 # A call may take this many times as long as the slowest that was seen.
 _TIMEOUT_MARGIN = 4
 
@@ -113,6 +111,11 @@ def _identifier(name_parts: list[str]) -> str:
 
 def _script(gap: Gap, name: str) -> str:
     shape = parameterized(gap)
+    defaults = "".join(
+        f'[ -n "${{{variable}+set}}" ] || {variable}={shlex.quote(each.default)}\n'
+        for each in gap.parameters
+        if each.default is not None and (variable := input_variable(each.name))
+    )
     checks = "".join(
         f'check_stella_input {each.name} "${input_variable(each.name)}" '
         f"{shlex.quote(each.role.type.pattern)} {shlex.quote(each.role.type.description)}\n"
@@ -127,7 +130,7 @@ def _script(gap: Gap, name: str) -> str:
     if any(each.control_operator in PIPES for each in shape.commands):
         body += _pipeline_status(shape)
     checks = checks and _INPUT_CHECK + checks
-    parts = [_HEADER.format(name=name), checks, _folder_check(shape), body]
+    parts = [_HEADER.format(name=name), defaults, checks, _folder_check(shape), body]
     return "\n".join(filter(None, parts))
 
 
@@ -173,16 +176,13 @@ def _manifest(gap: Gap, name: str) -> str:
 
     document: dict[str, object] = {
         "name": name,
-        "description": f"Run `{one_line(gap.signature, _DESCRIPTION_WIDTH)}`",
+        "description": describe_built(gap.signature),
     }
-    seconds = math.ceil(max(call.duration_ms for call in gap.calls) * _TIMEOUT_MARGIN / 1000)
-    if seconds * 1000 > DEFAULT_TIMEOUT_MS:
-        document["timeout_ms"] = min(seconds * 1000, MAX_TIMEOUT_MS)
     if (codes := _ok_codes(gap.shape)) != [0]:
         document["ok_exit_codes"] = codes
     document["input_schema"] = {
         "type": "object",
-        "required": [each.name for each in gap.parameters],
+        "required": [each.name for each in gap.parameters if each.default is None],
         "additionalProperties": False,
         "properties": {each.name: _property_schema(each) for each in gap.parameters},
     }
@@ -192,9 +192,17 @@ def _manifest(gap: Gap, name: str) -> str:
         "gap_id": gap.id,
         "signature": gap.signature,
         "occurrences": len(gap.calls),
+        **({"min_timeout_ms": needed} if (needed := _needed_timeout_ms(gap)) else {}),
         "witness_input": witness_input,
     }
     return tomlkit.dumps(document)
+
+
+def _needed_timeout_ms(gap: Gap) -> int:
+    """The most that a call asked for, or a margin over a slow one. 0 if there is neither."""
+    margin = math.ceil(max(call.duration_ms for call in gap.calls) * _TIMEOUT_MARGIN / 1000) * 1000
+    asked = max(call.timeout_ms or 0 for call in gap.calls)
+    return min(max(asked, margin if margin > DEFAULT_TIMEOUT_MS else 0), MAX_TIMEOUT_MS)
 
 
 def _property_schema(parameter: Parameter) -> dict[str, object]:
@@ -207,5 +215,6 @@ def _property_schema(parameter: Parameter) -> dict[str, object]:
         "type": value_type.json_type,
         "description": parameter.role.description,
         **limits,
+        **({} if parameter.default is None else {"default": parameter.typed(parameter.default)}),
         "examples": [*map(parameter.typed, parameter.examples)],
     }

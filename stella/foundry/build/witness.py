@@ -68,8 +68,8 @@ def run_witness(
         failed = replace(failed, input=manifest.foundry.witness_input)
         network = foundry.network_policy(name, use_allowlist=is_manual, must_deny=not is_manual)
         arguments = InputCheck(manifest.spec).checked(failed.input)
-        command = CommandTemplate(manifest, foundry.root, files.script).command(arguments, network)
-        return _try_views(foundry, manifest, command, failed, cancel)
+        template = foundry.template(manifest, files.script)
+        return _try_views(foundry, template, template.command(arguments, network), failed, cancel)
     except (ManifestError, SandboxError, ToolError, LimitError) as error:
         return replace(failed, reason=str(error))
 
@@ -110,7 +110,7 @@ def _duplicates(
 
 def _try_views(
     foundry: FoundryContext,
-    manifest: Manifest,
+    template: CommandTemplate,
     command: Command,
     failed: Witness,
     cancel: threading.Event | None,
@@ -123,7 +123,7 @@ def _try_views(
                 _sandbox(foundry, scratch.cwd) as sandbox,
             ):
                 outcome = sandbox.run(scratch, confined=True, cancel=cancel, is_last=True)
-            witness = _evaluate(manifest, outcome, view, failed)
+            witness = _evaluate(template, outcome, view, failed)
             if witness.result == "failed":
                 break
         else:
@@ -135,8 +135,8 @@ def _try_views(
     return failures[0]
 
 
-def _evaluate(manifest: Manifest, outcome: Outcome, view: _View, failed: Witness) -> Witness:
-    result, printed = result_of(manifest, outcome), outcome.stdout.decode(errors="replace")
+def _evaluate(template: CommandTemplate, outcome: Outcome, view: _View, failed: Witness) -> Witness:
+    result, printed = result_of(template, outcome), outcome.stdout.decode(errors="replace")
     if not result.ok:
         reason = one_line(" ".join(result.output.splitlines()[-4:])[-400:])
     elif outcome.exit_code and (notes := sandbox_notes(outcome)):

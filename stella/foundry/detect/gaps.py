@@ -1,10 +1,10 @@
 """Infer a gap's parameters from its calls, and list each gap once in `tool_gaps.jsonl`."""
 
+import itertools
 import json
 import os
 import time
-from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -27,6 +27,8 @@ class Parameter(NamedTuple):
     name: str
     role: Role
     examples: tuple[str, ...]
+    # The value that an earlier version of the tool had fixed here.
+    default: str | None = None
 
     def typed(self, value: str) -> str | int:
         return int(value) if self.role.type is INTEGER else value
@@ -85,24 +87,27 @@ def gap_of(shape_id: str, calls: Sequence[BashCall], root: Path, max_examples: i
     shape = calls and shape_of(calls[0].command)
     if not shape or shape.id != shape_id:
         return None
-    shape = shape_of(_best_sample(calls, shape, root).command) or shape
+    shape = shape_of(best_sample(calls, shape, root).command) or shape
     # Positions that always held the same value as each other are one parameter.
     columns = [*zip(*(call.arguments for call in calls), strict=True)]
     parameters: dict[tuple[object, ...], Parameter] = {}
-    names, uses = [], Counter[str]()
+    names: list[str | None] = []
     for placeholder, column in zip(shape.placeholders, columns, strict=True):
         role = ROLES[placeholder.role]
         key, values = (role.type, column), tuple(dict.fromkeys(column))
         if len(values) > 1 and key not in parameters:
-            uses[role.name] += 1
-            name = role.name if uses[role.name] == 1 else f"{role.name}_{uses[role.name]}"
-            parameters[key] = Parameter(name, role, values[:max_examples])
+            parameters[key] = Parameter(new_name(role, names), role, values[:max_examples])
         names.append(parameters[key].name if key in parameters else None)
     examples = tuple({call.arguments: call.command for call in calls}.values())[:max_examples]
     return Gap(shape, tuple(names), tuple(parameters.values()), tuple(calls), examples)
 
 
-def _best_sample(calls: Sequence[BashCall], shape: Shape, root: Path) -> BashCall:
+def new_name(role: Role, taken: Container[str | None]) -> str:
+    numbered = (f"{role.name}_{number}" for number in itertools.count(2))
+    return next(name for name in itertools.chain([role.name], numbered) if name not in taken)
+
+
+def best_sample(calls: Sequence[BashCall], shape: Shape, root: Path) -> BashCall:
     """The latest call that had a result, and whose files are still there."""
     # A witness must print something, which `diff` does only when it exits with 1.
     is_quiet = shape.infos[-1].program.is_quiet

@@ -8,8 +8,10 @@ from stella.core.events import Notice
 from stella.core.text import counted
 from stella.diff import digest
 from stella.foundry.context import FoundryContext
+from stella.foundry.registry.built import as_bash_shows_it, is_failed_check
 from stella.foundry.registry.versions import digests_of, tool_paths
 from stella.runtime import CommandRunner, RunContext
+from stella.shell.writes import written_paths
 from stella.store import tools
 from stella.store.tools import InvocationRow, ToolState
 from stella.tools import Arguments, InputCheck
@@ -65,7 +67,7 @@ class Gate:
                 manifest = parse_manifest(files[0], self._paths[0])
             except ManifestError as error:
                 raise HeldBackError(self._name, str(error)) from None
-            self._parsed = files, CommandTemplate(manifest, self._foundry.root, files[1])
+            self._parsed = files, self._foundry.template(manifest, files[1])
         return self._parsed[1]
 
     def call(
@@ -85,18 +87,22 @@ class Gate:
         must_deny = state.needs_isolation or commands.confines_all
         network = self._foundry.network_policy(name, use_allowlist=True, must_deny=must_deny)
         command = template.command(arguments, network)
-        started = time.time()
+        line = template.manifest.command_line(arguments) if template.manifest.is_built else None
+        if line:
+            context.run.watch(written_paths(line))
+        known_changes, started = len(context.changes), time.time()
         launch = (context.run.id, name, state.version, state.script_digest, state.gap_id, started)
         try:
             outcome = commands.run(command, context, reason=f"tool {name}", always_confine=True)
         except KeyboardInterrupt:
             tools.add_launch(store, InvocationRow(*launch, _milliseconds(time.time() - started)))
             raise
-        result = result_of(template.manifest, outcome)
+        result = result_of(template, outcome)
+        has_worked = result.ok or bool(line and is_failed_check(outcome, line))
         row = InvocationRow(
             *launch,
             duration_ms=_milliseconds(outcome.duration),
-            ok=result.ok,
+            ok=has_worked,
             exit_status=outcome.exit_code,
             timed_out=outcome.timed_out,
             output_bytes=outcome.output_bytes,
@@ -107,9 +113,13 @@ class Gate:
         )
         tools.add_launch(store, row)
         # A success can trip the breaker only by filling the window.
-        may_trip = not (result.ok and self._is_window_full)
+        may_trip = not (has_worked and self._is_window_full)
         if may_trip and (reason := self._check_breaker(state)):
             context.emit(Notice(f"the breaker turned {name} off: {reason}"))
+        if line:
+            return as_bash_shows_it(
+                result, outcome, line, context.changes[known_changes:], commands
+            )
         return result
 
     def _refusal(self, state: ToolState, cause: str) -> HeldBackError:

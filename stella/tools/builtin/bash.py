@@ -92,7 +92,8 @@ class Bash:
             return self._start(command, script, context)
         known_changes = len(context.changes)
         outcome = self._commands.run(command, context, reason=script, shown_as=script)
-        context.record_bash_call(script, _is_ok(outcome), outcome.duration * 1000)
+        asked = arguments.get("timeout_ms")
+        context.record_bash_call(script, _is_ok(outcome), outcome.duration * 1000, asked)
         printed = (outcome.stdout + outcome.stderr).decode(errors="replace")
         notes = tools.sandbox_notes(outcome)
         if outcome.timed_out:

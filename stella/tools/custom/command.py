@@ -8,7 +8,7 @@ from pathlib import Path
 
 from stella.core.calls import ToolResult
 from stella.core.errors import ToolError
-from stella.core.limits import COMMAND_OUTPUT_BYTES
+from stella.core.limits import COMMAND_OUTPUT_BYTES, MAX_TIMEOUT_MS
 from stella.core.log import suppress
 from stella.core.text import one_line, plain_output, whole_tail
 from stella.fs.encoding import declared_encoding
@@ -56,8 +56,14 @@ def encoding_problem(script: bytes) -> str | None:
 class CommandTemplate:
     """The part of a tool's command that is the same for every call."""
 
-    def __init__(self, manifest: Manifest, root: Path, script: bytes | None = None) -> None:
+    def __init__(
+        self, manifest: Manifest, root: Path, script: bytes | None = None, bash_timeout_ms: int = 0
+    ) -> None:
         """A foundry tool's `script` is given as bytes, since its file could change meanwhile."""
+        needed = manifest.foundry and manifest.foundry.min_timeout_ms
+        self.timeout_ms = manifest.timeout_ms or min(
+            max(bash_timeout_ms, needed or 0), MAX_TIMEOUT_MS
+        )
         self.manifest, self.script, self._root = manifest, script, root
         self._argv = manifest.command
         if script is not None:
@@ -75,7 +81,7 @@ class CommandTemplate:
         return Command(
             argv=self._argv,
             cwd=self._root,
-            timeout=self.manifest.timeout_ms / 1000,
+            timeout=self.timeout_ms / 1000,
             stdin=_as_json(arguments),
             env=self._env | variables,
             output_limit=COMMAND_OUTPUT_BYTES,
@@ -97,7 +103,8 @@ class CommandTemplate:
                 )
 
 
-def result_of(manifest: Manifest, outcome: Outcome) -> ToolResult:
+def result_of(template: CommandTemplate, outcome: Outcome) -> ToolResult:
+    manifest = template.manifest
     notes = sandbox_notes(outcome) if outcome.denials or outcome.hints else []
     if outcome.exit_code in manifest.ok_exit_codes and not outcome.timed_out:
         # An accepted exit code with output only on stderr would look like an empty result.
@@ -110,7 +117,7 @@ def result_of(manifest: Manifest, outcome: Outcome) -> ToolResult:
         if data
     ]
     if outcome.timed_out:
-        notes.append(f"{manifest.name} timed out after {manifest.timeout_ms} ms")
+        notes.append(f"{manifest.name} timed out after {template.timeout_ms} ms")
     else:
         notes.append(f"{manifest.name} failed with exit code {outcome.exit_code}")
     return _result(False, "\n".join(tails), notes)
@@ -124,7 +131,8 @@ def call_hand_written(
     manifest: Manifest, commands: CommandRunner, arguments: Arguments, context: RunContext
 ) -> ToolResult:
     root = context.paths.root
-    command = CommandTemplate(manifest, root).command(arguments)
+    template = CommandTemplate(manifest, root)
+    command = template.command(arguments)
     shown = f"{shlex.join(command.argv)} <<< {shlex.quote(command.stdin.decode().rstrip())}"
     outcome = commands.run(command, context, reason=f"tool {manifest.name}", shown_as=shown)
     if outcome.exit_code not in manifest.ok_exit_codes and (script := script_of(manifest, root)):
@@ -133,7 +141,7 @@ def call_hand_written(
             source = read_tool_file(script)
             if b"#!" in source[:8].replace(b"\0", b"") and (problem := encoding_problem(source)):
                 outcome = replace(outcome, hints=(*outcome.hints, f"{script.name} {problem}"))
-    return result_of(manifest, outcome)
+    return result_of(template, outcome)
 
 
 def _as_json(arguments: Arguments) -> bytes:

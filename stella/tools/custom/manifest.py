@@ -3,8 +3,9 @@
 import json
 import os
 import re
+import shlex
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -36,6 +37,8 @@ class FoundryTable:
     witness_input: Mapping[str, Any]
     gap_id: str | None
     signature: str | None
+    # What its command needed under `bash`, if a call asked for more time or took long.
+    min_timeout_ms: int | None = None
 
 
 @dataclass(frozen=True)
@@ -46,7 +49,8 @@ class Manifest:
     spec: ToolSpec
     # A foundry tool may have none.
     command: tuple[str, ...]
-    timeout_ms: int
+    # None for a built tool that follows `bash`.
+    timeout_ms: int | None
     ok_exit_codes: tuple[int, ...]
     env: Mapping[str, str]
     # None for a hand-written tool.
@@ -56,6 +60,30 @@ class Manifest:
     @property
     def name(self) -> str:
         return self.spec.name
+
+    @property
+    def is_built(self) -> bool:
+        """Whether the foundry wrote it, in place of a `bash` command."""
+        return bool(self.foundry and self.foundry.gap_id and self.foundry.signature)
+
+    def signature_with(self, render: Callable[[str], str]) -> str:
+        """A built tool's command, with `render(name)` in place of each `<name>` of an input."""
+        assert self.foundry
+        inputs = self.spec.input_schema["properties"]
+        return re.sub(
+            r"<(\w+)>",
+            lambda found: render(found[1]) if found[1] in inputs else found[0],
+            self.foundry.signature or "",
+        )
+
+    def command_line(self, arguments: Mapping[str, Any]) -> str:
+        """What a built tool's call stands for. It is only ever parsed: what runs is the script."""
+        inputs = self.spec.input_schema["properties"]
+        values = {
+            x: each.get("default", "") for x, each in inputs.items() if isinstance(each, dict)
+        }
+        values.update(arguments)
+        return self.signature_with(lambda name: shlex.quote(str(values.get(name, ""))))
 
     def script_position(self) -> int | None:
         """Where a foundry tool's `command` names its script: first, or after a shell."""
@@ -67,6 +95,13 @@ class Manifest:
             if os.path.basename(word) not in SHELLS:
                 break
         return None
+
+
+def describe_built(signature: str) -> str:
+    return (
+        f"Run `{signature}`, exactly that, in a sandbox. Each value is one literal word: no glob, "
+        "~ or variable is expanded. For any other form of the command, use bash."
+    )
 
 
 def _is_argument(value: object) -> bool:
@@ -87,6 +122,7 @@ def _is_environment(value: object) -> bool:
 _Keys = Mapping[str, tuple[str, Callable[[Any], object]]]
 _TABLE = ("a table", lambda value: isinstance(value, dict))
 _TEXT = ("some text", lambda value: isinstance(value, str) and value.strip())
+_TIMEOUT = ("a whole number above 0", lambda value: type(value) is int and value > 0)
 _KEYS: _Keys = {
     "name": (
         f"a name matching {TOOL_NAME}",
@@ -97,7 +133,7 @@ _KEYS: _Keys = {
         'a list of words with no shell, such as ["./tool.sh", "--all"]',
         lambda value: _is_list(value, _is_argument) and value[0],
     ),
-    "timeout_ms": ("a whole number above 0", lambda value: type(value) is int and value > 0),
+    "timeout_ms": _TIMEOUT,
     "ok_exit_codes": (
         "a list of exit codes from 0 to 255",
         lambda value: _is_list(value, lambda code: type(code) is int and 0 <= code <= 255),
@@ -110,6 +146,7 @@ _FOUNDRY_KEYS: _Keys = {
     "witness_input": _TABLE,
     "gap_id": _TEXT,
     "signature": _TEXT,
+    "min_timeout_ms": _TIMEOUT,
     "occurrences": ("a whole number", lambda value: type(value) is int),
 }
 
@@ -195,7 +232,21 @@ def _manifest(table: dict[str, Any], path: Path) -> Manifest:
     )
     if foundry and manifest.command and manifest.script_position() is None:
         raise ManifestError(f"a foundry tool runs only {name}.sh beside it; leave command out")
-    return manifest
+    return _as_built(manifest, table.get("timeout_ms")) if manifest.is_built else manifest
+
+
+def _as_built(manifest: Manifest, timeout_ms: int | None) -> Manifest:
+    """A built tool has a timeout of its own only if a person gave it one."""
+    table = manifest.foundry
+    assert table
+    assert table.signature
+    # The first release wrote this description, and past 30 s a timeout that was only a guess.
+    if manifest.spec.description == f"Run `{one_line(table.signature, 600)}`":
+        if timeout_ms and timeout_ms > DEFAULT_TIMEOUT_MS:
+            table, timeout_ms = replace(table, min_timeout_ms=manifest.timeout_ms), None
+        spec = replace(manifest.spec, description=describe_built(table.signature or ""))
+        manifest = replace(manifest, spec=spec, foundry=table)
+    return manifest if timeout_ms else replace(manifest, timeout_ms=None)
 
 
 def _check_keys(table: Mapping[str, Any], keys: _Keys, section: str) -> Iterator[str]:
@@ -236,7 +287,9 @@ def _foundry_table(table: Mapping[str, Any], spec: ToolSpec) -> FoundryTable:
             elif isinstance(declared, dict) and "default" in declared:
                 witness_input[key] = declared["default"]
     _require_json(witness_input, "[foundry] witness_input")
-    return FoundryTable(witness_input, table.get("gap_id"), table.get("signature"))
+    return FoundryTable(
+        witness_input, table.get("gap_id"), table.get("signature"), table.get("min_timeout_ms")
+    )
 
 
 def _require_json(value: object, where: str) -> None:
