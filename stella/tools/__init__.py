@@ -13,6 +13,7 @@ from stella.core.limits import MAX_INPUT_DEPTH, MAX_OUTPUT_BYTES
 from stella.core.text import head_and_tail, well_formed
 from stella.runtime import RunContext
 from stella.sandbox import Outcome
+from stella.tools.coercion import unquoted
 
 if TYPE_CHECKING:
     from jsonschema_rs import ValidationError
@@ -144,11 +145,13 @@ class InputCheck:
             )
         arguments = {key: value for key, value in given.items() if not self._is_omitted(key, value)}
         try:
-            problems = [_describe(error) for error in self._validator.iter_errors(arguments)]
+            errors = list(self._validator.iter_errors(arguments))
         except ValueError as error:
             raise self._refusal(f"it is not JSON ({error})") from None
-        if problems:
-            raise self._refusal("; ".join(problems[:_MAX_PROBLEMS_NAMED]))
+        if decoded := unquoted(arguments, errors):
+            return self.checked(decoded)
+        if errors:
+            raise self._refusal("; ".join(map(_describe, errors[:_MAX_PROBLEMS_NAMED])))
         return arguments
 
     def _is_valid(self, arguments: dict[str, Any]) -> bool:
