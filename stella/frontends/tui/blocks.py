@@ -12,12 +12,13 @@ from stella.core import events
 from stella.core.calls import subject_of
 from stella.core.events import FileChange, ToolEnd, ToolStart
 from stella.core.report import Denial, Summary
-from stella.core.text import counted, head_and_tail, one_line, printable, well_formed
+from stella.core.text import counted, head_and_tail, one_line, plain_output, printable, well_formed
 from stella.diff import hunks
 from stella.frontends.tui.rows import BLANK, diffstat, hard_wrap, render_rows, row, truncate
 
 _TEXT_CHARACTERS = 4000
 _OUTPUT_ROWS = 3
+_LIVE_ROWS = 8
 _EDIT_ROWS = 8
 _EDIT_CHARACTERS = 20_000
 _INPUT_BYTES = 192 << 10
@@ -75,6 +76,8 @@ class CallBlock(TranscriptBlock):
 
     start: ToolStart
     end: ToolEnd | None = None
+    # What its command has printed so far.
+    printed: str = ""
     paths: set[str] = field(default_factory=set)
     added: int = 0
     removed: int = 0
@@ -83,6 +86,14 @@ class CallBlock(TranscriptBlock):
     def title(self) -> str:
         subject = one_line(subject_of(self.start.input), 300)
         return f"{one_line(self.start.name, 64)} {subject}".rstrip()
+
+    @property
+    def output(self) -> str:
+        if self.end is None:
+            return self.printed
+        # An escape code in a file is part of what the user looks at.
+        is_file = self.start.name in ("read_file", "search")
+        return self.end.output if is_file else plain_output(self.end.output)
 
     def add_change(self, change: FileChange) -> None:
         if change.event != "R":
@@ -113,28 +124,23 @@ class CallBlock(TranscriptBlock):
             shown = head_and_tail(well_formed(shown[: 4 * _INPUT_BYTES]), _INPUT_BYTES)
             separator = "\n" if "\n" in shown else " "
             lines += [(line, "cyan") for line in hard_wrap(f"{key}:{separator}{shown}", width)]
-        output = self.end.output if self.end else "The call has not ended yet."
-        lines += [("", "none"), ("Output", "bold")]
-        return lines + [(line, "none") for line in hard_wrap(output, width)]
+        lines += [("", "none"), ("Output" if self.end else "Output so far", "bold")]
+        return lines + [(line, "none") for line in hard_wrap(self.output, width)]
 
     def _preview(self, width: int) -> list[tuple[str, str]]:
+        output = self.output.strip("\n")
         if self.end is None:
-            return []
+            return _last_lines(output, _LIVE_ROWS)
         if self.end.ok and self.start.name == "edit_file":
             return _edit_preview(self.start.input)
         if self.end.ok and self.start.name in ("read_file", "write_file", "delete_file"):
             return []
-        output = self.end.output.strip("\n")
         if output == "[no output]":
             return []
-        total = output.count("\n") + 1
-        last = output.rsplit("\n", _OUTPUT_ROWS)[-_OUTPUT_ROWS:]
-        if total == 1 and not self.end.ok:
+        if not (self.end.ok or "\n" in output):
             # A refusal is one sentence, and its end says what to do.
             return [(line, "red") for line in hard_wrap(output[:1000], width)[:_OUTPUT_ROWS]]
-        shown = [(_clip(line), "dim") for line in last if output]
-        earlier = total - len(last)
-        return [(f"… {counted(earlier, 'earlier line')}", "dim italic")] * (earlier > 0) + shown
+        return _last_lines(output, _OUTPUT_ROWS)
 
 
 def user_block(text: str) -> TextBlock:
@@ -176,6 +182,14 @@ def summary_blocks(summary: Summary, *, was_interrupted: bool) -> list[Transcrip
         what += "" if all(record.counted for record in records) else ", and more not counted"
         blocks.append(TextBlock("·", f"Run {summary.run_id} changed {what}", "dim"))
     return blocks
+
+
+def _last_lines(output: str, count: int) -> list[tuple[str, str]]:
+    last = output.rsplit("\n", count)[-count:] if output else []
+    earlier = output.count("\n") + 1 - count
+    # After a carriage return, a terminal shows only what follows it.
+    shown = [(_clip(line.rstrip("\r").rpartition("\r")[2]), "dim") for line in last]
+    return [(f"… {counted(earlier, 'earlier line')}", "dim italic")] * (earlier > 0) + shown
 
 
 def _edit_preview(arguments: Mapping[str, object]) -> list[tuple[str, str]]:

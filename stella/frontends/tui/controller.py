@@ -77,7 +77,7 @@ class ChatController:
                 self._post(update)
             on_failure.pop_all()
         self.root, self.run_ids = session.root, session.run_ids
-        self.store_location = session.store_location
+        self.store_location, self.live_output = session.store_location, session.live_output
         self._approvals = Approvals(self.root)
         self._worker = SessionWorker(session)
         session.reflections.emit = self._post_late

@@ -135,6 +135,9 @@ class ChatScreen(Screen[None]):
             self.prompt.display = False
             self.dialog.open(self._waiting_dialog)
             self._waiting_dialog = None
+        # With updates still waiting, the output could be that of a later call.
+        if not self._controller.updates:
+            self.transcript.show_output(self._controller.live_output())
         self.transcript.draw()
         self.files.draw()
         if (captions := (self._activity(), self._key_hints())) != self._captions:

@@ -13,6 +13,7 @@ from stella.core import events as stream
 from stella.frontends.tui.blocks import CallBlock, TranscriptBlock, event_block
 from stella.frontends.tui.markdown import MarkdownChunk, MarkdownSplitter
 from stella.frontends.tui.rows import BLANK, REVERSE, RowView
+from stella.runtime import LiveOutput
 
 # Drawing stops after this long and goes on in the next frame, so that keys are not kept waiting.
 _DRAWING_S = 0.008
@@ -30,7 +31,7 @@ class Transcript(RowView, can_focus=True):
 
     def __init__(self) -> None:
         super().__init__()
-        self._drawn_width = 0
+        self._drawn_width = self._printed_bytes = 0
         self.clear()
 
     def clear(self) -> None:
@@ -56,11 +57,12 @@ class Transcript(RowView, can_focus=True):
         self._follows = True
 
     def show(self, event: stream.Event) -> None:
-        running = self.calls[-1] if self.calls and self.calls[-1].end is None else None
+        running = self._running_call()
         match event:
             case stream.Text(text=text) if text:
                 self._stream(text)
             case stream.ToolStart():
+                self._printed_bytes = 0
                 self.calls.append(CallBlock(event))
                 self.add(self.calls[-1])
             case stream.ToolEnd() if running:
@@ -74,6 +76,13 @@ class Transcript(RowView, can_focus=True):
                     self._rewrite(chunk, "")
         if block := event_block(event):
             self.add(block)
+
+    def show_output(self, output: LiveOutput | None) -> None:
+        """Show what the running call's command has printed, if that has grown."""
+        running = self._running_call()
+        if running and output and output.size not in (0, self._printed_bytes):
+            self._printed_bytes, running.printed = output.size, output.text()
+            self._stale[self._positions[running]] = None
 
     def draw(self) -> None:
         """Render the stale blocks, the latest first."""
@@ -135,6 +144,9 @@ class Transcript(RowView, can_focus=True):
     def action_open(self) -> None:
         if self._selected:
             self.post_message(self.Opened(self._selected))
+
+    def _running_call(self) -> CallBlock | None:
+        return self.calls[-1] if self.calls and self.calls[-1].end is None else None
 
     def _append(self, block: TranscriptBlock) -> None:
         self._positions[block] = len(self._blocks)

@@ -320,3 +320,12 @@ async def test_a_refused_lookup_is_shown_by_its_name(chat):
         await ui.enter("Check for updates")
 
         await ui.sees("denied: a lookup of updates.test by bash")
+
+
+async def test_a_command_shows_its_output_as_it_runs_without_escape_codes(chat):
+    script = rf"seq 101 120; printf '\033[32m%s%%\r\033[0m' 10 $((7 * 7)); {WAIT}"
+    async with chat(bash(script), DONE, size=(80, 24), sandbox="all") as ui:
+        await ui.enter("Go")
+        await ui.sees("13 earlier lines", "│ 120", "│ 49%")
+        ui.press("escape")
+        await ui.sees("Interrupted", "│ 49%", "stopped before it finished")
