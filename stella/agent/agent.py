@@ -56,10 +56,12 @@ class Agent:
 
     def clear(self) -> None:
         self._conversation = Conversation()
+        self._was_resumed = False
         self._root_notes: str | None = None
 
     def resume(self, conversation: Conversation) -> None:
         self._conversation = conversation
+        self._was_resumed = True
 
     def resume_latest(self, store: Store | None) -> None:
         self.resume(Conversation.load(store))
@@ -84,6 +86,10 @@ class Agent:
         turn = Turn(self._provider, self._toolbox, context, self._settings.run, recorder)
         conversation = self._conversation
         earlier_messages = list(conversation.messages)
+        reads = context.run.files.reads
+        if self._was_resumed:
+            reads.restore(conversation.known_files)
+            self._was_resumed = False
         conversation.tasks.append(well_formed(task))
         try:
             return self._run(turn, options)
@@ -103,6 +109,7 @@ class Agent:
                 # A turn that never started leaves nothing to resume.
                 if conversation.messages:
                     conversation.is_chat |= options.is_chat
+                    conversation.known_files = reads.to_json()
                     conversation.save(context.run.store, context.run.id)
 
     def _run(self, turn: Turn, options: RunOptions) -> RunResult:

@@ -65,6 +65,8 @@ class Conversation:
     # Whether any of its turns was the chat's, and the run that last saved it.
     is_chat: bool = False
     saved_by: int | None = None
+    # What each file held when the model last read or wrote it, as the ledger describes that.
+    known_files: dict[str, object] = field(default_factory=dict)
 
     def start_task(self, text: str) -> None:
         self._task_message = UserMessage(text)
@@ -162,7 +164,8 @@ class Conversation:
     def to_json(self) -> str:
         messages = [_to_fields(message) for message in self.messages]
         saved = {"preamble": self.prefix_digest, "tasks": self.tasks, "messages": messages}
-        return json.dumps({"format": _FORMAT, **saved})
+        files = {"files": self.known_files} if self.known_files else {}
+        return json.dumps({"format": _FORMAT, **saved, **files})
 
     def save(self, store: Store, run_id: int) -> None:
         title = next(iter(self.tasks), "")
@@ -190,7 +193,12 @@ class Conversation:
                     "a newer Stella saved this conversation; upgrade, or leave out --continue"
                 )
             messages = [_from_fields(fields) for fields in saved["messages"]]
-            return cls(messages, list(saved["tasks"]), prefix_digest=saved["preamble"])
+            return cls(
+                messages,
+                list(saved["tasks"]),
+                prefix_digest=saved["preamble"],
+                known_files=dict(saved.get("files", {})),
+            )
         except (ValueError, LookupError, TypeError, RecursionError):
             raise UsageError(
                 "the saved conversation is damaged; leave out --continue to start a new one"

@@ -71,7 +71,9 @@ def confirmed(stream: Stream, question: str) -> bool:
     return sys.stdin.buffer.readline().strip().lower() in (b"y", b"yes")
 
 
-def argument_or_stdin(argument: str, limit: int = MAX_JSON_BYTES) -> str:
+def argument_or_stdin(
+    argument: str, limit: int = MAX_JSON_BYTES, errors: str = "surrogateescape"
+) -> str:
     """The argument itself, or for `-` all of stdin as text."""
     if argument != "-":
         return argument
@@ -81,7 +83,7 @@ def argument_or_stdin(argument: str, limit: int = MAX_JSON_BYTES) -> str:
     from stella.fs.files import read_text_input
 
     stdin = cast("io.BufferedIOBase", sys.stdin.buffer)
-    return read_text_input(stdin, limit, "the input on stdin", "surrogateescape")
+    return read_text_input(stdin, limit, "the input on stdin", errors)
 
 
 def restart_in_utf8() -> None:

@@ -4,12 +4,15 @@ Notepad and PowerShell write BOMs. Nothing else is ever guessed.
 """
 
 import codecs
-from collections.abc import Iterator
+import os
+from collections.abc import Iterable, Iterator
+from functools import partial
 from io import FileIO
 from typing import NamedTuple
 
 MAX_BOM_BYTES = 4
 _CHUNK_BYTES = 1 << 20
+_KEEP_BYTES = "stella.keep_bytes"
 
 
 class Encoding(NamedTuple):
@@ -71,14 +74,42 @@ def to_utf8(data: bytes) -> tuple[bytes, Encoding]:
     return text, encoding
 
 
-def utf8_chunks(file: FileIO) -> Iterator[bytes]:
+def utf8_chunks(file: FileIO, encoding: Encoding | None = None) -> Iterator[bytes]:
     """A user's file of any size as UTF-8, for display, in bounded memory. No chunk is empty."""
-    bom, codec = declared_encoding(file.read(MAX_BOM_BYTES))
+    bom, codec = encoding or declared_encoding(os.pread(file.fileno(), MAX_BOM_BYTES, 0))
     file.seek(len(bom))
-    decoder = codecs.getincrementaldecoder(codec)("replace") if codec else None
-    while chunk := file.read(_CHUNK_BYTES):
-        if text := (decoder.decode(chunk).encode() if decoder else chunk):
-            yield text
+    return transcoded(iter(partial(file.read, _CHUNK_BYTES), b""), codec)
+
+
+def transcoded(pieces: Iterable[bytes], codec: str | None) -> Iterator[bytes]:
+    """Text as UTF-8. Bytes that the codec does not know stay, as they do where there is none."""
+    if codec is None:
+        return iter(pieces)
+    texts = codecs.iterdecode(pieces, codec, _KEEP_BYTES)
+    return (text.encode(errors="surrogateescape") for text in texts)
+
+
+def is_utf8(pieces: Iterable[bytes], *, is_whole: bool = True) -> bool:
+    """Unless `is_whole`, the last character may be cut."""
+    decoder = codecs.getincrementaldecoder("utf-8")()
+    try:
+        for piece in pieces:
+            if decoder.getstate()[0] or not piece.isascii():
+                decoder.decode(piece)
+        decoder.decode(b"", is_whole)
+    except UnicodeDecodeError:
+        return False
+    return True
+
+
+def _keep_bytes(error: UnicodeError) -> tuple[str, int]:
+    """Like `surrogateescape`, which fails on the bytes below 0x80 that UTF-16 can leave over."""
+    assert isinstance(error, UnicodeDecodeError)
+    unknown = error.object[error.start : error.end]
+    return "".join(chr(0xDC00 + x) if x >= 0x80 else f"\\x{x:02x}" for x in unknown), error.end
+
+
+codecs.register_error(_KEEP_BYTES, _keep_bytes)
 
 
 def with_lf(text: str) -> str:

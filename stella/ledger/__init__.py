@@ -1,6 +1,6 @@
 """Record what each run touches, and take it back. No other package writes a user's file."""
 
-from stella.ledger.files import VERBS, FileRead, Splice, WriteResult, open_for_reading
+from stella.ledger.files import VERBS, FileRead, Splice, WriteResult, open_for_reading, suggest_name
 from stella.ledger.ledger import Checkpoint, Ledger, Run, require_tracking
 from stella.ledger.writer import require_within_limit
 
@@ -15,4 +15,5 @@ __all__ = [
     "open_for_reading",
     "require_tracking",
     "require_within_limit",
+    "suggest_name",
 ]

@@ -89,6 +89,7 @@ class Run:
         # After the refresh, which may have saved some.
         self._maintenance.keep_packs_open()
         if not tracker:
+            self._reads.forget_unread()
             yield
             return
         self._lock.log_command(reason)
@@ -178,7 +179,7 @@ class Run:
             notify_paths(self._emit, why, kept)
             Restore(self._writer, self.id, self._emit).run(PendingRestore(reason, steps))
         for step in steps:
-            self._reads.forget(step.path)
+            self._reads.follow(step.path, step.digests, if_read=True)
 
     def _note_touch(self, event: Event) -> None:
         if self._tracker and isinstance(event, FileChange):
@@ -204,6 +205,9 @@ class Run:
                     self.violations += only_write_violations(tracker, counter.pending)
                 if found := self._found:
                     tracker.commit(found)
+                    # Beside a background command, a person's edit is taken for the run's.
+                    for each in () if self._background else found.changes:
+                        self._reads.follow(each.change.path, each.digests)
                 caveats = found.caveats if found else [recovery.UNKNOWN_CHANGES]
                 runs.add_caveats(self.store, self.id, () if found else caveats)
                 self._found = None

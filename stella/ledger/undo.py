@@ -123,6 +123,8 @@ def apply_undo(ledger: Ledger, run: Run, shown: UndoPlan) -> UndoPlan:
             planner = _look(ledger, run_id, options, obstacles, save=True)
             plan = _plan(ledger, run_id, options, planner, obstacles, shown.changes)
         Restore(ledger.writer, run.id, ledger.emit).run(plan.restore, plan.changes)
+    for step in plan.restore.steps:
+        ledger.reads.follow(step.path, step.digests)
     return plan
 
 

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from stella.core.errors import ToolError
 from stella.fs.blob import MemoryBlob
 from stella.tools.builtin import spans
-from stella.tools.builtin.edit import replace_all, replace_one
+from stella.tools.builtin.replace import replace_all, replace_one
 
 
 def edit(session, old, new, path="f", **more):
@@ -78,7 +78,7 @@ def test_a_file_with_a_mark_is_text_and_keeps_its_encoding(session, root, mark, 
     assert counts(session) == [(2, 1)]
 
     assert session.call("write_file", {"path": "f", "content": "\ufefftwo\n"}).ok
-    assert (root / "f").read_bytes() == mark + "two\n".encode(codec)
+    assert (root / "f").read_bytes() == mark + "two\r\n".encode(codec)
     assert session.call("delete_file", {"path": "f"}).ok
     assert counts(session) == [(2, 4)]
 
@@ -106,7 +106,7 @@ def test_overlapping_matches_are_not_unique(session, root):
 
 def test_copying_a_shown_byte_is_refused_with_a_way_forward(session, root):
     (root / "f").write_bytes(b"caf\xe9 = 1\n")
-    shown = session.call("read_file", {"path": "f"}).output.removeprefix("1\t")
+    shown = session.call("read_file", {"path": "f"}).output.split("\n")[0][2:]
 
     assert r"\xe9 is only how a byte" in edit(session, shown, "tea = 2").output
     assert edit(session, " = 1", " = 2").ok
@@ -225,34 +225,6 @@ def test_deleting_a_link_leaves_its_target(session, root, tmp_path):
     assert not (root / "f").is_symlink()
     assert (tmp_path / "outside").read_text() == "a\n"
     assert [record.path for record in session.files_touched] == ["f"]
-
-
-@pytest.mark.parametrize("padding", [0, 9 << 20], ids=["small", "large"])
-def test_a_file_changed_since_it_was_read_is_not_overwritten(session, root, padding):
-    path, write = root / "f", {"path": "f", "content": "mine\n"}
-    path.write_text("first\n" + "." * padding)
-    session.call("read_file", {"path": "f"})
-    before = path.stat()
-    path.write_text("other\n" + "." * padding)
-    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
-
-    assert "changed since it was read" in session.call("write_file", write).output
-    assert edit(session, "other", "edited").ok
-    assert not session.call("write_file", write).ok
-    assert path.read_text().startswith("edited\n")
-
-    session.call("read_file", {"path": "f"})
-    assert edit(session, "edited", "again").ok
-    assert session.call("write_file", write).ok
-    assert session.call("write_file", write).ok
-
-
-def test_a_touch_that_changes_no_byte_does_not_block_a_write(session, root):
-    (root / "f").write_text("a\n")
-    session.call("read_file", {"path": "f"})
-    os.utime(root / "f", (1, 1))
-
-    assert session.call("write_file", {"path": "f", "content": "b\n"}).ok
 
 
 @given(

@@ -27,7 +27,8 @@ def _failure_keys(message: str) -> dict[str, object]:
 @click.pass_obj
 def command(invocation: Invocation, tool: str, arguments: str) -> int:
     """Call one tool as the model would. `-` reads the JSON from stdin."""
-    given = _parse(argument_or_stdin(arguments))
+    # JSON in another encoding would match nothing, or put its bytes into a UTF-8 file.
+    given = _parse(argument_or_stdin(arguments, errors="strict"))
     progress = Progress(invocation)
     with Session(
         invocation.named_workspace,

@@ -18,10 +18,12 @@ from stella.core.calls import ToolResult
 from stella.core.errors import ToolError
 from stella.core.text import readable_size
 from stella.diff import is_binary
-from stella.fs.encoding import utf8_chunks
+from stella.fs.blob import MemoryBlob
+from stella.fs.encoding import MAX_BOM_BYTES, Encoding, utf8_chunks
 from stella.fs.files import open_beneath
 from stella.runtime import RunContext
 from stella.tools import Arguments, Tool
+from stella.tools.builtin.charsets import encoding_of, named_codec
 
 EXPLANATION = (
     "each <omitted ...> stands for an embedded image; copied whole into an edit of this file, "
@@ -62,13 +64,12 @@ def has_placeholder(text: str) -> bool:
     return re.search(_PLACEHOLDER, text) is not None
 
 
-def load(file: FileIO) -> bytes:
+def load(file: FileIO, encoding: Encoding) -> bytes:
     """A notebook as UTF-8, or nothing if it is too large or is not text."""
     if os.fstat(file.fileno()).st_size > _MAX_BYTES:
         return b""
-    file.seek(0)
     buffer = BytesIO()
-    buffer.writelines(utf8_chunks(file))
+    buffer.writelines(utf8_chunks(file, encoding))
     data = buffer.getvalue()
     return b"" if is_binary(data) else data
 
@@ -101,7 +102,8 @@ def restoring_images(tool: Tool) -> Tool:
                 path = context.paths.resolve_for_reading(arguments["path"])
                 data = b""
                 with log.suppress(OSError), open_beneath(context.paths.root, path) as file:
-                    data = load(file)
+                    start = MemoryBlob(file.read(MAX_BOM_BYTES))
+                    data = load(file, encoding_of(start, named_codec(arguments)))
                 restored = {key: _unfolded(text, data, path) for key, text in texts.items()}
                 arguments = {**arguments, **restored}
         return tool.run(arguments, context)

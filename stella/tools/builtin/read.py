@@ -11,16 +11,18 @@ from stella.core.errors import ToolError
 from stella.core.limits import MAX_OUTPUT_BYTES
 from stella.core.text import counted, one_line, readable_size
 from stella.diff import count_lines, is_binary
+from stella.fs.blob import FileBlob
 from stella.fs.encoding import utf8_chunks
 from stella.runtime import RunContext
 from stella.tools import Arguments, Tool, object_schema, with_notes
-from stella.tools.builtin import notebooks
+from stella.tools.builtin import charsets, foreign_text, notebooks
+from stella.tools.builtin.line_endings import style_of
 
 PATH_SCHEMA = {"type": "string", "minLength": 1, "description": "Relative to the workspace"}
 REASON_SCHEMA = {"type": "string", "description": "Why, in a few words"}
 DEFAULT_LINES = 2000
 _SHOWN_LINE_BYTES = 4000
-# Leaves room for the closing note.
+# Leaves room for the closing notes.
 _TEXT_BYTES = MAX_OUTPUT_BYTES - 512
 _BINARY_BYTES = 2000
 # The end of a longer line is not searched for, or one line of a disk image would read it all.
@@ -29,6 +31,12 @@ _SCAN_BYTES = 64 << 20
 _LARGE_FILE_BYTES = 256 << 10
 _SHORT_PAGE_LINES = 50
 _SHORT_PAGE_BYTES = 6 << 10
+_CHECKED_BYTES = 8 << 20
+_ENDING_NOTES: dict[str | None, str] = {
+    "CRLF": "its lines end in CRLF",
+    "mixed": "some lines end in CRLF, and some in LF",
+    "CR": "its lines end in a bare CR, so they count as one",
+}
 _MORE = "[more lines follow; go on with offset={}]"
 
 
@@ -42,11 +50,19 @@ class _Row(NamedTuple):
 
 def _read(arguments: Arguments, context: RunContext) -> ToolResult:
     offset, limit = int(arguments.get("offset", 1)), int(arguments.get("limit", DEFAULT_LINES))
+    codec = charsets.named_codec(arguments)
     with context.run.files.open(arguments["path"], arguments.get("reason")) as file:
         size = os.fstat(file.fileno()).st_size
-        output = shown = excerpt(context.cancellable(utf8_chunks(file)), offset, limit)
+        content = FileBlob(file.fileno(), size)
+        encoding = charsets.encoding_of(content, codec)
+        first = next(chunks := context.cancellable(utf8_chunks(file, encoding)), None)
+        output = shown = excerpt(chain([first] if first else [], chunks), offset, limit)
+        # What was not shown is checked only so far, or a page of a huge file would read it all.
+        checked = max(_CHECKED_BYTES, file.tell() if foreign_text.has_escape(output) else 0)
+        warning = foreign_text.warning(content, encoding, checked)
         notes = [f"file size: {readable_size(size)}"] if size else []
-        if notebooks.is_notebook(arguments["path"]) and (notebook := notebooks.load(file)):
+        is_notebook = notebooks.is_notebook(arguments["path"])
+        if is_notebook and (notebook := notebooks.load(file, encoding)):
             lines = notebooks.folded_lines(notebook)
             rows = (_notebook_row(*line) for line in lines if line.last >= offset)
             shown = _page(rows, limit, _TEXT_BYTES)
@@ -54,7 +70,17 @@ def _read(arguments: Arguments, context: RunContext) -> ToolResult:
         elif size > _LARGE_FILE_BYTES and "limit" not in arguments:
             shown = _shortened(output)
             notes[0] += "; search it, or set limit to read more at once" * (shown != output)
+        if first and not is_binary(first) and (note := _ENDING_NOTES.get(style_of([first]))):
+            notes.insert(0, note)
+    if warning:
+        output, shown = _with_warning(output, warning), _with_warning(shown, warning)
     return ToolResult(True, output, for_model=with_notes(shown, notes))
+
+
+def _with_warning(page: str, warning: str) -> str:
+    """How to go on stays the last line, where a script looks for it."""
+    rows, _, last = page.rpartition("\n")
+    return f"{rows}\n[{warning}]\n{last}" if last.startswith("[more") else f"{page}\n[{warning}]"
 
 
 def excerpt(chunks: Iterator[bytes], offset: int, limit: int) -> str:
@@ -171,6 +197,7 @@ READ_FILE = Tool(
             offset={"type": "integer", "minimum": 1, "description": "The first line, from 1"},
             limit={"type": "integer", "minimum": 1, "description": "How many lines"},
             reason=REASON_SCHEMA,
+            encoding=charsets.ENCODING_SCHEMA,
         ),
         read_only=True,
     ),

@@ -6,7 +6,9 @@ import stat
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from heapq import nsmallest
+from io import FileIO
 from itertools import chain, islice, product
+from typing import TypeAlias
 
 from stella.config.locations import STATE_FOLDER
 from stella.core import log
@@ -15,12 +17,15 @@ from stella.core.errors import ToolError
 from stella.core.limits import MAX_OUTPUT_BYTES
 from stella.core.text import counted, one_line, readable_size, well_formed
 from stella.diff import is_binary
+from stella.fs.blob import FileBlob
 from stella.fs.encoding import utf8_chunks
 from stella.fs.files import open_beneath
 from stella.fs.paths import cache_folder
 from stella.git.ignore import IGNORE_FILE, IgnoreRules, compile_glob
+from stella.ledger import suggest_name
 from stella.runtime import RunContext
 from stella.tools import Arguments, Tool, object_schema
+from stella.tools.builtin import charsets, foreign_text
 from stella.tools.builtin.matching import Matcher, Row
 from stella.tools.builtin.read import REASON_SCHEMA
 
@@ -33,18 +38,24 @@ _SKIPPED_EXAMPLES = 3
 _EXAMPLE_CHARACTERS = 60
 _WINDOWS_A_LINE = 20
 _MAX_CONTEXT_LINES = 100
+# In a pattern: such a character, or an escape that may stand for one.
+_NON_ASCII = r"[^\x00-\x7f]|\\[xuUNp]"
+
+_Find: TypeAlias = Callable[[str, Iterator[bytes]], Iterator[Row]]
 
 
 class _Skipped:
-    """The paths that a search of a folder passed over. An ignored folder ends in a slash."""
+    """The paths that a search passed over, or may have misread. A folder ends in a slash."""
 
     def __init__(self) -> None:
         self.ignored: list[str] = []
         self.binary: list[str] = []
         self.unreadable: list[str] = []
         self.denied: list[str] = []
+        self.foreign: list[str] = []
+        self.bare_cr: list[str] = []
 
-    def notes(self) -> Iterator[str]:
+    def notes(self, codec: str | None) -> Iterator[str]:
         for paths, noun in ((self.ignored, "ignored path"), (self.binary, "binary file")):
             if paths:
                 examples = nsmallest(_SKIPPED_EXAMPLES, paths, key=_least_telling_last)
@@ -57,6 +68,13 @@ class _Skipped:
         if self.unreadable:
             count = counted(len(self.unreadable), "path")
             yield f"[could not read {count}, such as {self.unreadable[0]}]"
+        for paths, fault in (
+            (self.foreign, f"not {codec or 'UTF-8'}, so matches may be missed; give its encoding"),
+            (self.bare_cr, "searched as one line, since its lines end in a bare CR"),
+        ):
+            if paths:
+                others = f", like {counted(len(paths) - 1, 'other file')}," * (len(paths) > 1)
+                yield f"[{one_line(paths[0], _EXAMPLE_CHARACTERS)}{others} is {fault}]"
 
 
 def _least_telling_last(path: str) -> tuple[bool, int]:
@@ -92,21 +110,23 @@ def _search(arguments: Arguments, context: RunContext) -> ToolResult:
     matcher = Matcher(source, context.stop_if_cancelled) if source else None
     skipped = _Skipped()
     if not os.path.lexists(context.paths.root / start):
-        raise ToolError(f"there is no file or folder {start}; search without a path to list files")
+        advice = suggest_name(context.paths, start) or "search without a path to list files"
+        raise ToolError(f"there is no file or folder {start}; {advice}")
     is_folder = os.path.isdir(context.paths.root / start)
     paths = iter([start])
     if is_folder:
         paths = _walk(context, start, _glob_filter(arguments.get("glob"), start), skipped)
+    files = _FileSearch(context, arguments, skipped, is_folder=is_folder)
     rows: Iterable[Row]
     if matcher is None:
         rows = (_count_files if arguments.get("count") else _list_files)(paths, context)
     elif arguments.get("count"):
-        rows = _search_files(paths, matcher.counts, context, skipped if is_folder else None)
+        rows = files.rows(paths, matcher.counts)
     else:
         # In a folder, one minified file must not crowd out the others.
         windows = _WINDOWS_A_LINE if is_folder else _MAX_ROWS
         find = partial(matcher.rows, around=int(arguments.get("context", 0)), max_windows=windows)
-        rows = _search_files(paths, find, context, skipped if is_folder else None)
+        rows = files.rows(paths, find)
     output, for_model = _Page(), _Page()
     for row in rows:
         output.add([row.text])
@@ -114,7 +134,7 @@ def _search(arguments: Arguments, context: RunContext) -> ToolResult:
             for_model.is_full = True
             break
         for_model.add(row.for_model or [row.text])
-    nothing, notes = "no matches" if matcher else "no files", list(skipped.notes())
+    nothing, notes = "no matches" if matcher else "no files", list(skipped.notes(files.codec))
     return ToolResult(True, output.text(nothing, notes), for_model.text(nothing, notes))
 
 
@@ -197,29 +217,56 @@ def _glob_filter(glob: str | None, start: str) -> Callable[[str], bool]:
     return wanted
 
 
-def _search_files(
-    paths: Iterator[str],
-    find: Callable[[str, Iterator[bytes]], Iterator[Row]],
-    context: RunContext,
-    skipped: _Skipped | None,
-) -> Iterator[Row]:
-    """`skipped` is None for a file that the call names: that one is never skipped."""
-    for path in paths:
-        if skipped is not None and os.path.islink(context.paths.root / path):
-            continue
-        try:
-            with open_beneath(context.paths.root, path) as file:
-                chunks = context.cancellable(utf8_chunks(file))
-                first = next(chunks, b"")
-                if skipped is None or not is_binary(first):
-                    yield from find(path, chain([first], chunks))
-                else:
-                    skipped.binary.append(path)
-        except OSError as error:
-            if skipped is None:
-                raise ToolError(f"cannot search {path}: {error.strerror}") from None
-            log.ignored(error)
-            skipped.unreadable.append(path)
+class _FileSearch:
+    """Opens and decodes each file for a matcher. A file that the call names is never skipped."""
+
+    def __init__(
+        self, context: RunContext, arguments: Arguments, skipped: _Skipped, *, is_folder: bool
+    ) -> None:
+        self._context, self._skipped, self._is_folder = context, skipped, is_folder
+        self.codec = charsets.named_codec(arguments)
+        # Other patterns find the same in most encodings, so no file need be checked for them.
+        self._seeks_non_ascii = bool(re.search(_NON_ASCII, arguments.get("pattern", "")))
+
+    def rows(self, paths: Iterator[str], find: _Find) -> Iterator[Row]:
+        root = self._context.paths.root
+        for path in paths:
+            if self._is_folder and os.path.islink(root / path):
+                continue
+            try:
+                with open_beneath(root, path) as file:
+                    yield from self._rows_of(path, file, find)
+            except OSError as error:
+                if not self._is_folder:
+                    raise ToolError(f"cannot search {path}: {error.strerror}") from None
+                log.ignored(error)
+                self._skipped.unreadable.append(path)
+
+    def _rows_of(self, path: str, file: FileIO, find: _Find) -> Iterator[Row]:
+        content = FileBlob(file.fileno(), os.fstat(file.fileno()).st_size)
+        encoding = content.declared_encoding()
+        # Of the files in a folder, those with a BOM say for themselves what they are.
+        if self.codec and not (self._is_folder and encoding.bom):
+            encoding = charsets.encoding_of(content, self.codec)
+        chunks = self._context.cancellable(utf8_chunks(file, encoding))
+        first = next(chunks, b"")
+        if (binary := is_binary(first)) and self._is_folder:
+            self._skipped.binary.append(path)
+            return
+        if not binary and b"\n" not in first and b"\r" in first[:-1]:
+            self._skipped.bare_cr.append(path)
+
+        def check(end: int) -> None:
+            if foreign_text.warning(content, encoding, end):
+                self._skipped.foreign.append(path)
+
+        if is_checked := binary or self._seeks_non_ascii:
+            check(content.size)
+        for row in find(path, chain([first], chunks)):
+            if not is_checked and foreign_text.has_escape(well_formed(row.text)):
+                is_checked = True
+                check(file.tell())
+            yield row
 
 
 SEARCH = Tool(
@@ -241,6 +288,7 @@ SEARCH = Tool(
             },
             count={"type": "boolean", "description": "Only count each file's matches"},
             reason=REASON_SCHEMA,
+            encoding=charsets.ENCODING_SCHEMA,
         ),
         read_only=True,
     ),
