@@ -73,7 +73,7 @@ async def test_a_call_that_is_open_shows_its_output_when_it_ends(chat, root):
         await ui.enter("Go.")
         await ui.sees("○ bash")
         ui.press("ctrl+o")
-        await ui.sees("has not ended")
+        await ui.sees("Output so far")
         (root.parent / "go").touch()
         await ui.sees("│ 42")
 
@@ -230,12 +230,12 @@ async def test_escapes_and_markup_show_as_text_everywhere(chat):
     shown = r"\[b\]x\\x1b\[31m"
     replies = (
         call("write_file", path=odd, content=odd, reason=odd),
-        bash(r"printf 'out [/red]\033]0;t\007'"),
+        bash(r"printf 'out [/red]\033]0;t\007\016'"),
         {"text": f"said {odd} <div>&#x202e;</div>"},
     )
     async with chat(*replies, sandbox="all") as ui:
         await ui.enter("Go.")
-        await ui.sees(f"write_file {shown}", rf"{shown} C \+1", r"out \[/red\]\\x1b\]0;t\\x07")
+        await ui.sees(f"write_file {shown}", rf"{shown} C \+1", r"out \[/red\]\\x0e")
         await ui.sees(f"said {shown} <div>&#x202e;</div>")
         ui.press("ctrl+f")
         await ui.sees(f"─ {shown} ─", rf"-0 +{shown}", rf"1 \+{shown}")
