@@ -4,6 +4,7 @@ Compaction keeps it inside the context window: it drops old tool output, then su
 That invalidates the prompt cache, so it happens seldom and frees a lot. Sizes are in bytes.
 """
 
+import itertools
 import json
 import secrets
 from collections.abc import Sequence
@@ -15,7 +16,7 @@ from stella.agent.turn import Turn
 from stella.core import log
 from stella.core.calls import ToolCall, ToolResult, ToolSpec, subject_of
 from stella.core.errors import UsageError
-from stella.core.events import Compaction, Notice
+from stella.core.events import Compaction, Notice, Retry
 from stella.core.text import head_and_tail, one_line, well_formed
 from stella.diff import digest
 from stella.providers.messages import (
@@ -24,6 +25,7 @@ from stella.providers.messages import (
     ContextTooLong,
     Message,
     ModelRequest,
+    Provider,
     ToolMessage,
     UserMessage,
     input_json,
@@ -38,6 +40,8 @@ ASSUMED_WINDOW_TOKENS = 128_000
 USABLE_FRACTION = 0.75
 # With less than this left to compact, it is something else that does not fit.
 MIN_LIMIT_BYTES = 1500
+# For the system prompt, the tools and the task, which are mostly English.
+_PROSE_BYTES_PER_TOKEN = 3.5
 # What a wire format wraps around each message and each call.
 _OVERHEAD_BYTES = 80
 _DROPPED = "[Old output, dropped to save room. Make the call again if you need it.]"
@@ -56,7 +60,7 @@ class Conversation:
     tasks: list[str] = field(default_factory=list)
     # The message that started the current task. Compaction keeps it word for word.
     _task_message: UserMessage | None = None
-    # How many bytes of messages are assumed to fit the model. None until the first request.
+    # How many bytes of messages fit the model, once its host has refused more.
     max_bytes: int | None = None
     # A digest of the system prompt and the tools that the replies were made with.
     prefix_digest: str = ""
@@ -113,35 +117,44 @@ class Conversation:
         self, turn: Turn, system: str, tools: tuple[ToolSpec, ...], stage: str | None = None
     ) -> AssistantMessage:
         """Ask for the next reply, compacting first if need be, and again if the host says so."""
-        if self.max_bytes is None:
-            window = turn.provider.context_window or ASSUMED_WINDOW_TOKENS
-            self.max_bytes = int(window * BYTES_PER_TOKEN * USABLE_FRACTION)
         original = self.messages
-        limit = self.max_bytes
-        prefix_digest = digest(ascii((system, tools)).encode())
-        while True:
+        learned_limit = self.max_bytes
+        preamble = ascii((system, tools)).encode()
+        fixed_bytes = len(preamble) + _size([self._task_message] if self._task_message else [])
+        has_made_room = False
+        for attempt in itertools.count(1):
+            limit = _limit(turn.provider, fixed_bytes, learned_limit)
             if self._compactable_size() > limit:
                 self._compact(turn, limit)
-            if prefix_digest != self.prefix_digest:
+            if (prefix_digest := digest(preamble)) != self.prefix_digest:
                 self.prefix_digest = prefix_digest
                 self.rewrite(self.messages)
+            lower_limit = int(min(limit, self._compactable_size()) * USABLE_FRACTION)
+            shown = turn.text
             try:
                 reply = turn.ask(ModelRequest(system, tuple(self.messages), tools, stage))
             except ContextTooLong as error:
-                limit = int(min(limit, self._compactable_size()) * USABLE_FRACTION)
-                if limit < MIN_LIMIT_BYTES:
+                if lower_limit < MIN_LIMIT_BYTES:
                     # Compacting did not help, so the conversation is put back.
                     self.rewrite(original)
                     raise
                 log.ignored(error)
             else:
-                self.max_bytes = limit
-                return reply
+                if not reply.may_have_filled_window:
+                    self.max_bytes = learned_limit
+                    break
+                # If more room does not help, it was the output limit after all.
+                if has_made_room or lower_limit < MIN_LIMIT_BYTES:
+                    break
+                has_made_room = True
+            learned_limit = lower_limit
+            if turn.text != shown:
+                turn.emit(Retry(attempt, "the context window is full", delay_s=0.0))
+        return reply
 
     def replace_with_summary(self, turn: Turn) -> None:
         """Compact all of it, between turns. Unless that makes it smaller, it stays as it is."""
-        window = turn.provider.context_window or ASSUMED_WINDOW_TOKENS
-        limit = self.max_bytes or int(window * BYTES_PER_TOKEN * USABLE_FRACTION)
+        limit = _limit(turn.provider, 0, self.max_bytes)
         summary = UserMessage(prompt("compacted", summary=_summarise(turn, self.messages, limit)))
         before, after = (_size(each) // BYTES_PER_TOKEN for each in (self.messages, [summary]))
         if after >= before:
@@ -227,6 +240,18 @@ class Conversation:
         size += _size(self.messages[count:], self._task_message)
         self._size_cache = len(self.messages), size
         return size
+
+
+def _limit(provider: Provider, fixed_bytes: int, learned_limit: int | None) -> int:
+    """How many bytes of messages fit beside the reply and what cannot be compacted."""
+    window = provider.context_window or ASSUMED_WINDOW_TOKENS
+    reply_tokens = min(provider.max_output_tokens or window // 8, window // 2)
+    # In a small window, the system prompt and the tools take far more than their share.
+    tokens = min(
+        window * USABLE_FRACTION, window - reply_tokens - fixed_bytes / _PROSE_BYTES_PER_TOKEN
+    )
+    limit = max(int(tokens * BYTES_PER_TOKEN), MIN_LIMIT_BYTES)
+    return min(limit, learned_limit or limit)
 
 
 def _split_last_step(messages: list[Message], limit: int) -> tuple[list[Message], list[Message]]:
@@ -317,6 +342,7 @@ def _size(messages: Sequence[Message], excluding: UserMessage | None = None) -> 
             texts.append(each.result.output if isinstance(each, ToolMessage) else each.text)
         if isinstance(each, AssistantMessage):
             texts += map(input_json, each.calls)
+            texts += filter(None, [each.reasoning])
     return sum(len(text.encode(errors="replace")) + _OVERHEAD_BYTES for text in texts)
 
 

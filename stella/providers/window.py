@@ -81,7 +81,8 @@ class TruncationDetector:
         elif is_short and (
             is_full or not self._may_be_uncached(counted, new_chars, known, is_ollama)
         ):
-            return 1 << (counted - 4).bit_length()
+            # Ollama cuts a single long message to two tokens more than half of its window.
+            return 1 << (counted - 2).bit_length()
         elif not is_short and counted > _SMALL_PROMPT // 4:
             self._chars_per_token = chars / counted
         self._last[request.stage] = _Counted(request, chars, max(counted, least))

@@ -1,0 +1,127 @@
+"""Local servers with a small window, most of which never say that it is full."""
+
+import json
+from dataclasses import replace
+
+import pytest
+from model_server import Says
+from real_hosts import llama_cpp, ollama, prompt_tokens, tokens
+
+import stella
+
+TASK = "Read every page, and mind the zebra."
+PATHS = ["/v1", "/v1/messages", "/v1/responses"]
+
+
+@pytest.fixture
+def run(root, server):
+    """Runs a model that reads pages of these many lines, and then says that it is done."""
+    (root / "book.txt").write_text("".join(f"line {n} is about very little\n" for n in range(2000)))
+    server.intercept = lambda body: None if "tools" in body else Says("It read some pages.")
+
+    def run(model, pages, path="/v1", task=TASK, settings=""):
+        (root / "stella.toml").write_text(f"[skills]\nmining = false\n[model]\n{settings}")
+        for number, lines in enumerate(pages):
+            page = {"path": "book.txt", "offset": number + 1, "limit": lines}
+            server.play(Says("", [("read_file", page)]))
+        server.play(*[Says("Done.")] * 4)
+        run.events = []
+        url = server.url + path
+        with stella.Session(root, model, base_url=url, on_event=run.events.append) as session:
+            return session.run(task, pipeline=False)
+
+    run.seen = lambda kind: [event for event in run.events if event.type == kind]
+    return run
+
+
+@pytest.mark.parametrize("pages", [[15] * 20, [60] * 6, [250] * 3, [900] * 3, [3, 3, 300, 3, 3, 3]])
+def test_a_prompt_that_ollama_cuts_is_noticed_and_compacted(server, run, pages):
+    server.behaviour = ollama(4096)
+
+    summary = run("ollama/small", pages)
+
+    assert (summary.status, summary.text) == ("completed", "Done.")
+    [notice] = run.seen("notice")
+    assert "window of about 4,096 tokens" in notice.message
+    assert "OLLAMA_CONTEXT_LENGTH" in notice.message
+    assert len(run.seen("retry")) == 1
+    assert TASK in json.dumps(server.requests[-1].body)
+
+
+def test_a_task_that_ollama_cannot_read_whole_is_an_error(server, run):
+    server.behaviour = ollama(4096)
+
+    summary = run("ollama/small", [], task="Mind the zebra. " * 1000)
+
+    assert summary.status == "error"
+    assert "OLLAMA_CONTEXT_LENGTH" in summary.reason
+
+
+def uncached(body, says):
+    """Only what follows the last reply is counted."""
+    messages = body["messages"]
+    return replace(says, usage=(tokens(messages[-2:] if len(messages) > 2 else body), 10, 0))
+
+
+HONEST_COUNTS = {
+    "only uncached tokens": uncached,
+    "no usage": lambda body, says: replace(says, usage=None),
+    "an efficient tokeniser": lambda body, says: replace(
+        says, usage=(prompt_tokens(body) // 2, 9, 0)
+    ),
+    "always the same": lambda body, says: replace(says, usage=(1500, 10, 0)),
+    "a large window": ollama(131_072),
+}
+
+
+@pytest.mark.parametrize("model", ["ollama/small", "local/small"])
+@pytest.mark.parametrize("behaviour", HONEST_COUNTS.values(), ids=HONEST_COUNTS)
+def test_a_low_count_alone_is_not_taken_for_a_cut_prompt(server, run, model, behaviour):
+    server.behaviour = behaviour
+
+    assert run(model, [900, 300, 2, 600]).status == "completed"
+
+    assert (run.seen("compaction"), run.seen("retry")) == ([], [])
+
+
+@pytest.mark.parametrize("path", PATHS)
+@pytest.mark.parametrize("window", [4096, 4321])
+def test_a_reply_that_the_window_cuts_leads_to_compaction(server, run, path, window):
+    server.behaviour = llama_cpp(window, reply_tokens=300)
+
+    summary = run("local/small", [20] * 14, path)
+
+    assert (summary.status, summary.text) == ("completed", "Done.")
+    assert [retry.reason for retry in run.seen("retry")] == ["the context window is full"]
+    assert run.seen("notice") == []
+
+
+def test_a_reply_that_is_still_cut_with_more_room_stands_with_a_notice(server, run):
+    def behaviour(body, says):
+        stop = "limit" if says.text == "Done." else "end"
+        return replace(says, stop=stop, usage=(prompt_tokens(body), 333, 0))
+
+    server.behaviour = behaviour
+
+    assert run("local/small", [900]).text == "Done."
+
+    assert len(run.seen("compaction")) == 1
+    assert "cut short" in run.seen("notice")[0].message
+
+
+def test_a_window_that_an_error_states_is_kept_to_from_then_on(server, run):
+    server.behaviour = llama_cpp(4096)
+
+    assert run("local/small", [900] * 5).status == "completed"
+
+    assert sum(prompt_tokens(request.body) >= 4096 for request in server.requests) == 1
+
+
+@pytest.mark.parametrize("path", PATHS)
+def test_a_configured_window_is_never_overrun(server, run, path):
+    settings = "context_window = 4096\nmax_output_tokens = 700"
+
+    assert run("local/small", [40, 900, 5] * 3, path, settings=settings).status == "completed"
+
+    assert max(prompt_tokens(request.body) for request in server.requests) <= 4096 - 700
+    assert run.seen("compaction")
