@@ -1,8 +1,7 @@
 """What the chat needs of a session, beyond the public API. It may change in any release."""
 
 import os
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -13,13 +12,13 @@ from stella.agent.options import RunOptions
 from stella.agent.skills.background import BackgroundReflections
 from stella.config.settings import ModelSettings
 from stella.core import log
-from stella.core.errors import Interrupted, UsageError
+from stella.core.errors import UsageError
 from stella.core.events import ToolEnd
 from stella.core.limits import MAX_TIMEOUT_MS
 from stella.core.report import Summary
 from stella.core.text import head_and_tail
 from stella.ledger.undo import UndoPlan, can_undo
-from stella.runtime import Approve, LiveOutput, RunResult
+from stella.runtime import LiveOutput, RunResult
 from stella.session import Session
 from stella.store.conversations import ListedConversation, list_conversations
 from stella.store.runs import recent_tasks
@@ -37,9 +36,7 @@ class ChatSession(Session):
     def __init__(
         self, workspace: str | os.PathLike[str] | None, model: str | None = None, **options: Any
     ) -> None:
-        self._ask_user: Approve | None = options.pop("approve", None)
-        self._is_users_command = False
-        super().__init__(workspace, model, approve=self._approve, defer_servers=True, **options)
+        super().__init__(workspace, model, defer_servers=True, **options)
         self.reflections = BackgroundReflections()
         # The conversation to go on with, until there is an agent to take it.
         self._resumed: Conversation | None = None
@@ -98,14 +95,15 @@ class ChatSession(Session):
 
     def run_command(self, command: str) -> Summary:
         """Run the user's own command as a `bash` call, unasked, and tell the model of it later."""
-        result = None
+        context, result = self._runtime.start_run("call", f"!{command}"), None
+        self._runtime.current = replace(context, is_users_own=True)
         try:
-            with self._as_user(), log.suppress(KeyboardInterrupt):
+            with log.suppress(KeyboardInterrupt):
+                self._start_turn()
                 result = self.call("bash", {"command": command, "timeout_ms": MAX_TIMEOUT_MS})
         finally:
             summary = self.end_turn()
-        if summary is None:
-            raise Interrupted
+        assert summary is not None
         # A command that was stopped has no result, but its event has what it had printed.
         ends = [event.output for event in summary.events if isinstance(event, ToolEnd)]
         for output in [result.as_seen_by_model().output] if result else ends:
@@ -127,6 +125,8 @@ class ChatSession(Session):
         context = self._runtime.start_run("call", "/compact", agent.model)
         try:
             agent.compact(context)
+        except KeyboardInterrupt as stop:
+            return self._end_run(RunResult.of_error(stop))
         except BaseException as error:
             self._end_run(RunResult.of_error(error))
             raise
@@ -165,19 +165,6 @@ class ChatSession(Session):
         self._notes, self._resumed = [], None
         if self._agent:
             self._agent.clear()
-
-    @contextmanager
-    def _as_user(self) -> Iterator[None]:
-        """Approvals and plan mode bind only the model."""
-        was_planning = self.is_planning
-        self._is_users_command, self._toolbox.is_read_only = True, False
-        try:
-            yield
-        finally:
-            self._is_users_command, self._toolbox.is_read_only = False, was_planning
-
-    def _approve(self, command: str) -> bool:
-        return self._is_users_command or self._ask_user is None or self._ask_user(command)
 
     def _open_agent(self, model: ModelSettings | None = None) -> Agent:
         agent = super()._open_agent(model)

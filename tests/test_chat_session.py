@@ -150,6 +150,15 @@ def test_the_users_command_runs_unasked_is_told_once_and_can_be_undone(root, ser
     assert not (root / "made").exists()
     assert told.index("Why?") < told.index("exit 3\n42\n[exit code 3]") < told.index("I undid")
     assert last_sent(server) == "And?"
+    assert rows(root, "SELECT * FROM bash_calls") == []
+
+
+def test_the_users_command_is_confined_where_the_models_would_be(root):
+    for scope, escapes in (("foundry", True), ("all", False)):
+        with ChatSession(root, sandbox=scope) as chat:
+            chat.run_command(f"touch ../{scope}")
+
+        assert (root.parent / scope).exists() == escapes
 
 
 def test_a_prompt_that_the_host_refuses_does_not_use_up_the_notes(root, server, served):

@@ -24,3 +24,9 @@ def command_note(command: str, output: str) -> str:
 
 def plan_mode_off_note() -> str:
     return prompt("plan_mode_off")
+
+
+def summary_in(message: str) -> str | None:
+    """The summary, if compaction made this message."""
+    heading = prompt("compacted", summary="")
+    return message.removeprefix(heading) if message.startswith(heading) else None

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, TypeAlias, TypeVar
 
 from stella.config.loading import PolicyFile
 from stella.config.settings import SandboxSettings
-from stella.core.errors import Interrupted, SandboxError, StoreFull, ToolError
+from stella.core.errors import Interrupted, NotAllowed, SandboxError, StoreFull, ToolError
 from stella.core.events import Denied, Emit, FileChange, Notice
 from stella.core.guarantees import Guarantee
 from stella.core.log import suppress
@@ -60,6 +60,8 @@ class RunContext:
     # Of the command that is running, or that was interrupted.
     output: LiveOutput = field(default_factory=LiveOutput)
     background: BackgroundCommands = field(default_factory=BackgroundCommands)
+    # The user typed the call. It needs no approval, and says nothing of the model's habits.
+    is_users_own: bool = False
 
     def stop_if_cancelled(self) -> None:
         if self.cancel.is_set():
@@ -78,6 +80,8 @@ class RunContext:
 
         `timeout_ms` is the one that the call named, if it did.
         """
+        if self.is_users_own:
+            return
         # The command's result stands even if it has filled the disk.
         with suppress(StoreFull):
             add_bash_call(self.run.store, self.run.id, script, ok, duration_ms, timeout_ms)
@@ -229,7 +233,7 @@ class CommandRunner:
         Returns its reply, what the confined services tried meanwhile, and hints about violations.
         """
         if not self.confines_all:
-            self._require_approval(shown_as)
+            self._require_approval(shown_as, context)
         known_violations = len(context.run.violations)
         with self._tracking(context, reason, self.confines_all):
             reply = request()
@@ -284,7 +288,7 @@ class CommandRunner:
     def _admit(self, shown: str, context: RunContext, *, confined: bool) -> None:
         """Before a launch: ask for approval, and give the notices that are due."""
         if not confined:
-            self._require_approval(shown)
+            self._require_approval(shown, context)
             # Counted first: a launch that is interrupted has no outcome, but it ran.
             self.count_unconfined()
             while self._unconfined_notices:
@@ -294,10 +298,10 @@ class CommandRunner:
             if warning := self._sandbox.warning():
                 context.emit(Notice(warning))
 
-    def _require_approval(self, shown: str) -> None:
+    def _require_approval(self, shown: str, context: RunContext) -> None:
         """Raise unless the user allows this to run unconfined."""
-        if self._approve and not self._approve(shown):
-            raise ToolError("the user did not allow this command; ask them, or do without it")
+        if self._approve and not context.is_users_own and not self._approve(shown):
+            raise NotAllowed
 
     def _tracking(
         self, context: RunContext, reason: str, confined: bool

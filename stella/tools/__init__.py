@@ -111,7 +111,7 @@ class Toolbox:
         if name not in self._tools:
             names = ", ".join(spec.name for spec in self.specs())
             raise ToolError(f"there is no tool named {name}; use one of {names}")
-        if not self._allows(tool := self._tools[name]):
+        if not (self._allows(tool := self._tools[name]) or context.is_users_own):
             raise ToolError(
                 f"{name} is off in plan mode; say what you would do, and change nothing"
             )

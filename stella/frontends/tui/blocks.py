@@ -1,7 +1,7 @@
 """The blocks that the transcript is made of, and how each renders at a given width."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
 from rich.table import Table
@@ -18,7 +18,9 @@ from stella.frontends.tui.rows import BLANK, diffstat, hard_wrap, render_rows, r
 
 _TEXT_CHARACTERS = 4000
 _OUTPUT_ROWS = 3
+_REFUSAL_ROWS = 4
 _LIVE_ROWS = 8
+_OWN_OUTPUT_ROWS = 100
 _EDIT_ROWS = 8
 _EDIT_CHARACTERS = 20_000
 _INPUT_BYTES = 192 << 10
@@ -78,6 +80,8 @@ class CallBlock(TranscriptBlock):
     end: ToolEnd | None = None
     # What its command has printed so far.
     printed: str = ""
+    # The user ran it to see its output, so more of that is shown.
+    is_users_own: bool = False
     paths: set[str] = field(default_factory=set)
     added: int = 0
     removed: int = 0
@@ -139,7 +143,10 @@ class CallBlock(TranscriptBlock):
             return []
         if not (self.end.ok or "\n" in output):
             # A refusal is one sentence, and its end says what to do.
-            return [(line, "red") for line in hard_wrap(output[:1000], width)[:_OUTPUT_ROWS]]
+            lines = render_rows(Text(printable(output[:1000])), width)[:_REFUSAL_ROWS]
+            return [(line.text, "red") for line in lines]
+        if self.is_users_own:
+            return _last_lines("\n".join(_wrapped(output, width)), _OWN_OUTPUT_ROWS)
         return _last_lines(output, _OUTPUT_ROWS)
 
 
@@ -190,6 +197,11 @@ def _last_lines(output: str, count: int) -> list[tuple[str, str]]:
     # After a carriage return, a terminal shows only what follows it.
     shown = [(_clip(line.rstrip("\r").rpartition("\r")[2]), "dim") for line in last]
     return [(f"… {counted(earlier, 'earlier line')}", "dim italic")] * (earlier > 0) + shown
+
+
+def _wrapped(output: str, width: int) -> Iterator[str]:
+    for line in output.split("\n"):
+        yield from hard_wrap(line.rstrip("\r").rpartition("\r")[2], width)
 
 
 def _edit_preview(arguments: Mapping[str, object]) -> list[tuple[str, str]]:

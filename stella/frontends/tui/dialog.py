@@ -44,7 +44,7 @@ class _DialogBody(RowView, can_focus=True):
         top, total = self.scroll_offset.y, len(self._lines)
         shown = f"rows {top + 1:,}-{top + self.size.height:,} of {total:,}: ↑↓ shows the rest"
         dialog = self.query_ancestor(Dialog)
-        dialog.border_subtitle = Content(shown if total > self.size.height else "")
+        dialog.border_subtitle = Content(shown if self.display and total > self.size.height else "")
 
 
 class Dialog(Vertical):

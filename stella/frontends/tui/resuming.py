@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterator
 
+from stella.agent.additions import summary_in
 from stella.agent.conversation import Conversation
 from stella.core.calls import ToolCall
 from stella.core.events import Event, Text, ToolEnd, ToolStart
@@ -24,14 +25,14 @@ def replay(conversation: Conversation) -> Iterator[Event | TranscriptBlock]:
     """Its updates for the transcript. Stella's own prompts are left out."""
     prompts = [each.text for each in conversation.messages if isinstance(each, UserMessage)]
     # Compaction takes the oldest messages first.
-    if (lost := _count_lost(conversation.tasks, prompts)) > 0:
-        yield from map(user_block, conversation.tasks[:lost])
-        yield TextBlock("·", "The model has only a summary of the turns above.", "dim")
+    yield from map(user_block, conversation.tasks[: _count_lost(conversation.tasks, prompts)])
     calls: dict[str, ToolCall] = {}
     for message in conversation.messages:
         if isinstance(message, UserMessage):
             tasks = [task for task in conversation.tasks if message.text.startswith(task)]
-            if tasks:
+            if summary := summary_in(message.text):
+                yield TextBlock("·", f"The model has only a summary of the above: {summary}", "dim")
+            elif tasks:
                 yield user_block(max(tasks, key=len))
         elif isinstance(message, ToolMessage):
             if call := calls.get(message.call_id):

@@ -20,7 +20,7 @@ from textual.widget import Widget
 
 from stella.core import __version__
 from stella.core.errors import UsageError
-from stella.core.events import Compaction, Event, Failure, FileChange, ToolEnd, Usage
+from stella.core.events import Compaction, Event, Failure, FileChange, ToolEnd, ToolStart, Usage
 from stella.core.report import Summary
 from stella.core.text import one_line
 from stella.frontends.tui import blocks
@@ -96,7 +96,7 @@ class ChatScreen(Screen[None]):
         self._panes = Horizontal(self.transcript, self.files)
         self._focus_before_pager: Widget | None = None
         self._job_started: float | None = None
-        self._is_stopping = False
+        self._is_stopping = self._is_users_command = False
         self._queued_prompts: deque[str] = deque(controller.first_prompts)
         self._waiting_dialog: DialogRequest | None = None
         self._quit_deadline = 0.0
@@ -170,6 +170,8 @@ class ChatScreen(Screen[None]):
         elif isinstance(event, Compaction):
             self.status.forget_tokens()
         self.transcript.show(event)
+        if isinstance(event, ToolStart):
+            self.transcript.calls[-1].is_users_own = self._is_users_command
         if running and isinstance(event, ToolEnd):
             self.pager.show(running)
 
@@ -177,7 +179,7 @@ class ChatScreen(Screen[None]):
         if summary:
             self.transcript.add(*blocks.summary_blocks(summary, was_interrupted=self._is_stopping))
         self._job_started = self._waiting_dialog = None
-        self._is_stopping = False
+        self._is_stopping = self._is_users_command = False
         if self.dialog.request:
             self.dialog.close()
             self.on_dialog_answered()
@@ -232,6 +234,7 @@ class ChatScreen(Screen[None]):
         controller = self._controller
         self.transcript.add(blocks.user_block(text))
         if command := shell_command(text):
+            self._is_users_command = True
             self._start_job(lambda: controller.run_command(command))
             return
         try:
