@@ -1,7 +1,7 @@
 """What the chat needs of a session, beyond the public API. It may change in any release."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -22,6 +22,7 @@ from stella.runtime import LiveOutput, RunResult
 from stella.session import Session
 from stella.store.conversations import ListedConversation, list_conversations
 from stella.store.runs import recent_tasks
+from stella.tools.builtin import list_files
 
 # The user may not mean the model to study it, and the model can run the command again.
 _NOTE_BYTES = 16 << 10
@@ -131,6 +132,10 @@ class ChatSession(Session):
             self._end_run(RunResult.of_error(error))
             raise
         return self._end_run(RunResult())
+
+    def list_files(self, stop: Callable[[], None]) -> Iterator[str]:
+        """The paths that `search` would list. Any thread may ask."""
+        return list_files(self._runtime.paths, stop)
 
     def apply_undo(self, plan: UndoPlan) -> Summary:
         summary = super().apply_undo(plan)

@@ -109,7 +109,7 @@ class ChatController:
     def paths_to_complete(self) -> list[str]:
         files: list[str] = []
         with log.suppress(StellaError, Interrupted):
-            files += islice(list[str](), _MAX_COMPLETED_FILES)
+            files += islice(self._session.list_files(self._stop_if_closed), _MAX_COMPLETED_FILES)
         return with_folders(files)
 
     def stop_listing(self) -> None:
@@ -240,6 +240,10 @@ class ChatController:
         elif isinstance(update, Text):
             self._lexers.feed(update.text)
         self.updates.append(update)
+
+    def _stop_if_closed(self) -> None:
+        if self._closed.is_set():
+            raise Interrupted
 
     def _save_reflections(self) -> None:
         """Between jobs, and unseen by the screen, which must not look busy."""

@@ -8,6 +8,7 @@ from stella.tools.builtin.edit import DELETE_FILE, EDIT_FILE, WRITE_FILE
 from stella.tools.builtin.notebooks import restoring_images
 from stella.tools.builtin.read import READ_FILE
 from stella.tools.builtin.search import SEARCH
+from stella.tools.builtin.search import list_files as list_files
 
 FILE_WRITERS = (restoring_images(WRITE_FILE), restoring_images(EDIT_FILE), DELETE_FILE)
 # No manifest may use one of these names, whether or not this session has the tool.

@@ -23,6 +23,7 @@ from stella.fs.files import open_beneath
 from stella.fs.paths import cache_folder
 from stella.git.ignore import IGNORE_FILE, IgnoreRules, compile_glob
 from stella.ledger import suggest_name
+from stella.policy import PathPolicy
 from stella.runtime import RunContext
 from stella.tools import Arguments, Tool, object_schema
 from stella.tools.builtin import charsets, foreign_text
@@ -115,11 +116,12 @@ def _search(arguments: Arguments, context: RunContext) -> ToolResult:
     is_folder = os.path.isdir(context.paths.root / start)
     paths = iter([start])
     if is_folder:
-        paths = _walk(context, start, _glob_filter(arguments.get("glob"), start), skipped)
+        wanted = _glob_filter(arguments.get("glob"), start)
+        paths = _walk(context.paths, context.stop_if_cancelled, start, wanted, skipped)
     files = _FileSearch(context, arguments, skipped, is_folder=is_folder)
     rows: Iterable[Row]
     if matcher is None:
-        rows = (_count_files if arguments.get("count") else _list_files)(paths, context)
+        rows = (_count_files if arguments.get("count") else _file_rows)(paths, context)
     elif arguments.get("count"):
         rows = files.rows(paths, matcher.counts)
     else:
@@ -138,7 +140,7 @@ def _search(arguments: Arguments, context: RunContext) -> ToolResult:
     return ToolResult(True, output.text(nothing, notes), for_model.text(nothing, notes))
 
 
-def _list_files(paths: Iterable[str], context: RunContext) -> Iterator[Row]:
+def _file_rows(paths: Iterable[str], context: RunContext) -> Iterator[Row]:
     for path in paths:
         size = _size_of(path, context)
         yield Row(path, None if size is None else [f"{path}\t{readable_size(size)}"])
@@ -160,14 +162,23 @@ def _size_of(path: str, context: RunContext) -> int | None:
     return None
 
 
+def list_files(policy: PathPolicy, stop: Callable[[], None]) -> Iterator[str]:
+    """Every file that a search of the workspace would cover. `stop` may raise to end the walk."""
+    return _walk(policy, stop, policy.resolve_for_reading("."), lambda _: True, _Skipped())
+
+
 def _walk(
-    context: RunContext, start: str, wanted: Callable[[str], bool], skipped: _Skipped
+    policy: PathPolicy,
+    stop: Callable[[], None],
+    start: str,
+    wanted: Callable[[str], bool],
+    skipped: _Skipped,
 ) -> Iterator[str]:
     """The wanted files below `start` that no ignore file hides, in order. No link is followed."""
-    root = context.paths.root
+    root = policy.root
     stack = [(start, IgnoreRules(_IGNORE_FILES).above(root).down_to(root / start, start=root))]
     while stack:
-        context.stop_if_cancelled()
+        stop()
         folder, inherited = stack.pop()
         rules = inherited.inside(str(root / folder))
         try:
@@ -180,9 +191,9 @@ def _walk(
         for entry in entries:
             path = os.path.join(folder, entry.name)
             is_folder = entry.is_dir(follow_symlinks=False)
-            if not context.paths.allows_listing(path):
+            if not policy.allows_listing(path):
                 continue
-            if context.paths.is_hidden(path):
+            if policy.is_hidden(path):
                 skipped.denied.append(path + "/" * is_folder)
             elif rules.ignores(entry.path, is_folder=is_folder):
                 # What a folder holds is not looked at, so any glob might match in it.
