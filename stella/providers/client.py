@@ -9,6 +9,7 @@ from collections.abc import Generator, Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from stella.core import log
 from stella.core.errors import Interrupted, UsageError
 from stella.core.imports import guarded_import
 from stella.providers.hosts import Endpoint
@@ -16,6 +17,7 @@ from stella.providers.messages import Json
 from stella.providers.retries import ApiError
 
 _CANCEL_POLL_S = 0.05
+_GET_TIMEOUT_S = 2.0
 _PUBLIC_HEADERS = ("accept", "content-type", "user-agent", "anthropic-version")
 _END = object()
 # Errors that the SDKs skip: older llama.cpp's `error:` field, and one with no event name.
@@ -77,6 +79,13 @@ class SdkClient:
             raise Interrupted
         finally:
             closed.set()
+
+    def get(self, url: str) -> Any:
+        """The JSON at an address on the same host, or None if it is not there at once."""
+        with log.suppress(self._sdk.APIError, ValueError):
+            options = {"headers": self._headers, "timeout": _GET_TIMEOUT_S}
+            return self._client.get(url, cast_to=object, options=options)
+        return None
 
     def close(self) -> None:
         self._client.close()

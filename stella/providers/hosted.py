@@ -24,7 +24,7 @@ from stella.providers.messages import (
     ModelRequest,
 )
 from stella.providers.retries import ApiError, refusal
-from stella.providers.window import TruncationDetector, filled_window
+from stella.providers.window import TruncationDetector, filled_window, loaded_window
 
 _FORMATS = {
     "messages": (anthropic.PATH, anthropic.request_body, anthropic.MessagesAccumulator),
@@ -35,6 +35,10 @@ _FORMATS = {
 MAX_TOOLS = 128
 # How often one request is changed to suit the host.
 _MAX_ADAPTATIONS = 6
+_SMALL_WINDOW = 16_000
+_ENLARGE_WINDOW = (
+    "give the server a larger one (for Ollama, start it with OLLAMA_CONTEXT_LENGTH=32768 or more)"
+)
 
 
 class HostedProvider:
@@ -50,6 +54,7 @@ class HostedProvider:
         self._truncation = TruncationDetector()
         # What the host has said or shown of its window.
         self._found_window: int | None = None
+        self._has_asked_ollama = False
         self._notified: set[str] = set()
 
     @property
@@ -140,21 +145,31 @@ class HostedProvider:
     ) -> None:
         """Raises `ContextTooLong` if the host silently dropped part of the prompt."""
         is_ollama = self._endpoint.provider == "ollama" or reply.is_from_ollama
+        if is_ollama and not self._has_asked_ollama:
+            self._ask_ollama_for_window(emit)
         tokens = reply.tokens
         # The hosts in the price list, and the servers that report a cache, refuse a long prompt.
         if not tokens or not tokens.input or (not is_ollama and (tokens.cache_read or self.priced)):
             return
-        window = self._truncation.window_if_truncated(request, tokens.input, is_ollama=is_ollama)
+        window = self._truncation.window_if_truncated(
+            request, tokens.input, self._found_window, is_ollama=is_ollama
+        )
         if window is None:
             return
         self._found_window = window
         cause = f"{self.name} dropped part of the prompt to fit a window of about {window:,} tokens"
-        advice = (
-            "give the server a larger one (for Ollama, start it with OLLAMA_CONTEXT_LENGTH=32768 "
-            "or more), and set [model] context_window to match"
-        )
-        self._notify_once(f"{cause}, so that reply is not used; {advice}", emit)
-        raise ContextTooLong(f"{cause}; {advice}")
+        self._notify_once(f"{cause}, so that reply is not used; {_ENLARGE_WINDOW}", emit)
+        raise ContextTooLong(f"{cause}; {_ENLARGE_WINDOW}")
+
+    def _ask_ollama_for_window(self, emit: Emit) -> None:
+        """Counts cannot show the loss of a short task alone. It knows once the model is loaded."""
+        self._has_asked_ollama = True
+        running = self._client.get(f"{self._endpoint.url.removesuffix('/v1')}/api/ps")
+        if window := loaded_window(running, self._endpoint.model):
+            self._found_window = window
+            if window < _SMALL_WINDOW and window != self._endpoint.context_window:
+                size = f"{self.name} has a window of only {window:,} tokens"
+                emit(Notice(f"{size}, so it will see little at a time; {_ENLARGE_WINDOW}"))
 
     def _cut_reply(
         self, message: AssistantMessage, tokens: Tokens, has_reasoning: bool

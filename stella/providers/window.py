@@ -22,7 +22,7 @@ from stella.providers.messages import (
 # No window is this small, so a count up to it is not that of a full one.
 _SMALL_PROMPT = 1000
 # Prose and code have 3 to 5 characters to a token. These are the most that are believed: at first,
-# once the host's own rate is known, and of a count that is the very size of a window.
+# once the host's own rate is known, and when there is another sign of a full window.
 _CHARS_AT_FIRST = 7.0
 _CHARS_LATER = 6.0
 _CHARS_IF_FULL = 4.5
@@ -56,7 +56,7 @@ class TruncationDetector:
         self._counts_whole_prompts = True
 
     def window_if_truncated(
-        self, request: ModelRequest, counted: int, *, is_ollama: bool
+        self, request: ModelRequest, counted: int, window: int | None, *, is_ollama: bool
     ) -> int | None:
         """The likely size of the window if this request was cut to fit it, or else None."""
         if not self._counts_whole_prompts:
@@ -69,7 +69,9 @@ class TruncationDetector:
         else:
             chars = new_chars = _length([*_preamble(request), *_texts(request.messages)])
             known = 0
-        is_full = _is_window_size(counted, 2048)
+        # Either the count is the very size of a window, or the request cannot fit the known one.
+        overflows = window is not None and counted <= window < known + new_chars / _CHARS_IF_FULL
+        is_full = overflows or _is_window_size(counted, 2048)
         rate = self._chars_per_token
         most_chars = max(_CHARS_LATER, 1.4 * rate) if rate else _CHARS_AT_FIRST
         least = known + new_chars / (_CHARS_IF_FULL if is_full else most_chars)
@@ -82,7 +84,7 @@ class TruncationDetector:
             is_full or not self._may_be_uncached(counted, new_chars, known, is_ollama)
         ):
             # Ollama cuts a single long message to two tokens more than half of its window.
-            return 1 << (counted - 2).bit_length()
+            return window if overflows else 1 << (counted - 2).bit_length()
         elif not is_short and counted > _SMALL_PROMPT // 4:
             self._chars_per_token = chars / counted
         self._last[request.stage] = _Counted(request, chars, max(counted, least))
@@ -95,6 +97,17 @@ class TruncationDetector:
             return not is_ollama
         expected = new_chars / (self._chars_per_token or _CHARS_IF_FULL)
         return counted <= expected * (1.25 if is_ollama else 3) + _SLACK_TOKENS
+
+
+def loaded_window(running: object, model: str) -> int | None:
+    """The window of this model, from the list at Ollama's /api/ps. Older versions give none."""
+    models = running.get("models") if isinstance(running, dict) else None
+    names = (model.lower(), f"{model.lower()}:latest")
+    for entry in models if isinstance(models, list) else ():
+        match entry:
+            case {"name": str(name), "context_length": int(size)} if name.lower() in names:
+                return size if size > 0 else None
+    return None
 
 
 def filled_window(

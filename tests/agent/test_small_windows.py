@@ -34,7 +34,7 @@ def run(root, server):
     return run
 
 
-@pytest.mark.parametrize("pages", [[15] * 20, [60] * 6, [250] * 3, [900] * 3, [3, 3, 300, 3, 3, 3]])
+@pytest.mark.parametrize("pages", [[120] * 4, [250] * 3, [900] * 3, [3, 3, 900, 3]])
 def test_a_prompt_that_ollama_cuts_is_noticed_and_compacted(server, run, pages):
     server.behaviour = ollama(4096)
 
@@ -46,6 +46,22 @@ def test_a_prompt_that_ollama_cuts_is_noticed_and_compacted(server, run, pages):
     assert "OLLAMA_CONTEXT_LENGTH" in notice.message
     assert len(run.seen("retry")) == 1
     assert TASK in json.dumps(server.requests[-1].body)
+
+
+def test_ollama_is_asked_for_its_window_so_that_it_cuts_nothing(server, run):
+    server.behaviour = ollama(4096)
+    loaded = [
+        {"name": "big:latest", "context_length": 99_000},
+        {"name": "small:latest", "context_length": 4096},
+    ]
+    server.pages["/api/ps"] = {"models": loaded}
+
+    assert run("ollama/small", [15] * 10 + [300, 3, 900]).text == "Done."
+
+    assert max(prompt_tokens(request.body) for request in server.requests) < 4096
+    [notice] = run.seen("notice")
+    assert "only 4,096 tokens" in notice.message
+    assert "OLLAMA_CONTEXT_LENGTH" in notice.message
 
 
 def test_a_task_that_ollama_cannot_read_whole_is_an_error(server, run):

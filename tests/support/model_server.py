@@ -78,6 +78,8 @@ class ModelServer(ThreadingHTTPServer):
         self.window = None
         # May change a `Says`, given the request's body. `real_hosts.py` has some.
         self.behaviour = lambda body, says: says
+        # The JSON that a GET of each path gives.
+        self.pages = {}
         # What was wrong with each request that broke its format's rules.
         self.broken_rules = []
         self.hanging = threading.Event()
@@ -108,6 +110,12 @@ class _Handler(BaseHTTPRequestHandler):
 
     def log_message(self, *_):
         pass
+
+    def do_GET(self):
+        page = self.server.pages.get(self.path)
+        self._fail(
+            Fails(404) if page is None else Fails(200, page, {"content-type": "application/json"})
+        )
 
     def do_POST(self):
         body = json.loads(self.rfile.read(int(self.headers["content-length"])))
