@@ -82,9 +82,10 @@ def test_an_edit_that_changes_the_endings_says_so(session, root):
     assert session.call("edit_file", change).output.endswith(TO_LF.replace("2", "3"))
 
 
-def test_a_search_says_that_lines_ending_in_a_bare_cr_count_as_one(session, root):
+def test_a_reader_is_told_that_lines_ending_in_a_bare_cr_count_as_one(session, root):
     (root / "f").write_bytes(b"a\rb\r")
 
+    assert "lines end in a bare CR" in session.call("read_file", {"path": "f"}).output
     assert "f is searched as one line" in session.call("search", {"pattern": "^b"}).output
 
 

@@ -134,6 +134,13 @@ def test_every_tool_names_a_lookalike_and_none_creates_its_twin(
     assert (os.listdir(root / "src"), file.read_text()) == ([real], "a\n")
 
 
+@pytest.mark.parametrize("key", ["pattern", "glob"])
+def test_a_search_that_misses_by_unicode_form_says_so(session, root, key):
+    (root / NFD).write_text(NFD)
+
+    assert f"found in Unicode form NFD: {NFD}" in session.call("search", {key: "café"}).output
+
+
 def test_a_misspelt_name_gets_a_hint_and_may_be_created(session, root):
     (root / "main.py").touch()
 

@@ -6,6 +6,7 @@ An edit leaves every other byte as it was, the encoding and the line endings inc
 from collections.abc import Iterable
 
 from stella.core.calls import ToolResult, ToolSpec
+from stella.core.errors import ToolError
 from stella.core.text import counted
 from stella.diff import is_binary
 from stella.fs.blob import PIECE_BYTES, Blob, BlobSlice, MemoryBlob
@@ -76,6 +77,17 @@ def _edit(arguments: Arguments, context: RunContext) -> ToolResult:
         splice, places = replace_all(text, old_string, new_string)
         return splice
 
+    def replace_in_bytes(text: Blob) -> Splice:
+        foreign_text.refuse_unsafe_edit(text, old_string, new_string)
+        try:
+            splice = replace(text)
+        except ToolError:
+            # This may be why there are several matches.
+            foreign_text.refuse_split_character(text, old_string, 0, text.size)
+            raise
+        foreign_text.refuse_split_character(text, old_string, splice.start, splice.end)
+        return splice
+
     def transform(old: Blob) -> Splice:
         encoding = charsets.encoding_of(old, codec)
         bom = len(encoding.bom)
@@ -83,11 +95,10 @@ def _edit(arguments: Arguments, context: RunContext) -> ToolResult:
         text = charsets.decoded(raw, encoding) if encoding.codec else raw
         if codec:
             foreign_text.refuse_mixing(raw, encoding, old_string, new_string)
-        elif not encoding.codec:
-            foreign_text.refuse_unsafe_edit(raw, old_string, new_string)
+        splice = replace(text) if codec or encoding.codec else replace_in_bytes(text)
         if CR in old_string + new_string:
+            # A splice can be read only once.
             remarks.append(changed_endings(text, replace(text).applied(text)))
-        splice = replace(text)
         if not encoding.codec:
             return Splice(bom + splice.start, bom + splice.end, splice.pieces)
         after = MemoryBlob(b"".join(splice.applied(text)))

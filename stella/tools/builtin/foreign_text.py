@@ -42,7 +42,7 @@ def warning(file: Blob, encoding: Encoding, end: int) -> str | None:
         return None
     if re.search(_SHIFT_IN, head):
         return "this file is not UTF-8; give its encoding, such as iso-2022-jp"
-    # A decoder would take a character that `end` cuts for a wrong one, so it gets more than that.
+    # The text is cut and not the bytes, or a decoder would take the last character for a bad one.
     text = transcoded(file.pieces(len(encoding.bom)), encoding.codec)
     if is_utf8(_first(text, end * 3 if encoding.codec else end), is_whole=end >= file.size):
         return None
@@ -64,7 +64,7 @@ def refuse_unsafe_write(file: Blob, content: bytes) -> None:
 
 
 def refuse_unsafe_edit(text: Blob, old: bytes, new: bytes) -> None:
-    """For `edit_file` with no `encoding`. An ordinary edit costs one search, and no decoding."""
+    """For `edit_file` with no `encoding`. An edit in ASCII reads only the file's start."""
     head = text.read(0, _HEAD_BYTES)
     if _may_be_wide(head):
         raise _refusal("an edit of its bytes could break its characters")
@@ -75,7 +75,11 @@ def refuse_unsafe_edit(text: Blob, old: bytes, new: bytes) -> None:
         if next(spans(text, old, overlapping=False), None) is None:
             _refuse_escapes(text, old, kept=b"")
         _refuse_escapes(text, new, kept=old)
-    if (place := _split_character(text, old, head)) is not None:
+
+
+def refuse_split_character(text: Blob, old: bytes, start: int, end: int) -> None:
+    """For the same, once the range that holds the matches is known."""
+    if (place := _split_character(text, old, start, end)) is not None:
         line = count_newlines(text, place) + 1
         raise _refusal(f"the match in line {line} may be part of another character")
 
@@ -155,32 +159,33 @@ def _may_be_wide(head: bytes) -> bool:
     return False
 
 
-def _split_character(text: Blob, old: bytes, head: bytes) -> int | None:
+def _split_character(text: Blob, old: bytes, start: int, end: int) -> int | None:
     """Where a match starts inside a character, in an encoding that the text may have."""
-    if re.search(_SHIFT_IN, head):
-        for start, _ in spans(text, old, overlapping=False):
-            escape = text.rfind(b"\x1b", 0, start)
-            if escape >= 0 and (start < escape + 3 or text.read(escape + 1, escape + 2) == b"$"):
-                return start
+    if re.search(_SHIFT_IN, text.read(0, _HEAD_BYTES)):
+        for at, _ in spans(text, old, overlapping=False):
+            escape = text.rfind(b"\x1b", max(at - _HEAD_BYTES, 0), at)
+            if escape >= 0 and (at < escape + 3 or text.read(escape + 1, escape + 2) == b"$"):
+                return at
     if old[0] < _LOWEST_TRAIL_BYTE:
         return None
-    places = _after_high_byte(text, old)
-    if (place := next(places, None)) is None or is_utf8(text.pieces()):
+    # Whichever is quicker to rule it out: a look at one match, or at the whole of a valid text.
+    if end - start > PIECE_BYTES and is_utf8(text.pieces()):
         return None
-    while place is not None and not _is_inside_character(text, place):
-        place = next(places, None)
-    return place
+    places = _after_high_byte(text, old, start, end)
+    place = next((each for each in places if _is_inside_character(text, each)), None)
+    return None if place is None or is_utf8(text.pieces()) else place
 
 
-def _after_high_byte(text: Blob, old: bytes) -> Iterator[int]:
-    """Each match that follows a byte that is not ASCII."""
-    start = old.partition(LF)[0][:_RUN_BYTES]
-    pattern = re.compile(re.escape(start) + rb"(?<=[\x80-\xff].{%d})" % len(start), re.DOTALL)
-    for low in range(0, text.size, PIECE_BYTES):
-        window = text.read(low, low + PIECE_BYTES + len(start))
-        position = window.find(start) if not window.isascii() else -1
-        while position >= 0 and (found := pattern.search(window, position)):
-            place, position = low + found.start(), found.start() + 1
+def _after_high_byte(text: Blob, old: bytes, start: int, end: int) -> Iterator[int]:
+    """Each match in a range that follows a byte that is not ASCII."""
+    line = old.partition(LF)[0][:_RUN_BYTES]
+    for low in range(max(start - 1, 0), end, PIECE_BYTES):
+        window = text.read(low, min(low + PIECE_BYTES + len(line), end))
+        at = 0 if not window.isascii() else len(window)
+        while (at := window.find(line, at + 1)) > 0:
+            if window[at - 1] < 0x80:
+                continue
+            place = low + at
             rest = BlobSlice(text, place, min(place + 2 * len(old), text.size))
             if next(spans(rest, old, overlapping=False), (-1,))[0] == 0:
                 yield place

@@ -35,8 +35,8 @@ _CHECKED_BYTES = 8 << 20
 _ENDING_NOTES: dict[str | None, str] = {
     "CRLF": "its lines end in CRLF",
     "mixed": "some lines end in CRLF, and some in LF",
-    "CR": "its lines end in a bare CR, so they count as one",
 }
+_BARE_CR = "this file's lines end in a bare CR, so they count as one"
 _MORE = "[more lines follow; go on with offset={}]"
 
 
@@ -59,7 +59,7 @@ def _read(arguments: Arguments, context: RunContext) -> ToolResult:
         output = shown = excerpt(chain([first] if first else [], chunks), offset, limit)
         # What was not shown is checked only so far, or a page of a huge file would read it all.
         checked = max(_CHECKED_BYTES, file.tell() if foreign_text.has_escape(output) else 0)
-        warning = foreign_text.warning(content, encoding, checked)
+        foreign = foreign_text.warning(content, encoding, checked)
         notes = [f"file size: {readable_size(size)}"] if size else []
         is_notebook = notebooks.is_notebook(arguments["path"])
         if is_notebook and (notebook := notebooks.load(file, encoding)):
@@ -70,9 +70,9 @@ def _read(arguments: Arguments, context: RunContext) -> ToolResult:
         elif size > _LARGE_FILE_BYTES and "limit" not in arguments:
             shown = _shortened(output)
             notes[0] += "; search it, or set limit to read more at once" * (shown != output)
-        if first and not is_binary(first) and (note := _ENDING_NOTES.get(style_of([first]))):
-            notes.insert(0, note)
-    if warning:
+    style = style_of([first.removesuffix(b"\r")]) if first and not is_binary(first) else None
+    notes = [_ENDING_NOTES[style], *notes] if style in _ENDING_NOTES else notes
+    for warning in filter(None, [foreign, _BARE_CR * (style == "CR")]):
         output, shown = _with_warning(output, warning), _with_warning(shown, warning)
     return ToolResult(True, output, for_model=with_notes(shown, notes))
 

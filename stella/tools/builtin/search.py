@@ -3,6 +3,7 @@
 import os
 import re
 import stat
+import unicodedata
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from heapq import nsmallest
@@ -90,6 +91,10 @@ class _Page:
         self.is_full = False
         self._bytes_left = _OUTPUT_BYTES
 
+    @property
+    def is_empty(self) -> bool:
+        return not self._rows
+
     def add(self, rows: Iterable[str]) -> None:
         for each in () if self.is_full else rows:
             # One row is one line, even for a name with a newline in it.
@@ -106,10 +111,24 @@ class _Page:
 
 
 def _search(arguments: Arguments, context: RunContext) -> ToolResult:
+    skipped = _Skipped()
+    output, for_model = _Page(), _Page()
+    for row in _rows(arguments, context, skipped):
+        output.add([row.text])
+        if output.is_full:
+            for_model.is_full = True
+            break
+        for_model.add(row.for_model or [row.text])
+    notes = list(skipped.notes(charsets.named_codec(arguments)))
+    notes += _in_other_form(arguments, context) if output.is_empty else []
+    nothing = "no matches" if arguments.get("pattern") else "no files"
+    return ToolResult(True, output.text(nothing, notes), for_model.text(nothing, notes))
+
+
+def _rows(arguments: Arguments, context: RunContext, skipped: _Skipped) -> Iterator[Row]:
     start = context.paths.resolve_for_reading(arguments.get("path") or ".")
     source = arguments.get("pattern")
     matcher = Matcher(source, context.stop_if_cancelled) if source else None
-    skipped = _Skipped()
     if not os.path.lexists(context.paths.root / start):
         advice = suggest_name(context.paths, start) or "search without a path to list files"
         raise ToolError(f"there is no file or folder {start}; {advice}")
@@ -118,26 +137,27 @@ def _search(arguments: Arguments, context: RunContext) -> ToolResult:
     if is_folder:
         wanted = _glob_filter(arguments.get("glob"), start)
         paths = _walk(context.paths, context.stop_if_cancelled, start, wanted, skipped)
-    files = _FileSearch(context, arguments, skipped, is_folder=is_folder)
-    rows: Iterable[Row]
     if matcher is None:
-        rows = (_count_files if arguments.get("count") else _file_rows)(paths, context)
-    elif arguments.get("count"):
-        rows = files.rows(paths, matcher.counts)
-    else:
-        # In a folder, one minified file must not crowd out the others.
-        windows = _WINDOWS_A_LINE if is_folder else _MAX_ROWS
-        find = partial(matcher.rows, around=int(arguments.get("context", 0)), max_windows=windows)
-        rows = files.rows(paths, find)
-    output, for_model = _Page(), _Page()
-    for row in rows:
-        output.add([row.text])
-        if output.is_full:
-            for_model.is_full = True
-            break
-        for_model.add(row.for_model or [row.text])
-    nothing, notes = "no matches" if matcher else "no files", list(skipped.notes(files.codec))
-    return ToolResult(True, output.text(nothing, notes), for_model.text(nothing, notes))
+        return (_count_files if arguments.get("count") else _file_rows)(paths, context)
+    files = _FileSearch(context, arguments, skipped, is_folder=is_folder)
+    if arguments.get("count"):
+        return files.rows(paths, matcher.counts)
+    # In a folder, one minified file must not crowd out the others.
+    windows = _WINDOWS_A_LINE if is_folder else _MAX_ROWS
+    around = int(arguments.get("context", 0))
+    return files.rows(paths, partial(matcher.rows, around=around, max_windows=windows))
+
+
+def _in_other_form(arguments: Arguments, context: RunContext) -> list[str]:
+    """For a search that found nothing: whether the text is there in another Unicode form."""
+    given = {key: arguments[key] for key in ("pattern", "glob") if key in arguments}
+    for form in ("NFD", "NFC"):
+        other = {key: unicodedata.normalize(form, text) for key, text in given.items()}
+        with log.suppress(ToolError):
+            again = {**arguments, **other, "context": 0}
+            if other != given and (row := next(_rows(again, context, _Skipped()), None)):
+                return [f"[it is found in Unicode form {form}: {one_line(row.text, 200)}]"]
+    return []
 
 
 def _file_rows(paths: Iterable[str], context: RunContext) -> Iterator[Row]:
@@ -235,7 +255,7 @@ class _FileSearch:
         self, context: RunContext, arguments: Arguments, skipped: _Skipped, *, is_folder: bool
     ) -> None:
         self._context, self._skipped, self._is_folder = context, skipped, is_folder
-        self.codec = charsets.named_codec(arguments)
+        self._codec = charsets.named_codec(arguments)
         # Other patterns find the same in most encodings, so no file need be checked for them.
         self._seeks_non_ascii = bool(re.search(_NON_ASCII, arguments.get("pattern", "")))
 
@@ -257,8 +277,8 @@ class _FileSearch:
         content = FileBlob(file.fileno(), os.fstat(file.fileno()).st_size)
         encoding = content.declared_encoding()
         # Of the files in a folder, those with a BOM say for themselves what they are.
-        if self.codec and not (self._is_folder and encoding.bom):
-            encoding = charsets.encoding_of(content, self.codec)
+        if self._codec and not (self._is_folder and encoding.bom):
+            encoding = charsets.encoding_of(content, self._codec)
         chunks = self._context.cancellable(utf8_chunks(file, encoding))
         first = next(chunks, b"")
         if (binary := is_binary(first)) and self._is_folder:
