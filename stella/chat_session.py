@@ -98,11 +98,14 @@ class ChatSession(Session):
         """Run the user's own command as a `bash` call, unasked, and tell the model of it later."""
         context, result = self._runtime.start_run("call", f"!{command}"), None
         self._runtime.current = replace(context, is_users_own=True)
+        known = (reads := context.run.files.reads).to_json()
         try:
             with log.suppress(KeyboardInterrupt):
                 self._start_turn()
                 result = self.call("bash", {"command": command, "timeout_ms": MAX_TIMEOUT_MS})
         finally:
+            # What it changed is the user's edit, which the model has not seen.
+            reads.restore(known)
             summary = self.end_turn()
         assert summary is not None
         # A command that was stopped has no result, but its event has what it had printed.

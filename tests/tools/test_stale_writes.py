@@ -6,6 +6,7 @@ import os
 import pytest
 
 import stella
+from stella.chat_session import ChatSession
 from stella.ledger.files import ReadTracker
 
 STALE = "changed since it was read or written; read it again"
@@ -101,6 +102,15 @@ def test_a_command_does_not_hide_a_persons_edit(session, root, person_is_first):
             bash(session, "echo formatted >> f")
 
     assert STALE in write(session).output
+
+
+def test_the_users_own_command_in_the_chat_is_a_persons_edit(root):
+    with ChatSession(root) as chat:
+        write(chat)
+        chat.end_turn()
+        chat.run_command("echo more >> f")
+
+        assert STALE in write(chat).output
 
 
 def test_its_own_undo_makes_a_read_stale_but_not_a_write(session, root):
