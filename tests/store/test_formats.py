@@ -16,6 +16,7 @@ from toolkit import rows
 from trees import need, populate, snapshot
 
 import stella
+from stella.chat_session import ChatSession
 from stella.config.locations import StoreLocation
 from stella.ledger.history import recent_runs
 from stella.store.store import APPLICATION_ID, FORMAT, Store, migrations
@@ -138,6 +139,16 @@ def test_its_tool_still_runs_and_its_conversation_goes_on(cli, old, script):
     [(conversation,)] = rows(old, "SELECT content FROM conversations")
     assert json.loads(conversation)["tasks"] == ["count the lines", "and now?"]
     assert "Counted." in conversation
+
+
+@pytest.mark.parametrize("version", [1])
+def test_a_run_after_the_upgrade_does_not_displace_its_conversation(old, script):
+    with stella.Session(old, script("Done.")) as session:
+        session.run("one-off", pipeline=False)
+
+    with ChatSession(old) as chat:
+        assert [each.title for each in chat.conversations()] == ["one-off", "count the lines"]
+        assert chat.resume().tasks == ["count the lines"]
 
 
 @pytest.mark.parametrize("version", [1])

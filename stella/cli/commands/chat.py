@@ -7,6 +7,7 @@ import click
 from stella.cli.invocation import Invocation, StellaCommand
 from stella.cli.views import dollars, show_ledger
 from stella.core.errors import UsageError
+from stella.core.events import Usage
 from stella.core.report import cost_of, records_of
 
 
@@ -34,9 +35,11 @@ def start(invocation: Invocation, *, resume: bool, picks: bool = False) -> int:
 
     events = chat(invocation.named_workspace, invocation.flags, resume=resume, picks=picks)
     # The chat's screen is gone by now, so what it changed is left in the scrollback.
+    stdout = invocation.stdout
     if events:
-        stdout = invocation.stdout
         show_ledger(stdout, records_of(events, "file_tool"), records_of(events, "shell"))
+    # A chat of only `!` commands has no conversation to go on from.
+    if any(isinstance(event, Usage) for event in events):
         closing = f"Cost {dollars(cost_of(events))}. `stella chat --continue` goes on from here."
         stdout.advise(stdout.paint(closing, "dim"))
     return 0

@@ -18,7 +18,7 @@ from stella.frontends.tui.rows import BLANK, diffstat, hard_wrap, render_rows, r
 
 _TEXT_CHARACTERS = 4000
 _OUTPUT_ROWS = 3
-_REFUSAL_ROWS = 4
+_REFUSAL_ROWS = 8
 _LIVE_ROWS = 8
 _OWN_OUTPUT_ROWS = 100
 _EDIT_ROWS = 8

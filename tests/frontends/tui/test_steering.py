@@ -167,3 +167,8 @@ async def test_the_chat_is_free_during_a_reflection_and_then_shows_its_cost(
 
         await ui.sees(r"\$2\.50.* 110 tokens")
         await ui.until((root / ".stella/private/reflections.jsonl").exists)
+
+
+async def test_with_no_sandbox_the_status_line_never_says_confined(chat):
+    async with chat(DONE, size=SMALL, sandbox="all", sandbox_backend="none") as ui:
+        await ui.sees(r"bash not confined \(no sandbox\)")
