@@ -142,14 +142,12 @@ class Run:
     def patch_since(self, checkpoint: Checkpoint) -> Iterator[tuple[str, Iterator[bytes]]]:
         """Each changed file with its patch, which is empty for a binary, unsaved or denied one."""
         # Here and in `restore`, so that `stella exec` does not load them.
-        from stella.ledger.patches import path_patch
+        from stella.ledger.patches import readable_patch
 
         self._writer.save_new_blobs(self.id, self._emit)
         for change in self.changes_since(checkpoint):
-            if change.event and self._paths.is_denied(change.path):
-                yield change.path, iter(())
-            elif change.event:
-                yield change.path, path_patch(self.store, change, lambda *_: None)
+            if change.event:
+                yield change.path, readable_patch(self.store, self._paths, change, lambda *_: None)
 
     def restore(self, checkpoint: Checkpoint, reason: str) -> None:
         """Take back what this run changed since a checkpoint. The ledger keeps both directions."""

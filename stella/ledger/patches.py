@@ -9,6 +9,7 @@ from stella.core.errors import LimitError, StellaError
 from stella.diff import git_header, is_binary, patch_header
 from stella.diff.blobs import blob_hunks
 from stella.fs.blob import Blob, MemoryBlob
+from stella.policy import PathPolicy
 from stella.store import Store
 from stella.store.transitions import FileState, Transition, is_folder
 
@@ -20,6 +21,16 @@ _SNIFFED_BYTES = 8000
 
 def is_binary_blob(blob: Blob) -> bool:
     return is_binary(blob.read(0, _SNIFFED_BYTES))
+
+
+def readable_patch(
+    store: Store, paths: PathPolicy, transition: Transition, left_out: LeftOut
+) -> Iterator[bytes]:
+    """`path_patch` for a model, which must not be shown a file whose reading is denied."""
+    if paths.is_denied(transition.path):
+        left_out(transition.path, "it may not be read")
+        return iter(())
+    return path_patch(store, transition, left_out)
 
 
 def path_patch(store: Store, transition: Transition, left_out: LeftOut) -> Iterator[bytes]:

@@ -9,7 +9,7 @@ from stella.core.log import suppress
 from stella.fs.spelling import respelled
 from stella.ledger.counting import LineCounter, changes_of
 from stella.ledger.ledger import Ledger
-from stella.ledger.patches import LeftOut, path_patch
+from stella.ledger.patches import LeftOut, readable_patch
 from stella.policy import Globs
 from stella.store import records, runs, undos
 from stella.store.transitions import FileState, Transition
@@ -61,10 +61,8 @@ class Series:
         ]
 
     def patch(self, change: NetChange, left_out: LeftOut) -> Iterator[bytes]:
-        if self._ledger.paths.is_denied(change.transition.path):
-            left_out(change.transition.path, "it may not be read")
-        else:
-            yield from path_patch(self._ledger.store, change.transition, left_out)
+        ledger = self._ledger
+        yield from readable_patch(ledger.store, ledger.paths, change.transition, left_out)
 
     def has_shell_changes(self, run_id: int) -> bool:
         return records.has_shell_changes(self._ledger.store, run_id)
