@@ -245,9 +245,7 @@ class Session:
 
     def apply_undo(self, plan: UndoPlan) -> Summary:
         summary, _ = self._runtime.undo(plan)
-        self._note += (
-            f"\n\n(I undid the file changes that you made for: {one_line(plan.task, 200)})"
-        )
+        self._note += f"\n\n(I undid the file changes made for: {one_line(plan.task, 200)})"
         return summary
 
     def undo_failed_run(self, run_id: int) -> int | None:
