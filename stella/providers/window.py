@@ -45,7 +45,8 @@ class TruncationDetector:
     """Notices that a host counted fewer tokens than it was sent.
 
     A request that extends the last one must have more tokens than that had, so a count that stops
-    growing shows the loss within a step. Any other request is judged by its length alone.
+    growing shows the loss. Any other request is judged by its length alone. Some hosts count only
+    what they had not cached: a count that fits that is let pass, and the next short step tells.
     """
 
     def __init__(self) -> None:
@@ -61,42 +62,55 @@ class TruncationDetector:
         """The likely size of the window if this request was cut to fit it, or else None."""
         if not self._counts_whole_prompts:
             return None
+        known, new_chars, chars = self._measure(request)
+        # Either the count is the very size of a window, or the request cannot fit the known one.
+        overflows = window is not None and counted <= window < known + new_chars / _CHARS_IF_FULL
+        is_full = overflows or _is_window_size(counted, 2048)
+        least = known + new_chars / (_CHARS_IF_FULL if is_full else self._most_chars_per_token())
+        is_constant = self._counts == {counted}
+        self._counts.add(counted)
+        if counted >= (least if is_ollama else 0.85 * least) - _SLACK_TOKENS:
+            if counted > _SMALL_PROMPT // 4:
+                self._chars_per_token = chars / counted
+        elif counted < _length(_preamble(request)) / _CHARS_AT_FIRST or (
+            is_constant and not is_full
+        ):
+            # No host drops the system prompt and the tools, so this is a count of something else.
+            self._counts_whole_prompts = False
+        elif overflows:
+            return window
+        elif counted > _SMALL_PROMPT:
+            # Of a first request, an earlier run can have left any part in the cache.
+            may_be_cached = (
+                self._is_new_part(counted, new_chars, is_ollama) if known else not is_ollama
+            )
+            if is_full or not may_be_cached:
+                # Ollama cuts a single long message to two tokens more than half of its window.
+                return 1 << (max(self._counts) - 2).bit_length()
+        self._last[request.stage] = _Counted(request, chars, max(counted, least))
+        return None
+
+    def _measure(self, request: ModelRequest) -> tuple[float, int, int]:
+        """The tokens of the part that was sent before, the characters of the rest, and of all."""
         last = self._last.get(request.stage)
         if last and _extends(request, last.request):
             added = request.messages[len(last.request.messages) :]
             new_chars = _length(_texts(added))
-            chars, known = last.chars + new_chars, last.tokens - _reasoning_tokens(request, added)
-        else:
-            chars = new_chars = _length([*_preamble(request), *_texts(request.messages)])
-            known = 0
-        # Either the count is the very size of a window, or the request cannot fit the known one.
-        overflows = window is not None and counted <= window < known + new_chars / _CHARS_IF_FULL
-        is_full = overflows or _is_window_size(counted, 2048)
-        rate = self._chars_per_token
-        most_chars = max(_CHARS_LATER, 1.4 * rate) if rate else _CHARS_AT_FIRST
-        least = known + new_chars / (_CHARS_IF_FULL if is_full else most_chars)
-        is_short = counted < (least if is_ollama else 0.85 * least) - _SLACK_TOKENS
-        is_constant = self._counts == {counted}
-        self._counts.add(counted)
-        if is_short and (counted <= _SMALL_PROMPT or (is_constant and not is_full)):
-            self._counts_whole_prompts = False
-        elif is_short and (
-            is_full or not self._may_be_uncached(counted, new_chars, known, is_ollama)
-        ):
-            # Ollama cuts a single long message to two tokens more than half of its window.
-            return window if overflows else 1 << (counted - 2).bit_length()
-        elif not is_short and counted > _SMALL_PROMPT // 4:
-            self._chars_per_token = chars / counted
-        self._last[request.stage] = _Counted(request, chars, max(counted, least))
-        return None
+            known = last.tokens - _reasoning_tokens(request, added)
+            return known, new_chars, last.chars + new_chars
+        chars = _length([*_preamble(request), *_texts(request.messages)])
+        return 0, chars, chars
 
-    def _may_be_uncached(self, counted: int, new_chars: int, known: float, is_ollama: bool) -> bool:
-        """Some hosts count only what they had not cached. The next short step tells them apart."""
-        if not known:
-            # An earlier run can have left any part of it in the cache.
-            return not is_ollama
+    def _most_chars_per_token(self) -> float:
+        rate = self._chars_per_token
+        return max(_CHARS_LATER, 1.4 * rate) if rate else _CHARS_AT_FIRST
+
+    def _is_new_part(self, counted: int, new_chars: int, is_ollama: bool) -> bool:
+        """Whether this could be the count of the new messages alone."""
         expected = new_chars / (self._chars_per_token or _CHARS_IF_FULL)
-        return counted <= expected * (1.25 if is_ollama else 3) + _SLACK_TOKENS
+        # What Ollama keeps includes the system prompt and the tools, which are more than this.
+        most = max(1.3 * expected, expected + _SMALL_PROMPT) if is_ollama else 3 * expected
+        return new_chars / self._most_chars_per_token() <= counted <= most + _SLACK_TOKENS
 
 
 def loaded_window(running: object, model: str) -> int | None:

@@ -48,6 +48,17 @@ def test_a_prompt_that_ollama_cuts_is_noticed_and_compacted(server, run, pages):
     assert TASK in json.dumps(server.requests[-1].body)
 
 
+def test_another_server_that_counts_far_too_few_tokens_is_noticed_too(server, run):
+    server.behaviour = lambda body, says: replace(
+        says, usage=(min(prompt_tokens(body), 3900), 9, 0)
+    )
+
+    assert run("local/small", [900]).status == "completed"
+
+    assert "dropped part of the prompt" in run.seen("notice")[0].message
+    assert prompt_tokens(server.requests[-1].body) < 3900
+
+
 def test_ollama_is_asked_for_its_window_so_that_it_cuts_nothing(server, run):
     server.behaviour = ollama(4096)
     loaded = [
