@@ -166,7 +166,10 @@ class RecordedFiles:
         reads: ReadTracker,
         emit: Emit,
         before_write: Callable[[], None],
+        is_unrecorded: Callable[[str, OpenFile | None], bool],
     ) -> None:
+        """`is_unrecorded` says whether a command has changed a file since `before_write`."""
+        self._is_unrecorded = is_unrecorded
         self._run_id, self._paths, self._writer = run_id, paths, writer
         self.reads, self._emit, self._before_write = reads, emit, before_write
         # Each file's key just after this run wrote it. While it matches, the digest is known.
@@ -254,6 +257,8 @@ class RecordedFiles:
     def _write(
         self, path: str, reason: str | None, old: OpenFile | None, splice: Splice | None
     ) -> Written:
+        if self._is_unrecorded(path, old):
+            raise ToolError(f"a background command is changing {path}; stop it, or try again")
         text = old.blob if old else MemoryBlob()
         event: Crud = "D" if splice is None else "U" if old else "C"
 

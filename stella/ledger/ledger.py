@@ -14,6 +14,7 @@ from stella.core.signals import uninterrupted
 from stella.core.text import numbered
 from stella.fs.spelling import respelled
 from stella.ledger import recovery
+from stella.ledger.contents import OpenFile
 from stella.ledger.counting import LineCounter
 from stella.ledger.files import VERBS, ReadTracker, RecordedFiles
 from stella.ledger.maintenance import StoreMaintenance
@@ -59,7 +60,13 @@ class Run:
         self._paths, self._writer, self._reads = ledger.paths, ledger.writer, ledger.reads
         self._tracker, self._maintenance = ledger.tracker, ledger.maintenance
         self.files = RecordedFiles(
-            run_id, self._paths, self._writer, self._reads, self._note_touch, self.catch_up
+            run_id,
+            self._paths,
+            self._writer,
+            self._reads,
+            self._note_touch,
+            self.catch_up,
+            self._is_unrecorded,
         )
         self.violations: list[Violation] = []
         # Blobs that a checkpoint needs, and that no row of the store names.
@@ -178,6 +185,9 @@ class Run:
             Restore(self._writer, self.id, self._emit).run(PendingRestore(reason, steps))
         for step in steps:
             self._reads.follow(step.path, step.digests, if_read=True)
+
+    def _is_unrecorded(self, path: str, now: OpenFile | None) -> bool:
+        return bool(self._background and self._tracker and self._tracker.has_missed(path, now))
 
     def _note_touch(self, event: Event) -> None:
         if self._tracker and isinstance(event, FileChange):

@@ -10,6 +10,7 @@ from trees import git, populate, snapshot
 from waiting import wait_until
 
 import stella
+from stella.policy import PathPolicy
 from stella.runtime.commands import MAX_BACKGROUND
 from stella.tools.builtin import bash
 
@@ -103,7 +104,7 @@ def test_what_it_changes_between_calls_is_the_runs_and_file_tools_keep_theirs(ro
     script = f"{after('new/c')}; echo 2 >> a; echo 2 >> new/c; rm b; touch done.log; sleep 60"
     with stella.Session(root, **flags) as session:
         start(session, script)
-        for path in ("out/x", ".stella/tools/proposed/x.sh", "new/c"):
+        for path in (*("out/x", ".stella/tools/proposed/x.sh") * 2, "new/c"):
             assert session.call("write_file", {"path": path, "content": "1\n"}).ok
         wait_until((root / "done.log").exists)
         session.call("bash", {"command": "echo 3 >> a"})
@@ -124,6 +125,24 @@ def test_an_edit_after_it_has_ended_is_not_the_runs(session, root):
     session.call("bash", {"command": "true"})
 
     assert [each.path for each in session.end_turn().shell_changes] == ["theirs"]
+
+
+def test_a_write_is_refused_if_a_change_slips_in_after_the_last_scan(session, root, monkeypatch):
+    populate(root, {"a": "old\n"})
+    start(session, "sleep 60")
+    resolve = PathPolicy.resolve_for_writing
+
+    def change_and_resolve(*arguments, **options):
+        monkeypatch.undo()
+        (root / "a").write_text("slipped in\n")
+        return resolve(*arguments, **options)
+
+    monkeypatch.setattr(PathPolicy, "resolve_for_writing", change_and_resolve)
+    results = [session.call("delete_file", {"path": "a"}) for _ in range(2)]
+    session.undo()
+
+    assert [each.ok for each in results] == [False, True]
+    assert (root / "a").read_text() == "old\n"
 
 
 def test_undo_is_exact_however_it_races_with_file_tools(session, root):

@@ -51,6 +51,7 @@ from stella.core.text import counted
 from stella.fs.inotify import DirtyPaths, Inotify
 from stella.fs.spelling import ignores_case
 from stella.git.head import Head
+from stella.ledger.contents import OpenFile
 from stella.ledger.counting import changes_of
 from stella.ledger.tracking import repositories
 from stella.ledger.tracking.candidates import CandidateReader
@@ -180,6 +181,15 @@ class Tracker:
         is_dirty = self._inotify.has_events() or self._rules.check_git_indexes()
         self._why_full_scan = None
         return not is_dirty
+
+    def has_missed(self, path: str, now: OpenFile | None) -> bool:
+        """Whether a watched file has changed since the last scan."""
+        if self.index is None or self.index.unwatched_part(path):
+            return False
+        entry = self.index.get(path)
+        if entry is None or now is None:
+            return (entry is None) != (now is None)
+        return entry.key != now.key or (entry.is_racy and entry.digest != now.digest)
 
     def scan(self, reason: str) -> Findings | None:
         """After a command, under the write lock: what changed. None if that cannot be known."""
