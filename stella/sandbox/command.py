@@ -4,7 +4,7 @@ import os
 import re
 import sys
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 from typing import Literal, Protocol, TypeAlias
@@ -116,8 +116,8 @@ class Outcome:
     connections: tuple[Connection, ...] = ()
     # False if the program could not be executed, which a 126 or 127 of its own does not show.
     started: bool = True
-    # Not public. The sandbox killed processes that the command left running.
-    killed_background: bool = field(default=False, repr=False, compare=False)
+    # The sandbox killed processes that the command left running.
+    killed_background: bool = False
 
 
 @lru_cache(maxsize=1024)
