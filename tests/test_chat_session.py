@@ -148,7 +148,7 @@ def test_the_users_command_runs_unasked_is_told_once_and_can_be_undone(root, ser
         chat.turn("And?")
 
     assert not (root / "made").exists()
-    assert told.index("Why?") < told.index("exit 3\n42\n[exit code 3]") < told.index("I undid")
+    assert told.index("exit 3\n42\n[exit code 3]") < told.index("I undid") < told.index("Why?")
     assert last_sent(server) == "And?"
     assert rows(root, "SELECT * FROM bash_calls") == []
 

@@ -133,9 +133,7 @@ class Agent:
 
     def _start_task(self, task: str, turn: Turn, options: RunOptions) -> None:
         """The additions are messages of their own, since compaction never cuts the task's."""
-        self._conversation.start_task(task)
-        for note in options.notes:
-            self._conversation.add_user_message(note)
+        self._conversation.start_task(task, after=options.notes)
         for path in options.attached:
             self._conversation.add_user_message(attachment(path, turn, self._conversation.messages))
         # Those calls were the user's, so there is nothing for the model to learn from them.

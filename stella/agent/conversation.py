@@ -72,12 +72,13 @@ class Conversation:
     # What each file held when the model last read or wrote it, as the ledger describes that.
     known_files: dict[str, object] = field(default_factory=dict)
 
-    def start_task(self, text: str) -> None:
+    def start_task(self, text: str, after: Sequence[str] = ()) -> None:
+        """`after` are messages to go before it, which compaction may shorten."""
         self._task_message = UserMessage(text)
         self._size_cache = (0, 0)
         # A second Ctrl-C can keep the turn that was stopped from doing this.
         self.close_open_calls()
-        self.messages.append(self._task_message)
+        self.messages += [*map(UserMessage, after), self._task_message]
 
     def close_open_calls(self, printed: str = "") -> None:
         """Add a result for each call that a stopped turn left without one.

@@ -14,7 +14,7 @@ from stella.core.events import Judged, Notice, Stage, Text, ToolEnd
 from stella.core.text import head_and_tail, one_line
 from stella.fs.paths import cache_folder
 from stella.ledger import Checkpoint
-from stella.providers.messages import ContextTooLong, UserMessage
+from stella.providers.messages import ContextTooLong
 from stella.store.transitions import Transition
 from stella.tools.builtin import FILE_WRITERS
 
@@ -96,11 +96,8 @@ class Pipeline:
             self._ensure_baseline()
         if self._tests_before:
             notes = [*notes, prompt("baseline", tests=self._tests_before.describe(_EXCERPT_BYTES))]
-        self._conversation.start_task("\n\n".join([self._conversation.tasks[-1], *notes]))
-        if self._findings:
-            # Not in the task's own message, which compaction cannot shorten.
-            found = UserMessage(prompt("plan_findings", findings=self._findings))
-            self._conversation.messages.insert(-1, found)
+        found = [prompt("plan_findings", findings=self._findings)] if self._findings else []
+        self._conversation.start_task("\n\n".join([self._conversation.tasks[-1], *notes]), found)
         while True:
             has_changed = self._execute()
             verdict, feedback = self._assess()
