@@ -14,6 +14,7 @@ from stella.core.calls import ToolResult
 from stella.core.errors import StellaError, ToolError
 from stella.core.events import Emit, Notice
 from stella.core.imports import guarded_import
+from stella.core.text import plain_output
 from stella.mcp.config import Server, launch_command, usable_servers
 from stella.runtime import CommandRunner, RunContext
 from stella.sandbox import Service
@@ -157,7 +158,8 @@ class Servers:
             request, context, reason=f"tool {name}", shown_as=shown
         )
         notes = [*(note for report in reports for note in sandbox_notes(report)), *hints]
-        return ToolResult(result.ok, with_notes(result.output, notes) or "[no output]")
+        output = with_notes(result.output, notes) or "[no output]"
+        return ToolResult(result.ok, output, plain_output(output))
 
 
 def _notify_unavailable(server: Server, error: StellaError, emit: Emit) -> None:

@@ -48,12 +48,16 @@ class BackgroundCommand:
         else:
             self._thread = thread
 
-    def wait(self, seconds: float, stop_if_cancelled: Callable[[], None]) -> None:
-        """Return when it has ended, or after that long."""
-        deadline = time.monotonic() + seconds
-        while self._thread and self.is_running and (left := deadline - time.monotonic()) > 0:
-            stop_if_cancelled()
-            self._thread.join(min(left, _CHECK_S))
+    def wait(self, seconds: float, shown: LiveOutput, cancel: threading.Event) -> None:
+        """Return when it has ended, or after that long. `shown` gets its output meanwhile."""
+        deadline, self.output.mirror = time.monotonic() + seconds, shown
+        try:
+            while self._thread and self.is_running and (left := deadline - time.monotonic()) > 0:
+                if cancel.is_set():
+                    raise Interrupted
+                self._thread.join(min(left, _CHECK_S))
+        finally:
+            self.output.mirror = None
 
     def stop(self) -> None:
         """Kill its tree, and wait until that is gone."""

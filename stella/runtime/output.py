@@ -12,6 +12,8 @@ class LiveOutput:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._kept = HeadAndTail(COMMAND_OUTPUT_BYTES)
+        # Gets a copy of what arrives.
+        self.mirror: LiveOutput | None = None
 
     @property
     def size(self) -> int:
@@ -21,6 +23,8 @@ class LiveOutput:
     def put(self, stream: str, data: bytes) -> None:
         with self._lock:
             self._kept.add(data)
+        if mirror := self.mirror:
+            mirror.put(stream, data)
 
     def is_full(self) -> bool:
         return False

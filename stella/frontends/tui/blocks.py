@@ -15,6 +15,7 @@ from stella.core.report import Denial, Summary
 from stella.core.text import counted, head_and_tail, one_line, plain_output, printable, well_formed
 from stella.diff import hunks
 from stella.frontends.tui.rows import BLANK, diffstat, hard_wrap, render_rows, row, truncate
+from stella.fs.paths import cache_folder
 
 _TEXT_CHARACTERS = 4000
 _OUTPUT_ROWS = 3
@@ -100,7 +101,7 @@ class CallBlock(TranscriptBlock):
         return self.end.output if is_file else plain_output(self.end.output)
 
     def add_change(self, change: FileChange) -> None:
-        if change.event != "R":
+        if change.event != "R" and not cache_folder(change.path):
             self.paths.add(change.path)
             self.added += change.lines_added
             self.removed += change.lines_removed
@@ -145,6 +146,8 @@ class CallBlock(TranscriptBlock):
             # A refusal is one sentence, and its end says what to do.
             lines = render_rows(Text(printable(output[:1000])), width)[:_REFUSAL_ROWS]
             return [(line.text, "red") for line in lines]
+        if self.start.name == "search":
+            return _first_lines(output, _OUTPUT_ROWS)
         if self.is_users_own:
             return _last_lines("\n".join(_wrapped(output, width)), _OWN_OUTPUT_ROWS)
         return _last_lines(output, _OUTPUT_ROWS)
@@ -181,22 +184,35 @@ def summary_blocks(summary: Summary, *, was_interrupted: bool) -> list[Transcrip
     elif summary.reason and (summary.status == "aborted" or summary.violations):
         # Any other error has been shown as an event.
         blocks.append(TextBlock("✗", summary.reason, "red"))
-    records = summary.files_touched + summary.shell_changes
-    if changed := {record.path for record in records if record.crud_events != ("R",)}:
+    changed = [x for x in summary.files_touched + summary.shell_changes if x.crud_events != ("R",)]
+    records = [each for each in changed if not cache_folder(each.path)]
+    parts = []
+    if records:
         added = sum(record.lines_added for record in records)
         removed = sum(record.lines_removed for record in records)
-        what = f"{counted(len(changed), 'file')} +{added} -{removed}"
-        what += "" if all(record.counted for record in records) else ", and more not counted"
-        blocks.append(TextBlock("·", f"Run {summary.run_id} changed {what}", "dim"))
+        parts.append(f"{counted(len({x.path for x in records}), 'file')} +{added} -{removed}")
+        parts += ["more not counted"] * (not all(record.counted for record in records))
+    if cached := len(changed) - len(records):
+        parts.append(f"{counted(cached, 'file')} in cache folders")
+    if parts:
+        blocks.append(TextBlock("·", f"Run {summary.run_id} changed {', and '.join(parts)}", "dim"))
     return blocks
 
 
+def _first_lines(output: str, count: int) -> list[tuple[str, str]]:
+    shown = [(_clip(line), "dim") for line in output.split("\n", count)[:count]]
+    more = output.count("\n") + 1 - count
+    return shown + [(f"… {counted(more, 'more line')}", "dim italic")] * (more > 0)
+
+
 def _last_lines(output: str, count: int) -> list[tuple[str, str]]:
-    last = output.rsplit("\n", count)[-count:] if output else []
     earlier = output.count("\n") + 1 - count
+    # One more line takes no more room than a note that it was left out.
+    count += earlier == 1
+    last = output.rsplit("\n", count)[-count:] if output else []
     # After a carriage return, a terminal shows only what follows it.
     shown = [(_clip(line.rstrip("\r").rpartition("\r")[2]), "dim") for line in last]
-    return [(f"… {counted(earlier, 'earlier line')}", "dim italic")] * (earlier > 0) + shown
+    return [(f"… {earlier:,} earlier lines", "dim italic")] * (earlier > 1) + shown
 
 
 def _wrapped(output: str, width: int) -> Iterator[str]:

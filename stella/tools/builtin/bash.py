@@ -55,7 +55,7 @@ class Bash:
     def _spec(self) -> ToolSpec:
         description = (
             "Run a bash command from the workspace root, with no input. No state carries over. "
-            "Tracked files that it changed are listed after its output."
+            "The files that it changed are listed after its output."
         )
         if self._commands.confines_all:
             hosts = ", ".join(self._commands.allowed_hosts)
@@ -129,7 +129,7 @@ class Bash:
     ) -> ToolResult:
         """After that long at most: the command's new output, its state, and what has changed."""
         command, known_changes = self._started[number - 1], len(context.changes)
-        command.wait(seconds, context.stop_if_cancelled)
+        command.wait(seconds, context.output, context.cancel)
         if stop:
             command.stop()
         # Read first, so that one that is said to have ended has no output or change left to give.

@@ -60,6 +60,8 @@ async def test_a_diff_opens_while_its_turn_runs_and_a_prompt_waits_for_the_next(
         await ui.enter("Go.")
         await ui.sees("○ bash")
         await ui.enter("And then.")
+        # Sending a prompt closes the pager.
+        await ui.sees("1 queued")
         ui.press("ctrl+f")
 
         await ui.sees(r"1 \+hello", "1 queued: And then")
@@ -329,3 +331,10 @@ async def test_a_command_shows_its_output_as_it_runs_without_escape_codes(chat):
         await ui.sees("13 earlier lines", "│ 120", "│ 49%")
         ui.press("escape")
         await ui.sees("Interrupted", "│ 49%", "stopped before it finished")
+
+
+async def test_a_cache_folder_is_counted_apart_from_the_work(chat):
+    script = "echo 1 > a; mkdir .pytest_cache; seq 99 > .pytest_cache/ids"
+    async with chat(bash(script), DONE, sandbox="all") as ui:
+        await ui.enter("Go")
+        await ui.sees(r"✓ bash .* \+1 -0", r"changed 1 file \+1 -0, and 1 file in cache folders")
