@@ -1,6 +1,6 @@
 """Decode a file's text: UTF-8, unless a byte order mark (BOM) declares another encoding.
 
-Notepad and PowerShell write BOMs. Nothing else is ever guessed.
+Notepad and PowerShell write BOMs. Any other encoding must be named, and is never guessed.
 """
 
 import codecs
@@ -9,6 +9,8 @@ from collections.abc import Iterable, Iterator
 from functools import partial
 from io import FileIO
 from typing import NamedTuple
+
+from stella.core.errors import ToolError
 
 MAX_BOM_BYTES = 4
 _CHUNK_BYTES = 1 << 20
@@ -84,9 +86,14 @@ def utf8_chunks(file: FileIO, encoding: Encoding | None = None) -> Iterator[byte
 def transcoded(pieces: Iterable[bytes], codec: str | None) -> Iterator[bytes]:
     """Text as UTF-8. Bytes that the codec does not know stay, as they do where there is none."""
     if codec is None:
-        return iter(pieces)
-    texts = codecs.iterdecode(pieces, codec, _KEEP_BYTES)
-    return (text.encode(errors="surrogateescape") for text in texts)
+        yield from pieces
+        return
+    try:
+        for text in codecs.iterdecode(pieces, codec, _KEEP_BYTES):
+            yield text.encode(errors="surrogateescape")
+    except UnicodeError:
+        # An ISO-2022 decoder gives up on an escape sequence that does not end.
+        raise ToolError(f"the file is not valid {codec}; give the encoding that it has") from None
 
 
 def is_utf8(pieces: Iterable[bytes], *, is_whole: bool = True) -> bool:

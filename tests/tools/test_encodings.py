@@ -180,6 +180,9 @@ def test_a_read_in_the_wrong_encoding_says_so(call, root):
 
     assert output.startswith("1\ta\\x81\n[this file is not cp1252")
 
+    (root / "f").write_bytes(b"\x1b$" + b"(" * 11)
+    assert "not valid iso2022_kr" in call("read_file", encoding="iso-2022-kr").output
+
 
 def test_utf_8_may_be_named_for_a_file_with_a_stray_byte(call, root):
     (root / "f").write_bytes("é a".encode() + b"\xff")
