@@ -316,9 +316,11 @@ def _summarise(turn: Turn, messages: list[Message], limit: int) -> str:
     transcript = well_formed("\n".join(filter(None, map(_transcribe, messages))))
     instructions = prompt("summarise", words=min(limit // 64, 1000))
     message = UserMessage(head_and_tail(transcript, limit))
+    # A small model can ramble for minutes, until its window is full, and little of that is kept.
+    request = ModelRequest(instructions, (message,), stage="summarise", max_chars=limit // 4)
     summary = ""
     with log.suppress(ContextTooLong):
-        summary = turn.ask(ModelRequest(instructions, (message,), stage="summarise")).text.strip()
+        summary = turn.ask(request).text.strip()
     return head_and_tail(well_formed(summary or transcript), limit // 8)
 
 

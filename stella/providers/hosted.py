@@ -22,6 +22,7 @@ from stella.providers.messages import (
     ContextTooLong,
     Json,
     ModelRequest,
+    join_pieces,
 )
 from stella.providers.retries import ApiError, refusal
 from stella.providers.window import TruncationDetector, filled_window, loaded_window
@@ -119,11 +120,15 @@ class HostedProvider:
         self, request: ModelRequest, body: Json, emit: Emit, cancel: threading.Event
     ) -> AssistantMessage:
         reply = self._new_accumulator()
+        chars = 0
         try:
             with closing(self._client.stream(self._path, body, cancel)) as events:
                 for event in events:
                     if text := _feed(reply, event):
                         emit(Text(well_formed(text)))
+                        chars += len(text)
+                    if request.max_chars and chars > request.max_chars and reply.stop is None:
+                        return AssistantMessage(join_pieces(reply.text), truncated="text")
         finally:
             # The host bills for what the model wrote, whether or not all of it arrived.
             if reply.stop or reply.tokens or reply.length():

@@ -75,6 +75,8 @@ class ModelRequest:
     tools: tuple[ToolSpec, ...] = ()
     # The stage that asks, by which a scripted model picks its reply. None for the step loop.
     stage: str | None = None
+    # The reply is broken off after this much text. Unlike an output limit, it leaves thinking free.
+    max_chars: int | None = None
 
 
 class ContextTooLong(ProviderError):

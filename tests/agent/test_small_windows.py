@@ -136,6 +136,16 @@ def test_a_reply_that_is_still_cut_with_more_room_stands_with_a_notice(server, r
     assert "cut short" in run.seen("notice")[0].message
 
 
+def test_a_summary_that_rambles_is_broken_off(server, run):
+    endless = Says("It read, and then " * 200, breaks="hang")
+    server.intercept = lambda body: None if "tools" in body else endless
+
+    assert run("local/small", [30] * 6, settings="context_window = 2048").text == "Done."
+
+    assert "It read, and then" in json.dumps(server.requests[-1].body)
+    assert (run.seen("retry"), run.seen("notice")) == ([], [])
+
+
 def test_a_window_that_an_error_states_is_kept_to_from_then_on(server, run):
     server.behaviour = llama_cpp(4096)
 
