@@ -24,7 +24,7 @@ class BackgroundCommand:
     """Supervises one command on a thread, which touches neither the ledger nor the event stream."""
 
     def __init__(self, reason: str) -> None:
-        self.reason = reason
+        self.reason, self.started = reason, time.monotonic()
         self.output = LiveOutput()
         # Once it has ended by itself, it has one of these two.
         self.outcome: Outcome | None = None

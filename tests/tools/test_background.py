@@ -1,11 +1,14 @@
+import itertools
 import os
 import random
 import shlex
 import socket
+import time
+from types import SimpleNamespace
 
 import pytest
 from confinements import NATIVE, PYTHON, Sleepers
-from scripts import call, judge, scripted, triage, write
+from scripts import DONE, call, judge, scripted, triage, write
 from trees import git, populate, snapshot
 from waiting import wait_until
 
@@ -84,6 +87,19 @@ def test_one_can_be_stopped_or_time_out_and_the_default_timeout_spares_it(root, 
         assert "1 was stopped" in read(session, stop=True).output
         assert not sleepers.alive()
         assert "no command 3" in read(session, 3).output
+
+
+def test_waiting_for_a_quiet_one_is_no_loop(root, monkeypatch):
+    minutes = itertools.count(time.monotonic() + 60, 60)
+    monkeypatch.setattr(bash, "time", SimpleNamespace(monotonic=minutes.__next__))
+    waits = [call("bash_output", id=1)] * 6
+    model = scripted(root, call("bash", command="sleep 60", background=True), *waits, DONE)
+
+    with stella.Session(root, model) as session:
+        summary = session.run("Go.", pipeline=False)
+
+    assert summary.status == "completed"
+    assert "loop_detected" not in [each.type for each in summary.events]
 
 
 def test_it_needs_approval_and_only_so_many_run(root):

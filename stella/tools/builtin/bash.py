@@ -1,5 +1,6 @@
 """The `bash` tool, and `bash_output` for the commands that it starts in the background."""
 
+import time
 from collections.abc import Callable
 
 from stella import tools
@@ -139,7 +140,9 @@ class Bash:
             raise command.error
         is_ok, state, notes = True, "was stopped", []
         if is_running:
-            state = f"is running; call bash_output with id {number} for more"
+            # With the time, waiting again and again for a quiet command is not taken for a loop.
+            age = int(time.monotonic() - command.started)
+            state = f"is running, {age} s in; call bash_output with id {number} for more"
         elif outcome := command.outcome:
             is_ok, notes = _is_ok(outcome), tools.sandbox_notes(outcome)
             state = (
