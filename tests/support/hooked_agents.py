@@ -61,7 +61,8 @@ class HookedAgent:
 
     @contextmanager
     def calling(self, call):
-        assert self.send("before", **call) == {}
+        reply = self.send("before", **call)
+        assert reply == {}, reply
         yield
         self.last_reply = self.send("after", **call, tool_response={})
 

@@ -5,17 +5,20 @@ import random
 import shutil
 import subprocess
 import sys
+import time
 from contextlib import closing
 
 import pytest
 from hooked_agents import HookedAgent
 from trees import git, populate, snapshot
+from waiting import wait_until
 
 import stella
 from stella.config.locations import StoreLocation
 from stella.config.settings import LedgerSettings, SandboxSettings
 from stella.core.errors import StellaError
 from stella.frontends.hooks.agents import AGENTS
+from stella.fs.files import StatKey
 from stella.ledger.gc import collect
 from stella.ledger.history import files_of, recent_runs
 from stella.policy import UsedFiles
@@ -363,6 +366,8 @@ def test_only_write_passes_over_an_ignored_file_in_every_process(project, warm):
 def test_ignored_files_that_a_call_names_are_restored(agent, project):
     populate(project, {"build/out.txt": b"built\n", "x.log": b"x\n", "y.log": b"y\n"})
     before = snapshot(project)
+    # A file that is newer than this could be the shell call's work.
+    wait_until(lambda: not StatKey.of((project / "build/out.txt").stat()).is_racy(time.time_ns()))
     agent.prompt("work")
     with agent.calling(agent.shell_call("sleep 9")):
         agent.write("build/out.txt", "changed\n")
