@@ -124,11 +124,12 @@ class Toolbox:
 class InputCheck:
     """Checks a call's input against a tool's schema, with errors that a model can act on."""
 
-    def __init__(self, spec: ToolSpec) -> None:
+    def __init__(self, spec: ToolSpec, *, unquotes: bool = True) -> None:
+        """With `unquotes`, "2" is taken for 2 where the schema allows no string."""
         with guarded_import():
             import jsonschema_rs
 
-        self.spec = spec
+        self.spec, self._unquotes = spec, unquotes
         # By default a validator would fetch a remote `$ref`.
         self._validator = jsonschema_rs.validator_for(dict(spec.input_schema), offline=True)
 
@@ -148,7 +149,7 @@ class InputCheck:
             errors = list(self._validator.iter_errors(arguments))
         except ValueError as error:
             raise self._refusal(f"it is not JSON ({error})") from None
-        if decoded := unquoted(arguments, errors):
+        if self._unquotes and (decoded := unquoted(arguments, errors)):
             return self.checked(decoded)
         if errors:
             raise self._refusal("; ".join(map(_describe, errors[:_MAX_PROBLEMS_NAMED])))

@@ -156,6 +156,7 @@ def _handle_call(
     if call.name != answer_tool.name:
         return turn.call(call, messages)
     try:
-        return InputCheck(answer_tool).checked(call.input)
+        # Work passes only on a verdict that is exactly as asked.
+        return InputCheck(answer_tool, unquotes=call.name != "verdict").checked(call.input)
     except (ToolError, LimitError) as error:
         return ToolResult(False, well_formed(str(error)))
