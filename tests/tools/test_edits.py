@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 
 from stella.core.errors import ToolError
 from stella.fs.blob import MemoryBlob
-from stella.tools.builtin import spans
-from stella.tools.builtin.replace import replace_all, replace_one
+from stella.tools.builtin.text import spans
+from stella.tools.builtin.text.replace import replace_all, replace_one
 
 
 def edit(session, old, new, path="f", **more):

@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from stella.fs.blob import MemoryBlob
-from stella.tools.builtin.charsets import reencoded
-from stella.tools.builtin.replace import replacements
+from stella.tools.builtin.text.charsets import reencoded
+from stella.tools.builtin.text.replace import replacements
 
 SAMPLES = {
     "latin-1": "forêt",

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from stella.tools.builtin.line_endings import style_of
+from stella.tools.builtin.text.line_endings import style_of
 
 WINDOWS = b"a\r\nb\r\nc\r\n"
 TO_LF = "; its line endings changed from CRLF to LF, which changes 2 more lines"

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 import stella
 from stella.fs.blob import MemoryBlob
 from stella.fs.lookalikes import skeleton
-from stella.tools.builtin.near_misses import near_miss
+from stella.tools.builtin.text.near_misses import near_miss
 
 NFD = unicodedata.normalize("NFD", "café")
 

@@ -13,9 +13,10 @@ from stella.fs.blob import PIECE_BYTES, Blob, BlobSlice, MemoryBlob
 from stella.ledger import VERBS, Splice, WriteResult
 from stella.runtime import RunContext
 from stella.tools import Arguments, Tool, encoded_argument, object_schema, with_notes
-from stella.tools.builtin import charsets, foreign_text
-from stella.tools.builtin.charsets import ENCODING_SCHEMA
-from stella.tools.builtin.line_endings import (
+from stella.tools.builtin.read import PATH_SCHEMA, REASON_SCHEMA
+from stella.tools.builtin.text import charsets, foreign_text
+from stella.tools.builtin.text.charsets import ENCODING_SCHEMA
+from stella.tools.builtin.text.line_endings import (
     CR,
     NEWLINE_SCHEMA,
     changed_endings,
@@ -23,9 +24,8 @@ from stella.tools.builtin.line_endings import (
     named_newline,
     style_of,
 )
-from stella.tools.builtin.read import PATH_SCHEMA, REASON_SCHEMA
-from stella.tools.builtin.replace import replace_all, replace_one, replacements
-from stella.tools.builtin.spans import CRLF, LF
+from stella.tools.builtin.text.replace import replace_all, replace_one, replacements
+from stella.tools.builtin.text.spans import CRLF, LF
 
 _KEPT_CRLF = "it keeps its CRLF line endings; set newline to change them"
 

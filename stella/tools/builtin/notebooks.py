@@ -23,7 +23,7 @@ from stella.fs.encoding import MAX_BOM_BYTES, Encoding, utf8_chunks
 from stella.fs.files import open_beneath
 from stella.runtime import RunContext
 from stella.tools import Arguments, Tool
-from stella.tools.builtin.charsets import encoding_of, named_codec
+from stella.tools.builtin.text.charsets import encoding_of, named_codec
 
 EXPLANATION = (
     "each <omitted ...> stands for an embedded image; copied whole into an edit of this file, "

@@ -15,8 +15,9 @@ from stella.fs.blob import FileBlob
 from stella.fs.encoding import utf8_chunks
 from stella.runtime import RunContext
 from stella.tools import Arguments, Tool, object_schema, with_notes
-from stella.tools.builtin import charsets, foreign_text, notebooks
-from stella.tools.builtin.line_endings import style_of
+from stella.tools.builtin import notebooks
+from stella.tools.builtin.text import charsets, foreign_text
+from stella.tools.builtin.text.line_endings import style_of
 
 PATH_SCHEMA = {"type": "string", "minLength": 1, "description": "Relative to the workspace"}
 REASON_SCHEMA = {"type": "string", "description": "Why, in a few words"}

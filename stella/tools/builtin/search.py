@@ -27,9 +27,9 @@ from stella.ledger import suggest_name
 from stella.policy import PathPolicy
 from stella.runtime import RunContext
 from stella.tools import Arguments, Tool, object_schema
-from stella.tools.builtin import charsets, foreign_text
 from stella.tools.builtin.matching import Matcher, Row
 from stella.tools.builtin.read import REASON_SCHEMA
+from stella.tools.builtin.text import charsets, foreign_text
 
 _IGNORE_FILES = (IGNORE_FILE, ".ignore")
 _MAX_GLOBS = 256

@@ -8,9 +8,9 @@ from stella.core.errors import ToolError
 from stella.diff.blobs import count_newlines
 from stella.fs.blob import Blob, BlobSlice
 from stella.ledger import Splice, require_within_limit
-from stella.tools.builtin.line_endings import ending_at, style_of, with_endings_of
-from stella.tools.builtin.near_misses import near_miss
-from stella.tools.builtin.spans import CRLF, LF, segments, spans
+from stella.tools.builtin.text.line_endings import ending_at, style_of, with_endings_of
+from stella.tools.builtin.text.near_misses import near_miss
+from stella.tools.builtin.text.spans import CRLF, LF, segments, spans
 
 _PLACES_NAMED = 5
 _MAX_PLACES_COUNTED = 100_000

@@ -9,7 +9,7 @@ from stella.core.text import counted, one_line
 from stella.diff import count_lines, hunks, line_delta
 from stella.fs.blob import Blob
 from stella.tools import Arguments
-from stella.tools.builtin.spans import CRLF, LF
+from stella.tools.builtin.text.spans import CRLF, LF
 
 CR = b"\r"
 NEWLINE_SCHEMA = {"type": "string", "description": "lf or crlf, to set the line endings"}

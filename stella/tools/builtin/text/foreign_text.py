@@ -12,8 +12,8 @@ from stella.diff import is_binary
 from stella.diff.blobs import count_newlines
 from stella.fs.blob import PIECE_BYTES, Blob, BlobSlice
 from stella.fs.encoding import Encoding, is_utf8, transcoded
-from stella.tools.builtin.charsets import EXAMPLES
-from stella.tools.builtin.spans import LF, spans
+from stella.tools.builtin.text.charsets import EXAMPLES
+from stella.tools.builtin.text.spans import LF, spans
 
 _GIVE_ENCODING = f"give its encoding, {EXAMPLES} (or utf-8, if only a few bytes are wrong)"
 _ESCAPE = r"\\x([89a-f][0-9a-f])"
