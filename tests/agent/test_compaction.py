@@ -118,7 +118,7 @@ def test_a_task_too_long_for_the_window_is_an_error_that_costs_no_history(server
 def test_each_message_is_measured_once_however_many_steps_follow(root, monkeypatch):
     measured = []
     monkeypatch.setattr(
-        "stella.agent.conversation.input_json", lambda call: measured.append(call.id) or ""
+        "stella.agent.compaction.input_json", lambda call: measured.append(call.id) or ""
     )
     model = scripted(root, *(call("read_file", path=str(number)) for number in range(20)), DONE)
 
