@@ -19,7 +19,8 @@ from stella.ledger.counting import LineCounter
 from stella.ledger.files import VERBS, ReadTracker, RecordedFiles
 from stella.ledger.maintenance import StoreMaintenance
 from stella.ledger.notices import notify_paths
-from stella.ledger.tracking.tracker import Findings, Tracker
+from stella.ledger.tracking.findings import Findings
+from stella.ledger.tracking.tracker import Tracker
 from stella.policy import PathPolicy
 from stella.store import denied_copies, records, room, runs, tree_index
 from stella.store.locks import RunLock

@@ -26,7 +26,8 @@ from stella.core.text import one_line
 from stella.fs.paths import folders_above
 from stella.ledger.counting import LineCounter
 from stella.ledger.ledger import UNTRACKED, Ledger, Run, only_write_violations
-from stella.ledger.tracking.tracker import Findings, Tracker
+from stella.ledger.tracking.findings import Findings
+from stella.ledger.tracking.tracker import Tracker
 from stella.store import Lock, runs, tree_index, turns, undos
 from stella.store.locks import RunLock
 from stella.store.records import PendingCount

@@ -35,19 +35,17 @@ The scan after it (`scan`) attributes them to the run. Seven invariants keep tha
 """
 
 import json
-import os
 import time
 from collections.abc import Iterable
 from itertools import groupby
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 from stella.config.locations import STATE_FOLDER, STORE_FILE
 from stella.config.settings import LedgerSettings, SandboxSettings
 from stella.core import log
 from stella.core.events import Emit, Notice
 from stella.core.limits import MAX_SETTINGS_BYTES
-from stella.core.text import counted
 from stella.fs.inotify import DirtyPaths, Inotify
 from stella.fs.spelling import ignores_case
 from stella.git.head import Head
@@ -55,31 +53,24 @@ from stella.ledger.contents import OpenFile
 from stella.ledger.counting import changes_of
 from stella.ledger.tracking import repositories
 from stella.ledger.tracking.candidates import CandidateReader
+from stella.ledger.tracking.findings import (
+    Findings,
+    beyond_own_writes,
+    changed_and_back,
+    unrecorded_changes,
+)
 from stella.ledger.tracking.index import IndexEntry, TreeIndex
 from stella.ledger.tracking.moves import MoveDetector, file_system_time_ns
 from stella.ledger.tracking.scan import Scan
 from stella.ledger.writer import Writer
 from stella.policy import PathPolicy, UsedFiles, WatchRules
 from stella.store import blobs, chunks, collection, records, runs, transitions, tree_index
-from stella.store.records import PendingCount
-from stella.store.transitions import FolderMove, Transition
+from stella.store.transitions import Transition
 
 _INTERRUPTED = "the last scan was interrupted"
-_MAX_PATHS_SHOWN = 20
 # About 7,000 files. Below that, a lone command's second scan costs less than adding watches and
 # waiting for the kernel to remove them.
 _LARGE_INDEX_BYTES = 1 << 20
-
-
-class Findings(NamedTuple):
-    """What one command changed, ready to be recorded."""
-
-    # These include the paths that it left as they were, but that another process saw differ.
-    transitions: list[Transition]
-    changes: list[PendingCount]
-    folder_moves: list[FolderMove]
-    moved_in: list[str]
-    caveats: list[str]
 
 
 class Tracker:
@@ -205,15 +196,19 @@ class Tracker:
             # It is half updated, so another try starts from the baseline.
             self.drop_index(_INTERRUPTED)
             raise
-        # Stable, so where a file replaces a folder, the folder's removal still comes first.
-        changed = sorted(self._beyond_own_writes(scan), key=lambda transition: transition.path)
+        assert self.index is not None
+        store, run_id, tick = self._store, self._run_id, self._baseline_tick
+        written = transitions.written_since(store, run_id, tick)
+        changed = beyond_own_writes(scan, self.index, written, self.paths.root)
+        seen = tree_index.changes_seen_by_others(store, run_id)
         folder_moves, moved_in = self._moves.detect(scan)
+        caveats = unrecorded_changes(scan, self._command_started_ns)
         return Findings(
-            [*changed, *self._changed_and_back(changed)],
-            changes_of(self._store, changed, reason, "shell", self._baseline_tick),
+            [*changed, *changed_and_back(self.index, seen, changed)],
+            changes_of(store, changed, reason, "shell", tick),
             folder_moves,
             moved_in,
-            [*self._unrecorded(scan), *repositories.made_and_deleted(scan, folder_moves)],
+            [*caveats, *repositories.made_and_deleted(scan, folder_moves)],
         )
 
     def commit(self, found: Findings) -> None:
@@ -277,7 +272,7 @@ class Tracker:
         scan = self._update_index(dirty, after_command=False)
         if is_first_pass:
             collection.note_first_pass(self._store)
-        for text in set(self._unrecorded(scan)) - self._reported:
+        for text in set(unrecorded_changes(scan, self._command_started_ns)) - self._reported:
             self._reported.add(text)
             self._emit(Notice(text))
         if is_new_run and self._rules:
@@ -396,38 +391,6 @@ class Tracker:
                     scan.unrecorded[path] = "it was not watched before this command"
             elif (old := before.state if before else None) != (new := now.state if now else None):
                 scan.transitions.append(Transition(path, old, new))
-
-    def _beyond_own_writes(self, scan: Scan) -> list[Transition]:
-        """The scan's transitions, less what file tools wrote while a background command ran."""
-        assert self.index is not None
-        written = transitions.written_since(self._store, self._run_id, self._baseline_tick)
-        found = [each for each in scan.transitions if each.path not in written]
-        for path, state in written.items():
-            scan.unrecorded.pop(path, None)
-            now = self.index.state_of(path)
-            if now != state and (now or not os.path.lexists(self.paths.root / path)):
-                found.append(Transition(path, state, now))
-        return found
-
-    def _changed_and_back(self, changed: list[Transition]) -> list[Transition]:
-        """An overlapping run may hold such a path's passing state, and its undo bring that back."""
-        assert self.index is not None
-        seen = tree_index.changes_seen_by_others(self._store, self._run_id)
-        paths = set(seen).difference(each.path for each in changed)
-        states = ((x, self.index.state_of(x)) for x in paths if not self.index.unwatched_part(x))
-        return [Transition(path, state, state) for path, state in states]
-
-    def _unrecorded(self, scan: Scan) -> list[str]:
-        for path, key in scan.special_files.items():
-            if scan.after_command and key.is_racy(self._command_started_ns):
-                scan.unrecorded[path] = "it is a FIFO, socket or device"
-        texts = [
-            f"changes to {path or '.'} are not in the ledger: {why}"
-            for path, why in list(scan.unrecorded.items())[:_MAX_PATHS_SHOWN]
-        ]
-        if (more := len(scan.unrecorded) - _MAX_PATHS_SHOWN) > 0:
-            texts.append(f"changes to {counted(more, 'more path')} are not in the ledger")
-        return texts
 
     def _ignore_file(self, digest: str) -> bytes | None:
         return blobs.load_blob(self._store, digest, MAX_SETTINGS_BYTES)
