@@ -1,6 +1,7 @@
 """The path of every call of a foundry tool: the gate, the launch, its log row and the breaker."""
 
 import time
+from functools import partial
 
 from stella.core.calls import ToolResult
 from stella.core.errors import ToolError
@@ -8,10 +9,9 @@ from stella.core.events import Notice
 from stella.core.text import counted
 from stella.diff import digest
 from stella.foundry.context import FoundryContext
-from stella.foundry.registry.built import as_bash_shows_it, is_failed_check
+from stella.foundry.registry.built import as_bash_shows_it, is_failed_check, named_for_writing
 from stella.foundry.registry.versions import digests_of, tool_paths
 from stella.runtime import CommandRunner, RunContext
-from stella.shell.writes import written_paths
 from stella.store import tools
 from stella.store.tools import InvocationRow, ToolState
 from stella.tools import Arguments, InputCheck
@@ -87,9 +87,10 @@ class Gate:
         must_deny = state.needs_isolation or commands.confines_all
         network = self._foundry.network_policy(name, use_allowlist=True, must_deny=must_deny)
         command = template.command(arguments, network)
-        line = template.manifest.command_line(arguments) if template.manifest.is_built else None
-        if line:
-            context.run.watch(written_paths(line))
+        manifest = template.manifest
+        line = partial(manifest.command_line, arguments) if manifest.is_built else None
+        if line and (written := named_for_writing(manifest, arguments)):
+            context.run.watch(written)
         known_changes, started = len(context.changes), time.time()
         launch = (context.run.id, name, state.version, state.script_digest, state.gap_id, started)
         try:
@@ -98,7 +99,7 @@ class Gate:
             tools.add_launch(store, InvocationRow(*launch, _milliseconds(time.time() - started)))
             raise
         result = result_of(template, outcome)
-        has_worked = result.ok or bool(line and is_failed_check(outcome, line))
+        has_worked = result.ok or bool(line and is_failed_check(outcome, line()))
         row = InvocationRow(
             *launch,
             duration_ms=_milliseconds(outcome.duration),

@@ -46,6 +46,9 @@ required = ["word"]
 properties.word = {{ type = "string", examples = ["first"] }}
 
 [foundry]
+# With these, a call does all that one of a tool that the foundry built does.
+gap_id = "{_TOOL}"
+signature = "echo <word>"
 """
 
 
