@@ -23,7 +23,7 @@ import psutil
 import pytest
 
 LIMIT_MS = 100
-LINES, FILES = 1_000_000, 5000
+LINES, PAGED_LINES, FILES = 1_000_000, 10_000, 5000
 HOME, END, TAB, CTRL_F, CTRL_O, CTRL_U = "\x1b[H", "\x1b[F", "\t", "\x06", "\x0f", "\x15"
 # Nothing else on the screen uses these.
 LETTERS = "абвгдежзиклмнопрстуфхцчшщэюя"
@@ -115,10 +115,12 @@ def million_line_diff(chat):
     chat.send(CTRL_F, "Esc close")
     chat.pause()
     chat.send(TAB, "Ask for a change")
-    yield "typing while their diff is made", chat.type_until("@@ -1,", most=100)
-    chat.send(CTRL_F, "@@ -1,")
-    chat.send(END, "+999999,new")
-    yield "paging through that diff", chat.jump("-0,old", "+999999,new")
+    yield "typing while their diff is made", chat.type_until("not shown", most=100)
+    chat.send(CTRL_F, "not shown")
+    # Of so many changes only the first are shown, so the paging is through a diff that is whole.
+    chat.send("[", "+0,new")
+    chat.send(END, f"+{PAGED_LINES - 1},new")
+    yield "paging through a long diff", chat.jump("-0,old", f"+{PAGED_LINES - 1},new")
 
 
 def flood(chat):
@@ -139,7 +141,8 @@ def many_files(chat):
 ESSAY = "Some **words** and `code`.\n\n```python\n" + "x = [1, 2]\n" * 200 + "```\n\n"
 LOADS = {
     million_line_diff: [
-        call("edit_file", path="big.csv", old_string=",old", new_string=",new", replace_all=True)
+        call("edit_file", path=path, old_string=",old", new_string=",new", replace_all=True)
+        for path in ("a.csv", "big.csv")
     ],
     flood: [{"text": ESSAY, **call("bash", command=f"seq {n} 2000000")} for n in range(40)],
     many_files: [call("bash", command=f"for n in $(seq -w {FILES}); do echo $n > f$n; done")],
@@ -151,7 +154,8 @@ def test_keys_are_answered_within_100_ms(load, tmp_path, report):
     root = tmp_path / "workspace"
     root.mkdir()
     if load is million_line_diff:
-        (root / "big.csv").write_text("".join(f"{n},old\n" for n in range(LINES)))
+        for path, lines in (("a.csv", PAGED_LINES), ("big.csv", LINES)):
+            (root / path).write_text("".join(f"{n},old\n" for n in range(lines)))
 
     with Chat(tmp_path, [*LOADS[load], {"text": "Finished"}]) as chat:
         at_rest = statistics.median(wall for wall, _ in chat.type_until(None, most=20))
