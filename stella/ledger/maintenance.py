@@ -27,6 +27,8 @@ class StoreMaintenance:
         self._emit = emit
         self._open_packs = OpenPacks(writer.store)
         self._run_locks: dict[int, RunLock] = {}
+        # The store was put back, so the tree index may name blobs that were lost.
+        self._is_index_suspect = False
 
     def lock_run(self, run_id: int) -> RunLock:
         self._run_locks[run_id] = lock = RunLock(self._store, run_id)
@@ -57,7 +59,7 @@ class StoreMaintenance:
 
     def recreate_if_removed(self) -> None:
         """Put `.stella` back if a command, such as `git clean -x`, has removed it."""
-        if not self._store.is_in_place():
+        if self._is_index_suspect or not self._store.is_in_place():
             with self.recovering():
                 pass
 
@@ -65,7 +67,8 @@ class StoreMaintenance:
     def recovering(self) -> Iterator[None]:
         """Put a removed store back before the block, and reset the tracker only after it.
 
-        So the block can still scan for what the command that removed the store has changed.
+        So the block can still scan for what the command that removed the store has changed. While
+        a command still runs, in the background, the reset waits for its end.
         """
         lost = 0
         if was_removed := self._store.recreate_if_removed():
@@ -80,8 +83,10 @@ class StoreMaintenance:
                 what = f"{counted(lost, 'pack')} of saved contents"
                 notice += f", but without {what}: a run that needs one cannot be undone"
             self._emit(Notice(notice))
-            # The index may name blobs that were lost.
+            self._is_index_suspect = True
+        if self._is_index_suspect and all(x.command is None for x in self._run_locks.values()):
             tree_index.clear_folders(self._store)
+            self._is_index_suspect = False
             if self._tracker:
                 self._tracker.drop_index("the store was removed")
 

@@ -38,15 +38,17 @@ class OpenPacks:
     def write_out(self) -> int:
         """Put back the packs that are gone, and count those that could not be."""
         lost = 0
-        for (name,) in self._store.query("SELECT name FROM packs"):
+        for name in self._in_store():
             path = f"{self._folder}/{name}"
             if (fd := self._fds.get(name)) is not None and not os.path.lexists(path):
                 with log.suppress(OSError), AtomicReplace(path, f"{path}.tmp") as temp:
                     self._store.pack_folder.mkdir(mode=0o700, exist_ok=True)
                     temp.write(FileBlob(fd, os.fstat(fd).st_size).pieces(), mode=0o600)
                     temp.commit()
+                    # At once, since a background command may remove it again at any moment.
+                    self._fds[name], _ = open_regular(path, follow=False)
+                    os.close(fd)
             lost += not os.path.lexists(path)
-        self.close()
         return lost
 
     def close(self) -> None:
@@ -56,13 +58,18 @@ class OpenPacks:
     def _list(self) -> None:
         self._listed_ns = time.time_ns()
         names, most = set(os.listdir(self._folder)), _max_open()
-        self._close(self._fds.keys() - names)
-        for name in sorted(names - self._listed, key=self._saved_at)[-most:]:
+        if gone := self._fds.keys() - names:
+            # One that still has its row was not collected: a command is removing the store.
+            self._close(gone - self._in_store())
+        for name in sorted(names - self._listed - self._fds.keys(), key=self._saved_at)[-most:]:
             if len(self._fds) >= most:
                 self._close({next(iter(self._fds))})
             self._fds[name], _ = open_regular(f"{self._folder}/{name}", follow=False)
             self._listed.add(name)
         self._listed = names
+
+    def _in_store(self) -> set[str]:
+        return {name for (name,) in self._store.query("SELECT name FROM packs")}
 
     def _saved_at(self, name: str) -> int:
         return os.lstat(f"{self._folder}/{name}").st_mtime_ns

@@ -2,6 +2,7 @@ import itertools
 import os
 import random
 import shlex
+import shutil
 import socket
 import time
 from types import SimpleNamespace
@@ -141,6 +142,36 @@ def test_an_edit_after_it_has_ended_is_not_the_runs(session, root):
     session.call("bash", {"command": "true"})
 
     assert [each.path for each in session.end_turn().shell_changes] == ["theirs"]
+
+
+def test_its_changes_are_still_recorded_after_the_store_was_removed(session, root):
+    populate(root, {"a": "1\n", "b": "1\n"})
+    before = snapshot(root)
+    start(session, f"{after('go')}; rm a")
+    for name in ("c", "go"):
+        shutil.rmtree(root / ".stella")
+        session.call("bash", {"command": f"echo 2 >> b; touch {name}"})
+    read(session, wait_ms=LONG)
+    session.call("bash", {"command": "echo 2 >> b"})
+
+    changes = {x.path: (x.lines_added, x.lines_removed) for x in session.end_turn().shell_changes}
+    assert changes == {"a": (0, 1), "b": (3, 0), "c": (0, 0), "go": (0, 0)}
+    session.undo()
+    assert snapshot(root) == before
+
+
+def test_a_call_halfway_through_the_removal_of_the_store_loses_no_content(session, root):
+    (root / "a").write_text(old := random.Random(1).randbytes(1 << 16).hex())
+    start(session, "sleep 60")
+    packs = list(session._runtime.open_ledger().store.pack_folder.iterdir())
+    for pack in packs:
+        pack.unlink()
+    session.call("bash", {"command": "true"})
+    session.call("bash", {"command": "rm -r .stella a"})
+    session.undo()
+
+    assert packs
+    assert (root / "a").read_text() == old
 
 
 def test_a_write_is_refused_if_a_change_slips_in_after_the_last_scan(session, root, monkeypatch):
