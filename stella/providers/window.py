@@ -12,10 +12,12 @@ from typing import Literal
 
 from stella.providers.hosts import Tokens
 from stella.providers.messages import (
+    BYTES_PER_TOKEN,
     AssistantMessage,
     Message,
     ModelRequest,
     ToolMessage,
+    UserMessage,
     input_json,
 )
 
@@ -28,6 +30,10 @@ _CHARS_LATER = 6.0
 _CHARS_IF_FULL = 4.5
 # What a chat template may add around a step, or leave out of it.
 _SLACK_TOKENS = 48
+# Ollama's default window. Larger ones are nearly always powers of two as well.
+_DEFAULT_WINDOW = 4096
+# Behind a gateway, the next host may count only this share of what the last one did.
+_GATEWAY_SHARE = 0.85
 # Indentation and ruled lines take few tokens, however long they are.
 _RUN = re.compile(r"([\W_])\1{2,}")
 
@@ -55,6 +61,7 @@ class TruncationDetector:
         self._chars_per_token: float | None = None
         self._counts: set[int] = set()
         self._counts_whole_prompts = True
+        self._has_counted_old_messages = False
 
     def window_if_truncated(
         self, request: ModelRequest, counted: int, window: int | None, *, is_ollama: bool
@@ -63,15 +70,27 @@ class TruncationDetector:
         if not self._counts_whole_prompts:
             return None
         known, new_chars, chars = self._measure(request)
+        estimate = known + new_chars / _CHARS_IF_FULL
         # Either the count is the very size of a window, or the request cannot fit the known one.
-        overflows = window is not None and counted <= window < known + new_chars / _CHARS_IF_FULL
+        overflows = window is not None and counted <= window < estimate
         is_full = overflows or _is_window_size(counted, 2048)
-        least = known + new_chars / (_CHARS_IF_FULL if is_full else self._most_chars_per_token())
+        least = estimate if is_full else known + new_chars / self._most_chars_per_token()
         is_constant = self._counts == {counted}
         self._counts.add(counted)
-        if counted >= (least if is_ollama else 0.85 * least) - _SLACK_TOKENS:
+        # Ollama cuts a single long message to two tokens more than half of its window.
+        likely_window = 1 << (max(self._counts) - 2).bit_length()
+        # A count that stops short where a window is likely to end gets no benefit of the doubt.
+        is_near_end = window is None and estimate > max(likely_window, _DEFAULT_WINDOW)
+        share = 1.0
+        if not (is_full or is_near_end):
+            least -= self._omissible_tokens(request)
+            share = 1.0 if is_ollama else _GATEWAY_SHARE
+        # Of a first request, an earlier run can have left any part in the cache.
+        may_be_cached = self._is_new_part(counted, new_chars, is_ollama) if known else not is_ollama
+        if counted >= share * least - _SLACK_TOKENS or (window and estimate < window / 2):
             if counted > _SMALL_PROMPT // 4:
                 self._chars_per_token = chars / counted
+            self._has_counted_old_messages |= known > 0 and counted > known and not may_be_cached
         elif counted < _length(_preamble(request)) / _CHARS_AT_FIRST or (
             is_constant and not is_full
         ):
@@ -79,14 +98,10 @@ class TruncationDetector:
             self._counts_whole_prompts = False
         elif overflows:
             return window
-        elif counted > _SMALL_PROMPT:
-            # Of a first request, an earlier run can have left any part in the cache.
-            may_be_cached = (
-                self._is_new_part(counted, new_chars, is_ollama) if known else not is_ollama
-            )
-            if is_full or not may_be_cached:
-                # Ollama cuts a single long message to two tokens more than half of its window.
-                return 1 << (max(self._counts) - 2).bit_length()
+        elif counted > _SMALL_PROMPT and (
+            is_full or not may_be_cached or (is_near_end and self._has_counted_old_messages)
+        ):
+            return likely_window
         self._last[request.stage] = _Counted(request, chars, max(counted, least))
         return None
 
@@ -101,13 +116,22 @@ class TruncationDetector:
         chars = _length([*_preamble(request), *_texts(request.messages)])
         return 0, chars, chars
 
+    def _omissible_tokens(self, request: ModelRequest) -> float:
+        """Llama 3's template has the tools only if the last message is the user's."""
+        last = self._last.get(request.stage)
+        if not (last and _extends(request, last.request)):
+            return _length(_tools(request)) / self._most_chars_per_token()
+        had_tools = isinstance(last.request.messages[-1], UserMessage)
+        return _length(_tools(request)) / BYTES_PER_TOKEN if had_tools else 0
+
     def _most_chars_per_token(self) -> float:
         rate = self._chars_per_token
         return max(_CHARS_LATER, 1.4 * rate) if rate else _CHARS_AT_FIRST
 
     def _is_new_part(self, counted: int, new_chars: int, is_ollama: bool) -> bool:
         """Whether this could be the count of the new messages alone."""
-        expected = new_chars / (self._chars_per_token or _CHARS_IF_FULL)
+        # If the counts are partial, the rate that they gave is too high.
+        expected = new_chars / min(self._chars_per_token or _CHARS_IF_FULL, _CHARS_IF_FULL)
         # What Ollama keeps includes the system prompt and the tools, which are more than this.
         most = max(1.3 * expected, expected + _SMALL_PROMPT) if is_ollama else 3 * expected
         return new_chars / self._most_chars_per_token() <= counted <= most + _SLACK_TOKENS
@@ -163,15 +187,22 @@ def _reasoning_tokens(request: ModelRequest, added: tuple[Message, ...]) -> int:
 
 def _preamble(request: ModelRequest) -> Iterator[str]:
     yield request.system
+    yield from _tools(request)
+
+
+def _tools(request: ModelRequest) -> Iterator[str]:
     for tool in request.tools:
         yield tool.name + tool.description + json.dumps(tool.input_schema, separators=(",", ":"))
 
 
 def _texts(messages: Iterable[Message]) -> Iterator[str]:
     for message in messages:
-        yield message.result.output if isinstance(message, ToolMessage) else message.text
         if isinstance(message, AssistantMessage):
-            yield from map(input_json, message.calls)
+            # Of a reply with both, Qwen's template keeps only the text, and Llama's only the calls.
+            parts = message.text, "".join(map(input_json, message.calls))
+            yield min(filter(None, parts), key=len, default="")
+        else:
+            yield message.result.output if isinstance(message, ToolMessage) else message.text
 
 
 def _length(texts: Iterable[str]) -> int:

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 from model_server import Says
-from real_hosts import llama_cpp, ollama, prompt_tokens, tokens
+from real_hosts import llama3_template, llama_cpp, ollama, prompt_tokens, qwen_template, tokens
 
 import stella
 
@@ -59,6 +59,47 @@ def test_another_server_that_counts_far_too_few_tokens_is_noticed_too(server, ru
     assert prompt_tokens(server.requests[-1].body) < 3900
 
 
+@pytest.mark.parametrize(
+    ("model", "template"),
+    [
+        ("local/small", tokens),
+        ("ollama/small", llama3_template),
+        ("ollama/small", lambda tools, *messages: tokens(*messages)),
+    ],
+)
+@pytest.mark.parametrize("pages", [[90] * 6, [30, 250, 250]])
+def test_a_count_that_stops_growing_is_noticed_however_it_is_made(
+    server, run, model, template, pages
+):
+    server.behaviour = ollama(4096, template)
+
+    assert run(model, pages).text == "Done."
+
+    [notice] = run.seen("notice")
+    assert "window of about 4,096 tokens" in notice.message
+
+
+@pytest.mark.parametrize("template", [llama3_template, qwen_template])
+def test_what_a_chat_template_leaves_out_is_not_taken_for_a_cut(server, run, template):
+    server.behaviour = ollama(131_072, template)
+    notes = {"path": "notes.txt", "content": "A note on a page. " * 300}
+    server.play(Says("I will take notes.", [("write_file", notes)]))
+
+    assert run("ollama/small", [60] * 6).text == "Done."
+
+    assert (run.seen("compaction"), run.seen("notice")) == ([], [])
+
+
+def test_a_low_count_is_no_cut_far_below_the_window_that_ollama_gave(server, run):
+    counts = iter([1300, 3000, 3001, 3002])
+    server.behaviour = lambda body, says: replace(says, usage=(next(counts), 9, 0))
+    server.pages["/api/ps"] = {"models": [{"name": "small", "context_length": 32_768}]}
+
+    assert run("ollama/small", [150] * 3).text == "Done."
+
+    assert run.seen("notice") == []
+
+
 def test_ollama_is_asked_for_its_window_so_that_it_cuts_nothing(server, run):
     server.behaviour = ollama(4096)
     loaded = [
@@ -109,6 +150,14 @@ def test_a_low_count_alone_is_not_taken_for_a_cut_prompt(server, run, model, beh
     assert run(model, [900, 300, 2, 600]).status == "completed"
 
     assert (run.seen("compaction"), run.seen("retry")) == ([], [])
+
+
+def test_long_steps_alone_do_not_make_an_uncached_count_look_cut(server, run):
+    server.behaviour = uncached
+
+    assert run("ollama/small", [120, 400, 400]).status == "completed"
+
+    assert run.seen("notice") == []
 
 
 @pytest.mark.parametrize("path", PATHS)

@@ -14,12 +14,23 @@ def prompt_tokens(body):
     return tokens(*map(body.get, ("system", "instructions", "tools", "messages", "input")))
 
 
-def ollama(window):
+def llama3_template(tools, *messages):
+    """It has the tools only if the last message is the user's."""
+    return tokens(tools if messages[-1]["role"] == "user" else None, *messages)
+
+
+def qwen_template(tools, *messages):
+    """It has a reply's calls only if that has no text."""
+    return tokens(tools, *(each["content"] or each for each in messages))
+
+
+def ollama(window, template=tokens):
     """As its `chatPrompt`: the oldest messages go. If the last is too long alone, it is cut."""
 
     def behaviour(body, says):
         system, *messages = body["messages"]
-        counts = [tokens(body.get("tools"), system, messages[at:]) for at in range(len(messages))]
+        tools = body.get("tools")
+        counts = [template(tools, system, *messages[at:]) for at in range(len(messages))]
         if counts[0] <= window:
             return replace(says, usage=(counts[0], 10, 0))
         count = next((each for each in counts if each <= window), window // 2 + 2)
