@@ -29,7 +29,7 @@ _MAX_LAYERS = 8
 
 _TOO_LONG = re.compile(
     r"context[ _]?(length|window|size|limit|shift|overflow|is full)|exceeds?.{0,24} context\b"
-    r"|(prompt|input|conversation|messages?)( \(.{1,24}\))? (is |are )?too (long|large)"
+    r"|(prompt|input|conversation|messages?)( \(.{1,24}\))? (is |are )?too (long|large|big)"
     r"|request_too_large|exceeds the maximum number of (input )?tokens"
     r"|max(imum)? (allowed )?(prompt|model|input|sequence) length|max_model_len|\bn_ctx\b"
     r"|(prompt|input) (token count|length|tokens).{0,40} exceed|prompt exceeds max"
@@ -134,7 +134,8 @@ class ApiError(Exception):
             return False
         if (should_retry := self.headers.get("x-should-retry")) in ("true", "false"):
             return should_retry == "true"
-        if _RATE_LIMIT.search(self.kind):
+        # A gateway can pass either on under a status of its own.
+        if _RATE_LIMIT.search(self.kind) or _OVERLOADED.search(self.kind):
             return True
         if self.status is None:
             return self._is_rate_limit() or not _PERMANENT.search(self.kind)

@@ -16,7 +16,10 @@ _IN_WORDS = re.compile(
     rf"((?:{_AMOUNT}(?![a-z])(?:,? and |,? )?)+)"
 )
 # Gemini's `"retryDelay": "34s"`, and the `retry_after` of gateways, also within quoted JSON.
-_IN_A_FIELD = re.compile(rf"retry[-_]?(?:delay|after)[-_]?(ms|seconds)?[\\\"': ]+({_NUMBER})(ms)?")
+# Gateways that use Google's SDK pass it on as `retry_delay { seconds: 34 }`.
+_IN_A_FIELD = re.compile(
+    rf"retry[-_]?(?:delay|after)[-_]?(ms|seconds)?(?:[\\\"':{{\s]|(?<=\\)n|seconds)+({_NUMBER})(ms)?"
+)
 
 
 def requested_wait(headers: Mapping[str, str], body: str) -> float | None:

@@ -42,6 +42,8 @@ def gemini(delay, message="You exceeded your current quota.", quota="GenerateReq
         (gemini("34s"), 34),
         (gemini("0s", "Please retry in 812.5ms."), 0.812),
         (openrouter(429, gemini("7.5s")), 7.5),
+        (gemini({"seconds": 12}), 12),
+        (openrouter(429, "429 You exceeded your quota [retry_delay {\n  seconds: 46\n}\n]"), 46),
         ({"error": {"message": "Slow down", "retry_after_ms": 1500}}, 1.5),
         ({"error": {"message": "Slow down", "headers": {"retry-after": "9"}}}, 9),
     ],
@@ -107,6 +109,7 @@ FULL = {
     "request (5026 tokens) exceeds the available context size (4096 tokens)": 4096,
     "context shift is disabled": None,
     "Context size has been exceeded.": None,
+    "Input prompt is too big compared to KV size. Please try increasing KV size.": None,
     # LM Studio
     "Cannot truncate prompt with n_keep (15028) >= n_ctx (7424)": 7424,
     "However, the model is loaded with context length of only 7866 tokens": 7866,
@@ -131,6 +134,12 @@ def test_each_wording_of_a_full_context_is_known_with_its_window(message, window
 )
 def test_other_errors_are_not_taken_for_a_full_context(message):
     assert not ApiError.from_body(message, 500).is_too_long
+
+
+def test_an_overload_is_retried_whatever_status_a_gateway_gives_it():
+    body = openrouter(400, {"error": {"type": "overloaded_error", "message": "Overloaded"}})
+
+    assert ApiError.from_body(body, 400).retry_delay(1) is not None
 
 
 SHIFT = {"code": 500, "message": "context shift is disabled", "type": "server_error"}
