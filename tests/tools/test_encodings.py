@@ -136,11 +136,35 @@ def test_a_shown_byte_is_not_written_back(call, root, named):
 
     for result in (
         call("write_file", content="for\\xeat = 2\n", **named),
+        call("write_file", content="for\\xEAt = 2\n", **named),
         call("edit_file", old_string="= 1", new_string="= for\\xeat", **named),
     ):
         assert r"\xea is only how a byte" in result.output
         assert "encoding" in result.output
     assert (root / "f").read_bytes() == b"for\xeat = 1\n"
+
+
+@pytest.mark.parametrize(
+    ("before", "old", "is_taken"),
+    [
+        ("forêt x".encode("latin-1"), "x", False),
+        ("表".encode("shift_jis"), "\\", False),
+        ("forêt à x".encode() + b"\xff", "x", True),
+        (b"x", "x", True),
+    ],
+)
+def test_utf_8_is_believed_only_of_a_file_that_is_mostly_that(call, root, before, old, is_taken):
+    (root / "f").write_bytes(before)
+    new = "é" if old == "x" else "/"
+
+    assert call("edit_file", old_string=old, new_string=new, encoding="utf-8").ok == is_taken
+    assert (root / "f").read_bytes() == (before.replace(b"x", new.encode()) if is_taken else before)
+
+
+def test_a_reader_who_names_another_encoding_is_told_that_the_file_is_utf_8(call, root):
+    (root / "f").write_text("forêt")
+
+    assert "also valid UTF-8" in call("read_file", encoding="cp1252").output
 
 
 def test_an_escape_that_is_meant_is_written(call, root):

@@ -27,6 +27,15 @@ def test_a_crlf_file_that_was_read_stays_crlf(session, root, codec):
         assert (root / "f").read_bytes() == f"a\r\n{letter}\r\nc\r\n".encode(codec)
 
 
+def test_a_cr_inside_a_line_does_not_cost_the_file_its_crlfs(session, root):
+    (root / "f").write_bytes(b"a\rb\r\nc\r\n")
+    session.call("read_file", {"path": "f"})
+
+    write(session, "a\rb\nX\n")
+
+    assert (root / "f").read_bytes() == b"a\rb\r\nX\r\n"
+
+
 @pytest.mark.parametrize(
     ("before", "is_read", "content", "remark"),
     [

@@ -48,7 +48,7 @@ def _write(arguments: Arguments, context: RunContext) -> ToolResult:
         has_cr = before.find(CR) >= 0
         if newline:
             text = converted(text, newline)
-        elif has_cr and LF in text and CR not in text and keeps_crlf(before):
+        elif has_cr and LF in text and CRLF not in text and keeps_crlf(before):
             text = converted(text, CRLF)
             notes.append(_KEPT_CRLF)
         if (has_cr or CR in text) and not is_binary(before.read(0, PIECE_BYTES)):
@@ -93,9 +93,11 @@ def _edit(arguments: Arguments, context: RunContext) -> ToolResult:
         bom = len(encoding.bom)
         raw = BlobSlice(old, bom, old.size)
         text = charsets.decoded(raw, encoding) if encoding.codec else raw
-        if codec:
+        # Any bytes can be edited as UTF-8, so no decoding fails to show that this name is wrong.
+        is_named = codec and (encoding.codec or bom or not foreign_text.is_mostly_foreign(raw))
+        if is_named:
             foreign_text.refuse_mixing(raw, encoding, old_string, new_string)
-        splice = replace(text) if codec or encoding.codec else replace_in_bytes(text)
+        splice = replace(text) if is_named or encoding.codec else replace_in_bytes(text)
         if CR in old_string + new_string:
             # A splice can be read only once.
             remarks.append(changed_endings(text, replace(text).applied(text)))

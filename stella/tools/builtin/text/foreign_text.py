@@ -4,6 +4,7 @@ Its encoding is never guessed. It is shown with `\xNN` for each byte that is not
 is allowed only if it is right in whichever of the common encodings the file may have.
 """
 
+import codecs
 import re
 from collections.abc import Iterator
 
@@ -15,8 +16,8 @@ from stella.fs.encoding import Encoding, is_utf8, transcoded
 from stella.tools.builtin.text.charsets import EXAMPLES
 from stella.tools.builtin.text.spans import LF, spans
 
-_GIVE_ENCODING = f"give its encoding, {EXAMPLES} (or utf-8, if only a few bytes are wrong)"
-_ESCAPE = r"\\x([89a-f][0-9a-f])"
+_GIVE_ENCODING = f"give its encoding, {EXAMPLES} (or utf-8, if most of its non-ASCII text is)"
+_ESCAPE = r"\\x([89a-fA-F][0-9a-fA-F])"
 # As much as git looks at to call a file binary.
 _HEAD_BYTES = 8000
 # In these, a character's later bytes may be ASCII: 表 ends in a backslash in Shift-JIS.
@@ -33,6 +34,17 @@ def has_escape(shown: str) -> bool:
     return re.search(_ESCAPE, shown) is not None
 
 
+def is_mostly_foreign(file: Blob) -> bool:
+    """Whether it has more bytes that are not UTF-8 than characters that are, besides ASCII."""
+    if is_utf8(file.pieces()):
+        return False
+    balance = 0
+    for text in codecs.iterdecode(file.pieces(), "utf-8", "surrogateescape"):
+        stray = len(text) - len(text.encode(errors="ignore").decode())
+        balance += 2 * stray - (len(text) - len(text.encode("ascii", "ignore")))
+    return balance > 0
+
+
 def warning(file: Blob, encoding: Encoding, end: int) -> str | None:
     """What a reader must be told, if the text before `end` is not in the encoding."""
     head = b"" if encoding.codec else file.read(0, _HEAD_BYTES)
@@ -42,6 +54,8 @@ def warning(file: Blob, encoding: Encoding, end: int) -> str | None:
         return None
     if re.search(_SHIFT_IN, head):
         return "this file is not UTF-8; give its encoding, such as iso-2022-jp"
+    if encoding.codec and not encoding.bom and _reads_as_utf8(file.read(0, _HEAD_BYTES)):
+        return "this file is also valid UTF-8; if the text looks wrong, leave out encoding"
     # The text is cut and not the bytes, or a decoder would take the last character for a bad one.
     text = transcoded(file.pieces(len(encoding.bom)), encoding.codec)
     if is_utf8(_first(text, end * 3 if encoding.codec else end), is_whole=end >= file.size):
@@ -137,6 +151,10 @@ def _has_non_ascii(text: bytes) -> bool:
 
 def _is_foreign(file: Blob, head: bytes) -> bool:
     return bool(re.search(_SHIFT_IN, head)) or not is_utf8(file.pieces())
+
+
+def _reads_as_utf8(head: bytes) -> bool:
+    return b"\0" not in head and _has_non_ascii(head) and is_utf8([head], is_whole=False)
 
 
 def _first(pieces: Iterator[bytes], size: int) -> Iterator[bytes]:
