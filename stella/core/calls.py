@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from stella.core.limits import MAX_INPUT_DEPTH
+from stella.core.text import plain_output
 
 # Starts the name of every tool of an MCP server.
 MCP_TOOL_PREFIX = "mcp__"
@@ -56,6 +57,11 @@ def subject_of(given: object) -> str:
             if isinstance(value := given.get(key), str):
                 return value
     return ""
+
+
+def for_screen(tool: str, output: str) -> str:
+    """A tool's output without escape codes, unless they are part of a file that it shows."""
+    return output if tool in ("read_file", "search") else plain_output(output)
 
 
 def is_too_deep(value: object) -> bool:

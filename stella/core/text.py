@@ -8,9 +8,9 @@ _SURROGATES = "[\ud800-\udfff]"
 # Controls can drive a terminal, and separators and direction overrides can disguise a line.
 _UNSAFE = "[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]"
 # ECMA-48: a control sequence, a control string such as a title or a link, or a short escape.
-# The first two may have lost their ends to a cut.
+# Each may have lost its end to a cut.
 _ESCAPE_SEQUENCE = (
-    r"\x1b(?:\[[0-?]*[ -/]*[@-~]?|[\]PX^_][^\x07\x1b\n]*(?:\x07|\x1b\\)?|[ -/]*[0-~])"
+    r"\x1b(?:\[[0-?]*[ -/]*[@-~]?|[\]PX^_][^\x07\x1b\n]*(?:\x07|\x1b\\)?|[ -/]*[0-~]?)"
 )
 # How `man` writes bold and underlined letters.
 _OVERSTRIKE = r"(.)\x08(?=\1)|_\x08"

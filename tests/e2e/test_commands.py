@@ -86,6 +86,17 @@ def test_a_patch_reaches_a_pipe_untouched_and_a_terminal_as_text(cli, root):
     assert "+\x1b]0;title\x07\n" in cli("diff", "old", "new").stdout
 
 
+def test_a_call_shows_a_terminal_no_escape_codes(cli, root):
+    ours, theirs = pty.openpty()
+    arguments = json.dumps({"command": r"printf '\033[31mred\033[0m'"})
+    subprocess.run([cli.path, "call", "bash", arguments], cwd=root, stdout=theirs)
+    shown = os.read(ours, 4096)
+    os.close(ours)
+    os.close(theirs)
+
+    assert shown == b"red\r\n"
+
+
 def test_a_run_finishes_and_is_saved_when_nobody_reads_its_output(cli, script, root):
     model = script(("write_file", {"path": "a", "content": "a\n"}), "Done.")
     reader, writer = os.pipe()

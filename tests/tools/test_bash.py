@@ -42,6 +42,7 @@ def test_output_that_is_not_utf8_stays_within_the_limit(session):
         (r"\033]0;title\007\033]8;;file:///a\033\\\\a.py\033]8;;\033\\\\", "a.py"),
         (r"\033[?25l 1\r 50\r100\033[?25h\r\nok", "[redrawn 2 times] 100\nok"),
         (r"N\bNAME _\bx", "NAME x"),
+        (r"cut\033\nshort", "cut\nshort"),
     ],
 )
 def test_only_a_script_gets_the_escape_codes(session, printed, seen):

@@ -8,6 +8,7 @@ import click
 from stella.cli.invocation import Invocation, StellaCommand
 from stella.cli.progress import Progress
 from stella.cli.streams import argument_or_stdin
+from stella.core.calls import for_screen
 from stella.core.errors import UsageError
 from stella.core.limits import MAX_INPUT_DEPTH
 from stella.core.report import NOTHING_LAUNCHED
@@ -49,7 +50,8 @@ def command(invocation: Invocation, tool: str, arguments: str) -> int:
         )
     else:
         stream = invocation.stdout if result.ok else invocation.stderr
-        stream.line(printable(result.output).removesuffix("\n"))
+        shown = for_screen(tool, result.output) if stream.is_terminal else result.output
+        stream.line(printable(shown).removesuffix("\n"))
     if summary.reason and (result.ok or summary.violations) and not ok:
         invocation.say(summary.reason)
     return 0 if ok else 1

@@ -9,10 +9,10 @@ from rich.text import Text
 from textual.strip import Strip
 
 from stella.core import events
-from stella.core.calls import subject_of
+from stella.core.calls import for_screen, subject_of
 from stella.core.events import FileChange, ToolEnd, ToolStart
 from stella.core.report import Denial, Summary
-from stella.core.text import counted, head_and_tail, one_line, plain_output, printable, well_formed
+from stella.core.text import counted, head_and_tail, one_line, printable, well_formed
 from stella.diff import hunks
 from stella.frontends.tui.rows import BLANK, diffstat, hard_wrap, render_rows, row, truncate
 from stella.fs.paths import cache_folder
@@ -94,11 +94,7 @@ class CallBlock(TranscriptBlock):
 
     @property
     def output(self) -> str:
-        if self.end is None:
-            return self.printed
-        # An escape code in a file is part of what the user looks at.
-        is_file = self.start.name in ("read_file", "search")
-        return self.end.output if is_file else plain_output(self.end.output)
+        return self.printed if self.end is None else for_screen(self.start.name, self.end.output)
 
     def add_change(self, change: FileChange) -> None:
         if change.event != "R" and not cache_folder(change.path):
