@@ -125,8 +125,6 @@ class Agent:
         else:
             self._start_task(task, turn, options)
             loop.run()
-        # A lesson may become a skill, and a confined command that still ran would be blamed for it.
-        turn.context.background.stop_all(turn.emit)
         if self._mines_lessons() and (reflection := Reflection.of(turn, task)):
             (options.defer or Reflection.run)(reflection)
         return RunResult("completed")

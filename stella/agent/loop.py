@@ -83,6 +83,8 @@ class StepLoop:
                 break
             self._run_calls(reply, detector, before_change)
             self._check_for_loop(detector)
+        # What follows verifies the files, restores them or writes a skill, so they must hold still.
+        self.turn.context.background.stop_all(self.turn.emit)
         if not reply.text.strip():
             self.turn.emit(Notice("the model ended its turn with an empty reply"))
         elif reply.truncated:

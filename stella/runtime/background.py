@@ -49,15 +49,16 @@ class BackgroundCommand:
             self._thread = thread
 
     def wait(self, seconds: float, shown: LiveOutput, cancel: threading.Event) -> None:
-        """Return when it has ended, or after that long. `shown` gets its output meanwhile."""
-        deadline, self.output.mirror = time.monotonic() + seconds, shown
+        """Return when it has ended, or after that long. `shown` gets its unread output."""
+        deadline = time.monotonic() + seconds
         try:
+            self.output.mirror_to(shown)
             while self._thread and self.is_running and (left := deadline - time.monotonic()) > 0:
                 if cancel.is_set():
                     raise Interrupted
                 self._thread.join(min(left, _CHECK_S))
         finally:
-            self.output.mirror = None
+            self.output.mirror_to(None)
 
     def stop(self) -> None:
         """Kill its tree, and wait until that is gone."""

@@ -12,8 +12,7 @@ class LiveOutput:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._kept = HeadAndTail(COMMAND_OUTPUT_BYTES)
-        # Gets a copy of what arrives.
-        self.mirror: LiveOutput | None = None
+        self._mirror: LiveOutput | None = None
 
     @property
     def size(self) -> int:
@@ -23,8 +22,15 @@ class LiveOutput:
     def put(self, stream: str, data: bytes) -> None:
         with self._lock:
             self._kept.add(data)
-        if mirror := self.mirror:
-            mirror.put(stream, data)
+            if self._mirror:
+                self._mirror.put(stream, data)
+
+    def mirror_to(self, mirror: "LiveOutput | None") -> None:
+        """Give it a copy of what this holds, and of what arrives. None ends that."""
+        with self._lock:
+            self._mirror = mirror
+            if mirror:
+                mirror.put("stdout", self._kept.value())
 
     def is_full(self) -> bool:
         return False

@@ -275,6 +275,36 @@ def test_a_failed_candidates_command_is_stopped_before_its_undo(root):
     assert not (root / "log").exists()
 
 
+def test_it_is_stopped_before_the_work_is_verified(root, sleepers):
+    steps = call("bash", command=f"echo $$ > pid; exec {sleepers.command}", background=True)
+    ready = call("bash", command="until [ -s pid ]; do sleep 0.01; done; kill -0 $(cat pid)")
+    model = scripted(root, triage("single_task"), steps, ready, DONE)
+
+    with stella.Session(root, model) as session:
+        summary = session.run("Go.", test_command="[ -s pid ] && ! kill -0 $(cat pid)")
+
+    ends = [each.ok for each in summary.events if each.type == "tool_result"]
+    assert (summary.status, ends) == ("completed", [False, True, True, True])
+
+
+def test_an_interrupted_wait_gives_what_was_printed_before_it(root):
+    def cancel_the_wait(event):
+        events.append(event)
+        if event.type == "tool_start" and event.name == "bash_output":
+            session.cancel()
+
+    events = []
+    with stella.Session(root, on_event=cancel_the_wait) as session:
+        start(session, f"{after('go')}; echo early; sleep 60")
+        (root / "go").touch()
+        (command,) = session._runtime.current.background._commands
+        wait_until(lambda: command.output.size)
+        with pytest.raises(KeyboardInterrupt):
+            read(session, wait_ms=LONG)
+
+        assert events[-1].output == "early\n[stopped before it finished]"
+
+
 def test_a_killed_session_leaves_its_commands_changes_to_the_next(root):
     (root / "a").write_text("1\n")
     before = snapshot(root)

@@ -133,7 +133,6 @@ class Pipeline:
 
     def _undo(self) -> None:
         reason = f"candidate {self._stage.candidate} did not pass"
-        self._turn.context.background.stop_all(self._turn.emit)
         self._run.restore(self._ensure_baseline(), reason)
         self._turn.emit(Notice(f"{reason}, so its changes were undone"))
 
@@ -168,7 +167,6 @@ class Pipeline:
         return Judged(True, True, "the tests failed before the change and pass after it"), None
 
     def _changes(self) -> list[Transition]:
-        self._turn.context.background.collect()
         changes = [] if self._baseline is None else self._run.changes_since(self._baseline)
         return [change for change in changes if not cache_folder(f"{change.path}/")]
 
