@@ -73,6 +73,11 @@ class RunContext:
             self.stop_if_cancelled()
             yield chunk
 
+    def violation_hints(self, known: int = 0) -> tuple[str, ...]:
+        """A hint for the model, if the run has more than the `known` number of violations."""
+        new = self.run.violations[known:]
+        return (f"{new[0].detail}, which makes this run fail",) if new else ()
+
     def record_bash_call(
         self, script: str, ok: bool, duration_ms: float, timeout_ms: int | None
     ) -> None:
@@ -188,7 +193,7 @@ class CommandRunner:
         finally:
             self._collect(reports, context)
         context.output.clear()
-        hints = () if command.passthrough else _violation_hints(context, known_violations)
+        hints = () if command.passthrough else context.violation_hints(known_violations)
         if "stash" in reason and _stashes_the_store(reason):
             context.emit(Notice(_STASH_HINT))
             hints += () if command.passthrough else (_STASH_HINT,)
@@ -237,7 +242,7 @@ class CommandRunner:
         known_violations = len(context.run.violations)
         with self._tracking(context, reason, self.confines_all):
             reply = request()
-        return reply, self.check_services(context), _violation_hints(context, known_violations)
+        return reply, self.check_services(context), context.violation_hints(known_violations)
 
     def check_services(self, context: RunContext) -> list[Outcome]:
         """Collect what the confined services did since the last check."""
@@ -365,9 +370,3 @@ def _stashes_the_store(script: str) -> bool:
     from stella.shell.writes import stashes_ignored_files
 
     return stashes_ignored_files(script)
-
-
-def _violation_hints(context: RunContext, known: int) -> tuple[str, ...]:
-    """A hint for the model, if the run has more than the `known` number of violations."""
-    new = context.run.violations[known:]
-    return (f"{new[0].detail}, which makes this run fail",) if new else ()

@@ -207,6 +207,15 @@ def test_undo_is_exact_however_it_races_with_file_tools(session, root):
     assert snapshot(root) == before
 
 
+def test_the_model_is_told_of_a_violation_that_another_call_found(root):
+    with stella.Session(root, only_write=["a"]) as session:
+        start(session, "touch b; sleep 60")
+        wait_until((root / "b").exists)
+        session.call("search", {})
+
+        assert "created b, outside a, which makes this run fail" in read(session).output
+
+
 @confined
 def test_the_run_owns_the_denials_and_violations_of_one_that_it_stops(root, flags):
     with socket.socket(socket.AF_UNIX) as listener:

@@ -131,6 +131,7 @@ class Bash:
         """After that long at most: the command's new output, its state, and what has changed."""
         command, known_changes = self._started[number - 1], len(context.changes)
         command.wait(seconds, context.output, context.cancel)
+        context.output.clear()
         if stop:
             command.stop()
         # Read first, so that one that is said to have ended has no output or change left to give.
@@ -150,6 +151,8 @@ class Bash:
             )
         elif command.reports:
             notes = tools.sandbox_notes(command.reports[0])
+        # Any of the run's, since one of this command's may have been found during another call.
+        notes += context.violation_hints()
         notes += change_notes(context.changes[known_changes:])
         notes.append(f"background command {number} {state}")
         return ToolResult(is_ok, tools.with_notes(command.output.take(), notes))

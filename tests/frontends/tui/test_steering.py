@@ -60,6 +60,7 @@ async def test_resume_lists_the_conversations_and_goes_on_with_the_chosen_one(
         await ui.sees(r"(?s)> just now +run +Fix the lexer.*Write the docs.*Fix the parser")
         ui.press(*"fix")
         await ui.until(lambda: "docs" not in ui.screen)
+        assert "shows the rest" not in ui.screen
         ui.press("down", "enter")
         await ui.sees("Did parser")
         await ui.enter("/resume")
