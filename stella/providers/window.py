@@ -117,7 +117,7 @@ class TruncationDetector:
         return 0, chars, chars
 
     def _omissible_tokens(self, request: ModelRequest) -> float:
-        """Llama 3's template has the tools only if the last message is the user's."""
+        """The tools' tokens, which Llama 3's template leaves out unless the user spoke last."""
         last = self._last.get(request.stage)
         if not (last and _extends(request, last.request)):
             return _length(_tools(request)) / self._most_chars_per_token()

@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable
 from dataclasses import replace
 
-from stella.core.errors import Interrupted, SandboxError, StellaError
+from stella.core.errors import Interrupted, SandboxError
 from stella.core.events import Emit, Notice
 from stella.core.signals import uninterrupted
 from stella.core.text import one_line
@@ -28,7 +28,7 @@ class BackgroundCommand:
         self.output = LiveOutput()
         # Once it has ended by itself, it has one of these two.
         self.outcome: Outcome | None = None
-        self.error: StellaError | None = None
+        self.error: Exception | None = None
         # A confined command's denials and violations, even if it was stopped.
         self.reports: list[Outcome] = []
         self._stop = threading.Event()
@@ -77,7 +77,7 @@ class BackgroundCommand:
             )
         except Interrupted:
             return
-        except StellaError as error:
+        except Exception as error:  # noqa: BLE001 - raised by the call that asks how it ended
             self.error = error
 
 
