@@ -180,7 +180,7 @@ class CommandRunner:
         `reports` gets a confined command's outcome, even if this then raises.
         """
         confined = always_confine or self.confines_all
-        self._admit(shown_as or shlex.join(command.argv), context, confined=confined)
+        self._admit(command, shown_as, context, confined=confined)
         known_violations = len(context.run.violations)
         reports = [] if reports is None else reports
         if not command.passthrough:
@@ -212,7 +212,7 @@ class CommandRunner:
                 self._revert_guarded_files(context)
             self._collect(started.reports, context)
 
-        self._admit(script, context, confined=confined)
+        self._admit(command, script, context, confined=confined)
         self._accept_policy_file(context)
         context.background.add(started, context.run, on_end)
         started.start(self._sandbox, command, confined=confined)
@@ -290,10 +290,12 @@ class CommandRunner:
         violations = dict.fromkeys(each for outcome in outcomes for each in outcome.violations)
         return report, tuple(violations)
 
-    def _admit(self, shown: str, context: RunContext, *, confined: bool) -> None:
+    def _admit(
+        self, command: Command, shown_as: str | None, context: RunContext, *, confined: bool
+    ) -> None:
         """Before a launch: ask for approval, and give the notices that are due."""
         if not confined:
-            self._require_approval(shown, context)
+            self._require_approval(shown_as or shlex.join(command.argv), context)
             # Counted first: a launch that is interrupted has no outcome, but it ran.
             self.count_unconfined()
             while self._unconfined_notices:

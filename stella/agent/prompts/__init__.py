@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Iterable
+from functools import cache
 from pathlib import Path
 
 from stella.core.calls import ToolSpec
@@ -16,8 +17,12 @@ NOT_UTF8 = "has letters that are not UTF-8, which the model will miss; save it a
 
 def prompt(name: str, **values: object) -> str:
     """The text of NAME.md, with its {fields} filled in."""
-    template = Path(__file__).with_name(f"{name}.md").read_text("utf-8").strip()
-    return well_formed(template.format(**values))
+    return well_formed(_template(name).format(**values))
+
+
+@cache
+def _template(name: str) -> str:
+    return Path(__file__).with_name(f"{name}.md").read_text("utf-8").strip()
 
 
 def system_prompt(root: Path, tools: Iterable[ToolSpec], notes: str) -> str:
