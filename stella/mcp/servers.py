@@ -18,7 +18,7 @@ from stella.core.text import plain_output
 from stella.mcp.config import Server, launch_command, usable_servers
 from stella.runtime import CommandRunner, RunContext
 from stella.sandbox import Service
-from stella.tools import Arguments, Tool, Toolbox, sandbox_notes, with_notes
+from stella.tools import Arguments, Tool, Toolbox, command_output, sandbox_notes
 
 if TYPE_CHECKING:
     from stella.mcp.connection import ServerConnection
@@ -158,7 +158,7 @@ class Servers:
             request, context, reason=f"tool {name}", shown_as=shown
         )
         notes = [*(note for report in reports for note in sandbox_notes(report)), *hints]
-        output = with_notes(result.output, notes) or "[no output]"
+        output = command_output(result.output, notes)
         return ToolResult(result.ok, output, plain_output(output))
 
 

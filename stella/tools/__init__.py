@@ -215,6 +215,16 @@ def sandbox_notes(outcome: Outcome) -> list[str]:
     return [*refusals, *outcome.hints]
 
 
+def printed_by(outcome: Outcome) -> str:
+    """Both of a command's streams, as text."""
+    return (outcome.stdout + outcome.stderr).decode(errors="replace")
+
+
+def command_output(printed: str, notes: Sequence[str]) -> str:
+    """`with_notes`, but never empty."""
+    return with_notes(printed, notes) or "[no output]"
+
+
 def with_notes(output: str, notes: Sequence[str]) -> str:
     """The output, followed by each note on a line of its own, in brackets."""
     if not notes:

@@ -20,7 +20,7 @@ from stella.core.text import head_and_tail, plain_output
 from stella.runtime import CommandRunner, RunContext, shell_argv
 from stella.sandbox import Command
 from stella.store.transitions import Transition
-from stella.tools import sandbox_notes
+from stella.tools import printed_by, sandbox_notes
 
 # The name that a run of the test command has in `tool_start` and `tool_result` events.
 TEST_COMMAND = "test_command"
@@ -117,7 +117,7 @@ class TestCommand:
         )
         reason = f"test command: {self.line}"
         outcome = self._commands.run(command, context, reason=reason, shown_as=self.line)
-        output = plain_output((outcome.stdout + outcome.stderr).decode(errors="replace")).rstrip()
+        output = plain_output(printed_by(outcome)).rstrip()
         output += "".join(f"\n[{note}]" for note in sandbox_notes(outcome))
         if outcome.timed_out:
             return TestRun(self.line, False, f"timed out after {MAX_TIMEOUT_MS // 1000} s", output)

@@ -14,7 +14,7 @@ from stella.core.text import plain_output
 from stella.runtime import CommandRunner
 from stella.sandbox import Outcome
 from stella.shell.writes import written_paths
-from stella.tools import Arguments, sandbox_notes, with_notes
+from stella.tools import Arguments, command_output, printed_by, sandbox_notes, with_notes
 from stella.tools.builtin.changes import change_notes
 from stella.tools.custom.manifest import Manifest
 
@@ -49,9 +49,8 @@ def as_bash_shows_it(
     elif outcome.exit_code:
         notes.append(f"exit code {outcome.exit_code}")
     notes += _sandbox_advice(outcome, line, commands)
-    printed = plain_output((outcome.stdout + outcome.stderr).decode(errors="replace"))
-    shown = with_notes(with_notes(printed, notes) or "[no output]", change_notes(changes))
-    return ToolResult(result.ok, result.output, shown)
+    shown = command_output(plain_output(printed_by(outcome)), notes)
+    return ToolResult(result.ok, result.output, with_notes(shown, change_notes(changes)))
 
 
 def is_failed_check(outcome: Outcome, line: str) -> bool:

@@ -2,10 +2,12 @@
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from heapq import nsmallest
 from pathlib import Path
 from typing import NamedTuple
+
+from stella.fs.paths import folders_above
 
 # Chinese and Japanese put no space between words.
 _CJK = "\u2e80-\u9fff\uff00-\uffef"
@@ -72,14 +74,9 @@ def partial_mention(before_cursor: str) -> PartialMention | None:
 def with_folders(files: Sequence[str]) -> list[str]:
     """The files that can be typed, and the folders that hold them, each with a slash at its end."""
     files = [path for path in files if path.isprintable()]
-    folders = {folder for each in set(map(os.path.dirname, files)) for folder in _folders(each)}
+    one_per_folder = {os.path.dirname(path): path for path in files}.values()
+    folders = {f"{folder}/" for path in one_per_folder for folder in folders_above(path)}
     return [*folders, *files]
-
-
-def _folders(folder: str) -> Iterator[str]:
-    while folder:
-        yield f"{folder}/"
-        folder = os.path.dirname(folder)
 
 
 def completions(typed: str, paths: Sequence[str], limit: int) -> list[str]:

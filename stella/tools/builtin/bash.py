@@ -95,7 +95,7 @@ class Bash:
         outcome = self._commands.run(command, context, reason=script, shown_as=script)
         asked = arguments.get("timeout_ms")
         context.record_bash_call(script, _is_ok(outcome), outcome.duration * 1000, asked)
-        printed = (outcome.stdout + outcome.stderr).decode(errors="replace")
+        printed = tools.printed_by(outcome)
         notes = tools.sandbox_notes(outcome)
         if outcome.timed_out:
             most = f"timeout_ms may be up to {MAX_TIMEOUT_MS}"
@@ -106,8 +106,8 @@ class Bash:
         if outcome.killed_background:
             keep = ". To keep one running, use background" if self._register else ""
             more = [_KILLED + keep, _UNREACHABLE, *more]
-        for_model = tools.with_notes(_with_notes(plain_output(printed), notes), more)
-        return ToolResult(_is_ok(outcome), _with_notes(printed, notes), for_model)
+        for_model = tools.with_notes(tools.command_output(plain_output(printed), notes), more)
+        return ToolResult(_is_ok(outcome), tools.command_output(printed, notes), for_model)
 
     def _start(self, command: Command, script: str, context: RunContext) -> ToolResult:
         assert self._register
@@ -160,7 +160,3 @@ class Bash:
 
 def _is_ok(outcome: Outcome) -> bool:
     return outcome.exit_code == 0 and not outcome.timed_out
-
-
-def _with_notes(printed: str, notes: list[str]) -> str:
-    return tools.with_notes(printed, notes) or "[no output]"
