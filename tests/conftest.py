@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 from hypothesis import settings
+from model_server import ModelServer
 from network_mount import mounted_over_sftp
 from warm_python import WarmPython
 
@@ -142,3 +143,11 @@ def script(tmp_path):
         return f"script/{path}"
 
     return write
+
+
+@pytest.fixture
+def server():
+    """A model on loopback, which fails the test if a request broke its format's rules."""
+    with ModelServer() as server:
+        yield server
+    assert server.broken_rules == []

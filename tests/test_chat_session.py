@@ -4,7 +4,7 @@ import json
 import threading
 
 import pytest
-from model_server import ModelServer, Says
+from model_server import Says
 from scripts import DONE, scripted
 from toolkit import rows
 from trees import populate
@@ -89,13 +89,6 @@ def test_the_oldest_go_but_runs_never_push_out_a_chat(root, model, monkeypatch):
         run_once(root, model, task)
 
     assert kept(root) == [["Chat."], ["b"], ["c"]]
-
-
-@pytest.fixture
-def server():
-    with ModelServer() as server:
-        yield server
-    assert server.broken_rules == []
 
 
 @pytest.fixture

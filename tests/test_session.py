@@ -4,7 +4,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from model_server import ModelServer, Says
+from model_server import Says
 from scripts import DONE, call, judge, scripted, triage, write
 from toolkit import COUNT, rows, write_tool
 from trees import populate, snapshot
@@ -12,13 +12,6 @@ from waiting import wait_until
 
 import stella
 from stella.runtime import CommandRunner
-
-
-@pytest.fixture
-def server():
-    with ModelServer() as server:
-        yield server
-    assert server.broken_rules == []
 
 
 def statuses(root):

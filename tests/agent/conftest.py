@@ -3,7 +3,7 @@ from collections import namedtuple
 from contextlib import ExitStack, closing
 
 import pytest
-from model_server import FORMATS, ModelServer
+from model_server import FORMATS
 
 from stella.agent.agent import Agent
 from stella.agent.options import RunOptions
@@ -61,13 +61,6 @@ class Rig:
         self.events.append(event)
         self._changes += [event] * (event.type == "file_change")
         self.listener(event)
-
-
-@pytest.fixture
-def server():
-    with ModelServer() as server:
-        yield server
-    assert server.broken_rules == []
 
 
 @pytest.fixture

@@ -7,7 +7,6 @@ import time
 from contextlib import asynccontextmanager, closing
 
 import pytest
-from model_server import ModelServer
 from scripts import scripted
 from textual import events
 
@@ -85,13 +84,6 @@ def chat(root):
         assert may_fail or app.failure is None
 
     return opened
-
-
-@pytest.fixture
-def server():
-    with ModelServer() as server:
-        yield server
-    assert server.broken_rules == []
 
 
 @pytest.fixture
